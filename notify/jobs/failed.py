@@ -20,7 +20,8 @@ from notify.jobs.payload.classes import short_name
 from notify.jobs.verdicts import Outcome
 from notify.queues.driver import Line
 from notify.spelling import suggestion
-from notify.store.sql import PRUNE_STEP, AnyRow, by_primary_key, chunks, delete_listed, delete_some, upsert
+from notify.store.inserts import upsert
+from notify.store.sql import PRUNE_STEP, AnyRow, by_primary_key, chunks, delete_listed, delete_some
 from notify.store.tables import failed_jobs as table
 
 

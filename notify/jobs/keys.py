@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from sqlalchemy import Connection, bindparam, delete, or_, select
 
 from notify.jobs.envelope import Key
-from notify.store.sql import by_primary_key, chunks, delete_listed, delete_some, is_mysql, starts_with, upsert
+from notify.store.inserts import upsert
+from notify.store.sql import by_primary_key, chunks, delete_listed, delete_some, is_mysql, starts_with
 from notify.store.tables import keys as table
 
 IDEMPOTENCY_SECONDS = 7 * 86400

@@ -11,11 +11,12 @@ from sqlalchemy import Connection, select, update
 
 from notify.jobs.envelope import dump
 from notify.jobs.keys import digest
-from notify.store.sql import delete_some, upsert
+from notify.store.inserts import upsert
+from notify.store.sql import delete_some
 from notify.store.tables import rates as table
 
 _BUCKETS = 50
-_TURN = "notify.turn:"
+_TURN = "notify:turn:"
 _LATENESS = 0.02
 
 

@@ -12,7 +12,8 @@ from notify.jobs.keys import digest
 from notify.orm.adapter import Key, Orm, Transaction
 from notify.orm.sqlalchemy.deletions import on_delete
 from notify.store import tables
-from notify.store.sql import is_listed, upsert
+from notify.store.inserts import upsert
+from notify.store.sql import is_listed
 
 log = logging.getLogger("notify")
 _KEPT_SECONDS = 2 * 365 * 86400

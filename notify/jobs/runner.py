@@ -38,6 +38,8 @@ from notify.queues.driver import Claims, QueuedJob
 from notify.threads import as_failure
 
 log = logging.getLogger("notify")
+OWN_NOTES = "notify:"
+"""How the library's own entries in a job's progress begin."""
 CRASHES_TO_SUSPECT = 2
 CRASHES_TO_FAIL = 3
 _LONGEST_TWIN_WAIT = 60.0
@@ -268,4 +270,6 @@ def _is_plain_success(outcome: Outcome) -> bool:
     """Whether it holds no key, turn or place in a group, and so needs nothing but its kind's record."""
     envelope, verdict = outcome.attempt.envelope, outcome.verdict
     holds = verdict.freed_keys or envelope.unique or envelope.groups or envelope.policy.at_most_once
-    return verdict.state == "done" and not (holds or verdict.history.progress)
+    progress = verdict.history.progress
+    has_notes = progress and any(str(name).startswith(OWN_NOTES) for name in progress)
+    return verdict.state == "done" and not (holds or has_notes)

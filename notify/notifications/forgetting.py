@@ -18,7 +18,8 @@ from notify.jobs import failed, keys
 from notify.notifications.keying import key_of
 from notify.orm.adapter import Transaction
 from notify.store.database import Store
-from notify.store.sql import PRUNE_STEP, chunks, in_sqlite_transaction, is_listed, is_mysql, upsert
+from notify.store.inserts import upsert
+from notify.store.sql import PRUNE_STEP, chunks, in_sqlite_transaction, is_listed, is_mysql
 from notify.store.tables import deliveries, inbox
 from notify.store.tables import forgotten as table
 

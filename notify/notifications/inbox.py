@@ -18,7 +18,7 @@ from notify.jobs.envelope import dump
 from notify.jobs.options import checked_value, count
 from notify.jobs.parts import Parts
 from notify.jobs.payload.encoding import MAX_BYTES
-from notify.store.sql import upsert
+from notify.store.inserts import upsert
 from notify.store.tables import inbox as table
 
 PAGE = 50

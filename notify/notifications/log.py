@@ -12,7 +12,8 @@ from notify.clock import id_floor, moment, time_of
 from notify.errors import UsageError
 from notify.jobs.envelope import ErrorNote, dump
 from notify.spelling import suggestion
-from notify.store.sql import AnyRow, delete_some, upsert
+from notify.store.inserts import upsert
+from notify.store.sql import AnyRow, delete_some
 from notify.store.tables import deliveries as table
 
 State = Literal["retrying", "sent", "delivered", "skipped", "failed"]

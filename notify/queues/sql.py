@@ -16,13 +16,13 @@ from sqlalchemy import (
     case,
     delete,
     func,
-    insert,
     select,
     update,
 )
 
 from notify.queues.driver import Claims, Line, LineStats, QueuedJob
 from notify.store.database import Store
+from notify.store.inserts import insert_rows
 from notify.store.sql import AnyRow, ServerNow, by_primary_key, chunks, delete_listed, is_listed
 from notify.store.tables import jobs as table
 
@@ -84,8 +84,7 @@ class SqlQueue:
         self._store = store
 
     def push(self, connection: Connection, jobs: Sequence[QueuedJob]) -> None:
-        if jobs:
-            connection.execute(insert(table), [{"id": j.id, "envelope": j.envelope, **_waiting(j)} for j in jobs])
+        insert_rows(connection, table, [{"id": j.id, "envelope": j.envelope, **_waiting(j)} for j in jobs])
 
     def heads(self) -> dict[Line, float]:
         # One index probe a line, however many jobs wait.

@@ -1,7 +1,6 @@
 """The few statements that each database spells differently."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, TypeVar, cast
 
@@ -10,7 +9,6 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     Double,
-    Executable,
     Row,
     Select,
     Table,
@@ -24,7 +22,7 @@ from sqlalchemy import (
     literal_column,
     select,
 )
-from sqlalchemy.dialects import mysql, postgresql, sqlite
+from sqlalchemy.dialects import postgresql
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
@@ -58,32 +56,6 @@ def is_mysql(connection: Connection) -> bool:
 
 def in_sqlite_transaction(connection: Connection) -> bool:
     return bool(connection.connection.driver_connection.in_transaction)  # type: ignore[union-attr]
-
-
-def upsert(
-    connection: Connection, table: Table, rows: Sequence[dict[str, Any]], replace: Sequence[str] | None = None
-) -> None:
-    """Insert rows. Where the key exists, overwrite the columns in `replace`, by default all."""
-    if rows:
-        columns = tuple(table.columns.keys() if replace is None else replace)
-        connection.execute(_upsert(connection.dialect.name, table, columns), rows)
-
-
-@cache
-def _upsert(dialect: str, table: Table, replace: tuple[str, ...]) -> Executable:
-    if dialect in ("mysql", "mariadb"):
-        row = mysql.insert(table)
-        # With nothing to replace, the key is set to itself; INSERT IGNORE would swallow other errors too.
-        names = replace or table.primary_key.columns.keys()
-        return row.on_duplicate_key_update({name: row.inserted[name] for name in names})
-    insert = {"sqlite": sqlite, "postgresql": postgresql}[dialect].insert(table)
-    changes = {name: insert.excluded[name] for name in replace if not table.c[name].primary_key}
-    statement: Executable = (
-        insert.on_conflict_do_update(index_elements=table.primary_key.columns, set_=changes)
-        if changes
-        else insert.on_conflict_do_nothing()
-    )
-    return statement
 
 
 def by_primary_key(statement: S, table: Table) -> S:

@@ -9,7 +9,8 @@ from datetime import UTC, datetime
 from sqlalchemy import Connection, delete, insert, select, update
 
 from notify.jobs.keys import digest
-from notify.store.sql import ServerNow, delete_some, upsert
+from notify.store.inserts import upsert
+from notify.store.sql import ServerNow, delete_some
 from notify.store.tables import controls, workers
 
 _RESTART = "restart"

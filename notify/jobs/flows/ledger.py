@@ -20,7 +20,8 @@ from notify.jobs.flows import groups
 from notify.jobs.flows.groups import Ending, Group, GroupState, Step, size_of
 from notify.jobs.verdicts import Outcome, Verdict
 from notify.store import tables
-from notify.store.sql import delete_listed, upsert
+from notify.store.inserts import upsert
+from notify.store.sql import delete_listed
 
 Path = list[Group]
 _steps = tables.steps
