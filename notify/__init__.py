@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from notify.channels.sms.message import SmsMessage
     from notify.errors import (
         AttemptTimeout,
+        BrokerError,
         ConfigurationError,
         DeliveryError,
         Fail,
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     )
     from notify.i18n.catalogs import gettext, ngettext, npgettext, pgettext
     from notify.i18n.locales import current_locale, use_locale
+    from notify.integrations.celery import CeleryQueue
     from notify.jobs.base import Dispatched, Job
     from notify.jobs.current import CurrentJob, current_job
     from notify.jobs.failed import FailedJob
@@ -62,6 +64,8 @@ __all__ = [
     "AttemptTimeout",
     "Batch",
     "BatchStatus",
+    "BrokerError",
+    "CeleryQueue",
     "Channel",
     "ConfigurationError",
     "CurrentJob",
@@ -138,12 +142,14 @@ _HOMES = {
     "channels.slack.routes": "SlackRoute",
     "channels.sms.message": "SmsMessage",
     "errors": (
-        "AttemptTimeout ConfigurationError DeliveryError Fail InvalidRoute MissingModel NotConfigured NotFound "
-        "NotifyError OptionError PartialSend PayloadError ProviderDown Release RenderError Retry "
-        "SchemaError StepFailed StoreError TransactionError UnknownClass UnknownOutcome UsageError WorkerCrashed "
+        "AttemptTimeout BrokerError ConfigurationError DeliveryError Fail InvalidRoute MissingModel "
+        "NotConfigured NotFound NotifyError OptionError PartialSend PayloadError ProviderDown Release "
+        "RenderError Retry SchemaError StepFailed StoreError TransactionError UnknownClass "
+        "UnknownOutcome UsageError WorkerCrashed"
     ),
     "i18n.catalogs": "gettext ngettext npgettext pgettext",
     "i18n.locales": "current_locale use_locale",
+    "integrations.celery": "CeleryQueue",
     "jobs.base": "Dispatched Job",
     "jobs.current": "CurrentJob current_job",
     "jobs.failed": "FailedJob",

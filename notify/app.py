@@ -24,11 +24,12 @@ from notify.errors import ConfigurationError, OptionError, UsageError
 from notify.i18n.catalogs import Translator
 from notify.jobs import deferred, failed, keys, planning, rates
 from notify.jobs.dispatcher import Dispatcher
-from notify.jobs.envelope import NewJob
+from notify.jobs.envelope import NewJob, is_plain
 from notify.jobs.failed import FailedJobs
 from notify.jobs.flows import groups
 from notify.jobs.flows.handle import Batch
 from notify.jobs.handlers import HandlerKind
+from notify.jobs.kind import ALONE_LANE, JOBS_LANE
 from notify.jobs.options import checked_value, count, seconds
 from notify.jobs.payload.encryption import Cipher
 from notify.jobs.runner import Runner
@@ -46,8 +47,12 @@ from notify.orm.sqlalchemy import tracking
 from notify.orm.sqlalchemy.models import SqlAlchemyOrm
 from notify.orm.sqlalchemy.transactions import callers_writer
 from notify.project import project_root
-from notify.queues.sql import SqlQueue
-from notify.settings import DRIVERS, Arguments, Settings, load
+from notify.queues import tickets
+from notify.queues.broker import Broker
+from notify.queues.connections import Connections
+from notify.queues.driver import BULK, DEFAULT, SINGLE, Line
+from notify.queues.urls import WITHOUT_BROKER
+from notify.settings import Arguments, Settings, load
 from notify.spelling import suggestion
 from notify.store.database import Store
 from notify.threads import LoopThread, ThreadPool
@@ -70,14 +75,18 @@ class App:
         self.lease = settings.lease
         self.locale = settings.locale
         self.rate_limits = settings.rate_limits
-        self._connections = {**{name: name for name in DRIVERS}, "default": settings.queue_url, **settings.connections}
+        named = {**{name: name for name in WITHOUT_BROKER}, DEFAULT: settings.queue_url, **settings.connections}
+        brokers = {name: driver for name, driver in named.items() if isinstance(driver, Broker)}
+        self._connections = {
+            name: "database" if isinstance(driver, Broker) else driver for name, driver in named.items()
+        }
         self.clock = Clock()
         self.cipher = Cipher(settings.secret_key, settings.old_secret_keys)
         self._database = settings.database or URL.create("sqlite", database=str(self.root / "notify.db"))
         self.store = Store(self._database, callers_writer)
         self.orm = SqlAlchemyOrm(self.store, self._database, settings.session_factory)
-        self.queue = SqlQueue(self.store)
-        self.secrets = _secrets(settings, self.store.url)
+        self.queue = Connections(self.store, brokers, self.clock, self.lease, is_plain)
+        self.secrets = [*_secrets(settings, self.store.url), *(s for b in brokers.values() for s in b.secrets)]
         self.sandbox = Sandbox(self.root / settings.sandbox_folder, enabled=settings.sandbox)
         self.templates = self.root / settings.templates
         self.translator = Translator(self.root / settings.translations, settings.locale)
@@ -99,6 +108,8 @@ class App:
         self.failed = FailedJobs(self, self.dispatcher)
         self.queues = Queues(self.runner())
         self.housekeeping = Housekeeping(self._chores())
+        for link in self.queue.links:
+            link.broker.attach(self)
         _apps.add(self)
 
     def __repr__(self) -> str:
@@ -139,7 +150,7 @@ class App:
                 in_store(chore, self.clock.now)
                 for chore in (keys.prune, rates.prune, failed.erase_expired, forgetting.sweep)
             ),
-            *(in_store(chore, kept_since) for chore in (log.prune, groups.prune)),
+            *(in_store(chore, kept_since) for chore in (log.prune, groups.prune, tickets.prune)),
             lambda: self.store.transact(controls.prune_workers),
             lambda: self.sandbox.prune(kept_since()),
         ]
@@ -151,8 +162,11 @@ class App:
             yield self
 
     def migrate(self) -> None:
-        """Make the tables, or bring them up to date."""
+        """Make the tables and the brokers' queues, or bring them up to date."""
         self.store.migrate()
+        lanes = (*self.channels, JOBS_LANE, ALONE_LANE)
+        for link in self.queue.links:
+            link.call(link.broker.prepare, [Line("default", lane, rank) for lane in lanes for rank in (SINGLE, BULK)])
 
     def drain(self, *, advance: float | timedelta = 0, queues: Sequence[str] = ()) -> int:
         """Run what is due, in this process, until nothing is, and return how many attempts that took.
@@ -210,6 +224,8 @@ class App:
                 with suppress(TimeoutError):
                     loop.submit(_close_all(own)).result(timeout=2)
                 loop.stop()
+        for link in self.queue.links:
+            link.broker.close()
         self.orm.close()
         self.store.close()
 
@@ -247,6 +263,8 @@ class App:
         _inherited.append((self.loop, self.user_loop, self.channels))
         self.store.after_fork()
         self.orm.after_fork()
+        for link in self.queue.links:
+            link.broker.after_fork()
         self._start_process_parts()
 
 

@@ -39,6 +39,10 @@ class SchemaError(StoreError):
     """The tables are missing, or belong to another version."""
 
 
+class BrokerError(StoreError):
+    """A queue's broker refused or could not be reached."""
+
+
 class NotFound(NotifyError):
     """Nothing is stored under that id."""
 

@@ -13,11 +13,14 @@ from notify.channels.base import Channel
 from notify.errors import ConfigurationError, UsageError
 from notify.i18n.locales import normalize_locale
 from notify.jobs.kind import JOBS_LANE
+from notify.jobs.options import queue_name
 from notify.jobs.rates import Rate
 from notify.monitoring.env_file import read_env_file
+from notify.queues.broker import Broker
+from notify.queues.driver import DEFAULT
+from notify.queues.urls import WITHOUT_BROKER, broker_for
 from notify.spelling import suggestion
 
-DRIVERS = ("database", "sync", "deferred")
 _CHANNEL_NAME = re.compile(r"[a-z][a-z0-9_]{0,31}")
 _RATE = re.compile(r"\s*(\d+)\s*/\s*(\d*)\s*(s|sec|second|m|min|minute|h|hour|d|day)s?\s*", re.IGNORECASE)
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -29,8 +32,8 @@ class Arguments(TypedDict, total=False):
 
     database: Any
     session_factory: Callable[[], Any] | None
-    queue_url: str
-    connections: Mapping[str, str]
+    queue_url: str | Broker
+    connections: Mapping[str, str | Broker]
     mail_url: str | Sequence[str] | None
     mail_from: str | None
     mailers: Mapping[str, str | Sequence[str]]
@@ -71,14 +74,25 @@ def _rate(value: object) -> Rate:
 
 
 def _driver(value: object) -> object:
-    if value not in DRIVERS:
-        raise ValueError(f"this release has the connections {', '.join(map(repr, DRIVERS))}")
-    return value
+    if value in WITHOUT_BROKER or isinstance(value, Broker):
+        return value
+    if not isinstance(value, str):
+        raise ValueError("give a URL such as redis://host, or a driver such as CeleryQueue(celery_app)")
+    try:
+        return value.strip() if value.strip() in WITHOUT_BROKER else broker_for(value.strip())
+    except ConfigurationError as error:
+        raise ValueError(str(error).rstrip(".")) from None
+
+
+def _connection_name(value: object) -> str:
+    if value in (DEFAULT, *WITHOUT_BROKER):
+        raise ValueError(f"{value!r} is a built-in name; the default connection is set by queue_url")
+    return queue_name(value)
 
 
 _Words = Annotated[list[str], NoDecode, _split(r"[,\s]+")]
 _MailUrls = Annotated[list[str], NoDecode, _split(r"[,\s]+(?=smtps?://)")]
-_Driver = Annotated[str, BeforeValidator(_driver)]
+_Driver = Annotated[str | Broker, NoDecode, BeforeValidator(_driver)]
 
 
 class Settings(BaseSettings):
@@ -95,7 +109,7 @@ class Settings(BaseSettings):
     database: Annotated[Any, NoDecode] = Field(None, repr=False)
     session_factory: Any = Field(None, repr=False)
     queue_url: _Driver = "database"
-    connections: dict[str, _Driver] = {}
+    connections: dict[Annotated[str, BeforeValidator(_connection_name)], _Driver] = {}
     mail_url: _MailUrls = Field([], repr=False)
     mail_from: str | None = None
     mailers: dict[str, _MailUrls] = Field({}, repr=False)

@@ -3,8 +3,8 @@
 import asyncio
 import threading
 from collections import deque
-from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
+from collections.abc import Callable, Coroutine, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context, copy_context
 from queue import Empty, SimpleQueue
@@ -115,6 +115,14 @@ class _Convoy:
         self._deliver()
         for _ in range(len(self.waiting)):
             self._pool.start(self._serve)
+
+
+def side_by_side(function: Callable[[Any], T], items: Sequence[Any], at_once: int) -> list[T]:
+    """Blocks until all have ended."""
+    if len(items) < 2:
+        return [function(item) for item in items]
+    with ThreadPoolExecutor(at_once, "notify-call") as pool:
+        return list(pool.map(function, items))
 
 
 def as_failure(error: BaseException) -> Exception:

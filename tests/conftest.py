@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 from sqlalchemy import create_engine
 from sqlalchemy.orm import Session
 
+from tests.support.brokers import AWS, Beanstalkd, Moto, RabbitMq, Redis
 from tests.support.databases import MariaDB, Postgres
 
 settings.register_profile(
@@ -25,12 +26,14 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
-    """No test sees the developer's settings, or another test's default app."""
+    """No test sees the developer's settings or AWS account, or another test's default app."""
     from notify import context
 
     for name in list(os.environ):
-        if name.startswith("NOTIFY_"):
+        if name.startswith(("NOTIFY_", "AWS_", "CELERY_")):
             monkeypatch.delenv(name)
+    for name, value in AWS.items():
+        monkeypatch.setenv(name, value)
     monkeypatch.chdir(tmp_path)
     context.set_default(None)
     yield
@@ -47,6 +50,30 @@ def postgres():
 @pytest.fixture(scope="session")
 def mariadb():
     with MariaDB() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis():
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def beanstalkd():
+    with Beanstalkd() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def moto():
+    with Moto() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def rabbitmq():
+    with RabbitMq() as server:
         yield server
 
 

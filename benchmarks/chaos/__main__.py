@@ -14,12 +14,16 @@ from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
+from tests.support.setups import Postgres
 
 from benchmarks.chaos import endurance, interruptions, leases, outages
+from benchmarks.chaos.celery_stage import CeleryStage
 from benchmarks.chaos.stage import SIZES, Figure, Stage
-from tests.support.databases import Postgres
+from tests.support.brokers import RabbitMq, Redis
 
-DATABASES = ("sqlite", "postgres")
+SETUPS = ("sqlite", "postgres", "redis", "celery")
+"""Redis, and Celery on RabbitMQ, have PostgreSQL as their store."""
+BROKERS = {"redis": lambda: Redis(durable=True), "celery": RabbitMq}
 SCENARIOS = {
     "sigkill": interruptions.sigkill,
     "sigterm": interruptions.sigterm,
@@ -30,12 +34,21 @@ SCENARIOS = {
     "endless-job": leases.endless_job,
     "deadly-job": leases.deadly_job,
     "database-restart": outages.database_restart,
+    "broker-restart": outages.broker_restart,
     "full-disk": outages.full_disk,
     "hanging-smtp": outages.hanging_smtp,
     "memory": endurance.memory,
     "fork": endurance.fork,
+    "crowd": endurance.crowd,
 }
-ONLY_ON = {"database-restart": "postgres", "full-disk": "sqlite"}
+ONLY_ON = {
+    "database-restart": SETUPS[1:],
+    "broker-restart": SETUPS[2:],
+    "full-disk": ("sqlite",),
+    "crowd": ("postgres", "redis"),
+    # These are about lanes and the supervisor, which are Celery's own business.
+    **dict.fromkeys(("freeze", "endless-job", "hanging-smtp", "memory", "fork"), SETUPS[:3]),
+}
 
 
 def parse_arguments():
@@ -47,26 +60,27 @@ def parse_arguments():
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--scenario", nargs="+", choices=SCENARIOS, default=list(SCENARIOS), metavar="NAME")
-    parser.add_argument("--database", nargs="+", choices=DATABASES, default=DATABASES)
+    parser.add_argument("--on", nargs="+", choices=SETUPS, default=SETUPS)
     parser.add_argument("--size", choices=SIZES, default="full")
     parser.add_argument("--seed", type=int, default=1, help="picks the moments and the victims")
     parser.add_argument("--no-mount", action="store_true", help="fill the disk by RLIMIT_FSIZE, and mount no tmpfs")
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
     arguments = parser.parse_args()
     arguments.plan = {
-        database: names
-        for database in arguments.database
-        if (names := [name for name in arguments.scenario if ONLY_ON.get(name, database) == database])
+        setup: names
+        for setup in arguments.on
+        if (names := [name for name in arguments.scenario if setup in ONLY_ON.get(name, SETUPS)])
     }
     if not arguments.plan:
-        parser.error("none of these scenarios runs on that database")
+        parser.error("none of these scenarios runs there")
     return arguments
 
 
-def play(name, postgres, arguments):
+def play(name, postgres, broker, arguments):
     with tempfile.TemporaryDirectory(prefix="notify-chaos-") as folder:
-        size, seeded = SIZES[arguments.size], random.Random(arguments.seed)
-        stage = Stage(Path(folder), postgres, size, seeded, may_mount=not arguments.no_mount)
+        kind = CeleryStage if isinstance(broker, RabbitMq) else Stage
+        size, seeded = kind.sizes[arguments.size], random.Random(arguments.seed)
+        stage = kind(Path(folder), postgres, broker, size, seeded, may_mount=not arguments.no_mount)
         try:
             SCENARIOS[name](stage)
         except Exception as error:
@@ -79,13 +93,13 @@ def play(name, postgres, arguments):
 
 
 def print_table(results):
-    databases = [database for database in DATABASES if any(database in runs for runs in results.values())]
-    table = Table("scenario", "figure", "promise", *databases)
+    setups = [setup for setup in SETUPS if any(setup in runs for runs in results.values())]
+    table = Table("scenario", "figure", "promise", *setups)
     for scenario, runs in results.items():
-        by_name = {database: {figure.name: figure for figure in figures} for database, figures in runs.items()}
+        by_name = {setup: {figure.name: figure for figure in figures} for setup, figures in runs.items()}
         promises = {figure.name: figure.promise for figures in runs.values() for figure in figures}
         for place, (name, promise) in enumerate(promises.items()):
-            found = [by_name.get(database, {}).get(name) for database in databases]
+            found = [by_name.get(setup, {}).get(name) for setup in setups]
             cells = ["" if f is None else f"{f.value}{'' if f.kept else '  BROKEN'}" for f in found]
             table.add_row("" if place else scenario, name, promise, *cells)
         table.add_section()
@@ -96,13 +110,14 @@ def main():
     arguments = parse_arguments()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that workers, servers and mounts are cleaned up
     results = {name: {} for name in arguments.scenario}
-    for database, names in arguments.plan.items():
-        with Postgres(durable=True) if database == "postgres" else nullcontext() as postgres:
+    for setup, names in arguments.plan.items():
+        store = nullcontext() if setup == "sqlite" else Postgres(durable=True)
+        with store as postgres, BROKERS.get(setup, nullcontext)() as broker:
             for name in names:
                 began = time.monotonic()
-                figures = results[name][database] = play(name, postgres, arguments)
+                figures = results[name][setup] = play(name, postgres, broker, arguments)
                 verdict = "kept" if all(figure.kept for figure in figures) else "BROKEN"
-                print(f"{name} on {database}: {verdict}, in {time.monotonic() - began:.0f} s", file=sys.stderr)
+                print(f"{name} on {setup}: {verdict}, in {time.monotonic() - began:.0f} s", file=sys.stderr)
     if arguments.json:
         print(json.dumps(results, default=asdict))
     else:

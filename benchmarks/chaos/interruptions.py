@@ -31,7 +31,7 @@ def sigterm(stage):
     with stage.open():
         commands, stopped, in_mid_send = stage.start_workers(stage.size.workers), [], 0
         for place, pid in _moments(stage, commands, set()):
-            stopped.append(commands[place].terminate().wait_for("Stopping"))
+            stopped.append(commands[place].terminate().wait_for(stage.stop_message))
             commands[place] = stage.start_worker()
             time.sleep(stage.random.uniform(0.05, 0.3))
             in_mid_send += pid in stage.smtp.unanswered()
@@ -45,9 +45,7 @@ def restart(stage):
     with stage.open():
         commands, in_mid_send, hit = stage.start_workers(stage.size.workers), 0, set()
         for place, pid in _moments(stage, commands, hit):
-            hit.update(worker.pid for worker in stage.app.queues.workers())
-            stage.app.queues.restart_workers()
-            commands[place].wait_for(f"Worker {pid} finishes its jobs and is replaced: a restart")
+            hit.update(stage.restart_workers(commands[place], pid))
             in_mid_send += pid in stage.smtp.unanswered()
         stage.exactly("restarts with a mail accepted and unrecorded", in_mid_send, stage.size.faults)
         stage.audit(range(stage.size.notifications))
@@ -72,7 +70,7 @@ def _moments(stage, commands, hit):
         return []
 
     def backlog():
-        return sum(line.due for line in stage.app.queue.stats(time.time()) if line.line.lane == "mail")
+        return sum(line.due for line in stage.app.queue.stats(time.time()) if line.line.lane != "database")
 
     for _ in range(size.faults):
         stage.wait(lambda: backlog() <= wave // 2, "the last wave to ebb")

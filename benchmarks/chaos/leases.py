@@ -105,7 +105,7 @@ def endless_job(stage):
 
 def deadly_job(stage):
     """A job kills its process."""
-    with stage.open():
+    with stage.open(lease=stage.size.lease):
         shop.KillsItsProcess().dispatch()
         _run_with_neighbours(stage, "KillsItsProcess")
         stage.exactly("crashes, two in company and three alone", stage.journal()["start poison"], 5)

@@ -35,7 +35,13 @@ def database_restart(stage):
         return outage
 
     with stage.open(lease=stage.size.lease):
-        _run_through(stage, stopped_by(signal.SIGINT), stopped_by(signal.SIGQUIT))
+        _run_through(stage, stopped_by(signal.SIGINT), stopped_by(signal.SIGQUIT), refuses_sends=not stage.broker)
+
+
+def broker_restart(stage):
+    """Redis, with its append-only file, or RabbitMQ gets SIGKILL in mid-run and is started again."""
+    with stage.open(lease=stage.size.lease):
+        _run_through(stage, lambda _pids: stage.broker.down(), refuses_sends=False)
 
 
 def full_disk(stage):
@@ -79,7 +85,7 @@ def _files_cannot_grow(pids):
             resource.prlimit(pid, resource.RLIMIT_FSIZE, usual)
 
 
-def _run_through(stage, *outages):
+def _run_through(stage, *outages, refuses_sends=True):
     size, accepted, raised, raised_after, in_flight = stage.size, [], 0, 0, 0
     commands = stage.start_workers(size.workers)
     pids = {pid for command in commands for pid in command.children}
@@ -105,13 +111,18 @@ def _run_through(stage, *outages):
             stage.smtp.answer()
             # A full disk still takes writes for a while, in the part of the log that SQLite uses again.
             refused = 0
-            while refused < _SENDS // 2 and len(users) > _SENDS // 2:
+            while refused < _SENDS // 2 and len(users) > (
+                _SENDS // 2 if refuses_sends else len(latecomers) - _SENDS // 2
+            ):
                 refused += not send(users.pop())
             raised += refused
             time.sleep(_OUTAGE_SECONDS)
         raised_after += sum(not send(user) for user in users[: _SENDS // 2])
     stage.at_least("sends in flight when it began", in_flight, 1)
-    stage.at_least("send calls that raised meanwhile", raised, 1)
+    if refuses_sends:
+        stage.at_least("send calls that raised meanwhile", raised, 1)
+    else:
+        stage.exactly("send calls that raised meanwhile", raised, 0)
     stage.exactly("send calls that raised afterwards", raised_after, 0)
     stage.audit(accepted)
     stage.exactly("worker processes replaced", len(pids - {pid for c in commands for pid in c.children}), 0)

@@ -66,6 +66,14 @@ class Adds(Job):
         sum(self.numbers)
 
 
+@dataclass
+class Signs(Job):
+    number: int
+
+    def handle(self):
+        _note(f"{self.number} {os.getpid()}")
+
+
 def _note(line):
     with Path("journal").open("a") as journal:
         journal.write(f"{line}\n")

@@ -1,5 +1,6 @@
 """What one scenario plays on: a database, an SMTP server, workers, and the figures that it finds."""
 
+import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -24,15 +25,26 @@ class Size:
     """For the scenarios that have to wait for one to end."""
     backlog: int
     memory_jobs: int
+    crowd_jobs: int
     patience: int
     """Seconds after which a wait is in vain."""
 
 
 SIZES = {
     "full": Size(
-        20_000, workers=4, faults=50, concurrency=16, lease=8, backlog=10_000, memory_jobs=200_000, patience=300
+        20_000,
+        workers=4,
+        faults=50,
+        concurrency=16,
+        lease=8,
+        backlog=10_000,
+        memory_jobs=200_000,
+        crowd_jobs=100_000,
+        patience=300,
     ),
-    "short": Size(400, workers=2, faults=4, concurrency=4, lease=3, backlog=200, memory_jobs=4_000, patience=60),
+    "short": Size(
+        400, workers=2, faults=4, concurrency=4, lease=3, backlog=200, memory_jobs=4_000, crowd_jobs=2000, patience=60
+    ),
 }
 
 
@@ -45,7 +57,13 @@ class Figure:
 
 
 class Stage:
-    def __init__(self, folder, postgres, size, random, *, may_mount):
+    sizes = SIZES
+    stop_message = "Stopping"
+    quiet_seconds = 0.3
+    """For how long nothing must be seen in a broker, since a job may be on its way from one place to another."""
+
+    def __init__(self, folder, postgres, broker, size, random, *, may_mount):
+        self.broker = broker
         self.folder, self.postgres, self.size, self.random, self.may_mount = folder, postgres, size, random, may_mount
         self.figures = []
         self.workers = Workers(folder)
@@ -61,15 +79,27 @@ class Stage:
                 url = f"sqlite:///{(sqlite_folder or self.folder) / 'shop.db'}"
             self.smtp = stack.enter_context(CountingSmtp())
             settings = {"database": url, "mail_url": self.smtp.url, "mail_from": "shop@example.com", **settings}
-            self.app = App(load(settings, self.folder, from_environment=False))
+            self.workers, queue_url = self._workers_and_queue(settings)
+            self.app = App(load({**settings, "queue_url": queue_url}, self.folder, from_environment=False))
             stack.callback(self.app.close)
             stack.enter_context(self.app.activate())
             self.app.migrate()
             self.engine = create_engine(url, pool_pre_ping=True, connect_args={} if self.postgres else {"timeout": 60})
             stack.callback(self.engine.dispose)
             shop.Base.metadata.create_all(self.engine)
-            self.workers = stack.enter_context(Workers(self.folder, app=shop.__name__, **settings))
+            stack.enter_context(self.workers)
             yield
+
+    def _workers_and_queue(self, settings):
+        queue_url = self.broker.url() if self.broker else "database"
+        return Workers(self.folder, app=shop.__name__, queue_url=queue_url, **settings), queue_url
+
+    def restart_workers(self, command, pid):
+        """Returns the pids that are on their way out, once `pid` of `command` has heard."""
+        leaving = [worker.pid for worker in self.app.queues.workers()]
+        self.app.queues.restart_workers()
+        command.wait_for(f"Worker {pid} finishes its jobs and is replaced: a restart")
+        return leaving
 
     def start_worker(self):
         return self.workers.start("--quiet", "--concurrency", self.size.concurrency)
@@ -94,7 +124,16 @@ class Stage:
         return wait_until(check, what, self.size.patience)
 
     def wait_until_empty(self):
-        self.wait(lambda: not self.rows(select(tables.jobs.c.id).limit(1)), "the queue to empty")
+        busy_at = time.monotonic()
+
+        def is_empty():
+            nonlocal busy_at
+            if self.rows(select(tables.jobs.c.id).limit(1)) or any(link.stats() for link in self.app.queue.links):
+                busy_at = time.monotonic()
+                return False
+            return not self.broker or time.monotonic() - busy_at > self.quiet_seconds
+
+        self.wait(is_empty, "the queue to empty")
 
     def rows(self, query):
         with self.app.store.read() as connection:
@@ -103,7 +142,7 @@ class Stage:
     def claimed_by(self, pid):
         """By lane, how many jobs that process holds."""
         ids = self.rows(select(tables.workers.c.id).where(tables.workers.c.pid == pid))
-        return Counter(job.line.lane for (id,) in ids for job in self.app.queue.held_by(id))
+        return Counter(job.line.lane for (id,) in ids for job in self.app.queue.sql.held_by(id))
 
     def journal(self):
         path = self.folder / "journal"

@@ -78,16 +78,25 @@ def _slow_mail():
     )
 
 
-def _noops(database, others, comparisons):
-    ours = partial(trials.notify_noops, database=database)
-    theirs = partial(trials.peer_noops, database=database)
+def _noops(database, others, comparisons, *, on_redis=False):
+    ours = partial(trials.notify_noops, database=database, on_redis=on_redis)
+    theirs = partial(trials.peer_noops, database=database, on_redis=on_redis)
     return Row(
-        f"No-op jobs drained, {_DATABASES[database]}",
+        f"No-op jobs drained, {'Redis' if on_redis else _DATABASES[database]}",
         [
             *(Contestant(f"notify {style}", 40_000, partial(ours, style=style)) for style in ("sync", "async")),
             *(Contestant(f"{name} {style}", n, partial(theirs, style=style), s) for name, style, n, s in others),
         ],
         comparisons,
+    )
+
+
+def _scaled_out():
+    mail = partial(trials.notify_mail, mix="mixed", database="postgres")
+    return Row(
+        "Personalised mail, with PostgreSQL as the store",
+        [Contestant("notify Redis", 8000, partial(mail, on_redis=True)), Contestant("notify PostgreSQL", 8000, mail)],
+        [Comparison("queue in Redis beside queue in PostgreSQL", ["notify Redis"], ["notify PostgreSQL"])],
     )
 
 
@@ -160,6 +169,13 @@ ROWS = {
             Comparison("async beside Procrastinate's", ["notify async"], ["Procrastinate async"]),
         ],
     ),
+    "noop-redis": _noops(
+        "sqlite",
+        [("Dramatiq", "sync", 15_000, peers.DRAMATIQ)],
+        [Comparison("sync beside sync", ["notify sync"], ["Dramatiq sync"], ("at least", 2.5))],
+        on_redis=True,
+    ),
+    "mail-scaled-out": _scaled_out(),
     "bulk": _queueing(
         "send_to_many, 100,000 recipients, SQLite",
         trials.bulk,

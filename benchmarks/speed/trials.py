@@ -39,14 +39,21 @@ def _watch_peer(trial, setup, *queueing):
     return trial.watch(trial.start(setup.command))
 
 
-def _prepare_mail(trial, count, delay):
+def _queue_in_redis(trial):
+    trial.use_redis()
+    trial.environment["NOTIFY_QUEUE_URL"] = trial.stage.redis_url
+
+
+def _prepare_mail(trial, count, delay, database="sqlite"):
     trial.expect(count)
-    trial.new_database("sqlite", count)
+    trial.new_database(database, count)
     trial.start_sink(delay)
 
 
-def notify_mail(trial, count, mix, delay=0, options=()):
-    _prepare_mail(trial, count, delay)
+def notify_mail(trial, count, mix, delay=0, options=(), database="sqlite", on_redis=False):
+    _prepare_mail(trial, count, delay, database)
+    if on_redis:
+        _queue_in_redis(trial)
     trial.step(_NOTIFY, "queue_mail", count, mix)
     worker = _start_notify(trial, *options)
     figures = trial.watch(worker)
@@ -69,9 +76,11 @@ def peer_mail(trial, count, setup, mix, renderer="usual", delay=0):
     return _watch_peer(trial, setup, "queue_mail", count, mix)
 
 
-def notify_noops(trial, count, database, style):
+def notify_noops(trial, count, database, style, on_redis):
     trial.expect(count)
     trial.new_database(database)
+    if on_redis:
+        _queue_in_redis(trial)
     trial.step(_NOTIFY, "queue_noops", count, style)
     worker = _start_notify(trial)
     figures = trial.watch(worker)
@@ -80,8 +89,10 @@ def notify_noops(trial, count, database, style):
     return figures
 
 
-def peer_noops(trial, count, setup, database, style):
+def peer_noops(trial, count, setup, database, style, on_redis):
     trial.expect(count)
+    if on_redis:
+        trial.use_redis()
     trial.new_database(database)
     return _watch_peer(trial, setup, "queue_noops", count, style)
 

@@ -6,7 +6,9 @@ from notify.cli.options import AppOption
 
 
 def migrate(app: AppOption = None) -> None:
-    """Make the tables, or bring them up to date."""
+    """Make the tables and the brokers' queues, or bring them up to date."""
+    from notify.queues.broker import Broker
+
     loaded = open_app(app)
     before = loaded.store.version()
     loaded.migrate()
@@ -16,3 +18,6 @@ def migrate(app: AppOption = None) -> None:
         output.say(f"The tables in {loaded.store.name} are up to date.")
     else:
         output.say(f"Brought the tables in {loaded.store.name} up to date.")
+    for link in loaded.queue.links:
+        if type(link.broker).prepare is not Broker.prepare:
+            output.say(f"The queues in {link.broker.name} are ready.")

@@ -1,5 +1,6 @@
 """`notify queue`."""
 
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -9,7 +10,7 @@ from notify.cli.loading import open_stored_app
 from notify.cli.options import AppOption, JsonOption, YesOption, group, names_in
 from notify.cli.status import print_queues
 from notify.cli.times import parse_seconds
-from notify.errors import UsageError
+from notify.errors import BrokerError, UsageError
 from notify.monitoring.wording import counted, span
 
 commands = group("Pause, resume, clear or monitor queues.")
@@ -21,7 +22,9 @@ _Names = Annotated[list[str], typer.Argument(metavar="QUEUE", help="Such as defa
 def pause(queues: _Names, app: AppOption = None) -> None:
     """Stop workers from taking a queue's jobs. Sends are still accepted."""
     names, loaded = _checked(queues), open_stored_app(app)
-    known = [queue.name for queue in loaded.queues.status()]
+    known = names
+    with suppress(BrokerError):  # an outage is a likely reason to pause
+        known = [queue.name for queue in loaded.queues.status()]
     for name in names:
         loaded.queues.pause(name)
         note = "" if name in known else f" It has no jobs; the queues in use are: {', '.join(known)}."
@@ -34,7 +37,7 @@ def resume(queues: _Names, app: AppOption = None) -> None:
     names, loaded = _checked(queues), open_stored_app(app)
     for name in names:
         output.say(f"Resumed {name}." if loaded.queues.resume(name) else f"{name} was not paused.")
-    if paused := [queue.name for queue in loaded.queues.status() if queue.paused]:
+    if paused := loaded.queues.paused():
         output.say(f"Still paused: {', '.join(paused)}.")
 
 

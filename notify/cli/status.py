@@ -16,13 +16,15 @@ def status(as_json: JsonOption = False, app: AppOption = None) -> None:
     """Show the queues, the workers and the failed count."""
     loaded = open_stored_app(app)
     queues, workers, failed = loaded.queues.status(), loaded.queues.workers(), loaded.failed.count()
+    brokers = {link.name: link.broker.name for link in loaded.queue.links}
     if as_json:
         facts = {"database": loaded.store.name, "sandbox": loaded.sandbox.enabled}
-        output.print_json({**facts, "queues": queues, "workers": workers, "failed": failed})
+        output.print_json({**facts, "brokers": brokers, "queues": queues, "workers": workers, "failed": failed})
         return
     output.facts(
         {
             "Database": loaded.store.name,
+            "Brokers": ", ".join(f"{url} ({name})" for name, url in brokers.items()),
             "Sandbox": ("on, so nothing leaves", "yellow") if loaded.sandbox.enabled else None,
             "Failed": (f"{counted(failed, 'job')}; see `notify failed list`", "red") if failed else "none",
         }

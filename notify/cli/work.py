@@ -9,7 +9,8 @@ import typer
 from notify.cli.options import AppOption
 from notify.cli.worker_logs import start_logging
 from notify.cli.worker_process import WorkerProcess
-from notify.errors import ConfigurationError, UsageError
+from notify.errors import UsageError
+from notify.extras import require
 from notify.jobs.options import checked_value, queue_name, seconds
 from notify.project import project_root
 from notify.worker.settings import WorkerOptions
@@ -25,7 +26,7 @@ def work(
         list[str] | None,
         typer.Option(metavar="NAMES", help="Queues in order of priority, as high,default. Default: all."),
     ] = None,
-    connection: Annotated[str | None, typer.Option(metavar="NAME", help="The connection to work on.")] = None,
+    connection: Annotated[str | None, typer.Option(metavar="NAME", help="Work on this connection alone.")] = None,
     concurrency: Annotated[
         int | None, typer.Option(metavar="N", min=1, max=1000, help="Jobs at once, per lane and process.")
     ] = None,
@@ -61,8 +62,7 @@ def work(
         raise UsageError("--once runs one job, so it cannot go with --max-jobs. Leave out one of them.")
     target = WorkerProcess(
         app=app,
-        connection=connection,
-        options=WorkerOptions(queues, concurrency, stop_when_empty or once, memory=memory),
+        options=WorkerOptions(queues, concurrency, stop_when_empty or once, memory=memory, connection=connection),
         grace=grace,
         tries=tries,
         timeout=timeout,
@@ -82,12 +82,8 @@ def work(
 
 
 def _watch(root: Path) -> Callable[[], bool]:
-    try:
-        import watchfiles
-    except ImportError:
-        raise ConfigurationError(
-            "--reload needs watchfiles. Install it with: pip install 'notify-via[reload]'"
-        ) from None
+    require("watchfiles", "reload", "--reload")
+    import watchfiles
 
     ordinary = watchfiles.DefaultFilter(ignore_dirs=[*watchfiles.DefaultFilter.ignore_dirs, ".notify"])
 

@@ -19,7 +19,6 @@ log = logging.getLogger("notify")
 @dataclass(frozen=True, slots=True, kw_only=True)
 class WorkerProcess:
     app: str | None
-    connection: str | None
     options: WorkerOptions
     grace: float
     tries: int | None
@@ -52,7 +51,8 @@ class WorkerProcess:
         finally:
             keep_logging()
         keep_logging(app.secrets)
-        if self.connection and (driver := app.driver_of(self.connection)) != "database":
+        name = self.options.connection
+        if name and (driver := app.driver_of(name)) != "database":
             raise UsageError(f"The {driver} connection has no queue of its own to work on. Leave out --connection.")
         limit_idle_transactions(app.store, app.lease)
         runner = app.runner(Defaults(self.tries or Defaults().tries, self.timeout or Defaults().timeout))
@@ -60,10 +60,13 @@ class WorkerProcess:
             bury(runner, app.loop, orders)
             return
         app.store.check_schema()
+        served = app.queue.only(name) if name else app.queue
         if orders.announces:
+            served.refuse_unfit_brokers()
+            brokers = "".join(f"  Broker: {link.broker.name}" for link in served.links)
             queues = ", ".join(self.options.queues) or "all (high first, low last)"
             sandbox = f"  Sandbox: {app.sandbox.folder}" if app.sandbox.enabled else ""
-            log.info("Working. Database: %s  Queues: %s%s", app.store.name, queues, sandbox)
+            log.info("Working. Database: %s%s  Queues: %s%s", app.store.name, brokers, queues, sandbox)
         options = replace(self.options, supervised=True, max_jobs=orders.max_jobs)
         if orders.role == "alone":
             options = replace(options, alone=True, stop_when_empty=True)

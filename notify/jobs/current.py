@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from notify.errors import UsageError
 from notify.jobs.parts import Parts
 from notify.orm.adapter import Workspace
+from notify.queues.driver import QueuedJob
 
 if TYPE_CHECKING:
     from notify.jobs.flows.handle import Batch
@@ -25,11 +26,16 @@ class CurrentJob:
     batch: "Batch | None" = None
     error: Exception | None = None
     """In `on_failure` or a `catch` callback: what went wrong."""
-    token: str = field(default="", repr=False)
+    claim: QueuedJob | None = field(default=None, repr=False)
+    """None under `dispatch_now`."""
     progress: dict[str, Any] = field(default_factory=dict, repr=False)
     """JSON that is kept from one attempt to the next."""
     held_keys: list[tuple[str, str]] = field(default_factory=list, repr=False)
     """Keys to free, as (name, owner), in the write that settles this attempt."""
+
+    @property
+    def token(self) -> str:
+        return self.claim.token if self.claim else ""
 
     @property
     def session(self) -> Any:

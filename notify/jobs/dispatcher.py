@@ -20,7 +20,7 @@ from notify.jobs.parts import Parts
 from notify.jobs.payload.classes import short_name
 from notify.jobs.payload.encoding import MAX_BYTES, too_large
 from notify.orm.adapter import Transaction
-from notify.queues.driver import SINGLE, Line, QueuedJob
+from notify.queues.driver import DEFAULT, SINGLE, Line
 
 log = logging.getLogger("notify")
 Write = Callable[[Connection], Sequence[NewJob]]
@@ -54,10 +54,15 @@ class Dispatcher:
             raise too_large(short_name(envelope.name))
         if envelope.policy.encrypted and not faked:
             envelope.body = msgspec.Raw(msgspec.json.encode(self._app.cipher.encrypt(bytes(envelope.body))))
-        connection = self._app.driver_of(options.get("connection", "default"))
+        name = options.get("connection", DEFAULT)
+        connection = self._app.driver_of(name)
         if connection != "database" and self._app.user_loop.is_current and not can_await():
             raise UsageError(f"On the {connection} connection, an async job must await adispatch() or anotify().")
-        job = NewJob(id, Line(options.get("queue", "default"), lane, rank), dump(envelope), keys=list(keys))
+        # What a job that runs here leaves for later, such as a retry, goes where the workers are.
+        line = Line(options.get("queue", "default"), lane, rank, name if connection == "database" else DEFAULT)
+        if broker := self._app.queue.broker_of(line.connection):
+            broker.check_line(line)
+        job = NewJob(id, line, dump(envelope), keys=list(keys))
         job.connection, job.not_after = connection, envelope.policy.expires_at
         for delay in delays:
             if isinstance(delay, datetime):
@@ -77,6 +82,12 @@ class Dispatcher:
         return queued
 
     def _submit_stored(self, jobs: Sequence[NewJob], transaction: Transaction | None, label: str) -> int:
+        now = self._app.clock.now()
+        if transaction is None and all(self._needs_no_store(job, now) for job in jobs):
+            self.refuse_if_closed()
+            self._app.store.refuse_if_caller_holds_lock()
+            off_loop(self._app.queue.push_past_store, [job.queued(now) for job in jobs])
+            return len(jobs)
         if transaction is None or transaction.connection_to(self._app.store) is not None:
             return len(self.follow(lambda connection: self.enqueue(connection, jobs), transaction, label) or ())
         # They wait in memory for the commit, and a send_to_many may be huge.
@@ -87,6 +98,10 @@ class Dispatcher:
 
         self.follow(write, transaction, label)
         return self.count_free(jobs, transaction)
+
+    def _needs_no_store(self, job: NewJob, now: float) -> bool:
+        has_broker = self._app.queue.broker_of(job.line.connection) is not None
+        return has_broker and job.connection == "database" and not job.keys and job.due_at(now) <= now
 
     def count_free(self, jobs: Sequence[NewJob], transaction: Transaction | None, *, deferred: bool = False) -> int:
         """How many of the jobs whose write is postponed will get their keys, as far as can be told now."""
@@ -166,8 +181,8 @@ class Dispatcher:
                 job.connection = "database"  # whatever has to wait needs a worker
             elif reserve and job.connection != "database":
                 due_at += self._app.lease
-            rows.append(QueuedJob(job.id, job.line, due_at, job.envelope, job.history))
-        self._app.queue.push(connection, rows)
+            rows.append(job.queued(due_at))
+        self._app.queue.sql.push(connection, rows)
         return list(jobs)
 
     def _still_held(self, connection: Connection, names: list[str], now: float) -> set[str]:

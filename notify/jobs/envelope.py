@@ -1,5 +1,6 @@
 """The stored form of a job. Later releases must go on reading what this one writes."""
 
+import re
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
@@ -8,7 +9,7 @@ import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
 from notify.errors import PayloadError, UnknownClass
-from notify.queues.driver import Line
+from notify.queues.driver import Line, QueuedJob
 
 VERSION = 1
 UNREADABLE = "unreadable"
@@ -94,6 +95,10 @@ class NewJob(Struct, tag="job", omit_defaults=True):
     """It is queued only if it gets them all."""
     connection: str = "database"
     history: str | None = None
+    leg: int = 0
+
+    def queued(self, due_at: float) -> QueuedJob:
+        return QueuedJob(self.id, self.line, due_at, self.envelope, self.history, leg=self.leg)
 
     def due_at(self, now: float) -> float:
         due = max(now, self.not_before) + self.wait
@@ -104,6 +109,9 @@ class _Version(Struct):
     v: int
 
 
+_PLAIN_START = f'{{"v":{VERSION},"kind":"job",'
+# A timeout of hours, since SQS ends a lease after twelve.
+_NOT_PLAIN = re.compile(r'"(?:unique":|groups":|at_most_once":|timeout":\d{5})')
 _envelopes = msgspec.json.Decoder(Envelope)
 _histories = msgspec.json.Decoder(History)
 
@@ -123,6 +131,11 @@ def read_envelope(text: str) -> Envelope:
         raise PayloadError(f"The stored job is damaged: {error}.") from None
     _refuse_newer(envelope.v)
     return envelope
+
+
+def is_plain(text: str) -> bool:
+    """Whether the job needs nothing of the store if it succeeds. From its text; a wrong no only costs a write."""
+    return text.startswith(_PLAIN_START) and not _NOT_PLAIN.search(text)
 
 
 def _refuse_newer(version: int) -> None:

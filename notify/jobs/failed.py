@@ -1,6 +1,7 @@
 """The failed list."""
 
 import builtins
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -61,6 +62,7 @@ def add(connection: Connection, outcomes: Sequence[Outcome], now: float) -> None
                 "id": job.id,
                 "queue": job.line.queue,
                 "lane": verdict.history.lane or job.line.lane,
+                "connection": job.line.connection,
                 "ranking": job.line.rank,
                 "name": envelope.name[-255:],
                 "recipient": envelope.recipient,
@@ -194,7 +196,9 @@ def _revived(row: AnyRow) -> NewJob:
     history = History(errors=old.errors, progress=old.progress, cause=old.cause)
     # A worker that could not read the job could not tell its batch either.
     history.retried = old.retried or row.name != UNREADABLE
-    job = NewJob(row.id, Line(row.queue, row.lane, row.ranking), row.envelope, history=dump(history))
+    line = Line(row.queue, row.lane, row.ranking, row.connection)
+    # Its earlier trips through a broker have used up their tickets.
+    job = NewJob(row.id, line, row.envelope, history=dump(history), leg=time.time_ns() // 1000)
     try:
         unique = read_envelope(row.envelope).unique
     except NotifyError:

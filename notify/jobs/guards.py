@@ -104,12 +104,15 @@ class WithoutOverlapping:
             if holder is None or holder == key.owner:
                 return holder is not None
             id, _, token = holder.partition(" ")
-            if not token or job.app.queue.holds(connection, id, token):
+            if not token or job.app.queue.sql.holds(connection, id, token):
                 return False
             keys.release(connection, [(key.name, holder)])
             return keys.take(connection, key, now)
 
         with _waiting_out_outages():
+            if job.claim is not None and job.claim.receipt is not None:  # others ask the store whether it lives
+                job.workspace.commit()
+                off_loop(job.app.queue.secure, [job.claim])
             if not job.app.store.transact(take):
                 raise Release("another job holds its lock", after=self._release_after * random.uniform(0.5, 1))
         job.held_keys.append((key.name, key.owner))

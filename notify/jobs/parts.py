@@ -7,7 +7,7 @@ from notify.clock import Clock
 from notify.jobs.envelope import NewJob
 from notify.jobs.payload.encryption import Cipher
 from notify.orm.adapter import Orm
-from notify.queues.driver import Driver
+from notify.queues.connections import Connections
 from notify.store.database import Store
 from notify.threads import LoopThread, ThreadPool
 
@@ -18,7 +18,7 @@ class Parts(Protocol):
     @property
     def store(self) -> Store: ...
     @property
-    def queue(self) -> Driver: ...
+    def queue(self) -> Connections: ...
     @property
     def orm(self) -> Orm: ...
     @property
@@ -35,7 +35,7 @@ class Parts(Protocol):
     def secrets(self) -> Sequence[str]: ...
 
     def driver_of(self, connection: str) -> str:
-        """`database`, `sync` or `deferred`, for a connection's name."""
+        """`sync`, `deferred`, or `database` for any whose jobs wait for a worker."""
 
     def run_here(self, jobs: Sequence[NewJob]) -> None:
         """Run these queued jobs in this process, and wait for them."""

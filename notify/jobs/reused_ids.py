@@ -39,8 +39,10 @@ def _has_jobs(connection: Connection) -> bool:
 class _NoteDeleted:
     def cares(self) -> bool:
         try:
-            store = current_app().store
-            return bool(store.is_sqlite and store.has_tables() and store.query(_has_jobs))
+            app = current_app()
+            return bool(
+                app.store.is_sqlite and (app.queue.links or (app.store.has_tables() and app.store.query(_has_jobs)))
+            )
         except NotifyError:
             return False  # the user's delete must not fail for it
 

@@ -72,7 +72,7 @@ class Runner:
             history.first_due = min(job.due_at, app.clock.now())
         timeout = envelope.policy.timeout or self._defaults.timeout
         current = CurrentJob(job.id, history.attempts + 1, timeout, app, app.orm.workspace())
-        current.token, current.progress = job.token, history.progress
+        current.claim, current.progress = job, history.progress
         current.batch = Batch(app, envelope.batch) if envelope.batch else None
         current.error = StepFailed(history.cause) if history.cause else None
         attempt = Attempt(job, envelope, history, current)
@@ -123,7 +123,7 @@ class Runner:
         now = app.clock.now()
         with app.store.write() as connection:
             key = Key(name, job.id, keys.UNTIL_RELEASED)
-            if app.queue.holds(connection, job.id, job.token) and keys.take(connection, key, now):
+            if app.queue.sql.holds(connection, job.id, job.token) and keys.take(connection, key, now):
                 return None
         waited = now - (attempt.history.first_due or now)
         return Release("its unique twin has not ended", after=min(1 + waited / 4, _LONGEST_TWIN_WAIT))
@@ -202,7 +202,21 @@ class Runner:
         return AttemptTimeout(f"The attempt ran past its timeout of {attempt.current.timeout:g} s.")
 
     def settle(self, outcomes: Sequence[Outcome]) -> tuple[Claims, list[NewJob]]:
-        """One write for them all. Returns the claims that still stood, and the jobs that followed from them."""
+        """Returns the claims that still stood, and the jobs that followed from them."""
+        queue = self.app.queue
+        lent = [outcome for outcome in outcomes if outcome.attempt.job.receipt is not None]
+        if not lent:
+            return self._write(outcomes, [])
+        # One that its broker does not remove is written like the others, so that its ticket stops a repeat.
+        done = queue.acknowledge([outcome.attempt.job for outcome in lent if _is_plain_success(outcome)])
+        rest = [outcome for outcome in outcomes if done.get(outcome.attempt.job.id) != outcome.attempt.job.token]
+        to_adopt = [outcome.attempt.job for outcome in rest if outcome.attempt.job.receipt is not None]
+        held, followers = self._write(rest, to_adopt) if rest else ({}, [])
+        queue.acknowledge(to_adopt)
+        return done | held, followers
+
+    def _write(self, outcomes: Sequence[Outcome], to_adopt: Sequence[QueuedJob]) -> tuple[Claims, list[NewJob]]:
+        """One transaction for them all."""
         app = self.app
         ended: list[QueuedJob] = []
         again: list[QueuedJob] = []
@@ -212,7 +226,8 @@ class Runner:
             else:
                 again.append(self._put_back(outcome))
         with app.store.write() as connection:
-            held = app.queue.settle(connection, ended, again)
+            app.queue.adopt(connection, to_adopt)
+            held = app.queue.sql.settle(connection, ended, again)
             now = app.clock.now()
             kept = [outcome for outcome in outcomes if held.get(outcome.attempt.job.id) == outcome.attempt.job.token]
             involved = [outcome for outcome in kept if not _is_plain_success(outcome)]

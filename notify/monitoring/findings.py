@@ -11,7 +11,7 @@ from notify.jobs.failed import FailedJobs
 from notify.monitoring.queues import Queues
 from notify.notifications.log import DeliveryRecord
 from notify.notifications.sandbox import Sandbox
-from notify.queues.driver import Driver
+from notify.queues.connections import Connections
 from notify.store.database import Store
 from notify.threads import LoopThread
 
@@ -44,6 +44,6 @@ class Examined(Protocol):
     def secrets(self) -> Sequence[str]: ...
 
     @property
-    def queue(self) -> Driver: ...
+    def queue(self) -> Connections: ...
 
     def deliveries(self, *, channel: str, state: str, limit: int) -> list[DeliveryRecord]: ...

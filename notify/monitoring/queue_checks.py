@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from notify.errors import BrokerError
 from notify.jobs.kind import ALONE_LANE, JOBS_LANE
 from notify.monitoring.findings import Examined, Finding
 from notify.monitoring.queues import QueueStatus
@@ -17,8 +18,16 @@ def queues(app: Examined) -> Iterator[Finding]:
             yield Finding(
                 "queues", "ok", f"{counted(len(workers), 'worker')} running, and every queue with jobs is served."
             )
-    elif app.settings.queue_url == "database" and all(finding.level != "fail" for finding in troubles):
+    elif app.settings.queue_url not in ("sync", "deferred") and all(finding.level != "fail" for finding in troubles):
         yield Finding("queues", "warn", "No worker is running. `notify work` starts one.")
+
+
+def brokers(app: Examined) -> Iterator[Finding]:
+    for link in app.queue.links:
+        try:
+            yield from (Finding("broker", level, message) for level, message in link.examine())
+        except BrokerError as error:
+            yield Finding("broker", "fail", f"{error} Until it is back, new jobs wait in the database.")
 
 
 def _trouble(queue: QueueStatus) -> Finding | None:

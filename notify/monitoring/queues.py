@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from notify.jobs.options import checked_value, queue_name
 from notify.jobs.runner import Runner
 from notify.queues.driver import LineStats
-from notify.worker import controls, in_process
+from notify.worker import clearing, controls
 from notify.worker.controls import LiveWorker
 
 
@@ -35,7 +35,7 @@ class Queues:
     def status(self) -> list[QueueStatus]:
         """Every queue that has jobs, is paused or is named by a worker, and `default`."""
         now, workers = self._app.clock.now(), self.workers()
-        paused = self._app.store.query(controls.read).paused
+        paused = self.paused()
         lines: defaultdict[str, list[LineStats]] = defaultdict(list)
         for stats in self._app.queue.stats(now):
             lines[stats.line.queue].append(stats)
@@ -69,6 +69,9 @@ class Queues:
     def workers(self) -> list[LiveWorker]:
         return self._app.store.query(controls.live_workers)
 
+    def paused(self) -> list[str]:
+        return sorted(self._app.store.query(controls.read).paused)
+
     def pause(self, queue: str) -> None:
         """Workers finish what they have and claim no more from it. Sends are still accepted."""
         name = checked_value(queue_name, queue, "queue", "pause()")
@@ -81,7 +84,7 @@ class Queues:
     def clear(self, queue: str) -> int:
         """End its waiting and delayed jobs as skipped (`cleared`), and return how many."""
         self._app.store.refuse_if_caller_holds_lock()
-        return in_process.clear(self._runner, queue)
+        return clearing.clear(self._runner, queue)
 
     def restart_workers(self) -> None:
         """Every worker, on every host, finishes what it has and loads its code anew."""

@@ -66,7 +66,7 @@ class _ForgetDeleted:
     def cares(self) -> bool:
         try:
             app = current_app()
-            return app.notifier.fake is None and bool(app.store.may_exist())
+            return app.notifier.fake is None and bool(app.queue.links or app.store.may_exist())
         except NotifyError as error:
             log.error("What is stored about a deleted recipient could not be erased: %s", error)
             return False
@@ -91,7 +91,7 @@ class _ForgetDeleted:
             except NotifyError as error:
                 log.error("%s Call app.forget() for each deleted recipient: %s", error, ", ".join(names))
 
-        if not _may_have_stored(app.store):
+        if not (app.queue.links or _may_have_stored(app.store)):
             return
         if transaction is None:
             write_late()

@@ -1,13 +1,16 @@
-"""What a queue driver stores and does. Every operation takes many jobs; none holds any retry policy."""
+"""What a worker asks of the queue. Every operation takes many jobs; none holds any retry policy."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from threading import Event
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
-from sqlalchemy import Connection
+
+from notify.errors import BrokerError
 
 SINGLE, BULK = 0, 1
+DEFAULT = "default"
 Claims = dict[str, str]
 """Tokens by job id. A worker that lost a job may have claimed it again, so the id alone does not tell."""
 
@@ -18,6 +21,8 @@ class Line(NamedTuple):
     queue: str
     lane: str
     rank: int = SINGLE
+    connection: str = DEFAULT
+    """A name, so that waiting jobs follow when it is given another URL."""
 
 
 class QueuedJob(msgspec.Struct):
@@ -31,6 +36,15 @@ class QueuedJob(msgspec.Struct):
     crashes: int = 0
     token: str = ""
     """Names the claim that holds it. Starts with the worker's id."""
+    leg: int = 0
+    """Differs for each of its trips through a broker."""
+    receipt: Any = None
+    """The broker's handle, while the claim is the broker's and not the store's."""
+
+    @property
+    def ticket(self) -> str:
+        """The same for every copy of one trip."""
+        return f"{self.id}/{self.leg}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,31 +57,25 @@ class LineStats:
 
 
 class Driver(Protocol):
-    def push(self, connection: Connection, jobs: Sequence[QueuedJob]) -> None: ...
-
     def heads(self) -> dict[Line, float]:
         """When the first waiting job of each line is due."""
 
+    def outage(self) -> BrokerError | None:
+        """Why `heads` may have left out some lines."""
+
     def marks(self) -> Iterator[object]:
-        """Endless. Each is read when asked for, cheaply, and differs from the last if a job has likely been pushed."""
+        """Endless. Each is read when asked for, cheaply, and differs from the last if a job has likely been stored."""
+
+    def listen(self, ring: Callable[[], object], stop: Event) -> None:
+        """Have `ring` called, from other threads, when a broker has likely got a job."""
 
     def claim(self, line: Line, limit: int, due_by: float, token: str, lease: float) -> list[QueuedJob]: ...
 
     def renew(self, jobs: Sequence[QueuedJob], lease: float) -> Claims:
         """Extend the leases, and return the claims that still stand."""
 
-    def settle(self, connection: Connection, ended: Sequence[QueuedJob], again: Sequence[QueuedJob]) -> Claims:
-        """Remove `ended` and put `again` back as given. Returns the claims that still stood."""
-
     def lapsed(self) -> list[str]:
-        """The ids of jobs whose lease has run out."""
+        """The ids of jobs whose lease in the store has run out."""
 
     def reclaim(self, ids: Sequence[str]) -> int:
         """Put back those whose lease is still lapsed, counting a crash for each."""
-
-    def held_by(self, worker_id: str) -> list[QueuedJob]: ...
-
-    def holds(self, connection: Connection, id: str, token: str) -> bool:
-        """Whether that claim still stands."""
-
-    def stats(self, now: float) -> list[LineStats]: ...

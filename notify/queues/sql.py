@@ -1,4 +1,4 @@
-"""The queue in the store's own `notify_jobs` table."""
+"""The queue in the store's own `notify_jobs` table, which is also the brokers' waiting room."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -7,6 +7,7 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
+from msgspec.structs import replace
 from sqlalchemy import (
     ColumnElement,
     Connection,
@@ -20,18 +21,19 @@ from sqlalchemy import (
     update,
 )
 
-from notify.queues.driver import Claims, Line, LineStats, QueuedJob
+from notify.queues.driver import DEFAULT, Claims, Line, LineStats, QueuedJob
 from notify.store.database import Store
-from notify.store.inserts import insert_rows
+from notify.store.inserts import insert_rows, upsert
 from notify.store.sql import AnyRow, ServerNow, by_primary_key, chunks, delete_listed, is_listed
 from notify.store.tables import jobs as table
 
+RELAY_TOKEN = "relay-"
 _c = table.c
 _WAITING = _c.leased_until == 0
 _LEASED = _c.leased_until > 0
 _LAPSED = _LEASED & (_c.leased_until < ServerNow())
 _LISTED = _c.id.in_(bindparam("ids", expanding=True))
-_FIELDS = (_c.id, _c.line, _c.due_at, _c.envelope, _c.history, _c.crashes)
+_FIELDS = (_c.id, _c.line, _c.due_at, _c.envelope, _c.history, _c.crashes, _c.leg)
 
 _NEXT_HEAD = (
     select(_c.line, _c.due_at).where(_WAITING, _c.line > bindparam("after")).order_by(_c.line, _c.due_at).limit(1)
@@ -84,7 +86,21 @@ class SqlQueue:
         self._store = store
 
     def push(self, connection: Connection, jobs: Sequence[QueuedJob]) -> None:
-        insert_rows(connection, table, [{"id": j.id, "envelope": j.envelope, **_waiting(j)} for j in jobs])
+        insert_rows(connection, table, list(map(_row, jobs)))
+
+    def push_missing(self, connection: Connection, jobs: Sequence[QueuedJob]) -> None:
+        upsert(connection, table, list(map(_row, jobs)), replace=())
+
+    def push_leased(self, connection: Connection, jobs: Sequence[QueuedJob], until: float) -> None:
+        """Replaces the rows that a relay has not yet deleted."""
+        in_order = sorted(jobs, key=attrgetter("id"))
+        upsert(connection, table, [{**_row(job), "leased_until": until, "token": job.token} for job in in_order])
+
+    def filled_in(self, connection: Connection, pointer: QueuedJob) -> QueuedJob | None:
+        """The job that stayed here when `pointer` went to a broker, unless it has been cleared."""
+        stored = select(_c.envelope, _c.history).where(_c.id == pointer.id, _c.leg == pointer.leg)
+        row = connection.execute(stored).first()
+        return row and replace(pointer, envelope=row.envelope, history=row.history)
 
     def heads(self) -> dict[Line, float]:
         # One index probe a line, however many jobs wait.
@@ -111,7 +127,7 @@ class SqlQueue:
                 return _lease(connection, connection.execute(_FIRST_DUE, wanted).all(), token, lease)
             statement = _claim_statement(connection.dialect.name)
             rows = connection.execute(statement, {**wanted, "new_token": token, "lease": lease}).all()
-            jobs = [QueuedJob(id, line, at, text, history, n, token) for id, _, at, text, history, n in rows]
+            jobs = [QueuedJob(id, line, at, text, past, n, token, leg) for id, _, at, text, past, n, leg in rows]
             return sorted(jobs, key=attrgetter("due_at", "id"))
 
         return self._store.write_alone(take)
@@ -131,6 +147,7 @@ class SqlQueue:
         return self._store.write_alone(extend)
 
     def settle(self, connection: Connection, ended: Sequence[QueuedJob], again: Sequence[QueuedJob]) -> Claims:
+        """Remove `ended` and put `again` back as given. Returns the claims that still stood."""
         if not again and connection.dialect.update_returning:
             return _remove(connection, ended)
         held = _still_held(connection, [*ended, *again])
@@ -145,7 +162,10 @@ class SqlQueue:
 
     def reclaim(self, ids: Sequence[str]) -> int:
         free = _LOCK_LISTED.with_only_columns(_c.id).where(_LAPSED)
-        put_back = _UPDATE_LISTED.values(leased_until=0, token=None, crashes=_c.crashes + 1)
+        crash = case((_c.token.startswith(RELAY_TOKEN), 0), else_=1)  # a relay had not begun to run it
+        # In this order, since MySQL lets each assignment see those before it.
+        changes = (_c.crashes, _c.crashes + crash), (_c.leased_until, 0), (_c.token, None)
+        put_back = _UPDATE_LISTED.ordered_values(*changes)
         return self._store.write_alone(
             lambda c: c.execute(put_back, {"ids": c.scalars(free, {"ids": ids}).all()}).rowcount
         )
@@ -198,6 +218,10 @@ def _still_held(connection: Connection, jobs: Sequence[QueuedJob]) -> Claims:
     }
 
 
+def _row(job: QueuedJob) -> dict[str, Any]:
+    return {"id": job.id, "envelope": job.envelope, "leg": job.leg, **_waiting(job)}
+
+
 def _waiting(job: QueuedJob) -> dict[str, Any]:
     return {
         "line": _name(job.line),
@@ -210,15 +234,16 @@ def _waiting(job: QueuedJob) -> dict[str, Any]:
 
 
 def _job(row: AnyRow, token: str) -> QueuedJob:
-    id, line, due_at, envelope, history, crashes = row[:6]
-    return QueuedJob(id, _line(line), due_at, envelope, history, crashes, token)
+    id, line, due_at, envelope, history, crashes, leg = row[:7]
+    return QueuedJob(id, _line(line), due_at, envelope, history, crashes, token, leg)
 
 
+@lru_cache(maxsize=1024)
 def _name(line: Line) -> str:
-    return f"{line.queue}:{line.lane}:{line.rank}"
+    return ":".join(map(str, line[:3] if line.connection == DEFAULT else line))
 
 
 @lru_cache(maxsize=1024)
 def _line(name: str) -> Line:
-    queue, lane, rank = name.split(":")
-    return Line(queue, lane, int(rank))
+    queue, lane, rank, *connection = name.split(":")
+    return Line(queue, lane, int(rank), *connection)

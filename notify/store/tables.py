@@ -1,6 +1,6 @@
 """The tables as they are today. A change here needs a migration; a test compares the two."""
 
-from sqlalchemy import Column, Double, Index, Integer, MetaData, SmallInteger, Table
+from sqlalchemy import BigInteger, Column, Double, Index, Integer, MetaData, SmallInteger, Table
 
 from notify.store.column_types import LongText, Moment, key_text
 
@@ -10,15 +10,24 @@ jobs = Table(
     "notify_jobs",
     metadata,
     Column("id", key_text(100), primary_key=True),
-    Column("line", key_text(120), nullable=False),
+    Column("line", key_text(200), nullable=False),
     Column("due_at", Double, nullable=False),
     # 0 while the job waits, so that one index serves both claiming and finding lapsed leases.
     Column("leased_until", Double, nullable=False),
     Column("token", key_text(64)),
     Column("crashes", Integer, nullable=False),
+    Column("leg", BigInteger, nullable=False),
     Column("envelope", LongText, nullable=False),
     Column("history", LongText),
     Index("notify_jobs_claim", "leased_until", "line", "due_at"),
+)
+
+tickets = Table(
+    "notify_tickets",
+    metadata,
+    Column("id", key_text(120), primary_key=True),
+    Column("taker", key_text(16), nullable=False),
+    Column("taken_at", Double, nullable=False),
 )
 
 failed_jobs = Table(
@@ -27,6 +36,7 @@ failed_jobs = Table(
     Column("id", key_text(100), primary_key=True),
     Column("queue", key_text(64), nullable=False),
     Column("lane", key_text(40), nullable=False),
+    Column("connection", key_text(64), nullable=False),
     Column("ranking", SmallInteger, nullable=False),
     Column("name", key_text(255), nullable=False),
     Column("recipient", key_text(255)),

@@ -46,7 +46,7 @@ def pytest_fixture_setup(request: pytest.FixtureRequest) -> Generator[None, obje
 @pytest.fixture
 def notify_fake() -> "NotificationFake":
     """`Notification.fake()`, for one test."""
-    from notify import Notification
+    from notify.notifications.base import Notification
 
     return Notification.fake()
 
@@ -54,7 +54,7 @@ def notify_fake() -> "NotificationFake":
 @pytest.fixture
 def job_fake() -> "JobFake":
     """`Job.fake()`, for one test."""
-    from notify import Job
+    from notify.jobs.base import Job
 
     return Job.fake()
 

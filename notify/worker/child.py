@@ -31,7 +31,8 @@ class Child(Watcher):
         self._loop = loop
         self._options = options
         self._app = runner.app
-        self._worker = Worker(runner, runner.app.queue, options, self, id=id)
+        queue = runner.app.queue.only(options.connection) if options.connection else runner.app.queue
+        self._worker = Worker(runner, queue, options, self, id=id)
         self._outbox: SimpleQueue[Report | None] = SimpleQueue()
         self._suspects_reported_at = 0.0
 
@@ -60,7 +61,7 @@ class Child(Watcher):
         tether.report(_bequest(left))
         handled += sum(outcome.verdict.state != "returned" for outcome in left)
         tether.report(Report("ending", (ending, handled, bool(left))))
-        signing_off = threading.Thread(target=self._sign_off, args=(close, bool(left)), daemon=True)
+        signing_off = threading.Thread(target=self._sign_off, args=(close, left), daemon=True)
         signing_off.start()
         signing_off.join(_SIGN_OFF_SECONDS)
 
@@ -88,10 +89,11 @@ class Child(Watcher):
         if limit and worker.handled and megabytes > limit:
             worker.retire(f"it uses {megabytes} MB, over --memory {limit}")
 
-    def _sign_off(self, close: Callable[[], None], has_leftovers: bool) -> None:
+    def _sign_off(self, close: Callable[[], None], left: list[Outcome]) -> None:
         with suppress(StoreError):
             self._worker.heartbeat.stop()
-            if has_leftovers:
+            if left:
+                self._app.queue.secure([outcome.attempt.job for outcome in left])  # where a burial can find them
                 self._worker.heartbeat.renew(_UNTIL_BURIAL)  # so that they are still this worker's by then
             else:
                 self._worker.announce()

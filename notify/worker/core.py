@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 import time
 from collections import defaultdict
@@ -16,8 +17,9 @@ from notify.jobs.kind import ALONE_LANE
 from notify.jobs.rates import Rate
 from notify.jobs.runner import Runner
 from notify.jobs.verdicts import Outcome
+from notify.outages import report_outage
 from notify.queues.driver import Driver, Line
-from notify.worker import controls, journal
+from notify.worker import controls
 from notify.worker.doorbell import Doorbell
 from notify.worker.execution import CANCEL_SECONDS, Execution
 from notify.worker.lanes import Lane
@@ -87,7 +89,7 @@ class Worker:
         """Returns when nothing is left that will end by itself. The heartbeat goes on for what is left."""
         self.heartbeat.thread.start()
         if self._options.supervised:
-            self._doorbell.start(asyncio.get_running_loop())
+            self._doorbell.start(asyncio.get_running_loop(), listens=not self._options.stop_when_empty)
         try:
             while self._ending is None:
                 await self._look()
@@ -129,11 +131,11 @@ class Worker:
         self._wake.clear()
         was_idle = self._is_idle()
         try:
-            heads, awaits_lapsed = await self._app.threads.run(self._read, was_idle)
+            heads, awaits_more = await self._app.threads.run(self._read, was_idle)
         except StoreError as error:
             if not self._options.supervised:
                 raise
-            journal.outage("The queue could not be read", error)
+            report_outage("The queue could not be read", error)
             await self._sleep(1.0)
             return
         if self._options.supervised and self._controls.restart != self.restart_mark:
@@ -144,7 +146,7 @@ class Worker:
         due = self._due_lines(heads, now)
         for name in due.keys() - self._lanes.keys():
             self._lanes[name] = self._new_lane(name)
-        finished = was_idle and self._options.stop_when_empty and not awaits_lapsed
+        finished = was_idle and self._options.stop_when_empty and not awaits_more
         if (finished and not any(map(self._expects_work, due))) or (self._budget == 0 and self._is_idle()):
             self.stop(None, "finished")
             return
@@ -163,8 +165,13 @@ class Worker:
         if self._reclaims and time.monotonic() - self._controls_at > _CONTROLS_EVERY:
             with self._app.store.read() as connection:
                 self._controls, self._controls_at = controls.read(connection), time.monotonic()
-        awaits_lapsed = was_idle and self._options.stop_when_empty and self._reclaims and bool(self._queue.lapsed())
-        return self._queue.heads(), awaits_lapsed
+        awaits_more = was_idle and self._options.stop_when_empty and self._reclaims and bool(self._queue.lapsed())
+        heads, outage = self._queue.heads(), self._queue.outage()
+        if outage is not None and self._options.supervised:
+            report_outage("A broker could not be used", outage)
+        elif outage is not None and was_idle and min(heads.values(), default=math.inf) > self._app.clock.now():
+            raise outage
+        return heads, awaits_more or outage is not None
 
     def _due_lines(self, heads: dict[Line, float], now: float) -> dict[str, list[Line]]:
         options = self._options

@@ -21,7 +21,10 @@ class Doorbell:
         self.wanted = threading.Event()
         """Set while the worker is idle."""
 
-    def start(self, loop: asyncio.AbstractEventLoop) -> None:
+    def start(self, loop: asyncio.AbstractEventLoop, *, listens: bool) -> None:
+        """One that `listens` lets a broker's silence pass for an empty queue."""
+        if listens:
+            self._queue.listen(lambda: loop.call_soon_threadsafe(self._ring), self._stop)
         threading.Thread(target=self._run, args=[loop], name="notify-doorbell", daemon=True).start()
 
     def stop(self) -> None:

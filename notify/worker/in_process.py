@@ -1,18 +1,16 @@
-"""Workers inside the user's own process: `drain()`, the `sync` connection, and clearing a queue."""
+"""Workers inside the user's own process: `drain()`, the `sync` connection, and another framework's task."""
 
 import asyncio
-import os
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextvars import Context
+from threading import Event
 
 from notify.bridge import awaited, can_await
 from notify.errors import StoreError
-from notify.jobs.attempt import Skip
 from notify.jobs.envelope import NewJob
-from notify.jobs.flows.groups import CLEARED
 from notify.jobs.runner import Runner
 from notify.jobs.verdicts import Outcome
 from notify.queues.driver import Line, QueuedJob
@@ -23,11 +21,18 @@ from notify.threads import LoopThread
 from notify.worker.core import Watcher, Worker
 from notify.worker.settings import WorkerOptions
 
-_CLEAR_STEP = 500
 _INTERRUPT_GRACE = 2.0
 
 
-class _ListedJobs(SqlQueue, Watcher):
+class _StoreView(SqlQueue):
+    def outage(self) -> None:
+        return None
+
+    def listen(self, ring: Callable[[], object], stop: Event) -> None:
+        return None
+
+
+class _ListedJobs(_StoreView, Watcher):
     """A view of the queue that holds only the given jobs, and what follows from them."""
 
     def __init__(self, store: Store, jobs: Sequence[NewJob]) -> None:
@@ -55,6 +60,32 @@ class _ListedJobs(SqlQueue, Watcher):
         ids = self._ids[line][:limit]
         del self._ids[line][: len(ids)]
         return self.claim_listed(ids, token, lease)
+
+
+class _HandedJob(_StoreView):
+    """A view of the queue that holds one job, which is claimed already."""
+
+    def __init__(self, store: Store, job: QueuedJob, lease: float) -> None:
+        super().__init__(store)
+        self.waiting = [job]
+        self._since = time.monotonic()
+        self._patience = lease / 2  # nothing renews it while it waits for its lane's rate limit
+
+    def heads(self) -> dict[Line, float]:
+        return {job.line: 0.0 for job in self.waiting if time.monotonic() - self._since < self._patience}
+
+    def claim(self, line: Line, limit: int, due_by: float, token: str, lease: float) -> list[QueuedJob]:
+        jobs, self.waiting = self.waiting, []
+        if jobs and time.monotonic() - self._since > self._patience / 10 and not self.renew(jobs, lease):
+            return []
+        return jobs
+
+
+def run_claimed(runner: Runner, loop: LoopThread, job: QueuedJob) -> bool:
+    """False if its lane's rate limit left it no room."""
+    handed = _HandedJob(runner.app.store, job, runner.app.lease)
+    _run(Worker(runner, handed, WorkerOptions(stop_when_empty=True), Watcher(), reclaims=False), loop)
+    return not handed.waiting
 
 
 def drain(runner: Runner, loop: LoopThread, queues: Sequence[str]) -> int:
@@ -102,26 +133,3 @@ async def _unless_store_stays_away(worker: Worker) -> None:
     task.result()
     if worker.execution.is_empty:  # so that nothing touches the store once the call has returned
         await worker.runner.app.threads.run(worker.heartbeat.thread.join)
-
-
-def clear(runner: Runner, queue: str) -> int:
-    """End every waiting job as skipped. Going through the runner frees their keys and settles their batches."""
-    app, cleared = runner.app, 0
-    callbacks: set[str] = set()
-    spared: list[QueuedJob] = []  # callbacks that this clear queued stay claimed, so that it gets past them
-    try:
-        for line in app.queue.heads():
-            while line.queue == queue and (
-                jobs := app.queue.claim(line, _CLEAR_STEP, 1e18, os.urandom(8).hex(), app.lease)
-            ):
-                spared += [job for job in jobs if job.id in callbacks]
-                ending = [runner.open(job) for job in jobs if job.id not in callbacks]
-                held, followers = runner.settle([runner.conclude(attempt, Skip(CLEARED)) for attempt in ending])
-                callbacks.update(job.id for job in followers)
-                cleared += len(held)
-                if len(jobs) < _CLEAR_STEP:
-                    break
-    finally:
-        if spared:
-            app.store.write_alone(lambda connection: app.queue.settle(connection, [], spared))
-    return cleared

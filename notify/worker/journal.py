@@ -1,4 +1,4 @@
-"""What a worker logs: one record for each job, and an outage now and then."""
+"""What a worker logs: one record for each job."""
 
 import logging
 import time
@@ -11,15 +11,6 @@ from notify.jobs.verdicts import Outcome
 
 log = logging.getLogger("notify.jobs")
 _LEVELS = {"failed": logging.ERROR, "retrying": logging.WARNING, "returned": logging.DEBUG}
-_REPEAT_AFTER = 30.0
-_warned_at: dict[str, float] = {}
-
-
-def outage(what: str, cause: object) -> None:
-    """The store is asked again every second, and that must not flood the log."""
-    if time.monotonic() - _warned_at.get(what, -_REPEAT_AFTER) >= _REPEAT_AFTER:
-        _warned_at[what] = time.monotonic()
-        logging.getLogger("notify").warning("%s, and it will be tried again: %s", what, cause)
 
 
 class BulkHandler(Protocol):

@@ -13,8 +13,8 @@ from notify.jobs.attempt import Attempt
 from notify.jobs.rates import Rate
 from notify.jobs.runner import Runner
 from notify.jobs.verdicts import Outcome
+from notify.outages import report_outage
 from notify.queues.driver import Line
-from notify.worker import journal
 from notify.worker.pacing import Breaker, SharedRate, Throughput
 
 log = logging.getLogger("notify")
@@ -153,7 +153,7 @@ class Lane:
             attempts, dry = await self._host.runner.app.threads.run(self._claim_within_rate, offered, limit)
             self._lines = [line for line in self._lines if line not in dry]
         except StoreError as error:
-            journal.outage("Jobs could not be claimed", error)
+            report_outage("Jobs could not be claimed", error)
             await asyncio.sleep(0.5)
         except Exception:
             log.exception("Jobs could not be opened. They will be taken back when their leases end.")

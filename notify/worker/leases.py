@@ -4,11 +4,12 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 from notify.errors import StoreError
 from notify.jobs.attempt import Attempt
+from notify.outages import report_outage
 from notify.queues.driver import Driver
-from notify.worker import journal
 
 log = logging.getLogger("notify")
 _BEATS_PER_LEASE = 4
@@ -26,6 +27,7 @@ class Heartbeat:
         self._last_beat = time.monotonic()
         self._has_seen_stall = False
         self._healthy_since = float("inf")
+        self._broker_thread: threading.Thread | None = None
         self.thread = threading.Thread(target=self._run, name="notify-heartbeat", daemon=True)
 
     def hold(self, attempts: Iterable[Attempt], asked_at: float) -> None:
@@ -33,6 +35,12 @@ class Heartbeat:
             for attempt in attempts:
                 attempt.lease_ends = asked_at + self._lease
                 self._held.add(attempt)
+                if attempt.job.receipt is not None and self._broker_thread is None:
+                    # One of their own, so that a stalled store costs no lease in a broker, nor the other way round.
+                    self._broker_thread = threading.Thread(
+                        target=self._run_for_brokers, name="notify-heartbeat", daemon=True
+                    )
+                    self._broker_thread.start()
 
     def let_go(self, attempts: Iterable[Attempt]) -> None:
         with self._lock:
@@ -41,27 +49,38 @@ class Heartbeat:
     def stop(self) -> None:
         self._stop.set()
 
-    def renew(self, extra: float = 0.0) -> None:
+    def renew(self, extra: float = 0.0, *, in_brokers: bool = False) -> None:
         with self._lock:
-            attempts = list(self._held)
+            attempts = [attempt for attempt in self._held if (attempt.job.receipt is not None) == in_brokers]
         if attempts:
             asked_at = time.monotonic()
             kept = self._queue.renew([attempt.job for attempt in attempts], self._lease + extra)
             for attempt in attempts:
-                attempt.lease_ends = asked_at + self._lease if kept.get(attempt.job.id) == attempt.job.token else 0.0
+                if kept.get(attempt.job.id) == attempt.job.token:
+                    attempt.lease_ends = asked_at + self._lease
+                elif (attempt.job.receipt is not None) == in_brokers:  # else it has moved to the store meanwhile
+                    attempt.lease_ends = 0.0
+
+    def _run_for_brokers(self) -> None:
+        while not self._stop.wait(self._lease / _BEATS_PER_LEASE):
+            with suppress(StoreError):  # of a job that has just moved, and is the other thread's now
+                self.renew(in_brokers=True)
 
     def _run(self) -> None:
         wait = 0.0
         while not self._stop.wait(wait):
             try:
-                self._beat()
+                self.beat()
                 wait = self._lease / _BEATS_PER_LEASE
             except StoreError as error:
-                journal.outage("Leases could not be renewed", error)
-                self._has_seen_stall, self._healthy_since = True, float("inf")
+                report_outage("Leases could not be renewed", error)
+                self.note_stall()
                 wait = min(self._lease / 10, 1.0)
 
-    def _beat(self) -> None:
+    def note_stall(self) -> None:
+        self._has_seen_stall, self._healthy_since = True, float("inf")
+
+    def beat(self) -> None:
         self.renew()
         if self._announce is None:
             return

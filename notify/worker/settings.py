@@ -20,6 +20,8 @@ class WorkerOptions:
     max_jobs: int | None = None
     memory: int | None = None
     """Megabytes, over which the process is replaced."""
+    connection: str | None = None
+    """None means every connection."""
     alone: bool = False
     """Run only crash suspects, one at a time."""
     supervised: bool = False

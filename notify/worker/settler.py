@@ -9,7 +9,7 @@ from contextvars import Context
 from notify.jobs.envelope import NewJob
 from notify.jobs.runner import Runner
 from notify.jobs.verdicts import Outcome, describe
-from notify.worker import journal
+from notify.outages import report_outage
 
 OnWritten = Callable[[Sequence[Outcome], Sequence[Outcome], Sequence[NewJob]], None]
 """Takes those that were written, those whose claim had been lost, and the jobs that followed."""
@@ -51,7 +51,7 @@ class Settler:
             try:
                 held, followers = await app.threads.run(self._runner.settle, outcomes)
             except Exception as error:
-                journal.outage("Outcomes could not be written", describe(error, app.secrets))
+                report_outage("Outcomes could not be written", describe(error, app.secrets))
                 self.failing_since = self.failing_since or time.monotonic()
                 # One at a time and from the back, so that an outcome which cannot be written blocks no other.
                 self._waiting.extend(outcomes)

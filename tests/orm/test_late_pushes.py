@@ -15,7 +15,7 @@ def failing(world, monkeypatch):
     """Makes the next pushes fail, and lists the tries."""
     monkeypatch.setattr(dispatcher, "_PUSH_RETRY_WAITS", (0, 0, 0))
     monkeypatch.setattr(world.app.dispatcher, "_gave_up_at", float("-inf"))
-    push, tries = world.app.queue.push, []
+    push, tries = world.app.queue.sql.push, []
 
     def fail(times):
         def flaky(connection, jobs):
@@ -24,7 +24,7 @@ def failing(world, monkeypatch):
                 connection.exec_driver_sql("SELECT * FROM gone_away")
             push(connection, jobs)
 
-        monkeypatch.setattr(world.app.queue, "push", flaky)
+        monkeypatch.setattr(world.app.queue.sql, "push", flaky)
         return tries
 
     return fail

@@ -5,7 +5,7 @@ import re
 import pytest
 from sqlalchemy import event, text
 
-from tests.queues.conformance import LAPSED, MAIL, ids, job
+from tests.queues.sql_contract import LAPSED, MAIL, ids, job
 
 NUMBERS = {
     "sqlite": "(WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s LIMIT 200000) SELECT n FROM s)",
@@ -13,8 +13,8 @@ NUMBERS = {
     "mysql": "(SELECT seq AS n FROM seq_1_to_200000)",
 }
 FILL = """
-INSERT INTO notify_jobs (id, line, due_at, leased_until, crashes, envelope)
-SELECT 1000000 + n, CASE WHEN n > 100000 THEN 'default:sms:1' ELSE 'default:mail:0' END, n, 0, 0, '' FROM {} numbers
+INSERT INTO notify_jobs (id, line, due_at, leased_until, crashes, leg, envelope)
+SELECT 1000000 + n, CASE WHEN n > 100000 THEN 'default:sms:1' ELSE 'default:mail:0' END, n, 0, 0, 0, '' FROM {} numbers
 """
 
 

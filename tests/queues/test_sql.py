@@ -3,10 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import create_engine
 
-from tests.queues.conformance import LAPSED, Conformance, ids, job
+from tests.queues.sql_contract import LAPSED, SqlContract, ids, job
 
 
-class TestSqlQueue(Conformance):
+class TestSqlQueue(SqlContract):
     def test_listed_jobs_are_claimed_due_or_not_and_once(self):
         self.push(job("a", 1e9), job("b", 1), job("c", 2), job("d", 3))
         self.claim(1)

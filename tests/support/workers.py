@@ -42,12 +42,14 @@ def environment(**settings):
 class WorkCommand:
     """One `notify work`, in a process group of its own, as a shell would start it."""
 
-    def __init__(self, arguments, folder, settings):
+    program = ("notify", "work")
+
+    def __init__(self, arguments, folder, settings, variables=()):
         self.lines = []
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "notify", "work", *map(str, arguments)],
+            [sys.executable, "-m", *self.program, *map(str, arguments)],
             cwd=folder,
-            env=environment(**settings),
+            env=environment(**settings) | dict(variables),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -79,7 +81,8 @@ class WorkCommand:
         return pids
 
     def wait_for(self, text, times=1):
-        wait_until(lambda: self.output.count(text) >= times, f"{text!r} in the output")
+        wait_until(lambda: self.output.count(text) >= times or not self._reader.is_alive(), f"{text!r} in the output")
+        assert self.output.count(text) >= times, self.output
         return self
 
     def wait(self, timeout=60):

@@ -115,6 +115,8 @@ def queue_noops(count, style):
     with Session(engine) as session, session.begin():
         for number in range(count):
             noop.job(number).dispatch(session=session)
+    while app.queue.links and app.queue.relay():
+        pass
 
 
 def queue_pings(count, delay):
@@ -163,5 +165,5 @@ def time_claims(count):
         times.append((time.perf_counter() - started) / len(jobs))
         count -= len(jobs)
         with app.store.write() as connection:
-            app.queue.settle(connection, jobs, [])
+            app.queue.sql.settle(connection, jobs, [])
     return statistics.median(times)

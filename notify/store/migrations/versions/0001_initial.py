@@ -3,7 +3,7 @@
 from typing import Any
 
 from alembic.operations import Operations
-from sqlalchemy import Column, Double, Integer, SmallInteger, inspect
+from sqlalchemy import BigInteger, Column, Double, Integer, SmallInteger, inspect
 
 from notify.store.column_types import LongText, Moment, key_text
 
@@ -23,20 +23,28 @@ def upgrade(op: Operations) -> None:
     table(
         "notify_jobs",
         Column("id", key_text(100), primary_key=True),
-        Column("line", key_text(120), nullable=False),
+        Column("line", key_text(200), nullable=False),
         Column("due_at", Double, nullable=False),
         Column("leased_until", Double, nullable=False),
         Column("token", key_text(64)),
         Column("crashes", Integer, nullable=False),
+        Column("leg", BigInteger, nullable=False),
         Column("envelope", LongText, nullable=False),
         Column("history", LongText),
     )
     index("notify_jobs_claim", "notify_jobs", ["leased_until", "line", "due_at"])
     table(
+        "notify_tickets",
+        Column("id", key_text(120), primary_key=True),
+        Column("taker", key_text(16), nullable=False),
+        Column("taken_at", Double, nullable=False),
+    )
+    table(
         "notify_failed_jobs",
         Column("id", key_text(100), primary_key=True),
         Column("queue", key_text(64), nullable=False),
         Column("lane", key_text(40), nullable=False),
+        Column("connection", key_text(64), nullable=False),
         Column("ranking", SmallInteger, nullable=False),
         Column("name", key_text(255), nullable=False),
         Column("recipient", key_text(255)),

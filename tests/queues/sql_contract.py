@@ -1,4 +1,4 @@
-"""What every queue driver must do. Subclass `Conformance`, and give it `store` and `driver` fixtures."""
+"""What the store's own queue must do, operation by operation."""
 
 import threading
 from collections import Counter
@@ -21,7 +21,7 @@ def ids(jobs):
     return [job.id for job in jobs]
 
 
-class Conformance:
+class SqlContract:
     @pytest.fixture(autouse=True)
     def _parts(self, store, driver):
         self.store, self.driver = store, driver

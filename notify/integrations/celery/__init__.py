@@ -1,0 +1,5 @@
+"""Celery as a connection."""
+
+from notify.integrations.celery.queue import CeleryQueue
+
+__all__ = ["CeleryQueue"]

@@ -1,0 +1,115 @@
+"""One named broker, as the rest of the library sees it: jobs in place of bytes, and one kind of error."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from notify.errors import BrokerError
+from notify.queues.broker import Broker, Message, Note, PartlyPushed
+from notify.queues.driver import DEFAULT, Line, LineStats, QueuedJob
+from notify.queues.messages import unpack
+from notify.redaction import redact
+
+T = TypeVar("T")
+_SHORTEST_REST = 0.5
+_AFTER_LISTENING_FAILED = 1.0
+
+
+class Rest:
+    """After a failure the broker is left alone for a while, so that callers do not each wait for its timeout."""
+
+    def __init__(self) -> None:
+        self.trouble: str | None = None
+        self._until = 0.0
+
+    def begin(self, trouble: str, took: float) -> None:
+        self.trouble, self._until = trouble, time.monotonic() + _SHORTEST_REST + 2 * took
+
+    def refuse_while_it_lasts(self) -> None:
+        if self.trouble is not None and time.monotonic() < self._until:
+            raise BrokerError(self.trouble)
+
+
+class Link:
+    def __init__(self, name: str, broker: Broker, lease: float) -> None:
+        self.name = name
+        self.broker = broker
+        # Apart, since a broker that is full must still be drained.
+        self.pushing, self.taking = Rest(), Rest()
+        self._lease = lease
+        self._served_at: dict[Line, float] = {}
+
+    def call(self, operation: Callable[..., T], *arguments: Any, rest: Rest | None = None) -> T:
+        began, rest = time.monotonic(), rest or Rest()
+        rest.refuse_while_it_lasts()
+        try:
+            result = operation(*arguments)
+        except PartlyPushed as error:
+            rest.trouble = None
+            raise PartlyPushed(self._explain(error), error.refused) from None
+        except Exception as error:
+            rest.begin(self._explain(error), time.monotonic() - began)
+            raise BrokerError(self._explain(error)) from None
+        rest.trouble = None
+        return result
+
+    def _explain(self, error: Exception) -> str:
+        return redact(f"{self.broker.name}: {(str(error) or type(error).__name__).rstrip('.')}.", self.broker.secrets)
+
+    def push(self, messages: Sequence[Message]) -> tuple[set[str], BrokerError | None]:
+        """The tickets of those that the broker may not have, and why."""
+        try:
+            self.call(self.broker.push, messages, self._lease, rest=self.pushing)
+        except BrokerError as error:
+            refused = error.refused if isinstance(error, PartlyPushed) else messages
+            return {message.ticket for message in refused}, error
+        return set(), None
+
+    def heads(self, now: float) -> dict[Line, float]:
+        # Where the age of a line is unknown, lines take turns.
+        return {
+            self._own(line): min(now, self._served_at.get(line, 0.0) if due_at is None else due_at)
+            for line, due_at in self.call(self.broker.heads, rest=self.taking).items()
+        }
+
+    def claim(self, line: Line, limit: int, now: float, token: str, lease: float) -> list[tuple[QueuedJob, bool]]:
+        """Each with whether the broker has handed it out before."""
+        self._served_at[_bare(line)] = now
+        claimed = []
+        for received in self.call(self.broker.claim, _bare(line), limit, lease, rest=self.taking):
+            job = unpack(received.body, line, token)
+            job.receipt = (line, received.receipt)
+            job.crashes += received.redelivered and self.broker.redelivery_is_crash
+            claimed.append((job, received.redelivered))
+        return claimed
+
+    def renew(self, line: Line, receipts: Sequence[Any], lease: float) -> set[Any]:
+        return set(self.call(self.broker.renew, _bare(line), receipts, lease))
+
+    def acknowledge(self, line: Line, receipts: Sequence[Any]) -> None:
+        self.call(self.broker.acknowledge, _bare(line), receipts, rest=self.taking)
+
+    def stats(self) -> list[LineStats]:
+        return [replace(stats, line=self._own(stats.line)) for stats in self.call(self.broker.stats)]
+
+    def examine(self) -> list[Note]:
+        return self.call(self.broker.examine)
+
+    def listen(self, ring: Callable[[], object], stop: threading.Event) -> None:
+        def run() -> None:
+            while not stop.is_set():
+                try:
+                    self.broker.listen(ring, stop)
+                except Exception:  # only a hint: the worker's next look reports the outage
+                    stop.wait(_AFTER_LISTENING_FAILED)
+
+        threading.Thread(target=run, name=f"notify-listener-{self.name}", daemon=True).start()
+
+    def _own(self, line: Line) -> Line:
+        return line._replace(connection=self.name)
+
+
+def _bare(line: Line) -> Line:
+    return line._replace(connection=DEFAULT)

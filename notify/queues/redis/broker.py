@@ -1,0 +1,140 @@
+"""The driver. `scripts` describes the keys."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from threading import Event
+from typing import Any
+
+from notify.errors import BrokerError
+from notify.queues.broker import Broker, Message, Note, Received
+from notify.queues.driver import Line, LineStats
+from notify.queues.redis import clients, scripts
+from notify.store.sql import chunks
+
+_RECHECK_POLICY = 60.0
+_TRUST_SILENCE = 5.0
+
+
+class RedisBroker(Broker):
+    def __init__(self, url: str) -> None:
+        self._url = clients.checked_url(url)
+        self._prefix = self._url.prefix
+        self._bell = f"{self._prefix}:bell"
+        self.name = self._url.shown
+        self.secrets = [secret for secret in (self._url.password, self._url.options.get("sentinel_password")) if secret]
+        self.after_fork()
+
+    def after_fork(self) -> None:
+        self.__dict__.pop("_client", None)
+        self._scripts: dict[str, Any] = {}
+        self._policy_checked_at = self._empty_at = float("-inf")
+        self._is_listening = False
+        self._rings = self._rings_when_empty = 0
+
+    @cached_property
+    def _client(self) -> Any:
+        return clients.connect(self._url)
+
+    def close(self) -> None:
+        if "_client" in self.__dict__:
+            self._client.close()
+
+    def _run(self, script: str, line: Line, arguments: Sequence[Any] = ()) -> Any:
+        if script not in self._scripts:
+            self._scripts[script] = self._client.register_script(script)
+        return self._scripts[script]([f"{self._prefix}:{{{_name(line)}}}:{key}" for key in scripts.KEYS], arguments)
+
+    def examine(self) -> list[Note]:
+        nodes = clients.server_info(self._client)
+        if problem := self._eviction_problem(nodes):
+            return [("fail", f"{self.name}: {problem}")]
+        if not all(node.get("aof_enabled") for node in nodes):
+            advice = "so a restart loses the jobs since its last snapshot. Set appendonly yes."
+            return [("warn", f"{self.name} has no append-only file, {advice}")]
+        return [("ok", f"{self.name} evicts no jobs and has an append-only file. {self._sync_note()}")]
+
+    def _sync_note(self) -> str:
+        from redis import RedisError
+
+        try:
+            policy = self._client.config_get("appendfsync").get("appendfsync")
+        except RedisError:
+            policy = None
+        if policy == "always":
+            return "Every write is synced."
+        return f"appendfsync is {policy or 'hidden'}; unless it is always, a crash can lose the newest jobs."
+
+    def _eviction_problem(self, nodes: Sequence[dict[str, Any]]) -> str | None:
+        # The volatile policies evict only keys that expire, and ours do not.
+        for policy in (str(node.get("maxmemory_policy")) for node in nodes):
+            if policy.startswith("allkeys"):
+                return f"maxmemory-policy is {policy}, which can drop jobs. Set it to noeviction."
+        return None
+
+    def push(self, messages: Sequence[Message], lease: float) -> None:
+        if time.monotonic() - self._policy_checked_at > _RECHECK_POLICY:
+            if problem := self._eviction_problem(clients.server_info(self._client)):
+                raise BrokerError(problem)
+            self._policy_checked_at = time.monotonic()
+        by_line: defaultdict[Line, list[Message]] = defaultdict(list)
+        for message in messages:
+            by_line[message.line].append(message)
+        # First, and each time: a line that is not listed would never be looked at.
+        self._client.sadd(f"{self._prefix}:lines", *map(_name, by_line))
+        for line, own in by_line.items():
+            for chunk in chunks(own, scripts.MOST_AT_ONCE):
+                entries = (part for message in chunk for part in (message.ticket, max(message.due_at, 1), message.body))
+                self._run(scripts.PUSH, line, [self._bell, *entries])
+
+    def _survey(self) -> Iterator[tuple[LineStats, int]]:
+        for name in self._client.smembers(f"{self._prefix}:lines"):
+            queue, lane, rank = name.decode().split(":")
+            line = Line(queue, lane, int(rank))
+            waiting, leased, lapsed, *first = self._run(scripts.SURVEY, line)
+            if waiting or leased:
+                yield LineStats(line, waiting, 0, leased, float(first[0]) if first else None), lapsed
+
+    def heads(self) -> dict[Line, float | None]:
+        rings, is_listening = self._rings, self._is_listening
+        if is_listening and rings == self._rings_when_empty and time.monotonic() - self._empty_at < _TRUST_SILENCE:
+            return {}
+        surveyed = list(self._survey())
+        self._rings_when_empty, self._empty_at = rings, float("-inf") if surveyed else time.monotonic()
+        return {stats.line: stats.oldest_due_at for stats, lapsed in surveyed if stats.due or lapsed}
+
+    def stats(self) -> list[LineStats]:
+        return [stats for stats, _ in self._survey()]
+
+    def listen(self, ring: Callable[[], object], stop: Event) -> None:
+        subscription = self._client.pubsub()
+        try:
+            subscription.subscribe(self._bell)
+            while not stop.is_set():
+                # The subscription's own confirmation rings too, for what came while nobody listened.
+                if subscription.get_message(timeout=2) is not None:
+                    self._rings += 1
+                    self._is_listening = True
+                    ring()
+        finally:
+            self._is_listening = False
+            subscription.close()
+
+    def claim(self, line: Line, limit: int, lease: float) -> list[Received]:
+        if not (reply := self._run(scripts.CLAIM, line, [min(limit, scripts.MOST_AT_ONCE), lease])):
+            return []
+        tickets, bodies, again = reply[0].split(b"\n"), reply[1].split(b"\n"), reply[2].decode()
+        return [Received(body, ticket, flag == "1") for ticket, body, flag in zip(tickets, bodies, again, strict=True)]
+
+    def renew(self, line: Line, receipts: Sequence[Any], lease: float) -> Sequence[Any]:
+        parts = chunks(receipts, scripts.MOST_AT_ONCE)
+        return [ticket for chunk in parts for ticket in self._run(scripts.RENEW, line, [lease, *chunk])]
+
+    def acknowledge(self, line: Line, receipts: Sequence[Any]) -> None:
+        for chunk in chunks(receipts, scripts.MOST_AT_ONCE):
+            self._run(scripts.ACKNOWLEDGE, line, chunk)
+
+
+def _name(line: Line) -> str:
+    return f"{line.queue}:{line.lane}:{line.rank}"

@@ -1,0 +1,86 @@
+"""The scripts, each on one line's keys. They share a hash tag, so a cluster spreads lines over its nodes.
+
+KEYS[1]  <prefix>:{<line>}:waiting  sorted set: ticket by due time; 0 for one whose lease has lapsed
+KEYS[2]  <prefix>:{<line>}:leases   sorted set: ticket by the end of its lease, on the server's clock
+KEYS[3]  <prefix>:{<line>}:bodies   hash: the message by ticket
+KEYS[4]  <prefix>:{<line>}:lapsed   when a worker first saw a lapsed lease
+
+<prefix>:lines is the set of all lines, and <prefix>:bell the channel that wakes workers.
+"""
+
+KEYS = ("waiting", "leases", "bodies", "lapsed")
+MOST_AT_ONCE = 1000
+"""Lua's `unpack` takes only so many."""
+
+_NOW = "local time = redis.call('TIME') local now = time[1] + time[2] / 1e6"
+
+# A full server refuses a script whose first write could use memory, and it must be possible to drain one.
+_EVEN_IF_FULL = "redis.call('ZREM', KEYS[2], '')"
+
+# ARGV: the channel, then ticket, due time and body for each.
+PUSH = """
+local was_empty = redis.call('EXISTS', KEYS[1]) == 0
+local entries = {}
+for i = 2, #ARGV, 3 do
+  if redis.call('HSETNX', KEYS[3], ARGV[i], ARGV[i + 2]) == 1 then
+    entries[#entries + 1] = ARGV[i + 1]
+    entries[#entries + 1] = ARGV[i]
+  end
+end
+if #entries > 0 then redis.call('ZADD', KEYS[1], unpack(entries)) end
+if was_empty then redis.call('PUBLISH', ARGV[1], '') end
+"""
+
+# ARGV: the limit and the lease. Returns three strings, since parsing a long array would cost more than the claim:
+# the tickets and the bodies, one a line, and a digit for each that says whether it is redelivered.
+CLAIM = f"""{_NOW} {_EVEN_IF_FULL}
+local lease = tonumber(ARGV[2])
+local seen = tonumber(redis.call('GET', KEYS[4]))
+if not seen then
+  if redis.call('ZCOUNT', KEYS[2], 0, now) > 0 then redis.call('SET', KEYS[4], now) end
+elseif now - seen > lease / 2 then
+  -- After an outage every lease has lapsed, and living owners have had this long to renew.
+  local lapsed = redis.call('ZRANGEBYSCORE', KEYS[2], 0, seen, 'LIMIT', 0, {MOST_AT_ONCE})
+  for _, ticket in ipairs(lapsed) do
+    redis.call('ZADD', KEYS[1], 0, ticket)
+    redis.call('ZREM', KEYS[2], ticket)
+  end
+  if #lapsed < {MOST_AT_ONCE} then redis.call('DEL', KEYS[4]) end
+end
+local popped = redis.call('ZPOPMIN', KEYS[1], ARGV[1])
+if #popped == 0 then return {{}} end
+local tickets, leases, again, ends = {{}}, {{}}, {{}}, tostring(now + lease)
+for i = 1, #popped, 2 do
+  tickets[#tickets + 1] = popped[i]
+  again[#again + 1] = tonumber(popped[i + 1]) == 0 and '1' or '0'
+  leases[i], leases[i + 1] = ends, popped[i]
+end
+redis.call('ZADD', KEYS[2], unpack(leases))
+local bodies = redis.call('HMGET', KEYS[3], unpack(tickets))
+for i = 1, #tickets do bodies[i] = bodies[i] or '' end
+return {{table.concat(tickets, '\\n'), table.concat(bodies, '\\n'), table.concat(again)}}
+"""
+
+# ARGV: the lease, then the tickets. Returns those that are still leased.
+RENEW = f"""{_NOW} {_EVEN_IF_FULL}
+local kept = {{}}
+for i = 2, #ARGV do
+  if redis.call('ZSCORE', KEYS[2], ARGV[i]) then
+    redis.call('ZADD', KEYS[2], now + ARGV[1], ARGV[i])
+    kept[#kept + 1] = ARGV[i]
+  end
+end
+return kept
+"""
+
+ACKNOWLEDGE = """
+redis.call('ZREM', KEYS[1], unpack(ARGV))
+redis.call('ZREM', KEYS[2], unpack(ARGV))
+redis.call('HDEL', KEYS[3], unpack(ARGV))
+"""
+
+# Returns how many wait, are leased and have lapsed, and the first due time.
+SURVEY = f"""{_NOW}
+local first = redis.call('ZRANGEBYSCORE', KEYS[1], '(0', '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
+return {{redis.call('ZCARD', KEYS[1]), redis.call('ZCARD', KEYS[2]), redis.call('ZCOUNT', KEYS[2], 0, now), first[2]}}
+"""

@@ -1,0 +1,63 @@
+"""Takes due jobs from the waiting room, which is the store's own queue, to their broker."""
+
+import os
+import time
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from notify.clock import Clock
+from notify.errors import BrokerError
+from notify.queues.broker import PartlyPushed
+from notify.queues.driver import Line, QueuedJob
+from notify.queues.link import Link
+from notify.queues.messages import pack
+from notify.queues.sql import RELAY_TOKEN, SqlQueue
+from notify.store.database import Store
+
+_STEP = 200
+_REFUSED_WAIT = 5.0
+_LARGE_WAIT = 3600.0
+
+
+class Relay:
+    """Rows are leased, pushed and then deleted. If it dies in between they are pushed again, with the same tickets."""
+
+    def __init__(self, store: Store, room: SqlQueue, clock: Clock, lease: float) -> None:
+        self._store = store
+        self._room = room
+        self._clock = clock
+        self._lease = lease
+
+    def move(self, line: Line, link: Link, until: float) -> None:
+        """At least one step, and more until `until` by `time.monotonic()`. Raises what the broker said."""
+        link.pushing.refuse_while_it_lasts()
+        while self._step(line, link) == _STEP and time.monotonic() < until:
+            pass
+
+    def _step(self, line: Line, link: Link) -> int:
+        now = self._clock.now()
+        jobs = self._room.claim(line, _STEP, now, RELAY_TOKEN + os.urandom(8).hex(), self._lease)
+        if not jobs:
+            return 0
+        messages = {job.id: pack(job) for job in jobs}
+        large = {job.id: job for job in jobs if len(messages[job.id].body) > link.broker.most_bytes}
+        messages.update((id, pack(job, whole=False)) for id, job in large.items())
+        refused, error = link.push(list(messages.values()))
+        gone: list[QueuedJob] = []
+        kept: list[QueuedJob] = []
+        for job in jobs:
+            if job.ticket in refused:
+                # One that the broker will never take must not stay at the head of its line.
+                kept.append(replace(job, due_at=now + _REFUSED_WAIT) if isinstance(error, PartlyPushed) else job)
+            elif job.id in large:
+                kept.append(replace(job, due_at=now + _LARGE_WAIT))  # until a worker follows the pointer
+            else:
+                gone.append(job)
+        self._settle(gone, kept)
+        if error is not None:
+            raise BrokerError(f"{error} The jobs wait in {self._store.name}.")
+        return len(jobs)
+
+    def _settle(self, gone: Sequence[QueuedJob], kept: Sequence[QueuedJob]) -> None:
+        self._store.write_alone(lambda connection: self._room.settle(connection, gone, kept))

@@ -1,0 +1,1 @@
+"""What every queue driver must do."""

@@ -1,0 +1,119 @@
+"""What users rely on, whichever driver they have."""
+
+import os
+
+from sqlalchemy import create_engine
+from sqlalchemy.orm import Session
+
+from notify.jobs.flows.builders import batch, chain
+from notify.notifications.many import send_to_many
+from notify.testing.conformance.base import Bench
+from notify.testing.conformance.samples import Notice, Reader, WritesAlone
+
+
+class Features(Bench):
+    def test_every_job_runs_once(self) -> None:
+        lines = [f'{number} "quoted" \\ 🙂 \uffff \x00' for number in range(25)]
+        for line in lines:
+            self.job(line).dispatch(queue=self.queue)
+        self.work_off()
+        assert sorted(self.lines()) == sorted(lines)
+
+    def test_a_payload_of_nearly_a_mebibyte(self) -> None:
+        line = os.urandom(500_000).hex()
+        self.job(line, failures=1).dispatch(queue=self.queue, backoff=0)
+        self.work_until(lambda: len(self.lines()) == 2)
+        self.work_off()
+        assert (set(self.lines()) == {line}, len(self.lines()), self.stats()) == (True, 2, [])
+
+    def test_deliveries_reach_the_log_and_the_inbox(self) -> None:
+        sent = self.reader.notify(Notice(self.journal, ("mail", "database")), queue=self.queue)
+        self.work_off()
+        rows = self.app.deliveries(notification_id=sent.id)
+        assert sorted((row.channel, row.state) for row in rows) == [("database", "sent"), ("mail", "sent")]
+        assert (self.lines(), self.reader.inbox.unread_count()) == (["mail"], 1)
+
+    def test_send_to_many(self) -> None:
+        send_to_many([Reader(f"{self.queue}-{number}") for number in range(35)], Notice(self.journal), queue=self.queue)
+        self.work_off()
+        assert self.lines() == ["mail"] * 35
+
+    def test_a_job_goes_if_and_only_if_its_transaction_commits(self) -> None:
+        engine = create_engine(self.app.store.url)
+        with Session(engine) as session:
+            for line, end in (("rolled back", session.rollback), ("committed", session.commit)):
+                session.begin()
+                self.job(line).dispatch(queue=self.queue, session=session)
+                end()
+        engine.dispose()
+        self.work_off()
+        assert self.lines() == ["committed"]
+
+    def test_a_delay_of_days(self) -> None:
+        self.job("later").dispatch(queue=self.queue, delay=20 * 86400)
+        self.app.clock.advance(19 * 86400)
+        self.work_off()
+        assert (self.lines(), [(stats.due, stats.delayed) for stats in self.stats()]) == ([], [(0, 1)])
+        self.app.clock.advance(86400)
+        self.work_off()
+        assert self.lines() == ["later"]
+
+    def test_retries_end_in_the_failed_list_from_where_it_goes_again(self) -> None:
+        id = self.job("flaky", failures=3).dispatch(queue=self.queue, tries=3, backoff=0).id
+        self.work_until(lambda: self.app.failed.count(queue=self.queue))
+        assert (self.app.failed.get(id).errors, len(self.lines())) == (["ValueError: not yet"] * 3, 3)
+        self.app.failed.retry(id)
+        self.work_off()
+        assert (self.app.failed.count(queue=self.queue), len(self.lines())) == (0, 4)
+
+    def test_a_unique_job_is_free_again_once_it_has_run(self) -> None:
+        self.app.queues.pause(self.queue)
+        assert [self.job("a").dispatch(queue=self.queue, unique=True).queued for _ in range(2)] == [1, 0]
+        self.app.queues.resume(self.queue)
+        self.work_off()
+        assert (self.lines(), self.job("a").dispatch(queue=self.queue, unique=True).queued) == (["a"], 1)
+        self.work_off()
+
+    def test_an_idempotency_key_outlasts_its_delivery(self) -> None:
+        for expected in (1, 0):
+            assert self.reader.notify(Notice(self.journal), queue=self.queue, idempotency_key="k").queued == expected
+            self.work_off()
+        assert self.lines() == ["mail"]
+
+    def test_a_chain_with_a_batch_in_it(self) -> None:
+        middle = batch([self.job("b"), self.job("b")], then=self.job("c"))
+        chain([self.job("a"), middle]).dispatch(queue=self.queue)
+        self.work_until(lambda: "c" in self.lines())
+        assert self.lines() == ["a", "b", "b", "c"]
+
+    def test_a_batch_counts_each_job_once(self) -> None:
+        jobs = [self.job(str(number), failures=number % 2) for number in range(12)]
+        dispatched = batch(jobs, allow_failures=True).dispatch(queue=self.queue, tries=1)
+        self.work_until(lambda: self.app.batch(dispatched.id).finished)
+        ended = self.app.batch(dispatched.id)
+        assert (ended.total, ended.pending, ended.failed) == (12, 0, 6)
+
+    def test_jobs_without_overlapping_take_turns(self) -> None:
+        for _ in range(3):
+            WritesAlone(self.journal).dispatch(queue=self.queue)
+        self.work_until(lambda: len(self.lines()) == 6)
+        assert self.lines() == ["in", "out"] * 3
+
+    def test_a_paused_queue_keeps_its_jobs_and_shows_them(self) -> None:
+        self.app.queues.pause(self.queue)
+        self.job("held").dispatch(queue=self.queue)
+        self.job("free").dispatch(queue=f"{self.queue}x")
+        self.wait_for(lambda: (self.app.drain(queues=[self.queue, f"{self.queue}x"]), self.lines())[1])
+        self.wait_for(lambda: self.app.queues.status_of([self.queue])[0].waiting == 1)
+        assert self.lines() == ["free"]
+        self.app.queues.resume(self.queue)
+        self.work_until(lambda: self.lines() == ["free", "held"])
+
+    def test_clearing_ends_what_waits_and_what_is_delayed(self) -> None:
+        self.skip_without_claims()
+        for number in range(13):
+            self.job(str(number)).dispatch(queue=self.queue, delay=600 * (number == 0))
+        self.reader.notify(Notice(self.journal), queue=self.queue)
+        assert self.app.queues.clear(self.queue) == 14
+        self.work_off()
+        assert (self.lines(), self.stats(), self.app.deliveries(recipient=self.reader)[0].reason) == ([], [], "cleared")

@@ -1,0 +1,62 @@
+"""Celery's own traps. What every driver must do is in test_conformance.py."""
+
+import os
+import signal
+
+import pytest
+
+from notify import CeleryQueue, Recipient
+from notify.testing.conformance.samples import Notice, Writes, lines_of
+from tests.support.brokers import new_prefix
+from tests.support.celery_apps import Fleet, celery_queue
+from tests.worker import site
+
+
+@pytest.fixture(params=["rabbitmq", "redis"])
+def broker_url(request):
+    return request.getfixturevalue(request.param).url()
+
+
+def test_a_fleet_outlives_a_killed_process_obeys_restart_and_keeps_a_rate(
+    broker_url, make_app, database_url, tmp_path, eventually
+):
+    settings = {"database": database_url, "lease": 2, "rate_limits": {"mail": "2/3s"}}
+    with Fleet(tmp_path, broker_url, f"{site.__name__} {Notice.__module__}", sandbox="1", **settings) as fleet:
+        app = make_app(queue_url=fleet.queue(), **settings)
+        command = fleet.start("--concurrency", 2)
+        site.Step("long", gate="gate").dispatch(tries=1)
+        os.kill(site.seen("start", "long").pid, signal.SIGKILL)
+        assert site.seen("start", "long", times=2).attempt == 1
+        for _ in range(4):
+            Recipient(mail="a@example.com").notify(Notice("journal"))
+        eventually(lambda: len(app.deliveries(state="sent")) == 4)
+        times = sorted(row.updated_at.timestamp() for row in app.deliveries())
+        assert times[2] - times[0] > 2
+        app.queues.restart_workers()
+        command.wait_for("A restart was asked for")
+        site.open_gate()
+        command.wait_for("ready.", times=2)
+        Writes("journal", "secret words").dispatch()
+        eventually(lambda: "secret words" in lines_of("journal"))
+        assert (site.names("start"), site.names("end"), app.failed.count()) == (["long"] * 2, ["long"], 0)
+        assert (command.terminate().wait(), app.queues.workers()) == (0, [])
+        assert "secret words" not in command.output
+
+
+def test_queues_are_mapped_and_no_message_has_an_eta(broker_url, make_app):
+    _, celery = celery_queue(broker_url, usual := new_prefix())
+    app = make_app(queue_url=CeleryQueue(celery, queues={"high": f"{usual}-urgent"}))
+    for queue in ("high", "low", "default"):
+        Writes("journal", queue).dispatch(queue=queue)
+    Writes("journal", "later").dispatch(delay=7200)
+    assert [(q.name, q.waiting, q.delayed) for q in app.queues.status()] == [("default", 2, 1), ("high", 1, 0)]
+    app.drain(advance=7200)
+    with celery.connection_for_read() as connection:
+        messages = [connection.default_channel.basic_get(usual, no_ack=True) for _ in range(3)]
+    assert [message.headers["eta"] for message in messages] == [None] * 3
+
+
+def test_with_the_broker_down_the_job_waits_in_the_store(make_app):
+    app = make_app(queue_url=celery_queue("amqp://guest:hunter22@127.0.0.1:1//", "q")[0])
+    assert Writes("journal", "a").dispatch().queued == 1
+    assert (len(app.queue.relay()), "hunter22" in str(app.queue.outage())) == (1, False)

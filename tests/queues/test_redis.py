@@ -1,0 +1,126 @@
+import threading
+
+import pytest
+import trustme
+
+from notify import BrokerError
+from notify.monitoring.doctor import examine
+from notify.queues.driver import Line
+from notify.testing.conformance.samples import Writes, lines_of
+from tests.support.brokers import Redis, Sentinel, redis_cluster
+from tests.support.workers import Workers
+
+
+def broker_findings(app):
+    return [(finding.level, finding.message) for finding in examine(app) if finding.check == "broker"]
+
+
+def test_a_server_that_evicts_gets_no_job_and_no_worker(make_app, database_url, tmp_path):
+    with Redis("--maxmemory-policy", "allkeys-lru") as server, Workers(tmp_path, database=database_url) as workers:
+        app = make_app(queue_url=(url := server.url()))
+        Writes("journal", "a").dispatch()
+        assert (server.ask("DBSIZE"), len(app.queue.sql.heads())) == (0, 1)
+        command = workers.start(queue_url=url)
+        assert command.wait() == 1
+        assert "maxmemory-policy is allkeys-lru" in command.output
+        assert broker_findings(app)[0][0] == "fail"
+
+
+@pytest.mark.parametrize(
+    ("options", "level", "words"),
+    [
+        ((), "warn", "appendonly yes"),
+        (("--appendonly", "yes", "--maxmemory-policy", "volatile-lru"), "ok", "appendfsync is everysec"),
+        (("--appendonly", "yes", "--appendfsync", "always"), "ok", "Every write is synced"),
+        (("--appendonly", "yes", "--rename-command", "CONFIG", ""), "ok", "appendfsync is hidden"),
+    ],
+)
+def test_the_doctor_reports_persistence(make_app, options, level, words):
+    with Redis(*options) as server:
+        [found] = broker_findings(make_app(queue_url=server.url()))
+    assert (found[0], words in found[1]) == (level, True)
+
+
+def test_a_full_server_loses_nothing_and_can_be_drained(make_app, eventually):
+    with Redis() as server:
+        app = make_app(queue_url=server.url())
+        Writes("journal", "held").dispatch()
+        Writes("journal", "before").dispatch()
+        server.ask("CONFIG", "SET", "maxmemory", 1)
+        Writes("journal", "while full").dispatch()
+        [held] = app.queue.claim(Line("default", "jobs"), 1, 1e18, "other", 30)
+        assert app.queue.renew([held], 30)
+        with pytest.raises(BrokerError, match="maxmemory"):
+            app.drain()
+        assert lines_of("journal") == ["before"]
+        server.ask("CONFIG", "SET", "maxmemory", 0)
+        eventually(lambda: not app.queue.relay())
+        assert (app.drain(), lines_of("journal")) == (1, ["before", "while full"])
+
+
+def test_a_listening_worker_is_rung_and_does_not_poll(make_app, eventually):
+    with Redis() as server:
+        app = make_app(queue_url=server.url())
+        rings, stop = [], threading.Event()
+        app.queue.listen(lambda: rings.append(1), stop)
+        eventually(lambda: rings)
+        assert [app.queue.heads() for _ in range(20)] == [{}] * 20
+        assert server.ask("INFO", "commandstats")["cmdstat_smembers"]["calls"] < 5
+        Writes("journal", "a").dispatch()
+        eventually(lambda: len(rings) == 2)
+        assert (list(app.queue.heads()), app.drain()) == ([Line("default", "jobs")], 1)
+        stop.set()
+        assert not {"cmdstat_keys", "cmdstat_scan"} & server.ask("INFO", "commandstats").keys()
+
+
+def test_leases_go_by_the_servers_clock(make_app, redis):
+    app = make_app(queue_url=redis.url())
+    Writes("journal", "a").dispatch()
+    assert len(app.queue.claim(Line("default", "jobs"), 1, 1e18, "other", 30)) == 1
+    assert app.drain(advance=86400) == 0
+
+
+def test_tls_is_verified_and_the_password_is_never_shown(make_app, tmp_path):
+    authority, password = trustme.CA(), "p@ss/w#rd?"
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "own.pem")
+    files = ["--tls-cert-file", tmp_path / "own.pem", "--tls-key-file", tmp_path / "own.pem"]
+    with Redis(
+        "--port", 0, "--tls-port", "{port}", *files, "--tls-auth-clients", "no", "--requirepass", password
+    ) as server:
+        url = f"rediss://:{password}@127.0.0.1:{server.port}"
+        app = make_app(queue_url=f"{url}?ca={tmp_path / 'ca.pem'}")
+        Writes("journal", "a").dispatch()
+        assert (app.queue.sql.heads(), app.drain()) == ({}, 1)
+        [(level, message)] = broker_findings(app := make_app(queue_url=url))
+        assert (level, "certificate verify failed" in message) == ("fail", True)
+        assert password not in message + repr(app.settings)
+
+
+def test_sentinel_leads_to_the_new_master(make_app, eventually):
+    with Redis("--repl-diskless-sync-delay", 0) as master, Redis("--replicaof", "127.0.0.1", master.port) as replica:
+        eventually(lambda: replica.ask("INFO")["master_link_status"] == "up")
+        with Sentinel(master) as sentinel:
+            app = make_app(queue_url=f"redis+sentinel://127.0.0.1:{sentinel.port}/main/0")
+            Writes("journal", "before").dispatch()
+            eventually(lambda: replica.ask("DBSIZE") == 3 and sentinel.ask("SENTINEL", "REPLICAS", "main"))
+            master.kill()
+            Writes("journal", "during").dispatch()
+            eventually(lambda: replica.ask("INFO")["role"] == "master")
+            eventually(lambda: (app.queue.heads(), not app.queue.outage())[1])
+            app.drain()
+    assert sorted(lines_of("journal")) == ["before", "during"]
+
+
+def test_a_cluster_spreads_the_lines_and_rings(make_app, eventually):
+    with redis_cluster() as (nodes, url):
+        app = make_app(queue_url=url)
+        rings, stop = [], threading.Event()
+        app.queue.listen(lambda: rings.append(1), stop)
+        eventually(lambda: rings)
+        for number in range(12):
+            Writes("journal", "a").dispatch(queue=f"q{number}")
+        eventually(lambda: len(rings) == 13)
+        stop.set()
+        assert all(node.ask("DBSIZE") > 1 for node in nodes)
+        assert (app.drain(), broker_findings(app)[0][0]) == (12, "warn")
