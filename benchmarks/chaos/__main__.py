@@ -14,7 +14,7 @@ from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
-from tests.support.setups import Postgres
+from tests.support.databases import Postgres
 
 from benchmarks.chaos import endurance, interruptions, leases, outages
 from benchmarks.chaos.celery_stage import CeleryStage
