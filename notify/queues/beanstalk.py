@@ -11,7 +11,7 @@ from typing import Any
 import greenstalk
 
 from notify.errors import BrokerError, ConfigurationError
-from notify.queues.broker import Broker, Message, Note, PartlyPushed, Received
+from notify.queues.broker import Broker, Message, Note, PartlyPushed, Received, turn_at
 from notify.queues.driver import Line, LineStats
 from notify.queues.urls import parse
 
@@ -45,8 +45,8 @@ class BeanstalkBroker(Broker):
         return greenstalk.Client(connection, encoding=None)
 
     @contextmanager
-    def _connected(self) -> "Iterator[greenstalk.Client[bytes]]":
-        with self._lock:
+    def _connected(self, patience: float = threading.TIMEOUT_MAX) -> "Iterator[greenstalk.Client[bytes]]":
+        with turn_at(self._lock, patience):
             try:
                 if self._client is None:
                     self._connections += 1
@@ -86,7 +86,7 @@ class BeanstalkBroker(Broker):
         return [("warn", f"{self.name} keeps jobs in memory only, so a restart loses them. Start it with -b FOLDER.")]
 
     def push(self, messages: Sequence[Message], lease: float) -> None:
-        with self._connected() as client:
+        with self._connected(_TIMEOUT) as client:
             used = None
             for place, message in enumerate(messages):
                 if message.line != used:

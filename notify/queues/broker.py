@@ -1,7 +1,8 @@
 """What a driver for a broker implements. It carries bytes that are due now, and knows no delays or retries."""
 
-from collections.abc import Callable, Sequence
-from threading import Event
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from threading import Event, Lock
 from typing import Any, Literal, NamedTuple
 
 from notify.errors import BrokerError
@@ -33,6 +34,17 @@ class PartlyPushed(BrokerError):
     def __init__(self, reason: str, refused: Sequence[Message] = ()) -> None:
         super().__init__(reason)
         self.refused = refused
+
+
+@contextmanager
+def turn_at(lock: Lock, patience: float) -> Iterator[None]:
+    """For a connection that threads share. If it hangs, senders must not sit out their timeouts one after another."""
+    if not lock.acquire(timeout=patience):
+        raise BrokerError("its connection is waiting for an answer")
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 class Broker:

@@ -103,7 +103,7 @@ class Connections:
         due = [line for line, due_at in heads.items() if due_at <= now and line.queue not in held_back]
         due = [line for line in due if self._link_of.get(line.connection) in self.links]
         until = time.monotonic() + _RELAY_SECONDS
-        for line in sorted(due, key=lambda line: line.rank):
+        for line in self._relay.in_turn(due):
             try:
                 self._relay.move(line, self._link_of[line.connection], until)
             except BrokerError as error:

@@ -28,6 +28,11 @@ class Relay:
         self._room = room
         self._clock = clock
         self._lease = lease
+        self._failed_at: dict[Line, float] = {}
+
+    def in_turn(self, lines: Sequence[Line]) -> list[Line]:
+        """A failure rests the whole broker, so a line that always fails must not stand before the others."""
+        return sorted(lines, key=lambda line: (self._failed_at.get(line, 0.0), line.rank))
 
     def move(self, line: Line, link: Link, until: float) -> None:
         """At least one step, and more until `until` by `time.monotonic()`. Raises what the broker said."""
@@ -56,7 +61,9 @@ class Relay:
                 gone.append(job)
         self._settle(gone, kept)
         if error is not None:
+            self._failed_at[line] = time.monotonic()
             raise BrokerError(f"{error} The jobs wait in {self._store.name}.")
+        self._failed_at.pop(line, None)
         return len(jobs)
 
     def _settle(self, gone: Sequence[QueuedJob], kept: Sequence[QueuedJob]) -> None:

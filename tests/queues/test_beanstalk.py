@@ -32,3 +32,11 @@ def test_a_receipt_from_before_a_restart_deletes_nobody_elses_job(make_app, even
         eventually(lambda: (app.queue.heads(), not app.queue.outage())[1])
         app.drain()
     assert lines_of("journal") == ["same number"]
+
+
+def test_a_sender_does_not_queue_up_behind_a_connection_that_hangs(make_app, beanstalkd, monkeypatch):
+    app = make_app(queue_url=beanstalkd.url())
+    monkeypatch.setattr("notify.queues.beanstalk._TIMEOUT", 0.01)
+    with app.queue.broker_of("default")._lock:
+        Writes("journal", "a").dispatch()
+    assert list(app.queue.sql.heads()) == [Line("default", "jobs")]

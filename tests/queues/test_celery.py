@@ -4,6 +4,7 @@ import os
 import signal
 
 import pytest
+from celery.exceptions import Reject, SoftTimeLimitExceeded
 
 from notify import CeleryQueue, Recipient
 from notify.testing.conformance.samples import Notice, Writes, lines_of
@@ -60,3 +61,50 @@ def test_with_the_broker_down_the_job_waits_in_the_store(make_app):
     app = make_app(queue_url=celery_queue("amqp://guest:hunter22@127.0.0.1:1//", "q")[0])
     assert Writes("journal", "a").dispatch().queued == 1
     assert (len(app.queue.relay()), "hunter22" in str(app.queue.outage())) == (1, False)
+
+
+def test_a_sender_uses_the_failover_url(make_app, redis):
+    app = make_app(queue_url=celery_queue(f"redis://127.0.0.1:1/0;{redis.url()}", new_prefix())[0])
+    Writes("journal", "a").dispatch()
+    assert (app.queue.sql.heads(), app.queues.status()[0].waiting) == ({}, 1)
+
+
+def test_a_sender_does_not_queue_up_behind_a_connection_that_hangs(make_app, redis, monkeypatch):
+    app = make_app(queue_url=(queue := celery_queue(redis.url(), new_prefix())[0]))
+    monkeypatch.setattr("notify.integrations.celery.queue._TIMEOUT", 0.01)
+    with queue._lock:
+        Writes("journal", "a").dispatch()
+    assert len(app.queue.sql.heads()) == 1
+
+
+def test_whatever_keeps_a_job_out_of_the_store_gives_its_message_back(make_app, monkeypatch):
+    queue, celery = celery_queue("memory://", "q")
+    app = make_app(queue_url=queue)
+
+    def interrupted(*_):
+        raise SoftTimeLimitExceeded
+
+    monkeypatch.setattr(app.queue, "adopt", interrupted)
+    with pytest.raises(Reject) as raised:
+        celery.tasks["notify.run"]("{}")
+    assert raised.value.requeue
+
+
+def test_a_worker_that_is_stopped_during_a_restart_stays_stopped(make_app, redis, database_url, tmp_path):
+    with Fleet(tmp_path, redis.url(), site.__name__, database=database_url) as fleet:
+        app = make_app(queue_url=fleet.queue())
+        command = fleet.start("--concurrency", 1)
+        site.Step("long", gate="gate").dispatch()
+        site.seen("start", "long")
+        app.queues.restart_workers()
+        command.wait_for("A restart was asked for").terminate().wait_for("Warm shutdown")
+        site.open_gate()
+        assert (command.wait(), command.output.count("ready."), site.names("end")) == (0, 1, ["long"])
+
+
+def test_the_apps_own_settings_cannot_make_celery_drop_a_message(make_app):
+    queue, celery = celery_queue("memory://", "q")
+    celery.conf.update(task_acks_on_timeout=True, task_retry_on_worker_lost=True)
+    make_app(queue_url=queue)
+    task = celery.tasks["notify.run"]
+    assert (task.acks_on_timeout, task.retry_on_worker_lost) == (False, False)

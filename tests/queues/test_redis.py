@@ -124,3 +124,12 @@ def test_a_cluster_spreads_the_lines_and_rings(make_app, eventually):
         stop.set()
         assert all(node.ask("DBSIZE") > 1 for node in nodes)
         assert (app.drain(), broker_findings(app)[0][0]) == (12, "warn")
+
+
+def test_an_account_without_channels_pushes_a_job_once(make_app):
+    with Redis() as server:
+        server.ask("ACL", "SETUSER", "shop", "on", ">secret", "~*", "resetchannels", "+@all")
+        app = make_app(queue_url=f"redis://shop:secret@127.0.0.1:{server.port}")
+        Writes("journal", "a").dispatch()
+        assert app.queue.sql.heads() == {}
+        assert (app.drain(), lines_of("journal")) == (1, ["a"])

@@ -109,3 +109,20 @@ def test_credentials_come_from_the_usual_chain(make_app, moto, monkeypatch, tmp_
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
     monkeypatch.setenv("AWS_PROFILE", "shop")
     assert broker_findings(make_app(queue_url=moto.url()))[0][0] == "ok"
+
+
+def test_a_queue_that_can_never_be_pushed_to_holds_up_no_other(make_app, moto, eventually):
+    make_app()
+    for queue in ("a.dotted", "default"):
+        Writes("journal", queue).dispatch(queue=queue)
+    app = make_app(queue_url=moto.url())
+    eventually(lambda: [line.queue for line in app.queue.relay()] == ["a.dotted"])
+    assert "a.dotted" in str(app.queue.outage())
+
+
+def test_the_doctor_names_a_queue_that_refuses_large_jobs(make_app, moto, sqs):
+    app = make_app(queue_url=(url := moto.url()))
+    small = {"MaximumMessageSize": "262144"}
+    sqs.set_queue_attributes(QueueUrl=queues_of(sqs, url)["default-jobs-single"], Attributes=small)
+    [(level, message)] = broker_findings(app)
+    assert (level, "MaximumMessageSize" in message) == ("warn", True)

@@ -19,8 +19,9 @@ from notify.clock import time_of
 from notify.errors import ConfigurationError, StoreError
 from notify.extras import require
 from notify.integrations.celery.steward import Steward
+from notify.jobs.verdicts import describe
 from notify.outages import report_outage
-from notify.queues.broker import Broker, Message, Note
+from notify.queues.broker import Broker, Message, Note, turn_at
 from notify.queues.driver import Line, LineStats, QueuedJob
 from notify.queues.messages import unpack
 from notify.worker import controls, in_process
@@ -65,6 +66,7 @@ class CeleryQueue(Broker):
         self._task_name = TASK if self._connection_name == "default" else f"{TASK}.{self._connection_name}"
         # Acknowledged late, so that a process that dies before the job is in the store gives the message back.
         options = {"acks_late": True, "reject_on_worker_lost": True, "acks_on_failure_or_timeout": False}
+        options |= {"acks_on_timeout": False, "retry_on_worker_lost": False}  # or the app's settings would decide
 
         def run(body: str) -> None:
             self._run(body)
@@ -85,7 +87,9 @@ class CeleryQueue(Broker):
     @cached_property
     def _connection(self) -> Any:
         # Without confirms, RabbitMQ may drop a message whose publish has returned.
-        options = {"confirm_publish": True, "max_retries": 0, "socket_timeout": _TIMEOUT}
+        options = {"confirm_publish": True, "socket_timeout": _TIMEOUT}
+        # One try for each of the app's failover URLs.
+        options["max_retries"] = max(len(self._celery.connection_for_write().alt) - 1, 0)
         options |= dict.fromkeys(("socket_connect_timeout", "read_timeout", "write_timeout"), _TIMEOUT)
         return self._celery.connection_for_write(transport_options=options, connect_timeout=_TIMEOUT, heartbeat=0)
 
@@ -94,7 +98,7 @@ class CeleryQueue(Broker):
             connection.collect()
 
     def push(self, messages: Sequence[Message], lease: float) -> None:
-        with self._lock:
+        with turn_at(self._lock, _TIMEOUT):
             try:
                 producer = self._celery.amqp.Producer(self._connection.default_channel, auto_declare=False)
                 for message in messages:
@@ -154,10 +158,11 @@ class CeleryQueue(Broker):
         job = unpack(body.encode(), Line("default", "jobs", connection=self._connection_name), os.urandom(8).hex())
         try:
             adopted, told = app.store.write_alone(lambda c: (app.queue.adopt(c, [job]), controls.read(c)))
-        except StoreError as error:
-            report_outage("A job could not be taken over from Celery", error)
+        except Exception as error:  # a soft time limit too: Celery discards the message of a task that raises
+            reason = describe(error, app.secrets)
+            report_outage("A job could not be taken over from Celery", reason)
             time.sleep(1)
-            raise Reject(str(error), requeue=True) from None
+            raise Reject(reason, requeue=True) from None
         try:
             for job in adopted:
                 if job.line.queue in told.paused:

@@ -93,10 +93,20 @@ class Steward:
             return controls.note_lapsed(connection, lapsed)
 
 
+class _Restarting(int):
+    """An exit code that can be told from the one that Celery's signal handlers put in its place."""
+
+
 def _restart_celery() -> None:
     """A warm shutdown and the same command again, as Celery does on SIGHUP where it has no terminal."""
     from celery.worker import state
 
+    def start_again() -> None:
+        if isinstance(state.should_stop, _Restarting) and state.should_terminate is None:
+            os.execv(sys.executable, sys.orig_argv)
+
+    if state.should_stop is not None or state.should_terminate is not None:
+        return
     log.warning("A restart was asked for. This Celery worker finishes its tasks and starts again.")
-    atexit.register(os.execv, sys.executable, sys.orig_argv)
-    state.should_stop = 0  # type: ignore[assignment,unused-ignore]
+    atexit.register(start_again)
+    state.should_stop = _Restarting(0)  # type: ignore[assignment,unused-ignore]

@@ -28,7 +28,8 @@ for i = 2, #ARGV, 3 do
   end
 end
 if #entries > 0 then redis.call('ZADD', KEYS[1], unpack(entries)) end
-if was_empty then redis.call('PUBLISH', ARGV[1], '') end
+-- An account may have no right to the channel, and a push that is stored must not pass for failed.
+if was_empty then redis.pcall('PUBLISH', ARGV[1], '') end
 """
 
 # ARGV: the limit and the lease. Returns three strings, since parsing a long array would cost more than the claim:

@@ -101,6 +101,8 @@ class SqsBroker(Broker):
             name = self._queues.name_of(line)
             if int(facts["MessageRetentionPeriod"]) < _RETENTION:
                 notes.append(("warn", f"{name} drops jobs early. Set its MessageRetentionPeriod to {_RETENTION}."))
+            if int(facts["MaximumMessageSize"]) < self.most_bytes:
+                notes.append(("warn", f"{name} refuses large jobs. Set its MaximumMessageSize to {_BATCH_BYTES}."))
             if facts.get("RedrivePolicy"):
                 notes.append(("warn", f"{name} can move jobs to where no worker looks. Remove its RedrivePolicy."))
         return notes or [("ok", f"{self.name} has {len(lines)} queues, which keep a job for 14 days.")]
