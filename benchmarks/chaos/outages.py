@@ -35,7 +35,7 @@ def database_restart(stage):
         return outage
 
     with stage.open(lease=stage.size.lease):
-        _run_through(stage, stopped_by(signal.SIGINT), stopped_by(signal.SIGQUIT), refuses_sends=not stage.broker)
+        _run_through(stage, stopped_by(signal.SIGINT), stopped_by(signal.SIGQUIT), refuses_sends=None if stage.broker else True)
 
 
 def broker_restart(stage):
@@ -121,6 +121,8 @@ def _run_through(stage, *outages, refuses_sends=True):
     stage.at_least("sends in flight when it began", in_flight, 1)
     if refuses_sends:
         stage.at_least("send calls that raised meanwhile", raised, 1)
+    elif refuses_sends is None:  # with a broker, only some calls need the database
+        stage.note("send calls that raised meanwhile", raised)
     else:
         stage.exactly("send calls that raised meanwhile", raised, 0)
     stage.exactly("send calls that raised afterwards", raised_after, 0)

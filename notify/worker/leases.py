@@ -86,6 +86,8 @@ class Heartbeat:
             return
         # Read before the write that proves health, so that a stall in between cannot pass for others' deaths.
         lapsed = self._queue.lapsed()
+        if lapsed:
+            self._queue.reclaim([])  # waits, as their owners do, if only the queue's own table is locked
         seen_for = self._announce(lapsed)
         now = time.monotonic()
         if now - self._last_beat > self._lease / 2:

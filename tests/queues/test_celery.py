@@ -108,3 +108,14 @@ def test_the_apps_own_settings_cannot_make_celery_drop_a_message(make_app):
     make_app(queue_url=queue)
     task = celery.tasks["notify.run"]
     assert (task.acks_on_timeout, task.retry_on_worker_lost) == (False, False)
+
+
+def test_a_queue_that_is_deleted_under_a_sender_swallows_no_job(rabbitmq, make_app, eventually):
+    queue, celery = celery_queue(rabbitmq.url(), name := new_prefix())
+    app = make_app(queue_url=queue)
+    Writes("journal", "before").dispatch()
+    with celery.connection_for_write() as connection:
+        connection.default_channel.queue_delete(name)
+    Writes("journal", "after").dispatch()
+    eventually(lambda: not app.queue.relay())
+    assert [stats.due for stats in app.queue.stats(0)] == [1]

@@ -110,6 +110,7 @@ class CeleryQueue(Broker):
                         ignore_result=True,
                         producer=producer,
                         retry=False,
+                        mandatory=True,  # or a queue that has been deleted would swallow it
                         confirm_timeout=_TIMEOUT,
                         **self._routing(message.line.queue),
                     )
