@@ -41,22 +41,30 @@ if TYPE_CHECKING:
         UsageError,
         WorkerCrashed,
     )
+    from notify.events.base import Event
+    from notify.events.models import Change, EmitsEvents, ModelCreated, ModelDeleted, ModelEvent, ModelUpdated
     from notify.i18n.catalogs import gettext, ngettext, npgettext, pgettext
     from notify.i18n.locales import current_locale, use_locale
     from notify.integrations.celery import CeleryQueue
     from notify.jobs.base import Dispatched, Job
     from notify.jobs.current import CurrentJob, current_job
+    from notify.jobs.events import JobEvent, JobFailed, JobFinished, JobStarted
     from notify.jobs.failed import FailedJob
     from notify.jobs.flows.builders import batch, chain
     from notify.jobs.flows.handle import Batch, BatchStatus
     from notify.jobs.functions import job
+    from notify.jobs.listeners import listen, subscribe, unlisten
+    from notify.monitoring.events import LongWait, QueueBusy
     from notify.notifications.base import Notification
     from notify.notifications.choices import Via
+    from notify.notifications.events import NotificationEvent, NotificationFailed, NotificationSending, NotificationSent
     from notify.notifications.inbox import Inbox, InboxItem
     from notify.notifications.log import DeliveryRecord
     from notify.notifications.mailables import Mailable
     from notify.notifications.many import asend_to_many, send_to_many
     from notify.notifications.recipients import Notifiable, Recipient, Sent
+    from notify.scheduler.tasks import schedule
+    from notify.scheduler.ticks import TaskRun
     from notify.store.autogenerate import skip_notify_tables
 
 __all__ = [
@@ -66,6 +74,7 @@ __all__ = [
     "BatchStatus",
     "BrokerError",
     "CeleryQueue",
+    "Change",
     "Channel",
     "ConfigurationError",
     "CurrentJob",
@@ -73,29 +82,45 @@ __all__ = [
     "DeliveryError",
     "DeliveryRecord",
     "Dispatched",
+    "EmitsEvents",
+    "Event",
     "Fail",
     "FailedJob",
     "Inbox",
     "InboxItem",
     "InvalidRoute",
     "Job",
+    "JobEvent",
+    "JobFailed",
+    "JobFinished",
+    "JobStarted",
     "Link",
+    "LongWait",
     "MailMessage",
     "Mailable",
     "Mailbox",
     "Markdown",
     "Mention",
     "MissingModel",
+    "ModelCreated",
+    "ModelDeleted",
+    "ModelEvent",
+    "ModelUpdated",
     "Mrkdwn",
     "NotConfigured",
     "NotFound",
     "Notifiable",
     "Notification",
+    "NotificationEvent",
+    "NotificationFailed",
+    "NotificationSending",
+    "NotificationSent",
     "NotifyError",
     "OptionError",
     "PartialSend",
     "PayloadError",
     "ProviderDown",
+    "QueueBusy",
     "Receipt",
     "Recipient",
     "Release",
@@ -108,6 +133,7 @@ __all__ = [
     "SmsMessage",
     "StepFailed",
     "StoreError",
+    "TaskRun",
     "TransactionError",
     "UnknownClass",
     "UnknownOutcome",
@@ -122,11 +148,15 @@ __all__ = [
     "current_locale",
     "gettext",
     "job",
+    "listen",
     "ngettext",
     "npgettext",
     "pgettext",
+    "schedule",
     "send_to_many",
     "skip_notify_tables",
+    "subscribe",
+    "unlisten",
     "use_locale",
 ]
 
@@ -147,22 +177,30 @@ _HOMES = {
         "RenderError Retry SchemaError StepFailed StoreError TransactionError UnknownClass "
         "UnknownOutcome UsageError WorkerCrashed"
     ),
+    "events.base": "Event",
+    "events.models": "Change EmitsEvents ModelCreated ModelDeleted ModelEvent ModelUpdated",
     "i18n.catalogs": "gettext ngettext npgettext pgettext",
     "i18n.locales": "current_locale use_locale",
     "integrations.celery": "CeleryQueue",
     "jobs.base": "Dispatched Job",
     "jobs.current": "CurrentJob current_job",
+    "jobs.events": "JobEvent JobFailed JobFinished JobStarted",
     "jobs.failed": "FailedJob",
     "jobs.flows.builders": "batch chain",
     "jobs.flows.handle": "Batch BatchStatus",
     "jobs.functions": "job",
+    "jobs.listeners": "listen subscribe unlisten",
+    "monitoring.events": "LongWait QueueBusy",
     "notifications.base": "Notification",
     "notifications.choices": "Via",
+    "notifications.events": "NotificationEvent NotificationFailed NotificationSending NotificationSent",
     "notifications.inbox": "Inbox InboxItem",
     "notifications.log": "DeliveryRecord",
     "notifications.mailables": "Mailable",
     "notifications.many": "asend_to_many send_to_many",
     "notifications.recipients": "Notifiable Recipient Sent",
+    "scheduler.tasks": "schedule",
+    "scheduler.ticks": "TaskRun",
     "store.autogenerate": "skip_notify_tables",
 }
 

@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import os
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -21,6 +22,8 @@ from notify.channels.slack.channel import SlackChannel
 from notify.channels.sms.channel import SmsChannel
 from notify.clock import Clock
 from notify.errors import ConfigurationError, OptionError, UsageError
+from notify.events import discovery
+from notify.events.bus import Events
 from notify.i18n.catalogs import Translator
 from notify.jobs import deferred, failed, keys, planning, rates
 from notify.jobs.dispatcher import Dispatcher
@@ -31,6 +34,7 @@ from notify.jobs.flows.handle import Batch
 from notify.jobs.handlers import HandlerKind
 from notify.jobs.kind import ALONE_LANE, JOBS_LANE
 from notify.jobs.options import checked_value, count, seconds
+from notify.jobs.payload.classes import app_module
 from notify.jobs.payload.encryption import Cipher
 from notify.jobs.runner import Runner
 from notify.jobs.service import JobService
@@ -46,12 +50,14 @@ from notify.notifications.sending import Notifier
 from notify.orm.sqlalchemy import tracking
 from notify.orm.sqlalchemy.models import SqlAlchemyOrm
 from notify.orm.sqlalchemy.transactions import callers_writer
-from notify.project import project_root
+from notify.project import app_name, project_root
 from notify.queues import tickets
 from notify.queues.broker import Broker
 from notify.queues.connections import Connections
 from notify.queues.driver import BULK, DEFAULT, SINGLE, Line
 from notify.queues.urls import WITHOUT_BROKER
+from notify.scheduler import queued, ticks
+from notify.scheduler.ticker import Scheduler
 from notify.settings import Arguments, Settings, load
 from notify.spelling import suggestion
 from notify.store.database import Store
@@ -102,7 +108,10 @@ class App:
             raise ConfigurationError(
                 f"rate_limits names the unknown channel {name!r}. {suggestion(name, self.channels)}"
             )
+        self.home = _calling_module()
+        self.events = Events(self, self._listener_modules)
         self.dispatcher = Dispatcher(self)
+        self.scheduler = Scheduler(self, settings.timezone)
         self.jobs = JobService(self, self.dispatcher)
         self.notifier = Notifier(self, self.dispatcher)
         self.failed = FailedJobs(self, self.dispatcher)
@@ -138,6 +147,12 @@ class App:
             **settings.channels,
         }
 
+    def _listener_modules(self) -> Sequence[str]:
+        if self.settings.listeners is not None:
+            return self.settings.listeners
+        named = app_module() or (app_name(None) or "").partition(":")[0].removesuffix(".py").replace("/", ".")
+        return discovery.beside([name for name in (self.home, named) if name], self.root)
+
     def _chores(self) -> list[Callable[[], int]]:
         def kept_since() -> float:
             return self.clock.now() - self.settings.keep_days * 86400
@@ -148,7 +163,7 @@ class App:
         return [
             *(
                 in_store(chore, self.clock.now)
-                for chore in (keys.prune, rates.prune, failed.erase_expired, forgetting.sweep)
+                for chore in (keys.prune, rates.prune, failed.erase_expired, forgetting.sweep, ticks.prune)
             ),
             *(in_store(chore, kept_since) for chore in (log.prune, groups.prune, tickets.prune)),
             lambda: self.store.transact(controls.prune_workers),
@@ -232,7 +247,7 @@ class App:
     # What the lower floors ask of the app.
 
     def runner(self, defaults: Defaults | None = None) -> Runner:
-        kinds = {planning.KIND: HandlerKind(), fanout.KIND: DeliveryKind(self)}
+        kinds = {planning.KIND: HandlerKind(), fanout.KIND: DeliveryKind(self), queued.KIND: queued.ScheduledKind()}
         return Runner(self, self.dispatcher, kinds, defaults or Defaults())
 
     def driver_of(self, connection: str) -> str:
@@ -273,6 +288,15 @@ def configure(**settings: Unpack[Arguments]) -> App:
     app = App(**settings)
     context.set_default(app)
     return app
+
+
+def _calling_module() -> str | None:
+    """The user's module that builds the app. None for the default one, which any module may be the first to use."""
+    frame = sys._getframe(2)
+    while frame.f_back is not None and frame.f_globals.get("__name__") == __name__:
+        frame = frame.f_back
+    name: str = getattr(frame.f_globals.get("__spec__"), "name", None) or frame.f_globals.get("__name__", "")
+    return None if name.partition(".")[0] == "notify" else name
 
 
 async def _close_all(channels: Iterable[Channel]) -> None:

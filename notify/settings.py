@@ -5,21 +5,23 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
+from zoneinfo import ZoneInfo
 
 from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
 from notify.channels.base import Channel
+from notify.env_file import read_env_file
 from notify.errors import ConfigurationError, UsageError
 from notify.i18n.locales import normalize_locale
 from notify.jobs.kind import JOBS_LANE
 from notify.jobs.options import queue_name
 from notify.jobs.rates import Rate
-from notify.monitoring.env_file import read_env_file
 from notify.queues.broker import Broker
 from notify.queues.driver import DEFAULT
 from notify.queues.urls import WITHOUT_BROKER, broker_for
 from notify.spelling import suggestion
+from notify.wall_clock import zone_named
 
 _CHANNEL_NAME = re.compile(r"[a-z][a-z0-9_]{0,31}")
 _RATE = re.compile(r"\s*(\d+)\s*/\s*(\d*)\s*(s|sec|second|m|min|minute|h|hour|d|day)s?\s*", re.IGNORECASE)
@@ -49,6 +51,8 @@ class Arguments(TypedDict, total=False):
     templates: str | Path
     translations: str | Path
     locale: str
+    timezone: str | ZoneInfo
+    listeners: Sequence[str] | None
     app_name: str | None
     url: str | None
     secret_key: str | None
@@ -81,6 +85,13 @@ def _driver(value: object) -> object:
     try:
         return value.strip() if value.strip() in WITHOUT_BROKER else broker_for(value.strip())
     except ConfigurationError as error:
+        raise ValueError(str(error).rstrip(".")) from None
+
+
+def _zone(value: Any) -> ZoneInfo:
+    try:
+        return zone_named(value)
+    except UsageError as error:
         raise ValueError(str(error).rstrip(".")) from None
 
 
@@ -125,6 +136,8 @@ class Settings(BaseSettings):
     templates: Path = Path("templates")
     translations: Path = Path("translations")
     locale: str = "en"
+    timezone: Annotated[Any, NoDecode, BeforeValidator(_zone)] = "UTC"
+    listeners: Annotated[_Words | None, NoDecode] = None
     app_name: str | None = None
     url: str | None = None
     secret_key: Annotated[str, Field(min_length=_SHORTEST_KEY)] | None = Field(None, repr=False)

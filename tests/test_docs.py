@@ -49,3 +49,7 @@ def test_the_demo_ends_with_its_deliveries_and_the_mail():
     output = run(ROOT / "examples" / "quickstart.py")
     assert len(re.findall(r"(mail|database|slack|sms) .* sent ", output)) == 4
     assert "$12.00" in Path(output.split("The mail: ")[1].strip()).read_text("utf-8")
+
+
+def test_the_example_goes_from_an_event_through_a_queued_listener_to_a_mail():
+    assert "https://example.com/track/ZX81" in run(ROOT / "examples" / "order_shipped.py")

@@ -14,12 +14,12 @@ from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
-from tests.support.databases import Postgres
 
 from benchmarks.chaos import endurance, interruptions, leases, outages
 from benchmarks.chaos.celery_stage import CeleryStage
 from benchmarks.chaos.stage import SIZES, Figure, Stage
 from tests.support.brokers import RabbitMq, Redis
+from tests.support.databases import Postgres
 
 SETUPS = ("sqlite", "postgres", "redis", "celery")
 """Redis, and Celery on RabbitMQ, have PostgreSQL as their store."""

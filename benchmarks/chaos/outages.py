@@ -35,7 +35,9 @@ def database_restart(stage):
         return outage
 
     with stage.open(lease=stage.size.lease):
-        _run_through(stage, stopped_by(signal.SIGINT), stopped_by(signal.SIGQUIT), refuses_sends=None if stage.broker else True)
+        _run_through(
+            stage, stopped_by(signal.SIGINT), stopped_by(signal.SIGQUIT), refuses_sends=None if stage.broker else True
+        )
 
 
 def broker_restart(stage):

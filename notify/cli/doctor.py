@@ -6,10 +6,11 @@ from contextlib import redirect_stdout
 import typer
 
 from notify.cli import output
-from notify.cli.loading import app_name, load_app
+from notify.cli.loading import load_app
 from notify.cli.options import AppOption, JsonOption
 from notify.errors import NotifyError
 from notify.monitoring.wording import counted
+from notify.project import app_name
 
 _STYLES = {"ok": "green", "note": "dim", "warn": "yellow", "fail": "bold red"}
 

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import tomllib
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -12,35 +11,10 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from notify.errors import ConfigurationError, NotifyError
-from notify.monitoring.env_file import read_env_file
-from notify.project import project_root
+from notify.project import app_name, project_root
 
 if TYPE_CHECKING:
     from notify.app import App
-
-
-def app_name(given: str | None) -> str | None:
-    """From --app, NOTIFY_APP, `.env`, or `[tool.notify] app` in pyproject.toml."""
-    root = project_root()
-    names = (given, os.environ.get("NOTIFY_APP"), read_env_file(root).get("NOTIFY_APP"))
-    return next((name.strip() for name in names if name and name.strip()), None) or _name_in_pyproject(root)
-
-
-def _name_in_pyproject(root: Path) -> str | None:
-    path = root / "pyproject.toml"
-    if not path.is_file():
-        return None
-    try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("tool", {}).get("notify", {})
-    except UnicodeDecodeError:
-        raise ConfigurationError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise ConfigurationError(f"{path} is not valid TOML: {error}.") from None
-    if not isinstance(table, dict) or table.keys() - {"app"} or not isinstance(table.get("app", ""), str):
-        raise ConfigurationError(
-            f'[tool.notify] in {path} takes only app = "module". Settings go in configure(...) or .env.'
-        )
-    return table.get("app", "").strip() or None
 
 
 def load_app(given: str | None) -> "App":
@@ -66,6 +40,8 @@ def load_app(given: str | None) -> "App":
                 f"{place} has an App that is not the default one. Write --app {place}:{min(apps)}, or use configure()."
             )
     app: App = context.current_app()
+    with refusing_sends("A module of listeners sends while it is imported. Move that code into a function."):
+        app.events.discover()
     return app
 
 

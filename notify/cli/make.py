@@ -1,7 +1,9 @@
 """`notify make`."""
 
 import keyword
+import re
 import sys
+from importlib import import_module
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Annotated
@@ -9,13 +11,13 @@ from typing import Annotated
 import typer
 
 from notify.cli import output, skeletons
-from notify.cli.loading import app_name, extend_path, module_name_of, split_attribute
+from notify.cli.loading import extend_path, module_name_of, split_attribute
 from notify.cli.options import AppOption, group, names_in
 from notify.errors import UsageError
-from notify.project import project_root
+from notify.project import app_name, project_root
 from notify.spelling import suggestion
 
-commands = group("Write a new notification, mail or job.")
+commands = group("Write a new notification, mail, job, event or listener.")
 
 _LONGEST_NAME = 50
 _Name = Annotated[str, typer.Argument(metavar="NAME", help="The class's name, such as InvoicePaid.")]
@@ -56,6 +58,46 @@ def job(name: _Name, folder: _Folder = None, app: AppOption = None) -> None:
     _write(name, skeletons.job(name), folder, "jobs", app)
 
 
+@commands.command()
+def event(name: _Name, folder: _Folder = None, app: AppOption = None) -> None:
+    """Write an Event."""
+    name = _class_name(name)
+    _write(name, skeletons.event(name), folder, "events", app)
+
+
+@commands.command()
+def listener(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The function's name, such as tell_customer.")],
+    event: Annotated[
+        str, typer.Option("--event", metavar="CLASS", help="Such as OrderShipped or shop.events:OrderShipped.")
+    ],
+    queued: Annotated[bool, typer.Option("--queued", help="Run it as a job.")] = False,
+    folder: _Folder = None,
+    app: AppOption = None,
+) -> None:
+    """Write a listener, where the app finds it unasked."""
+    name, (module, _, cls) = _class_name(name), event.replace(":", ".").rpartition(".")
+    if not all(part.isidentifier() for part in event.replace(":", ".").split(".")):
+        raise UsageError(f"--event {event[:80]!r} is not a class, such as OrderShipped or shop.events:OrderShipped.")
+    source = skeletons.listener(name, module or _home_of_event(cls, app), cls, queued=queued)
+    _write(name, source, folder, "listeners", app)
+
+
+def _home_of_event(cls: str, app: str | None) -> str:
+    """Found without running any of the project."""
+    if cls in import_module("notify").__all__:
+        return "notify"
+    module = _app_module(app)
+    package = _package_folder(module) if module else None
+    top = package or _usual_folder(None, "events").parent
+    definition = re.compile(rf"^class {cls}\b".encode(), re.MULTILINE)
+    for file in sorted(top.rglob("*.py") if package else [*top.glob("*.py"), *top.glob("events/*.py")]):
+        if definition.search(file.read_bytes()):
+            parts = file.with_suffix("").relative_to(top.parent if package else top).parts
+            return ".".join(parts).removesuffix(".__init__")
+    raise UsageError(f"No class {cls} was found in {top}. Run `notify make event {cls}`, or give module:{cls}.")
+
+
 def _class_name(given: str) -> str:
     name = "".join(word[0].upper() + word[1:] for word in skeletons.words_in(given.strip().removesuffix(".py")))
     if not name.isidentifier() or len(name) > _LONGEST_NAME:
@@ -85,7 +127,10 @@ def _write(name: str, source: str, chosen: Path | None, usual: str, app: str | N
         with file.open("x", encoding="utf-8") as stream:
             stream.write(source)
     output.say(("Wrote ", "green"), output.shown_path(file))
-    if package is None or not file.is_relative_to(package):
+    is_found = (
+        folder.name == "listeners" if usual == "listeners" else package is not None and file.is_relative_to(package)
+    )
+    if not is_found:
         output.say(f"Import it in {module or 'the module that calls configure()'}, so that workers find it.")
     return output.shown_path(file)
 

@@ -69,8 +69,10 @@ def monitor(
 ) -> None:
     """Exit with 1 if a queue is too deep or too slow.
 
-    For cron and health checks. Jobs that are delayed or running do not count.
+    For cron and health checks. Jobs that are delayed or running do not count. It dispatches QueueBusy and LongWait.
     """
+    from notify.monitoring.events import LongWait, QueueBusy
+
     if most is None and max_wait is None:
         raise UsageError("Give a limit to check: --max 1000, --max-wait 5m, or both.")
     longest = None if max_wait is None else parse_seconds(max_wait, "--max-wait")
@@ -80,8 +82,10 @@ def monitor(
     for queue in statuses:
         if most is not None and queue.waiting > most:
             problems.append(f"{queue.name} has {counted(queue.waiting, 'job')} waiting; the limit is {most:,}.")
+            loaded.events.announce(QueueBusy(queue.name, queue.waiting))
         if longest is not None and (wait := queue.oldest_wait or 0) > longest:
             problems.append(f"A job has waited {span(wait)} in {queue.name}; the limit is {span(longest)}.")
+            loaded.events.announce(LongWait(queue.name, wait))
     if as_json:
         output.print_json({"ok": not problems, "problems": problems, "queues": statuses})
     else:

@@ -23,7 +23,9 @@ RENDERERS = {
     "slack": _Renderer("SlackMessage", "SlackMessage", 'SlackMessage("{title}")'),
     "sms": _Renderer("SmsMessage", "SmsMessage", 'SmsMessage("{title}")'),
 }
-IMPORTED = frozenset({"Job", "Mailable", "MailMessage", "Notifiable", "Notification", "SlackMessage", "SmsMessage"})
+IMPORTED = frozenset(
+    {"Event", "Job", "Listen", "Mailable", "MailMessage", "Notifiable", "Notification", "SlackMessage", "SmsMessage"}
+)
 
 
 def words_in(name: str) -> list[str]:
@@ -56,6 +58,22 @@ def job(name: str) -> str:
         '        print(f"Ran {self}.")\n'
     )
     return _module(name, "Job", ["Job"], method)
+
+
+def event(name: str) -> str:
+    return _module(name, "Event", ["Event"], "    pass\n")
+
+
+def listener(name: str, module: str, event: str, *, queued: bool) -> str:
+    imports = f"from notify import {event}, listen" if module == "notify" else "from notify import listen"
+    imports += "" if module == "notify" else f"\n\nfrom {module} import {event}"
+    return (
+        f"{imports}\n\n\n"
+        f"@listen{'(queued=True)' if queued else ''}\n"
+        f"def {'_'.join(words_in(name)).lower()}(event: {event}) -> None:\n"
+        "    # React here; `async def` works too.\n"
+        '    print(f"Heard {event}.")\n'
+    )
 
 
 def _module(name: str, base: str, imports: Sequence[str], methods: str) -> str:

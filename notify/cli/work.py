@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,11 +13,15 @@ from notify.errors import UsageError
 from notify.extras import require
 from notify.jobs.options import checked_value, queue_name, seconds
 from notify.project import project_root
-from notify.worker.settings import WorkerOptions
+from notify.worker.settings import GRACE, WorkerOptions
 from notify.worker.supervisor import Supervisor
 
 _RELOADED_SUFFIXES = (".py", ".md", ".html", ".txt", ".css", ".po", ".mo")
-_GRACE = 25  # under the 30 s that Kubernetes and Heroku allow
+GraceOption = Annotated[
+    float, typer.Option(metavar="SECONDS", min=0, help="How long what is running gets after SIGTERM.")
+]
+LogJsonOption = Annotated[bool, typer.Option("--json", help="Log one JSON object a line.")]
+ReloadOption = Annotated[bool, typer.Option("--reload", help="Load code anew when files change. For development.")]
 
 
 def work(
@@ -40,17 +44,14 @@ def work(
     memory: Annotated[
         int | None, typer.Option(metavar="MB", min=1, help="Replace a process that uses over this many MB.")
     ] = None,
-    reload: Annotated[
-        bool, typer.Option("--reload", help="Load code anew when files change. For development.")
-    ] = False,
+    schedule: Annotated[bool, typer.Option("--schedule", help="Run the scheduler too.")] = False,
+    reload: ReloadOption = False,
     timeout: Annotated[
         float | None, typer.Option(metavar="SECONDS", min=0.001, help="For jobs that set none. Default: 60.")
     ] = None,
     tries: Annotated[int | None, typer.Option(metavar="N", min=1, help="For jobs that set none. Default: 10.")] = None,
-    grace: Annotated[
-        float, typer.Option(metavar="SECONDS", min=0, help="How long running jobs get after SIGTERM.")
-    ] = _GRACE,
-    as_json: Annotated[bool, typer.Option("--json", help="Log one JSON object a line.")] = False,
+    grace: GraceOption = GRACE,
+    as_json: LogJsonOption = False,
     quiet: Annotated[bool, typer.Option("--quiet", help="Log only the jobs that retry or fail.")] = False,
 ) -> None:
     """Run queued deliveries and jobs."""
@@ -60,6 +61,10 @@ def work(
         checked_value(seconds, duration or 0, name, "notify work")
     if once and max_jobs:
         raise UsageError("--once runs one job, so it cannot go with --max-jobs. Leave out one of them.")
+    if schedule and (once or max_jobs or stop_when_empty):
+        raise UsageError(
+            "The scheduler never ends, so --schedule cannot go with --once, --max-jobs or --stop-when-empty."
+        )
     target = WorkerProcess(
         app=app,
         options=WorkerOptions(queues, concurrency, stop_when_empty or once, memory=memory, connection=connection),
@@ -68,17 +73,22 @@ def work(
         timeout=timeout,
         as_json=as_json,
         quiet=quiet,
+        with_schedule=schedule,
     )
-    start_logging(as_json=as_json, quiet=quiet)
-    supervisor = Supervisor(
+    supervise(
         target,
         processes=processes,
-        grace=grace,
+        schedule=schedule,
         max_jobs=1 if once else max_jobs,
         max_time=max_time,
-        code_changed=_watch(project_root()) if reload else None,
+        reload=reload,
     )
-    raise typer.Exit(supervisor.run())
+
+
+def supervise(target: WorkerProcess, *, reload: bool, **limits: Any) -> None:
+    start_logging(as_json=target.as_json, quiet=target.quiet)
+    code_changed = _watch(project_root()) if reload else None
+    raise typer.Exit(Supervisor(target, grace=target.grace, code_changed=code_changed, **limits).run())
 
 
 def _watch(root: Path) -> Callable[[], bool]:

@@ -99,7 +99,7 @@ def _one_line(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
 
 
-def start_logging(*, as_json: bool, quiet: bool) -> None:
+def start_logging(*, as_json: bool, quiet: bool, level: str = "INFO") -> None:
     # Each with a buffer of its own, written line by line, so that a job's print() never lands inside a log line.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True, write_through=False)
@@ -109,7 +109,7 @@ def start_logging(*, as_json: bool, quiet: bool) -> None:
     )
     logger = logging.getLogger("notify")
     logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
+    logger.setLevel(level)
     logger.propagate = False
     logging.getLogger("notify.jobs").setLevel(logging.WARNING if quiet else logging.INFO)
 

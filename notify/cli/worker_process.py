@@ -9,6 +9,7 @@ from multiprocessing.connection import Connection
 from notify.cli.loading import load_app
 from notify.cli.worker_logs import keep_logging, start_logging
 from notify.errors import NotifyError, UsageError
+from notify.monitoring.wording import counted
 from notify.worker.messages import Orders
 from notify.worker.settings import WorkerOptions
 from notify.worker.tether import Tether, exit_now
@@ -21,10 +22,11 @@ class WorkerProcess:
     app: str | None
     options: WorkerOptions
     grace: float
-    tries: int | None
-    timeout: float | None
     as_json: bool
-    quiet: bool
+    tries: int | None = None
+    timeout: float | None = None
+    quiet: bool = False
+    with_schedule: bool = False
 
     def __call__(self, pipe: Connection, orders: Orders) -> None:
         # Until it works it holds no job, so there is nothing to wait for. A burial is what stopping waits for.
@@ -42,6 +44,8 @@ class WorkerProcess:
     def _serve(self, tether: Tether, orders: Orders) -> None:
         # Imported here, so that the supervisor stays small.
         from notify.jobs.verdicts import Defaults
+        from notify.scheduler.child import SchedulerChild
+        from notify.scheduler.tasks import schedule
         from notify.worker.burial import bury
         from notify.worker.child import Child
         from notify.worker.lost_hosts import limit_idle_transactions
@@ -60,6 +64,12 @@ class WorkerProcess:
             bury(runner, app.loop, orders)
             return
         app.store.check_schema()
+        if orders.role == "schedule":
+            log.info("Running the schedule: %s.", counted(len(schedule.tasks()), "task"))
+            SchedulerChild(tether, app, app.scheduler.ticker()).work()
+            return
+        if self.with_schedule:
+            schedule.tasks()  # its mistakes stop the command, not only the scheduler
         served = app.queue.only(name) if name else app.queue
         if orders.announces:
             served.refuse_unfit_brokers()

@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 
 from notify.errors import OptionError, UsageError
 from notify.jobs.options import OPTION_NAMES, checked
-from notify.jobs.payload.classes import Storable, add_aliases, fields_of
+from notify.jobs.payload.classes import add_aliases
+from notify.storable import Storable, fields_of
 
 # A property by one of these names is likely the user's own; by another, an option that would be ignored.
 _EVERYDAY_WORDS = {"queue", "locale", "category", "tags", "route", "connection", "digest", "snapshot", "aliases"}

@@ -14,7 +14,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class _FunctionOptions(JobOptions, total=False):
+class FunctionOptions(JobOptions, total=False):
     aliases: Sequence[str]
 
 
@@ -52,7 +52,7 @@ class FunctionJob(Job):
 
 
 class JobFunction(Generic[P, T]):
-    def __init__(self, function: Callable[P, T], options: _FunctionOptions) -> None:
+    def __init__(self, function: Callable[P, T], options: FunctionOptions) -> None:
         if not inspect.isfunction(function):
             raise UsageError("@job goes on a function, and takes its options by name: @job(queue='low').")
         update_wrapper(self, function)
@@ -107,8 +107,8 @@ class JobFunction(Generic[P, T]):
 @overload
 def job(function: Callable[P, T], /) -> JobFunction[P, T]: ...
 @overload
-def job(**options: Unpack[_FunctionOptions]) -> Callable[[Callable[P, T]], JobFunction[P, T]]: ...
-def job(function: Any = None, /, **options: Unpack[_FunctionOptions]) -> Any:
+def job(**options: Unpack[FunctionOptions]) -> Callable[[Callable[P, T]], JobFunction[P, T]]: ...
+def job(function: Any = None, /, **options: Unpack[FunctionOptions]) -> Any:
     """Calling the function still runs it; `function.dispatch(...)` queues that call."""
     if function is None:
         return lambda function: JobFunction(function, options)

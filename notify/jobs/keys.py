@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
 
-from sqlalchemy import Connection, bindparam, delete, or_, select
+from sqlalchemy import Connection, bindparam, delete, or_, select, update
 
 from notify.jobs.envelope import Key
 from notify.store.inserts import upsert
@@ -65,6 +65,11 @@ def holders(connection: Connection, names: Sequence[str], now: float) -> dict[st
 
 def take(connection: Connection, key: Key, now: float) -> bool:
     return acquire(connection, [key], now).get(key.name) == key.owner
+
+
+def extend(connection: Connection, key: Key, now: float) -> None:
+    own = (table.c.name == key.name, table.c.owner == key.owner)
+    connection.execute(update(table).where(*own).values(expires_at=now + key.lifetime))
 
 
 def release(connection: Connection, held: Iterable[tuple[str, str]]) -> None:

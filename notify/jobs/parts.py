@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 from notify.clock import Clock
+from notify.events.bus import Events
 from notify.jobs.envelope import NewJob
 from notify.jobs.payload.encryption import Cipher
 from notify.orm.adapter import Orm
@@ -21,6 +22,8 @@ class Parts(Protocol):
     def queue(self) -> Connections: ...
     @property
     def orm(self) -> Orm: ...
+    @property
+    def events(self) -> Events: ...
     @property
     def cipher(self) -> Cipher: ...
     @property

@@ -26,6 +26,7 @@ from notify.jobs.attempt import Attempt, Interrupted, Skip
 from notify.jobs.current import CurrentJob, running
 from notify.jobs.dispatcher import Dispatcher
 from notify.jobs.envelope import NO_BODY, UNREADABLE, Envelope, Key, NewJob, Policy, dump, read_envelope, read_history
+from notify.jobs.events import JobEvent, JobFailed, JobFinished, JobStarted, facts_of, is_told
 from notify.jobs.flows import groups
 from notify.jobs.flows.handle import Batch
 from notify.jobs.flows.ledger import Ledger
@@ -98,10 +99,12 @@ class Runner:
                 if own := [a for a in attempts if a.envelope.kind == name and a.problem is None]:
                     kind.prepare(own)
             loading.load_models(self.app.orm, [attempt for attempt in attempts if attempt.problem is None])
+        announces_starts = self.app.events.hears(JobStarted)
         for attempt in attempts:
             kind = self.kind_of(attempt)
             attempt.perishable = bool(attempt.envelope.groups or (attempt.models and kind.minds_stale_models()))
-            if not (attempt.perishable or attempt.problem or attempt.job.crashes) and attempt.current.timeout >= 1:
+            is_simple = not (attempt.perishable or attempt.problem or attempt.job.crashes or announces_starts)
+            if is_simple and attempt.current.timeout >= 1:
                 attempt.quick_place = kind.quick_place(attempt)
 
     def _overdue(self, attempt: Attempt) -> Exception | None:
@@ -139,6 +142,9 @@ class Runner:
                 await attempt.in_thread(self._prepare_again, attempt)
                 attempt.renew_context()
             self._enter(attempt)
+            if is_told(attempt, JobStarted):
+                await attempt.in_thread(self.app.events.announce, JobStarted(*facts_of(attempt)))
+                attempt.checkpoint()
             await attempt.stoppable(self.kind_of(attempt).perform(attempt))
         except Exception as error:
             return self.conclude(attempt, error)
@@ -196,6 +202,7 @@ class Runner:
                 error = error and Fail(f"`progress` must hold only JSON: {problem}.")
         verdict = judge(attempt, error, self.app.clock.now(), self._defaults, sends=kind.sends)
         verdict.result, verdict.freed_keys = kind.result(attempt), attempt.current.held_keys
+        verdict.seconds = time.monotonic() - attempt.started_at if attempt.started_at else 0.0
         return Outcome(attempt, verdict, error)
 
     def timeout_error(self, attempt: Attempt) -> AttemptTimeout:
@@ -263,16 +270,31 @@ class Runner:
             line, history.lane, crashes = line._replace(lane=ALONE_LANE), line.lane, 0
         return QueuedJob(job.id, line, verdict.due_at, job.envelope, dump(history), crashes, job.token)
 
+    def has_hook(self, outcome: Outcome) -> bool:
+        return self.kind_of(outcome.attempt).has_hook(outcome) or _event_after(outcome) is not None
+
     async def run_hook(self, outcome: Outcome) -> None:
-        attempt = outcome.attempt
+        attempt, kind, event = outcome.attempt, self.kind_of(outcome.attempt), _event_after(outcome)
         context.enter(self.app)
         running.set(attempt.current)
         attempt.stopped, attempt.current.error = None, outcome.error
         try:
-            await self.kind_of(attempt).run_hook(outcome)
+            if kind.has_hook(outcome):
+                await kind.run_hook(outcome)
         except Exception as error:
             problem = describe(error, attempt.all_secrets())
             log.error("A hook of %s (%s) raised: %s", short_name(attempt.envelope.name), attempt.job.id, problem)
+        if event is not None:
+            await attempt.in_thread(self.app.events.announce, event)
+
+
+def _event_after(outcome: Outcome) -> JobEvent | None:
+    attempt, verdict = outcome.attempt, outcome.verdict
+    if verdict.state == "done" and is_told(attempt, JobFinished):
+        return JobFinished(*facts_of(attempt), seconds=verdict.seconds)
+    if verdict.state == "failed" and is_told(attempt, JobFailed):
+        return JobFailed(*facts_of(attempt), error=verdict.reason or "")
+    return None
 
 
 def _crashed(attempt: Attempt) -> Exception | None:

@@ -49,6 +49,8 @@ class Verdict:
     due_at: float = 0.0
     traceback: str | None = None
     error_type: str = ""
+    seconds: float = 0.0
+    """For which the attempt ran."""
     result: Any = None
     """What the kind wants recorded."""
     freed_keys: Sequence[tuple[str, str]] = ()

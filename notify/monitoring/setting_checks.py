@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from difflib import get_close_matches
 
-from notify.monitoring.env_file import PREFIX, read_env_file
+from notify.env_file import PREFIX, read_env_file
 from notify.monitoring.findings import Examined, Finding
 
 _SYSTEMD = "NOTIFY_SOCKET"

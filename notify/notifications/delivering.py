@@ -4,6 +4,7 @@ import inspect
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection
@@ -27,6 +28,7 @@ from notify.jobs.verdicts import Outcome, describe
 from notify.notifications import forgetting, inbox, log
 from notify.notifications.base import Notification
 from notify.notifications.composing import Parcel, compose, locale_for
+from notify.notifications.events import NotificationEvent, NotificationFailed, NotificationSent, ask_listeners
 from notify.notifications.inbox import InboxChannel, InboxItem
 from notify.notifications.log import DeliveryRecord, State
 from notify.notifications.parts import Parts
@@ -35,7 +37,10 @@ from notify.notifications.results import Result, result_of_parcel
 logger = logging.getLogger("notify")
 _DELETED = "recipient_deleted"
 _LOG_STATES: dict[str, State] = {"done": "sent", "skipped": "skipped", "failed": "failed"}
-_HOOKS = {"done": "after_sending", "failed": "on_failure"}
+_HOOKS: dict[str, tuple[str, type[NotificationEvent]]] = {
+    "done": ("after_sending", NotificationSent),
+    "failed": ("on_failure", NotificationFailed),
+}
 
 
 @dataclass(slots=True)
@@ -156,10 +161,9 @@ class DeliveryKind(Kind):
                 if error.__cause__ is not None:
                     raise
                 raise Fail(str(error)) from error
+        ask_listeners(work.notification, work.recipient, parcel.delivery, encrypted=attempt.envelope.policy.encrypted)
         # No connection is held while the provider is awaited.
-        if work.stack or (
-            work.notification is not None and overrides(work.notification, Notification, "after_sending")
-        ):
+        if work.stack or self._tells(attempt, "done"):
             workspace.commit()
         else:
             workspace.finish()
@@ -210,35 +214,60 @@ class DeliveryKind(Kind):
         inbox.add_items(connection, items)
         log.write(connection, records)
 
+    def _tells(self, attempt: Attempt, state: str) -> bool:
+        if state not in _HOOKS:
+            return False
+        hook, event = _HOOKS[state]
+        return class_overrides(attempt, Notification, hook) or self._app.events.hears(event)
+
     def has_hook(self, outcome: Outcome) -> bool:
-        hook = _HOOKS.get(outcome.verdict.state)
-        return hook is not None and class_overrides(outcome.attempt, Notification, hook)
+        return self._tells(outcome.attempt, outcome.verdict.state)
 
     async def run_hook(self, outcome: Outcome) -> None:
-        attempt, work = outcome.attempt, outcome.attempt.work
-        details = attempt.envelope.details
+        attempt, verdict, work = outcome.attempt, outcome.verdict, outcome.attempt.work
+        envelope, channel = attempt.envelope, attempt.envelope.details["channel"]
 
         def fresh() -> tuple[Any, Any, str]:
-            if outcome.verdict.state == "done" and work is not None:
+            if verdict.state == "done" and work is not None:
                 return work.notification, work.recipient, work.parcel.delivery.locale
-            loading.reload(attempt)
-            notification, recipient = (
-                loading.decode(attempt, p, missing_as_none=True) for p in ("notification", "recipient")
-            )
-            return notification, recipient, locale_for(recipient, details.get("locale"), self._app.locale)
+            try:
+                loading.reload(attempt)
+                notification, recipient = (
+                    loading.decode(attempt, p, missing_as_none=True) for p in ("notification", "recipient")
+                )
+            except Exception as error:  # it may have failed for this very reason, and listeners must still hear
+                logger.error(
+                    "The delivery %s could not be read for its hooks: %s",
+                    attempt.job.id,
+                    describe(error, attempt.all_secrets()),
+                )
+                notification = recipient = None
+            return notification, recipient, locale_for(recipient, envelope.details.get("locale"), self._app.locale)
 
         notification, recipient, locale = await attempt.in_thread(fresh)
-        if outcome.verdict.state == "done":
-            result = outcome.verdict.result
-            hook, last = (
-                notification.after_sending,
-                work.parcel.receipt if work else Receipt(result.provider_id, result.note),
-            )
+        facts = (notification, recipient, channel, attempt.job.id, short_name(envelope.name), envelope.recipient)
+        event: NotificationEvent
+        if verdict.state == "done":
+            last = work.parcel.receipt if work else Receipt(verdict.result.provider_id, verdict.result.note)
+            event = NotificationSent(*facts, last)
         else:
-            hook, last = notification.on_failure, outcome.error
+            last, event = outcome.error, NotificationFailed(*facts, verdict.reason or "")
+        hook = _HOOKS[verdict.state][0]
         attempt.renew_context()
         with use_locale(locale):
-            await call_in_session(attempt, hook, recipient, details["channel"], last)
+            try:
+                if self._app.events.hears(type(event)):
+                    announce = partial(self._app.events.announce, encrypted=envelope.policy.encrypted)
+                    await attempt.in_thread(announce, event, attempt.all_secrets())
+            finally:
+                has_own = notification is not None and overrides(notification, Notification, hook)
+                await call_in_session(
+                    attempt, getattr(notification, hook) if has_own else _nothing, recipient, channel, last
+                )
+
+
+def _nothing(*_: object) -> None:
+    """Stands in for a hook, so that what listeners have written is committed all the same."""
 
 
 def _unpack(parcel: Parcel, snapshot: dict[str, Any]) -> None:

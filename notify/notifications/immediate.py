@@ -18,6 +18,7 @@ from notify.jobs.stack import checked_stack
 from notify.jobs.verdicts import describe
 from notify.notifications import inbox, log
 from notify.notifications.composing import Parcel, compose
+from notify.notifications.events import NotificationFailed, NotificationSent, ask_listeners, facts_of
 from notify.notifications.fanout import idempotency_keys
 from notify.notifications.inbox import InboxChannel, InboxItem
 from notify.notifications.log import DeliveryRecord
@@ -81,10 +82,12 @@ def _deliver(app: Parts, selector: Selector, selected: Selected, parcel: Parcel)
     here = Here(app, delivery.timeout, "anotify_now")
     record = DeliveryRecord(delivery.id, selector.name, selected.key, choice.name, "sent", moment(selector.now))
     record.tags, record.attempts = choice.options.get("tags", []), 1
-    failure = None
+    failure, encrypted = None, bool(choice.options.get("encrypted"))
+    facts = (notification, recipient, *facts_of(delivery))
 
     def send() -> None:
         compose(parcel, notification, recipient, via_route=choice.route)
+        ask_listeners(notification, recipient, delivery, encrypted=encrypted)
         _send(app, here, parcel)
 
     with as_job(app, delivery.id, delivery.timeout) as current:
@@ -111,8 +114,10 @@ def _deliver(app: Parts, selector: Selector, selected: Selected, parcel: Parcel)
         here.secrets += parcel.secrets()
         if failure is not None:
             current.error = failure
+            app.events.announce(NotificationFailed(*facts, record.reason or ""), here.secrets, encrypted=encrypted)
             here.run_hook(notification.on_failure, recipient, choice.name, failure)
         elif parcel.receipt is not None:
+            app.events.announce(NotificationSent(*facts, parcel.receipt), here.secrets, encrypted=encrypted)
             here.run_hook(notification.after_sending, recipient, choice.name, parcel.receipt)
         current.workspace.commit()
     return failure, record.reason

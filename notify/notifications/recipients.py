@@ -10,12 +10,12 @@ from notify.context import current_app
 from notify.errors import UsageError
 from notify.jobs.keys import digest
 from notify.jobs.options import NotificationOptions
-from notify.jobs.payload.classes import Storable, fields_of
 from notify.notifications.base import Notification
 from notify.notifications.forgetting import forget_deleted
 from notify.notifications.inbox import Inbox
 from notify.notifications.keying import required_key
 from notify.orm.sqlalchemy.deletions import on_delete
+from notify.storable import Storable, fields_of
 
 _MISNAMED_ROUTES = {"email": "mail", "phone": "sms"}
 

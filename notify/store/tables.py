@@ -153,3 +153,19 @@ forgotten = Table(
     Column("recipient", key_text(255)),
     Index("notify_forgotten_unswept", "recipient"),
 )
+
+ticks = Table(
+    "notify_ticks",
+    metadata,
+    Column("id", key_text(48), primary_key=True),
+    Column("name", key_text(255), nullable=False),
+    Column("due_at", Double, nullable=False),
+    Column("owner", key_text(16), nullable=False),
+    Column("host", key_text(255), nullable=False),
+    Column("state", key_text(16), nullable=False),
+    Column("reason", LongText),
+    Column("started_at", Double, nullable=False),
+    Column("alive_until", Double, nullable=False),
+    Column("ended_at", Double),
+    Index("notify_ticks_due", "due_at"),
+)

@@ -18,6 +18,8 @@ _INHERITED = (
     "templates",
     "translations",
     "locale",
+    "timezone",
+    "listeners",
     "app_name",
     "url",
     "link_schemes",
@@ -30,6 +32,7 @@ _INHERITED = (
 @contextmanager
 def temporary_app(folder: Path, **overrides: Any) -> Iterator[App]:
     """The default app for a block. It renders as the configured app does, but stores and delivers into `folder`."""
+    context.current_app().events.discover()
     configured = context.current_app().settings
     arguments = {
         **{name: getattr(configured, name) for name in _INHERITED},

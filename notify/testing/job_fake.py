@@ -11,10 +11,10 @@ from notify.jobs.envelope import Key, NewJob, read_envelope
 from notify.jobs.flows.builders import Flow, PendingBatch, PendingChain
 from notify.jobs.flows.groups import Step, starting_jobs
 from notify.jobs.options import JobOptions, checked
-from notify.jobs.payload.classes import fields_of
 from notify.jobs.service import JobService
 from notify.jobs.verdicts import Defaults
 from notify.orm.adapter import Transaction
+from notify.storable import fields_of
 from notify.testing.copies import Copies
 from notify.testing.fakes import Fake, how_often
 

@@ -10,6 +10,7 @@ from notify.jobs.envelope import policy_of
 from notify.jobs.payload.classes import path_of
 from notify.notifications.base import Notification
 from notify.notifications.composing import compose
+from notify.notifications.events import ask_listeners
 from notify.notifications.fanout import idempotency_keys
 from notify.notifications.keying import key_of
 from notify.notifications.mailables import Mailable
@@ -51,6 +52,7 @@ class NotificationFake(Fake[FakeSend[Any]]):
                 if expires_at is not None and expires_at <= selector.now:
                     raise Skip("expired")
                 compose(parcel, notification, recipient, via_route=choice.route)
+                ask_listeners(notification, recipient, parcel.delivery, encrypted=bool(choice.options.get("encrypted")))
             except Skip as skip:
                 send.skipped.append(Skipped(notification, send.recipient, choice.name, str(skip)))
             except Exception as error:

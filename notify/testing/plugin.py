@@ -9,6 +9,7 @@ import pytest
 
 if TYPE_CHECKING:
     from notify.app import App
+    from notify.testing.event_fake import EventFake
     from notify.testing.job_fake import JobFake
     from notify.testing.notification_fake import NotificationFake
 
@@ -57,6 +58,14 @@ def job_fake() -> "JobFake":
     from notify.jobs.base import Job
 
     return Job.fake()
+
+
+@pytest.fixture
+def event_fake() -> "EventFake":
+    """`Event.fake()`, for one test."""
+    from notify.events.base import Event
+
+    return Event.fake()
 
 
 @pytest.fixture

@@ -181,7 +181,7 @@ class Execution:
             del self._unwritten[attempt]
             if slot := self._open[attempt]:
                 slot.lane.note(outcome)
-            if runner.kind_of(attempt).has_hook(outcome):
+            if runner.has_hook(outcome):
                 self._spawn(attempt, self._run_hook(outcome))
             else:
                 self._leave(self._open.pop(attempt), ended=True)

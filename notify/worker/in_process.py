@@ -102,6 +102,7 @@ def run_listed(runner: Runner, loop: LoopThread, jobs: Sequence[NewJob]) -> None
 
 
 def _run(worker: Worker, loop: LoopThread) -> None:
+    worker.runner.app.events.discover()  # here, so that an import's error reaches the caller
     # In an empty context, as in a real worker: the caller's locale, sessions and job are not these jobs'.
     future = Context().run(loop.submit, _unless_store_stays_away(worker))
     try:

@@ -1,7 +1,6 @@
 """What a worker logs: one record for each job."""
 
 import logging
-import time
 from collections.abc import Sequence
 from typing import Any, Protocol, cast
 
@@ -20,13 +19,13 @@ class BulkHandler(Protocol):
 
 
 def note(outcomes: Sequence[Outcome], runner: Runner) -> None:
-    now, ended_at, routine = runner.app.clock.now(), time.monotonic(), []
+    now, routine = runner.app.clock.now(), []
     bulk = _sole_bulk_handler()
     for outcome in outcomes:
         level = _LEVELS.get(outcome.verdict.state, logging.INFO)
         if not log.isEnabledFor(level):
             continue
-        job = _entry(outcome, runner.kind_of(outcome.attempt).sends, now, ended_at)
+        job = _entry(outcome, runner.kind_of(outcome.attempt).sends, now)
         if bulk is not None and level == logging.INFO:
             routine.append(job)
             continue
@@ -46,7 +45,7 @@ def _sole_bulk_handler() -> BulkHandler | None:
     return cast(BulkHandler, parent.handlers[0]) if getattr(parent.handlers[0], "takes_bulk", False) else None
 
 
-def _entry(outcome: Outcome, sends: bool, now: float, ended_at: float) -> dict[str, Any]:
+def _entry(outcome: Outcome, sends: bool, now: float) -> dict[str, Any]:
     attempt, verdict = outcome.attempt, outcome.verdict
     return {
         "id": attempt.job.id,
@@ -56,7 +55,7 @@ def _entry(outcome: Outcome, sends: bool, now: float, ended_at: float) -> dict[s
         "recipient": attempt.envelope.recipient,
         "state": "sent" if sends and verdict.state == "done" else verdict.state,
         "attempt": attempt.current.attempt,
-        "ms": round((ended_at - attempt.started_at) * 1000) if attempt.started_at else 0,
+        "ms": round(verdict.seconds * 1000),
         "reason": verdict.reason,
         "again_in": None if verdict.is_final else round(max(verdict.due_at - now, 0), 1),
     }

@@ -4,7 +4,7 @@ import signal
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-Role = Literal["work", "alone", "bury"]
+Role = Literal["work", "alone", "bury", "schedule"]
 """`alone` runs crash suspects one at a time. `bury` settles what a dead child held."""
 
 Claim = tuple[str, str]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:  # the supervisor imports this, and stays small
     from notify.queues.driver import Line
 
+GRACE = 25  # under the 30 s that Kubernetes and Heroku allow
 _PRIORITIES = {"high": 0, "low": 2}
 
 

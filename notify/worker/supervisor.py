@@ -9,7 +9,7 @@ from collections.abc import Callable
 from multiprocessing.connection import wait
 from typing import NamedTuple
 
-from notify.worker.messages import STOP_SIGNALS, Orders
+from notify.worker.messages import STOP_SIGNALS, Orders, Role
 from notify.worker.processes import ChildProcess, Target
 
 log = logging.getLogger("notify")
@@ -22,6 +22,7 @@ _NEVER = float("inf")
 class _Vacancy(NamedTuple):
     fill_at: float
     max_jobs: int | None
+    role: Role = "work"
 
 
 class Supervisor:
@@ -31,6 +32,7 @@ class Supervisor:
         *,
         processes: int,
         grace: float,
+        schedule: bool = False,
         max_jobs: int | None = None,
         max_time: float | None = None,
         code_changed: Callable[[], bool] | None = None,
@@ -42,6 +44,7 @@ class Supervisor:
         self._code_changed = code_changed
         shares = (None if max_jobs is None else (max_jobs + place) // processes for place in range(processes))
         self._vacancies = [_Vacancy(0.0, share) for share in shares if share != 0]
+        self._vacancies += [_Vacancy(0.0, None, "schedule")] if schedule else []
         self._children: list[ChildProcess] = []
         # The unspent shares of children that stopped because nothing was due.
         self._resting: list[int | None] = []
@@ -120,7 +123,7 @@ class Supervisor:
             if self._has_started or not self._children:
                 self._vacancies.remove(vacancy)
                 self._jobs_came_back = False
-                self._start(Orders("work", _new_id(), vacancy.max_jobs, announces=not self._has_started))
+                self._start(Orders(vacancy.role, _new_id(), vacancy.max_jobs, announces=not self._has_started))
 
     def _look_once_more(self) -> None:
         """With `--stop-when-empty`, jobs may have come back after the last child found none."""
@@ -153,9 +156,10 @@ class Supervisor:
             self._replace(child)
 
     def _replace(self, child: ChildProcess, wait: float = 0.0) -> None:
-        if child.orders.role == "work" and not (child.replaced or self._stopping) and child.jobs_left != 0:
+        role = child.orders.role
+        if role in ("work", "schedule") and not (child.replaced or self._stopping) and child.jobs_left != 0:
             child.replaced = True
-            self._vacancies.append(_Vacancy(time.monotonic() + wait, child.jobs_left))
+            self._vacancies.append(_Vacancy(time.monotonic() + wait, child.jobs_left, role))
 
     def _after_exit(self, child: ChildProcess) -> None:
         child.pipe.close()
@@ -167,10 +171,16 @@ class Supervisor:
             self._after_failed_start(child)
             return
         if child.ready and child.ending is None:
-            log.error("Worker %s died (%s).", child.process.pid, child.cause_of_death)
+            log.error(
+                "%s %s died (%s).",
+                "Scheduler" if role == "schedule" else "Worker",
+                child.process.pid,
+                child.cause_of_death,
+            )
         if child.ready and child.needs_burial:
             child.kill()
-            self._start(Orders("bury", child.orders.worker_id, verdicts=child.verdicts))
+            if role != "schedule":
+                self._start(Orders("bury", child.orders.worker_id, verdicts=child.verdicts))
         if child.ending != "finished":
             self._replace(child)
         elif role == "work" and child.jobs_left != 0:

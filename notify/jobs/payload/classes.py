@@ -2,10 +2,10 @@
 
 import sys
 from collections.abc import Iterable
-from functools import cache, cached_property, lru_cache
+from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
-from types import MemberDescriptorType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from notify.errors import PayloadError, UnknownClass
@@ -15,16 +15,14 @@ _app_module: str | None = None
 _SCRIPT = "__main__."
 
 
-class Storable:
-    """Marks a plain class whose instances are stored by their fields."""
-
-    __slots__ = ()
-
-
 def trust_app_module(name: str) -> None:
     """Let payloads import from this module's package, and find a script's classes in it."""
     global _app_module
     _app_module = name
+
+
+def app_module() -> str | None:
+    return _app_module
 
 
 def add_aliases(cls: type, aliases: Iterable[str]) -> None:
@@ -103,18 +101,3 @@ def _attribute(module: ModuleType, qualified_name: str) -> Any:
         found = getattr(found, "__dict__", {}).get(part)
     # An @job function stands where its class would.
     return found if isinstance(found, type) else getattr(found, "__dict__", {}).get("job_class", found)
-
-
-def fields_of(instance: object) -> dict[str, Any]:
-    cls: type = type(instance)
-    slots, derived = _layout(cls)
-    fields = {name: getattr(instance, name) for name in slots if hasattr(instance, name)}
-    fields.update(item for item in getattr(instance, "__dict__", {}).items() if item[0] not in derived)
-    return fields
-
-
-@cache
-def _layout(cls: type) -> tuple[list[str], set[str]]:
-    members = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
-    slots = [n for n, member in members.items() if isinstance(member, MemberDescriptorType) and not n.startswith("__")]
-    return slots, {"__orig_class__", *(name for name, member in members.items() if isinstance(member, cached_property))}

@@ -11,9 +11,10 @@ from typing import Any
 from pydantic import AnyUrl, BaseModel, SecretBytes, SecretStr
 
 from notify.errors import PayloadError, UnknownClass
-from notify.jobs.payload.classes import Storable, find
+from notify.jobs.payload.classes import find
 from notify.jobs.payload.scalars import SCALARS_BY_TAG
 from notify.orm.adapter import Key, Orm
+from notify.storable import Storable
 
 ModelLookup = Callable[[type, Key], Any]
 _NESTED = (list, dict)

@@ -9,9 +9,10 @@ import msgspec
 from pydantic import AnyUrl, BaseModel, SecretBytes, SecretStr
 
 from notify.errors import PayloadError
-from notify.jobs.payload.classes import Storable, fields_of, lasting_name, path_of
+from notify.jobs.payload.classes import lasting_name, path_of
 from notify.jobs.payload.scalars import SCALARS
 from notify.orm.adapter import Orm
+from notify.storable import Storable, fields_of
 
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 100

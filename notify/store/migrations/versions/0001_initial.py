@@ -139,3 +139,17 @@ def upgrade(op: Operations) -> None:
         Column("recipient", key_text(255)),
     )
     index("notify_forgotten_unswept", "notify_forgotten", ["recipient"])
+    table(
+        "notify_ticks",
+        Column("id", key_text(48), primary_key=True),
+        Column("name", key_text(255), nullable=False),
+        Column("due_at", Double, nullable=False),
+        Column("owner", key_text(16), nullable=False),
+        Column("host", key_text(255), nullable=False),
+        Column("state", key_text(16), nullable=False),
+        Column("reason", LongText),
+        Column("started_at", Double, nullable=False),
+        Column("alive_until", Double, nullable=False),
+        Column("ended_at", Double),
+    )
+    index("notify_ticks_due", "notify_ticks", ["due_at"])

@@ -1,0 +1,1 @@
+"""Events, and the bus that takes them to their listeners."""

@@ -1,0 +1,18 @@
+"""The events of a queue that is falling behind."""
+
+from dataclasses import dataclass
+
+from notify.events.base import Event
+
+
+@dataclass
+class QueueBusy(Event):
+    queue: str
+    waiting: int
+
+
+@dataclass
+class LongWait(Event):
+    queue: str
+    seconds: float
+    """For which its oldest due job has waited."""

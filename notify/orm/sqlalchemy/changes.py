@@ -1,0 +1,73 @@
+"""Reports the models that a flush has inserted, updated or deleted."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, Protocol
+
+from sqlalchemy import Connection, event, select
+from sqlalchemy.orm import InstanceState, Mapper, Session, object_session
+from sqlalchemy.orm.attributes import instance_state
+
+from notify.orm.sqlalchemy.paging import among
+
+Kind = Literal["created", "updated", "deleted"]
+Columns = Sequence[tuple[str, Any, Any]]
+"""Each attribute's name, old value and new value."""
+
+
+class ChangeListener(Protocol):
+    def cares(self, kind: Kind) -> bool: ...
+
+    def __call__(self, kind: Kind, model: Any, columns: Columns, session: Any) -> None:
+        """Called at the end of the flush, inside its transaction."""
+
+
+def on_change(base: type, listener: ChangeListener) -> None:
+    def note(kind: Kind, model: Any, columns: Columns = ()) -> None:
+        if (session := object_session(model)) is not None:
+            session.info.setdefault(listener, []).append((kind, model, columns))
+
+    @event.listens_for(Mapper, "after_insert")
+    def after_insert(_mapper: object, _connection: object, model: Any) -> None:
+        if isinstance(model, base) and listener.cares("created"):
+            note("created", model)
+
+    # After the user's own listeners of that name have made their changes, but before the old values are gone.
+    @event.listens_for(Mapper, "before_update")
+    def before_update(_mapper: object, connection: Connection, model: Any) -> None:
+        if isinstance(model, base) and listener.cares("updated"):
+            state = instance_state(model)
+            names = [name for name in _column_names(state) if state.attrs[name].history.has_changes()]
+            if names and (old := _stored(connection, state, names)):
+                note("updated", model, [(name, old[name], None) for name in names])
+
+    @event.listens_for(Mapper, "before_delete")
+    def before_delete(_mapper: object, connection: Connection, model: Any) -> None:
+        if isinstance(model, base) and listener.cares("deleted"):
+            state = instance_state(model)
+            old = _stored(connection, state, _column_names(state))
+            note("deleted", model, [(name, value, None) for name, value in old.items()])
+
+    @event.listens_for(Session, "before_flush")
+    def before_flush(session: Session, *_: object) -> None:
+        session.info.pop(listener, None)  # what a failed flush has left
+
+    @event.listens_for(Session, "after_flush_postexec")
+    def after_flush(session: Session, _flush: object) -> None:
+        for kind, model, columns in session.info.pop(listener, ()):
+            if kind != "updated":
+                listener(kind, model, columns, session)
+            elif changed := [(name, old, new) for name, old, _ in columns if (new := getattr(model, name)) != old]:
+                listener(kind, model, changed, session)
+
+
+def _column_names(state: InstanceState[Any]) -> list[str]:
+    return [attribute.key for attribute in state.mapper.column_attrs]
+
+
+def _stored(connection: Connection, state: InstanceState[Any], names: Sequence[str]) -> dict[str, Any]:
+    """From the row, since the model may have expired its old values or changed them in place."""
+    mapper = state.mapper
+    columns = [mapper.column_attrs[name].expression for name in names]
+    own = among(mapper.primary_key, [state.identity or ()])
+    row = connection.execute(select(*columns).select_from(mapper.persist_selectable).where(own)).first()
+    return dict(zip(names, row, strict=True)) if row else {}

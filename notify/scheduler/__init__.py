@@ -1,0 +1,1 @@
+"""Runs tasks by the clock."""

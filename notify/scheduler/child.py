@@ -1,0 +1,64 @@
+"""Runs the ticker in a supervised process."""
+
+import logging
+import math
+import threading
+import time
+
+from notify.errors import StoreError
+from notify.outages import report_outage
+from notify.scheduler.running import Parts
+from notify.scheduler.ticker import Ticker
+from notify.worker import controls
+from notify.worker.messages import Report
+from notify.worker.tether import Tether
+
+log = logging.getLogger("notify")
+_PULSE = 0.2
+_LONGEST_SLEEP = 0.5
+
+
+class SchedulerChild:
+    def __init__(self, tether: Tether, app: Parts, ticker: Ticker) -> None:
+        self._tether = tether
+        self._app = app
+        self._ticker = ticker
+        self._stop_by = math.inf
+        self._stopped = threading.Event()
+        self._retires = False
+
+    def work(self) -> None:
+        """Tasks may still be running when it returns. The supervisor ends them with this process."""
+        tether = self._tether
+        with self._app.store.read() as connection:
+            mark = controls.restart_before(connection, time.monotonic() - tether.born_at)
+        # The store may stall the ticker's thread for long, and that is no reason to be killed.
+        ticking = threading.Thread(target=self._tick, args=[mark], name="notify-ticker", daemon=True)
+        tether.on_stop = self._stop
+        tether.report(Report("ready", math.inf))
+        ticking.start()
+        while ticking.is_alive() and time.monotonic() < self._stop_by:
+            ticking.join(_PULSE)
+        if self._retires:
+            tether.report(Report("retiring"))
+        while self._ticker.is_busy and time.monotonic() < self._stop_by:
+            time.sleep(_PULSE / 4)
+        tether.report(Report("ending", ("replace", 0, self._ticker.is_busy)))
+
+    def _stop(self, grace: float) -> None:
+        self._stop_by = min(self._stop_by, time.monotonic() + grace)
+        self._stopped.set()
+
+    def _tick(self, mark: str | None) -> None:
+        wait = 0.0
+        while not self._stopped.wait(wait):
+            try:
+                self._ticker.start_due()
+                if self._app.store.read_alone(controls.read).restart != mark:
+                    log.warning("The scheduler finishes its tasks and is replaced: a restart was asked for.")
+                    self._retires = True
+                    return
+                wait = min(max(self._ticker.next_at - self._app.clock.now(), 0.01), _LONGEST_SLEEP)
+            except StoreError as error:
+                report_outage("The schedule could not be run", error)
+                wait = 1.0

@@ -1,0 +1,70 @@
+"""When a task's ticks fall."""
+
+import math
+from dataclasses import dataclass
+from datetime import datetime, timedelta, tzinfo
+
+from cronsim import CronSim, CronSimError
+
+from notify.errors import UsageError
+from notify.wall_clock import first_moment_from, local, moments_of
+
+_SHORTHANDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+_WIDEST_CHANGE = timedelta(hours=3)
+_SOME_DAY = datetime(2030, 1, 1)  # noqa: DTZ001
+
+
+@dataclass(frozen=True, slots=True)
+class Interval:
+    """Counted from the epoch, so that every server agrees and no clock change matters."""
+
+    seconds: int
+
+    def after(self, moment: float, zone: tzinfo) -> int:
+        return (math.floor(moment) // self.seconds + 1) * self.seconds
+
+    def __str__(self) -> str:
+        return f"every {self.seconds} s"
+
+
+class Cron:
+    """cronsim gives the local times. One that matches every hour follows the clock; any other runs once a day."""
+
+    def __init__(self, expression: str) -> None:
+        text = " ".join(str(expression).split())
+        self._expression = _SHORTHANDS.get(text.lower(), text)
+        try:
+            if len(self._expression.split()) != 5:
+                raise CronSimError("it needs five fields: minute, hour, day, month and weekday")
+            times = CronSim(self._expression, _SOME_DAY)
+            next(times)
+        except (CronSimError, StopIteration) as error:
+            cause = str(error) or "no day matches it"
+            raise UsageError(f"{text[:80]!r} is not a cron expression such as '0 2 * * *': {cause}.") from None
+        self._is_hourly = len(times.hours) == 24
+
+    def after(self, moment: float, zone: tzinfo) -> int:
+        # Around a change, a later local time may come first.
+        best = math.inf
+        for shown in CronSim(self._expression, local(math.floor(moment), zone) - _margin(moment, zone)):
+            if best < math.inf and shown > local(best, zone) + _margin(best, zone):
+                break
+            moments = moments_of(shown, zone) if self._is_hourly else [first_moment_from(shown, zone)]
+            best = min([best, *(each for each in moments if each > moment)])
+        return int(best)
+
+    def __str__(self) -> str:
+        return self._expression
+
+
+def _margin(moment: float, zone: tzinfo) -> timedelta:
+    offsets = {datetime.fromtimestamp(moment + shift, zone).utcoffset() for shift in (-86400, 86400)}
+    return _WIDEST_CHANGE if len(offsets) > 1 else timedelta()

@@ -1,0 +1,87 @@
+"""The tasks that a worker runs: a job, or a `send_to_many`. Their ending is written to their tick as they settle."""
+
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from notify.clock import moment
+from notify.errors import UnknownClass
+from notify.jobs import keys
+from notify.jobs.attempt import Attempt, Place
+from notify.jobs.base import Job
+from notify.jobs.dispatcher import Dispatcher
+from notify.jobs.envelope import Key, NewJob, dump, read_envelope
+from notify.jobs.handlers import HandlerKind
+from notify.jobs.parts import Parts
+from notify.jobs.planning import Planner
+from notify.jobs.verdicts import Outcome
+from notify.notifications.base import Notification
+from notify.notifications.many import send_to_many
+from notify.scheduler import hooks, ticks
+from notify.scheduler.tasks import QueueJob, Send, Task, schedule
+from notify.scheduler.ticks import State, TaskRun
+
+KIND = "scheduled"
+_STATES: dict[str, State] = {"done": "done", "failed": "failed", "skipped": "skipped"}
+
+
+@dataclass
+class ScheduledSend(Job, timeout=3600):
+    task: str
+    occasion: str
+
+    def handle(self) -> None:
+        task = schedule.named(self.task)
+        if task is None or not isinstance(action := task.action, Send):
+            raise UnknownClass(f"This process has no scheduled task {self.task!r}. Import it from the app's module.")
+        given = action.notification
+        notification = given if isinstance(given, Notification) else hooks.call(given)
+        recipients = hooks.call(action.recipients) if callable(action.recipients) else action.recipients
+        # With a key, an attempt that follows a crash queues only the rest.
+        own_key = notification.__notify_options__.get("idempotency_key")
+        options = {"idempotency_key": own_key or f"{self.task} {self.occasion}", **action.options}
+        send_to_many(recipients, notification, session=False, **options)
+
+
+def job_of(task: Task, occasion: str) -> QueueJob:
+    if isinstance(task.action, QueueJob):
+        return task.action
+    assert isinstance(task.action, Send)
+    placement = {name: value for name, value in task.action.options.items() if name in ("queue", "connection")}
+    return QueueJob(ScheduledSend(task.label, occasion), placement)
+
+
+def plan(app: Parts, dispatcher: Dispatcher, task: Task, tick: int) -> NewJob:
+    action = job_of(task, str(tick))
+    job = Planner(app, dispatcher, "adispatch").plan_job(action.job, action.options)
+    envelope = read_envelope(job.envelope)
+    envelope.kind, envelope.details = KIND, {"task": task.label, "tick": ticks.id_of(task, tick), "due_at": tick}
+    if not task.may_overlap and envelope.unique is None:
+        envelope.unique = ticks.lock_of(task)
+        job.keys.append(Key(envelope.unique, job.id, keys.UNTIL_RELEASED))
+    job.envelope = dump(envelope)
+    return job
+
+
+class ScheduledKind(HandlerKind):
+    def quick_place(self, attempt: Attempt) -> Place | None:
+        return None
+
+    def record(self, connection: Connection, outcomes: Sequence[Outcome]) -> None:
+        for outcome in sorted(outcomes, key=lambda outcome: str(outcome.attempt.envelope.details["tick"])):
+            if state := _STATES.get(outcome.verdict.state):
+                ticks.end(connection, outcome.attempt.envelope.details["tick"], state, outcome.verdict.reason)
+
+    def has_hook(self, outcome: Outcome) -> bool:
+        return outcome.verdict.is_final
+
+    async def run_hook(self, outcome: Outcome) -> None:
+        attempt, verdict, details = outcome.attempt, outcome.verdict, outcome.attempt.envelope.details
+        if (task := schedule.named(details["task"])) is not None:
+            facts = (verdict.reason, verdict.seconds, socket.gethostname(), verdict.traceback or "")
+            run = TaskRun(task.label, moment(details["due_at"]), _STATES[verdict.state], *facts)
+            await attempt.in_thread(hooks.follow_up, task, run)
+        if super().has_hook(outcome):
+            await super().run_hook(outcome)

@@ -1,0 +1,210 @@
+"""`schedule`, and the tasks that are defined on it."""
+
+import inspect
+import os
+import shlex
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, Unpack
+
+from notify.channels.mail.addresses import checked_mailbox
+from notify.errors import InvalidRoute, UsageError
+from notify.jobs.base import Job
+from notify.jobs.functions import JobFunction
+from notify.jobs.options import Duration, JobOptions, NotificationOptions, checked, checked_value, positive_seconds
+from notify.jobs.planning import check_job
+from notify.notifications.base import Notification
+from notify.redaction import redact
+from notify.scheduler.timing import Timing
+
+_LONGEST_NAME = 200
+Hook = Callable[..., object]
+
+
+@dataclass(frozen=True, slots=True)
+class QueueJob:
+    job: Job
+    options: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    function: Callable[..., object]
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    arguments: Sequence[str]
+    cwd: str | os.PathLike[str] | None
+    env: Mapping[str, str]
+    timeout: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Send:
+    recipients: Any
+    notification: Notification | Callable[[], Notification]
+    options: Mapping[str, Any]
+
+
+Action = QueueJob | Call | Command | Send
+
+
+class Task(Timing):
+    def __init__(self, action: Action, label: str) -> None:
+        super().__init__()
+        self.action = action
+        self.label = redact(" ".join(label.split()), limit=_LONGEST_NAME)
+        self.conditions: list[tuple[Callable[[], object], bool]] = []
+        """Each with the truth that lets the task run."""
+        self.may_overlap = True
+        self.is_per_server = False
+        self.success_hooks: list[Hook] = []
+        self.failure_hooks: list[Hook] = []
+        self.failure_addresses: list[str] = []
+
+    def __repr__(self) -> str:
+        return f"<scheduled task {self.label!r}>"
+
+    def name(self, name: str) -> Self:
+        """What its ticks, its lock and its history go by. By default, what it runs."""
+        if not (isinstance(name, str) and name.strip() and name.isprintable() and len(name) <= _LONGEST_NAME):
+            raise UsageError(f"A task's name is one line of up to {_LONGEST_NAME} characters.")
+        self.label = name.strip()
+        return self
+
+    def when(self, condition: Callable[[], object]) -> Self:
+        self.conditions.append((_function(condition, "when", 0), True))
+        return self
+
+    def skip(self, condition: Callable[[], object]) -> Self:
+        self.conditions.append((_function(condition, "skip", 0), False))
+        return self
+
+    def without_overlapping(self) -> Self:
+        """Skip a tick while the last one's work is waiting or running."""
+        self.may_overlap = False
+        return self
+
+    def on_every_server(self) -> Self:
+        self.is_per_server = True
+        return self
+
+    def on_success(self, hook: Hook) -> Self:
+        """`hook` takes nothing, or the `TaskRun`."""
+        self.success_hooks.append(_function(hook, "on_success", 0, 1))
+        return self
+
+    def on_failure(self, hook: Hook) -> Self:
+        self.failure_hooks.append(_function(hook, "on_failure", 0, 1))
+        return self
+
+    def email_output_on_failure(self, address: str | Sequence[str], *more: str) -> Self:
+        try:
+            given = [address, *more] if isinstance(address, str) else [*address, *more]
+            self.failure_addresses += [checked_mailbox(each).address for each in given]
+        except InvalidRoute as error:
+            raise UsageError(f"email_output_on_failure(): {error}") from None
+        return self
+
+
+class Schedule:
+    def __init__(self) -> None:
+        self._tasks: list[Task] = []
+
+    def job(self, job: Job | JobFunction[[], Any], **options: Unpack[JobOptions]) -> Task:
+        """Queue a job at each tick."""
+        job = job.job() if isinstance(job, JobFunction) else job
+        if not isinstance(job, Job):
+            hint = f"Write {job.__name__}()." if isinstance(job, type) else "For anything else, use schedule.call."
+            raise UsageError(f"schedule.job takes a job or an @job function. {hint}")
+        check_job(job)
+        return self._add(QueueJob(job, checked(options, JobOptions, "schedule.job")), type(job).__name__)
+
+    def call(self, function: Callable[..., object], /, *args: Any, **kwargs: Any) -> Task:
+        """Call a function, sync or async, in the scheduler's own process."""
+        if not callable(function) or inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise UsageError("schedule.call takes a function without `yield`: write call(f, 1), not call(f(1)).")
+        name = getattr(getattr(function, "func", function), "__qualname__", type(function).__name__)
+        if not takes(function, *args, **kwargs):
+            raise UsageError(f"schedule.call: {name} cannot be called with these arguments.")
+        return self._add(Call(function, args, kwargs), name)
+
+    def command(
+        self,
+        arguments: Sequence[str | os.PathLike[str]],
+        *,
+        cwd: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: Duration | None = None,
+    ) -> Task:
+        """Run a program, with no shell. `env` is added to the scheduler's own."""
+        if not (
+            isinstance(arguments, list | tuple)
+            and arguments
+            and all(isinstance(a, str | os.PathLike) for a in arguments)
+        ):
+            raise UsageError('schedule.command takes a list of strings, such as ["pg_dump", "app"]. It uses no shell.')
+        words = list(map(os.fspath, arguments))
+        limit = None if timeout is None else checked_value(positive_seconds, timeout, "timeout", "schedule.command")
+        return self._add(Command(words, cwd, env or {}, limit), shlex.join(words))
+
+    def notify(
+        self,
+        recipients: Any,
+        notification: Notification | Callable[[], Notification],
+        **options: Unpack[NotificationOptions],
+    ) -> Task:
+        """`send_to_many` at each tick, from a worker. Either argument may be a function that gives it afresh."""
+        if isinstance(recipients, Iterator | str):
+            raise UsageError(
+                "schedule.notify needs its recipients at every tick. Give a function, a select() or a list."
+            )
+        if not (isinstance(notification, Notification) or (callable(notification) and takes(notification))):
+            raise UsageError("schedule.notify takes a notification, or a function with no arguments that makes one.")
+        name = getattr(notification, "__qualname__", type(notification).__name__)
+        return self._add(Send(recipients, notification, checked(options, NotificationOptions, "schedule.notify")), name)
+
+    def _add(self, action: Action, label: str) -> Task:
+        self._tasks.append(task := Task(action, label))
+        return task
+
+    def tasks(self) -> list[Task]:
+        """Raises what can be told only once they are all defined."""
+        for task in self._tasks:
+            if task.frequency is None:
+                raise UsageError(f"The scheduled task {task.label!r} has no frequency. Add one, such as .daily().")
+        for label, number in Counter(task.label for task in self._tasks).items():
+            if number > 1:
+                raise UsageError(f"{number} scheduled tasks are called {label!r}. Tell them apart with .name(...).")
+        return list(self._tasks)
+
+    def named(self, label: str) -> Task | None:
+        return next((task for task in self._tasks if task.label == label), None)
+
+    def clear(self) -> None:
+        """Forget every task. For tests."""
+        self._tasks.clear()
+
+
+def takes(function: Callable[..., object], *args: Any, **kwargs: Any) -> bool:
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    except ValueError:  # some built-in functions have no signature
+        pass
+    return True
+
+
+def _function(given: Any, method: str, *counts: int) -> Hook:
+    if not (callable(given) and any(takes(given, *[None] * number) for number in counts)):
+        raise UsageError(f"{method}() takes a function with no arguments{', or one' if 1 in counts else ''}.")
+    function: Hook = given
+    return function
+
+
+schedule = Schedule()

@@ -1,0 +1,101 @@
+"""One row for each tick. Whoever inserts it runs it, so no server has to lead."""
+
+import os
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from sqlalchemy import Connection, select, update
+
+from notify.clock import moment
+from notify.jobs import keys
+from notify.jobs.envelope import Key
+from notify.scheduler.tasks import Task
+from notify.store.inserts import upsert
+from notify.store.sql import AnyRow, ServerNow, delete_some, starts_with
+from notify.store.tables import ticks as table
+
+State = Literal["queued", "running", "done", "failed", "skipped", "interrupted"]
+"""`interrupted`: its scheduler died while it ran."""
+_HISTORY = 86400
+_FORGET_AFTER = 800 * 86400
+
+
+@dataclass(frozen=True, slots=True)
+class TaskRun:
+    name: str
+    due_at: datetime
+    state: State
+    reason: str | None = None
+    """Why it failed or was skipped."""
+    seconds: float | None = None
+    host: str = ""
+    output: str = field(default="", repr=False)
+    """For hooks: the end of what a command printed, or the traceback of a failure. It is not stored."""
+
+
+def scope_of(task: Task) -> str:
+    return keys.digest(task.label, socket.gethostname() if task.is_per_server else None)
+
+
+def id_of(task: Task, tick: int) -> str:
+    return f"{scope_of(task)}:{tick:012d}"
+
+
+def lock_of(task: Task) -> str:
+    return f"task:{scope_of(task)}"
+
+
+def known_since(connection: Connection, task: Task, timing: str, now: float, default: float) -> float:
+    """Since when schedulers have known the task with this timing. No tick before that counts as missed."""
+    name = f"task-since:{keys.digest(scope_of(task), timing)}"
+    return float(keys.acquire(connection, [Key(name, repr(default), keys.UNTIL_RELEASED)], now)[name])
+
+
+def exists(connection: Connection, id: str) -> bool:
+    return connection.scalar(select(table.c.id).where(table.c.id == id)) is not None
+
+
+def claim(connection: Connection, task: Task, tick: int, state: State, lease: float = 0.0) -> bool:
+    id, owner, now = id_of(task, tick), os.urandom(8).hex(), server_now(connection)
+    row = {"id": id, "name": task.label, "due_at": tick, "owner": owner, "host": socket.gethostname()}
+    upsert(connection, table, [{**row, "state": state, "started_at": now, "alive_until": now + lease}], replace=())
+    if connection.scalar(select(table.c.owner).where(table.c.id == id)) != owner:
+        return False
+    # Not those that a scheduler which starts now could still take for missed.
+    oldest = id_of(task, max(int(tick - task.grace_seconds - _HISTORY), 0))
+    delete_some(connection, table, table.c.id >= id_of(task, 0), table.c.id < oldest, table.c.state != "queued")
+    return True
+
+
+def renew(connection: Connection, ids: Sequence[str], lease: float) -> None:
+    for id in sorted(ids):
+        connection.execute(update(table).where(table.c.id == id).values(alive_until=ServerNow() + lease))
+
+
+def end(connection: Connection, id: str, state: State, reason: str | None) -> None:
+    connection.execute(update(table).where(table.c.id == id).values(state=state, reason=reason, ended_at=ServerNow()))
+
+
+def last_run(connection: Connection, task: Task) -> TaskRun | None:
+    own = (table.c.name == task.label) if task.is_per_server else starts_with(table.c.id, f"{scope_of(task)}:")
+    order = table.c.due_at if task.is_per_server else table.c.id
+    row = connection.execute(select(table).where(own).order_by(order.desc()).limit(1)).first()
+    return _read(row, server_now(connection)) if row else None
+
+
+def _read(row: AnyRow, now: float) -> TaskRun:
+    state: State = "interrupted" if row.state == "running" and row.alive_until < now else row.state
+    seconds = row.ended_at - row.started_at if row.ended_at and state != "skipped" else None
+    return TaskRun(row.name, moment(row.due_at), state, row.reason, seconds, row.host)
+
+
+def server_now(connection: Connection) -> float:
+    return connection.execute(select(ServerNow())).scalar_one()
+
+
+def prune(connection: Connection, now: float) -> int:
+    """Those of tasks that are gone. A task prunes its own as it runs."""
+    return delete_some(connection, table, table.c.due_at < now - _FORGET_AFTER)

@@ -1,0 +1,99 @@
+import asyncio
+
+import pytest
+from sqlalchemy.exc import IntegrityError
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+from sqlalchemy.orm.attributes import flag_modified
+
+from notify import Event, ModelCreated, ModelDeleted, ModelEvent, ModelUpdated, listen
+from tests.events.samples import Base, Order, Parcel, keep
+from tests.support.shop import Invoice
+
+
+@pytest.fixture(autouse=True)
+def tables(app, engine):
+    Base.metadata.create_all(engine)
+
+
+@pytest.mark.databases
+@pytest.mark.parametrize("queued", [False, True])
+def test_a_life(app, session, save, heard, queued):
+    listen(ModelEvent[Order], queued=queued)(keep)
+
+    def after(change):
+        heard.clear()
+        change()
+        session.flush()
+        assert heard == []
+        session.commit()
+        app.drain()
+        return heard
+
+    order = Order(id=1, extras={"a": 1})
+    [created] = after(lambda: session.add_all([order, Parcel(), Invoice()]))
+    assert (type(created), created.model.id) == (ModelCreated, 1)
+    session.expire_all()
+    [updated] = after(lambda: setattr(order, "state", "paid"))
+    assert updated.changes == {"state": ("new", "paid")}
+    session.expire_all()
+    assert after(lambda: setattr(order, "state", "paid")) == []
+    [updated] = after(lambda: (order.extras.update(a=2), flag_modified(order, "extras")))
+    assert updated.changes["extras"].old == {"a": 1}
+    [updated] = after(lambda: setattr(order, "state", Order.state + "!"))
+    assert updated.changes["state"].new == "paid!"
+    [deleted] = after(lambda: session.delete(order))
+    assert (deleted.values["state"], deleted.model) == ("paid!", None if queued else order)
+
+
+@pytest.mark.databases
+@pytest.mark.parametrize("queued", [False, True])
+def test_never_for_work_that_is_rolled_back(app, session, heard, queued):
+    listen(ModelCreated, ModelUpdated, ModelDeleted, queued=queued)(keep)
+    session.add(Order(id=1))
+    session.flush()
+    session.rollback()
+    session.add(Order(id=2))
+    session.flush()
+    with pytest.raises(KeyError), session.begin_nested():
+        session.add(Order(id=3))
+        session.flush()
+        raise KeyError
+    session.expunge_all()
+    with pytest.raises(IntegrityError), session.begin_nested():
+        session.add_all([Parcel(id=9), Order(id=2)])
+    session.add(kept := Order(id=4))
+    session.commit()
+    app.drain()
+    assert (len(heard), kept.id) == (2, 4)
+    assert {type(event) for event in heard} == {ModelCreated}
+
+
+def test_with_an_async_session(app, database_url, heard):
+    @listen
+    async def created(event: ModelCreated[Order | Parcel]):
+        heard.append("plain")
+
+    listen(ModelUpdated, queued=True)(keep)
+
+    async def main():
+        engine = create_async_engine(database_url.replace("sqlite", "sqlite+aiosqlite", 1))
+        async with AsyncSession(engine) as session:
+            session.add(order := Order())
+            await session.commit()
+            order.state = "paid"
+            await session.commit()
+        await engine.dispose()
+
+    asyncio.run(main())
+    app.drain()
+    assert (heard[0], heard[1].changes) == ("plain", {"state": ("new", "paid")})
+
+
+def test_the_fake_counts_them_at_the_commit(session):
+    fake = Event.fake()
+    session.add(Order())
+    session.flush()
+    with pytest.raises(AssertionError, match="waits for a transaction"):
+        fake.assert_dispatched(ModelCreated)
+    session.commit()
+    fake.assert_dispatched(ModelCreated, times=1)
