@@ -12,13 +12,13 @@ def list_listeners(as_json: JsonOption = False, app: AppOption = None) -> None:
     """Show each event's listeners, in the order in which they run."""
     rows = [
         {
-            "event": str(interest),
+            "event": event,
             "listener": listener.name,
             "runs": "queued" if listener.enqueue else "after commit" if listener.after_commit else "at once",
             "priority": listener.priority,
         }
         for listener in open_app(app).events.listeners()
-        for interest in listener.interests
+        for event in dict.fromkeys(map(str, listener.interests))
     ]
     rows.sort(key=lambda row: str(row["event"]))
     if as_json:

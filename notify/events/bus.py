@@ -78,10 +78,13 @@ class Events:
         for listener in self._wanting(event):
             if listener.enqueue is not None:
                 listener.enqueue(event, session, encrypted)
-            elif listener.after_commit and (transaction := self._transaction_of(event, session)) is not None:
+            elif not listener.after_commit:
+                if self._call(listener, event) is False:
+                    return listener
+            elif (transaction := self._transaction_of(event, session)) is not None:
                 transaction.hold(listener.name, partial(self._run_after_the_fact, [listener], event))
-            elif self._call(listener, event) is False and not listener.after_commit:
-                return listener
+            else:
+                self._run_after_the_fact([listener], event)
         return None
 
     def announce(self, event: Event, secrets: Sequence[str] = (), *, encrypted: bool = False) -> None:
@@ -106,7 +109,7 @@ class Events:
                 with context.activate(self._app):
                     if listener.enqueue is not None:
                         listener.enqueue(event, None, encrypted)
-                    elif self._call(listener, event) is False:
+                    elif self._call(listener, event) is False and not listener.after_commit:
                         return
             except Exception as error:
                 trace = redact("".join(traceback.format_exception(error)), [*self._app.secrets, *secrets], 10_000)

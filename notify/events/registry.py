@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from notify.events.base import Event
@@ -44,6 +44,9 @@ _lock = threading.Lock()
 def register(identity: Hashable, listener: Listener) -> None:
     """One with the same identity is replaced, so that a module that is loaded twice does not act twice."""
     with _lock:
+        if (earlier := _listeners.get(identity)) is not None:
+            # Such a module has two of each of its classes, and either may be dispatched.
+            listener = replace(listener, interests=list(dict.fromkeys([*earlier.interests, *listener.interests])))
         _listeners[identity] = listener
         _by_event.clear()
 

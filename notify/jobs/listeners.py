@@ -63,6 +63,8 @@ def listen(*given: Any, queued: bool = False, after_commit: bool = False, priori
             raise UsageError("@listen goes on a function. For a class of listeners, call subscribe(...).")
         if hasattr(function, "job_class"):
             raise UsageError(f"{function.__name__} is a job already. Use one @listen(queued=True), with no @job.")
+        if hasattr(function, _WISH) and not inspect.ismethod(function):
+            raise UsageError(f"{function.__qualname__} has two @listen. Name all its events in one: @listen(A, B).")
         is_method = "." in getattr(function, "__qualname__", "") and [*inspect.signature(function).parameters][:1] == [
             "self"
         ]

@@ -28,6 +28,8 @@ def run_command(command: Command, root: Path) -> tuple[str | None, str]:
         )
     except OSError as error:
         return f"{error.filename or command.arguments[0]} could not be started: {error.strerror}.", ""
+    except ValueError as error:  # such as a null byte
+        return f"It could not be started: {error}.", ""
     tail = bytearray()
 
     def keep_tail() -> None:

@@ -20,12 +20,13 @@ from notify.jobs import keys
 from notify.jobs.dispatcher import Dispatcher
 from notify.jobs.envelope import Key, NewJob
 from notify.jobs.parts import Parts as JobParts
+from notify.jobs.service import JobService
 from notify.jobs.verdicts import describe
 from notify.outages import report_outage
 from notify.redaction import redact
 from notify.scheduler import hooks, queued, ticks
 from notify.scheduler.commands import KEPT_BYTES, run_command
-from notify.scheduler.tasks import Call, Command, Task
+from notify.scheduler.tasks import Call, Command, QueueJob, Task
 from notify.scheduler.ticks import State, TaskRun
 from notify.threads import as_failure
 
@@ -81,11 +82,12 @@ class TickRun:
         try:
             if not all(bool(hooks.call(condition)) is wanted for condition, wanted in task.conditions):
                 return self._claim_as(self._ended("skipped", "when() or skip()"))
-            job = (
-                None
-                if isinstance(action, Call | Command)
-                else queued.plan(self._app, self._app.dispatcher, task, self._tick)
-            )
+            job = None
+            if not isinstance(action, Call | Command):
+                wanted_job = queued.job_of(task, str(self._tick))
+                if JobService.fake is not None and JobService.fake.covers(wanted_job.job):
+                    return self._give_to_fake(wanted_job)
+                job = queued.plan(self._app, self._app.dispatcher, task, self._tick)
         except StoreError:
             raise
         except (Exception, SystemExit) as error:
@@ -102,6 +104,11 @@ class TickRun:
             return won
 
         return run if self._app.store.write_alone(write) else None
+
+    def _give_to_fake(self, action: QueueJob) -> TaskRun | None:
+        if (run := self._claim_as(self._ended("queued"))) is not None:
+            action.job.dispatch(session=False, **action.options)
+        return run
 
     def _queue(self, job: NewJob) -> TaskRun | None:
         run: TaskRun | None = None

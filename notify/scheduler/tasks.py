@@ -126,6 +126,8 @@ class Schedule:
 
     def call(self, function: Callable[..., object], /, *args: Any, **kwargs: Any) -> Task:
         """Call a function, sync or async, in the scheduler's own process."""
+        if isinstance(function, Job) or (isinstance(function, type) and issubclass(function, Job)):
+            raise UsageError("schedule.call would not run a job. Write schedule.job(YourJob()).")
         if not callable(function) or inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise UsageError("schedule.call takes a function without `yield`: write call(f, 1), not call(f(1)).")
         name = getattr(getattr(function, "func", function), "__qualname__", type(function).__name__)
@@ -148,6 +150,9 @@ class Schedule:
             and all(isinstance(a, str | os.PathLike) for a in arguments)
         ):
             raise UsageError('schedule.command takes a list of strings, such as ["pg_dump", "app"]. It uses no shell.')
+        for name, value in (env or {}).items():
+            if not (isinstance(name, str) and isinstance(value, str)):
+                raise UsageError(f"schedule.command: env takes strings, but {name!r} is {type(value).__name__}.")
         words = list(map(os.fspath, arguments))
         limit = None if timeout is None else checked_value(positive_seconds, timeout, "timeout", "schedule.command")
         return self._add(Command(words, cwd, env or {}, limit), shlex.join(words))

@@ -19,7 +19,7 @@ from notify.spelling import suggestion
 
 log = logging.getLogger("notify")
 ON_TIME = 10.0
-"""Ticks that are no later than this all run. Of later ones only the last does."""
+"""A scheduler that is no further behind than this runs every tick. Otherwise it was down, and runs only the last."""
 _SHORTEST_GRACE = 60.0  # cron itself may start `schedule run` that late
 
 
@@ -109,7 +109,9 @@ class Ticker:
     def _first_tick(self, task: Task, now: float) -> float:
         timing = task.describe(self._zone)
         since = self._app.store.write_alone(lambda c: ticks.known_since(c, task, timing, now, self._new_since))
-        return self._after(task, max(since, now - _grace(task) - 1))
+        # From the last tick that was taken, or every start would look like downtime and drop all ticks but one.
+        taken = self._app.store.read_alone(lambda connection: ticks.last_taken(connection, task, now))
+        return self._after(task, max(since, taken, now - _grace(task) - 1))
 
     def _take_due(self, task: Task, now: float) -> list[int]:
         tick, due = self._next[task], []

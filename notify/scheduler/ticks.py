@@ -54,6 +54,12 @@ def known_since(connection: Connection, task: Task, timing: str, now: float, def
     return float(keys.acquire(connection, [Key(name, repr(default), keys.UNTIL_RELEASED)], now)[name])
 
 
+def last_taken(connection: Connection, task: Task, now: float) -> float:
+    """Not past `now`, since another server's clock may be ahead. 0 if there is none."""
+    own = table.c.id.between(id_of(task, 0), id_of(task, int(now)))
+    return connection.scalar(select(table.c.due_at).where(own).order_by(table.c.id.desc()).limit(1)) or 0.0
+
+
 def exists(connection: Connection, id: str) -> bool:
     return connection.scalar(select(table.c.id).where(table.c.id == id)) is not None
 

@@ -1,5 +1,6 @@
 """The part of a task that says when: its frequency, zone and calendar filters."""
 
+from collections.abc import Sequence
 from datetime import time
 from typing import Self
 from zoneinfo import ZoneInfo
@@ -74,7 +75,7 @@ class Timing:
         """On Sundays at midnight, as in cron."""
         return self.weekly_on("sun")
 
-    def weekly_on(self, days: str | list[str], at: TimeOfDay = "00:00") -> Self:
+    def weekly_on(self, days: str | Sequence[str], at: TimeOfDay = "00:00") -> Self:
         """`days` by name: `"mon"`, `"Monday"`, `["mon", "thu"]`."""
         names = days.split(",") if isinstance(days, str) else days if isinstance(days, list | tuple) else [days]
         return self.cron(f"{_fields(at)} * * {','.join(map(_day, names or ['']))}")

@@ -156,3 +156,34 @@ def yields(event: Paid):
 def test_mistakes_raise_where_they_are_made(register, words):
     with pytest.raises((UsageError, OptionError), match=words):
         register()
+
+
+def test_with_no_transaction_an_after_commit_listener_cannot_stop_the_rest(app, heard, caplog):
+    listen(Paid, after_commit=True)(lambda event: 1 / 0)
+    listen(Paid, after_commit=True)(lambda event: False)
+    listen(Paid)(keep)
+    assert Paid().dispatch()
+    app.events.announce(Paid())
+    assert (len(heard), "ZeroDivisionError" in caplog.text) == (2, True)
+
+
+def test_a_script_that_is_imported_too_still_hears_its_own_events_once(heard):
+    source = """
+class Own(Event): ...
+@listen
+def both(event: Own | Paid): heard.append(type(event).__name__)
+"""
+    script, imported = ({**globals(), "heard": heard, "__name__": name} for name in ("__main__", "shop"))
+    for scope in (script, imported):
+        exec(compile(source, "shop.py", "exec"), scope)
+    script["Own"]().dispatch(), imported["Own"]().dispatch(), Paid().dispatch()
+    assert heard == ["Own", "Own", "Paid"]
+
+
+def test_a_second_listen_on_a_method_is_refused():
+    with pytest.raises(UsageError, match="two @listen"):
+
+        class Twice:
+            @listen(Paid)
+            @listen(Shipped)
+            def both(self, event): ...

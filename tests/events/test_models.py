@@ -1,11 +1,13 @@
 import asyncio
 
 import pytest
+from sqlalchemy import event
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 from sqlalchemy.orm.attributes import flag_modified
 
-from notify import Event, ModelCreated, ModelDeleted, ModelEvent, ModelUpdated, listen
+from notify import EmitsEvents, Event, ModelCreated, ModelDeleted, ModelEvent, ModelUpdated, listen
 from tests.events.samples import Base, Order, Parcel, keep
 from tests.support.shop import Invoice
 
@@ -97,3 +99,27 @@ def test_the_fake_counts_them_at_the_commit(session):
         fake.assert_dispatched(ModelCreated)
     session.commit()
     fake.assert_dispatched(ModelCreated, times=1)
+
+
+def test_changes_include_those_of_the_models_own_before_update(engine, session, heard):
+    class Own(DeclarativeBase):
+        pass
+
+    class Page(EmitsEvents, Own):
+        __tablename__ = "pages"
+        id: Mapped[int] = mapped_column(primary_key=True)
+        title: Mapped[str]
+        slug: Mapped[str]
+
+    class Article(Page):
+        pass
+
+    event.listen(Page, "before_update", lambda _, __, page: setattr(page, "slug", page.title.lower()), propagate=True)
+    Own.metadata.create_all(engine)
+    listen(ModelUpdated)(keep)
+    session.add_all(pages := [Page(title="A", slug="a"), Article(title="A", slug="a")])
+    session.commit()
+    for page in pages:
+        page.title = "B"
+    session.commit()
+    assert [each.changes for each in heard] == [{"title": ("A", "B"), "slug": ("a", "b")}] * 2

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from notify import StoreError, schedule
+from notify import Job, StoreError, UsageError, schedule
 from notify.scheduler import ticks
 from notify.testing.conformance.samples import Writes, lines_of
 from tests.support.shop import Customer, Note
@@ -200,6 +200,7 @@ def test_a_commands_arguments_stay_text_and_its_output_is_mailed(app, run_at):
     [
         (lambda: schedule.command(["no-such-program"]), "no-such-program could not be started"),
         (lambda: schedule.command(["sleep", "60"], timeout=0.1), "timeout of 0.1 s"),
+        (lambda: schedule.command(["echo", "a\0b"]), "could not be started"),
         (lambda: schedule.call(sys.exit, 2), "SystemExit(2)"),
     ],
 )
@@ -213,3 +214,42 @@ def test_a_task_prunes_its_own_history(app, run_at):
     for day in (1, 2, 5):
         run_at(f"2027-01-0{day} 12:00")
     assert len(app.store.query(lambda connection: connection.execute(ticks.table.select()).all())) == 1
+
+
+@pytest.mark.databases
+def test_a_scheduler_that_takes_over_within_seconds_misses_no_tick(app, clock):
+    schedule.call(print).every_seconds(1)
+
+    def start_at(at):
+        clock.set(at)
+        return sorted(run.due_at.second for run in app.scheduler.run_due())
+
+    assert (start_at("12:00:00"), start_at("12:00:59"), start_at("12:01:02")) == ([0], [59], [0, 1, 2])
+
+
+def test_a_timing_that_is_taken_back_does_not_run_a_second_time(run_at):
+    def deploy(daily_at):
+        schedule.clear()
+        schedule.call(print).daily_at(daily_at)
+
+    deploy("12:10")
+    assert run_at("12:01") == []
+    deploy("12:20")
+    assert (run_at("12:02"), run_at("12:20")) == ([], ["12:20 done"])
+    deploy("12:10")
+    assert run_at("12:30") == []
+
+
+def test_the_job_fake_sees_a_scheduled_job(app, run_at):
+    schedule.job(Writes("journal", "a")).hourly()
+    with Job.fake() as fake:
+        assert (run_at("12:00"), run_at("12:01")) == (["12:00 queued"], [])
+    fake.assert_dispatched(Writes, times=1)
+    assert app.drain() == 0
+
+
+def test_what_could_never_run_is_refused():
+    with pytest.raises(UsageError, match="'PGPORT' is int"):
+        schedule.command(["pg_dump"], env={"PGPORT": 5432})
+    with pytest.raises(UsageError, match=r"schedule\.job"):
+        schedule.call(Writes, "journal", "a")

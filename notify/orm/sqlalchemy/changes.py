@@ -31,10 +31,14 @@ def on_change(base: type, listener: ChangeListener) -> None:
         if isinstance(model, base) and listener.cares("created"):
             note("created", model)
 
-    # After the user's own listeners of that name have made their changes, but before the old values are gone.
-    @event.listens_for(Mapper, "before_update")
+    # On each mapper and late, so that the user's own `before_update` listeners have made their changes by then.
+    @event.listens_for(Mapper, "mapper_configured")
+    def mapper_configured(mapper: Mapper[Any], cls: type) -> None:
+        if issubclass(cls, base):
+            event.listen(mapper, "before_update", before_update)
+
     def before_update(_mapper: object, connection: Connection, model: Any) -> None:
-        if isinstance(model, base) and listener.cares("updated"):
+        if listener.cares("updated"):
             state = instance_state(model)
             names = [name for name in _column_names(state) if state.attrs[name].history.has_changes()]
             if names and (old := _stored(connection, state, names)):
