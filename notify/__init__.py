@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 # Exports are lazy: pytest imports this package for its plugin, in every suite of the environment.
 if TYPE_CHECKING:
     from notify.app import App, configure
-    from notify.channels.base import Channel, Delivery, Receipt
+    from notify.channels.apprise import AppriseMessage
+    from notify.channels.base import Channel, Delivery, Receipt, Report
     from notify.channels.links import Link, Mention
     from notify.channels.mail.markup import Markdown
     from notify.channels.mail.message import MailMessage
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from notify.channels.slack.message import SlackMessage
     from notify.channels.slack.routes import SlackRoute
     from notify.channels.sms.message import SmsMessage
+    from notify.channels.webhook.channel import WebhookRoute
     from notify.errors import (
         AttemptTimeout,
         BrokerError,
@@ -62,13 +64,16 @@ if TYPE_CHECKING:
     from notify.notifications.log import DeliveryRecord
     from notify.notifications.mailables import Mailable
     from notify.notifications.many import asend_to_many, send_to_many
+    from notify.notifications.preferences import Preferences
     from notify.notifications.recipients import Notifiable, Recipient, Sent
+    from notify.notifications.suppressions import Suppression
     from notify.scheduler.tasks import schedule
     from notify.scheduler.ticks import TaskRun
     from notify.store.autogenerate import skip_notify_tables
 
 __all__ = [
     "App",
+    "AppriseMessage",
     "AttemptTimeout",
     "Batch",
     "BatchStatus",
@@ -119,12 +124,14 @@ __all__ = [
     "OptionError",
     "PartialSend",
     "PayloadError",
+    "Preferences",
     "ProviderDown",
     "QueueBusy",
     "Receipt",
     "Recipient",
     "Release",
     "RenderError",
+    "Report",
     "Retry",
     "SchemaError",
     "Sent",
@@ -133,12 +140,14 @@ __all__ = [
     "SmsMessage",
     "StepFailed",
     "StoreError",
+    "Suppression",
     "TaskRun",
     "TransactionError",
     "UnknownClass",
     "UnknownOutcome",
     "UsageError",
     "Via",
+    "WebhookRoute",
     "WorkerCrashed",
     "asend_to_many",
     "batch",
@@ -162,7 +171,8 @@ __all__ = [
 
 _HOMES = {
     "app": "App configure",
-    "channels.base": "Channel Delivery Receipt",
+    "channels.apprise": "AppriseMessage",
+    "channels.base": "Channel Delivery Receipt Report",
     "channels.links": "Link Mention",
     "channels.mail.markup": "Markdown",
     "channels.mail.message": "MailMessage",
@@ -171,6 +181,7 @@ _HOMES = {
     "channels.slack.message": "SlackMessage",
     "channels.slack.routes": "SlackRoute",
     "channels.sms.message": "SmsMessage",
+    "channels.webhook.channel": "WebhookRoute",
     "errors": (
         "AttemptTimeout BrokerError ConfigurationError DeliveryError Fail InvalidRoute MissingModel "
         "NotConfigured NotFound NotifyError OptionError PartialSend PayloadError ProviderDown Release "
@@ -198,7 +209,9 @@ _HOMES = {
     "notifications.log": "DeliveryRecord",
     "notifications.mailables": "Mailable",
     "notifications.many": "asend_to_many send_to_many",
+    "notifications.preferences": "Preferences",
     "notifications.recipients": "Notifiable Recipient Sent",
+    "notifications.suppressions": "Suppression",
     "scheduler.tasks": "schedule",
     "scheduler.ticks": "TaskRun",
     "store.autogenerate": "skip_notify_tables",

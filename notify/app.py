@@ -10,16 +10,19 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any, Self, Unpack
 from urllib.parse import unquote
+from zoneinfo import ZoneInfo
 
 from sqlalchemy import URL, Connection, Engine
 
 from notify import context
 from notify.bridge import as_async
-from notify.channels.base import Channel
+from notify.channels.apprise import AppriseChannel
+from notify.channels.base import Channel, Report
 from notify.channels.mail.channel import MailChannel
 from notify.channels.mail.renderer import MailRenderer
 from notify.channels.slack.channel import SlackChannel
 from notify.channels.sms.channel import SmsChannel
+from notify.channels.webhook.channel import WebhookChannel
 from notify.clock import Clock
 from notify.errors import ConfigurationError, OptionError, UsageError
 from notify.events import discovery
@@ -40,13 +43,17 @@ from notify.jobs.runner import Runner
 from notify.jobs.service import JobService
 from notify.jobs.verdicts import Defaults
 from notify.monitoring.queues import Queues
-from notify.notifications import fanout, forgetting, log
+from notify.notifications import fanout, feeds, forgetting, log, receipts
 from notify.notifications.delivering import DeliveryKind
-from notify.notifications.inbox import InboxChannel
+from notify.notifications.inbox import BroadcastChannel, InboxChannel
 from notify.notifications.keying import required_key
 from notify.notifications.log import DeliveryRecord
+from notify.notifications.policies import digests
+from notify.notifications.recipients import Sent, choosers_of
 from notify.notifications.sandbox import Sandbox
 from notify.notifications.sending import Notifier
+from notify.notifications.suppressions import Suppressions
+from notify.notifications.unsubscribing import UnsubscribeLinks
 from notify.orm.sqlalchemy import tracking
 from notify.orm.sqlalchemy.models import SqlAlchemyOrm
 from notify.orm.sqlalchemy.transactions import callers_writer
@@ -80,6 +87,10 @@ class App:
         self.settings = settings = settings or load(arguments, self.root)
         self.lease = settings.lease
         self.locale = settings.locale
+        self.timezone: ZoneInfo = settings.timezone
+        self.unsubscribe_links = UnsubscribeLinks(
+            settings.portal_address, settings.secret_key, settings.old_secret_keys
+        )
         self.rate_limits = settings.rate_limits
         named = {**{name: name for name in WITHOUT_BROKER}, DEFAULT: settings.queue_url, **settings.connections}
         brokers = {name: driver for name, driver in named.items() if isinstance(driver, Broker)}
@@ -115,6 +126,7 @@ class App:
         self.jobs = JobService(self, self.dispatcher)
         self.notifier = Notifier(self, self.dispatcher)
         self.failed = FailedJobs(self, self.dispatcher)
+        self.suppressions = Suppressions(self.store, self.clock, self.channels)
         self.queues = Queues(self.runner())
         self.housekeeping = Housekeeping(self._chores())
         for link in self.queue.links:
@@ -143,7 +155,11 @@ class App:
                 host=settings.vonage_host,
                 sender=settings.sms_from,
                 region=settings.sms_region,
+                gets_receipts=bool(settings.vonage_signature_secret),
             ),
+            "broadcast": BroadcastChannel(),
+            "webhook": WebhookChannel(secret=settings.webhook_secret, allowed=settings.webhook_allow),
+            "apprise": AppriseChannel(),
             **settings.channels,
         }
 
@@ -163,9 +179,17 @@ class App:
         return [
             *(
                 in_store(chore, self.clock.now)
-                for chore in (keys.prune, rates.prune, failed.erase_expired, forgetting.sweep, ticks.prune)
+                for chore in (
+                    keys.prune,
+                    rates.prune,
+                    failed.erase_expired,
+                    forgetting.sweep,
+                    ticks.prune,
+                    receipts.prune,
+                    feeds.prune,
+                )
             ),
-            *(in_store(chore, kept_since) for chore in (log.prune, groups.prune, tickets.prune)),
+            *(in_store(chore, kept_since) for chore in (log.prune, groups.prune, tickets.prune, digests.prune)),
             lambda: self.store.transact(controls.prune_workers),
             lambda: self.sandbox.prune(kept_since()),
         ]
@@ -218,9 +242,22 @@ class App:
         )
 
     def forget(self, recipient: Any) -> None:
-        """Erase a recipient's inbox, log and failed deliveries, and stop those that wait."""
+        """Erase a recipient's inbox, preferences, log and failed deliveries, and stop those that wait."""
         key = self._key_of(recipient, "forget()")
-        self.store.transact(lambda connection: forgetting.forget(connection, key, self.clock.now(), on_request=True))
+        choosers = choosers_of(recipient, key, self.channels).values()
+        self.store.transact(lambda connection: forgetting.forget(connection, key, self.clock.now(), also=choosers))
+
+    def cancel(self, id: str | Sent) -> None:
+        """Whatever has not gone yet of this notification, or of this whole `send_to_many`, never goes."""
+        self.notifier.cancel(id)
+
+    async def acancel(self, id: str | Sent) -> None:
+        await as_async(self.cancel, id)
+
+    def report(self, channel: str, report: Report) -> None:
+        """Take a provider's final word on a message that it had accepted. It may come early, and more than once."""
+        with self.activate():
+            receipts.take(self, self.dispatcher, channel, report)
 
     def _key_of(self, recipient: Any, what: str) -> str:
         with self.activate():
@@ -247,7 +284,11 @@ class App:
     # What the lower floors ask of the app.
 
     def runner(self, defaults: Defaults | None = None) -> Runner:
-        kinds = {planning.KIND: HandlerKind(), fanout.KIND: DeliveryKind(self), queued.KIND: queued.ScheduledKind()}
+        kinds = {
+            planning.KIND: HandlerKind(),
+            fanout.KIND: DeliveryKind(self, self.dispatcher),
+            queued.KIND: queued.ScheduledKind(),
+        }
         return Runner(self, self.dispatcher, kinds, defaults or Defaults())
 
     def driver_of(self, connection: str) -> str:
@@ -306,7 +347,14 @@ async def _close_all(channels: Iterable[Channel]) -> None:
 def _secrets(settings: Settings, database: URL) -> list[str]:
     urls = [*settings.mail_url, *(url for urls in settings.mailers.values() for url in urls)]
     passwords = [url.rpartition("@")[0].partition("://")[2].partition(":")[2] for url in urls]
-    plain = (settings.slack_token, settings.vonage_secret, settings.secret_key, database.password)
+    plain = (
+        settings.slack_token,
+        settings.vonage_secret,
+        settings.secret_key,
+        database.password,
+        settings.vonage_signature_secret,
+        settings.webhook_secret,
+    )
     return [secret for secret in (*passwords, *map(unquote, passwords), *plain, *settings.old_secret_keys) if secret]
 
 

@@ -5,6 +5,6 @@ from importlib.util import find_spec
 from notify.errors import ConfigurationError
 
 
-def require(module: str, extra: str, user: str) -> None:
+def require(module: str, extra: str, user: str, error: type[Exception] = ConfigurationError) -> None:
     if find_spec(module) is None:
-        raise ConfigurationError(f"{user} needs {module}. Install it with: pip install 'notify-via[{extra}]'")
+        raise error(f"{user} needs {module}. Install it with: pip install 'notify-via[{extra}]'")

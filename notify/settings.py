@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Annotated, Any, TypedDict
 from zoneinfo import ZoneInfo
 
-from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import AnyHttpUrl, BeforeValidator, Field, IPvAnyNetwork, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
 from notify.channels.base import Channel
+from notify.channels.sms.reports import SignatureMethod
 from notify.env_file import read_env_file
 from notify.errors import ConfigurationError, UsageError
 from notify.i18n.locales import normalize_locale
@@ -44,6 +45,10 @@ class Arguments(TypedDict, total=False):
     vonage_key: str | None
     vonage_secret: str | None
     vonage_host: str | None
+    vonage_signature_secret: str | None
+    vonage_signature_method: SignatureMethod
+    webhook_secret: str | None
+    webhook_allow: Sequence[str]
     sms_from: str | None
     sms_region: str | None
     sandbox: bool
@@ -55,6 +60,7 @@ class Arguments(TypedDict, total=False):
     listeners: Sequence[str] | None
     app_name: str | None
     url: str | None
+    portal_url: str | None
     secret_key: str | None
     old_secret_keys: Sequence[str]
     link_schemes: Sequence[str]
@@ -129,6 +135,10 @@ class Settings(BaseSettings):
     vonage_key: str | None = Field(None, repr=False)
     vonage_secret: str | None = Field(None, repr=False)
     vonage_host: str | None = None
+    vonage_signature_secret: str | None = Field(None, repr=False)
+    vonage_signature_method: SignatureMethod = "md5hash"
+    webhook_secret: str | None = Field(None, repr=False)
+    webhook_allow: Annotated[list[IPvAnyNetwork], NoDecode, _split(r"[,\s]+")] = []
     sms_from: str | None = None
     sms_region: str | None = None
     sandbox: bool = False
@@ -140,6 +150,7 @@ class Settings(BaseSettings):
     listeners: Annotated[_Words | None, NoDecode] = None
     app_name: str | None = None
     url: str | None = None
+    portal_url: Annotated[str, Field(pattern=r"^https?://[!-;=@-~]+$")] | None = None
     secret_key: Annotated[str, Field(min_length=_SHORTEST_KEY)] | None = Field(None, repr=False)
     old_secret_keys: _Words = Field([], repr=False)
     link_schemes: _Words = []
@@ -147,6 +158,13 @@ class Settings(BaseSettings):
     rate_limits: dict[str, Annotated[Rate, BeforeValidator(_rate)]] = {}
     keep_days: float = Field(30, gt=0, le=36500)
     lease: float = Field(30, ge=1, le=86400)
+
+    @property
+    def portal_address(self) -> str | None:
+        """In ASCII, as a mail's header needs it."""
+        if self.portal_url or not (self.url or "").startswith(("http://", "https://")):
+            return self.portal_url
+        return f"{str(AnyHttpUrl(self.url or '')).partition('?')[0].rstrip('/')}/notify"
 
     @field_validator("lease", mode="before")
     @classmethod

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
+
+from notify.errors import UsageError
 
 
 @dataclass(slots=True)
@@ -27,6 +29,10 @@ class Delivery:
     """JSON kept from one attempt to the next. A send in several steps notes here which are done."""
     may_have_sent: bool = True
     """Whether an attempt cut off now has an unknown outcome. A channel may clear it while it only connects."""
+    unsubscribe_url: str | None = field(default=None, repr=False)
+    """For a notification with a category, once the app has `url` and `secret_key`."""
+    dead_addresses: dict[str, str] = field(default_factory=dict)
+    """A channel notes here, with the reason, each address that its provider says does not exist."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +42,18 @@ class Receipt:
     provider_id: str | None = None
     note: str | None = None
     """Anything short of full success, such as a refused copy. It becomes the delivery log's reason."""
+    parts: tuple[str, ...] = ()
+    """The ids under which the provider will report on it later."""
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """A provider's final word on one of a `Receipt`'s parts."""
+
+    part: str
+    state: Literal["delivered", "failed"]
+    reason: str = ""
+    address_is_dead: bool = False
 
 
 class Channel:
@@ -50,6 +68,10 @@ class Channel:
     """Whether messages leave the app. The sandbox keeps those that would."""
     keeps_connections: bool = False
     """Whether an async `send` must always run on the app's own event loop, where its connections live."""
+    disturbs: bool = False
+    """Whether quiet hours hold its deliveries."""
+    borrows_from: str | None = None
+    """The channel whose renderer serves when a notification has none for this one."""
 
     def send(self, route: Any, message: Any, delivery: Delivery, /) -> Any:
         """Hand `message` to the provider; sync or async. May return a `Receipt` or the provider's id.
@@ -82,6 +104,13 @@ class Channel:
         """Text to blank out of this delivery's errors."""
         return list(_texts_in(route)) if self.describe(route) is None else []
 
+    def addresses(self, route: Any, message: Any = None, /) -> list[str]:
+        """Those of a route or of a composed message, in one spelling, if they can be suppressed."""
+        return []
+
+    def leave_out(self, addresses: list[str], delivery: Delivery, /) -> None:
+        """These are suppressed, and the message's other addresses are not."""
+
     def pace(self, route: Any, /) -> tuple[str, int, float] | None:
         """The provider's own limit for this route, as (key, messages, per seconds). Workers keep to it together."""
         return None
@@ -92,6 +121,11 @@ class Channel:
 
     async def close(self) -> None:
         """Drop kept connections. The channel may be used again afterwards."""
+
+
+def wrong_result(message: object, delivery: Delivery, wanted: str) -> UsageError:
+    found = "None" if message is None else f"a {type(message).__name__}"
+    return UsageError(f"{delivery.notification}.to_{delivery.channel}() returned {found}. Return {wanted}.")
 
 
 def _texts_in(route: object) -> Iterator[str]:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from notify.cli import events, failed, make, output, queue, schedule
+from notify.cli import events, failed, make, output, queue, schedule, suppressions
 from notify.cli.doctor import doctor
 from notify.cli.log import log
 from notify.cli.migrate import migrate
@@ -31,6 +31,7 @@ cli.add_typer(failed.commands, name="failed")
 cli.add_typer(queue.commands, name="queue")
 cli.add_typer(schedule.commands, name="schedule")
 cli.add_typer(events.commands, name="events")
+cli.add_typer(suppressions.commands, name="suppressions")
 cli.add_typer(make.commands, name="make")
 
 

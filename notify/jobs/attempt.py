@@ -42,8 +42,9 @@ class Attempt:
         self.shares_models = False
         self.problem: Exception | None = None
         """Found before it started; it ends with this in place of running."""
+        self.prepared: Any = None
         self.work: Any = None
-        """The kind's own."""
+        """The kind's own: what it has read for the claim, and what it makes as it runs."""
         self.secrets: list[str] = []
         self.in_doubt: Callable[[], bool] = lambda: False
         """Whether its effect may have happened, were it cut off now."""

@@ -86,6 +86,7 @@ def erase_expired(connection: Connection, now: float) -> int:
     for row in rows:
         envelope = read_envelope(row.envelope)
         envelope.body = NO_BODY
+        envelope.details.pop("fallback", None)  # it holds the payload too
         connection.execute(update(table).where(table.c.id == row.id).values(envelope=dump(envelope), erase_at=None))
     return len(rows)
 

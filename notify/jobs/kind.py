@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from notify.jobs.attempt import Attempt, Place
+from notify.jobs.envelope import NewJob
 from notify.jobs.rates import Rate
 from notify.jobs.verdicts import Outcome
 
@@ -28,6 +29,9 @@ class Kind:
     def prepare(self, attempts: Sequence[Attempt]) -> None:
         """Bulk reads for one claim, in a thread, before the models are loaded. May set an attempt's `problem`."""
 
+    def prepare_loaded(self, attempts: Sequence[Attempt]) -> None:
+        """More bulk reads, once the payloads and models are there."""
+
     async def perform(self, attempt: Attempt) -> None:
         raise NotImplementedError
 
@@ -49,8 +53,9 @@ class Kind:
         """Plain data for `record`."""
         return None
 
-    def record(self, connection: Connection, outcomes: Sequence[Outcome]) -> None:
-        """Called inside the settling transaction."""
+    def record(self, connection: Connection, outcomes: Sequence[Outcome]) -> Sequence[NewJob]:
+        """Called inside the settling transaction. Returns the jobs that it has queued."""
+        return ()
 
     def has_hook(self, outcome: Outcome) -> bool:
         return False

@@ -40,11 +40,16 @@ class JobOptions(Options, total=False):
 class NotificationOptions(Options, total=False):
     locale: str | None
     snapshot: bool
+    category: str | None
 
 
 class ViaOptions(NotificationOptions, total=False):
     route: Any
     once: bool
+    fallback: Any
+    """A channel's name, or a `Via`."""
+    unless_read: bool
+    digest: Duration | None
 
 
 def seconds(value: object) -> float:
@@ -86,6 +91,12 @@ def queue_name(value: object) -> str:
     if not isinstance(value, str) or not _NAME.fullmatch(value):
         raise ValueError("must be a name of up to 64 letters, digits, '_', '.' or '-'")
     return "".join(value)  # a plain str, also from a StrEnum
+
+
+def category_name(value: object) -> str:
+    if not isinstance(value, str) or not (value.isprintable() and value == value.strip() and 0 < len(value) <= 64):
+        raise ValueError("must be a name of up to 64 characters, such as 'news'")
+    return "".join(value)
 
 
 def _backoff(value: object) -> list[float]:
@@ -135,18 +146,21 @@ _CHECKS: dict[str, Callable[[object], object]] = {
     "snapshot": _flag,
     "route": lambda value: value,
     "once": _flag,
+    "category": _optional(category_name),
+    "fallback": lambda value: value,
+    "unless_read": _flag,
+    "digest": _optional(positive_seconds),
 }
 _HOMES = {
     "aliases": "a class keyword",
     "unique": "for jobs (for a notification, use idempotency_key)",
     "locale": "for notifications",
     "snapshot": "for notifications",
-    "route": "for Via(...)",
-    "once": "for Via(...)",
+    "category": "for notifications",
+    **dict.fromkeys(("route", "once", "fallback", "unless_read", "digest"), "for Via(...)"),
     "session": "for the send or dispatch call",
 }
-_NOT_BUILT = ("category", "fallback", "unless_read", "digest")
-OPTION_NAMES = frozenset(_CHECKS) | frozenset(_NOT_BUILT)
+OPTION_NAMES = frozenset(_CHECKS)
 
 
 def checked(given: Mapping[str, object], vocabulary: type, place: str) -> dict[str, Any]:
@@ -154,8 +168,6 @@ def checked(given: Mapping[str, object], vocabulary: type, place: str) -> dict[s
     allowed: frozenset[str] = vocabulary.__optional_keys__  # type: ignore[attr-defined]
     options = {}
     for name, value in given.items():
-        if name in _NOT_BUILT:
-            raise OptionError(f"{place}: the option {name!r} is not available in this release; remove it.")
         if name not in allowed:
             hint = f"It is only {_HOMES[name]}." if name in _HOMES else suggestion(name, allowed)
             raise OptionError(f"{place} takes no option {name!r}. {hint}")

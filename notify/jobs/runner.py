@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from msgspec import structs
@@ -30,6 +30,7 @@ from notify.jobs.events import JobEvent, JobFailed, JobFinished, JobStarted, fac
 from notify.jobs.flows import groups
 from notify.jobs.flows.handle import Batch
 from notify.jobs.flows.ledger import Ledger
+from notify.jobs.handlers import call_in_session
 from notify.jobs.kind import ALONE_LANE, Kind
 from notify.jobs.marks import mark_name
 from notify.jobs.parts import Parts
@@ -95,10 +96,11 @@ class Runner:
                         attempt.problem = Skip(groups.CANCELLED)
             for attempt in attempts:
                 attempt.problem = attempt.problem or self._overdue(attempt) or _crashed(attempt) or self._twin(attempt)
-            for name, kind in self.kinds.items():
-                if own := [a for a in attempts if a.envelope.kind == name and a.problem is None]:
-                    kind.prepare(own)
+            for kind, own in self._by_kind(attempts):
+                kind.prepare(own)
             loading.load_models(self.app.orm, [attempt for attempt in attempts if attempt.problem is None])
+            for kind, own in self._by_kind(attempts):
+                kind.prepare_loaded(own)
         announces_starts = self.app.events.hears(JobStarted)
         for attempt in attempts:
             kind = self.kind_of(attempt)
@@ -106,6 +108,12 @@ class Runner:
             is_simple = not (attempt.perishable or attempt.problem or attempt.job.crashes or announces_starts)
             if is_simple and attempt.current.timeout >= 1:
                 attempt.quick_place = kind.quick_place(attempt)
+
+    def _by_kind(self, attempts: Sequence[Attempt]) -> Iterator[tuple[Kind, list[Attempt]]]:
+        """Those that are still to run."""
+        for name, kind in self.kinds.items():
+            if own := [a for a in attempts if a.envelope.kind == name and a.problem is None]:
+                yield kind, own
 
     def _overdue(self, attempt: Attempt) -> Exception | None:
         expires_at, ends = attempt.envelope.policy.expires_at, deadline(attempt)
@@ -244,13 +252,14 @@ class Runner:
             for outcome in kept:
                 if outcome.verdict.state != "returned":
                     by_kind[outcome.attempt.envelope.kind].append(outcome)
-            for name, own in by_kind.items():
-                self.kinds.get(name, _NO_KIND).record(connection, own)
+            followers = [
+                job for name, own in by_kind.items() for job in self.kinds.get(name, _NO_KIND).record(connection, own)
+            ]
             if not involved:
-                return held, []
+                return held, followers
             ledger = Ledger(connection, self._dispatcher, now, reserve=False)
             ledger.count_endings(involved)
-            return held, ledger.save()
+            return held, followers + ledger.save()
 
     def _release_and_fail(self, connection: Connection, outcomes: Sequence[Outcome], now: float) -> None:
         final = [outcome for outcome in outcomes if outcome.verdict.is_final]
@@ -285,7 +294,7 @@ class Runner:
             problem = describe(error, attempt.all_secrets())
             log.error("A hook of %s (%s) raised: %s", short_name(attempt.envelope.name), attempt.job.id, problem)
         if event is not None:
-            await attempt.in_thread(self.app.events.announce, event)
+            await call_in_session(attempt, self.app.events.announce, event)
 
 
 def _event_after(outcome: Outcome) -> JobEvent | None:

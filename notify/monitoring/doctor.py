@@ -8,7 +8,7 @@ from notify.monitoring.findings import Examined, Finding
 
 
 def examine(app: Examined) -> list[Finding]:
-    findings = [*setting_checks.names(app), *setting_checks.sandbox(app)]
+    findings = [*setting_checks.names(app), *setting_checks.sandbox(app), *setting_checks.unsubscribing(app)]
     waiting: Counter[str] = Counter()
     try:
         finding, is_ready = store_checks.schema(app)

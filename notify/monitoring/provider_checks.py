@@ -33,7 +33,7 @@ def providers(app: Examined, waiting: Counter[str]) -> Iterator[Finding]:
         if name in answers:
             wait([answers[name]], max(deadline - time.monotonic(), 0))
             yield _finding(app, name, answers[name], waiting[name])
-        elif channel.outbound:
+        elif channel.outbound and (name in _SIGNS_OF_USE or name in app.settings.channels):
             why = "the sandbox is on" if app.sandbox.enabled else f"{type(channel).__name__} has no check()"
             yield Finding(name, "note", f"Not checked, since {why}.")
     for name in sorted(waiting.keys() - app.channels.keys()):

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 
 from notify.env_file import PREFIX, read_env_file
-from notify.monitoring.findings import Examined, Finding
+from notify.monitoring.findings import Examined, Finding, Level
+from notify.notifications.base import declared_categories
 
 _SYSTEMD = "NOTIFY_SOCKET"
 # Names that other libraries use, which no likeness of spelling would find.
@@ -31,3 +32,20 @@ def names(app: Examined) -> Iterator[Finding]:
 def sandbox(app: Examined) -> Iterator[Finding]:
     if app.sandbox.enabled:
         yield Finding("sandbox", "warn", f"It is on, so nothing leaves. Messages are kept in {app.sandbox.folder}")
+
+
+def unsubscribing(app: Examined) -> Iterator[Finding]:
+    address = app.settings.portal_address
+    missing = [name for name, value in (("url", address), ("secret_key", app.settings.secret_key)) if not value]
+    if missing:
+        # A category may also be given at a call, where this cannot see it.
+        level: Level = "warn" if declared_categories else "note"
+        yield Finding(
+            "unsubscribe",
+            level,
+            f"Mail with a category has no unsubscribe link or headers. Set {' and '.join(missing)}.",
+        )
+    elif not address.startswith("https://"):
+        yield Finding("unsubscribe", "warn", f"Mail programs offer one-click unsubscribe only for https, not {address}")
+    else:
+        yield Finding("unsubscribe", "ok", f"Links lead to {address}, where the portal must be mounted.")

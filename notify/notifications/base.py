@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from notify.channels.base import Receipt
 from notify.errors import UsageError
@@ -21,7 +21,10 @@ HOOKS = {
     "after_sending": "recipient, channel, receipt",
     "on_failure": "recipient, channel, error",
     "middleware": "recipient, channel",
+    "digest_key": "",
 }
+declared_categories: set[str] = set()
+"""Those that classes have named, for the preference page and the doctor."""
 
 
 class _ClassOptions(NotificationOptions, total=False):
@@ -37,6 +40,7 @@ class Notification(Declared):
         super().__init_subclass__()
         declare(cls, options, _ClassOptions)
         check_locale(cls.__notify_own__, f"class {cls.__name__}")
+        declared_categories.update(filter(None, [cls.__notify_own__.get("category")]))
         for name, parameters in HOOKS.items():
             check_method(cls, name, parameters, may_be_async=name in ("after_sending", "on_failure"))
 
@@ -61,6 +65,15 @@ class Notification(Declared):
     def middleware(self, recipient: Any, channel: str, /) -> Sequence[Middleware]:
         """Context managers to run the delivery inside, outermost first."""
         return []
+
+    def digest_key(self) -> object:
+        """Only notifications with equal keys share a digest. By default all that share a `summarize` do."""
+        return None
+
+    @classmethod
+    def summarize(cls, items: list[Self], /) -> "Notification":
+        """For `Via(digest=...)`: one notification in place of two or more, which are given oldest first."""
+        raise NotImplementedError
 
     @staticmethod
     def fake() -> "NotificationFake":

@@ -18,6 +18,14 @@ class Via:
         check_locale(self.options, f"Via({channel!r})")
         if self.options.get("once") and "route" not in self.options:
             raise OptionError(f"Via({channel!r}, once=True) needs route=..., since it goes to no one recipient.")
+        if isinstance(fallback := self.options.get("fallback"), str):
+            self.options["fallback"] = Via(fallback)
+        elif not isinstance(fallback, Via | None):
+            raise OptionError(f"Via({channel!r}): fallback takes a channel's name or a Via. For several, nest them.")
+        if self.options.get("digest"):
+            for name in ("fallback", "once"):
+                if self.options.get(name):
+                    raise OptionError(f"Via({channel!r}): a digest cannot go with {name}. Leave out one of them.")
 
     def __repr__(self) -> str:
         # A route may be a webhook URL.

@@ -1,5 +1,6 @@
 """From a notification and a recipient to a message with its route. Every way of sending goes through here."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +15,7 @@ from notify.notifications.mailables import Mailable
 from notify.notifications.recipients import Recipient
 from notify.redaction import redact
 
-NO_ROUTE = "no_route"
+NO_ROUTE, NO_INBOX = "no_route", "no_inbox"
 
 
 @dataclass(slots=True)
@@ -29,6 +30,8 @@ class Parcel:
     message: Any = None
     """What the channel made of that."""
     receipt: Receipt | None = None
+    doubted: Sequence[str] = ()
+    """Suppressions that this delivery itself caused, and that its success now would lift."""
 
     def secrets(self) -> list[str]:
         with suppress(Exception):  # a route of the wrong shape has an error of its own on the way
@@ -62,11 +65,11 @@ def compose(parcel: Parcel, notification: Notification, recipient: Any, *, via_r
     channel, delivery = parcel.channel, parcel.delivery
     name = delivery.channel
     if isinstance(channel, InboxChannel) and isinstance(recipient, Recipient):
-        raise Skip("no_inbox")
+        raise Skip(NO_INBOX)
     with use_locale(delivery.locale):
         if not notification.should_send(recipient, name):
             raise Skip("should_send")
-        parcel.rendered = getattr(notification, f"to_{name}")(recipient)
+        parcel.rendered = getattr(notification, renderer_name(notification, name, channel))(recipient)
         message = _built(parcel.rendered, recipient)
         route = channel.route_in(message)
         if route is None:
@@ -77,8 +80,18 @@ def compose(parcel: Parcel, notification: Notification, recipient: Any, *, via_r
         parcel.message = channel.compose(route, message, delivery)
 
 
+def renderer_name(notification: Notification, name: str, channel: Channel) -> str:
+    borrows = channel.borrows_from is not None and not hasattr(notification, f"to_{name}")
+    return f"to_{channel.borrows_from if borrows else name}"
+
+
 def names_own_route(channel: Channel, name: str, notification: Notification, recipient: Any) -> bool:
-    return channel.route_in(_built(getattr(notification, f"to_{name}")(recipient), recipient)) is not None
+    return (
+        channel.route_in(
+            _built(getattr(notification, renderer_name(notification, name, channel))(recipient), recipient)
+        )
+        is not None
+    )
 
 
 def _built(message: Any, recipient: Any) -> Any:

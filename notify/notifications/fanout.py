@@ -1,7 +1,7 @@
 """Makes the jobs of one send call: one for each recipient and channel."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -16,7 +16,10 @@ from notify.jobs.payload.encoding import Encoder
 from notify.jobs.verdicts import describe
 from notify.notifications.base import Notification
 from notify.notifications.composing import compose
+from notify.notifications.details import Details
+from notify.notifications.keying import unsaved_key
 from notify.notifications.parts import Parts
+from notify.notifications.policies import fallback
 from notify.notifications.recipients import plain_route
 from notify.notifications.selection import Choice, Selected, Selector
 from notify.queues.driver import SINGLE
@@ -73,19 +76,37 @@ class Fanout:
         recipient = _Stored(encoder, encoder.model_json if is_model else encoder.json, selected.recipient)
         jobs, live = [], False
         for id, choice in selected.choices.items():
-            jobs.append(self._job(selected, id, recipient))
+            next_choice = None
+            for later_id, later in reversed(selected.fallbacks.get(id, {}).items()):
+                next_choice = self._job(selected, later_id, later, recipient, next_choice)
+                live = live or not later.options.get("snapshot")
+            jobs.append(self._job(selected, id, choice, recipient, next_choice))
             live = live or not choice.options.get("snapshot")
         return jobs, recipient.models, [*self.models, *recipient.models] if live else []
 
-    def _job(self, selected: Selected, id: str, recipient: _Stored) -> NewJob:
-        choice, now = selected.choices[id], self.selector.now
+    def _details(self, selected: Selected, choice: Choice, next_choice: NewJob | None) -> Details:
         options = choice.options
-        key = None if options.get("once") else selected.key
-        details: dict[str, Any] = {"channel": choice.name}
+        details: Details = {"channel": choice.name}
         if options.get("locale"):
             details["locale"] = options["locale"]
         if self._app.sandbox.enabled:
             details["sandbox"] = True  # so that it does not leave through a worker that is set up otherwise
+        if chooser := self.selector.chooser(selected, choice):
+            details["category"], details["chooser"] = options["category"], chooser
+        if options.get("unless_read"):
+            details["unless_read"] = True
+        if options.get("digest"):
+            details["digest"] = {"key": self.selector.digest_key(selected, choice), "seconds": options["digest"]}
+        if next_choice is not None:
+            details["fallback"] = fallback.stored(next_choice)
+        return details
+
+    def _job(
+        self, selected: Selected, id: str, choice: Choice, recipient: _Stored, next_choice: NewJob | None
+    ) -> NewJob:
+        options, now = choice.options, self.selector.now
+        key = None if options.get("once") else selected.key
+        details = self._details(selected, choice, next_choice)
         body: dict[str, Any] = {}
         if options.get("snapshot"):
             body["snapshot"] = self._snapshot(selected, id, details)
@@ -97,9 +118,16 @@ class Fanout:
             body.update(notification=self._notification.json(), recipient=recipient.json())
         policy = choice.policy = choice.policy or policy_of(options, now)
         envelope = Envelope(
-            VERSION, KIND, self._path, now, policy, msgspec.Raw(msgspec.json.encode(body)), key, details
+            VERSION,
+            KIND,
+            self._path,
+            now,
+            policy,
+            msgspec.Raw(msgspec.json.encode(body)),
+            key,
+            cast(dict[str, Any], details),
         )
-        if self.batch:
+        if self.batch and id in selected.choices:  # a batch has not counted the fallbacks
             envelope.groups, envelope.batch = [self.batch], self.batch
         return self._dispatcher.new_job(
             id,
@@ -112,11 +140,11 @@ class Fanout:
             faked=self.selector.faked,
         )
 
-    def _snapshot(self, selected: Selected, id: str, details: dict[str, Any]) -> Any:
+    def _snapshot(self, selected: Selected, id: str, details: Details) -> Any:
         parcel = self.selector.parcel(selected, id)
-        details.update(snapshot=True, locale=parcel.delivery.locale)
+        details["snapshot"], details["locale"] = True, parcel.delivery.locale
         try:
-            compose(parcel, self.selector.notification, selected.recipient, via_route=selected.choices[id].route)
+            compose(parcel, self.selector.notification, selected.recipient, via_route=selected.choice(id).route)
         except Skip as skip:
             return {"skip": str(skip)}
         except Fail as error:  # such as a bad address, which fails that delivery alone
@@ -142,4 +170,4 @@ def idempotency_keys(selected: Selected, choice: Choice, path: str) -> Sequence[
         return [keys.idempotency_key(None, owner, name, key, choice.name, plain_route(choice.route))]
     # A key on one Via is that channel's; any other covers all the recipient's channels.
     scope = choice.name if choice.via and "idempotency_key" in choice.via.options else None
-    return [keys.idempotency_key(selected.key or f"unsaved {id(selected.recipient)}", owner, name, key, scope)]
+    return [keys.idempotency_key(selected.key or unsaved_key(selected.recipient), owner, name, key, scope)]

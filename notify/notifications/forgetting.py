@@ -5,7 +5,7 @@ then is skipped when its turn comes. Someone who is later given the same id is n
 """
 
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from notify.errors import NotifyError, StoreError
 from notify.jobs import failed, keys
 from notify.notifications.keying import key_of
 from notify.orm.adapter import Transaction
+from notify.store import tables
 from notify.store.database import Store
 from notify.store.inserts import upsert
 from notify.store.sql import PRUNE_STEP, chunks, in_sqlite_transaction, is_listed, is_mysql
@@ -33,15 +34,19 @@ class Tombstone(NamedTuple):
     """Set by `app.forget` alone, which stops snapshots too. A deleted model's "goodbye" must still go."""
 
 
-def forget(connection: Connection, recipient: str, now: float, *, on_request: bool) -> None:
-    _forget(connection, [recipient], now, on_request=on_request)
-    if on_request:
-        failed.erase_recipient(connection, recipient)
+def forget(connection: Connection, recipient: str, now: float, *, also: Iterable[str]) -> None:
+    """On request. `also` are the keys of its preferences."""
+    _forget(connection, [recipient], now, on_request=True)
+    failed.erase_recipient(connection, recipient)
+    connection.execute(delete(tables.preferences).where(tables.preferences.c.recipient.in_(list(also))))
 
 
 def _forget(connection: Connection, recipients: Sequence[str], now: float, *, on_request: bool = False) -> None:
     _bury(connection, recipients, now, on_request=on_request)
     _erase(connection, recipients, "~")
+    for chunk in chunks(recipients):
+        for rows in (tables.preferences, tables.digests, tables.digest_items, tables.feeds, tables.broadcasts):
+            connection.execute(delete(rows).where(rows.c.recipient.in_(chunk)))
     keys.release_recipients(connection, recipients)
 
 

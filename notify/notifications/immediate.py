@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import Connection
@@ -10,25 +12,29 @@ from notify.bridge import off_loop, result_of
 from notify.clock import moment
 from notify.errors import DeliveryError, OptionError, StoreError
 from notify.jobs import keys
-from notify.jobs.attempt import Skip
+from notify.jobs.attempt import Interrupted, Skip
+from notify.jobs.dispatcher import Dispatcher
 from notify.jobs.envelope import ErrorNote, Key
 from notify.jobs.immediate import Here, as_job, within
 from notify.jobs.payload.classes import path_of
 from notify.jobs.stack import checked_stack
 from notify.jobs.verdicts import describe
-from notify.notifications import inbox, log
+from notify.notifications import feeds, inbox
 from notify.notifications.composing import Parcel, compose
 from notify.notifications.events import NotificationFailed, NotificationSent, ask_listeners, facts_of
 from notify.notifications.fanout import idempotency_keys
-from notify.notifications.inbox import InboxChannel, InboxItem
+from notify.notifications.inbox import BroadcastChannel, InboxChannel, InboxItem
 from notify.notifications.log import DeliveryRecord
 from notify.notifications.parts import Parts
+from notify.notifications.policies import fallback, steps, suppressing
+from notify.notifications.preferences import StoredChoices
+from notify.notifications.recording import Recording
 from notify.notifications.results import result_of_parcel
 from notify.notifications.selection import Selected, Selector
 
 logger = logging.getLogger("notify")
 _OWNER = "now "
-_USABLE = ("locale", "timeout", "tags", "idempotency_key")
+_USABLE = ("locale", "category", "timeout", "tags", "idempotency_key")
 
 
 def refuse_queue_options(options: Mapping[str, Any], session: Any) -> None:
@@ -39,15 +45,20 @@ def refuse_queue_options(options: Mapping[str, Any], session: Any) -> None:
             )
 
 
-def deliver_now(app: Parts, selector: Selector, selected: Selected) -> None:
+def deliver_now(app: Parts, dispatcher: Dispatcher, selector: Selector, selected: Selected) -> None:
     errors: dict[str, Exception] = {}
     reasons, unused = [], []
-    for id, held in _take_keys(app, selector, selected).items():
-        parcel = selector.parcel(selected, id)
-        error, reason = _deliver(app, selector, selected, parcel)
-        if error is not None:
-            errors[parcel.delivery.channel] = error
-            reasons.append(f"{parcel.delivery.channel}: {reason}")
+    ended: dict[str, tuple[Exception | None, DeliveryRecord]] = {}
+    for first, held in _take_keys(app, selector, selected).items():
+        failures = []
+        for id in (first, *selected.fallbacks.get(first, ())):
+            error, record = ended[id] = ended.get(id) or _deliver(app, dispatcher, selector, selected, id)
+            failures += [(error, record)] if error is not None else []
+            if not fallback.is_called_for(record.state, record.reason):
+                break
+        if failures and record.state != "sent":
+            errors.update((failed.channel, error) for error, failed in failures)
+            reasons += [f"{failed.channel}: {failed.reason}" for _, failed in failures]
             unused.append(held)
     if errors:
         # The call can be made again for the channels that failed. If all did, it can be queued too.
@@ -76,9 +87,11 @@ def _take_keys(app: Parts, selector: Selector, selected: Selected) -> dict[str, 
     return app.store.transact(lambda c: {id: held for id, held in wanted.items() if not held or take(c, *held)})
 
 
-def _deliver(app: Parts, selector: Selector, selected: Selected, parcel: Parcel) -> tuple[Exception | None, str | None]:
+def _deliver(
+    app: Parts, dispatcher: Dispatcher, selector: Selector, selected: Selected, id: str
+) -> tuple[Exception | None, DeliveryRecord]:
+    parcel, choice = selector.parcel(selected, id), selected.choice(id)
     notification, recipient, delivery = selector.notification, selected.recipient, parcel.delivery
-    choice = selected.choices[delivery.id]
     here = Here(app, delivery.timeout, "anotify_now")
     record = DeliveryRecord(delivery.id, selector.name, selected.key, choice.name, "sent", moment(selector.now))
     record.tags, record.attempts = choice.options.get("tags", []), 1
@@ -86,7 +99,12 @@ def _deliver(app: Parts, selector: Selector, selected: Selected, parcel: Parcel)
     facts = (notification, recipient, *facts_of(delivery))
 
     def send() -> None:
+        chooser = selector.chooser(selected, choice)
+        if chooser and not StoredChoices(app.store).read(chooser).allows(choice.options["category"], choice.name):
+            raise Skip(steps.OPTED_OUT)
         compose(parcel, notification, recipient, via_route=choice.route)
+        with suppress(Interrupted):  # it may be the very alert that says the store is down
+            suppressing.Known(app).check(parcel)
         ask_listeners(notification, recipient, delivery, encrypted=encrypted)
         _send(app, here, parcel)
 
@@ -106,9 +124,16 @@ def _deliver(app: Parts, selector: Selector, selected: Selected, parcel: Parcel)
             else:
                 failure, record.state, record.reason = error, "failed", reason
                 record.timeline = [ErrorNote(app.clock.now(), reason)]
-        result_of_parcel(parcel).fill(record)
+        result = replace(result_of_parcel(parcel), inbox_data=None)  # that is stored already
+        result.fill(record)
+
+        def write(connection: Connection) -> None:
+            recording = Recording(connection, dispatcher, app.clock.now())
+            recording.add(record, result, selector.now)
+            recording.save()
+
         try:
-            app.store.transact(lambda connection: log.write(connection, [record]))
+            app.store.transact(write)
         except StoreError as error:
             logger.error("The delivery %s (%s) could not be logged: %s", delivery.id, record.state, error)
         here.secrets += parcel.secrets()
@@ -120,7 +145,7 @@ def _deliver(app: Parts, selector: Selector, selected: Selected, parcel: Parcel)
             app.events.announce(NotificationSent(*facts, parcel.receipt), here.secrets, encrypted=encrypted)
             here.run_hook(notification.after_sending, recipient, choice.name, parcel.receipt)
         current.workspace.commit()
-    return failure, record.reason
+    return failure, record
 
 
 def _send(app: Parts, here: Here, parcel: Parcel) -> None:
@@ -132,7 +157,12 @@ def _send(app: Parts, here: Here, parcel: Parcel) -> None:
         )
 
         def write(connection: Connection) -> None:
-            inbox.add_items(connection, [(str(delivery.recipient_key), item)])
+            key = str(delivery.recipient_key)
+            if isinstance(channel, BroadcastChannel):
+                feeds.publish(connection, [], [(key, feeds.Broadcast(item.id, item.type, item.data))])
+            else:
+                inbox.add_items(connection, [(key, item)])
+                feeds.publish(connection, [key])
 
         parcel.accept(app.store.transact(write))
     elif channel.outbound and app.sandbox.enabled:

@@ -1,23 +1,23 @@
-"""The `database` channel and the inbox that it fills."""
+"""The `database` and `broadcast` channels, and the inbox."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, is_dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 import msgspec
-from pydantic import BaseModel
 from sqlalchemy import ColumnElement, Connection, delete, func, literal, or_, select, update
 
 from notify.bridge import as_async
 from notify.channels.base import Channel, Delivery
+from notify.channels.json_data import json_data
 from notify.clock import moment, time_of
-from notify.errors import RenderError, UsageError
+from notify.errors import UsageError
 from notify.jobs.envelope import dump
 from notify.jobs.options import checked_value, count
 from notify.jobs.parts import Parts
-from notify.jobs.payload.encoding import MAX_BYTES
+from notify.notifications import feeds
 from notify.store.inserts import upsert
 from notify.store.tables import inbox as table
 
@@ -33,26 +33,13 @@ class InboxChannel(Channel):
     outbound = False
 
     def compose(self, route: Any, message: Any, delivery: Delivery, /) -> Any:
-        source = f"{delivery.notification}.to_database"
-        if not (isinstance(message, Mapping | BaseModel) or is_dataclass(message)):
-            raise RenderError(f"{source} must return a dict, not a {type(message).__name__}.")
-        try:
-            data = msgspec.json.encode(message, enc_hook=_plain)
-        except (TypeError, ValueError, RecursionError) as error:
-            raise RenderError(f"{source} must return JSON values: {error}.") from None
-        if len(data) > MAX_BYTES:
-            raise RenderError(f"{source} returned over 1 MiB. Keep ids in the inbox, and the data elsewhere.")
-        return msgspec.json.decode(data)
+        return json_data(message, delivery)
 
 
-def _plain(value: object) -> object:
-    if isinstance(value, BaseModel):
-        return value.model_dump(mode="json")
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, str):
-        return "".join(value)
-    raise TypeError(f"a {type(value).__name__} is not one")
+class BroadcastChannel(InboxChannel):
+    """Reaches the recipient's open browser tabs, and is written the same way."""
+
+    borrows_from = "database"
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +68,7 @@ class Inbox:
 
     def __init__(self, app: Parts, key: str) -> None:
         self._app = app
+        self._key = key
         self._own = table.c.recipient == key
 
     def all(self, *, limit: int | None = PAGE, before: Cursor = None) -> list[InboxItem]:
@@ -138,7 +126,12 @@ class Inbox:
         return literal(moment(self._app.clock.now()), table.c.read_at.type)
 
     def _change(self, statement: Any) -> int:
-        return self._app.store.transact(lambda connection: int(connection.execute(statement.where(self._own)).rowcount))
+        def write(connection: Connection) -> int:
+            if changed := int(connection.execute(statement.where(self._own)).rowcount):
+                feeds.publish(connection, [self._key])
+            return changed
+
+        return self._app.store.transact(write)
 
     def _page(self, limit: int | None, before: Cursor, *conditions: ColumnElement[bool]) -> list[InboxItem]:
         query = (

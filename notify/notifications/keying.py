@@ -32,3 +32,8 @@ def required_key(recipient: Any, what: str) -> str:
             "Save it if it is a model; else give it an `id`, or write notifiable_key()."
         )
     return key
+
+
+def unsaved_key(recipient: Any) -> str:
+    """For the fake, under which a model without a key goes by its identity."""
+    return f"unsaved {id(recipient)}"

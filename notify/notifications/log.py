@@ -1,19 +1,19 @@
 """The delivery log: one row for each recipient and channel. It keeps no bodies."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, get_args
 
 import msgspec
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, select, update
 
 from notify.clock import id_floor, moment, time_of
 from notify.errors import UsageError
 from notify.jobs.envelope import ErrorNote, dump
 from notify.spelling import suggestion
 from notify.store.inserts import upsert
-from notify.store.sql import AnyRow, delete_some
+from notify.store.sql import AnyRow, chunks, delete_some
 from notify.store.tables import deliveries as table
 
 State = Literal["retrying", "sent", "delivered", "skipped", "failed"]
@@ -33,6 +33,8 @@ class DeliveryRecord:
     reason: str | None = None
     attempts: int = 0
     provider_id: str | None = None
+    job_id: str | None = None
+    """For an item of a digest: the job that sends that."""
     tags: list[str] = field(default_factory=list)
     timeline: list[ErrorNote] = field(default_factory=list, repr=False)
 
@@ -57,18 +59,40 @@ def write(connection: Connection, records: Sequence[DeliveryRecord]) -> None:
             "notification": record.notification,
             "recipient": record.recipient,
             "channel": record.channel,
-            "route": record.route,
-            "state": record.state,
-            "reason": record.reason,
-            "attempts": record.attempts,
-            "errors": dump(record.timeline) if record.timeline else None,
-            "provider_id": record.provider_id,
+            "job_id": record.job_id,
             "tags": dump(record.tags) if record.tags else None,
-            "updated_at": record.updated_at,
+            **_ending(record),
         }
         for record in records
     ]
     upsert(connection, table, rows)
+
+
+def _ending(record: DeliveryRecord) -> dict[str, object]:
+    return {
+        "route": record.route,
+        "state": record.state,
+        "reason": record.reason,
+        "attempts": record.attempts,
+        "errors": dump(record.timeline) if record.timeline else None,
+        "provider_id": record.provider_id,
+        "updated_at": record.updated_at,
+    }
+
+
+def copy_to(connection: Connection, ids: Sequence[str], record: DeliveryRecord) -> None:
+    """Give these rows the ending of the digest that holds them."""
+    ending = {**_ending(record), "reason": record.reason or (f"in a digest of {len(ids)}" if len(ids) > 1 else None)}
+    for chunk in chunks(ids):
+        connection.execute(update(table).where(table.c.id.in_(chunk)).values(ending))
+
+
+def skip(connection: Connection, reasons: Mapping[str, str], at: datetime) -> None:
+    for reason in set(reasons.values()):
+        for chunk in chunks(id for id in reasons if reasons[id] == reason):
+            connection.execute(
+                update(table).where(table.c.id.in_(chunk)).values(state="skipped", reason=reason, updated_at=at)
+            )
 
 
 def search(

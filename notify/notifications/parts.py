@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from typing import Protocol
+from zoneinfo import ZoneInfo
 
 from notify.channels.base import Channel
 from notify.jobs.parts import Parts as JobParts
 from notify.jobs.rates import Rate
 from notify.notifications.sandbox import Sandbox
+from notify.notifications.unsubscribing import UnsubscribeLinks
 from notify.threads import LoopThread
 
 
@@ -22,3 +24,8 @@ class Parts(JobParts, Protocol):
     @property
     def loop(self) -> LoopThread:
         """Where the built-in channels keep their connections."""
+
+    @property
+    def unsubscribe_links(self) -> UnsubscribeLinks: ...
+    @property
+    def timezone(self) -> ZoneInfo: ...

@@ -1,22 +1,26 @@
 """Who can be notified."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
-from typing import Any, Self, Unpack, overload
+from typing import Any, Generic, Self, TypeVar, Unpack, overload
 
 from notify.bridge import as_async
+from notify.channels.base import Channel
 from notify.context import current_app
-from notify.errors import UsageError
+from notify.errors import InvalidRoute, UsageError
 from notify.jobs.keys import digest
 from notify.jobs.options import NotificationOptions
 from notify.notifications.base import Notification
 from notify.notifications.forgetting import forget_deleted
 from notify.notifications.inbox import Inbox
 from notify.notifications.keying import required_key
+from notify.notifications.preferences import Preferences
 from notify.orm.sqlalchemy.deletions import on_delete
 from notify.storable import Storable, fields_of
 
+T = TypeVar("T")
 _MISNAMED_ROUTES = {"email": "mail", "phone": "sms"}
 
 
@@ -28,19 +32,29 @@ class Sent:
     """How many jobs the call queued."""
 
 
-class _InboxAttribute:
+class _Yielding(Generic[T]):
     """Unlike a property, it gives way to a field of the user's with the same name."""
+
+    def __init__(self, make: Callable[[Any], T]) -> None:
+        self._make = make
 
     @overload
     def __get__(self, recipient: None, owner: type) -> Self: ...
     @overload
-    def __get__(self, recipient: object, owner: type) -> Inbox: ...
-    def __get__(self, recipient: object, owner: type) -> Self | Inbox:
-        if recipient is None:
-            return self
-        if isinstance(recipient, Recipient):
-            raise UsageError("A Recipient is not stored, so it has no inbox.")
-        return Inbox(current_app(), required_key(recipient, "The inbox"))
+    def __get__(self, recipient: object, owner: type) -> T: ...
+    def __get__(self, recipient: object, owner: type) -> Self | T:
+        return self if recipient is None else self._make(recipient)
+
+
+def _inbox_of(recipient: Any) -> Inbox:
+    if isinstance(recipient, Recipient):
+        raise UsageError("A Recipient is not stored, so it has no inbox.")
+    return Inbox(current_app(), required_key(recipient, "The inbox"))
+
+
+def _preferences_of(recipient: Any) -> Preferences:
+    preferences: Preferences = current_app().notifier.preferences_of(recipient)
+    return preferences
 
 
 class Notifiable(Storable):
@@ -89,7 +103,8 @@ class Notifiable(Storable):
         id = getattr(self, "id", None)
         return None if id is None or id == "" else f"{type(self).__name__}:{id}"
 
-    inbox = _InboxAttribute()
+    inbox = _Yielding(_inbox_of)
+    notification_preferences = _Yielding(_preferences_of)
 
 
 def _key_part(value: object) -> str:
@@ -137,6 +152,18 @@ class Recipient(Notifiable):
             name: name in channels and route and channels[name].describe(route) for name, route in self.routes.items()
         }
         return f"Recipient({', '.join(f'{name}={label!r}' if label else f'{name}=…' for name, label in shown.items())})"
+
+
+def choosers_of(recipient: Any, key: str, channels: Mapping[str, Channel]) -> dict[str | None, str]:
+    """The keys of its preferences. A `Recipient` has them by address, whatever other routes it is given."""
+    if not isinstance(recipient, Recipient):
+        return {None: key}
+    keys: dict[str | None, str] = {}
+    for name, route in sorted(recipient.routes.items()):
+        with suppress(InvalidRoute):  # its delivery will say so
+            if route and name in channels:
+                keys[name] = f"address:{digest(name, channels[name].addresses(route) or plain_route(route))}"
+    return keys or {None: key}
 
 
 def plain_route(route: Any) -> Any:

@@ -1,7 +1,8 @@
 """Asks `via` for one recipient's channels, and checks them."""
 
+import inspect
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
 from typing import Any
@@ -10,17 +11,21 @@ from notify.channels.base import Channel, Delivery
 from notify.errors import UsageError
 from notify.jobs.declared import refuse_shadowed_hooks
 from notify.jobs.envelope import Policy
+from notify.jobs.keys import digest
 from notify.jobs.options import NotificationOptions, checked
+from notify.jobs.payload.classes import lasting_name, path_of
+from notify.jobs.payload.encoding import Encoder
 from notify.jobs.verdicts import Defaults
 from notify.notifications.base import HOOKS, Notification
 from notify.notifications.choices import Via, check_locale
-from notify.notifications.composing import Parcel, can_route, locale_for, names_own_route
+from notify.notifications.composing import Parcel, can_route, locale_for, names_own_route, renderer_name
 from notify.notifications.inbox import InboxChannel
-from notify.notifications.keying import key_of, required_key
+from notify.notifications.keying import key_of, required_key, unsaved_key
 from notify.notifications.mailables import Mailable
 from notify.notifications.parts import Parts
-from notify.notifications.recipients import Notifiable, Recipient
+from notify.notifications.recipients import Notifiable, Recipient, choosers_of, plain_route
 from notify.notifications.signatures import check_method
+from notify.notifications.unsubscribing import Subscription
 from notify.spelling import suggestion
 
 
@@ -50,6 +55,11 @@ class Selected:
     notification_id: str
     choices: dict[str, Choice]
     """By delivery id."""
+    fallbacks: dict[str, dict[str, Choice]] = field(default_factory=dict)
+    """For a choice that has them, in their order, each by the id that its delivery would have."""
+
+    def choice(self, id: str) -> Choice:
+        return self.choices.get(id) or next(chain[id] for chain in self.fallbacks.values() if id in chain)
 
 
 class Selector:
@@ -95,14 +105,55 @@ class Selector:
             if not self._is_repeat(choice, siblings) and self._is_first(choice, recipient):
                 self._check(choice, recipient, key)
                 choices[f"{notification_id}.{choice.name}{f'.{len(siblings) + 1}' if siblings else ''}"] = choice
-        return Selected(recipient, key, notification_id, choices)
+        selected = Selected(recipient, key, notification_id, choices)
+        for id, choice in choices.items():
+            if choice.via is not None and choice.options.get("fallback"):
+                selected.fallbacks[id] = self._fallbacks(choice, selected)
+        return selected
+
+    def _fallbacks(self, choice: Choice, selected: Selected) -> dict[str, Choice]:
+        """Without those that go anyway. Two choices that fall back on the same thing give it the same id."""
+        chain: dict[str, Choice] = {}
+        while (via := choice.options.get("fallback")) is not None:
+            choice = self._merge(via.channel, via)
+            if all((other.name, other.route) != (choice.name, choice.route) for other in selected.choices.values()):
+                self._check(choice, selected.recipient, selected.key)
+                own_route = f"-{digest(plain_route(choice.route))[:8]}" if choice.route else ""
+                chain.setdefault(f"{selected.notification_id}.{choice.name}.fallback{own_route}", choice)
+        return chain
+
+    def chooser(self, selected: Selected, choice: Choice) -> str | None:
+        """The key of the preferences that apply."""
+        if not choice.options.get("category") or choice.options.get("once"):
+            return None
+        keys = choosers_of(selected.recipient, selected.key or unsaved_key(selected.recipient), self._app.channels)
+        return keys.get(choice.name) or next(iter(keys.values()))
+
+    def digest_key(self, selected: Selected, choice: Choice) -> str:
+        """Equal for the deliveries that may be merged."""
+        owner = next(cls for cls in type(self.notification).__mro__ if "summarize" in vars(cls))
+        own = Encoder(self._app.orm, "anotify").identity(self.notification.digest_key(), f"{self.name}.digest_key()")
+        alike = [choice.options.get(name) for name in ("category", "locale", "encrypted")]
+        who = selected.key or unsaved_key(selected.recipient)
+        return digest(
+            who,
+            choice.name,
+            plain_route(choice.route),
+            lasting_name(path_of(owner)),
+            own,
+            alike,
+            self._app.sandbox.enabled,
+        )
 
     def parcel(self, selected: Selected, id: str) -> Parcel:
         """For composing at the call."""
-        choice = selected.choices[id]
+        choice = selected.choice(id)
         delivery = Delivery(id, selected.notification_id, self.name, choice.name, selected.key, created_at=self.now)
         delivery.locale = locale_for(selected.recipient, choice.options.get("locale"), self._app.locale)
         delivery.timeout = choice.options.get("timeout", Defaults().timeout)
+        if chooser := self.chooser(selected, choice):
+            subscription = Subscription(chooser, choice.options["category"], choice.name, self.now, delivery.locale)
+            delivery.unsubscribe_url = self._app.unsubscribe_links.url_for(subscription)
         return Parcel(choice.channel, delivery)
 
     def _is_repeat(self, choice: Choice, siblings: list[Choice]) -> bool:
@@ -134,17 +185,31 @@ class Selector:
     def _merge(self, name: str, via: Via | None) -> Choice:
         name = "".join(name)  # a plain str, also from a StrEnum
         channel = self._channel(name, f"{self.name}.via names")
-        if not callable(getattr(self.notification, f"to_{name}", None)):
+        renderer = renderer_name(self.notification, name, channel)
+        if not callable(getattr(self.notification, renderer, None)):
             raise UsageError(f"{self.name} goes by {name!r} but has no to_{name}(self, recipient). Write one.")
-        check_method(type(self.notification), f"to_{name}", "recipient")
+        check_method(type(self.notification), renderer, "recipient")
         own = via.options if via else {}
         if "route" in own and isinstance(channel, InboxChannel):
             raise UsageError(f"Via({name!r}) takes no route: it fills the recipient's own inbox.")
         options = {**self.notification.__notify_options__, **self._given, **own}
         if options.get("once"):
             options["snapshot"] = True  # so that it does not hang on what becomes of that one recipient
+        if options.get("digest"):
+            self._check_digest(name, options)
         delays = [source["delay"] for source in (self._given, own) if "delay" in source] or [options.get("delay")]
         return Choice(name, channel, options, delays, via)
+
+    def _check_digest(self, channel: str, options: Mapping[str, Any]) -> None:
+        summarize = type(self.notification).summarize
+        if not inspect.ismethod(summarize) or summarize.__func__ is vars(Notification)["summarize"].__func__:
+            raise UsageError(
+                f"{self.name} has a digest by {channel!r}, so it needs a @classmethod summarize(cls, items)."
+            )
+        if inspect.iscoroutinefunction(summarize):
+            raise UsageError(f"{self.name}.summarize cannot be async.")
+        if options.get("snapshot"):
+            raise UsageError(f"{self.name}: a snapshot is rendered at the call, so it cannot wait for a digest.")
 
     def _channel(self, name: str, user: str) -> Channel:
         if name not in self._app.channels:
@@ -158,9 +223,12 @@ class Selector:
         name, channel = choice.name, choice.channel
         if key is None and not (self.faked and self._app.orm.is_model_class(type(recipient))):
             if isinstance(channel, InboxChannel):
-                required_key(recipient, "The database channel")
-            if choice.options.get("idempotency_key") is not None and not choice.options.get("once"):
-                required_key(recipient, "idempotency_key")
+                required_key(recipient, f"The {name} channel")
+            for option in (
+                () if choice.options.get("once") else ("idempotency_key", "category", "digest", "unless_read")
+            ):
+                if choice.options.get(option):
+                    required_key(recipient, option)
         cls: type = type(recipient)
         if cls is choice.routed:
             return

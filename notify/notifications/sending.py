@@ -20,9 +20,11 @@ from notify.jobs.verdicts import describe
 from notify.notifications.base import Notification
 from notify.notifications.fanout import Fanout
 from notify.notifications.immediate import deliver_now, refuse_queue_options
-from notify.notifications.keying import key_of
+from notify.notifications.keying import key_of, required_key, unsaved_key
 from notify.notifications.parts import Parts
-from notify.notifications.recipients import Notifiable, Sent
+from notify.notifications.policies import cancellation
+from notify.notifications.preferences import Preferences, Shelf, StoredChoices
+from notify.notifications.recipients import Notifiable, Sent, choosers_of
 from notify.notifications.selection import Selected, Selector
 from notify.orm.adapter import Transaction
 from notify.queues.driver import BULK
@@ -32,6 +34,11 @@ _CHUNK = 500
 
 
 class Interceptor(Protocol):
+    @property
+    def shelf(self) -> Shelf: ...
+
+    def cancel(self, id: str) -> None: ...
+
     def record(
         self, selector: Selector, selected: Selected, transaction: Transaction | None, *, at_once: bool = False
     ) -> int:
@@ -65,7 +72,7 @@ class Notifier:
         if self.fake is not None:
             self.fake.record(selector, selected, None, at_once=True)
         else:
-            deliver_now(self._app, selector, selected)
+            deliver_now(self._app, self._dispatcher, selector, selected)
         return Sent(selected.notification_id, 0)
 
     def send_to_many(
@@ -102,6 +109,22 @@ class Notifier:
         if not batch:
             return Sent(id, queued)
         return Batch(self._app, batch_id, queued) if batch_id else StandInBatch(self._app, id, queued, selector.name)
+
+    def cancel(self, sent: object) -> None:
+        id = cancellation.checked_id(sent)
+        if self.fake is not None:
+            self.fake.cancel(id)
+        else:
+            self._app.store.transact(lambda connection: cancellation.cancel(connection, id, self._app.clock.now()))
+
+    def preferences_of(self, recipient: Any) -> Preferences:
+        """`recipient` may be its key."""
+        app, fake = self._app, self.fake
+        is_unsaved = fake is not None and key_of(recipient) is None
+        key = unsaved_key(recipient) if is_unsaved else required_key(recipient, "notification_preferences")
+        keys = choosers_of(recipient, key, app.channels)
+        shelf = StoredChoices(app.store) if fake is None else fake.shelf
+        return Preferences(shelf, keys, app.channels, lambda: getattr(recipient, "timezone", None) or app.timezone)
 
     def _selector(self, notification: Notification, options: Mapping[str, Any]) -> Selector:
         return Selector(self._app, notification, options, faked=self.fake is not None)

@@ -22,6 +22,6 @@ def _check(cls: type, name: str, parameters: str, may_be_async: bool) -> None:
     if inspect.iscoroutinefunction(member) and not may_be_async:
         raise UsageError(f"{place} must be a plain `def`. It runs in a thread, so it may block.")
     try:
-        inspect.signature(member, follow_wrapped=False).bind("self", *parameters.split(","))
+        inspect.signature(member, follow_wrapped=False).bind("self", *filter(None, parameters.split(",")))
     except TypeError:
-        raise UsageError(f"{place} must take (self, {parameters}).") from None
+        raise UsageError(f"{place} must take ({', '.join(filter(None, ('self', parameters)))}).") from None

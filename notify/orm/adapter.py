@@ -45,6 +45,9 @@ class Workspace(Protocol):
     def adopt(self, model: Any, *, shared: bool = True) -> Any:
         """This job's copy of a model that was loaded in bulk; or the model itself, if no other job has it."""
 
+    def adopt_all(self, models: Sequence[Any]) -> list[Any]:
+        """As `adopt`, for a great many."""
+
     def commit(self) -> None: ...
 
     def rollback(self) -> None:

@@ -69,10 +69,11 @@ class ScheduledKind(HandlerKind):
     def quick_place(self, attempt: Attempt) -> Place | None:
         return None
 
-    def record(self, connection: Connection, outcomes: Sequence[Outcome]) -> None:
+    def record(self, connection: Connection, outcomes: Sequence[Outcome]) -> Sequence[NewJob]:
         for outcome in sorted(outcomes, key=lambda outcome: str(outcome.attempt.envelope.details["tick"])):
             if state := _STATES.get(outcome.verdict.state):
                 ticks.end(connection, outcome.attempt.envelope.details["tick"], state, outcome.verdict.reason)
+        return ()
 
     def has_hook(self, outcome: Outcome) -> bool:
         return outcome.verdict.is_final

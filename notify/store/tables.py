@@ -123,6 +123,7 @@ deliveries = Table(
     Column("attempts", Integer, nullable=False),
     Column("errors", LongText),
     Column("provider_id", key_text(255)),
+    Column("job_id", key_text(100)),
     Column("tags", LongText),
     Column("updated_at", Moment, nullable=False),
     Index("notify_deliveries_recipient", "recipient", "id"),
@@ -168,4 +169,76 @@ ticks = Table(
     Column("alive_until", Double, nullable=False),
     Column("ended_at", Double),
     Index("notify_ticks_due", "due_at"),
+)
+
+preferences = Table(
+    "notify_preferences",
+    metadata,
+    Column("recipient", key_text(255), primary_key=True),
+    Column("choices", LongText, nullable=False),
+)
+
+suppressions = Table(
+    "notify_suppressions",
+    metadata,
+    # The channel, a colon and the address.
+    Column("id", key_text(400), primary_key=True),
+    Column("reason", LongText, nullable=False),
+    Column("delivery_id", key_text(100)),
+    Column("created_at", Moment, nullable=False),
+    Index("notify_suppressions_time", "created_at"),
+)
+
+digests = Table(
+    "notify_digests",
+    metadata,
+    Column("id", key_text(32), primary_key=True),
+    Column("recipient", key_text(255)),
+    Column("job_id", key_text(100), nullable=False),
+    Column("size", Integer, nullable=False),
+    Column("weight", Integer, nullable=False),
+    Index("notify_digests_recipient", "recipient"),
+)
+
+digest_items = Table(
+    "notify_digest_items",
+    metadata,
+    # The id of the digest's job, a slash and the item's own.
+    Column("id", key_text(200), primary_key=True),
+    Column("recipient", key_text(255)),
+    Column("envelope", LongText, nullable=False),
+    Column("failed_job", key_text(100)),
+    Index("notify_digest_items_recipient", "recipient"),
+)
+
+parts = Table(
+    "notify_parts",
+    metadata,
+    Column("id", key_text(255), primary_key=True),
+    Column("delivery_id", key_text(100)),
+    Column("context", LongText),
+    Column("state", key_text(16)),
+    Column("reason", LongText),
+    Column("is_dead", SmallInteger),
+    Column("noted_at", Double, nullable=False),
+    Index("notify_parts_delivery", "delivery_id"),
+    Index("notify_parts_time", "noted_at"),
+)
+
+feeds = Table(
+    "notify_feeds",
+    metadata,
+    Column("recipient", key_text(255), primary_key=True),
+    Column("position", BigInteger, nullable=False),
+)
+
+broadcasts = Table(
+    "notify_broadcasts",
+    metadata,
+    Column("id", key_text(48), primary_key=True),
+    Column("recipient", key_text(255), nullable=False),
+    Column("body", LongText, nullable=False),
+    Column("sent_at", Double, nullable=False),
+    Index("notify_broadcasts_recipient", "recipient"),
+    Index("notify_broadcasts_time", "sent_at"),
 )

@@ -22,6 +22,7 @@ _INHERITED = (
     "listeners",
     "app_name",
     "url",
+    "portal_url",
     "link_schemes",
     "channels",
     "mail_from",

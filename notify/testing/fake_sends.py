@@ -1,6 +1,7 @@
 """What `Notification.fake()` keeps of a send."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Generic, TypeVar
 
 from notify.channels.mail.addresses import checked_mailbox
@@ -43,6 +44,13 @@ class FakeSend(Generic[N]):
     """What each channel would have sent."""
     addresses: set[str] = field(default_factory=set, repr=False)
     """Every mail address that it went to, in lower case."""
+    held: dict[str, datetime] = field(default_factory=dict)
+    """By channel, when the recipient's quiet hours would let it go."""
+    fallbacks: dict[str, "FakeSend[N]"] = field(default_factory=dict, repr=False)
+    """By channel, what would go if that failed."""
+    items: list[Notification] = field(default_factory=list, repr=False)
+    """For a digest, what it merges."""
+    in_digests: dict[str, tuple[Any, ...]] = field(default_factory=dict, repr=False)
 
     def add(self, parcel: Parcel, options: dict[str, Any]) -> None:
         name, message = parcel.delivery.channel, parcel.message

@@ -5,12 +5,8 @@ from typing import Any, overload
 
 from notify.context import current_app
 from notify.errors import DeliveryError, UsageError
-from notify.jobs.attempt import Skip
-from notify.jobs.envelope import policy_of
 from notify.jobs.payload.classes import path_of
 from notify.notifications.base import Notification
-from notify.notifications.composing import compose
-from notify.notifications.events import ask_listeners
 from notify.notifications.fanout import idempotency_keys
 from notify.notifications.keying import key_of
 from notify.notifications.mailables import Mailable
@@ -22,6 +18,7 @@ from notify.spelling import suggestion
 from notify.testing.copies import Copies
 from notify.testing.fake_sends import FakeSend, N, Skipped, label_of
 from notify.testing.fakes import Fake, how_often
+from notify.testing.rehearsal import FakeShelf, Rehearsal, digests_of
 
 
 class NotificationFake(Fake[FakeSend[Any]]):
@@ -29,6 +26,7 @@ class NotificationFake(Fake[FakeSend[Any]]):
 
     def __init__(self) -> None:
         super().__init__(Notifier)
+        self.shelf = FakeShelf()
 
     def record(
         self, selector: Selector, selected: Selected, transaction: Transaction | None, *, at_once: bool = False
@@ -38,29 +36,14 @@ class NotificationFake(Fake[FakeSend[Any]]):
         if not at_once:
             notification, recipient = copies.of(notification), copies.of(recipient)
         send = FakeSend(notification, selected.recipient, selected.notification_id, selected.key, copies)
-        taken, queued, errors = [], 0, {}
+        taken, queued, errors = [], 0, dict[str, Exception]()
         for id, choice in selected.choices.items():
             keys = [key.name for key in idempotency_keys(selected, choice, path_of(type(notification)))]
             if self._keys.intersection(keys):
                 continue
             taken += keys
             queued += 1
-            parcel = selector.parcel(selected, id)
-            send.locale = send.locale or parcel.delivery.locale
-            expires_at = None if at_once else policy_of(choice.options, selector.now).expires_at
-            try:
-                if expires_at is not None and expires_at <= selector.now:
-                    raise Skip("expired")
-                compose(parcel, notification, recipient, via_route=choice.route)
-                ask_listeners(notification, recipient, parcel.delivery, encrypted=bool(choice.options.get("encrypted")))
-            except Skip as skip:
-                send.skipped.append(Skipped(notification, send.recipient, choice.name, str(skip)))
-            except Exception as error:
-                if not at_once:
-                    raise
-                errors[choice.name] = error
-            else:
-                send.add(parcel, choice.options)
+            errors |= Rehearsal(self.shelf, selector, selected, send, recipient, at_once=at_once).run(id)
         if queued:
             self._keep(send, taken, transaction, selector.name)
         if errors:
@@ -69,6 +52,19 @@ class NotificationFake(Fake[FakeSend[Any]]):
                 iter(errors.values())
             )
         return queued
+
+    def cancel(self, id: str) -> None:
+        """Nothing has gone under the fake, so all of it is skipped."""
+        for send in (*self._committed, *self._uncommitted.values()):
+            if id in (send.id, send.id.partition("-")[0]):
+                send.skipped += [
+                    Skipped(send.notification, send.recipient, name, "cancelled") for name in send.channels
+                ]
+                send.channels.clear()
+
+    def digests(self, *, to: Any = None) -> list[FakeSend[Any]]:
+        """What would go if every open digest fell due now. Each has its `items`."""
+        return digests_of(_matching(self._committed, Notification, to, None))
 
     @property
     def skipped(self) -> list[Skipped]:

@@ -108,7 +108,7 @@ def test_a_field_may_have_an_options_name(app):
         ({"aliases": ["old.Task"]}, "class keyword"),
         ({"snapshot": True}, "for notifications"),
         ({"once": True}, "Via"),
-        ({"digest": 5}, "not available"),
+        ({"digest": 5}, "only for Via"),
     ],
 )
 def test_a_bad_option_is_refused_with_nothing_queued(app, options, says):

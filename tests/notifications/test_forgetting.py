@@ -258,6 +258,6 @@ def test_a_big_delete_takes_a_few_statements_a_chunk(app, database_url, engine):
         session.execute(User.__table__.insert(), [{"id": id} for id in range(1200)])
         event.listen(session.connection(), "before_cursor_execute", lambda *args: statements.append(args[2]))
         session.execute(delete(User))
-        assert len(statements) < 40
+        assert len(statements) < 50
         assert len(session.execute(select(tables.forgotten)).all()) == 1200
     own.dispose()

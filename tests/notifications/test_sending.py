@@ -255,12 +255,8 @@ class AsyncRenderer(Note):
         (lambda: Customer().notify(Note(), delay=datetime(2030, 1, 1)), OptionError, "no time zone"),  # noqa: DTZ001
         (lambda: Customer().notify(Note(), locale="../x"), OptionError, "is not a locale"),
         (lambda: Customer().notify(Note(), connection="redis"), OptionError, "no connection 'redis'"),
-        (lambda: Customer().notify(Note(), category="news"), OptionError, "not available in this release"),
         (lambda: Customer().notify(Note(), route="x"), OptionError, "only for Via"),
         (lambda: Customer().notify(Holder(text="x" * 2**20)), PayloadError, "over the 1 MiB"),
-        (lambda: Via("slack", fallback="sms"), OptionError, "not available in this release"),
-        (lambda: Via("mail", unless_read=True), OptionError, "not available in this release"),
-        (lambda: Via("mail", digest=900), OptionError, "not available in this release"),
         (lambda: Via("slack", once=True), OptionError, "needs route="),
         (lambda: Recipient(email="a@example.com"), UsageError, "write mail="),
         (lambda: Recipient(mial="a@example.com").notify(Note()), UsageError, "Did you mean 'mail'"),

@@ -6,7 +6,7 @@ from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from notify.channels.base import Channel, Delivery, Receipt
+from notify.channels.base import Channel, Delivery, Receipt, wrong_result
 from notify.channels.mail import mime
 from notify.channels.mail.addresses import checked_mailbox, mailboxes_in
 from notify.channels.mail.mailer_urls import SmtpUrl, parse_url
@@ -14,7 +14,7 @@ from notify.channels.mail.message import MailMessage
 from notify.channels.mail.outgoing import OutgoingMail, address_mail
 from notify.channels.mail.rendered import Mailbox
 from notify.channels.mail.smtp_envelope import envelope_for
-from notify.errors import ConfigurationError, InvalidRoute, NotConfigured, ProviderDown, UsageError
+from notify.errors import ConfigurationError, InvalidRoute, NotConfigured, ProviderDown
 from notify.spelling import suggestion
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ _NO_SENDER = "No sender is set. Set mail_from (NOTIFY_MAIL_FROM), such as 'Shop 
 class MailChannel(Channel):
     concurrency = 16
     route_attribute = "email"
+    disturbs = True
     keeps_connections = True
 
     def __init__(self, *, renderer: "MailRenderer", mailers: Mapping[str, Sequence[str]], sender: str | None) -> None:
@@ -45,12 +46,15 @@ class MailChannel(Channel):
 
     def compose(self, route: object, message: object, delivery: Delivery, /) -> OutgoingMail:
         if not isinstance(message, MailMessage):
-            found = "None" if message is None else f"a {type(message).__name__}"
-            raise UsageError(
-                f"{delivery.notification}.to_{delivery.channel}() returned {found}. "
-                "Return a MailMessage, such as MailMessage().line(text)."
-            )
-        return address_mail(self._renderer.render(message, name=delivery.notification), route, self._sender)
+            raise wrong_result(message, delivery, "a MailMessage, such as MailMessage().line(text)")
+        rendered = self._renderer.render(message, name=delivery.notification, unsubscribe=delivery.unsubscribe_url)
+        return address_mail(rendered, route, self._sender)
+
+    def addresses(self, route: object, mail: OutgoingMail | None = None, /) -> list[str]:
+        return [each.lower() for each in (mail.recipients if mail else (box.address for box in mailboxes_in(route)))]
+
+    def leave_out(self, addresses: list[str], delivery: Delivery, /) -> None:
+        delivery.progress.setdefault("refused", {}).update((each, f"{each} is suppressed") for each in addresses)
 
     async def send(self, route: object, mail: OutgoingMail, delivery: Delivery, /) -> Receipt:
         delivery.may_have_sent = False

@@ -43,9 +43,9 @@ class LocalizedRenderer:
         fragment: Fragment = self._markdown.run(template.name, template.values)
         return fragment
 
-    def skeleton(self, source: str, message: MailMessage) -> Skeleton:
+    def skeleton(self, source: str, message: MailMessage, *, has_unsubscribe: bool) -> Skeleton:
         has_preheader = bool(message.preheader_text)
-        key = (source, self._locale, message.theme_name, message.level, has_preheader)
+        key = (source, self._locale, message.theme_name, message.level, has_preheader, has_unsubscribe)
         skeleton = self._cache.get(key)
         if skeleton is None:
             skeleton = themed_skeleton(
@@ -55,14 +55,17 @@ class LocalizedRenderer:
                 theme=message.theme_name,
                 level=message.level,
                 has_preheader=has_preheader,
+                has_unsubscribe=has_unsubscribe,
                 link_schemes=self._link_schemes,
             )
             self._cache.put(key, skeleton)
         return skeleton
 
-    def standalone(self, template: TemplateUse, subject: str, preheader: str | None) -> tuple[str | None, str]:
+    def standalone(
+        self, template: TemplateUse, subject: str, preheader: str | None, unsubscribe: str | None
+    ) -> tuple[str | None, str]:
         """The HTML and text of a `.html` or `.txt` template."""
-        values = {"subject": subject, "preheader": preheader, **template.values}
+        values = {"subject": subject, "preheader": preheader, "unsubscribe_url": unsubscribe, **template.values}
         if template.name.endswith(".txt"):
             return None, clean(self._text.run(template.name, values))
         sibling = self._files.text_sibling(template.name)

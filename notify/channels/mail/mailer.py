@@ -77,6 +77,8 @@ class Mailer:
                         batch.append(address)
                     elif refusal.meaning in _THE_RECIPIENTS:
                         refusals[address] = [refusal]
+                        if refusal.no_such_mailbox:
+                            delivery.dead_addresses[address.lower()] = refusal.reason
                     else:
                         refusals.setdefault(address, []).append(refusal)
                         waiting.append(address)

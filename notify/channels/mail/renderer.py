@@ -13,6 +13,7 @@ from notify.channels.mail.message import EmbeddedImage, MailMessage, TemplateUse
 from notify.channels.mail.places import content_ids
 from notify.channels.mail.rendered import Attachment, RenderedMail
 from notify.channels.mail.skeletons import CacheInfo, SkeletonCache
+from notify.channels.mail.unsubscribe import add_unsubscribe
 from notify.errors import RenderError
 from notify.i18n.catalogs import Translator
 
@@ -44,7 +45,9 @@ class MailRenderer:
         self._cache = SkeletonCache()
         self._in_locale = lru_cache(maxsize=128)(self._localize)
 
-    def render(self, message: MailMessage, *, name: str = "Notification") -> RenderedMail:
+    def render(
+        self, message: MailMessage, *, name: str = "Notification", unsubscribe: str | None = None
+    ) -> RenderedMail:
         """Render in the current locale. `name` is the notification's class name, for the default subject."""
         attachments = read_files(message.files) if message.files else []
         localized = self._in_locale(self._translator.locale)
@@ -53,13 +56,13 @@ class MailRenderer:
         html: str | None
         if template and not template.name.endswith(".md"):
             _require_alone(template, message)
-            html, text = localized.standalone(template, subject, message.preheader_text)
+            html, text = localized.standalone(template, subject, message.preheader_text, unsubscribe)
             shown = content_ids(html) if html else set()
         else:
-            html, text, shown = _themed(message, subject, localized)
+            html, text, shown = _themed(message, subject, localized, unsubscribe)
         if attachments or shown:
             attachments = _match_images(attachments, shown)
-        return RenderedMail(
+        mail = RenderedMail(
             subject=subject,
             html=html,
             text=text,
@@ -72,6 +75,9 @@ class MailRenderer:
             attachments=attachments,
             mailer=message.mailer_name,
         )
+        if unsubscribe:
+            add_unsubscribe(mail, unsubscribe, self._translator.gettext("Unsubscribe"))
+        return mail
 
     def cache_info(self) -> CacheInfo:
         """The skeleton cache's `hits`, `misses`, `maxsize` and `currsize`."""
@@ -85,21 +91,27 @@ class MailRenderer:
         )
 
 
-def _themed(message: MailMessage, subject: str, localized: "LocalizedRenderer") -> tuple[str, str, set[str]]:
+def _themed(
+    message: MailMessage, subject: str, localized: "LocalizedRenderer", unsubscribe: str | None
+) -> tuple[str, str, set[str]]:
     """The HTML, the text, and the embedded images that are shown."""
     blocks = [localized.fragment(block) if isinstance(block, TemplateUse) else block for block in message.blocks]
-    html, text, shown = _fill(message, blocks, subject, localized)
+    html, text, shown = _fill(message, blocks, subject, localized, unsubscribe)
     # Only now is it known which images neither the body nor the theme shows.
     if message.files and any(isinstance(block, EmbeddedImage) and block.content_id not in shown for block in blocks):
         for place, block in enumerate(blocks):
             if isinstance(block, EmbeddedImage) and block.content_id not in shown:
                 blocks[place] = fragments.image(f"cid:{block.content_id}", block.alt)
-        return _fill(message, blocks, subject, localized)
+        return _fill(message, blocks, subject, localized, unsubscribe)
     return html, text, shown
 
 
 def _fill(
-    message: MailMessage, blocks: list[Fragment | EmbeddedImage], subject: str, localized: "LocalizedRenderer"
+    message: MailMessage,
+    blocks: list[Fragment | EmbeddedImage],
+    subject: str,
+    localized: "LocalizedRenderer",
+    unsubscribe: str | None,
 ) -> tuple[str, str, set[str]]:
     sources: list[str] = []
     values: list[str] = []
@@ -113,8 +125,8 @@ def _fill(
             f"A mail may have {MAX_VALUES:,} values (lines, table cells) and {MAX_SOURCE_CHARACTERS:,} characters of "
             f"Markdown, but this has {len(values):,} and {len(source):,}. Attach the data as a file."
         )
-    skeleton = localized.skeleton(source, message)
-    html, text = skeleton.fill([*values, subject, message.preheader_text or ""])
+    skeleton = localized.skeleton(source, message, has_unsubscribe=bool(unsubscribe))
+    html, text = skeleton.fill([*values, subject, message.preheader_text or "", unsubscribe or ""])
     return html, text, content_ids(html) if skeleton.may_show_images else set()
 
 

@@ -29,6 +29,7 @@ class Refusal:
 
     meaning: Meaning
     reason: str
+    no_such_mailbox: bool = False
 
 
 # Servers repeat the address in their reply, and its words must not be taken for theirs.
@@ -42,7 +43,19 @@ _ABOUT_US = re.compile(
     r"|(?:sender address|client host|helo command) rejected|sender verify failed"
 )
 _TOO_MANY_RECIPIENTS = re.compile(r"^[45]\.5\.3\b|too many recipients")
+_NO_SUCH_MAILBOX = re.compile(r"5\.1\.(?:1|10)\b")
 _ABOUT_THE_MAILBOX = re.compile(r"[45]\.(?:1\.(?:[1-36]|10)|2\.[12])\b")
+
+
+def is_no_such_mailbox(stage: Stage, code: int, text: str) -> bool:
+    """Only by its enhanced code: a bare 550 is as often a policy."""
+    words = _ECHOED_ADDRESS.sub("", text[:1000]).lower()
+    return (
+        stage == "recipient"
+        and code // 100 == 5
+        and bool(_NO_SUCH_MAILBOX.match(words))
+        and not (_ABOUT_US.search(words) or _LOGIN_NEEDED.search(words))
+    )
 
 
 def meaning_of(stage: Stage, code: int, text: str) -> Meaning:

@@ -8,7 +8,7 @@ from notify.channels.base import Delivery
 from notify.channels.mail.smtp_connection import CONNECTION_ERRORS, Refused, SmtpConnection
 from notify.channels.mail.smtp_envelope import Envelope
 from notify.channels.mail.smtp_pool import SmtpPool
-from notify.channels.mail.smtp_replies import Meaning, Refusal, Stage, meaning_of
+from notify.channels.mail.smtp_replies import Meaning, Refusal, Stage, is_no_such_mailbox, meaning_of
 from notify.errors import UnknownOutcome
 
 # A kept connection that is silent for this long has been cut without notice.
@@ -138,7 +138,9 @@ class Transaction:
     def _refusal(self, connection: SmtpConnection, stage: Stage, reply: SMTPResponse, what: str) -> Refusal:
         verb = "refused" if reply.code >= 500 else "deferred"
         reason = f"{self._pool.url} {verb} {what} ({connection.quoted(reply)})"
-        return Refusal(meaning_of(stage, reply.code, reply.message), reason)
+        return Refusal(
+            meaning_of(stage, reply.code, reply.message), reason, is_no_such_mailbox(stage, reply.code, reply.message)
+        )
 
     def _unfit(self, cause: str) -> Refused:
         return Refused(Refusal(Meaning.SERVER_NEVER, f"{self._pool.url} {cause}"))

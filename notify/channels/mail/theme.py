@@ -64,15 +64,17 @@ def themed_skeleton(
     theme: str,
     level: str,
     has_preheader: bool,
+    has_unsubscribe: bool,
     link_schemes: Collection[str],
 ) -> Skeleton:
-    """A whole mail. It is filled with the values of `source`, then the subject and the preheader."""
+    """A whole mail. It is filled with the values of `source`, then the subject, the preheader and the link."""
     conversion = Conversion(source)
     count = conversion.value_count
     frame = {
         "level": level,
         "subject": _Unfilled(placeholder(count)),
         "preheader": _Unfilled(placeholder(count + 1)) if has_preheader else None,
+        "unsubscribe_url": _Unfilled(placeholder(count + 2)) if has_unsubscribe else None,
         "content": Markup(conversion.html(_ThemedComponents(html_engine, level))),
         "css": Markup(_stylesheet(html_engine, theme)),
     }
@@ -81,7 +83,7 @@ def themed_skeleton(
         html=_inline_css(html_engine.run("mail/layout.html", frame)),
         bare_html=conversion.html(BareComponents()),
         text_frame=text_engine.run("mail/layout.txt", text_frame).rstrip() + "\n",
-        value_count=count + 2,
+        value_count=count + 3,
         required=conversion.required,
         link_schemes=link_schemes,
     )

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from notify.channels.base import Channel, Delivery, Receipt
+from notify.channels.base import Channel, Delivery, Receipt, wrong_result
 from notify.channels.http_replies import HttpReply, NoReply, time_allowed
 from notify.channels.slack.markup import Text
 from notify.channels.slack.message import SlackMessage
@@ -22,7 +22,6 @@ from notify.errors import (
     ProviderDown,
     Release,
     UnknownOutcome,
-    UsageError,
 )
 
 if TYPE_CHECKING:
@@ -34,6 +33,7 @@ _NO_TOKEN = "No Slack token is set. Set slack_token (NOTIFY_SLACK_TOKEN); only w
 
 class SlackChannel(Channel):
     route_attribute = "slack"
+    disturbs = True
     keeps_connections = True
 
     def __init__(self, *, token: str | None, api_url: str | None, link_schemes: Collection[str]) -> None:
@@ -55,10 +55,7 @@ class SlackChannel(Channel):
         if isinstance(message, Text):
             message = SlackMessage(message)
         if not isinstance(message, SlackMessage):
-            found = "None" if message is None else f"a {type(message).__name__}"
-            raise UsageError(
-                f"{delivery.notification}.to_{delivery.channel}() returned {found}. Return a SlackMessage or a str."
-            )
+            raise wrong_result(message, delivery, "a SlackMessage or a str")
         target_of(route)
         return composed(message, self._link_schemes)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
-from notify.channels.base import Channel, Delivery, Receipt
+from notify.channels.base import Channel, Delivery, Receipt, wrong_result
 from notify.channels.http_replies import HttpReply, NoReply, time_allowed
 from notify.channels.sms.encoding import Encoding, encoded, parts_in
 from notify.channels.sms.message import SmsMessage
@@ -47,10 +47,19 @@ class ComposedSms:
 
 class SmsChannel(Channel):
     route_attribute = "phone"
+    disturbs = True
 
     def __init__(
-        self, *, key: str | None, secret: str | None, host: str | None, sender: str | None, region: str | None
+        self,
+        *,
+        key: str | None,
+        secret: str | None,
+        host: str | None,
+        sender: str | None,
+        region: str | None,
+        gets_receipts: bool = False,
     ) -> None:
+        self._gets_receipts = gets_receipts
         self._key = (key or "").strip()
         self._secret = (secret or "").strip()
         self._region = checked_region(region)
@@ -74,10 +83,7 @@ class SmsChannel(Channel):
         if isinstance(message, str):
             message = SmsMessage(message)
         if not isinstance(message, SmsMessage):
-            found = "None" if message is None else f"a {type(message).__name__}"
-            raise UsageError(
-                f"{delivery.notification}.to_{delivery.channel}() returned {found}. Return an SmsMessage or a str."
-            )
+            raise wrong_result(message, delivery, "an SmsMessage or a str")
         number = checked_number(route, self._region)
         text, encoding = encoded(message.text)
         try:
@@ -108,8 +114,13 @@ class SmsChannel(Channel):
             if isinstance(outcome, Retry | Release):
                 delivery.may_have_sent = False
             outcome.args = (redact(str(outcome), self.secrets(route)),)
+            if isinstance(outcome, InvalidRoute):
+                delivery.dead_addresses[sms.to] = str(outcome)
             raise outcome
-        return outcome
+        return outcome if self._gets_receipts else Receipt(outcome.provider_id)
+
+    def addresses(self, route: object, sms: ComposedSms | None = None, /) -> list[str]:
+        return [sms.to if sms else checked_number(route, self._region)]
 
     def preview(self, route: object, sms: ComposedSms, delivery: Delivery, /) -> dict[str, bytes]:
         lines = [

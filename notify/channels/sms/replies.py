@@ -42,7 +42,7 @@ def outcome_of(reply: HttpReply | NoReply) -> Receipt | NotifyError:
     ids = [str(part.get("message-id") or "") for part in parts if str(part["status"]) == "0"]
     refused = [str(part["status"]) for part in parts if str(part["status"]) != "0"]
     if not refused:
-        return Receipt(ids[0] or None)
+        return Receipt(ids[0] or None, parts=tuple(filter(None, ids)))
 
     status = min(refused, key=lambda status: _GRAVEST_FIRST.index(_meaning(status)[0]))
     kind, advice = _meaning(status)

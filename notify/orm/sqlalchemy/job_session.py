@@ -1,6 +1,6 @@
 """One job's own session."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -36,7 +36,10 @@ class JobSession:
         if not shared and _loads_nothing_else(state) and state.key and state.key not in self.session.identity_map:
             self.session.add(model)
             return model
-        own = self.session.merge(model, load=False)
+        return self.adopt_all([model])[0]
+
+    def adopt_all(self, models: Sequence[Any]) -> list[Any]:
+        own = [self.session.merge(model, load=False) for model in models]
         for merged in self.session:
             _unshare(merged)
         return own

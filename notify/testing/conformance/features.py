@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from notify.jobs.flows.builders import batch, chain
 from notify.notifications.many import send_to_many
 from notify.testing.conformance.base import Bench
-from notify.testing.conformance.samples import Notice, Reader, WritesAlone
+from notify.testing.conformance.samples import Considerate, Notice, Reader, WritesAlone
 
 
 class Features(Bench):
@@ -117,3 +117,25 @@ class Features(Bench):
         assert self.app.queues.clear(self.queue) == 14
         self.work_off()
         assert (self.lines(), self.stats(), self.app.deliveries(recipient=self.reader)[0].reason) == ([], [], "cleared")
+
+    def test_a_fallback_and_a_cancel(self) -> None:
+        self.app.queues.pause(self.queue)
+        self.app.cancel(self.reader.notify(Notice(self.journal), queue=self.queue))
+        self.reader.notify(Considerate(self.journal, policy="fallback"), queue=self.queue)
+        self.app.queues.resume(self.queue)
+        self.work_until(lambda: len(self.app.deliveries(recipient=self.reader)) == 3)
+        assert {row.reason for row in self.app.deliveries(recipient=self.reader)} == {"cancelled", "no_route", None}
+        assert self.lines() == ["mail"]
+
+    def test_a_digest_and_a_mail_that_is_read_before_it_goes(self) -> None:
+        *_, read = [
+            self.reader.notify(Considerate(self.journal, policy=policy), queue=self.queue)
+            for policy in ("digest", "digest", "unless_read")
+        ]
+        self.work_until(lambda: len(self.app.deliveries(recipient=self.reader)) == 3)
+        self.reader.inbox.mark_read(read.id)
+        self.app.clock.advance(601)
+        self.work_until(
+            lambda: [len(self.app.deliveries(recipient=self.reader, state=s)) for s in ("sent", "skipped")] == [3, 1]
+        )
+        assert self.lines() == ["2 items", "mail"]

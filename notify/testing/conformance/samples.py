@@ -3,12 +3,14 @@
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Self
 
 from notify.channels.mail.message import MailMessage
 from notify.jobs.base import Job
 from notify.jobs.guards import WithoutOverlapping
 from notify.jobs.stack import Middleware
 from notify.notifications.base import Notification
+from notify.notifications.choices import Via
 from notify.notifications.recipients import Notifiable
 
 
@@ -51,6 +53,7 @@ class WritesAlone(Job):
 class Reader(Notifiable):
     id: str
     email: str = "reader@example.com"
+    phone: str | None = None
 
 
 @dataclass
@@ -65,5 +68,23 @@ class Notice(Notification):
         _write(self.journal, "mail")
         return MailMessage().line("Hello.")
 
+    def to_sms(self, reader: Reader) -> str:
+        return "Hello."
+
     def to_database(self, reader: Reader) -> dict[str, int]:
         return {"unread": 1}
+
+
+@dataclass
+class Considerate(Notice):
+    policy: str = ""
+
+    def via(self, reader: Reader) -> list[Any]:
+        if self.policy == "unless_read":
+            return ["database", Via("mail", delay=600, unless_read=True)]
+        return [Via("mail", digest=600) if self.policy == "digest" else Via("sms", fallback="mail")]
+
+    @classmethod
+    def summarize(cls, items: list[Self], /) -> Notification:
+        _write(items[0].journal, f"{len(items)} items")
+        return items[0]

@@ -115,6 +115,7 @@ def upgrade(op: Operations) -> None:
         Column("attempts", Integer, nullable=False),
         Column("errors", LongText),
         Column("provider_id", key_text(255)),
+        Column("job_id", key_text(100)),
         Column("tags", LongText),
         Column("updated_at", Moment, nullable=False),
     )
@@ -153,3 +154,59 @@ def upgrade(op: Operations) -> None:
         Column("ended_at", Double),
     )
     index("notify_ticks_due", "notify_ticks", ["due_at"])
+    table(
+        "notify_preferences",
+        Column("recipient", key_text(255), primary_key=True),
+        Column("choices", LongText, nullable=False),
+    )
+    table(
+        "notify_suppressions",
+        Column("id", key_text(400), primary_key=True),
+        Column("reason", LongText, nullable=False),
+        Column("delivery_id", key_text(100)),
+        Column("created_at", Moment, nullable=False),
+    )
+    index("notify_suppressions_time", "notify_suppressions", ["created_at"])
+    table(
+        "notify_digests",
+        Column("id", key_text(32), primary_key=True),
+        Column("recipient", key_text(255)),
+        Column("job_id", key_text(100), nullable=False),
+        Column("size", Integer, nullable=False),
+        Column("weight", Integer, nullable=False),
+    )
+    index("notify_digests_recipient", "notify_digests", ["recipient"])
+    table(
+        "notify_digest_items",
+        Column("id", key_text(200), primary_key=True),
+        Column("recipient", key_text(255)),
+        Column("envelope", LongText, nullable=False),
+        Column("failed_job", key_text(100)),
+    )
+    index("notify_digest_items_recipient", "notify_digest_items", ["recipient"])
+    table(
+        "notify_parts",
+        Column("id", key_text(255), primary_key=True),
+        Column("delivery_id", key_text(100)),
+        Column("context", LongText),
+        Column("state", key_text(16)),
+        Column("reason", LongText),
+        Column("is_dead", SmallInteger),
+        Column("noted_at", Double, nullable=False),
+    )
+    index("notify_parts_delivery", "notify_parts", ["delivery_id"])
+    index("notify_parts_time", "notify_parts", ["noted_at"])
+    table(
+        "notify_feeds",
+        Column("recipient", key_text(255), primary_key=True),
+        Column("position", BigInteger, nullable=False),
+    )
+    table(
+        "notify_broadcasts",
+        Column("id", key_text(48), primary_key=True),
+        Column("recipient", key_text(255), nullable=False),
+        Column("body", LongText, nullable=False),
+        Column("sent_at", Double, nullable=False),
+    )
+    index("notify_broadcasts_recipient", "notify_broadcasts", ["recipient"])
+    index("notify_broadcasts_time", "notify_broadcasts", ["sent_at"])

@@ -1,0 +1,63 @@
+"""`notify suppressions`."""
+
+from typing import Annotated
+
+import typer
+
+from notify.cli import output
+from notify.cli.loading import open_stored_app
+from notify.cli.options import AppOption, JsonOption, LimitOption, group
+from notify.cli.times import ago
+from notify.errors import NotFound
+
+commands = group("List, add or remove the addresses that nothing is sent to.")
+
+_Addresses = Annotated[list[str], typer.Argument(metavar="ADDRESS", help="Mail addresses or phone numbers.")]
+_Channel = Annotated[str | None, typer.Option(metavar="NAME", help="Such as mail or sms.")]
+
+
+@commands.command("list")
+def list_all(
+    channel: _Channel = None, limit: LimitOption = 50, as_json: JsonOption = False, app: AppOption = None
+) -> None:
+    """Show them, newest first."""
+    loaded = open_stored_app(app)
+    found = loaded.suppressions.list(channel=channel, limit=limit + 1 if limit else None)
+    shown, now = found[: limit or None], loaded.clock.now()
+    if as_json:
+        output.print_json(shown)
+    elif shown:
+        rows = [(each.address, each.channel, ago(each.created_at, now)) for each in shown]
+        output.table(("Address", "Channel", "Since"), rows, details=[each.reason for each in shown])
+    else:
+        output.say("No address is suppressed.")
+    if len(found) > len(shown):
+        output.say(f"These are the newest {limit:,}. --limit 0 lists all.", stderr=True)
+
+
+@commands.command()
+def add(
+    addresses: _Addresses,
+    channel: _Channel = None,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="For whoever reads the list.")] = "added by hand",
+    app: AppOption = None,
+) -> None:
+    """Stop all sending to an address."""
+    loaded = open_stored_app(app)
+    for address in addresses:
+        loaded.suppressions.add(address, channel=channel, reason=reason)
+        output.say(f"Suppressed {address}.")
+
+
+@commands.command()
+def remove(addresses: _Addresses, channel: _Channel = None, app: AppOption = None) -> None:
+    """Send to an address again. What was skipped meanwhile does not go."""
+    loaded = open_stored_app(app)
+    unknown = []
+    for address in addresses:
+        if loaded.suppressions.remove(address, channel=channel):
+            output.say(f"Removed {address}.")
+        else:
+            unknown.append(address)
+    if unknown:
+        raise NotFound(f"Not suppressed: {', '.join(unknown)}. `notify suppressions list` shows what is.")

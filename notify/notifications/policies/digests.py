@@ -1,0 +1,100 @@
+"""Digests: the open one of each key, its items, and the job that sends it.
+
+An item joins under the open digest's row lock, in the write that ends its own job. Sending first deletes that row, so
+from then on the items are fixed, and every attempt sends the same ones under the same id.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+from sqlalchemy import Connection, delete, exists, select, update
+
+from notify.clock import id_floor, new_id
+from notify.jobs.attempt import Attempt
+from notify.jobs.envelope import NewJob, dump
+from notify.jobs.kind import ALONE_LANE
+from notify.notifications.details import details_of
+from notify.store import tables
+from notify.store.inserts import upsert
+from notify.store.sql import AnyRow, delete_listed, delete_some, starts_with
+
+MOST_ITEMS = 5000
+MOST_BYTES = 5_000_000
+"""A digest that reaches either is full, and the next item opens another."""
+_open, _items = tables.digests, tables.digest_items
+_OF_THE_ITEM_ALONE = ("digest", "unless_read")
+
+
+def collect(connection: Connection, items: Sequence[Attempt], now: float) -> tuple[dict[str, str], list[NewJob]]:
+    """Returns the id of each item's digest, and the jobs that are to send those that were opened."""
+    by_key: defaultdict[str, list[Attempt]] = defaultdict(list)
+    for item in sorted(items, key=lambda item: item.job.id):
+        by_key[details_of(item.envelope)["digest"]["key"]].append(item)
+    homes, senders, rows = {}, [], []
+    for key in sorted(by_key):
+        id, size, weight = _lock(connection, key, by_key[key][0])
+        for item in by_key[key]:
+            if not size or size >= MOST_ITEMS or weight + len(item.job.envelope) > MOST_BYTES:
+                senders.append(_sender(item, key, now))
+                id, size, weight = senders[-1].id, 0, 0
+            homes[item.job.id], size, weight = id, size + 1, weight + len(item.job.envelope)
+            rows.append(
+                {"id": f"{id}/{item.job.id}", "recipient": item.envelope.recipient, "envelope": item.job.envelope}
+            )
+        connection.execute(update(_open).where(_open.c.id == key).values(job_id=id, size=size, weight=weight))
+    upsert(connection, _items, rows, replace=())
+    return homes, senders
+
+
+def _lock(connection: Connection, key: str, first: Attempt) -> tuple[str, int, int]:
+    locking = select(_open.c.job_id, _open.c.size, _open.c.weight).where(_open.c.id == key).with_for_update()
+    empty = {"id": key, "recipient": first.envelope.recipient, "job_id": "", "size": 0, "weight": 0}
+    while (row := connection.execute(locking).first()) is None:
+        upsert(connection, _open, [empty], replace=())
+    return row.job_id, row.size, row.weight
+
+
+def _sender(first: Attempt, key: str, now: float) -> NewJob:
+    details, line = details_of(first.envelope), first.job.line
+    kept = {name: value for name, value in details.items() if name not in _OF_THE_ITEM_ALONE}
+    policy = replace(first.envelope.policy, expires_at=None, retry_by=None)
+    envelope = replace(first.envelope, policy=policy, details={**kept, "sends_digest": key}, groups=[], batch=None)
+    line = line._replace(lane=details["channel"]) if line.lane == ALONE_LANE else line
+    opened_at = min(first.history.first_due or now, now)
+    return NewJob(
+        f"{new_id(now)}.{details['channel']}", line, dump(envelope), not_before=opened_at + details["digest"]["seconds"]
+    )
+
+
+def close(connection: Connection, key: str, id: str) -> None:
+    connection.execute(delete(_open).where(_open.c.id == key, _open.c.job_id == id))
+
+
+def items_of(connection: Connection, id: str) -> list[tuple[str, str]]:
+    """Each one's delivery id and envelope, oldest first."""
+    rows: Sequence[AnyRow] = connection.execute(
+        select(_items).where(starts_with(_items.c.id, f"{id}/")).order_by(_items.c.id)
+    ).all()
+    return [(row.id.partition("/")[2], row.envelope) for row in rows]
+
+
+def item_ids(connection: Connection, id: str) -> list[str]:
+    return [
+        each.partition("/")[2]
+        for each in connection.scalars(select(_items.c.id).where(starts_with(_items.c.id, f"{id}/")))
+    ]
+
+
+def remove(connection: Connection, id: str, items: Sequence[str]) -> None:
+    delete_listed(connection, _items, [f"{id}/{item}" for item in items])
+
+
+def keep_as_failed(connection: Connection, id: str) -> None:
+    connection.execute(update(_items).where(starts_with(_items.c.id, f"{id}/")).values(failed_job=id))
+
+
+def prune(connection: Connection, before: float) -> int:
+    """The items of an old digest that failed, and has since been deleted from the failed list."""
+    gone = (~exists().where(table.c.id == _items.c.failed_job) for table in (tables.jobs, tables.failed_jobs))
+    return delete_some(connection, _items, _items.c.id < id_floor(before), _items.c.failed_job.is_not(None), *gone)

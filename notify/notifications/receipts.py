@@ -1,0 +1,111 @@
+"""What providers report after they have accepted a message. A row for each part is where the two sides meet.
+
+Either side may come first, so each writes its own columns and then works out the delivery's state from all the parts.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+from sqlalchemy import Connection, select, update
+
+from notify.channels.base import Report
+from notify.clock import moment
+from notify.jobs.dispatcher import Dispatcher
+from notify.jobs.envelope import NewJob, dump
+from notify.notifications import suppressions
+from notify.notifications.events import NotificationFailed
+from notify.notifications.parts import Parts
+from notify.notifications.policies import fallback
+from notify.store.inserts import upsert
+from notify.store.sql import chunks, delete_some, is_listed
+from notify.store.tables import deliveries
+from notify.store.tables import parts as table
+
+_KEPT_SECONDS = 7 * 86400  # carriers give up after three days
+
+
+class Awaited(NamedTuple):
+    delivery_id: str
+    channel: str
+    parts: Sequence[str]
+    logged_as: Sequence[str]
+    """Its rows in the log: its own, or those of a digest's items."""
+    fallback: Any
+
+
+class _Context(msgspec.Struct):
+    logged_as: list[str]
+    fallback: Any = None
+
+
+def expect(connection: Connection, sent: Sequence[Awaited], now: float) -> list[str]:
+    """Call before the log is written. Returns the deliveries whose receipts have come already, to `conclude` after."""
+    rows = [
+        {
+            "id": f"{one.channel}:{part}",
+            "delivery_id": one.delivery_id,
+            "noted_at": now,
+            "context": dump(_Context(list(one.logged_as), one.fallback)),
+        }
+        for one in sent
+        for part in one.parts
+    ]
+    if not rows:
+        return []
+    upsert(connection, table, sorted(rows, key=lambda row: str(row["id"])), replace=["delivery_id", "context"])
+    early = select(table.c.delivery_id).where(
+        is_listed(table.c.id, connection.dialect.name), table.c.state.is_not(None)
+    )
+    return sorted(set(connection.scalars(early, {"ids": [row["id"] for row in rows]})))
+
+
+def take(app: Parts, dispatcher: Dispatcher, channel: str, report: Report) -> None:
+    id, now, failures = f"{channel}:{report.part}", app.clock.now(), list[NotificationFailed]()
+
+    def write(connection: Connection) -> Sequence[NewJob]:
+        failures.clear()
+        upsert(connection, table, [{"id": id, "noted_at": now}], replace=())
+        part = connection.execute(select(table).where(table.c.id == id).with_for_update()).one()
+        if part.state in ("delivered", report.state):  # a message that has arrived stays so
+            return []
+        facts = {"state": report.state, "reason": report.reason, "is_dead": int(report.address_is_dead)}
+        connection.execute(update(table).where(table.c.id == id).values(**facts))
+        return conclude(connection, dispatcher, part.delivery_id, now, failures) if part.delivery_id else []
+
+    dispatcher.follow(write, None, None)
+    for failure in failures:
+        app.events.announce(failure)
+
+
+def conclude(
+    connection: Connection, dispatcher: Dispatcher, delivery_id: str, now: float, failures: list[NotificationFailed]
+) -> list[NewJob]:
+    own = select(table).where(table.c.delivery_id == delivery_id)
+    context = msgspec.json.decode(connection.execute(own).all()[0].context, type=_Context)
+    # The lock comes before the parts are read, so that of two that report at once the second sees the first.
+    logged = connection.execute(
+        select(deliveries).where(deliveries.c.id.in_(context.logged_as[:1])).with_for_update()
+    ).first()
+    parts = connection.execute(own).all()
+    failed = next((part for part in parts if part.state == "failed"), None)
+    state = "failed" if failed else "delivered" if all(part.state for part in parts) else "sent"
+    if logged is None:  # its recipient has been forgotten
+        return []
+    if logged.route and (dead := next((part for part in parts if part.state == "failed" and part.is_dead), None)):
+        suppressions.add(connection, [suppressions.Suppression(logged.route, logged.channel, dead.reason, moment(now))])
+    if logged.state == state:
+        return []
+    for ids in chunks(context.logged_as):
+        changes = {"state": state, "reason": failed.reason if failed else None, "updated_at": moment(now)}
+        connection.execute(update(deliveries).where(deliveries.c.id.in_(ids)).values(**changes))
+    if failed is None:
+        return []
+    failures.append(
+        NotificationFailed(None, None, logged.channel, logged.id, logged.notification, logged.recipient, failed.reason)
+    )
+    return fallback.start(connection, dispatcher, [context.fallback] if context.fallback else [])
+
+
+def prune(connection: Connection, now: float) -> int:
+    return delete_some(connection, table, table.c.noted_at < now - _KEPT_SECONDS)

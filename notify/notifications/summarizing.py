@@ -1,0 +1,74 @@
+"""Turns the items of a digest that has fallen due into the one notification to send."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from notify.channels.base import Channel
+from notify.errors import Fail, MissingModel, StoreError
+from notify.jobs import loading
+from notify.jobs.attempt import Attempt, Interrupted, Skip
+from notify.jobs.envelope import History, read_envelope
+from notify.notifications.base import Notification
+from notify.notifications.composing import renderer_name
+from notify.notifications.details import details_of
+from notify.notifications.parts import Parts
+from notify.notifications.policies import digests, steps
+from notify.queues.driver import QueuedJob
+
+NOTHING_LEFT = "empty_digest"
+
+
+def notification_for(app: Parts, sender: Attempt, recipient: Any, dropped: dict[str, str]) -> Notification:
+    """Fills `dropped` with the reasons of the items that are left out."""
+    details = details_of(sender.envelope)
+    try:
+        app.store.write_alone(lambda connection: digests.close(connection, details["sends_digest"], sender.job.id))
+        stored = app.store.read_alone(lambda connection: digests.items_of(connection, sender.job.id))
+        # Stand-ins, so that they are checked and loaded as a claim is. They share the sender's session.
+        items = [
+            Attempt(QueuedJob(id, sender.job.line, 0, text), read_envelope(text), History(), sender.current)
+            for id, text in stored
+        ]
+        steps.apply(app, items, steps.ITEM_STEPS)
+    except StoreError as error:
+        raise Interrupted(str(error)) from None
+    loading.load_models(app.orm, [item for item in items if item.problem is None])
+    found = {name: model for item in items for name, model in item.models.items() if model is not None}
+    own = dict(zip(found, sender.current.workspace.adopt_all(list(found.values())), strict=True)) if found else {}
+    for item in items:
+        item.models = {name: None if model is None else own[name] for name, model in item.models.items()}
+    kept = []
+    for item in items:
+        try:
+            kept.append(_opened(item, recipient, details["channel"], app.clock.now()))
+        except Skip as skip:
+            dropped[item.job.id] = str(skip)
+        except MissingModel:
+            dropped[item.job.id] = "missing_model"
+        finally:
+            sender.secrets += item.all_secrets() if item.envelope.policy.encrypted else ()
+    if not kept:
+        raise Skip(NOTHING_LEFT)
+    return merged(kept, details["channel"], app.channels[details["channel"]])
+
+
+def _opened(item: Attempt, recipient: Any, channel: str, now: float) -> Notification:
+    if item.problem is not None:
+        raise item.problem
+    if (expires_at := item.envelope.policy.expires_at) is not None and now >= expires_at:
+        raise Skip("expired")
+    notification: Notification = loading.decode(item, "notification")
+    if not notification.should_send(recipient, channel):
+        raise Skip("should_send")
+    return notification
+
+
+def merged(items: Sequence[Notification], name: str, channel: Channel) -> Notification:
+    """A lone item goes as itself."""
+    if len(items) == 1:
+        return items[0]
+    cls = type(items[0])
+    summary = cls.summarize(list(items))
+    if not isinstance(summary, Notification) or not hasattr(summary, renderer_name(summary, name, channel)):
+        raise Fail(f"{cls.__name__}.summarize must return a Notification that has to_{name}(self, recipient).")
+    return summary

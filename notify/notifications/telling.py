@@ -1,0 +1,72 @@
+"""Tells the user's code how a delivery ended: its listeners, and the notification's own hook."""
+
+import logging
+from functools import partial
+from typing import Any
+
+from notify.channels.base import Receipt
+from notify.i18n.locales import use_locale
+from notify.jobs import loading
+from notify.jobs.attempt import Attempt
+from notify.jobs.declared import overrides
+from notify.jobs.handlers import call_in_session, class_overrides
+from notify.jobs.payload.classes import short_name
+from notify.jobs.verdicts import Outcome, describe
+from notify.notifications.base import Notification
+from notify.notifications.composing import locale_for
+from notify.notifications.events import NotificationEvent, NotificationFailed, NotificationSent
+from notify.notifications.parts import Parts
+
+log = logging.getLogger("notify")
+_HOOKS: dict[str, tuple[str, type[NotificationEvent]]] = {
+    "done": ("after_sending", NotificationSent),
+    "failed": ("on_failure", NotificationFailed),
+}
+
+
+def is_heard(app: Parts, attempt: Attempt, state: str) -> bool:
+    if state not in _HOOKS:
+        return False
+    hook, event = _HOOKS[state]
+    return class_overrides(attempt, Notification, hook) or app.events.hears(event)
+
+
+async def tell(app: Parts, outcome: Outcome) -> None:
+    attempt, verdict, work = outcome.attempt, outcome.verdict, outcome.attempt.work
+    envelope, channel = attempt.envelope, attempt.envelope.details["channel"]
+    if verdict.state == "done" and work is not None:
+        notification, recipient, locale = work.notification, work.recipient, work.parcel.delivery.locale
+    else:
+        notification, recipient, locale = await attempt.in_thread(_loaded_afresh, app, attempt)
+    facts = (notification, recipient, channel, attempt.job.id, short_name(envelope.name), envelope.recipient)
+    event: NotificationEvent
+    if verdict.state == "done":
+        last = work.parcel.receipt if work else Receipt(verdict.result.provider_id, verdict.result.note)
+        event = NotificationSent(*facts, last)
+    else:
+        last, event = outcome.error, NotificationFailed(*facts, verdict.reason or "")
+    hook = _HOOKS[verdict.state][0]
+    has_own = isinstance(notification, Notification) and overrides(notification, Notification, hook)
+    attempt.renew_context()
+    with use_locale(locale):
+        if app.events.hears(type(event)):
+            announce = partial(app.events.announce, encrypted=envelope.policy.encrypted)
+            await attempt.in_thread(announce, event, attempt.all_secrets())
+        await call_in_session(attempt, getattr(notification, hook) if has_own else _nothing, recipient, channel, last)
+
+
+def _loaded_afresh(app: Parts, attempt: Attempt) -> tuple[Any, Any, str]:
+    try:
+        loading.reload(attempt)
+        notification, recipient = (
+            loading.decode(attempt, p, missing_as_none=True) for p in ("notification", "recipient")
+        )
+    except Exception as error:  # it may have failed for this very reason, and listeners must still hear
+        problem = describe(error, attempt.all_secrets())
+        log.error("The delivery %s could not be read for its hooks: %s", attempt.job.id, problem)
+        notification = recipient = None
+    return notification, recipient, locale_for(recipient, attempt.envelope.details.get("locale"), app.locale)
+
+
+def _nothing(*_: object) -> None:
+    """Stands in for a hook, so that what listeners have written is committed all the same."""

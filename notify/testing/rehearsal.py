@@ -1,0 +1,120 @@
+"""Takes a delivery as far as the fake does: through preferences, rendering and listeners, and on to its fallbacks."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from copy import copy
+from typing import Any
+
+from notify.clock import moment
+from notify.jobs.attempt import Skip
+from notify.jobs.envelope import policy_of
+from notify.notifications.choosing import Choices
+from notify.notifications.composing import compose
+from notify.notifications.events import ask_listeners
+from notify.notifications.policies import fallback, steps
+from notify.notifications.preferences import Edit
+from notify.notifications.selection import Selected, Selector
+from notify.notifications.summarizing import merged
+from notify.testing.fake_sends import FakeSend, Skipped
+
+
+class FakeShelf:
+    """Preferences that are set during a test. They are kept in memory, so it needs no database."""
+
+    def __init__(self) -> None:
+        self._choices: defaultdict[str, Choices] = defaultdict(Choices)
+
+    def read(self, key: str) -> Choices:
+        return copy(self._choices[key])
+
+    def edit(self, keys: Sequence[str], edit: Edit) -> None:
+        for key in keys:
+            edit(self._choices[key])
+
+
+class Rehearsal:
+    def __init__(
+        self,
+        shelf: FakeShelf,
+        selector: Selector,
+        selected: Selected,
+        send: FakeSend[Any],
+        recipient: Any,
+        *,
+        at_once: bool,
+    ) -> None:
+        self._shelf = shelf
+        self._selector = selector
+        self._selected = selected
+        self._send = send
+        self._recipient = recipient
+        self._at_once = at_once
+
+    def run(self, first: str) -> dict[str, Exception]:
+        """Returns what `notify_now` would raise, by channel."""
+        send, errors, has_gone = self._send, {}, False
+        for id in (first, *self._selected.fallbacks.get(first, ())):
+            name = self._selected.choice(id).name
+            try:
+                self._compose(id, send)
+            except Skip as skip:
+                send.skipped.append(Skipped(send.notification, send.recipient, name, str(skip)))
+                if not fallback.is_called_for("skipped", str(skip)):
+                    break
+            except Exception as error:
+                if not self._at_once:
+                    raise
+                errors[name] = error
+            else:
+                has_gone = True
+                if id != [first, *self._selected.fallbacks.get(first, ())][-1]:
+                    send = send.fallbacks.setdefault(name, _blank_like(send))
+        return {} if has_gone else errors
+
+    def _compose(self, id: str, send: FakeSend[Any]) -> None:
+        selector, choice = self._selector, self._selected.choice(id)
+        parcel, chooser = selector.parcel(self._selected, id), selector.chooser(self._selected, choice)
+        send.locale = send.locale or parcel.delivery.locale
+        expires_at = None if self._at_once else policy_of(choice.options, selector.now).expires_at
+        if expires_at is not None and expires_at <= selector.now:
+            raise Skip("expired")
+        choices = self._shelf.read(chooser) if chooser else Choices()
+        if not choices.allows(choice.options.get("category"), choice.name):
+            raise Skip(steps.OPTED_OUT)
+        compose(parcel, send.notification, self._recipient, via_route=choice.route)
+        ask_listeners(
+            send.notification, self._recipient, parcel.delivery, encrypted=bool(choice.options.get("encrypted"))
+        )
+        send.add(parcel, choice.options)
+        if self._at_once:
+            return
+        if choice.channel.disturbs and choices.quiet and (end := choices.quiet.end_after(selector.now)):
+            send.held[choice.name] = moment(end)
+        if choice.options.get("digest"):
+            send.in_digests[selector.digest_key(self._selected, choice)] = (parcel, choice, self._recipient)
+
+
+def _blank_like(send: FakeSend[Any]) -> FakeSend[Any]:
+    return FakeSend(send.notification, send.recipient, send.id, send.key, send.copies, send.locale)
+
+
+def digests_of(sends: Sequence[FakeSend[Any]]) -> list[FakeSend[Any]]:
+    by_key: defaultdict[str, list[FakeSend[Any]]] = defaultdict(list)
+    for send in sends:
+        for key in send.in_digests:
+            by_key[key].append(send)
+    digests = []
+    for key, members in by_key.items():
+        first_parcel, choice, recipient = members[0].in_digests[key]
+        digest, parcel = _blank_like(members[0]), copy(first_parcel)
+        digest.items = [member.notification for member in members]
+        digest.notification = merged(digest.items, choice.name, choice.channel)
+        parcel.delivery = copy(parcel.delivery)
+        parcel.delivery.notification = type(digest.notification).__name__
+        try:
+            compose(parcel, digest.notification, recipient, via_route=choice.route)
+        except Skip:
+            continue
+        digest.add(parcel, choice.options)
+        digests.append(digest)
+    return digests

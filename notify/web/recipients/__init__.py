@@ -1,0 +1,1 @@
+"""The portal: what recipients, and their providers, reach."""

@@ -1,0 +1,123 @@
+"""The preference page, and unsubscribing by a link."""
+
+from collections.abc import Sequence
+from datetime import time
+from functools import cache
+from typing import Any
+from zoneinfo import available_timezones
+
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Route
+
+from notify.context import current_app
+from notify.errors import UsageError
+from notify.notifications import forgetting
+from notify.notifications.choosing import QuietHours, Rule
+from notify.notifications.unsubscribing import Subscription
+from notify.web.guarding import base_of, form_of
+from notify.web.recipients.visitors import Portal, Visitor, page
+
+_REGIONS = (
+    "Africa/",
+    "America/",
+    "Antarctica/",
+    "Asia/",
+    "Atlantic/",
+    "Australia/",
+    "Europe/",
+    "Indian/",
+    "Pacific/",
+    "UTC",
+)
+
+
+def routes(portal: Portal) -> list[Route]:
+    async def preferences(request: Request) -> Response:
+        visitor = await portal.visitor(request)
+        if request.method != "POST":
+            return await run_in_threadpool(_preference_page, portal, request, visitor, None)
+        try:
+            await run_in_threadpool(_save, portal, visitor, await form_of(request))
+        except UsageError as error:
+            return await run_in_threadpool(_preference_page, portal, request, visitor, str(error))
+        return RedirectResponse(f"{base_of(request)}/preferences?saved", 303)
+
+    def by_link(allowed: bool) -> Any:
+        # The token is the whole authority, so there is no login, no check of the origin and no redirect (RFC 8058).
+        def endpoint(request: Request) -> Response:
+            token = request.path_params["token"]
+            subscription = _subscription(token)
+            _, category, channel, _, locale = subscription
+            chosen = current_app().notifier.preferences_of(subscription.chooser)
+            if request.method == "POST":
+                chosen.change([Rule(category, channel, allowed)])
+
+            def values() -> dict[str, Any]:
+                labels = {
+                    "category": portal.category_labels([category])[category],
+                    "channel": portal.channel_label(channel),
+                }
+                return {"token": token, "is_subscribed": chosen.allows(category, channel), **labels}
+
+            return page(request, "unsubscribe", locale, values)
+
+        return endpoint
+
+    return [
+        Route("/preferences", preferences, methods=["GET", "POST"]),
+        Route("/unsubscribe/{token}", by_link(False), methods=["GET", "POST"]),
+        Route("/resubscribe/{token}", by_link(True), methods=["GET", "POST"]),
+    ]
+
+
+def _subscription(token: str) -> Subscription:
+    app = current_app()
+    subscription: Subscription | None = app.unsubscribe_links.read(token)
+    if subscription is not None:
+        key = subscription.chooser
+        gone = app.store.query(lambda connection: forgetting.tombstones(connection, [key])).get(key)
+        if gone is None or gone.deleted_at < subscription.sent_at:
+            return subscription
+    raise HTTPException(404, "This link is not valid. It may have been cut short, or its account may be gone.")
+
+
+def _preference_page(portal: Portal, request: Request, visitor: Visitor, error: str | None) -> Response:
+    choices = visitor.preferences.choices()
+    quiet = choices.quiet or QuietHours(time(22), time(7), current_app().timezone.key)
+
+    def values() -> dict[str, Any]:
+        return {
+            "categories": portal.category_labels([rule.category for rule in choices.rules]),
+            "channels": portal.channel_labels(),
+            "choices": choices,
+            "quiet": quiet,
+            "zones": sorted({*_zones(), quiet.timezone}),
+            "is_saved": "saved" in request.query_params,
+            "error": error,
+        }
+
+    return page(request, "preferences", visitor.locale, values, 400 if error else 200)
+
+
+@cache
+def _zones() -> list[str]:
+    return [zone for zone in available_timezones() if zone.startswith(_REGIONS)]
+
+
+def _save(portal: Portal, visitor: Visitor, form: Sequence[tuple[str, str]]) -> None:
+    """Only the boxes that were changed, so that a page left open undoes no later choice."""
+    preferences, fields, ticked = visitor.preferences, dict(form), {value for name, value in form if name == "on"}
+    offered = portal.category_labels([rule.category for rule in preferences.choices().rules])
+    rules = []
+    for name, value in form:
+        channel, _, category = value.partition(":")
+        if name == ("was_off" if value in ticked else "was_on") and category in offered:
+            rules.append(Rule(category, channel, value in ticked))
+    preferences.change(rules)
+    if "quiet" in fields:
+        preferences.quiet_hours(fields.get("start", ""), fields.get("end", ""), fields.get("timezone"))
+    else:
+        preferences.clear_quiet_hours()

@@ -1,0 +1,7 @@
+// Someone with no quiet hours yet is offered the browser's own zone.
+const zones = document.querySelector("#timezone[data-guess]");
+const own = Intl.DateTimeFormat().resolvedOptions().timeZone;
+if (zones && own) {
+  if (![...zones.options].some((option) => option.value === own)) zones.add(new Option(own.replaceAll("_", " "), own));
+  zones.value = own;
+}

@@ -1,0 +1,108 @@
+import pytest
+from sqlalchemy import event
+
+from notify import MailMessage, Recipient, UsageError, Via, send_to_many
+from tests.cli.conftest import notify  # noqa: F401
+from tests.support.forum import states
+from tests.support.shop import Customer, Note
+from tests.support.smtp_server import SmtpServer
+from tests.support.vonage_server import VonageServer
+
+
+class WithCopy(Note):
+    def to_mail(self, user):
+        return MailMessage().line("a").cc("gone@example.com")
+
+
+@pytest.fixture
+def smtp():
+    with SmtpServer() as server:
+        yield server
+
+
+@pytest.fixture
+def app(make_app, smtp):
+    return make_app(sandbox=False, mail_url=smtp.url, mail_from="shop@example.com")
+
+
+@pytest.mark.databases
+def test_a_mailbox_that_does_not_exist_is_suppressed_until_a_retry_gets_through(app, user, smtp):
+    smtp.reply("RCPT", "550 5.1.1 <ada@example.com>: User unknown")
+    user.notify(Note("first", "mail"))
+    app.drain()
+    [found] = app.suppressions.list()
+    assert (found.address, found.channel, "5.1.1" in found.reason) == ("ada@example.com", "mail", True)
+    later = [
+        Recipient(mail="ADA@example.com").notify(Note("b", Via("mail", snapshot=snapshot)))
+        for snapshot in (False, True)
+    ]
+    app.drain()
+    assert [states(app, notification_id=sent.id)["mail"] for sent in later] == [("skipped", "suppressed")] * 2
+    app.failed.retry_all()
+    app.drain()
+    assert (len(smtp.messages), app.suppressions.list()) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("stage", "reply"),
+    [
+        ("RCPT", "550 5.7.1 Blocked by policy"),
+        ("RCPT", "550 No such user"),
+        ("RCPT", "450 4.1.1 Try later"),
+        ("RCPT", "552 5.2.2 Mailbox full"),
+        ("RCPT", "550 5.1.1 <shop@example.com>: Sender address rejected: User unknown"),
+        ("MAIL", "550 5.1.1 Unknown sender"),
+        ("RCPT", "535 5.7.8 Bad login"),
+    ],
+)
+def test_no_other_refusal_suppresses(app, user, smtp, stage, reply):
+    smtp.reply(stage, reply, times=None)
+    user.notify(Note("a", "mail"))
+    app.drain()
+    assert (app.suppressions.list(), smtp.messages) == ([], [])
+
+
+def test_a_suppressed_copy_is_left_out(app, user, smtp):
+    app.suppressions.add("Gone@example.com")
+    user.notify(WithCopy("a", "mail"))
+    app.drain()
+    assert smtp.messages[0].recipients == ["ada@example.com"]
+    assert "gone@example.com is suppressed" in states(app)["mail"][1]
+
+
+def test_a_claim_is_looked_up_at_once(app, smtp):
+    statements = []
+    event.listen(app.store.engine, "before_cursor_execute", lambda _c, _k, text, *_: statements.append(text))
+    send_to_many([Customer(n, email=f"c{n}@example.com") for n in range(16)], Note("a", "mail"), category="news")
+    app.drain()
+    assert [sum(f"FROM notify_{name}" in text for text in statements) for name in ("suppressions", "preferences")] == [
+        1,
+        1,
+    ]
+
+
+@pytest.mark.parametrize(("status", "suppressed"), [(7, True), (33, True), (4, False), (6, False)])
+def test_a_barred_number(make_app, user, monkeypatch, status, suppressed):
+    with VonageServer() as vonage:
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", vonage.ca_path)
+        app = make_app(
+            sandbox=False, vonage_key=vonage.key, vonage_secret=vonage.secret, vonage_host=vonage.host, sms_from="Shop"
+        )
+        vonage.refuse(status)
+        user.notify(Note("a", "sms"))
+        app.drain()
+    assert app.suppressions.has("+1 415 555 0100") == suppressed
+
+
+def test_the_commands(app, notify):  # noqa: F811
+    assert notify("suppressions", "add", "Ada@example.com", "+1 (415) 555-0100", "--reason", "asked").code == 0
+    listed = notify("suppressions", "list", "--json").json
+    assert [(row["address"], row["reason"]) for row in listed] == [
+        ("+14155550100", "asked"),
+        ("ada@example.com", "asked"),
+    ]
+    assert "ada@" not in notify("suppressions", "list", "--channel", "sms").out
+    assert notify("suppressions", "remove", "ada@example.com").code == 0
+    assert "Not suppressed" in notify("suppressions", "remove", "ada@example.com").error
+    with pytest.raises(UsageError):
+        app.suppressions.add("not an address")

@@ -1,0 +1,174 @@
+import email
+import json
+import re
+from contextlib import contextmanager
+
+import httpx
+import pytest
+
+from notify import ConfigurationError, Recipient
+from notify.web import portal
+from tests.support.forum import News, states
+from tests.support.shop import Customer, Note, User
+from tests.support.web import serving
+
+
+@pytest.fixture
+def app(make_app, portal_url):
+    return make_app(portal_url=portal_url, secret_key="k" * 20)
+
+
+@contextmanager
+def events(client, **headers):
+    def parsed(lines):
+        event = {}
+        for line in lines:
+            if line:
+                event.update([line.split(": ", 1)])
+            elif "event" in event:
+                yield event["event"], event["id"], json.loads(event["data"])
+                event = {}
+
+    with client.stream("GET", "/stream", headers=headers) as response:
+        yield parsed(response.iter_lines())
+
+
+def link_for(app, recipient):
+    recipient.notify_now(News("a", "mail"))
+    return email.message_from_bytes(app.sandbox.messages()[0].files["eml"].read_bytes())["List-Unsubscribe"].strip(
+        "<> \r\n"
+    )
+
+
+def test_the_inbox_is_paged_and_changed(app, user, client):
+    ids = [user.notify_now(Note(str(number), "database")).id for number in range(3)]
+    first = client.get("/inbox?limit=2").json()
+    assert ([item["data"]["text"] for item in first["items"]], first["unread"]) == (["2", "1"], 3)
+    assert client.get(f"/inbox?before={first['next']}").json()["next"] is None
+    assert client.post(f"/inbox/{ids[0]}/read").json() == {"unread": 2}
+    assert len(client.get("/inbox?unread=1").json()["items"]) == 2
+    assert client.delete(f"/inbox/{ids[1]}").json() == {"unread": 1}
+    assert client.post("/inbox/read-all").json() == {"marked": 1, "unread": 0}
+    assert [client.get(f"/inbox?{query}").status_code for query in ("limit=0", "limit=x", "before=%00")] == [400] * 3
+
+
+def test_nobody_reaches_anothers_inbox(app, user, client):
+    other = Customer(2)
+    id = other.notify_now(Note("private", "database")).id
+    assert client.get(f"/inbox?recipient=Customer:2&before={'f' * 26}").json()["items"] == []
+    assert [client.post(f"/inbox/{id}/read").status_code, client.delete(f"/inbox/{id}").status_code] == [404, 404]
+    client.post("/inbox/read-all")
+    assert other.inbox.unread_count() == 1
+    client.cookies.clear()
+    requests = [
+        ("GET", "/inbox"),
+        ("GET", "/stream"),
+        ("GET", "/preferences"),
+        ("POST", "/preferences"),
+        ("POST", "/inbox/read-all"),
+    ]
+    assert {client.request(*request).status_code for request in requests} == {401}
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"sec-fetch-site": "cross-site"}, 403),
+        ({"sec-fetch-site": "same-site", "origin": "https://blog.example"}, 403),
+        ({"origin": "https://other.example"}, 403),
+        ({"origin": "null"}, 403),
+        ({"sec-fetch-site": "same-origin"}, 200),
+        ({"sec-fetch-site": "cross-site", "origin": "https://app.example"}, 200),
+    ],
+)
+def test_changes_from_other_sites(app, user, client, headers, status):
+    user.notify_now(Note("a", "database"))
+    assert (client.post("/inbox/read-all", headers=headers).status_code, user.inbox.unread_count()) == (
+        status,
+        status == 403,
+    )
+    assert client.post("/preferences", headers=headers, follow_redirects=True).status_code == status
+
+
+@pytest.mark.databases
+def test_the_stream_tells_of_the_inbox_and_resumes_after_a_drop(app, user, client):
+    with events(client) as stream:
+        assert next(stream) == ("inbox", "0", {"unread": 0})
+        Customer(2).notify_now(Note("another's", "database", "broadcast"))
+        sent = user.notify(Note("first", "broadcast"))
+        app.drain()
+        assert next(stream) == ("notification", "1", {"id": sent.id, "type": "Note", "data": {"text": "first"}})
+        assert (next(stream), user.inbox.all()) == (("inbox", "1", {"unread": 0}), [])
+    for number in range(120):
+        user.notify(Note(str(number), "broadcast"))
+    id = user.notify(Note("kept", "database")).id
+    app.drain()
+    with events(client, **{"last-event-id": "1"}) as stream:
+        assert sorted(int(next(stream)[2]["data"]["text"]) for _ in range(120)) == list(range(120))
+        assert next(stream) == ("inbox", "122", {"unread": 1})
+        user.inbox.mark_read(id)
+        assert next(stream) == ("inbox", "123", {"unread": 0})
+        app.forget(user)
+        assert list(stream) == []
+
+
+@pytest.mark.parametrize("stored", [True, False])
+def test_one_click_stops_that_category_and_no_password_reset(app, user, stored):
+    recipient = user if stored else Recipient(mail="ada@example.com")
+    url = link_for(app, recipient)
+    assert [httpx.request(method, url, trust_env=False).status_code for method in ("GET", "HEAD")] == [200, 200]
+    assert recipient.notification_preferences.allows("news", "mail")
+    for body in ({"data": {"List-Unsubscribe": "One-Click"}}, {"files": {"List-Unsubscribe": (None, "One-Click")}}):
+        assert (
+            httpx.post(url, headers={"origin": "https://webmail.example"}, trust_env=False, **body).status_code == 200
+        )
+    ids = [recipient.notify(notification).id for notification in (News("b", "mail"), Note("reset", "mail"))]
+    app.drain()
+    assert [states(app, notification_id=id)["mail"] for id in ids] == [("skipped", "opted_out"), ("sent", None)]
+    httpx.post(url.replace("/unsubscribe/", "/resubscribe/"), trust_env=False)
+    assert recipient.notification_preferences.allows("news", "mail")
+
+
+def test_a_token_is_good_only_as_signed_and_only_for_its_own_recipient(app, make_app, user, client, session, save):
+    url, others = link_for(app, user), link_for(app, Customer(2))
+    forged = f"{others.rpartition('.')[0]}.{url.rpartition('.')[2]}"
+    assert [client.post(each).status_code for each in (forged, url[:-3])] == [404] * 2
+    make_app(secret_key="n" * 20, old_secret_keys=["k" * 20])
+    assert client.get(url).status_code == 200
+    session.delete(user)
+    session.commit()
+    successor = save(User())
+    assert (client.post(url).status_code, successor.notification_preferences.allows("news", "mail")) == (404, True)
+
+
+def test_the_form_changes_only_what_was_changed_and_shows_text_as_text(app, user, client):
+    chosen = user.notification_preferences
+    chosen.disable("<script>x</script>", "mail")
+    assert "<script>x" not in (page := client.get("/preferences").text)
+    assert re.search(r'name="was_off" value="mail:&lt;script', page)
+    chosen.disable("news", "database")
+    form = {"was_on": ["mail:news", "database:news", "mail:unknown"], "on": "database:news"}
+    client.post(
+        "/preferences", data={**form, "quiet": "on", "start": "21:30", "end": "06:00", "timezone": "Asia/Tokyo"}
+    )
+    assert [chosen.allows(*case) for case in (("news", "mail"), ("news", "database"), ("unknown", "mail"))] == [
+        False,
+        False,
+        True,
+    ]
+    assert chosen.choices().quiet.timezone == "Asia/Tokyo"
+    refused = client.post("/preferences", data={"quiet": "on", "start": "", "end": "06:00"})
+    assert (refused.status_code, "not a time of day" in refused.text) == (400, True)
+
+
+def test_authenticate_may_be_async_and_a_wrong_answer_opens_nothing(app, user, caplog):
+    answers = [user, True]
+
+    async def authenticate(request):
+        return answers.pop(0)
+
+    with serving(portal(authenticate=authenticate, app=app)) as url:
+        assert [httpx.get(f"{url}/inbox", trust_env=False).status_code for _ in range(2)] == [200, 503]
+    assert "authenticate must return" in caplog.text
+    with pytest.raises(ConfigurationError, match="exact origins"):
+        portal(authenticate=authenticate, origins=["*"])
