@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from notify.channels.base import Receipt
 from notify.errors import UsageError
@@ -71,7 +71,7 @@ class Notification(Declared):
         return None
 
     @classmethod
-    def summarize(cls, items: list[Self], /) -> "Notification":
+    def summarize(cls, items: list[Any], /) -> "Notification":
         """For `Via(digest=...)`: one notification in place of two or more, which are given oldest first."""
         raise NotImplementedError
 

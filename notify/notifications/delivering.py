@@ -87,7 +87,7 @@ class DeliveryKind(Kind):
             if work.stack and workspace.is_open:
                 await attempt.in_thread(workspace.commit)
         except BaseException as error:
-            attempt.secrets = parcel.secrets()
+            attempt.secrets += parcel.secrets()
             if workspace.is_open:
                 await attempt.in_thread(workspace.close)
             # Once the provider has said yes, nothing may turn this into a retry.
@@ -128,7 +128,9 @@ class DeliveryKind(Kind):
                     raise Skip(steps.DELETED) from None
                 raise
             if "sends_digest" in details:
-                work.notification = summarizing.notification_for(self._app, attempt, work.recipient, work.dropped)
+                work.notification, work.recipient = summarizing.open_digest(
+                    self._app, attempt, work.recipient, work.dropped
+                )
                 attempt.cls = type(work.notification)
                 delivery.notification = attempt.cls.__name__
             else:
@@ -199,7 +201,8 @@ class DeliveryKind(Kind):
         return recording.save()
 
     def has_hook(self, outcome: Outcome) -> bool:
-        return telling.is_heard(self._app, outcome.attempt, outcome.verdict.state)
+        verdict = outcome.verdict
+        return telling.is_heard(self._app, outcome.attempt, verdict.state) or bool(verdict.result.reported_failure)
 
     async def run_hook(self, outcome: Outcome) -> None:
         await telling.tell(self._app, outcome)

@@ -20,7 +20,7 @@ from notify.orm.adapter import Transaction
 from notify.store import tables
 from notify.store.database import Store
 from notify.store.inserts import upsert
-from notify.store.sql import PRUNE_STEP, chunks, in_sqlite_transaction, is_listed, is_mysql
+from notify.store.sql import PRUNE_STEP, chunks, delete_listed, in_sqlite_transaction, is_listed, is_mysql
 from notify.store.tables import deliveries, inbox
 from notify.store.tables import forgotten as table
 
@@ -57,7 +57,12 @@ def _bury(connection: Connection, recipients: Sequence[str], now: float, *, on_r
 
 
 def _erase(connection: Connection, recipients: Sequence[str], below_id: str) -> None:
+    parts = tables.parts
     for chunk in chunks(recipients):
+        # A part that awaits its receipt holds the payload of its fallback.
+        awaited = select(parts.c.id).join(deliveries, deliveries.c.id == parts.c.delivery_id)
+        own = awaited.where(deliveries.c.recipient.in_(chunk), deliveries.c.id < below_id)
+        delete_listed(connection, parts, connection.scalars(own).all())
         for rows in (inbox, deliveries):
             connection.execute(delete(rows).where(rows.c.recipient.in_(chunk), rows.c.id < below_id))
 

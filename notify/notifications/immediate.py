@@ -143,6 +143,8 @@ def _deliver(
             here.run_hook(notification.on_failure, recipient, choice.name, failure)
         elif parcel.receipt is not None:
             app.events.announce(NotificationSent(*facts, parcel.receipt), here.secrets, encrypted=encrypted)
+            if reported := result.reported_failure:
+                app.events.announce(NotificationFailed(*facts, reported), here.secrets, encrypted=encrypted)
             here.run_hook(notification.after_sending, recipient, choice.name, parcel.receipt)
         current.workspace.commit()
     return failure, record

@@ -11,6 +11,7 @@ from notify.jobs.payload.classes import short_name
 from notify.jobs.verdicts import Outcome
 from notify.notifications import feeds, forgetting, inbox, log, receipts, suppressions
 from notify.notifications.details import details_of
+from notify.notifications.events import NotificationFailed
 from notify.notifications.inbox import InboxItem
 from notify.notifications.log import DeliveryRecord, State
 from notify.notifications.policies import digests, fallback, steps
@@ -29,11 +30,14 @@ class Recording:
         self._items: list[tuple[str, InboxItem]] = []
         self._broadcasts: list[tuple[str, feeds.Broadcast]] = []
         self._awaited: list[receipts.Awaited] = []
+        self._awaiting: dict[str, Result] = {}
+        self._gone: dict[str, forgetting.Tombstone] = {}
         self._fallbacks: list[object] = []
         self._for_digests: list[tuple[Outcome, DeliveryRecord]] = []
 
     def add_outcomes(self, outcomes: Sequence[Outcome]) -> None:
-        gone = forgetting.tombstones(self._connection, {k for o in outcomes if (k := o.attempt.envelope.recipient)})
+        recipients = {key for outcome in outcomes if (key := outcome.attempt.envelope.recipient)}
+        gone = self._gone = forgetting.tombstones(self._connection, recipients)
         for outcome in outcomes:
             envelope, verdict = outcome.attempt.envelope, outcome.verdict
             details, key, history = details_of(envelope), envelope.recipient, verdict.history
@@ -73,6 +77,7 @@ class Recording:
             else:
                 self._items.append((record.recipient, InboxItem(*facts, moment(due_at), None)))
         if result.parts:
+            self._awaiting[record.id] = result
             self._awaited.append(
                 receipts.Awaited(record.id, record.channel, result.parts, logged_as or [record.id], next_choice)
             )
@@ -103,7 +108,7 @@ class Recording:
         connection, queued = self._connection, list[NewJob]()
         if self._for_digests:
             homes, senders = digests.collect(
-                connection, [outcome.attempt for outcome, _ in self._for_digests], self._now
+                connection, [outcome.attempt for outcome, _ in self._for_digests], self._gone, self._now
             )
             for _, record in self._for_digests:
                 record.state, record.job_id = "retrying", homes[record.id]
@@ -114,5 +119,7 @@ class Recording:
         early = receipts.expect(connection, self._awaited, self._now)
         log.write(connection, self._records)
         for id in early:
-            queued += receipts.conclude(connection, self._dispatcher, id, self._now, [])
+            failures: list[NotificationFailed] = []
+            queued += receipts.conclude(connection, self._dispatcher, id, self._now, failures)
+            self._awaiting[id].reported_failure = failures[0].error if failures else None
         return queued + fallback.start(connection, self._dispatcher, self._fallbacks)

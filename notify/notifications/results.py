@@ -24,6 +24,8 @@ class Result:
     doubted: Sequence[str] = ()
     dropped: Mapping[str, str] = field(default_factory=dict)
     """Why some of a digest's items were left out."""
+    reported_failure: str | None = None
+    """From a receipt that came before the send was recorded. Recording fills it in."""
 
     def fill(self, record: DeliveryRecord) -> None:
         record.route, record.provider_id, record.reason = self.route, self.provider_id, record.reason or self.note

@@ -28,6 +28,9 @@ from notify.notifications.signatures import check_method
 from notify.notifications.unsubscribing import Subscription
 from notify.spelling import suggestion
 
+# These are about the message, not the way it takes, so a fallback has them from the choice before it.
+_HANDED_DOWN = ("category", "encrypted", "expires", "locale", "unless_read")
+
 
 @dataclass(slots=True)
 class Choice:
@@ -115,7 +118,11 @@ class Selector:
         """Without those that go anyway. Two choices that fall back on the same thing give it the same id."""
         chain: dict[str, Choice] = {}
         while (via := choice.options.get("fallback")) is not None:
-            choice = self._merge(via.channel, via)
+            before, choice = choice, self._merge(via.channel, via)
+            for name in _HANDED_DOWN:
+                if name in before.options and name not in via.options:
+                    choice.options[name] = before.options[name]
+            choice.delays = [via.options.get("delay")]  # the first choice has waited out the call's or the class's
             if all((other.name, other.route) != (choice.name, choice.route) for other in selected.choices.values()):
                 self._check(choice, selected.recipient, selected.key)
                 own_route = f"-{digest(plain_route(choice.route))[:8]}" if choice.route else ""
@@ -133,7 +140,8 @@ class Selector:
         """Equal for the deliveries that may be merged."""
         owner = next(cls for cls in type(self.notification).__mro__ if "summarize" in vars(cls))
         own = Encoder(self._app.orm, "anotify").identity(self.notification.digest_key(), f"{self.name}.digest_key()")
-        alike = [choice.options.get(name) for name in ("category", "locale", "encrypted")]
+        alike = [choice.options.get(name) for name in ("category", "locale")]
+        alike += [bool(choice.options.get(name)) for name in ("encrypted", "at_most_once")]
         who = selected.key or unsaved_key(selected.recipient)
         return digest(
             who,

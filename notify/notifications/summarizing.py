@@ -1,15 +1,18 @@
 """Turns the items of a digest that has fallen due into the one notification to send."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from notify.channels.base import Channel
 from notify.errors import Fail, MissingModel, StoreError
+from notify.i18n.locales import use_locale
 from notify.jobs import loading
 from notify.jobs.attempt import Attempt, Interrupted, Skip
 from notify.jobs.envelope import History, read_envelope
+from notify.jobs.payload.decoding import texts_in
 from notify.notifications.base import Notification
-from notify.notifications.composing import renderer_name
+from notify.notifications.composing import locale_for, renderer_name
 from notify.notifications.details import details_of
 from notify.notifications.parts import Parts
 from notify.notifications.policies import digests, steps
@@ -18,11 +21,33 @@ from notify.queues.driver import QueuedJob
 NOTHING_LEFT = "empty_digest"
 
 
-def notification_for(app: Parts, sender: Attempt, recipient: Any, dropped: dict[str, str]) -> Notification:
-    """Fills `dropped` with the reasons of the items that are left out."""
-    details = details_of(sender.envelope)
+def open_digest(app: Parts, sender: Attempt, recipient: Any, dropped: dict[str, str]) -> tuple[Notification, Any]:
+    """What to send, and to whom. Fills `dropped` with the reasons of the items that are left out."""
+    details, items = details_of(sender.envelope), _loaded_items(app, sender)
+    if sender.envelope.policy.encrypted:
+        sender.secrets += {text for item in items for text in texts_in(item.body)}
+    # A recipient that is stored by value may have a new address by its latest item.
+    if latest := next((item for item in reversed(items) if item.problem is None), None):
+        with suppress(MissingModel):
+            recipient = loading.decode(latest, "recipient")
+    kept = []
+    with use_locale(locale_for(recipient, details.get("locale"), app.locale)):
+        for item in items:
+            try:
+                kept.append(_opened(item, recipient, details["channel"], app.clock.now()))
+            except Skip as skip:
+                dropped[item.job.id] = str(skip)
+            except MissingModel:
+                dropped[item.job.id] = "missing_model"
+        if not kept:
+            raise Skip(NOTHING_LEFT)
+        return merged(kept, details["channel"], app.channels[details["channel"]]), recipient
+
+
+def _loaded_items(app: Parts, sender: Attempt) -> list[Attempt]:
+    key = details_of(sender.envelope)["sends_digest"]
     try:
-        app.store.write_alone(lambda connection: digests.close(connection, details["sends_digest"], sender.job.id))
+        app.store.write_alone(lambda connection: digests.close(connection, key, sender.job.id))
         stored = app.store.read_alone(lambda connection: digests.items_of(connection, sender.job.id))
         # Stand-ins, so that they are checked and loaded as a claim is. They share the sender's session.
         items = [
@@ -37,19 +62,7 @@ def notification_for(app: Parts, sender: Attempt, recipient: Any, dropped: dict[
     own = dict(zip(found, sender.current.workspace.adopt_all(list(found.values())), strict=True)) if found else {}
     for item in items:
         item.models = {name: None if model is None else own[name] for name, model in item.models.items()}
-    kept = []
-    for item in items:
-        try:
-            kept.append(_opened(item, recipient, details["channel"], app.clock.now()))
-        except Skip as skip:
-            dropped[item.job.id] = str(skip)
-        except MissingModel:
-            dropped[item.job.id] = "missing_model"
-        finally:
-            sender.secrets += item.all_secrets() if item.envelope.policy.encrypted else ()
-    if not kept:
-        raise Skip(NOTHING_LEFT)
-    return merged(kept, details["channel"], app.channels[details["channel"]])
+    return items
 
 
 def _opened(item: Attempt, recipient: Any, channel: str, now: float) -> Notification:

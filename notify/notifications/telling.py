@@ -1,6 +1,7 @@
 """Tells the user's code how a delivery ended: its listeners, and the notification's own hook."""
 
 import logging
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from notify.jobs.declared import overrides
 from notify.jobs.handlers import call_in_session, class_overrides
 from notify.jobs.payload.classes import short_name
 from notify.jobs.verdicts import Outcome, describe
+from notify.notifications import summarizing
 from notify.notifications.base import Notification
 from notify.notifications.composing import locale_for
 from notify.notifications.events import NotificationEvent, NotificationFailed, NotificationSent
@@ -49,9 +51,11 @@ async def tell(app: Parts, outcome: Outcome) -> None:
     has_own = isinstance(notification, Notification) and overrides(notification, Notification, hook)
     attempt.renew_context()
     with use_locale(locale):
-        if app.events.hears(type(event)):
-            announce = partial(app.events.announce, encrypted=envelope.policy.encrypted)
-            await attempt.in_thread(announce, event, attempt.all_secrets())
+        announce = partial(app.events.announce, encrypted=envelope.policy.encrypted)
+        reported = verdict.result.reported_failure
+        for each in (event, NotificationFailed(*facts, reported)) if reported else (event,):
+            if app.events.hears(type(each)):
+                await attempt.in_thread(announce, each, attempt.all_secrets())
         await call_in_session(attempt, getattr(notification, hook) if has_own else _nothing, recipient, channel, last)
 
 
@@ -61,6 +65,9 @@ def _loaded_afresh(app: Parts, attempt: Attempt) -> tuple[Any, Any, str]:
         notification, recipient = (
             loading.decode(attempt, p, missing_as_none=True) for p in ("notification", "recipient")
         )
+        if "sends_digest" in attempt.envelope.details:
+            with suppress(Exception):  # where no summary can be made, the first item stands in
+                notification, recipient = summarizing.open_digest(app, attempt, recipient, {})
     except Exception as error:  # it may have failed for this very reason, and listeners must still hear
         problem = describe(error, attempt.all_secrets())
         log.error("The delivery %s could not be read for its hooks: %s", attempt.job.id, problem)

@@ -6,6 +6,7 @@ from copy import copy
 from typing import Any
 
 from notify.clock import moment
+from notify.i18n.locales import use_locale
 from notify.jobs.attempt import Skip
 from notify.jobs.envelope import policy_of
 from notify.notifications.choosing import Choices
@@ -105,10 +106,12 @@ def digests_of(sends: Sequence[FakeSend[Any]]) -> list[FakeSend[Any]]:
             by_key[key].append(send)
     digests = []
     for key, members in by_key.items():
-        first_parcel, choice, recipient = members[0].in_digests[key]
+        first_parcel, choice, _ = members[0].in_digests[key]
+        recipient = members[-1].in_digests[key][2]
         digest, parcel = _blank_like(members[0]), copy(first_parcel)
         digest.items = [member.notification for member in members]
-        digest.notification = merged(digest.items, choice.name, choice.channel)
+        with use_locale(parcel.delivery.locale):
+            digest.notification = merged(digest.items, choice.name, choice.channel)
         parcel.delivery = copy(parcel.delivery)
         parcel.delivery.notification = type(digest.notification).__name__
         try:

@@ -4,10 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import permutations
 
 import pytest
+from sqlalchemy import select
 from vonage_http_client import Auth
 
 from notify import NotificationFailed, Via, listen
 from notify.channels.sms.reports import is_signed
+from notify.store import tables
 from tests.support.forum import Commented, states
 from tests.support.shop import Note
 from tests.support.vonage_server import VonageServer
@@ -105,3 +107,24 @@ def test_a_digests_receipt_reaches_its_items(app, user, report):
     app.drain(), app.drain(advance=900)
     report("SMS00001", "delivered")
     assert [row.state for row in app.deliveries()] == ["delivered"] * 2
+
+
+@pytest.mark.parametrize("how", ["notify", "notify_now"])
+def test_a_failure_that_comes_early_is_announced_too(app, user, report, how):
+    heard = []
+    listen(NotificationFailed)(heard.append)
+    report("SMS00001", "expired", "2")
+    getattr(user, how)(Note("a", "sms"))
+    app.drain()
+    report("SMS00001", "expired", "2")
+    assert [event.error for event in heard] == ["Vonage reports the SMS as expired: error code 2."]
+
+
+@pytest.mark.databases
+def test_forgetting_erases_the_fallback_that_awaits_a_receipt(app, user, push, report):
+    user.notify(Note("a private matter", Via("sms", fallback="push")))
+    app.drain()
+    app.forget(user)
+    assert app.store.query(lambda connection: connection.execute(select(tables.parts)).all()) == []
+    report("SMS00001", "failed", "3")
+    assert (app.drain(), app.deliveries()) == (0, [])

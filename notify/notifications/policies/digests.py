@@ -5,7 +5,7 @@ from then on the items are fixed, and every attempt sends the same ones under th
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 from sqlalchemy import Connection, delete, exists, select, update
@@ -13,8 +13,10 @@ from sqlalchemy import Connection, delete, exists, select, update
 from notify.clock import id_floor, new_id
 from notify.jobs.attempt import Attempt
 from notify.jobs.envelope import NewJob, dump
+from notify.jobs.keys import digest
 from notify.jobs.kind import ALONE_LANE
 from notify.notifications.details import details_of
+from notify.notifications.forgetting import Tombstone
 from notify.store import tables
 from notify.store.inserts import upsert
 from notify.store.sql import AnyRow, delete_listed, delete_some, starts_with
@@ -26,11 +28,17 @@ _open, _items = tables.digests, tables.digest_items
 _OF_THE_ITEM_ALONE = ("digest", "unless_read")
 
 
-def collect(connection: Connection, items: Sequence[Attempt], now: float) -> tuple[dict[str, str], list[NewJob]]:
+def collect(
+    connection: Connection, items: Sequence[Attempt], gone: Mapping[str, Tombstone], now: float
+) -> tuple[dict[str, str], list[NewJob]]:
     """Returns the id of each item's digest, and the jobs that are to send those that were opened."""
     by_key: defaultdict[str, list[Attempt]] = defaultdict(list)
     for item in sorted(items, key=lambda item: item.job.id):
-        by_key[details_of(item.envelope)["digest"]["key"]].append(item)
+        key = details_of(item.envelope)["digest"]["key"]
+        # A digest that was opened just as its recipient was forgotten will be skipped, so later items must not join it.
+        if tombstone := gone.get(item.envelope.recipient or ""):
+            key = digest(key, tombstone.deleted_at)
+        by_key[key].append(item)
     homes, senders, rows = {}, [], []
     for key in sorted(by_key):
         id, size, weight = _lock(connection, key, by_key[key][0])

@@ -7,10 +7,12 @@ import pytest
 from sqlalchemy import select
 
 from notify import Fail, OptionError, UsageError, Via
+from notify.i18n.locales import current_locale
+from notify.notifications import forgetting
 from notify.notifications.policies import digests
 from notify.store import tables
 from tests.notifications.policies.test_preferences import set_clock
-from tests.support.forum import Commented, CommentedInApp
+from tests.support.forum import Commented, CommentedInApp, Comments
 from tests.support.shop import Customer, Invoice, Note, User
 from tests.support.smtp_server import SmtpServer
 from tests.support.workers import Workers, environment
@@ -145,6 +147,57 @@ def test_an_encrypted_item_stays_so(make_app, push):
     assert "code 4711" not in str(app.store.query(lambda c: c.execute(select(tables.digest_items)).all()))
     app.drain(advance=900)
     assert push.messages == [["code 4711", "code 0815"]]
+
+
+def test_no_error_shows_a_value_of_any_encrypted_item(make_app, push):
+    app = make_app(secret_key="k" * 20)
+    push.script = [Fail("refused: code 4711, code 0815")]
+    for text in ("4711", "0815"):
+        Customer().notify(Commented(f"code {text}", channel="push"), encrypted=True)
+    app.drain(), app.drain(advance=900)
+    [failed] = app.failed.list()
+    assert "refused" in failed.error
+    assert not re.search("code (4711|0815)", f"{failed.error} {failed.traceback} {log(app)}")
+
+
+def test_it_goes_to_the_latest_address(app):
+    for address in ("old@example.com", "new@example.com"):
+        Customer(1, email=address).notify(Commented("a"))
+    app.drain(), app.drain(advance=900)
+    assert [row.route for row in app.deliveries()] == ["new@example.com"] * 2
+
+
+def test_summarize_runs_in_the_locale_of_the_delivery(app, user, push, monkeypatch):
+    monkeypatch.setattr(Commented, "summarize", classmethod(lambda cls, items: Comments([current_locale()])))
+    for text in "ab":
+        user.notify(Commented(text, channel="push"), locale="de")
+    app.drain(), app.drain(advance=900)
+    assert push.messages == [["de"]]
+
+
+def test_the_summary_hears_of_its_failure(app, user, push, monkeypatch):
+    heard, push.script = [], [Fail("never")]
+    monkeypatch.setattr(Comments, "on_failure", lambda self, *_: heard.append(self.texts))
+    comment(user, "a"), comment(user, "b")
+    app.drain(), app.drain(advance=900)
+    assert heard == [["a", "b"]]
+
+
+def test_an_at_most_once_item_joins_no_digest_that_may_be_repeated(app, user, push):
+    comment(user, "a"), user.notify(Commented("b", channel="push"), at_most_once=True)
+    app.drain(), app.drain(advance=900)
+    assert sorted(push.messages) == ["a", "b"]
+
+
+def test_no_item_joins_a_digest_that_was_opened_as_its_recipient_was_forgotten(app, user, push):
+    comment(user, "old")
+    app.drain()
+    key = user.notifiable_key()
+    # The erasure has missed the digest, whose write had not committed.
+    app.store.transact(lambda connection: forgetting._bury(connection, [key], app.clock.now(), on_request=True))
+    comment(user, "new")
+    app.drain(), app.drain(advance=900)
+    assert (push.messages, left(app)) == (["new"], [0, 0])
 
 
 def test_mistakes(user):

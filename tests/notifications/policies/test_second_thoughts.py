@@ -1,8 +1,10 @@
 """`fallback`, `unless_read` and `cancel`. The conformance suite has them on every driver."""
 
 import pytest
+from sqlalchemy import select
 
 from notify import DeliveryError, Fail, OptionError, Recipient, UsageError, Via, send_to_many
+from notify.store import tables
 from tests.support.forum import News, states
 from tests.support.shop import Customer, Note, User
 
@@ -32,6 +34,28 @@ def test_it_waits_out_the_retries_has_its_own_delay_and_starts_once(app, user, p
     assert [app.drain(), app.drain(advance=60), app.drain(advance=590), app.drain(advance=20)] == [1, 1, 0, 1]
     app.failed.retry_all()
     assert (app.drain(), app.drain(advance=700), len(app.sandbox.messages("sms"))) == (1, 0, 1)
+
+
+def test_it_does_not_wait_out_the_delay_of_the_call_again(app, user, push):
+    push.script = [Fail("never")]
+    user.notify(Note("a", Via("push", fallback="sms")), delay=600)
+    app.drain(advance=600)
+    assert states(app) == {"push": ("failed", "never"), "sms": SENT}
+
+
+def test_it_is_no_way_round_an_opt_out_of_the_category(app, user):
+    user.notification_preferences.disable("news")
+    user.notify(Note("a", Via("push", category="news", fallback=Via("sms", fallback="mail"))))
+    app.drain()
+    assert states(app) == dict.fromkeys(("push", "sms", "mail"), ("skipped", "opted_out"))
+
+
+def test_it_is_encrypted_and_expires_as_its_first_choice(make_app, push):
+    app, push.script = make_app(secret_key="k" * 20), [Fail("never")]
+    Customer().notify(Note("code 4711", Via("push", encrypted=True, expires=60, fallback=Via("mail", delay=90))))
+    assert "code 4711" not in app.store.query(lambda connection: connection.scalar(select(tables.jobs.c.envelope)))
+    app.drain(), app.drain(advance=90)
+    assert states(app)["mail"] == ("skipped", "expired")
 
 
 def test_no_fallback_after_a_success_an_expiry_or_a_cancel(app, user):
