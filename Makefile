@@ -3,10 +3,14 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint chaos bench
+.PHONY: demo demo-web test lint chaos bench
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/quickstart.py
+
+demo-web: $(VENV)/.installed
+	$(INSTALL) --editable '.[web,metrics]'
+	$(BIN)/python examples/live_demo.py
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal $(ARGS)
@@ -38,5 +42,5 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 
 $(VENV)/.installed-dev: $(VENV)/.installed
 	$(INSTALL) --upgrade 'pip>=25.1'
-	$(INSTALL) --group dev --editable '.[postgres,mysql,reload,redis,sqs,beanstalk,celery,web,webhook,apprise]'
+	$(INSTALL) --group dev --editable '.[postgres,mysql,reload,redis,sqs,beanstalk,celery,web,webhook,apprise,metrics,otel]'
 	touch $@

@@ -57,6 +57,7 @@ if TYPE_CHECKING:
     from notify.jobs.functions import job
     from notify.jobs.listeners import listen, subscribe, unlisten
     from notify.monitoring.events import LongWait, QueueBusy
+    from notify.monitoring.limits import Alerts
     from notify.notifications.base import Notification
     from notify.notifications.choices import Via
     from notify.notifications.events import NotificationEvent, NotificationFailed, NotificationSending, NotificationSent
@@ -70,8 +71,10 @@ if TYPE_CHECKING:
     from notify.scheduler.tasks import schedule
     from notify.scheduler.ticks import TaskRun
     from notify.store.autogenerate import skip_notify_tables
+    from notify.worker.pools import Pool
 
 __all__ = [
+    "Alerts",
     "App",
     "AppriseMessage",
     "AttemptTimeout",
@@ -124,6 +127,7 @@ __all__ = [
     "OptionError",
     "PartialSend",
     "PayloadError",
+    "Pool",
     "Preferences",
     "ProviderDown",
     "QueueBusy",
@@ -202,6 +206,7 @@ _HOMES = {
     "jobs.functions": "job",
     "jobs.listeners": "listen subscribe unlisten",
     "monitoring.events": "LongWait QueueBusy",
+    "monitoring.limits": "Alerts",
     "notifications.base": "Notification",
     "notifications.choices": "Via",
     "notifications.events": "NotificationEvent NotificationFailed NotificationSending NotificationSent",
@@ -215,6 +220,7 @@ _HOMES = {
     "scheduler.tasks": "schedule",
     "scheduler.ticks": "TaskRun",
     "store.autogenerate": "skip_notify_tables",
+    "worker.pools": "Pool",
 }
 
 if not TYPE_CHECKING:  # type checkers must go on reporting misspelt imports

@@ -15,7 +15,7 @@ from zoneinfo import ZoneInfo
 from sqlalchemy import URL, Connection, Engine
 
 from notify import context
-from notify.bridge import as_async
+from notify.bridge import as_async, off_loop
 from notify.channels.apprise import AppriseChannel
 from notify.channels.base import Channel, Report
 from notify.channels.mail.channel import MailChannel
@@ -42,7 +42,10 @@ from notify.jobs.payload.encryption import Cipher
 from notify.jobs.runner import Runner
 from notify.jobs.service import JobService
 from notify.jobs.verdicts import Defaults
+from notify.monitoring import totals
+from notify.monitoring.alerts import Alerter
 from notify.monitoring.queues import Queues
+from notify.monitoring.totals import Tally
 from notify.notifications import fanout, feeds, forgetting, log, receipts
 from notify.notifications.delivering import DeliveryKind
 from notify.notifications.inbox import BroadcastChannel, InboxChannel
@@ -128,6 +131,7 @@ class App:
         self.failed = FailedJobs(self, self.dispatcher)
         self.suppressions = Suppressions(self.store, self.clock, self.channels)
         self.queues = Queues(self.runner())
+        self.alerts = Alerter(self)
         self.housekeeping = Housekeeping(self._chores())
         for link in self.queue.links:
             link.broker.attach(self)
@@ -140,6 +144,7 @@ class App:
         """What a forked process cannot share with its parent."""
         settings = self.settings
         self.threads = ThreadPool()
+        self.tally = Tally(self.store, self.clock)
         self.loop = LoopThread("notify-loop")
         self.user_loop = LoopThread("notify-user-loop")
         mailers = {**({"default": settings.mail_url} if settings.mail_url else {}), **settings.mailers}
@@ -191,6 +196,7 @@ class App:
             ),
             *(in_store(chore, kept_since) for chore in (log.prune, groups.prune, tickets.prune, digests.prune)),
             lambda: self.store.transact(controls.prune_workers),
+            lambda: self.store.transact(lambda connection: totals.prune(connection, kept_since(), self.clock.now())),
             lambda: self.sandbox.prune(kept_since()),
         ]
 
@@ -218,6 +224,7 @@ class App:
         self.store.refuse_if_caller_holds_lock()
         self.clock.advance(checked_value(seconds, advance, "advance", "drain()"))
         handled = in_process.drain(self.runner(), self.loop, [queues] if isinstance(queues, str) else queues)
+        off_loop(self.tally.write)
         self.housekeeping.step()
         return handled
 
@@ -276,6 +283,7 @@ class App:
                 with suppress(TimeoutError):
                     loop.submit(_close_all(own)).result(timeout=2)
                 loop.stop()
+        self.tally.write()
         for link in self.queue.links:
             link.broker.close()
         self.orm.close()
@@ -289,7 +297,7 @@ class App:
             fanout.KIND: DeliveryKind(self, self.dispatcher),
             queued.KIND: queued.ScheduledKind(),
         }
-        return Runner(self, self.dispatcher, kinds, defaults or Defaults())
+        return Runner(self, self.dispatcher, kinds, defaults or Defaults(), self.tally.note)
 
     def driver_of(self, connection: str) -> str:
         known = self._connections
@@ -299,6 +307,7 @@ class App:
 
     def run_here(self, jobs: Sequence[NewJob]) -> None:
         in_process.run_listed(self.runner(), self.loop, jobs)
+        off_loop(self.tally.write)
         self.housekeeping.step_now_and_then()
 
     def after_response(self, work: Callable[[], object]) -> None:
@@ -354,6 +363,7 @@ def _secrets(settings: Settings, database: URL) -> list[str]:
         database.password,
         settings.vonage_signature_secret,
         settings.webhook_secret,
+        settings.dashboard_token,
     )
     return [secret for secret in (*passwords, *map(unquote, passwords), *plain, *settings.old_secret_keys) if secret]
 

@@ -1,13 +1,24 @@
 """The settings: from `configure(...)`, then `NOTIFY_<NAME>`, then `.env`."""
 
+import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
+from inspect import get_annotations
 from pathlib import Path
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, Any, TypedDict, TypeVar
 from zoneinfo import ZoneInfo
 
-from pydantic import AnyHttpUrl, BeforeValidator, Field, IPvAnyNetwork, ValidationError, ValidationInfo, field_validator
+from pydantic import (
+    AnyHttpUrl,
+    BeforeValidator,
+    Field,
+    InstanceOf,
+    IPvAnyNetwork,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
 from notify.channels.base import Channel
@@ -18,12 +29,15 @@ from notify.i18n.locales import normalize_locale
 from notify.jobs.kind import JOBS_LANE
 from notify.jobs.options import queue_name
 from notify.jobs.rates import Rate
+from notify.monitoring.limits import Alerts
 from notify.queues.broker import Broker
 from notify.queues.driver import DEFAULT
 from notify.queues.urls import WITHOUT_BROKER, broker_for
 from notify.spelling import suggestion
 from notify.wall_clock import zone_named
+from notify.worker.pools import Pool
 
+T = TypeVar("T")
 _CHANNEL_NAME = re.compile(r"[a-z][a-z0-9_]{0,31}")
 _RATE = re.compile(r"\s*(\d+)\s*/\s*(\d*)\s*(s|sec|second|m|min|minute|h|hour|d|day)s?\s*", re.IGNORECASE)
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -66,6 +80,10 @@ class Arguments(TypedDict, total=False):
     link_schemes: Sequence[str]
     channels: Mapping[str, Channel]
     rate_limits: Mapping[str, str]
+    pools: Mapping[str, Pool | Mapping[str, Any]]
+    environment: str
+    alerts: Alerts | Mapping[str, Any] | None
+    dashboard_token: str | None
     keep_days: float
     lease: float | timedelta
 
@@ -99,6 +117,39 @@ def _zone(value: Any) -> ZoneInfo:
         return zone_named(value)
     except UsageError as error:
         raise ValueError(str(error).rstrip(".")) from None
+
+
+def _built(cls: type[T], given: object) -> T:
+    """An object, or its fields as a variable's JSON has them."""
+    if isinstance(given, cls):
+        return given
+    if not isinstance(given, Mapping):
+        raise ValueError(f"give a {cls.__name__}(...), not a {type(given).__name__}")
+    for name in given.keys() - (known := get_annotations(cls)):
+        raise ValueError(f"{cls.__name__} has no field {name!r}. {suggestion(name, known).rstrip('.')}")
+    try:
+        return cls(**given)
+    except ConfigurationError as error:
+        raise ValueError(str(error).rstrip(".")) from None
+
+
+def _alerts(value: object) -> Alerts | None:
+    return None if value is None else _built(Alerts, json.loads(value) if isinstance(value, str) else value)
+
+
+def _pools(value: Any) -> dict[str, dict[str, Pool]]:
+    def is_environment(entry: object) -> bool:
+        return isinstance(entry, Mapping) and all(isinstance(each, Pool | Mapping) for each in entry.values())
+
+    if not isinstance(value, Mapping):
+        raise ValueError('give each pool a name, as in {"main": Pool(max_processes=4)}')
+    by_environment = value if all(map(is_environment, value.values())) else {"*": value}
+    pools = {
+        env: {queue_name(name): _built(Pool, pool) for name, pool in own.items()} for env, own in by_environment.items()
+    }
+    for queue in (queue for own in pools.values() for pool in own.values() for queue in pool.queues):
+        queue_name(queue)
+    return pools
 
 
 def _connection_name(value: object) -> str:
@@ -156,8 +207,22 @@ class Settings(BaseSettings):
     link_schemes: _Words = []
     channels: dict[str, Channel] = {}
     rate_limits: dict[str, Annotated[Rate, BeforeValidator(_rate)]] = {}
+    pools: Annotated[dict[str, Any], BeforeValidator(_pools)] = {}
+    """By environment, and then by name."""
+    environment: str = "production"
+    alerts: Annotated[InstanceOf[Alerts] | None, NoDecode, BeforeValidator(_alerts)] = None
+    dashboard_token: Annotated[str, Field(pattern=r"^[\w-]{16,}$")] | None = Field(None, repr=False)
     keep_days: float = Field(30, gt=0, le=36500)
     lease: float = Field(30, ge=1, le=86400)
+
+    def own_pools(self) -> dict[str, Pool]:
+        pools: dict[str, Pool] | None = self.pools.get(self.environment, self.pools.get("*"))
+        if self.pools and pools is None:
+            hint = suggestion(self.environment, self.pools)
+            raise ConfigurationError(
+                f"pools has nothing for the environment {self.environment!r} (NOTIFY_ENVIRONMENT). {hint}"
+            )
+        return pools or {}
 
     @property
     def portal_address(self) -> str | None:
@@ -210,10 +275,6 @@ class Settings(BaseSettings):
 
 def load(arguments: Mapping[str, Any], root: Path, *, from_environment: bool = True) -> Settings:
     for name in arguments:
-        if name == "pools":
-            raise ConfigurationError(
-                "The setting 'pools' is not available in this release; use `notify work --processes`."
-            )
         if name not in Settings.model_fields:
             raise ConfigurationError(f"There is no setting {name!r}. {suggestion(name, Settings.model_fields)}")
     if from_environment:

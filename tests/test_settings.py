@@ -66,7 +66,7 @@ def test_lists_and_mappings_from_the_environment(monkeypatch):
     ("settings", "message"),
     [
         ({"mail_ulr": "x"}, "Did you mean 'mail_url'"),
-        ({"pools": {}}, "not available in this release"),
+        ({"pools": {"main": {"max_process": 2}}}, "max_processes"),
         ({"queue_url": "redis://:hunter2@host"}, "queue_url .* this release has the connections"),
         ({"connections": {"fast": "sqs://hunter2"}}, "connections .* this release has"),
         ({"channels": [Push()]}, "give each channel a name"),

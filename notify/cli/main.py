@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from notify.cli import events, failed, make, output, queue, schedule, suppressions
+from notify.cli.dashboard import alerts, dashboard
 from notify.cli.doctor import doctor
 from notify.cli.log import log
 from notify.cli.migrate import migrate
@@ -25,7 +26,7 @@ cli = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (work, status, log, restart, migrate, doctor, preview, publish):
+for command in (work, dashboard, alerts, status, log, restart, migrate, doctor, preview, publish):
     cli.command()(command)
 cli.add_typer(failed.commands, name="failed")
 cli.add_typer(queue.commands, name="queue")

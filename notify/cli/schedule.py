@@ -38,6 +38,7 @@ def run(as_json: LogJsonOption = False, app: AppOption = None) -> None:
         while ticker.next_at < minute_ends and loaded.clock.now() < minute_ends:
             time.sleep(max(ticker.next_at - loaded.clock.now(), 0.05))
             ticker.start_due(before=minute_ends)
+        loaded.alerts.check_in_turn()
     finally:
         ticker.wait()
     if ticker.trouble or any(each.state == "failed" for each in ticker.runs):

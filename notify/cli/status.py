@@ -11,6 +11,8 @@ from notify.monitoring.wording import counted, span
 if TYPE_CHECKING:
     from notify.monitoring.queues import QueueStatus
 
+_STYLES = {"paused": "yellow", "no worker": "red", "working": "green"}
+
 
 def status(as_json: JsonOption = False, app: AppOption = None) -> None:
     """Show the queues, the workers and the failed count."""
@@ -48,19 +50,11 @@ def print_queues(queues: Sequence["QueueStatus"]) -> None:
             *(f"{count:,}" for count in (queue.waiting, queue.delayed, queue.running)),
             "-" if queue.oldest_wait is None else span(queue.oldest_wait),
             str(queue.workers),
-            _state(queue),
+            (queue.state, _STYLES.get(queue.state, "")),
         ]
         for queue in queues
     ]
     output.table(headers, rows, numbers=headers[1:-1])
-
-
-def _state(queue: "QueueStatus") -> output.Cell:
-    if queue.paused:
-        return ("paused", "yellow")
-    if queue.waiting and not queue.workers:
-        return ("no worker", "red")
-    return ("working", "green") if queue.waiting or queue.running else "idle"
 
 
 def restart(app: AppOption = None) -> None:

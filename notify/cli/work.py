@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from notify.cli.options import AppOption
+from notify.cli.options import AppOption, names_in
 from notify.cli.worker_logs import start_logging
 from notify.cli.worker_process import WorkerProcess
 from notify.errors import UsageError
@@ -34,7 +34,12 @@ def work(
     concurrency: Annotated[
         int | None, typer.Option(metavar="N", min=1, max=1000, help="Jobs at once, per lane and process.")
     ] = None,
-    processes: Annotated[int, typer.Option(metavar="N", min=1, max=256, help="Worker processes.")] = 1,
+    processes: Annotated[
+        int | None, typer.Option(metavar="N", min=1, max=256, help="Worker processes. Default: 1.")
+    ] = None,
+    pool: Annotated[
+        list[str] | None, typer.Option(metavar="NAMES", help="Run these pools. Default: all that are configured.")
+    ] = None,
     once: Annotated[bool, typer.Option("--once", help="Run one job, if one is due, and stop.")] = False,
     stop_when_empty: Annotated[bool, typer.Option("--stop-when-empty", help="Stop when nothing is due.")] = False,
     max_jobs: Annotated[int | None, typer.Option(metavar="N", min=1, help="Stop after this many attempts.")] = None,
@@ -65,6 +70,11 @@ def work(
         raise UsageError(
             "The scheduler never ends, so --schedule cannot go with --once, --max-jobs or --stop-when-empty."
         )
+    is_by_hand = bool(queues or connection or processes or once or max_jobs or stop_when_empty)
+    if pool and is_by_hand:
+        raise UsageError(
+            "A pool has its own queues, connection and processes, and never ends. Leave out the other options."
+        )
     target = WorkerProcess(
         app=app,
         options=WorkerOptions(queues, concurrency, stop_when_empty or once, memory=memory, connection=connection),
@@ -74,10 +84,11 @@ def work(
         as_json=as_json,
         quiet=quiet,
         with_schedule=schedule,
+        pools=None if is_by_hand else names_in(pool),
     )
     supervise(
         target,
-        processes=processes,
+        processes=processes or 1,
         schedule=schedule,
         max_jobs=1 if once else max_jobs,
         max_time=max_time,

@@ -3,16 +3,22 @@
 import gc
 import logging
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
+from typing import TYPE_CHECKING
 
 from notify.cli.loading import load_app
 from notify.cli.worker_logs import keep_logging, start_logging
 from notify.errors import NotifyError, UsageError
 from notify.monitoring.wording import counted
-from notify.worker.messages import Orders
+from notify.spelling import suggestion
+from notify.worker.messages import Orders, Report
 from notify.worker.settings import WorkerOptions
 from notify.worker.tether import Tether, exit_now
+
+if TYPE_CHECKING:
+    from notify.app import App
 
 log = logging.getLogger("notify")
 
@@ -27,6 +33,8 @@ class WorkerProcess:
     timeout: float | None = None
     quiet: bool = False
     with_schedule: bool = False
+    pools: Sequence[str] | None = None
+    """The configured pools to run; empty for all of them, and None for none."""
 
     def __call__(self, pipe: Connection, orders: Orders) -> None:
         # Until it works it holds no job, so there is nothing to wait for. A burial is what stopping waits for.
@@ -55,7 +63,11 @@ class WorkerProcess:
         finally:
             keep_logging()
         keep_logging(app.secrets)
-        name = self.options.connection
+        options = self._join_pool(app, tether, orders) if orders.role == "work" else self.options
+        if options is None:
+            tether.report(Report("ending", ("finished", 0, False)))
+            return
+        name = options.connection
         if name and (driver := app.driver_of(name)) != "database":
             raise UsageError(f"The {driver} connection has no queue of its own to work on. Leave out --connection.")
         limit_idle_transactions(app.store, app.lease)
@@ -66,24 +78,51 @@ class WorkerProcess:
         app.store.check_schema()
         if orders.role == "schedule":
             log.info("Running the schedule: %s.", counted(len(schedule.tasks()), "task"))
+            app.alerts.keep_checking()
             SchedulerChild(tether, app, app.scheduler.ticker()).work()
             return
         if self.with_schedule:
             schedule.tasks()  # its mistakes stop the command, not only the scheduler
-        served = app.queue.only(name) if name else app.queue
+        served = app.queue.only(name) if name and not options.pool else app.queue
         if orders.announces:
             served.refuse_unfit_brokers()
             brokers = "".join(f"  Broker: {link.broker.name}" for link in served.links)
             queues = ", ".join(self.options.queues) or "all (high first, low last)"
             sandbox = f"  Sandbox: {app.sandbox.folder}" if app.sandbox.enabled else ""
-            log.info("Working. Database: %s%s  Queues: %s%s", app.store.name, brokers, queues, sandbox)
-        options = replace(self.options, supervised=True, max_jobs=orders.max_jobs)
+            work = (
+                f"Pools: {', '.join(self.pools or app.settings.own_pools())}" if options.pool else f"Queues: {queues}"
+            )
+            log.info("Working. Database: %s%s  %s%s", app.store.name, brokers, work, sandbox)
+        options = replace(options, supervised=True, max_jobs=orders.max_jobs)
         if orders.role == "alone":
             options = replace(options, alone=True, stop_when_empty=True)
         else:
             app.housekeeping.start()
+            app.alerts.keep_checking()
+        app.tally.keep_writing()
         _spare_the_collector()
         Child(tether, runner, app.loop, options, orders.worker_id).work(app.close)
+
+    def _join_pool(self, app: "App", tether: Tether, orders: Orders) -> WorkerOptions | None:
+        """Tells the supervisor which pools there are. None if this child's own is no longer among them."""
+        if self.pools is None:
+            return self.options
+        pools = app.settings.own_pools()
+        for name in set(self.pools) - pools.keys():
+            hint = suggestion(name, pools) if pools else "Define it in configure(pools=...)."
+            raise UsageError(f"There is no pool {name!r}. {hint}")
+        pools = {name: pools[name] for name in self.pools or pools}
+        for pool in pools.values():
+            if pool.connection and app.driver_of(pool.connection) != "database":
+                raise UsageError(f"A pool names the connection {pool.connection!r}, which has no queue to work on.")
+        own = (orders.pool or next(iter(pools))) if pools else None
+        tether.report(Report("pools", (own, pools)))
+        if own is None:
+            return self.options
+        if (chosen := pools.get(own)) is None:
+            return None
+        sizes = {name: getattr(self.options, name) or getattr(chosen, name) for name in ("concurrency", "memory")}
+        return replace(self.options, queues=chosen.queues, connection=chosen.connection, pool=own, **sizes)
 
 
 def _spare_the_collector() -> None:

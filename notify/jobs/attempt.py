@@ -51,6 +51,7 @@ class Attempt:
         self.lease_ends = float("inf")
         """By `time.monotonic()`; the worker's heartbeat moves it."""
         self.started_at = 0.0
+        self.span: Any = None
         self.stopped: Exception | None = None
         self.left_behind = False
         """It has been failed while its code runs on. What that still writes is rolled back."""

@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 
 from notify.bridge import can_await, off_loop, off_loop_to_the_end
 from notify.errors import SchemaError, StoreError, UsageError
-from notify.jobs import keys
+from notify.jobs import keys, tracing
 from notify.jobs.deferred import keys_awaiting_response
 from notify.jobs.envelope import Envelope, Key, NewJob, dump
 from notify.jobs.parts import Parts
@@ -54,6 +54,7 @@ class Dispatcher:
             raise too_large(short_name(envelope.name))
         if envelope.policy.encrypted and not faked:
             envelope.body = msgspec.Raw(msgspec.json.encode(self._app.cipher.encrypt(bytes(envelope.body))))
+        envelope.trace = tracing.current_trace()
         name = options.get("connection", DEFAULT)
         connection = self._app.driver_of(name)
         if connection != "database" and self._app.user_loop.is_current and not can_await():

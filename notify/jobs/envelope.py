@@ -50,6 +50,8 @@ class Envelope(Struct, omit_defaults=True):
     groups: list[str] = []
     """The chains and batches that count it, outermost first."""
     batch: str | None = None
+    trace: dict[str, str] = {}
+    """The W3C trace context of the call that queued it."""
 
 
 class ErrorNote(Struct):

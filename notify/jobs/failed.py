@@ -1,6 +1,7 @@
 """The failed list."""
 
 import builtins
+import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -25,6 +26,9 @@ from notify.store.inserts import upsert
 from notify.store.sql import PRUNE_STEP, AnyRow, by_primary_key, chunks, delete_listed, delete_some
 from notify.store.tables import failed_jobs as table
 
+# Addresses, quoted values, ids and numbers, but not the status codes of HTTP and SMTP.
+_PARTICULARS = re.compile(r"[^\s@]{0,100}@\S+|'[^']{0,200}'|\b(?![45]\d\d\b|[45]\.\d+\.\d)(?<!\.)[\w-]*\d[\w-]*")
+
 
 @dataclass(frozen=True, slots=True)
 class FailedJob:
@@ -42,6 +46,8 @@ class FailedJob:
     failed_at: datetime
     traceback: str | None = field(repr=False)
     tags: list[str] = field(default_factory=list)
+    cause: str = field(default="", repr=False)
+    """The same for jobs of one class that failed in the same way."""
 
 
 class Filters(TypedDict, total=False):
@@ -49,6 +55,7 @@ class Filters(TypedDict, total=False):
     name: str | None
     """A class's name or path."""
     tag: str | None
+    cause: str | None
     since: datetime | None
     until: datetime | None
 
@@ -69,6 +76,7 @@ def add(connection: Connection, outcomes: Sequence[Outcome], now: float) -> None
                 "envelope": job.envelope,
                 "history": dump(verdict.history),
                 "error": verdict.reason,
+                "cause": keys.digest(envelope.name, job.line.lane, _PARTICULARS.sub("", verdict.reason or "")[:300]),
                 "traceback": verdict.traceback,
                 "failed_at": moment(now),
                 "tags": dump(envelope.policy.tags) if envelope.policy.tags else None,
@@ -112,6 +120,15 @@ class FailedJobs:
     def count(self, **filters: Unpack[Filters]) -> int:
         query = select(func.count()).select_from(table).where(*_conditions(filters))
         return self._app.store.query(lambda connection: connection.execute(query).scalar_one())
+
+    def groups(self, limit: int) -> builtins.list[tuple[FailedJob, int]]:
+        """For each cause its latest job and its count, the latest first."""
+        latest = func.max(table.c.failed_at)
+        causes = (
+            select(table.c.cause, latest, func.count()).group_by(table.c.cause).order_by(latest.desc()).limit(limit)
+        )
+        found = self._app.store.query(lambda connection: connection.execute(causes).all())
+        return [(job, count) for cause, at, count in found for job in self.list(limit=1, cause=cause, since=at)]
 
     def get(self, id: str) -> FailedJob:
         return _read(self._row(id))
@@ -184,6 +201,8 @@ def _conditions(filters: Mapping[str, Any]) -> list[ColumnElement[bool]]:
         conditions.append(func.substr(path, func.char_length(path) - len(ending) + 1) == ending)
     if tag is not None:
         conditions.append(func.replace(table.c.tags, dump(tag), "") != table.c.tags)
+    if filters.get("cause") is not None:
+        conditions.append(table.c.cause == filters["cause"])
     if since is not None:
         conditions.append(table.c.failed_at >= since)
     if until is not None:
@@ -222,6 +241,7 @@ def _read(row: AnyRow) -> FailedJob:
         attempts=history.attempts,
         failed_at=row.failed_at,
         traceback=row.traceback,
+        cause=row.cause,
         tags=msgspec.json.decode(row.tags or "[]"),
     )
 

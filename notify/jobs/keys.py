@@ -63,6 +63,12 @@ def holders(connection: Connection, names: Sequence[str], now: float) -> dict[st
     return {r.name: r.owner for chunk in chunks(names) for r in connection.execute(live.where(table.c.name.in_(chunk)))}
 
 
+def listed(connection: Connection, prefix: str, now: float) -> list[Key]:
+    """The keys that are held and begin so, each with what is left of its lifetime."""
+    held = select(table).where(starts_with(table.c.name, prefix), table.c.expires_at > now).order_by(table.c.name)
+    return [Key(row.name, row.owner, row.expires_at - now) for row in connection.execute(held)]
+
+
 def take(connection: Connection, key: Key, now: float) -> bool:
     return acquire(connection, [key], now).get(key.name) == key.owner
 

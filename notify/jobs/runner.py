@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from msgspec import structs
@@ -21,7 +21,7 @@ from notify.errors import (
     UnknownClass,
     WorkerCrashed,
 )
-from notify.jobs import failed, keys, loading, rates
+from notify.jobs import failed, keys, loading, rates, tracing
 from notify.jobs.attempt import Attempt, Interrupted, Skip
 from notify.jobs.current import CurrentJob, running
 from notify.jobs.dispatcher import Dispatcher
@@ -49,8 +49,17 @@ _NO_KIND = Kind()
 
 
 class Runner:
-    def __init__(self, app: Parts, dispatcher: Dispatcher, kinds: Mapping[str, Kind], defaults: Defaults) -> None:
+    def __init__(
+        self,
+        app: Parts,
+        dispatcher: Dispatcher,
+        kinds: Mapping[str, Kind],
+        defaults: Defaults,
+        count: Callable[[Sequence[Outcome]], None],
+    ) -> None:
+        """`count` is told of the outcomes that have been written."""
         self.app = app
+        self.count = count
         self.kinds = kinds
         self._dispatcher = dispatcher
         self._defaults = defaults
@@ -188,6 +197,7 @@ class Runner:
         running.set(attempt.current)
         if attempt.problem is None or not isinstance(attempt.problem, Skip | Fail | WorkerCrashed):
             attempt.started_at = time.monotonic()
+        tracing.begin(attempt)
         if problem := attempt.problem or self._overdue(attempt):
             raise problem
         attempt.checkpoint()
@@ -211,6 +221,8 @@ class Runner:
         verdict = judge(attempt, error, self.app.clock.now(), self._defaults, sends=kind.sends)
         verdict.result, verdict.freed_keys = kind.result(attempt), attempt.current.held_keys
         verdict.seconds = time.monotonic() - attempt.started_at if attempt.started_at else 0.0
+        if attempt.span is not None:
+            tracing.end(attempt, verdict)
         return Outcome(attempt, verdict, error)
 
     def timeout_error(self, attempt: Attempt) -> AttemptTimeout:

@@ -26,18 +26,26 @@ class QueueStatus:
     lanes: dict[str, int]
     """Waiting jobs by lane."""
 
+    @property
+    def state(self) -> str:
+        if self.paused:
+            return "paused"
+        if self.waiting and not self.workers:
+            return "no worker"
+        return "working" if self.waiting or self.running else "idle"
+
 
 class Queues:
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
         self._app = runner.app
 
-    def status(self) -> list[QueueStatus]:
+    def status(self, outages: dict[str, str] | None = None) -> list[QueueStatus]:
         """Every queue that has jobs, is paused or is named by a worker, and `default`."""
         now, workers = self._app.clock.now(), self.workers()
         paused = self.paused()
         lines: defaultdict[str, list[LineStats]] = defaultdict(list)
-        for stats in self._app.queue.stats(now):
+        for stats in self._app.queue.stats(now, outages):
             lines[stats.line.queue].append(stats)
         statuses = []
         for name in sorted({"default", *lines, *paused, *(queue for worker in workers for queue in worker.queues)}):

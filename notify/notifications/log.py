@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Literal, get_args
 
 import msgspec
-from sqlalchemy import Connection, select, update
+from sqlalchemy import ColumnElement, Connection, select, update
 
 from notify.clock import id_floor, moment, time_of
 from notify.errors import UsageError
@@ -71,6 +71,7 @@ def write(connection: Connection, records: Sequence[DeliveryRecord]) -> None:
 def _ending(record: DeliveryRecord) -> dict[str, object]:
     return {
         "route": record.route,
+        "address": record.route and address_in(record.route),
         "state": record.state,
         "reason": record.reason,
         "attempts": record.attempts,
@@ -78,6 +79,10 @@ def _ending(record: DeliveryRecord) -> dict[str, object]:
         "provider_id": record.provider_id,
         "updated_at": record.updated_at,
     }
+
+
+def address_in(route: str) -> str:
+    return route.partition(", ")[0].lower()[:255]
 
 
 def copy_to(connection: Connection, ids: Sequence[str], record: DeliveryRecord) -> None:
@@ -108,20 +113,27 @@ def search(
         raise UsageError(f"A delivery has no state {state!r}. {suggestion(state, get_args(State))}")
     if not isinstance(notification_id, str | None):
         raise UsageError(f"notification_id is a str, such as sent.id, not a {type(notification_id).__name__}.")
-    query = select(table).order_by(table.c.id.desc()).limit(limit)
-    for column, value in ((table.c.recipient, recipient), (table.c.channel, channel), (table.c.state, state)):
-        if value is not None:
-            query = query.where(column == value)
+    exact = ((table.c.recipient, recipient), (table.c.channel, channel), (table.c.state, state))
+    conditions = [column == value for column, value in exact if value is not None]
     if notification_id is not None:
         # After the id comes "-" and a recipient's number, or "." and the channel; "/" sorts next.
-        query = query.where(table.c.id >= f"{notification_id}-", table.c.id < f"{notification_id}/")
+        conditions += [table.c.id >= f"{notification_id}-", table.c.id < f"{notification_id}/"]
     if tag is not None:
-        query = query.where(table.c.tags.contains(dump(tag), autoescape=True))
-    return [_read(row) for row in connection.execute(query)]
+        conditions.append(table.c.tags.contains(dump(tag), autoescape=True))
+    return newest(connection, conditions, limit)
+
+
+def newest(
+    connection: Connection, conditions: Sequence[ColumnElement[bool]], limit: int | None
+) -> list[DeliveryRecord]:
+    return list(
+        map(_read, connection.execute(select(table).where(*conditions).order_by(table.c.id.desc()).limit(limit)))
+    )
 
 
 def _read(row: AnyRow) -> DeliveryRecord:
     fields = row._asdict()
+    del fields["address"]
     fields["timeline"] = msgspec.json.decode(fields.pop("errors") or "[]", type=list[ErrorNote])
     fields["tags"] = msgspec.json.decode(row.tags or "[]")
     return DeliveryRecord(**fields)

@@ -1,5 +1,8 @@
 """Keeps outbound messages as files, so that nothing leaves."""
 
+import fnmatch
+import os
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import islice
@@ -10,6 +13,7 @@ from notify.channels.base import Channel, Delivery, Receipt
 from notify.clock import id_floor
 from notify.store.sql import PRUNE_STEP
 
+_ID = re.compile(r"0[0-9a-f-]+\.[\w.-]+")
 _BEST_FIRST = ("html", "txt", "json")
 
 
@@ -42,12 +46,23 @@ class Sandbox:
             (self.folder / f"{delivery.id}.{suffix}").write_bytes(content)
         return Receipt(provider_id="sandbox")
 
-    def messages(self, channel: str | None = None) -> list[KeptMessage]:
+    def messages(self, channel: str | None = None, *, limit: int | None = None) -> list[KeptMessage]:
         """Newest first."""
-        files: defaultdict[str, dict[str, Path]] = defaultdict(dict)
-        for path in self.folder.glob(f"0*.{channel or '*'}.*"):
-            files[path.stem][path.suffix[1:]] = path
-        return [KeptMessage(id, id.split(".")[1], files[id]) for id in sorted(files, reverse=True)]
+        return self._matching(f"0*.{channel or '*'}.*", limit)
+
+    def message(self, id: str) -> KeptMessage | None:
+        found = self._matching(f"{id}.*", None) if _ID.fullmatch(id) else []
+        return next((each for each in found if each.id == id), None)
+
+    def _matching(self, pattern: str, limit: int | None) -> list[KeptMessage]:
+        suffixes: defaultdict[str, list[str]] = defaultdict(list)
+        for name in fnmatch.filter(os.listdir(self.folder) if self.folder.is_dir() else (), pattern):  # noqa: PTH208
+            id, _, suffix = name.rpartition(".")
+            suffixes[id].append(suffix)
+        return [
+            KeptMessage(id, id.split(".")[1], {suffix: self.folder / f"{id}.{suffix}" for suffix in suffixes[id]})
+            for id in sorted(suffixes, reverse=True)[:limit]
+        ]
 
     def prune(self, before: float) -> int:
         floor = id_floor(before)

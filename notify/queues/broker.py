@@ -99,6 +99,10 @@ class Broker:
     def stats(self) -> list[LineStats]:
         raise NotImplementedError
 
+    def peek(self, line: Line, limit: int, *, running: bool) -> list[bytes]:
+        """For the dashboard, where the broker can tell: the first bodies that wait, or some that are claimed."""
+        return []
+
     def close(self) -> None:
         """Drop connections. It may be used again afterwards."""
 

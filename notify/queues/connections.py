@@ -184,9 +184,20 @@ class Connections:
     def reclaim(self, ids: Sequence[str]) -> int:
         return self.sql.reclaim(ids)
 
-    def stats(self, now: float) -> list[LineStats]:
-        """A line may be listed twice: as it stands in the store, and in its broker."""
-        return [*self.sql.stats(now), *(stats for link in self.links for stats in link.stats())]
+    def stats(self, now: float, outages: dict[str, str] | None = None) -> list[LineStats]:
+        """A line may be listed twice: as it stands in the store, and in its broker.
+
+        A broker that is down raises, unless there is `outages` to note it in.
+        """
+        stats = self.sql.stats(now)
+        for link in self.links:
+            try:
+                stats += link.stats()
+            except BrokerError as error:
+                if outages is None:
+                    raise
+                outages[link.name] = str(error)
+        return stats
 
 
 def _lent(jobs: Sequence[QueuedJob]) -> dict[Line, dict[Any, QueuedJob]]:

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from notify.errors import BrokerError
@@ -93,6 +94,13 @@ class Link:
 
     def stats(self) -> list[LineStats]:
         return [replace(stats, line=self._own(stats.line)) for stats in self.call(self.broker.stats)]
+
+    def listed(self, queue: str | None, limit: int, *, running: bool) -> list[QueuedJob]:
+        if type(self.broker).peek is Broker.peek:
+            return []
+        lines = [stats.line for stats in self.stats() if queue in (None, stats.line.queue)]
+        peek = partial(self.broker.peek, running=running)
+        return [unpack(body, line, "") for line in lines for body in self.call(peek, _bare(line), limit)]
 
     def examine(self) -> list[Note]:
         return self.call(self.broker.examine)

@@ -175,6 +175,26 @@ class SqlQueue:
         with self._store.read() as connection:
             return [_job(row, row.token) for row in connection.execute(own)]
 
+    def listed(self, state: str, now: float, limit: int, queue: str | None) -> list[QueuedJob]:
+        """For operators: the first of each line that are `waiting` or `delayed`, or some that are `running`."""
+        due = _c.due_at <= now if state == "waiting" else _c.due_at > now
+        in_queue = [_c.line.startswith(f"{queue}:", autoescape=True)] if queue else []
+        lines = [] if state == "running" else [line for line in self.heads() if queue in (None, line.queue)]
+        with self._store.read() as connection:
+            if state == "running":
+                return self.matching(connection, _LEASED, *in_queue, limit=limit)
+            return [
+                job
+                for line in lines
+                for job in self.matching(connection, _WAITING, _c.line == _name(line), due, limit=limit)
+            ]
+
+    def matching(self, connection: Connection, *conditions: ColumnElement[bool], limit: int) -> list[QueuedJob]:
+        return [
+            _job(row, "")
+            for row in connection.execute(select(*_FIELDS).where(*conditions).order_by(_c.due_at).limit(limit))
+        ]
+
     def holds(self, connection: Connection, id: str, token: str) -> bool:
         return bool(connection.scalar(select(_c.token).where(_c.id == id)) == token)
 

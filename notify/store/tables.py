@@ -43,11 +43,13 @@ failed_jobs = Table(
     Column("envelope", LongText, nullable=False),
     Column("history", LongText, nullable=False),
     Column("error", LongText, nullable=False),
+    Column("cause", key_text(32), nullable=False),
     Column("traceback", LongText),
     Column("tags", LongText),
     Column("failed_at", Moment, nullable=False),
     Column("erase_at", Double),
     Index("notify_failed_jobs_time", "failed_at"),
+    Index("notify_failed_jobs_cause", "cause", "failed_at"),
     Index("notify_failed_jobs_recipient", "recipient"),
     Index("notify_failed_jobs_erase", "erase_at"),
 )
@@ -68,6 +70,7 @@ workers = Table(
     Column("host", key_text(255), nullable=False),
     Column("pid", Integer, nullable=False),
     Column("queues", LongText),
+    Column("pool", key_text(64)),
     Column("started_at", Moment, nullable=False),
     Column("alive_until", Double, nullable=False),
 )
@@ -118,6 +121,8 @@ deliveries = Table(
     Column("recipient", key_text(255)),
     Column("channel", key_text(40), nullable=False),
     Column("route", LongText),
+    # The route's first address in lower case, to search by.
+    Column("address", key_text(255)),
     Column("state", key_text(16), nullable=False),
     Column("reason", LongText),
     Column("attempts", Integer, nullable=False),
@@ -127,6 +132,7 @@ deliveries = Table(
     Column("tags", LongText),
     Column("updated_at", Moment, nullable=False),
     Index("notify_deliveries_recipient", "recipient", "id"),
+    Index("notify_deliveries_address", "address", "id"),
 )
 
 inbox = Table(
@@ -241,4 +247,17 @@ broadcasts = Table(
     Column("sent_at", Double, nullable=False),
     Index("notify_broadcasts_recipient", "recipient"),
     Index("notify_broadcasts_time", "sent_at"),
+)
+
+totals = Table(
+    "notify_totals",
+    metadata,
+    # The length and start of its period, the queue and the lane.
+    Column("id", key_text(130), primary_key=True),
+    Column("done", BigInteger, nullable=False),
+    Column("retried", BigInteger, nullable=False),
+    Column("failed", BigInteger, nullable=False),
+    Column("skipped", BigInteger, nullable=False),
+    Column("wait_seconds", Double, nullable=False),
+    Column("run_seconds", Double, nullable=False),
 )

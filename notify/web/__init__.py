@@ -4,6 +4,8 @@ from notify.extras import require
 
 require("sse_starlette", "web", "notify.web")
 
+from notify.web.operators.probes import health, metrics  # noqa: E402
+from notify.web.operators.site import dashboard  # noqa: E402
 from notify.web.recipients.site import portal  # noqa: E402
 
-__all__ = ["portal"]
+__all__ = ["dashboard", "health", "metrics", "portal"]

@@ -85,6 +85,9 @@ class Child(Watcher):
         worker, limit = self._worker, self._options.memory
         if worker.heartbeat.thread.is_alive():
             self._outbox.put(Report("alive", worker.handled))
+        if self._options.pool is not None:
+            worker.preferred = self._tether.preferred
+            self._outbox.put(Report("waits", worker.waits()))
         # Not before its first job, or too low a limit would replace processes for ever and run nothing.
         if limit and worker.handled and megabytes > limit:
             worker.retire(f"it uses {megabytes} MB, over --memory {limit}")

@@ -33,6 +33,7 @@ class LiveWorker:
     queues: list[str]
     """Empty for a worker that serves every queue."""
     started_at: datetime
+    pool: str | None = None
 
     def serves(self, queue: str) -> bool:
         return not self.queues or queue in self.queues
@@ -80,11 +81,11 @@ def resume(connection: Connection, queue: str) -> bool:
     return bool(connection.execute(delete(controls).where(controls.c.name == _PAUSED + queue)).rowcount)
 
 
-def announce(connection: Connection, id: str, queues: Sequence[str], lease: float) -> None:
+def announce(connection: Connection, id: str, queues: Sequence[str], lease: float, pool: str | None = None) -> None:
     if not connection.execute(
         update(workers).where(workers.c.id == id).values(alive_until=ServerNow() + lease)
     ).rowcount:
-        facts = {"host": socket.gethostname(), "pid": os.getpid(), "queues": ",".join(queues)}
+        facts = {"host": socket.gethostname(), "pid": os.getpid(), "queues": ",".join(queues), "pool": pool}
         connection.execute(
             insert(workers).values(id=id, started_at=datetime.now(UTC), alive_until=ServerNow() + lease, **facts)
         )
@@ -96,7 +97,9 @@ def withdraw(connection: Connection, id: str) -> None:
 
 def live_workers(connection: Connection) -> list[LiveWorker]:
     rows = connection.execute(select(workers).where(workers.c.alive_until > ServerNow()).order_by(workers.c.started_at))
-    return [LiveWorker(r.id, r.host, r.pid, r.queues.split(",") if r.queues else [], r.started_at) for r in rows]
+    return [
+        LiveWorker(r.id, r.host, r.pid, r.queues.split(",") if r.queues else [], r.started_at, r.pool) for r in rows
+    ]
 
 
 def prune_workers(connection: Connection) -> int:

@@ -66,6 +66,9 @@ class Worker:
         self.runner = runner
         self.handled = 0
         self.restart_mark: str | None = None
+        self.preferred: str | None = None
+        """The queue that its pool wants served first."""
+        self._behind_since: dict[Line, float] = {}
         self._app = runner.app
         self._queue = queue
         self._options = options
@@ -124,6 +127,11 @@ class Worker:
             self._watcher.on_retiring()
             self.stop(None)
 
+    def waits(self) -> dict[str, float]:
+        """By queue, for how long it has not caught up. Every broker can tell that, while not all know a job's age."""
+        latest_first = sorted(self._behind_since.copy().items(), key=lambda item: -item[1])
+        return {line.queue: time.monotonic() - since for line, since in latest_first}
+
     def look_again(self) -> None:
         self._wake.set()
 
@@ -146,6 +154,8 @@ class Worker:
         due = self._due_lines(heads, now)
         for name in due.keys() - self._lanes.keys():
             self._lanes[name] = self._new_lane(name)
+        lines = (line for name, own in due.items() if self._lanes[name].wants_help for line in own)
+        self._behind_since = {line: self._behind_since.get(line, time.monotonic()) for line in lines}
         finished = was_idle and self._options.stop_when_empty and not awaits_more
         if (finished and not any(map(self._expects_work, due))) or (self._budget == 0 and self._is_idle()):
             self.stop(None, "finished")
@@ -181,7 +191,7 @@ class Worker:
             if due_at <= now and options.serves(line.queue) and line.queue not in self._controls.paused
         ]
         due: defaultdict[str, list[Line]] = defaultdict(list)
-        for line in sorted(lines, key=lambda line: options.order(line, heads[line])):
+        for line in sorted(lines, key=lambda line: options.order(line, heads[line], self.preferred)):
             due[line.lane].append(line)
         if options.alone:
             return {ALONE_LANE: due[ALONE_LANE]} if ALONE_LANE in due else {}
@@ -234,7 +244,7 @@ class Worker:
         """Returns for how long workers have been seeing the `lapsed` jobs."""
         with self._app.store.write() as connection:
             if self._options.supervised and not self._options.alone and self._ending is None:
-                controls.announce(connection, self.id, self._options.queues, self._app.lease)
+                controls.announce(connection, self.id, self._options.queues, self._app.lease, self._options.pool)
             else:
                 controls.withdraw(connection, self.id)
             return 0.0 if lapsed is None else controls.note_lapsed(connection, lapsed)
@@ -248,6 +258,7 @@ class Worker:
         returned = sum(outcome.verdict.state == "returned" for outcome in outcomes)
         self.handled += len(outcomes) - returned
         self.reserve(-returned)
+        self.runner.count(outcomes)
         self._watcher.on_written(outcomes, followers)
         if followers:
             self._wake.set()
@@ -272,6 +283,7 @@ class Worker:
                 if len(attempts) == limit:
                     break
                 dry.append(line)
+                self._behind_since.pop(line, None)
             self.runner.prepare(attempts)
             for attempt in attempts:
                 self._keep_own_rate(attempt)

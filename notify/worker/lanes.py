@@ -78,6 +78,11 @@ class Lane:
         return self._breaker.is_open
 
     @property
+    def wants_help(self) -> bool:
+        """Whether another process would make it go faster."""
+        return self.opens_in <= 0 and not self._breaker.is_open
+
+    @property
     def opens_in(self) -> float:
         """Seconds until its rate limit has room."""
         return self._rate.opens_in if self._rate else 0.0

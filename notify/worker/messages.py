@@ -22,9 +22,18 @@ class Orders:
     verdicts: dict[Claim, bytes] = field(default_factory=dict)
     """They stay pickled in the supervisor, which imports neither the runner nor the user's code."""
     announces: bool = False
+    pool: str | None = None
+    """None for the first child, which reads the pools and joins the first of them."""
 
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    kind: Literal["ready", "alive", "retiring", "suspects", "verdicts", "ending"]
+    kind: Literal["ready", "alive", "retiring", "suspects", "verdicts", "ending", "pools", "waits"]
     value: Any = None
+
+
+@dataclass(frozen=True, slots=True)
+class Prefer:
+    """To a child of a pool. The only other thing that a child is told is a grace, in which to stop."""
+
+    queue: str | None

@@ -9,7 +9,7 @@ from contextlib import suppress
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 
-from notify.worker.messages import STOP_SIGNALS, Claim, Orders, Report
+from notify.worker.messages import STOP_SIGNALS, Claim, Orders, Prefer, Report
 
 Target = Callable[[Connection, Orders], None]
 
@@ -22,6 +22,9 @@ _BURIAL_SECONDS = 10.0
 class ChildProcess:
     def __init__(self, target: Target, orders: Orders) -> None:
         self.orders = orders
+        self.pool = orders.pool
+        self.waits: dict[str, float] = {}
+        self._preferred: str | None = None
         self.ready = False
         self.replaced = False
         self.handled = 0
@@ -63,6 +66,10 @@ class ChildProcess:
                 self._silence_limit = max(report.value * _SILENT_SHARE_OF_LEASE, _SHORTEST_SILENCE)
             elif report.kind == "alive":
                 self.handled = report.value
+            elif report.kind == "waits":
+                self.waits = report.value
+            elif report.kind == "pools":
+                self.pool = report.value[0]
             elif report.kind == "verdicts":
                 self.verdicts.update(report.value)
             elif report.kind == "ending":
@@ -75,6 +82,12 @@ class ChildProcess:
             return self.pipe.recv() if self.pipe.poll() else None
         except (EOFError, OSError):
             return None
+
+    def prefer(self, queue: str | None) -> None:
+        if queue != self._preferred:
+            self._preferred = queue
+            with suppress(OSError):
+                self.pipe.send(Prefer(queue))
 
     def ask_to_stop(self, grace: float) -> None:
         with suppress(OSError):

@@ -23,6 +23,7 @@ class WorkerOptions:
     """Megabytes, over which the process is replaced."""
     connection: str | None = None
     """None means every connection."""
+    pool: str | None = None
     alone: bool = False
     """Run only crash suspects, one at a time."""
     supervised: bool = False
@@ -31,7 +32,7 @@ class WorkerOptions:
     def serves(self, queue: str) -> bool:
         return not self.queues or queue in self.queues
 
-    def order(self, line: "Line", due_at: float) -> tuple[float, ...]:
+    def order(self, line: "Line", due_at: float, preferred: str | None = None) -> tuple[float, ...]:
         """Single sends come before bulk ones in any queue, so a newsletter never delays a password reset."""
         priority = self.queues.index(line.queue) if self.queues else _PRIORITIES.get(line.queue, 1)
-        return line.rank, priority, due_at
+        return line.rank, line.queue != preferred, priority, due_at

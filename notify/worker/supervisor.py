@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from notify.worker.messages import STOP_SIGNALS, Orders, Role
 from notify.worker.processes import ChildProcess, Target
+from notify.worker.staffing import Staffing
 
 log = logging.getLogger("notify")
 _TICK = 0.1
@@ -23,6 +24,7 @@ class _Vacancy(NamedTuple):
     fill_at: float
     max_jobs: int | None
     role: Role = "work"
+    pool: str | None = None
 
 
 class Supervisor:
@@ -48,6 +50,7 @@ class Supervisor:
         self._children: list[ChildProcess] = []
         # The unspent shares of children that stopped because nothing was due.
         self._resting: list[int | None] = []
+        self._staffing = Staffing()
         self._jobs_came_back = False
         self._signals: deque[int] = deque()
         self._signalled = False
@@ -74,6 +77,7 @@ class Supervisor:
                         child.heard_at = now
                     self._watch(child, now)
                 self._look_once_more()
+                self._staff_pools(now)
         finally:
             for child in self._children:
                 child.kill()
@@ -123,7 +127,16 @@ class Supervisor:
             if self._has_started or not self._children:
                 self._vacancies.remove(vacancy)
                 self._jobs_came_back = False
-                self._start(Orders(vacancy.role, _new_id(), vacancy.max_jobs, announces=not self._has_started))
+                self._start(
+                    Orders(
+                        vacancy.role, _new_id(), vacancy.max_jobs, announces=not self._has_started, pool=vacancy.pool
+                    )
+                )
+
+    def _staff_pools(self, now: float) -> None:
+        if not self._stopping:
+            names = self._staffing.balance(self._children, [vacancy.pool for vacancy in self._vacancies], now)
+            self._vacancies += [_Vacancy(0.0, None, "work", name) for name in names]
 
     def _look_once_more(self) -> None:
         """With `--stop-when-empty`, jobs may have come back after the last child found none."""
@@ -135,6 +148,8 @@ class Supervisor:
         for report in child.hear():
             if report.kind == "ready":
                 self._has_started, self._failed_starts = True, 0
+            elif report.kind == "pools":
+                self._staffing.learn(report.value[1])
             elif report.kind == "retiring":
                 self._replace_early(child)
             elif report.kind == "suspects" and not self._stopping and now > self._alone_after:
@@ -159,7 +174,7 @@ class Supervisor:
         role = child.orders.role
         if role in ("work", "schedule") and not (child.replaced or self._stopping) and child.jobs_left != 0:
             child.replaced = True
-            self._vacancies.append(_Vacancy(time.monotonic() + wait, child.jobs_left, role))
+            self._vacancies.append(_Vacancy(time.monotonic() + wait, child.jobs_left, role, child.pool))
 
     def _after_exit(self, child: ChildProcess) -> None:
         child.pipe.close()

@@ -13,7 +13,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
-from notify.worker.messages import STOP_SIGNALS, Report
+from notify.worker.messages import STOP_SIGNALS, Prefer, Report
 
 _PR_SET_PDEATHSIG = 1
 
@@ -23,6 +23,7 @@ class Tether:
         """Call first thing, in the main thread. `on_stop` gets the grace, in any thread or a signal handler."""
         self.born_at = time.monotonic()
         self.on_stop = on_stop
+        self.preferred: str | None = None
         self._pipe = pipe
         # A group of its own: Ctrl-C does not break the programs that jobs run, and the supervisor can end them.
         os.setsid()
@@ -40,8 +41,10 @@ class Tether:
     def _listen(self) -> None:
         with suppress(EOFError, OSError):
             while True:
-                grace = self._pipe.recv()
-                self.on_stop(grace)
+                if isinstance(order := self._pipe.recv(), Prefer):
+                    self.preferred = order.queue
+                else:
+                    self.on_stop(order)
         os.killpg(0, signal.SIGKILL)
 
     def report(self, report: Report) -> None:

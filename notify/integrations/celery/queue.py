@@ -164,6 +164,7 @@ class CeleryQueue(Broker):
             report_outage("A job could not be taken over from Celery", reason)
             time.sleep(1)
             raise Reject(reason, requeue=True) from None
+        app.tally.keep_writing()
         try:
             for job in adopted:
                 if job.line.queue in told.paused:

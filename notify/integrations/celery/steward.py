@@ -9,6 +9,7 @@ import time
 from typing import TYPE_CHECKING
 
 from notify.errors import StoreError
+from notify.monitoring.alerts import CHECK_EVERY
 from notify.outages import report_outage
 from notify.worker import controls
 from notify.worker.leases import Heartbeat
@@ -39,7 +40,7 @@ class Steward:
         self._id = os.urandom(8).hex()
         self._queue = app.queue.only(self._connection)
         self._heartbeat = Heartbeat(self._queue, app.lease, self._announce)
-        self._beat_at = self._prune_at = 0.0
+        self._beat_at = self._prune_at = self._alert_at = 0.0
         self._restart_marks: list[str | None] = []
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name="notify-steward", daemon=True)
@@ -80,6 +81,9 @@ class Steward:
             self._beat_at = now + app.lease / 4
         if now >= self._prune_at:
             self._prune_at = now + (0 if app.housekeeping.step() else _PRUNE_EVERY)
+        if now >= self._alert_at:
+            self._alert_at = now + CHECK_EVERY
+            app.alerts.check_in_turn()
         heads = self._queue.relay(held_back=told.paused)
         if (outage := self._queue.outage()) is not None:
             report_outage("Jobs could not be pushed to Celery", outage)

@@ -107,6 +107,9 @@ class RedisBroker(Broker):
     def stats(self) -> list[LineStats]:
         return [stats for stats, _ in self._survey()]
 
+    def peek(self, line: Line, limit: int, *, running: bool) -> list[bytes]:
+        return [body for body in self._run(scripts.PEEK, line, [1 + running, limit]) if body]
+
     def listen(self, ring: Callable[[], object], stop: Event) -> None:
         subscription = self._client.pubsub()
         try:

@@ -85,3 +85,9 @@ SURVEY = f"""{_NOW}
 local first = redis.call('ZRANGEBYSCORE', KEYS[1], '(0', '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
 return {{redis.call('ZCARD', KEYS[1]), redis.call('ZCARD', KEYS[2]), redis.call('ZCOUNT', KEYS[2], 0, now), first[2]}}
 """
+
+# ARGV: 1 for those that wait or 2 for the leased, and the limit.
+PEEK = """
+local tickets = redis.call('ZRANGE', KEYS[tonumber(ARGV[1])], 0, ARGV[2] - 1)
+return #tickets > 0 and redis.call('HMGET', KEYS[3], unpack(tickets)) or {}
+"""

@@ -51,12 +51,14 @@ def upgrade(op: Operations) -> None:
         Column("envelope", LongText, nullable=False),
         Column("history", LongText, nullable=False),
         Column("error", LongText, nullable=False),
+        Column("cause", key_text(32), nullable=False),
         Column("traceback", LongText),
         Column("tags", LongText),
         Column("failed_at", Moment, nullable=False),
         Column("erase_at", Double),
     )
     index("notify_failed_jobs_time", "notify_failed_jobs", ["failed_at"])
+    index("notify_failed_jobs_cause", "notify_failed_jobs", ["cause", "failed_at"])
     index("notify_failed_jobs_recipient", "notify_failed_jobs", ["recipient"])
     index("notify_failed_jobs_erase", "notify_failed_jobs", ["erase_at"])
     table(
@@ -72,6 +74,7 @@ def upgrade(op: Operations) -> None:
         Column("host", key_text(255), nullable=False),
         Column("pid", Integer, nullable=False),
         Column("queues", LongText),
+        Column("pool", key_text(64)),
         Column("started_at", Moment, nullable=False),
         Column("alive_until", Double, nullable=False),
     )
@@ -110,6 +113,7 @@ def upgrade(op: Operations) -> None:
         Column("recipient", key_text(255)),
         Column("channel", key_text(40), nullable=False),
         Column("route", LongText),
+        Column("address", key_text(255)),
         Column("state", key_text(16), nullable=False),
         Column("reason", LongText),
         Column("attempts", Integer, nullable=False),
@@ -120,6 +124,7 @@ def upgrade(op: Operations) -> None:
         Column("updated_at", Moment, nullable=False),
     )
     index("notify_deliveries_recipient", "notify_deliveries", ["recipient", "id"])
+    index("notify_deliveries_address", "notify_deliveries", ["address", "id"])
     table(
         "notify_inbox",
         Column("recipient", key_text(255), primary_key=True),
@@ -210,3 +215,13 @@ def upgrade(op: Operations) -> None:
     )
     index("notify_broadcasts_recipient", "notify_broadcasts", ["recipient"])
     index("notify_broadcasts_time", "notify_broadcasts", ["sent_at"])
+    table(
+        "notify_totals",
+        Column("id", key_text(130), primary_key=True),
+        Column("done", BigInteger, nullable=False),
+        Column("retried", BigInteger, nullable=False),
+        Column("failed", BigInteger, nullable=False),
+        Column("skipped", BigInteger, nullable=False),
+        Column("wait_seconds", Double, nullable=False),
+        Column("run_seconds", Double, nullable=False),
+    )

@@ -1,0 +1,54 @@
+"""`notify dashboard` and `notify alerts`."""
+
+import secrets
+import socket
+from typing import Annotated
+
+import typer
+
+from notify.cli import output
+from notify.cli.loading import open_stored_app
+from notify.cli.options import AppOption, JsonOption
+from notify.errors import UsageError
+
+
+def dashboard(
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 picks a free one.")] = 8765,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="It has no TLS, so any other needs a proxy.")
+    ] = "127.0.0.1",
+    app: AppOption = None,
+) -> None:
+    """Serve the dashboard, and print its address with a token."""
+    from notify.web.operators.access import by_token  # isort: skip  # first, to name a missing extra
+    import uvicorn
+
+    from notify.web.operators.site import dashboard as site
+
+    loaded = open_stored_app(app)
+    loaded.store.check_schema()
+    token = loaded.settings.dashboard_token or secrets.token_urlsafe(24)
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise UsageError(f"Cannot listen on {host}, port {port}: {error.strerror}. Try another --port.") from None
+    shown = "<dashboard_token>" if loaded.settings.dashboard_token else token
+    print(
+        f"The dashboard: http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/?token={shown}",
+        flush=True,
+    )
+    loaded.alerts.keep_checking()
+    # Without its access log, which would show the token.
+    config = uvicorn.Config(site(authorize=by_token(token), app=loaded), log_level="warning", access_log=False)
+    uvicorn.Server(config).run([listener])
+
+
+def alerts(as_json: JsonOption = False, app: AppOption = None) -> None:
+    """Check for trouble, send the alerts that are due, and exit with 1 if there is any. For cron."""
+    problems = open_stored_app(app).alerts.check()
+    if as_json:
+        output.print_json([problem._asdict() for problem in problems])
+    for problem in () if as_json else problems:
+        output.say((problem.message, "red"))
+    if problems:
+        raise typer.Exit(1)

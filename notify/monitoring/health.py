@@ -1,0 +1,59 @@
+"""Whether notifications are flowing. The dashboard, the health endpoint and the alerts all go by this."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from notify.clock import moment
+from notify.monitoring.findings import Examined
+from notify.monitoring.limits import Alerts, limit_for
+from notify.monitoring.queues import QueueStatus
+from notify.monitoring.wording import counted, span
+from notify.worker.controls import LiveWorker
+
+FAILURE_SECONDS = 300
+Kind = Literal["broker", "no_worker", "wait", "depth", "failures"]
+
+
+class Problem(NamedTuple):
+    kind: Kind
+    subject: str
+    """A queue or a connection, if it is about one."""
+    message: str
+    figure: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Health:
+    queues: list[QueueStatus]
+    workers: list[LiveWorker]
+    problems: list[Problem]
+
+
+def check(app: Examined) -> Health:
+    """Raises if the store cannot be read."""
+    limits: Alerts = app.settings.alerts or Alerts()
+    outages: dict[str, str] = {}
+    queues, workers = app.queues.status(outages), app.queues.workers()
+    problems = [Problem("broker", name, f"A broker cannot be reached. {why}") for name, why in outages.items()]
+    if limits.no_worker and not workers and app.settings.queue_url not in ("sync", "deferred"):
+        problems.append(Problem("no_worker", "", "No worker is running."))
+    for queue in queues:
+        problems += () if queue.paused else _problems_of(queue, limits, has_workers=bool(workers))
+    if limits.failures is not None:
+        failed = app.failed.count(since=moment(app.clock.now() - FAILURE_SECONDS))
+        if failed >= limits.failures:
+            problems.append(
+                Problem("failures", "", f"{counted(failed, 'job')} failed in the last five minutes.", failed)
+            )
+    return Health(queues, workers, problems)
+
+
+def _problems_of(queue: QueueStatus, limits: Alerts, *, has_workers: bool) -> Iterator[Problem]:
+    name, waiting, wait = queue.name, counted(queue.waiting, "job"), queue.oldest_wait or 0
+    if limits.no_worker and has_workers and queue.waiting and not queue.workers:
+        yield Problem("no_worker", name, f"No worker serves {name}, which has {waiting} waiting.")
+    if (longest := limit_for(limits.wait, name)) and wait > longest:
+        yield Problem("wait", name, f"A job has waited {span(wait)} in {name}; the limit is {span(longest)}.", wait)
+    if (most := limit_for(limits.depth, name)) and queue.waiting > most:
+        yield Problem("depth", name, f"{name} has {waiting} waiting; the limit is {most:,.0f}.", queue.waiting)

@@ -1,0 +1,68 @@
+"""The failed list."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from notify.clock import moment
+from notify.errors import NotFound
+from notify.jobs.failed import Filters
+from notify.monitoring.payloads import PayloadView
+from notify.web.operators.rendering import link, page
+
+if TYPE_CHECKING:
+    from notify.app import App
+
+_PAGE = 50
+Form = Sequence[tuple[str, str]]
+
+
+def failed(app: "App", request: Request) -> Response:
+    as_of = moment(app.clock.now()).isoformat()
+    if cause := request.query_params.get("cause"):
+        until = _moment(request.query_params.get("until") or as_of)
+        jobs, total = app.failed.list(limit=_PAGE + 1, cause=cause, until=until), app.failed.count(cause=cause)
+        older = jobs[_PAGE].failed_at.isoformat() if len(jobs) > _PAGE and jobs[_PAGE].failed_at != until else None
+        return page(request, "failed_group", jobs=jobs[:_PAGE], total=total, cause=cause, as_of=as_of, older=older)
+    return page(request, "failed", groups=app.failed.groups(_PAGE), total=app.failed.count(), as_of=as_of)
+
+
+def failure(app: "App", request: Request) -> Response:
+    job = app.failed.get(request.path_params["id"])
+    payload = PayloadView(app.channels, app.secrets, job.lane, reveal=False).of(app.failed.payload(job.id))
+    return page(request, "failure", job=job, payload=payload)
+
+
+def retry(app: "App", request: Request, form: Form) -> str:
+    count = _each(form, app.failed.retry, app.failed.retry_all)
+    if delivery := dict(form).get("delivery"):
+        return link(request, "deliveries", delivery, did="retried", count=count)
+    return link(request, "failed", did="retried", count=count)
+
+
+def forget(app: "App", request: Request, form: Form) -> str:
+    return link(request, "failed", did="forgotten", count=_each(form, app.failed.forget, app.failed.flush))
+
+
+def _each(form: Form, one: Callable[[str], None], many: Callable[..., int]) -> int:
+    """The ticked jobs or, with `as_of`, all of a cause or of the list that had failed when the page was shown."""
+    fields, count = dict(form), 0
+    if "as_of" in fields:
+        return many(**Filters(cause=fields.get("cause") or None, until=_moment(fields["as_of"])))
+    for id in (value for name, value in form if name == "id"):
+        with suppress(NotFound):  # someone else was quicker
+            one(id)
+            count += 1
+    return count
+
+
+def _moment(text: str) -> datetime:
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        raise HTTPException(400, "That is not a time.") from None

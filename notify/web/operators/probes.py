@@ -1,0 +1,51 @@
+"""The health endpoint and Prometheus metrics."""
+
+from typing import TYPE_CHECKING
+
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from notify.context import current_app
+from notify.errors import StoreError
+from notify.monitoring.health import check
+from notify.web.guarding import Surroundings
+from notify.web.operators.access import Authorize, Gate, checked
+
+if TYPE_CHECKING:
+    from notify.app import App
+
+
+def health(*, app: "App | None" = None) -> ASGIApp:
+    """200 while notifications are flowing, else 503. It names only kinds of trouble, so it needs no login."""
+
+    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+        await (await run_in_threadpool(health_response, Request(scope)))(scope, receive, send)
+
+    return Surroundings(answer, app)
+
+
+def metrics(*, authorize: Authorize, app: "App | None" = None) -> ASGIApp:
+    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+        await (await run_in_threadpool(metrics_response, Request(scope)))(scope, receive, send)
+
+    return Surroundings(Gate(answer, checked(authorize)), app)
+
+
+def health_response(_request: Request) -> Response:
+    try:
+        kinds: list[str] = sorted({problem.kind for problem in check(current_app()).problems})
+    except StoreError:
+        kinds = ["database"]
+    return JSONResponse({"ok": not kinds, "problems": kinds}, 503 if kinds else 200)
+
+
+def metrics_response(_request: Request) -> Response:
+    from notify.monitoring.metrics import PrometheusCollector  # isort: skip  # first, to name a missing extra
+
+    from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+
+    registry = CollectorRegistry()
+    registry.register(PrometheusCollector())
+    return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
