@@ -80,9 +80,9 @@ def inbox(app, rows):
         print(f"  inbox of {len(box.all(limit=None)):,} items, {box.unread_count():,} unread: {times}")
 
 
-def median_ms(call):
+def median_ms(call, runs=21):
     times = []
-    for _ in range(21):
+    for _ in range(runs):
         started = time.perf_counter()
         call()
         times.append(time.perf_counter() - started)

@@ -123,16 +123,16 @@ CUSTOMERS = [
     Customer(n, name, f"{name.lower()}@example.com", f"+1415555010{n}" if n % 3 else None)
     for n, name in enumerate(NAMES)
 ]
-CUSTOMERS.append(Customer(8, "Ken", "ken@example", None))  # mistyped, so his mail fails
+MISTYPED = Customer(8, "Ken", "ken@example", None)
 
 
 def trickle() -> None:
     CUSTOMERS[1].notification_preferences.disable("news")
     for step in count():
-        random.choice(CUSTOMERS).notify(InvoicePaid(1000 + step))
+        (MISTYPED if step % 70 == 4 else random.choice(CUSTOMERS)).notify(InvoicePaid(1000 + step))
         if step % 3 == 0:
             random.choice(CUSTOMERS).notify(LoginCode(random.randrange(100_000, 1_000_000)))
-        if step % 90 == 0:
+        if step % 300 == 0:
             send_to_many(CUSTOMERS, Newsletter())
             batch([BuildReport(step + n) for n in range(30)], name="Monthly reports", allow_failures=True).dispatch()
         time.sleep(random.uniform(0.5, 2.5))

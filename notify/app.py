@@ -191,10 +191,11 @@ class App:
                     forgetting.sweep,
                     ticks.prune,
                     receipts.prune,
+                    digests.prune,
                     feeds.prune,
                 )
             ),
-            *(in_store(chore, kept_since) for chore in (log.prune, groups.prune, tickets.prune, digests.prune)),
+            *(in_store(chore, kept_since) for chore in (log.prune, groups.prune, tickets.prune)),
             lambda: self.store.transact(controls.prune_workers),
             lambda: self.store.transact(lambda connection: totals.prune(connection, kept_since(), self.clock.now())),
             lambda: self.sandbox.prune(kept_since()),

@@ -67,8 +67,8 @@ def test_lists_and_mappings_from_the_environment(monkeypatch):
     [
         ({"mail_ulr": "x"}, "Did you mean 'mail_url'"),
         ({"pools": {"main": {"max_process": 2}}}, "max_processes"),
-        ({"queue_url": "redis://:hunter2@host"}, "queue_url .* this release has the connections"),
-        ({"connections": {"fast": "sqs://hunter2"}}, "connections .* this release has"),
+        ({"queue_url": "kafka://:hunter2@host"}, "queue_url"),
+        ({"connections": {"fast": "kafka://hunter2"}}, "connections"),
         ({"channels": [Push()]}, "give each channel a name"),
         ({"mail_url": "smtp://a.test", "mailers": {"default": "smtp://b.test"}}, "set one of the two"),
         ({"lease": 0}, "lease"),

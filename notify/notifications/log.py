@@ -82,7 +82,8 @@ def _ending(record: DeliveryRecord) -> dict[str, object]:
 
 
 def address_in(route: str) -> str:
-    return route.partition(", ")[0].lower()[:255]
+    """An invalid one is described in quotes."""
+    return route.partition(", ")[0].strip("'\"").lower()[:255]
 
 
 def copy_to(connection: Connection, ids: Sequence[str], record: DeliveryRecord) -> None:

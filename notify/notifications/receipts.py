@@ -18,7 +18,7 @@ from notify.notifications.events import NotificationFailed
 from notify.notifications.parts import Parts
 from notify.notifications.policies import fallback
 from notify.store.inserts import upsert
-from notify.store.sql import chunks, delete_some, is_listed
+from notify.store.sql import PRUNE_STEP, chunks, delete_some, is_listed
 from notify.store.tables import deliveries
 from notify.store.tables import parts as table
 
@@ -47,13 +47,15 @@ def expect(connection: Connection, sent: Sequence[Awaited], now: float) -> list[
             "delivery_id": one.delivery_id,
             "noted_at": now,
             "context": dump(_Context(list(one.logged_as), one.fallback)),
+            "erase_at": fallback.expiry_of(one.fallback) if one.fallback else None,
         }
         for one in sent
         for part in one.parts
     ]
     if not rows:
         return []
-    upsert(connection, table, sorted(rows, key=lambda row: str(row["id"])), replace=["delivery_id", "context"])
+    rows.sort(key=lambda row: str(row["id"]))
+    upsert(connection, table, rows, replace=["delivery_id", "context", "erase_at"])
     early = select(table.c.delivery_id).where(
         is_listed(table.c.id, connection.dialect.name), table.c.state.is_not(None)
     )
@@ -108,4 +110,9 @@ def conclude(
 
 
 def prune(connection: Connection, now: float) -> int:
-    return delete_some(connection, table, table.c.noted_at < now - _KEPT_SECONDS)
+    """A fallback that has expired will not go, and may hold a one-time code."""
+    expired = connection.execute(select(table).where(table.c.erase_at <= now).limit(PRUNE_STEP)).all()
+    for part in expired:
+        context = _Context(msgspec.json.decode(part.context, type=_Context).logged_as)
+        connection.execute(update(table).where(table.c.id == part.id).values(context=dump(context), erase_at=None))
+    return len(expired) or delete_some(connection, table, table.c.noted_at < now - _KEPT_SECONDS)

@@ -203,6 +203,7 @@ digests = Table(
     Column("job_id", key_text(100), nullable=False),
     Column("size", Integer, nullable=False),
     Column("weight", Integer, nullable=False),
+    Column("due_at", Double, nullable=False),
     Index("notify_digests_recipient", "recipient"),
 )
 
@@ -214,6 +215,7 @@ digest_items = Table(
     Column("recipient", key_text(255)),
     Column("envelope", LongText, nullable=False),
     Column("failed_job", key_text(100)),
+    Column("orphaned_at", Double),
     Index("notify_digest_items_recipient", "recipient"),
 )
 
@@ -227,6 +229,8 @@ parts = Table(
     Column("reason", LongText),
     Column("is_dead", SmallInteger),
     Column("noted_at", Double, nullable=False),
+    Column("erase_at", Double),
+    Index("notify_parts_erase", "erase_at"),
     Index("notify_parts_delivery", "delivery_id"),
     Index("notify_parts_time", "noted_at"),
 )

@@ -128,3 +128,13 @@ def test_forgetting_erases_the_fallback_that_awaits_a_receipt(app, user, push, r
     assert app.store.query(lambda connection: connection.execute(select(tables.parts)).all()) == []
     report("SMS00001", "failed", "3")
     assert (app.drain(), app.deliveries()) == (0, [])
+
+
+def test_an_expired_fallback_is_erased_and_the_receipt_still_counts(app, user, push, report):
+    user.notify(Note("a one-time code", Via("sms", fallback="push", expires=300)))
+    app.drain()
+    assert "one-time" in str(app.store.query(lambda connection: connection.execute(select(tables.parts)).all()))
+    app.drain(advance=301)
+    assert "one-time" not in str(app.store.query(lambda connection: connection.execute(select(tables.parts)).all()))
+    report("SMS00001", "failed", "3")
+    assert (app.drain(), states(app)["sms"][0]) == (0, "failed")

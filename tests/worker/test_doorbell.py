@@ -16,7 +16,7 @@ def test_it_rings_for_a_new_job_and_takes_no_connection_from_the_pool(make_app, 
         rung = asyncio.Event()
         doorbell = Doorbell(app.queue, rung.set)
         doorbell.wanted.set()
-        doorbell.start(asyncio.get_running_loop())
+        doorbell.start(asyncio.get_running_loop(), listens=True)
         try:
             await asyncio.wait_for(rung.wait(), 30)
             rung.clear()

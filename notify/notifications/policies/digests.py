@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 from sqlalchemy import Connection, delete, exists, select, update
 
-from notify.clock import id_floor, new_id
+from notify.clock import new_id
 from notify.jobs.attempt import Attempt
 from notify.jobs.envelope import NewJob, dump
 from notify.jobs.keys import digest
@@ -19,11 +19,14 @@ from notify.notifications.details import details_of
 from notify.notifications.forgetting import Tombstone
 from notify.store import tables
 from notify.store.inserts import upsert
-from notify.store.sql import AnyRow, delete_listed, delete_some, starts_with
+from notify.store.sql import PRUNE_STEP, AnyRow, delete_listed, delete_some, starts_with
 
 MOST_ITEMS = 5000
 MOST_BYTES = 5_000_000
 """A digest that reaches either is full, and the next item opens another."""
+_OVERDUE = 86400
+"""A broker may have lost the job of a digest that is so late, and what joined it would be lost too."""
+_ORPHANS_KEPT = 14 * 86400  # the longest that SQS holds a job
 _open, _items = tables.digests, tables.digest_items
 _OF_THE_ITEM_ALONE = ("digest", "unless_read")
 
@@ -41,26 +44,28 @@ def collect(
         by_key[key].append(item)
     homes, senders, rows = {}, [], []
     for key in sorted(by_key):
-        id, size, weight = _lock(connection, key, by_key[key][0])
+        id, size, weight, due_at = _lock(connection, key, by_key[key][0])
         for item in by_key[key]:
-            if not size or size >= MOST_ITEMS or weight + len(item.job.envelope) > MOST_BYTES:
+            is_full = size >= MOST_ITEMS or weight + len(item.job.envelope) > MOST_BYTES
+            if not size or is_full or now > due_at + _OVERDUE:
                 senders.append(_sender(item, key, now))
-                id, size, weight = senders[-1].id, 0, 0
+                id, size, weight, due_at = senders[-1].id, 0, 0, max(senders[-1].not_before or now, now)
             homes[item.job.id], size, weight = id, size + 1, weight + len(item.job.envelope)
             rows.append(
                 {"id": f"{id}/{item.job.id}", "recipient": item.envelope.recipient, "envelope": item.job.envelope}
             )
-        connection.execute(update(_open).where(_open.c.id == key).values(job_id=id, size=size, weight=weight))
+        state = {"job_id": id, "size": size, "weight": weight, "due_at": due_at}
+        connection.execute(update(_open).where(_open.c.id == key).values(state))
     upsert(connection, _items, rows, replace=())
     return homes, senders
 
 
-def _lock(connection: Connection, key: str, first: Attempt) -> tuple[str, int, int]:
-    locking = select(_open.c.job_id, _open.c.size, _open.c.weight).where(_open.c.id == key).with_for_update()
-    empty = {"id": key, "recipient": first.envelope.recipient, "job_id": "", "size": 0, "weight": 0}
+def _lock(connection: Connection, key: str, first: Attempt) -> tuple[str, int, int, float]:
+    locking = select(_open).where(_open.c.id == key).with_for_update()
+    empty = {"id": key, "recipient": first.envelope.recipient, "job_id": "", "size": 0, "weight": 0, "due_at": 0}
     while (row := connection.execute(locking).first()) is None:
         upsert(connection, _open, [empty], replace=())
-    return row.job_id, row.size, row.weight
+    return row.job_id, row.size, row.weight, row.due_at
 
 
 def _sender(first: Attempt, key: str, now: float) -> NewJob:
@@ -99,10 +104,13 @@ def remove(connection: Connection, id: str, items: Sequence[str]) -> None:
 
 
 def keep_as_failed(connection: Connection, id: str) -> None:
-    connection.execute(update(_items).where(starts_with(_items.c.id, f"{id}/")).values(failed_job=id))
+    connection.execute(update(_items).where(starts_with(_items.c.id, f"{id}/")).values(failed_job=id, orphaned_at=None))
 
 
-def prune(connection: Connection, before: float) -> int:
-    """The items of an old digest that failed, and has since been deleted from the failed list."""
-    gone = (~exists().where(table.c.id == _items.c.failed_job) for table in (tables.jobs, tables.failed_jobs))
-    return delete_some(connection, _items, _items.c.id < id_floor(before), _items.c.failed_job.is_not(None), *gone)
+def prune(connection: Connection, now: float) -> int:
+    """The items of a digest that failed and has left the failed list. Not at once: a retry may be in a broker."""
+    gone = [~exists().where(table.c.id == _items.c.failed_job) for table in (tables.jobs, tables.failed_jobs)]
+    unmarked = select(_items.c.id).where(_items.c.failed_job.is_not(None), _items.c.orphaned_at.is_(None), *gone)
+    if ids := connection.scalars(unmarked.limit(PRUNE_STEP)).all():
+        connection.execute(update(_items).where(_items.c.id.in_(ids)).values(orphaned_at=now))
+    return len(ids) or delete_some(connection, _items, _items.c.orphaned_at < now - _ORPHANS_KEPT, *gone)

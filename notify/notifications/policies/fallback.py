@@ -8,7 +8,7 @@ import msgspec
 from sqlalchemy import Connection
 
 from notify.jobs.dispatcher import Dispatcher
-from notify.jobs.envelope import Key, NewJob
+from notify.jobs.envelope import Key, NewJob, read_envelope
 from notify.notifications.composing import NO_INBOX, NO_ROUTE
 from notify.notifications.policies import suppressing
 from notify.notifications.policies.steps import OPTED_OUT
@@ -25,6 +25,10 @@ def is_called_for(state: str, reason: str | None) -> bool:
 def stored(job: NewJob) -> dict[str, Any]:
     fields: dict[str, Any] = msgspec.to_builtins(job)
     return fields
+
+
+def expiry_of(fields: Any) -> float | None:
+    return read_envelope(msgspec.convert(fields, NewJob).envelope).policy.expires_at
 
 
 def start(connection: Connection, dispatcher: Dispatcher, waiting: Iterable[Any]) -> list[NewJob]:

@@ -102,7 +102,19 @@ def test_the_items_of_a_forgotten_failure_are_pruned(app, user, push):
     app.drain(), app.drain(advance=900)
     app.failed.flush()
     app.drain(advance=31 * 86400)
+    assert left(app) == [0, 1]  # as it must be while a retry is in a broker
+    app.drain(advance=15 * 86400)
     assert left(app) == [0, 0]
+
+
+def test_later_items_do_not_wait_for_a_digest_whose_job_is_lost(app, user, push):
+    comment(user, "a")
+    app.drain()
+    app.store.transact(lambda connection: connection.execute(tables.jobs.delete()))
+    app.clock.advance(2 * 86400)
+    comment(user, "b")
+    app.drain(), app.drain(advance=900)
+    assert push.messages == ["b"]
 
 
 @pytest.mark.parametrize(("limit", "value"), [("MOST_ITEMS", 3), ("MOST_BYTES", 33_000)])

@@ -179,6 +179,7 @@ def upgrade(op: Operations) -> None:
         Column("job_id", key_text(100), nullable=False),
         Column("size", Integer, nullable=False),
         Column("weight", Integer, nullable=False),
+        Column("due_at", Double, nullable=False),
     )
     index("notify_digests_recipient", "notify_digests", ["recipient"])
     table(
@@ -187,6 +188,7 @@ def upgrade(op: Operations) -> None:
         Column("recipient", key_text(255)),
         Column("envelope", LongText, nullable=False),
         Column("failed_job", key_text(100)),
+        Column("orphaned_at", Double),
     )
     index("notify_digest_items_recipient", "notify_digest_items", ["recipient"])
     table(
@@ -198,7 +200,9 @@ def upgrade(op: Operations) -> None:
         Column("reason", LongText),
         Column("is_dead", SmallInteger),
         Column("noted_at", Double, nullable=False),
+        Column("erase_at", Double),
     )
+    index("notify_parts_erase", "notify_parts", ["erase_at"])
     index("notify_parts_delivery", "notify_parts", ["delivery_id"])
     index("notify_parts_time", "notify_parts", ["noted_at"])
     table(
