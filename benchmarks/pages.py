@@ -1,6 +1,7 @@
 """Every dashboard page with a million log rows: python -m benchmarks.pages [--rows N]."""
 
 import argparse
+import logging
 import tempfile
 import time
 from pathlib import Path
@@ -68,6 +69,7 @@ def paths(app, id):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
+    logging.getLogger("notify").setLevel(logging.CRITICAL)  # the failures are made on purpose
     rows, slowest = parser.parse_args().rows, 0
     with tempfile.TemporaryDirectory() as folder, Postgres(durable=True) as postgres:
         for name, url in {

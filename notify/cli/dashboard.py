@@ -32,6 +32,7 @@ def dashboard(
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         raise UsageError(f"Cannot listen on {host}, port {port}: {error.strerror}. Try another --port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each page waits 40 ms for an ack
     shown = "<dashboard_token>" if loaded.settings.dashboard_token else token
     print(
         f"The dashboard: http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/?token={shown}",

@@ -16,7 +16,7 @@ from notify.notifications.recipients import Recipient
 from notify.store.tables import deliveries as table
 
 PAGE = 50
-ROWS_SEARCHED = 100_000
+ROWS_SEARCHED = 50_000
 """In one go, by what has no index."""
 _MOST_KEYS = 5
 _ID = re.compile(r"[0-9a-f]{26}(?:[-.].*)?")

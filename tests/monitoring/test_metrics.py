@@ -45,7 +45,7 @@ def test_outcomes_are_counted_by_queue_and_lane(app, push):
 def test_totals_of_several_processes_add_up_and_reach_every_chart(app, database_url, tmp_path):
     for _ in range(300):
         Fine().dispatch()
-    with Workers(tmp_path, database=database_url) as workers:
+    with Workers(tmp_path, database=database_url, app=__name__) as workers:
         workers.run("--processes", 2)
     for period in charts.RANGES.values():
         drawn = app.store.query(lambda c, period=period: charts.read(c, app.clock.now(), period, by_queue=True))
@@ -55,8 +55,7 @@ def test_totals_of_several_processes_add_up_and_reach_every_chart(app, database_
 def test_old_totals_are_pruned_but_counters_never_fall(app):
     Fine().dispatch()
     app.drain()
-    app.clock.advance(400 * 86400)
-    app.prune()
+    app.drain(advance=400 * 86400)
     left = app.store.query(lambda c: [len(totals.read(c, span)) for span in (totals.MINUTE, totals.HOUR, totals.EVER)])
     assert left == [0, 0, 1]
 

@@ -133,8 +133,8 @@ def test_forgetting_erases_the_fallback_that_awaits_a_receipt(app, user, push, r
 def test_an_expired_fallback_is_erased_and_the_receipt_still_counts(app, user, push, report):
     user.notify(Note("a one-time code", Via("sms", fallback="push", expires=300)))
     app.drain()
-    assert "one-time" in str(app.store.query(lambda connection: connection.execute(select(tables.parts)).all()))
+    assert "one-time" in app.store.query(lambda connection: connection.scalar(select(tables.parts.c.context)))
     app.drain(advance=301)
-    assert "one-time" not in str(app.store.query(lambda connection: connection.execute(select(tables.parts)).all()))
+    assert "one-time" not in app.store.query(lambda connection: connection.scalar(select(tables.parts.c.context)))
     report("SMS00001", "failed", "3")
     assert (app.drain(), states(app)["sms"][0]) == (0, "failed")

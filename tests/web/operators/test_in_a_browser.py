@@ -25,7 +25,7 @@ def test_a_refused_mail_is_found_by_its_recipient_and_delivered_by_a_retry(
         server.reply("body", REPLY)
         sign_in(page, dashboard_url)
         expect(page.get_by_text("No worker is running.")).to_be_visible()
-        with Workers(tmp_path, database=database_url, **settings) as workers:
+        with Workers(tmp_path, database=database_url, app="tests.support.shop", **settings) as workers:
             workers.start()
             Customer().notify(Note("Your invoice", "mail"))
             expect(page.get_by_role("link", name="1 in the failed list")).to_be_visible()  # without a reload
@@ -42,10 +42,12 @@ def test_a_refused_mail_is_found_by_its_recipient_and_delivered_by_a_retry(
 
 class Scripted(Note):
     def to_mail(self, user):
-        return MailMessage().subject("Scripted").html("<p>Plain</p><script>document.body.innerText = 'Ran'</script>")
+        return MailMessage().subject("Scripted").template("scripted.html")
 
 
 def test_every_page_fits_a_phone_draws_its_charts_and_runs_no_script_of_a_mail(app, dashboard_url, operator):
+    app.templates.mkdir()
+    (app.templates / "scripted.html").write_text("<p>Plain</p><script>document.body.innerText = 'Ran'</script>")
     Customer(email="a-very-long-address-" * 3 + "@example.com").notify(Note("Hello " * 40, "mail"))
     Customer(email="mistyped").notify(Note("hello", "mail", Via("sms", route="+14155550100"), Via("slack", route="#a")))
     scripted = Customer().notify(Scripted("", "mail"))
@@ -57,6 +59,6 @@ def test_every_page_fits_a_phone_draws_its_charts_and_runs_no_script_of_a_mail(a
             page.goto(dashboard_url + path)
             assert page.evaluate("document.documentElement.scrollWidth") <= 375, path
         page.goto(f"{dashboard_url}/sandbox/{scripted.id}.mail")
-        expect(page.frame_locator(".phone iframe").locator("body")).to_have_text("Plain")
+        expect(page.frame_locator(".phone iframe").locator("body")).to_have_text("Plain", use_inner_text=True)
         page.goto(f"{dashboard_url}/sandbox/{scripted.id}.mail/html")
-        expect(page.locator("body")).to_have_text("Plain")
+        expect(page.locator("body")).to_have_text("Plain", use_inner_text=True)

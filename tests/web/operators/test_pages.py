@@ -119,7 +119,7 @@ def test_failures_are_grouped_and_handled_by_group_or_one_by_one(app, operator):
     for problem in ("Row 1 is empty.", "Row 22 is empty.", "Row 333 is empty.", "The file is gone."):
         Import(problem).dispatch()
     app.drain()
-    (rows, count), (_, other) = app.failed.groups(10)
+    (rows, count), (_, other) = sorted(app.failed.groups(10), key=lambda group: -group[1])
     assert (count, other) == (3, 1)
     as_of = re.search(r'name="as_of" value="([^"]+)"', operator.get("/failed").text)[1]
     app.clock.advance(5)
