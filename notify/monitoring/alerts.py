@@ -5,6 +5,8 @@ import os
 import threading
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -20,6 +22,7 @@ from notify.monitoring import health
 from notify.monitoring.events import LongWait, QueueBusy
 from notify.monitoring.findings import Examined
 from notify.monitoring.health import Problem
+from notify.monitoring.limits import CHANNELS
 from notify.notifications.base import Notification
 from notify.notifications.recipients import Recipient
 from notify.outages import report_outage
@@ -29,6 +32,9 @@ CHECK_EVERY = 15.0
 LINGER = 300.0
 """Trouble that is back within this time is the same incident."""
 _INCIDENT = "incident:"
+_TOLD = "told"
+_SENDING_SECONDS = 60.0
+"""After which another process sends an alert whose sender has died."""
 _PATIENCE = {"no_worker": 60.0, "broker": 30.0}  # a deploy or a failover takes a moment
 
 
@@ -70,6 +76,7 @@ class Alerter:
         if app.settings.alerts is None:
             return problems
         incidents = app.store.write_alone(lambda connection: _incidents(connection, problems, now))
+        due = []
         with context.activate(app):
             for problem, (since, is_new) in zip(problems, incidents, strict=True):
                 if is_new and problem.kind == "wait":
@@ -77,18 +84,42 @@ class Alerter:
                 elif is_new and problem.kind == "depth":
                     app.events.announce(QueueBusy(problem.subject, int(problem.figure)))
                 if now - since >= _PATIENCE.get(problem.kind, 0):
-                    self._tell(problem, since)
+                    due.append((problem, since))
+            # Side by side, since a provider that hangs may be the very trouble.
+            with ThreadPoolExecutor(len(CHANNELS), "notify-alert") as threads:
+                channels = app.settings.alerts.to if due else ()
+                sending = [threads.submit(copy_context().run, self._tell_all, due, name) for name in channels]
+        for each in sending:
+            each.result()
         return problems
 
-    def _tell(self, problem: Problem, since: float) -> None:
-        """At every check: the key lets it go once by each channel, and again by one that has failed."""
-        settings = self._app.settings
-        if settings.alerts.to:
+    def _tell_all(self, due: Sequence[tuple[Problem, float]], channel: str) -> None:
+        for problem, since in due:
+            self._tell(problem, since, channel)
+
+    def _tell(self, problem: Problem, since: float, channel: str) -> None:
+        """At every check. It counts as told only once it has gone."""
+        app, settings = self._app, self._app.settings
+        claim = Key(_alerts_of(_name(problem), since) + channel, os.urandom(8).hex(), _SENDING_SECONDS)
+        told = Key(claim.name, _TOLD, keys.IDEMPOTENCY_SECONDS)
+
+        def take(connection: Connection) -> bool:
+            keys.extend(connection, told, app.clock.now())  # for as long as the incident lasts
+            return keys.take(connection, claim, app.clock.now())
+
+        def settle(connection: Connection) -> None:
+            keys.release(connection, [(claim.name, claim.owner)])
+            keys.acquire(connection, [told] if has_gone else [], app.clock.now())
+
+        if app.store.write_alone(take):
             alert = QueueAlert(problem.kind, problem.subject, problem.message, settings.app_name or "notify")
             try:
-                Recipient(**settings.alerts.to).notify_now(alert, idempotency_key=f"{_name(problem)} {since}")
+                Recipient(**{channel: settings.alerts.to[channel]}).notify_now(alert)
+                has_gone = True
             except DeliveryError as error:
+                has_gone = False
                 report_outage("An alert could not be sent", error)
+            app.store.write_alone(settle)
 
     def check_in_turn(self) -> None:
         """Of all the processes that call this, one checks every so often."""
@@ -116,12 +147,18 @@ def _name(problem: Problem) -> str:
     return f"{_INCIDENT}{problem.kind}:{problem.subject}"
 
 
+def _alerts_of(incident: str, since: float) -> str:
+    """How the keys of its alerts begin, one for each channel."""
+    return f"alert:{keys.digest(incident, since)}:"
+
+
 def _incidents(connection: Connection, problems: Sequence[Problem], now: float) -> list[tuple[float, bool]]:
     """Since when each has lasted, and whether this call opened it. An incident is a key that expires after it."""
     own = f"{now!r} {os.urandom(4).hex()}"
     owners = keys.acquire(connection, [Key(_name(problem), own, keys.UNTIL_RELEASED) for problem in problems], now)
     for key in keys.listed(connection, _INCIDENT, now):
-        was_told = now - _since(key.owner) >= _PATIENCE.get(key.name.split(":")[1], 0)
+        alerts = _alerts_of(key.name, _since(key.owner))
+        was_told = key.name.split(":")[1] not in _PATIENCE or keys.listed(connection, alerts, now)
         lifetime = keys.UNTIL_RELEASED if key.name in owners else min(key.lifetime, LINGER if was_told else 0)
         keys.extend(connection, Key(key.name, key.owner, lifetime), now)
     return [(_since(owners[_name(problem)]), owners[_name(problem)] == own) for problem in problems]

@@ -1,9 +1,11 @@
 import re
+import threading
 
 import pytest
 
-from notify import Alerts, ConfigurationError, Fail, Job, LongWait, QueueBusy, listen
-from notify.monitoring.alerts import LINGER
+from notify import Alerts, ConfigurationError, Fail, Job, LongWait, QueueBusy, Recipient, listen
+from notify.monitoring.alerts import LINGER, QueueAlert
+from notify.worker.controls import LiveWorker
 from tests.support.smtp_server import SmtpServer
 from tests.support.workers import Workers
 
@@ -113,6 +115,57 @@ def test_an_alert_that_could_not_be_sent_goes_at_the_next_check(alerting, server
     assert server.messages == []
     check(app, 15)
     assert len(server.messages) == 1
+
+
+def test_an_alert_whose_sender_dies_is_sent_by_another(alerting, server, monkeypatch):
+    def die(*_):
+        raise SystemExit
+
+    app = alerting(wait=1)
+    Fine().dispatch()
+    with monkeypatch.context() as patch:
+        patch.setattr(QueueAlert, "to_mail", die)
+        with pytest.raises(SystemExit):
+            check(app, 5)
+    check(app, 61)
+    assert len(server.messages) == 1
+
+
+def test_a_provider_that_hangs_holds_up_no_other_channel(alerting, server, monkeypatch):
+    app, in_time = alerting(wait=1, depth=1, to={"slack": "#ops", **TO}), []
+    notify_now, mailed = Recipient.notify_now, threading.Event()
+
+    def send(operator, alert, **options):
+        if "slack" in operator.routes:
+            in_time.append(mailed.wait(5))
+        else:
+            notify_now(operator, alert, **options)
+            if len(server.messages) == 2:
+                mailed.set()
+
+    monkeypatch.setattr(Recipient, "notify_now", send)
+    Fine().dispatch()
+    Fine().dispatch()
+    check(app, 5, times=1)
+    assert in_time == [True, True]
+
+
+def test_an_incident_of_weeks_is_still_told_once(alerting, server):
+    app = alerting(wait=1)
+    Fine().dispatch()
+    for _ in range(5):
+        check(app, 3 * 86400, times=1)
+    assert len(server.messages) == 1
+
+
+def test_two_short_deploys_are_no_incident(alerting, server, monkeypatch):
+    app = alerting(no_worker=True)
+    check(app)
+    with monkeypatch.context() as patch:
+        patch.setattr(app.queues, "workers", lambda: [LiveWorker("id", "host", 1, [], None)])
+        check(app, 61)
+    check(app, 61)
+    assert server.messages == []
 
 
 def test_workers_check_by_themselves(alerting, server, database_url, tmp_path):

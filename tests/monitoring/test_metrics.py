@@ -1,6 +1,7 @@
 import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+from starlette.applications import Starlette
 
 from notify import Fail, Job, configure
 from notify.monitoring import charts, totals
@@ -73,3 +74,11 @@ def test_a_store_that_cannot_be_read_is_reported(tmp_path):
     assert scrape() == {("notify_up",): 0}
     with serving(health()) as url:
         assert httpx.get(url, trust_env=False).json()["problems"] == ["database"]
+
+
+def test_as_routes_they_answer_without_a_redirect(app):
+    site = Starlette()
+    site.add_route("/health", health())
+    site.add_route("/metrics", metrics(authorize=lambda request: True))
+    with serving(site) as url:
+        assert [httpx.get(f"{url}/{path}", trust_env=False).status_code for path in ("health", "metrics")] == [503, 200]
