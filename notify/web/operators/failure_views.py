@@ -1,7 +1,6 @@
 """The failed list."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from datetime import datetime
 from typing import TYPE_CHECKING
 
@@ -10,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from notify.clock import moment
-from notify.errors import NotFound
+from notify.errors import NotFound, UsageError
 from notify.jobs.failed import Filters
 from notify.monitoring.payloads import PayloadView
 from notify.web.operators.rendering import link, page
@@ -25,10 +24,17 @@ Form = Sequence[tuple[str, str]]
 def failed(app: "App", request: Request) -> Response:
     as_of = moment(app.clock.now()).isoformat()
     if cause := request.query_params.get("cause"):
-        until = _moment(request.query_params.get("until") or as_of)
-        jobs, total = app.failed.list(limit=_PAGE + 1, cause=cause, until=until), app.failed.count(cause=cause)
-        older = jobs[_PAGE].failed_at.isoformat() if len(jobs) > _PAGE and jobs[_PAGE].failed_at != until else None
-        return page(request, "failed_group", jobs=jobs[:_PAGE], total=total, cause=cause, as_of=as_of, older=older)
+        until, skip = _moment(request.query_params.get("until") or as_of), request.query_params.get("skip", "")
+        # Jobs fail many at a time, so a page may end within one moment. `skip` of those have been shown.
+        start = int(skip[:6]) if skip.isdecimal() else 0
+        found, end = app.failed.list(limit=start + _PAGE + 1, cause=cause, until=until), start + _PAGE
+        older = None
+        if len(found) > end:
+            at = found[end].failed_at
+            shown = sum(job.failed_at == at for job in found[:end])
+            older = link(request, "failed", cause=cause, until=at.isoformat(), skip=shown)
+        total = app.failed.count(cause=cause)
+        return page(request, "failed_group", jobs=found[start:end], total=total, cause=cause, as_of=as_of, older=older)
     return page(request, "failed", groups=app.failed.groups(_PAGE), total=app.failed.count(), as_of=as_of)
 
 
@@ -54,10 +60,17 @@ def _each(form: Form, one: Callable[[str], None], many: Callable[..., int]) -> i
     fields, count = dict(form), 0
     if "as_of" in fields:
         return many(**Filters(cause=fields.get("cause") or None, until=_moment(fields["as_of"])))
+    refused = []
     for id in (value for name, value in form if name == "id"):
-        with suppress(NotFound):  # someone else was quicker
+        try:
             one(id)
             count += 1
+        except NotFound:
+            pass  # someone else was quicker
+        except UsageError as error:
+            refused.append(error)
+    if refused and not count:
+        raise refused[0]
     return count
 
 

@@ -5,6 +5,8 @@ import pytest
 
 from notify import Fail, Job, Notification, Recipient, Via, batch, schedule
 from notify.monitoring import searching
+from notify.store import tables
+from notify.web.operators import failure_views
 from tests.support.forum import News
 from tests.support.shop import Customer, Note
 
@@ -132,6 +134,41 @@ def test_failures_are_grouped_and_handled_by_group_or_one_by_one(app, operator):
     assert [job.id for job in app.failed.list()] == [late.id]  # nobody had seen it
     operator.post("/failed/forget")
     assert app.failed.count() == 1
+
+
+def test_paging_reaches_every_job_that_failed_in_one_moment(app, operator, monkeypatch):
+    monkeypatch.setattr(failure_views, "_PAGE", 3)
+    ids = [Import("No.").dispatch().id for _ in range(10)]
+    app.drain()
+    [latest] = app.failed.list(limit=1)
+    app.store.transact(lambda c: c.execute(tables.failed_jobs.update().values(failed_at=latest.failed_at)))
+    pages = [text for path, text in crawl(operator).items() if path.startswith("/failed?cause=")]
+    assert sorted(re.findall(r'name="id" value="(\w+)"', "".join(pages))) == sorted(ids)
+
+
+class OnlyImport(Import, unique=True):
+    pass
+
+
+def test_a_job_that_cannot_be_retried_does_not_stop_the_other_selected_ones(app, operator):
+    ids = [OnlyImport("No.").dispatch().id, Import("No.").dispatch().id]
+    app.drain()
+    OnlyImport("No.").dispatch()
+    assert "Queued 1 job again" in operator.post("/failed/retry", data={"id": ids}).text
+    assert "its twin is waiting" in operator.post("/failed/retry", data={"id": ids}).text
+
+
+def test_a_form_that_is_too_large_is_explained(app, operator):
+    answer = operator.post("/failed/retry", data={"id": ["x" * 400] * 700})
+    assert (answer.status_code, "too large" in answer.text) == (413, True)
+
+
+def test_the_sandbox_shows_a_post_to_a_slack_webhook(app, operator):
+    sent = Customer().notify(Note("hello", Via("slack", route="https://hooks.slack.com/services/T0/B0/sesame")))
+    app.drain()
+    text = crawl(operator)[f"/sandbox/{sent.id}.slack"]
+    assert "hello" in text
+    assert "sesame" not in text
 
 
 def test_pause_resume_cancel_and_unsuppress(app, operator):

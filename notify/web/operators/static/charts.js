@@ -35,8 +35,10 @@ function options(box, { names, times }) {
         label: name,
         stroke: COLOURS[place],
         width: 1.75,
+        // A count whose period is not over would read as a drop, so it stands apart from the line.
+        ...(!isTime && { gaps: (plot) => [plot.data[0].slice(-2).map((at) => Math.round(plot.valToPos(at, "x", true)))] }),
         // A lone value between gaps has no line, so it gets a point.
-        points: { show: false, size: 4, fill: COLOURS[place], filter: (plot, series) => lonely(plot.data[series]) },
+        points: { show: false, size: 4, fill: COLOURS[place], filter: (plot, series) => (isTime ? lonely(plot.data[series]) : [times.length - 1]) },
         value: (_, value) => (value == null ? "" : format(value)),
       })),
     ],
