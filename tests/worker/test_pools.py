@@ -8,7 +8,7 @@ import pytest
 from notify import ConfigurationError, Pool
 from notify.worker.pools import Balancer
 from tests.support.workers import wait_until
-from tests.worker.site import Step, events, names, open_gate, seen
+from tests.worker.site import APP_MODULE, Step, events, names, open_gate, seen
 
 
 def plans(pool, waits_at, seconds):
@@ -102,6 +102,23 @@ def test_a_killed_process_is_replaced_in_its_own_pool(workers, app):
     os.kill(killed, signal.SIGKILL)
     Step().dispatch()
     assert seen("end").pid != killed
+
+
+def test_a_restart_loads_changed_pools_and_sigterm_reaches_the_old_processes_too(workers, app):
+    def define(**pools):
+        (workers.folder / "shop_app.py").write_text(APP_MODULE.replace("configure(", f"configure(pools={pools}, "))
+
+    define(old={"queues": ["default"]})
+    command = workers.start("--grace", 0.5)
+    Step("long", "gate").dispatch()
+    seen("start", "long")
+    define(renamed={"queues": ["reports"]}, added={"queues": ["low"]})
+    app.queues.restart_workers()
+    wait_until(lambda: {worker.pool for worker in app.queues.workers()} - {"old"} == {"renamed", "added"})
+    Step("report").dispatch(queue="reports")
+    seen("end", "report")
+    assert command.terminate().wait() == 0
+    assert (names("start"), app.queues.status_of(["default"])[0].waiting) == (["long", "report"], 1)
 
 
 @pytest.mark.parametrize(
