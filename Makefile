@@ -42,5 +42,5 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 
 $(VENV)/.installed-dev: $(VENV)/.installed
 	$(INSTALL) --upgrade 'pip>=25.1'
-	$(INSTALL) --group dev --editable '.[postgres,mysql,reload,redis,sqs,beanstalk,celery,web,webhook,apprise,metrics,otel]'
+	$(INSTALL) --group dev --editable '.[postgres,mysql,reload,redis,sqs,beanstalk,celery,web,webhook,apprise,metrics,otel,django,flask]'
 	touch $@

@@ -58,8 +58,6 @@ from notify.notifications.sending import Notifier
 from notify.notifications.suppressions import Suppressions
 from notify.notifications.unsubscribing import UnsubscribeLinks
 from notify.orm.sqlalchemy import tracking
-from notify.orm.sqlalchemy.models import SqlAlchemyOrm
-from notify.orm.sqlalchemy.transactions import callers_writer
 from notify.project import app_name, project_root
 from notify.queues import tickets
 from notify.queues.broker import Broker
@@ -103,13 +101,14 @@ class App:
         self.clock = Clock()
         self.cipher = Cipher(settings.secret_key, settings.old_secret_keys)
         self._database = settings.database or URL.create("sqlite", database=str(self.root / "notify.db"))
-        self.store = Store(self._database, callers_writer)
-        self.orm = SqlAlchemyOrm(self.store, self._database, settings.session_factory)
+        self.framework = settings.framework
+        self.store = Store(self._database, self.framework.callers_writer)
+        self.orm = self.framework.orm(self.store, self._database, settings.session_factory)
         self.queue = Connections(self.store, brokers, self.clock, self.lease, is_plain)
         self.secrets = [*_secrets(settings, self.store.url), *(s for b in brokers.values() for s in b.secrets)]
         self.sandbox = Sandbox(self.root / settings.sandbox_folder, enabled=settings.sandbox)
         self.templates = self.root / settings.templates
-        self.translator = Translator(self.root / settings.translations, settings.locale)
+        self.translator = Translator(self.root / settings.translations, settings.locale, self.framework.catalog)
         self.mail_renderer = MailRenderer(
             templates=self.templates,
             translator=self.translator,

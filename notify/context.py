@@ -1,7 +1,7 @@
 """The current app. Each package declares the narrow protocol that it needs of it."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
@@ -10,6 +10,7 @@ from typing import Any
 _active: ContextVar[Any] = ContextVar("notify_app", default=None)
 _default: Any = None
 _pinned: Any = None
+_builder: Callable[[], Any] | None = None
 _building = threading.Lock()
 
 
@@ -17,12 +18,17 @@ def current_app() -> Any:
     """The activated app, else the process's default, which is built from the environment on first use."""
     app = _active.get() or _pinned or _default
     if app is None:
-        build = import_module("notify.app").App
+        build = _builder or import_module("notify.app").App
         with _building:
             if _default is None:
                 set_default(build())
         return _default
     return app
+
+
+def build_default_with(builder: Callable[[], Any]) -> None:
+    global _builder
+    _builder = builder
 
 
 def set_default(app: Any) -> Any:

@@ -26,6 +26,7 @@ from notify.channels.sms.reports import SignatureMethod
 from notify.env_file import read_env_file
 from notify.errors import ConfigurationError, UsageError
 from notify.i18n.locales import normalize_locale
+from notify.jobs.framework import Framework
 from notify.jobs.kind import JOBS_LANE
 from notify.jobs.options import queue_name
 from notify.jobs.rates import Rate
@@ -41,7 +42,7 @@ T = TypeVar("T")
 _CHANNEL_NAME = re.compile(r"[a-z][a-z0-9_]{0,31}")
 _RATE = re.compile(r"\s*(\d+)\s*/\s*(\d*)\s*(s|sec|second|m|min|minute|h|hour|d|day)s?\s*", re.IGNORECASE)
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-_SHORTEST_KEY = 16
+SHORTEST_KEY = 16
 
 
 class Arguments(TypedDict, total=False):
@@ -49,6 +50,7 @@ class Arguments(TypedDict, total=False):
 
     database: Any
     session_factory: Callable[[], Any] | None
+    framework: Framework
     queue_url: str | Broker
     connections: Mapping[str, str | Broker]
     mail_url: str | Sequence[str] | None
@@ -176,6 +178,7 @@ class Settings(BaseSettings):
 
     database: Annotated[Any, NoDecode] = Field(None, repr=False)
     session_factory: Any = Field(None, repr=False)
+    framework: Annotated[InstanceOf[Framework], NoDecode] = Framework()
     queue_url: _Driver = "database"
     connections: dict[Annotated[str, BeforeValidator(_connection_name)], _Driver] = {}
     mail_url: _MailUrls = Field([], repr=False)
@@ -202,7 +205,7 @@ class Settings(BaseSettings):
     app_name: str | None = None
     url: str | None = None
     portal_url: Annotated[str, Field(pattern=r"^https?://[!-;=@-~]+$")] | None = None
-    secret_key: Annotated[str, Field(min_length=_SHORTEST_KEY)] | None = Field(None, repr=False)
+    secret_key: Annotated[str, Field(min_length=SHORTEST_KEY)] | None = Field(None, repr=False)
     old_secret_keys: _Words = Field([], repr=False)
     link_schemes: _Words = []
     channels: dict[str, Channel] = {}

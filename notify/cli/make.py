@@ -138,6 +138,8 @@ def _write(name: str, source: str, chosen: Path | None, usual: str, app: str | N
 def _app_module(app: str | None) -> str | None:
     extend_path()
     name = app_name(app)
+    if name and name.startswith("notify.integrations."):
+        return None
     return name and module_name_of(split_attribute(name)[0])
 
 

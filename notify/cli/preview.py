@@ -52,7 +52,8 @@ def preview(
         loaded = load_app(app)
         workspace = loaded.orm.workspace()
         try:
-            with refusing_sends("A preview sends nothing. Return the notification in place of sending it."):
+            refusal = "A preview sends nothing. Return the notification in place of sending it."
+            with loaded.framework.around(workspace), refusing_sends(refusal):
                 recipient, notification = subject_of(loaded, workspace, target, fields or [], to)
                 results = render(loaded, recipient, notification, locale, names_in(channel))
         finally:

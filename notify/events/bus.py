@@ -98,7 +98,10 @@ class Events:
         for listener in listeners:
             if listener.enqueue is not None:
                 listener.enqueue(stored, session, False)
-        if transaction is not None and (plain := [listener for listener in listeners if listener.enqueue is None]):
+        plain = [listener for listener in listeners if listener.enqueue is None]
+        if transaction is None:
+            self._run_after_the_fact(plain, event)
+        elif plain:
             transaction.hold(None, partial(self._run_after_the_fact, plain, event))
 
     def _run_after_the_fact(

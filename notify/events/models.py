@@ -6,7 +6,8 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from notify.context import current_app
 from notify.events.base import Event
-from notify.orm.sqlalchemy.changes import Kind, on_change
+from notify.orm.adapter import Kind
+from notify.orm.sqlalchemy.changes import on_change
 
 M = TypeVar("M")
 
@@ -67,4 +68,5 @@ class _Announcer:
         )
 
 
-on_change(EmitsEvents, _Announcer())
+announcer = _Announcer()
+on_change(EmitsEvents, announcer)

@@ -3,6 +3,7 @@
 import io
 import re
 import struct
+from collections.abc import Callable
 from functools import lru_cache
 from gettext import GNUTranslations, NullTranslations
 from pathlib import Path
@@ -15,10 +16,36 @@ _BUILT_IN = Path(__file__).parent / "builtin"
 _PO_LINE = re.compile(r'|#.*|(?:(?:msgctxt|msgid|msgid_plural|msgstr(?:\[\d+\])?)\s*)?".*(?<!\\)(?:\\\\)*"')
 
 
+class Borrowed(NullTranslations):
+    """A framework's catalog. Others use it too, so it cannot be given a fallback itself."""
+
+    def __init__(self, catalog: NullTranslations) -> None:
+        super().__init__()
+        self._own = catalog
+
+    def gettext(self, message: str) -> str:
+        return text if (text := self._own.gettext(message)) != message else super().gettext(message)
+
+    def ngettext(self, one: str, many: str, n: int) -> str:
+        return text if (text := self._own.ngettext(one, many, n)) not in (one, many) else super().ngettext(one, many, n)
+
+    def pgettext(self, context: str, message: str) -> str:
+        return self._own.pgettext(context, message)
+
+    def npgettext(self, context: str, one: str, many: str, n: int) -> str:
+        return self._own.npgettext(context, one, many, n)
+
+
 class Translator:
     """Reads `<folder>/<locale>/LC_MESSAGES/messages.po` or `.mo`, each once, on first use."""
 
-    def __init__(self, folder: Path | None, default_locale: str) -> None:
+    def __init__(
+        self,
+        folder: Path | None,
+        default_locale: str,
+        framework: Callable[[str], NullTranslations | None] = lambda _: None,
+    ) -> None:
+        self._framework = framework
         self.folder = folder
         self.default_locale = normalize_locale(default_locale)
         self._catalog = lru_cache(maxsize=256)(self._load)
@@ -44,6 +71,8 @@ class Translator:
     def _load(self, locale: str) -> NullTranslations:
         chain = NullTranslations()
         for folder in filter(None, (self.folder, _BUILT_IN)):
+            if folder is _BUILT_IN and (borrowed := self._framework(locale)):
+                chain.add_fallback(borrowed)
             files = _catalog_files(Path(folder))
             for name in fallbacks(locale):
                 if name in files:

@@ -2,8 +2,8 @@
 
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from enum import Enum
 from functools import lru_cache
@@ -11,6 +11,8 @@ from functools import lru_cache
 from notify.errors import UsageError
 
 _current: ContextVar[str | None] = ContextVar("notify_locale", default=None)
+followers: set[Callable[[str], AbstractContextManager[object]]] = set()
+"""Each switches a web framework's own language."""
 _NAME = re.compile(r"([A-Za-z]{2,3})((?:[-_][A-Za-z0-9]{1,8}){0,6})(?:\.[A-Za-z0-9-]{1,20})?(?:@([A-Za-z]{1,20}))?")
 _SCRIPT_MODIFIERS = {"latin": "Latn", "cyrillic": "Cyrl"}
 
@@ -18,9 +20,15 @@ _SCRIPT_MODIFIERS = {"latin": "Latn", "cyrillic": "Cyrl"}
 @contextmanager
 def use_locale(locale: str) -> Iterator[None]:
     """Translate and render in `locale` for the length of a block, in this thread or task alone."""
-    token = _current.set(normalize_locale(locale))
+    token = _current.set(name := normalize_locale(locale))
     try:
-        yield
+        if followers:
+            with ExitStack() as stack:
+                for follow in followers:
+                    stack.enter_context(follow(name))
+                yield
+        else:
+            yield
     finally:
         _current.reset(token)
 

@@ -5,6 +5,7 @@ import contextvars
 import inspect
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
 from typing import Any, Literal, TypeVar
 
 from notify.errors import NotifyError
@@ -105,13 +106,19 @@ class Attempt:
         self._context = None
 
     async def in_thread(self, function: Callable[..., T], *args: Any) -> T:
-        context = self._shared_context()
-        return await self._away("thread", self.current.app.threads.run(context.run, function, *args))
+        step: Awaitable[T] = self.current.app.threads.run(self._step, self._shared_context(), function, args)
+        return await self._away("thread", step)
 
     async def in_shared_thread(self, function: Callable[..., T], *args: Any) -> T:
         """As `in_thread`, for a step that is usually short."""
-        context = self._shared_context()
-        return await self._away("thread", self.current.app.threads.run_together(context.run, function, *args))
+        step: Awaitable[T] = self.current.app.threads.run_together(self._step, self._shared_context(), function, args)
+        return await self._away("thread", step)
+
+    def _step(self, context: contextvars.Context, function: Callable[..., T], args: tuple[Any, ...]) -> T:
+        return context.run(self.current.app.framework.call, self.current.workspace, function, *args)
+
+    def surroundings(self) -> AbstractContextManager[object]:
+        return self.current.app.framework.around(self.current.workspace)
 
     async def in_thread_after_user_loop(self, function: Callable[..., T], *args: Any) -> T:
         """From the task of an async job that has ended. It cannot be cancelled from here on, since a thread cannot."""
@@ -129,7 +136,8 @@ class Attempt:
                 if self.stopped is not stopped_before and self.stopped is not None:
                     getattr(awaitable, "close", lambda: None)()
                     raise self.stopped
-                return await awaitable, None
+                with self.surroundings():
+                    return await awaitable, None
             except BaseException as error:
                 return None, self.stopped if self.stopped and isinstance(error, asyncio.CancelledError) else error
             finally:

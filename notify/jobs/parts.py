@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from notify.clock import Clock
 from notify.events.bus import Events
 from notify.jobs.envelope import NewJob
+from notify.jobs.framework import Framework
 from notify.jobs.payload.encryption import Cipher
 from notify.orm.adapter import Orm
 from notify.queues.connections import Connections
@@ -22,6 +23,8 @@ class Parts(Protocol):
     def queue(self) -> Connections: ...
     @property
     def orm(self) -> Orm: ...
+    @property
+    def framework(self) -> Framework: ...
     @property
     def events(self) -> Events: ...
     @property

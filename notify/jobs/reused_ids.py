@@ -51,7 +51,7 @@ class _NoteDeleted:
             orm = current_app().orm
         except NotifyError:
             return None
-        return name_of(orm, model, orm.key_of(model))
+        return name_of(orm, model, orm.key_of(model)) if orm.is_model_class(type(model)) else None
 
     def __call__(self, names: Sequence[str], transaction: Transaction | None) -> None:
         app = current_app()

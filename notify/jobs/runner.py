@@ -96,7 +96,7 @@ class Runner:
 
     def prepare(self, attempts: Sequence[Attempt]) -> None:
         """The bulk reads of one claim. Blocks."""
-        with context.activate(self.app):
+        with context.activate(self.app), self.app.framework.around():
             if members := [a for a in attempts if a.envelope.groups and not a.history.retried]:
                 with self.app.store.read() as connection:
                     cancelled = groups.cancelled_among(connection, {id for a in members for id in a.envelope.groups})
@@ -173,7 +173,8 @@ class Runner:
         """For one whose `quick_place` that is. Call it in a context of its own."""
         try:
             self._enter(attempt)
-            self.kind_of(attempt).perform_in_thread(attempt)
+            with attempt.surroundings():
+                self.kind_of(attempt).perform_in_thread(attempt)
         except BaseException as error:
             return self._conclude_quick(attempt, as_failure(error))
         return self._conclude_quick(attempt, None)
@@ -182,7 +183,8 @@ class Runner:
         attempt.user_task = asyncio.current_task()
         try:
             self._enter(attempt)
-            await self.kind_of(attempt).perform_on_user_loop(attempt)
+            with attempt.surroundings():
+                await self.kind_of(attempt).perform_on_user_loop(attempt)
         except BaseException as error:
             was_stopped = isinstance(error, asyncio.CancelledError)
             return self._conclude_quick(attempt, (attempt.stopped if was_stopped else None) or as_failure(error))

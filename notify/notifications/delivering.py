@@ -84,7 +84,7 @@ class DeliveryKind(Kind):
         try:
             await attempt.in_shared_thread(self._open, attempt, work)
             await through(work.stack, attempt, deliver)
-            if work.stack and workspace.is_open:
+            if (work.stack or not parcel.channel.keeps_connections) and workspace.is_open:
                 await attempt.in_thread(workspace.commit)
         except BaseException as error:
             attempt.secrets += parcel.secrets()

@@ -27,6 +27,7 @@ from notify.notifications.preferences import Preferences, Shelf, StoredChoices
 from notify.notifications.recipients import Notifiable, Sent, choosers_of
 from notify.notifications.selection import Selected, Selector
 from notify.orm.adapter import Transaction
+from notify.proxies import resolved
 from notify.queues.driver import BULK
 from notify.store.sql import chunks
 
@@ -92,7 +93,9 @@ class Notifier:
 
         queued = 0
         try:
-            for chunk in orm.pages(recipients, _CHUNK, fixed) if is_query else chunks(self._each(recipients), _CHUNK):
+            for chunk in (
+                orm.pages(recipients, _CHUNK, fixed) if is_query else chunks(self._each(resolved(recipients)), _CHUNK)
+            ):
                 self._refuse_unawaited(chunk, twin)
                 selected = [selector.select(recipient, f"{id}-{next(numbers):08x}") for recipient in chunk]
                 queued += self._queue(fanout, selected, find, id)
@@ -151,7 +154,7 @@ class Notifier:
             return iterate(recipients)
         if isinstance(recipients, str | type) or not isinstance(recipients, Iterable):
             raise UsageError(f"send_to_many takes recipients or a select(), not a {type(recipients).__name__}.")
-        return _distinct(recipients) if isinstance(recipients, Collection) else recipients
+        return _distinct(recipients) if isinstance(recipients, Collection) else map(resolved, recipients)
 
     def _queue(
         self,
@@ -192,7 +195,7 @@ def _batch_id(notification: Notification, options: Mapping[str, Any], send_id: s
 def _distinct(recipients: Collection[Any]) -> Iterator[Any]:
     """Someone in both halves of `owners + admins` is notified once. A stream is not remembered, to keep memory flat."""
     seen: dict[object, object] = {}  # holds each, so that no other is given its id()
-    for recipient in recipients:
+    for recipient in map(resolved, recipients):
         key = type(recipient), (key_of(recipient) if isinstance(recipient, Notifiable) else None) or id(recipient)
         if key not in seen:
             seen[key] = recipient

@@ -1,13 +1,16 @@
 """What the library needs of an ORM: identify a model, load many, stream a query, join a transaction."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from sqlalchemy import Connection
 
 from notify.store.database import Store
 
 Key = tuple[Any, ...]
+Kind = Literal["created", "updated", "deleted"]
+Columns = Sequence[tuple[str, Any, Any]]
+"""Each attribute's name, old value and new value."""
 
 
 class Transaction(Protocol):
@@ -74,12 +77,18 @@ class Orm(Protocol):
 
     def table_of(self, model: Any) -> str: ...
 
+    def names_of(self, cls: type) -> Collection[str]:
+        """What a command line may call it."""
+
     def is_deleted(self, model: Any) -> bool: ...
 
     def check_loadable(self, models: Iterable[Any], transaction: Transaction | None) -> None:
         """Raise if a worker could not load one of them."""
 
     def load(self, cls: type, keys: Collection[Key]) -> dict[Key, Any]: ...
+
+    def find(self, cls: type, key: str, workspace: Workspace) -> Any:
+        """By a key as it was typed, with commas between the parts of a composite one."""
 
     def workspace(self) -> Workspace: ...
 
@@ -95,3 +104,25 @@ class Orm(Protocol):
 
     def after_callers_write(self, label: str | None, work: Callable[[], object]) -> bool:
         """If a session of this thread or task holds the store's write lock, do `work` once that is free."""
+
+    def close(self) -> None: ...
+
+    def after_fork(self) -> None: ...
+
+
+class DeletionListener(Protocol):
+    def cares(self) -> bool:
+        """Whether to look at all."""
+
+    def name_of(self, model: Any) -> str | None:
+        """Asked while the model's row can still be read."""
+
+    def __call__(self, names: Sequence[str], transaction: Transaction | None) -> None:
+        """Their rows are gone, for good once `transaction` commits."""
+
+
+class ChangeListener(Protocol):
+    def cares(self, kind: Kind) -> bool: ...
+
+    def __call__(self, kind: Kind, model: Any, columns: Columns, session: Any) -> None:
+        """Called at the end of the flush, inside its transaction."""

@@ -37,13 +37,16 @@ class TaskFailedMail(Mailable):
 
 def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Sync or async, from a thread."""
-    result = function(*args, **kwargs)
+    framework = current_app().framework
+    with framework.around():
+        result = function(*args, **kwargs)
     if not inspect.isawaitable(result):
         return result
 
     async def finish() -> Any:
         try:
-            return await result
+            with framework.around():
+                return await result
         except SystemExit as error:  # it would stop the loop
             raise as_failure(error) from error
 

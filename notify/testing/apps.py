@@ -15,6 +15,7 @@ from notify.settings import load
 
 # How messages look, and nothing that could reach a real database or provider.
 _INHERITED = (
+    "framework",
     "templates",
     "translations",
     "locale",

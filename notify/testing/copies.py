@@ -34,7 +34,8 @@ class Copies:
         return value
 
     def _remember(self, model: Any) -> None:
-        state = inspect(model)
+        if (state := inspect(model, raiseerr=False)) is None:
+            return  # only SQLAlchemy's models expire
         names = state.mapper.column_attrs.keys()
         source = model
         if state.detached and state.expired_attributes:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from notify.app import App
 
 log = logging.getLogger("notify")
-_LARGEST_BODY = 256 * 1024
+LARGEST_BODY = 256 * 1024
 _HEADERS = {
     "cache-control": "no-store",
     "content-security-policy": "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'self'",
@@ -69,7 +69,7 @@ async def ask(function: Callable[[Request], Any], request: Request) -> Any:
 async def body_of(request: Request) -> bytes:
     body = b""
     async for chunk in request.stream():
-        if len(body := body + chunk) > _LARGEST_BODY:
+        if len(body := body + chunk) > LARGEST_BODY:
             raise HTTPException(413, "The request is too large.")
     return body
 

@@ -10,7 +10,7 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from sqlalchemy.orm import Session
 
-from notify.cli.previews.models import is_model, load_model
+from notify.context import current_app
 from notify.errors import UsageError
 from notify.orm.adapter import Workspace
 from notify.spelling import suggestion
@@ -39,7 +39,7 @@ def arguments_for(maker: Callable[..., Any], fields: Sequence[str], workspace: W
             arguments[name] = workspace.session
     missing = [name for name, p in parameters.items() if p.default is p.empty and name not in arguments]
     if missing:
-        wanted = " ".join(f"{name}={'KEY' if is_model(_required(hints[name])) else 'VALUE'}" for name in missing)
+        wanted = " ".join(f"{name}={'KEY' if _is_model(_required(hints[name])) else 'VALUE'}" for name in missing)
         raise UsageError(f"{owner} needs {wanted} after its name. Or preview a function that builds it.")
     return arguments
 
@@ -65,10 +65,10 @@ def _value(name: str, text: str, hint: Any, workspace: Workspace) -> Any:
     required = _required(hint)
     if required is not hint and text in ("", "null", "None"):
         return None
-    if is_model(required):
-        return load_model(required, text, workspace)
-    if get_origin(required) in (list, Sequence) and is_model(model := next(iter(get_args(required)), None)):
-        return [load_model(model, key.strip(), workspace) for key in text.split(",") if key.strip()]
+    if _is_model(required):
+        return current_app().orm.find(required, text, workspace)
+    if get_origin(required) in (list, Sequence) and _is_model(model := next(iter(get_args(required)), None)):
+        return [current_app().orm.find(model, key.strip(), workspace) for key in text.split(",") if key.strip()]
     if isinstance(hint, str):
         raise UsageError(f"{name} is a {hint}, which its module does not import at run time. {_USE_A_FUNCTION}")
     try:
@@ -83,3 +83,7 @@ def _value(name: str, text: str, hint: Any, workspace: Workspace) -> Any:
         raise UsageError(f"{text!r} will not do for {place}. {problem['msg']}.{as_json}") from None
     except PydanticUserError:
         raise UsageError(f"{name} cannot be made from text. {_USE_A_FUNCTION}") from None
+
+
+def _is_model(hint: object) -> bool:
+    return isinstance(hint, type) and current_app().orm.is_model_class(hint)

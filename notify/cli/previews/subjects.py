@@ -8,7 +8,6 @@ from typing import Any
 from notify.app import App
 from notify.cli.loading import import_users_module, module_name_of, split_attribute
 from notify.cli.previews.arguments import arguments_for
-from notify.cli.previews.models import is_named, load_model
 from notify.cli.previews.sample import Sample
 from notify.errors import UsageError
 from notify.notifications.base import Notification
@@ -73,14 +72,14 @@ def _notification_called(name: str) -> Callable[..., Any]:
 def _stored_recipient(app: App, workspace: Workspace, key: str) -> Notifiable:
     name, colon, primary_key = key.strip().partition(":")
     models = [cls for cls in _subclasses(Notifiable) if app.orm.is_model_class(cls)]
-    model = next((cls for cls in models if colon and is_named(cls, name)), None)
+    model = next((cls for cls in models if colon and name in app.orm.names_of(cls)), None)
     if model is None:
         known = f" The app's are: {', '.join(sorted({cls.__name__ for cls in models}))}." if models else ""
         raise UsageError(
             f"--to takes a Notifiable model's table or class and its key, such as users:42.{known} "
             "For anyone else, preview a function that returns (recipient, notification)."
         )
-    recipient: Notifiable = load_model(model, primary_key, workspace)
+    recipient: Notifiable = app.orm.find(model, primary_key, workspace)
     return recipient
 
 

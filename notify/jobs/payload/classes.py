@@ -12,6 +12,8 @@ from notify.errors import PayloadError, UnknownClass
 
 _aliases: dict[str, type] = {}
 _app_module: str | None = None
+trusted_packages = {"notify"}
+"""Those that a payload may import from, besides the app's own."""
 _SCRIPT = "__main__."
 
 
@@ -78,7 +80,7 @@ def _module(name: str, may_import: bool) -> ModuleType | None:
     if name.startswith(_SCRIPT):
         script = name.removeprefix(_SCRIPT)
         return sys.modules.get(_app_module if _app_module and _app_module.rpartition(".")[2] == script else script)
-    packages = ("notify", (_app_module or "notify").partition(".")[0])
+    packages = (*trusted_packages, (_app_module or "notify").partition(".")[0])
     if not may_import or name.partition(".")[0] not in packages or "__main__" in name:
         return None
     try:

@@ -12,6 +12,7 @@ from notify.errors import PayloadError
 from notify.jobs.payload.classes import lasting_name, path_of
 from notify.jobs.payload.scalars import SCALARS
 from notify.orm.adapter import Orm
+from notify.proxies import resolved
 from notify.storable import Storable, fields_of
 
 MAX_BYTES = 1024 * 1024
@@ -96,6 +97,8 @@ class Encoder:
             raise _Refused(f"is nested over {MAX_DEPTH} levels deep, or contains itself. Flatten it.")
         if self._orm.is_model_class(cls):
             return self._model(value, depth)
+        if (plain := resolved(value)) is not value:
+            return self._encode(plain, depth + 1)
         if isinstance(value, BaseModel):
             return self._pydantic(value, depth)
         if isinstance(value, Enum):

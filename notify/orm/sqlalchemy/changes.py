@@ -1,24 +1,14 @@
 """Reports the models that a flush has inserted, updated or deleted."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, Protocol
+from typing import Any
 
 from sqlalchemy import Connection, event, select
 from sqlalchemy.orm import InstanceState, Mapper, Session, object_session
 from sqlalchemy.orm.attributes import instance_state
 
+from notify.orm.adapter import ChangeListener, Columns, Kind
 from notify.orm.sqlalchemy.paging import among
-
-Kind = Literal["created", "updated", "deleted"]
-Columns = Sequence[tuple[str, Any, Any]]
-"""Each attribute's name, old value and new value."""
-
-
-class ChangeListener(Protocol):
-    def cares(self, kind: Kind) -> bool: ...
-
-    def __call__(self, kind: Kind, model: Any, columns: Columns, session: Any) -> None:
-        """Called at the end of the flush, inside its transaction."""
 
 
 def on_change(base: type, listener: ChangeListener) -> None:

@@ -1,28 +1,17 @@
 """Reports models that have been deleted through the ORM."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 from sqlalchemy import Connection, Result, event, select
 from sqlalchemy.orm import Mapper, ORMExecuteState, Session, object_session
 from sqlalchemy.orm.attributes import instance_state
 
-from notify.orm.adapter import Key, Transaction
+from notify.orm.adapter import DeletionListener, Key
 from notify.orm.sqlalchemy.connections import autocommits
 from notify.orm.sqlalchemy.joins import SessionJoin
 from notify.orm.sqlalchemy.paging import among
 from notify.store.sql import chunks
-
-
-class DeletionListener(Protocol):
-    def cares(self) -> bool:
-        """Whether to look at all."""
-
-    def name_of(self, model: Any) -> str | None:
-        """Asked while the model's row can still be read."""
-
-    def __call__(self, names: Sequence[str], transaction: Transaction | None) -> None:
-        """Their rows are gone, for good once `transaction` commits."""
 
 
 def on_delete(base: type, listener: DeletionListener) -> None:

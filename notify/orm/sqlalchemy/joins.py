@@ -8,8 +8,9 @@ from sqlalchemy.exc import UnboundExecutionError
 from sqlalchemy.ext.asyncio import async_session
 from sqlalchemy.orm import Session, object_mapper
 
-from notify.orm.sqlalchemy import connections, here, holds
-from notify.orm.sqlalchemy.holds import Hold
+from notify.orm import holds
+from notify.orm.holds import Hold
+from notify.orm.sqlalchemy import connections, here
 from notify.orm.sqlalchemy.outer import Level, outer_of
 from notify.orm.sqlalchemy.statements import Effect
 from notify.orm.sqlalchemy.tracking import Watch, watch_of

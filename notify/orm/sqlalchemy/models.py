@@ -12,9 +12,10 @@ from sqlalchemy.orm.attributes import instance_state
 
 from notify.bridge import off_loop
 from notify.errors import PayloadError, StoreError
-from notify.orm.adapter import Key, Transaction
+from notify.orm.adapter import Key, Transaction, Workspace
 from notify.orm.sqlalchemy import transactions
 from notify.orm.sqlalchemy.connections import autocommits
+from notify.orm.sqlalchemy.finding import load_model
 from notify.orm.sqlalchemy.job_session import JobSession
 from notify.orm.sqlalchemy.joins import ConnectionJoin, SessionJoin
 from notify.orm.sqlalchemy.paging import Pager, among
@@ -59,6 +60,9 @@ class SqlAlchemyOrm:
 
     def table_of(self, model: Any) -> str:
         return _table_of(instance_state(model).mapper)
+
+    def names_of(self, cls: type) -> Collection[str]:
+        return cls.__name__, getattr(inspect(cls).local_table, "fullname", "")
 
     def is_deleted(self, model: Any) -> bool:
         state = instance_state(model)
@@ -121,6 +125,9 @@ class SqlAlchemyOrm:
                 if key not in found and (model := session.get(cls, key)) is not None:
                     found[key] = model
         return found
+
+    def find(self, cls: type, key: str, workspace: Workspace) -> Any:
+        return load_model(cls, key, workspace)
 
     def workspace(self) -> JobSession:
         return JobSession(self.open_session)

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from sqlalchemy import Connection, event
 from sqlalchemy.exc import DBAPIError
 
-from notify.orm.sqlalchemy import connections, here, holds
-from notify.orm.sqlalchemy.holds import Hold
+from notify.orm import holds
+from notify.orm.holds import Hold
+from notify.orm.sqlalchemy import connections, here
 from notify.orm.sqlalchemy.statements import Effect
 
 

@@ -7,8 +7,9 @@ from sqlalchemy import Connection, event
 from sqlalchemy.orm import InstanceState, Session, SessionTransaction
 from sqlalchemy.orm.attributes import instance_state
 
-from notify.orm.sqlalchemy import connections, here, holds
-from notify.orm.sqlalchemy.holds import Hold
+from notify.orm import holds
+from notify.orm.holds import Hold
+from notify.orm.sqlalchemy import connections, here
 from notify.orm.sqlalchemy.outer import outer_of
 from notify.orm.sqlalchemy.statements import Effect
 

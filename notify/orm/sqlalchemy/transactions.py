@@ -9,9 +9,9 @@ from sqlalchemy.orm import Session, SessionTransactionOrigin, object_session, sc
 from sqlalchemy.orm.attributes import instance_state
 
 from notify.errors import TransactionError
+from notify.orm.holds import Hold
 from notify.orm.sqlalchemy import connections
 from notify.orm.sqlalchemy.here import open_here
-from notify.orm.sqlalchemy.holds import Hold
 from notify.orm.sqlalchemy.joins import ConnectionJoin, SessionJoin, is_another_tasks
 from notify.orm.sqlalchemy.outer import OuterTransaction
 from notify.orm.sqlalchemy.tracking import Watch, watch_of

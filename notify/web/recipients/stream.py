@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING
 
 from sse_starlette import EventSourceResponse, ServerSentEvent
@@ -28,6 +28,7 @@ _RECOUNT = 20.0
 _LIFETIME = 300.0
 """After this the browser connects again, and so is authenticated again."""
 _RECONNECT_MS = 1000
+_POLL_MS = 3000
 
 
 class _Tab:
@@ -79,10 +80,24 @@ def routes(portal: Portal) -> list[Route]:
         position = await run_in_threadpool(_open, app, key)
         asked = request.headers.get("last-event-id") or request.query_params.get("after", "")
         seen = min(int(asked), position) if asked.isdecimal() and len(asked) < 13 else position
+        if "wsgi_environ" in request.scope:
+            return await _at_once(app, _Tab(key, position), seen)
         watcher = watchers.setdefault((app, asyncio.get_running_loop()), _Watcher(app))
         return EventSourceResponse(_events(app, watcher, _Tab(key, position), seen))
 
     return [Route("/stream", stream)]
+
+
+async def _at_once(app: "App", tab: _Tab, seen: int) -> Response:
+    """An open stream would hold one of a WSGI server's few workers, so there the browser comes back for more."""
+    events = []
+    async with aclosing(_events(app, None, tab, seen)) as stream:
+        async for event in stream:
+            events.append(event)
+            if event.event == "inbox":
+                event.retry = _POLL_MS
+                break
+    return Response(b"".join(event.encode() for event in events), media_type="text/event-stream")
 
 
 def _open(app: "App", key: str) -> int:
@@ -91,13 +106,13 @@ def _open(app: "App", key: str) -> int:
     return found[key]
 
 
-async def _events(app: "App", watcher: _Watcher, tab: _Tab, seen: int) -> AsyncIterator[ServerSentEvent]:
+async def _events(app: "App", watcher: _Watcher | None, tab: _Tab, seen: int) -> AsyncGenerator[ServerSentEvent]:
     ends_at, told = time.monotonic() + _LIFETIME, None
 
     def read(after: int, up_to: int) -> list[tuple[int, feeds.Broadcast]]:
         return app.store.read_alone(lambda connection: feeds.after(connection, tab.key, after, up_to))
 
-    with watcher.watching(tab), suppress(StoreError):  # the browser resumes where it was
+    with watcher.watching(tab) if watcher else nullcontext(), suppress(StoreError):  # the browser resumes where it was
         while (position := tab.position) is not None and time.monotonic() < ends_at:
             tab.moved.clear()
             while seen < position and (page := await run_in_threadpool(read, seen, position)):

@@ -141,9 +141,11 @@ class NotifyInbox extends HTMLElement {
     if (document.hidden) return;
     const stream = (this.#stream = new EventSource(new URL(`stream?after=${this.#position}`, BASE), { withCredentials: true }));
     stream.addEventListener("inbox", (event) => {
+      const { unread } = JSON.parse(event.data);
+      const isNews = this.#position != event.lastEventId || this.getAttribute("unread") != unread;
       this.#position = event.lastEventId;
-      this.#setCount(JSON.parse(event.data).unread);
-      if (this.#parts.panel.matches(":popover-open")) this.#load();
+      this.#setCount(unread);
+      if (isNews && this.#parts.panel.matches(":popover-open")) this.#load();
     });
     stream.addEventListener("notification", (event) => {
       this.#position = event.lastEventId;

@@ -1,24 +1,15 @@
-"""Loads the models that a preview names."""
+"""Loads a model by a key that was typed."""
 
 from contextlib import suppress
-from typing import Any, TypeGuard
+from typing import Any
 
 from pydantic import PydanticSchemaGenerationError, TypeAdapter, ValidationError
 from sqlalchemy import inspect
 from sqlalchemy.exc import SQLAlchemyError
-from sqlalchemy.orm import Mapper
 
 from notify.errors import NotFound, StoreError, UsageError
 from notify.orm.adapter import Workspace
 from notify.store.database import first_line
-
-
-def is_model(cls: object) -> TypeGuard[type]:
-    return isinstance(cls, type) and isinstance(inspect(cls, raiseerr=False), Mapper)
-
-
-def is_named(cls: type, name: str) -> bool:
-    return name in (cls.__name__, getattr(inspect(cls).local_table, "fullname", None))
 
 
 def load_model(cls: type, key: str, workspace: Workspace) -> Any:

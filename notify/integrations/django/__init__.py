@@ -1,0 +1,1 @@
+"""Add "notify.integrations.django" to INSTALLED_APPS. `portal` and `dashboard` are in its `urls`."""

@@ -1,0 +1,85 @@
+"""Hooks notify into a Django project as it starts."""
+
+from typing import Any
+
+from django.apps import AppConfig, apps
+from django.conf import settings
+from django.core import checks
+from django.core.signals import setting_changed
+from django.db import connections
+from django.db.models.signals import post_migrate
+from django.utils.module_loading import autodiscover_modules
+
+from notify import context
+from notify.errors import NotifyError
+from notify.events.models import EmitsEvents, announcer
+from notify.i18n import locales
+from notify.integrations.django import configuring
+from notify.integrations.django.framework import in_locale
+from notify.jobs.payload.classes import trusted_packages
+from notify.notifications.forgetting import forget_deleted
+from notify.notifications.recipients import Notifiable
+from notify.orm.django import signals
+
+
+class NotifyConfig(AppConfig):
+    name = "notify.integrations.django"
+    label = "notify"
+
+    def ready(self) -> None:
+        context.build_default_with(configuring.build_app)
+        locales.followers.add(in_locale)
+        trusted_packages.update(each.name.partition(".")[0] for each in apps.get_app_configs())
+        _make_users_notifiable()
+        _wait_for_sqlite_lock()
+        for model in apps.get_models():
+            if issubclass(model, Notifiable):
+                signals.on_delete(model, forget_deleted)
+            if issubclass(model, EmitsEvents):
+                signals.on_change(model, announcer)
+        checks.register(_check_settings)
+        # Django sends it only for apps that have models, so this hears it for each of those.
+        post_migrate.connect(_after_migrate)
+        setting_changed.connect(_after_override)
+        autodiscover_modules("notifications", "schedule")
+
+
+def _make_users_notifiable() -> None:
+    """Django's own User cannot be given a mixin in code."""
+    if apps.is_installed("django.contrib.auth"):
+        user: Any = apps.get_model(settings.AUTH_USER_MODEL)
+        if not issubclass(user, Notifiable):
+            user.__bases__ += (Notifiable,)
+
+
+def _wait_for_sqlite_lock() -> None:
+    """Otherwise a transaction that reads first fails at once whenever a worker has written since."""
+    if (alias := configuring.store_alias()) and connections[alias].vendor == "sqlite":
+        connections.settings[alias]["OPTIONS"].setdefault("transaction_mode", "IMMEDIATE")
+
+
+def _check_settings(**_: Any) -> list[checks.Error]:
+    try:
+        configuring.read_settings()
+    except NotifyError as error:
+        return [checks.Error(str(error), id="notify.E001")]
+    return []
+
+
+def _after_migrate(sender: AppConfig, using: str, **_: Any) -> None:
+    if sender is not next(each for each in apps.get_app_configs() if each.models_module):
+        return
+    if configuring.is_under_test():  # also sent after each TransactionTestCase
+        _drop_app()
+    elif using == (configuring.store_alias() or "default"):
+        context.current_app().migrate()
+
+
+def _after_override(setting: str, **_: Any) -> None:
+    if setting == "NOTIFY":
+        _drop_app()
+
+
+def _drop_app() -> None:
+    if (app := context.set_default(None)) is not None:
+        app.close()

@@ -1,0 +1,65 @@
+"""The app's settings: from `NOTIFY`, then the environment, then what Django's own settings imply."""
+
+import sys
+from typing import Any
+from urllib.parse import quote
+
+from django.apps import apps
+from django.conf import settings
+from django.db import connections
+from django.utils.module_loading import module_has_submodule
+
+from notify.app import App
+from notify.errors import ConfigurationError
+from notify.integrations import hosting
+from notify.integrations.django.framework import Django
+from notify.orm.django.databases import url_of
+from notify.settings import Settings
+
+
+def _given() -> dict[str, Any]:
+    return hosting.given(getattr(settings, "NOTIFY", {}))
+
+
+def store_alias() -> str | None:
+    database = getattr(settings, "NOTIFY", {}).get("database", "default")
+    return database if isinstance(database, str) and database in connections else None
+
+
+def is_under_test() -> bool:
+    return hasattr(getattr(sys.modules.get("django.test.utils"), "_TestState", None), "saved_data")
+
+
+def build_app() -> App:
+    return hosting.app_for_tests(read_settings()) if is_under_test() else App(read_settings())
+
+
+def read_settings() -> Settings:
+    given = _given()
+    if "session_factory" in given:
+        raise ConfigurationError("Under Django, models are loaded by Django. Leave out session_factory.")
+    alias = store_alias()
+    if alias and "database" in given:
+        given["database"] = url_of(alias)
+    with_listeners = (
+        each for each in apps.get_app_configs() if each.module and module_has_submodule(each.module, "listeners")
+    )
+    implied = {
+        "database": url_of(alias) if alias else None,
+        "locale": settings.LANGUAGE_CODE,
+        "timezone": settings.TIME_ZONE,
+        "listeners": [f"{each.name}.listeners" for each in with_listeners],
+        "mail_from": settings.DEFAULT_FROM_EMAIL if settings.is_overridden("DEFAULT_FROM_EMAIL") else None,
+        "mail_url": _mail_url(),
+        **hosting.secret_keys(settings.SECRET_KEY, settings.SECRET_KEY_FALLBACKS),
+    }
+    return hosting.settings_from({**given, "framework": Django()}, implied)
+
+
+def _mail_url() -> str | None:
+    if not settings.is_overridden("EMAIL_HOST") or not settings.EMAIL_BACKEND.endswith(".smtp.EmailBackend"):
+        return None
+    user, password = (quote(part, safe="") for part in (settings.EMAIL_HOST_USER, settings.EMAIL_HOST_PASSWORD))
+    scheme, login = "smtps" if settings.EMAIL_USE_SSL else "smtp", f"{user}:{password}@" if user else ""
+    tls = "" if settings.EMAIL_USE_SSL else "?tls=required" if settings.EMAIL_USE_TLS else "" if user else "?tls=off"
+    return f"{scheme}://{login}{settings.EMAIL_HOST}:{settings.EMAIL_PORT}{tls}"

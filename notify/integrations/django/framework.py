@@ -1,0 +1,54 @@
+"""What Django gives a job: fresh connections and its translations."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from gettext import NullTranslations
+from typing import Any
+
+from asgiref.sync import SyncToAsync
+from django.conf import settings
+from django.db import connections
+from django.utils import translation
+from django.utils.translation import trans_real
+from sqlalchemy import Connection
+
+from notify.i18n.catalogs import Borrowed
+from notify.jobs.framework import Framework
+from notify.orm.adapter import Orm, Workspace
+from notify.orm.django import transactions
+from notify.orm.django.models import DjangoOrm
+from notify.store.database import Store
+
+
+class Django(Framework):
+    def orm(self, store: Store, database: Any, session_factory: Any) -> Orm:
+        return DjangoOrm(store)
+
+    def callers_writer(self, store: Store) -> Connection | None:
+        writer = transactions.writer(store)
+        return writer.connection_to(store) if writer else None
+
+    @contextmanager
+    def around(self, workspace: Workspace | None = None) -> Iterator[None]:
+        _close_stale()
+        try:
+            yield
+        finally:
+            _close_stale()
+
+    def catalog(self, locale: str) -> NullTranslations | None:
+        return Borrowed(trans_real.translation(translation.to_language(locale))) if settings.USE_I18N else None
+
+
+def in_locale(locale: str) -> AbstractContextManager[object]:
+    return translation.override(translation.to_language(locale)) if settings.USE_I18N else nullcontext()
+
+
+def _close_stale() -> None:
+    if asyncio._get_running_loop() is not None:
+        SyncToAsync.single_thread_executor.submit(_close_stale)  # where the queries of async code run
+        return
+    for connection in connections.all(initialized_only=True):
+        if not connection.in_atomic_block:
+            connection.close_if_unusable_or_obsolete()

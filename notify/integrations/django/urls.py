@@ -1,0 +1,43 @@
+"""`path("notify/", portal())` and `path("ops/", dashboard(authorize=...))`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.contrib.auth.decorators import login_not_required
+from django.db import connections, transaction
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.urls import include, re_path
+from django.views.decorators.clickjacking import xframe_options_sameorigin
+from django.views.decorators.csrf import csrf_exempt
+
+from notify.web import hosted
+from notify.web.hosted import Hosted
+
+
+def _signed_in(request: HttpRequest) -> Any:
+    return request.user if request.user.is_authenticated else None
+
+
+def portal(*, authenticate: Callable[[HttpRequest], Any] = _signed_in, **options: Any) -> Any:
+    """As `notify.web.portal`, but `authenticate` is given Django's request."""
+    return _patterns(hosted.portal(authenticate, options), login_not_required)
+
+
+def dashboard(*, authorize: Callable[[HttpRequest], Any], **options: Any) -> Any:
+    """As `notify.web.dashboard`, but `authorize` is given Django's request."""
+    return _patterns(hosted.dashboard(authorize, options), xframe_options_sameorigin)
+
+
+def _patterns(site: Hosted, decorate: Callable[[Any], Any]) -> Any:
+    @csrf_exempt  # the site has a guard of its own, and unsubscribing and receipts come without a token
+    def view(request: HttpRequest, rest: str, **_: Any) -> HttpResponseBase:
+        verdict = site.ask(request)
+        if isinstance(verdict, HttpResponseBase):
+            return verdict
+        environ = {**request.META, "wsgi.url_scheme": request.scheme, "HTTP_HOST": request.get_host()}
+        status, headers, body = site.answer(environ, request.path, rest, request.read, verdict)
+        return HttpResponse(body, status=status, headers=dict(headers))
+
+    for alias in connections:  # it works on other threads, which would wait for this one's lock
+        transaction.non_atomic_requests(alias)(view)
+    return include([re_path(r"^(?P<rest>.*)$", decorate(view))])

@@ -1,0 +1,130 @@
+"""Sends follow `transaction.atomic`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from django.db import connections, router
+from django.db.backends.base.base import BaseDatabaseWrapper
+from sqlalchemy import Connection
+
+from notify.errors import TransactionError
+from notify.orm import holds
+from notify.orm.django import databases
+from notify.orm.holds import Hold
+from notify.store.database import Store
+
+
+class _Callback:
+    """Django tells of no rollback: it drops the callbacks of that block, and that is the sign."""
+
+    def __init__(self, hold: Hold, savepoint: str | None) -> None:
+        self._holds = [hold]
+        self.savepoint = savepoint
+
+    def __call__(self) -> None:
+        own, self._holds = self._holds, []
+        holds.commit(own)
+
+    def __del__(self) -> None:
+        holds.discard(self._holds)
+
+
+class AtomicJoin:
+    def __init__(self, connection: Any) -> None:
+        self.alias: str = connection.alias
+        self._connection = connection
+        self.waiting_keys: set[str] = vars(connection).setdefault("notify_waiting_keys", set())
+
+    def connection_to(self, store: Store) -> Connection | None:
+        return databases.borrow(self.alias, store) if databases.holds(self.alias, store) else None
+
+    def hold(
+        self,
+        label: str | None,
+        on_commit: Callable[[], object] | None = None,
+        on_discard: Callable[[], object] | None = None,
+        *,
+        outermost: bool = True,
+    ) -> None:
+        connection = self._connection
+        if on_commit is None and on_discard is None:
+            return
+        if not connection.in_atomic_block:
+            raise TransactionError("With autocommit off, this send cannot learn of the commit. Use transaction.atomic.")
+
+        def commit() -> None:
+            self.waiting_keys.clear()
+            if on_commit is not None:
+                on_commit()
+
+        savepoint = _savepoint_under_test(connection)
+        if savepoint is not None:
+            _commit_with_savepoints(connection)
+        # Ahead of the user's callbacks, since one that raises stops those after it.
+        connection.on_commit(_Callback(Hold(label, commit, on_discard), savepoint))
+        waiting = connection.run_on_commit
+        place = len(waiting) - 1
+        while place and not isinstance(waiting[place - 1][1], _Callback) and savepoint is None:
+            place -= 1
+        waiting.insert(place, waiting.pop())
+
+
+def _is_test_case(connection: Any) -> bool:
+    return bool(connection.atomic_blocks and connection.atomic_blocks[0]._from_testcase)
+
+
+def _savepoint_under_test(connection: Any) -> str | None:
+    """A TestCase never commits, so there the outermost block of the user's own stands for the transaction."""
+    blocks = zip(connection.atomic_blocks[1:], connection.savepoint_ids, strict=False)
+    own = (savepoint for block, savepoint in blocks if savepoint and not block._from_testcase)
+    return next(own, None) if _is_test_case(connection) else None
+
+
+def _commit_with_savepoints(connection: Any) -> None:
+    if "savepoint_commit" in vars(connection):
+        return
+    release = connection.savepoint_commit
+
+    def savepoint_commit(savepoint: str) -> None:
+        release(savepoint)
+        for _, callback, _ in list(connection.run_on_commit):
+            if isinstance(callback, _Callback) and callback.savepoint == savepoint:
+                callback()
+
+    connection.savepoint_commit = savepoint_commit
+
+
+def is_open(connection: Any) -> bool:
+    if _is_test_case(connection):
+        return _savepoint_under_test(connection) is not None
+    return bool(connection.in_atomic_block or (connection.connection is not None and not connection.autocommit))
+
+
+def find(models: Sequence[Any], named: Any, store: Store) -> AtomicJoin | None:
+    if named is False:
+        return None
+    if named is not None:
+        alias = named.alias if isinstance(named, BaseDatabaseWrapper) else named
+        if not isinstance(alias, str) or alias not in connections:
+            raise TransactionError("Under Django, session= takes a name in DATABASES, or False.")
+        return AtomicJoin(connections[alias]) if is_open(connections[alias]) else None
+    found = [connection for connection in connections.all(initialized_only=True) if is_open(connection)]
+    if len(found) > 1:
+        homes = {router.db_for_write(type(model), instance=model) for model in models}
+        found = (
+            [each for each in found if each.alias in homes]
+            or [each for each in found if databases.holds(each.alias, store)]
+            or found
+        )
+    if len(found) > 1:
+        raise TransactionError(
+            f"{' and '.join(each.alias for each in found)} are both in a transaction, so this send cannot tell which "
+            f"to follow. Pass session={found[0].alias!r}, or session=False to follow none."
+        )
+    return AtomicJoin(found[0]) if found else None
+
+
+def writer(store: Store) -> AtomicJoin | None:
+    """A transaction of this thread on the store's own database."""
+    own = (each for each in connections.all(initialized_only=True) if databases.holds(each.alias, store))
+    return next((AtomicJoin(connection) for connection in own if is_open(connection)), None)

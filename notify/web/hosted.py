@@ -1,0 +1,60 @@
+"""Serves the portal and the dashboard from a sync view of another framework, which has said who is asking."""
+
+import io
+from collections.abc import Callable, Mapping
+from typing import Any
+from urllib.parse import quote
+
+from a2wsgi import ASGIMiddleware
+from starlette.requests import Request
+
+from notify.errors import ConfigurationError
+from notify.proxies import resolved
+from notify.web.guarding import LARGEST_BODY
+from notify.web.operators.site import dashboard as dashboard_site
+from notify.web.recipients.site import portal as portal_site
+
+_VERDICT = "notify.verdict"
+
+
+class Hosted:
+    def __init__(self, site: Any, function: Callable[[Any], Any], name: str) -> None:
+        if not callable(function):
+            raise ConfigurationError(f"{name} must be a function that takes the request.")
+        self._wsgi: Any = ASGIMiddleware(site)
+        self._function = function
+
+    def ask(self, request: Any) -> Any:
+        return resolved(self._function(request))
+
+    def answer(
+        self, environ: Mapping[str, Any], path: str, rest: str, read: Callable[[int], bytes], verdict: Any
+    ) -> tuple[int, list[tuple[str, str]], bytes]:
+        """`rest` is the end of `path`, from where the site is mounted."""
+        body, head = read(LARGEST_BODY + 1), []
+        own = {
+            "SCRIPT_NAME": path.removesuffix(rest).rstrip("/").encode().decode("latin-1"),
+            "PATH_INFO": f"/{rest}".encode().decode("latin-1"),
+            "QUERY_STRING": quote(environ.get("QUERY_STRING", ""), "%&=+", "latin-1", "replace"),
+            "CONTENT_LENGTH": str(len(body)),
+            "SERVER_PORT": "0",  # the Host header has it, and a unix socket has none
+            "wsgi.input": io.BytesIO(body),
+            "wsgi.errors": io.StringIO(),
+            _VERDICT: verdict,
+        }
+        content = b"".join(self._wsgi({**environ, **own}, lambda *started: head.extend(started)))
+        if len(head) > 2 and head[-1]:
+            raise head[-1][1]
+        return int(head[0][:3]), head[1], content
+
+
+def _verdict(request: Request) -> Any:
+    return request.scope["wsgi_environ"][_VERDICT]
+
+
+def portal(authenticate: Callable[[Any], Any], options: Mapping[str, Any]) -> Hosted:
+    return Hosted(portal_site(authenticate=_verdict, **options), authenticate, "authenticate")
+
+
+def dashboard(authorize: Callable[[Any], Any], options: Mapping[str, Any]) -> Hosted:
+    return Hosted(dashboard_site(authorize=_verdict, **options), authorize, "authorize")

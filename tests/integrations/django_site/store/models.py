@@ -1,0 +1,21 @@
+import uuid
+
+from django.db import models
+
+from notify import EmitsEvents, Notifiable
+
+
+class Client(Notifiable, models.Model):
+    email = models.CharField(max_length=100, default="ada@example.com")
+    locale = models.CharField(max_length=10, null=True)
+
+
+class Regular(Client):
+    class Meta:
+        proxy = True
+
+
+class Parcel(EmitsEvents, models.Model):
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    client = models.ForeignKey(Client, models.CASCADE)
+    place = models.CharField(max_length=20, default="depot")

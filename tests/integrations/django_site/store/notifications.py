@@ -1,0 +1,40 @@
+from dataclasses import dataclass
+
+from django.utils import translation
+
+from notify import Job, MailMessage, Notification, gettext
+from store.models import Client
+
+
+@dataclass
+class Told(Notification):
+    what: object = "hello 🌍"
+
+    def via(self, client):
+        return ["database"]
+
+    def to_database(self, client):
+        return {"what": str(getattr(self.what, "place", self.what))}
+
+
+class Translated(Notification):
+    def via(self, client):
+        return ["mail"]
+
+    def to_mail(self, client):
+        return (
+            MailMessage()
+            .subject(translation.gettext_lazy("Monday"))
+            .line(translation.gettext_lazy("Friday"))
+            .line(gettext("Sunday"))
+        )
+
+
+class Enrol(Job):
+    def handle(self):
+        Client.objects.create().notify(Told())
+
+
+class AsyncEnrol(Job):
+    async def handle(self):
+        await (await Client.objects.acreate()).anotify(Told())

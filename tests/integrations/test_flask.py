@@ -1,0 +1,117 @@
+from dataclasses import dataclass
+
+import pytest
+from flask import Flask, current_app, redirect
+from flask_babel import Babel, format_decimal
+from flask_sqlalchemy import SQLAlchemy
+from sqlalchemy.orm import Mapped, mapped_column
+from werkzeug.local import LocalProxy
+
+from notify import Channel, Job, Notifiable, Notification, current_job, schedule
+from notify.integrations.flask import Notify
+from notify.integrations.flask.blueprints import dashboard, portal
+
+db = SQLAlchemy()
+seen = []
+
+
+class Member(Notifiable, db.Model):
+    id: Mapped[int] = mapped_column(primary_key=True)
+    visits: Mapped[int] = mapped_column(default=0)
+    locale = "de"
+
+    def route_for_counting(self, notification):
+        return "here"
+
+
+@dataclass
+class Visit(Job, tries=1):
+    member: Member
+    fails: bool = False
+
+    def handle(self):
+        assert db.session() is current_job().session and self.member in db.session
+        self.member.visits += 1
+        db.session.flush()
+        if self.fails:
+            raise ValueError
+
+    def on_failure(self, error):
+        seen.append(Member.query.one().visits)
+
+
+class AsyncCount(Job):
+    async def handle(self):
+        seen.append(current_app.name)
+
+
+class Counting(Channel):
+    outbound = False
+
+    def send(self, route, message, delivery):
+        seen.append((message, Member.query.count()))
+
+
+class Priced(Notification):
+    def via(self, member):
+        return ["counting", "database"]
+
+    def to_counting(self, member):
+        return format_decimal(1234.5)
+
+    def to_database(self, member):
+        return {}
+
+
+@pytest.fixture
+def site(database_url):
+    seen.clear()
+    site = Flask("club")
+    site.config.update(SQLALCHEMY_DATABASE_URI=database_url, NOTIFY={"channels": {"counting": Counting()}})
+    db.init_app(site)
+    Babel(site)
+    Notify(site)
+    site.extensions["notify"].migrate()
+    with site.app_context():
+        db.create_all()
+        db.session.add(Member())
+        db.session.commit()
+        engine = db.engine
+    yield site
+    assert engine.pool.checkedout() == 0
+    engine.dispose()
+
+
+@pytest.mark.databases
+def test_db_session_is_the_jobs_own(site):
+    app = site.extensions["notify"]
+    for fails in (False, True):
+        with site.app_context():
+            Visit(LocalProxy(lambda: Member.query.one()), fails).dispatch()
+        app.drain()
+    assert (seen, [job.error for job in app.failed.list()]) == ([1], ["ValueError"])
+
+
+def test_all_of_the_users_code_has_an_app_context_and_the_recipients_language(site):
+    with site.app_context():
+        Member.query.one().notify(Priced())
+    site.extensions["notify"].drain()
+    AsyncCount().dispatch()
+    site.extensions["notify"].drain()
+    schedule.call(lambda: seen.append(Member.query.count())).name("count").daily()
+    assert site.test_cli_runner().invoke(args=["notify", "schedule", "test", "count"]).exit_code == 0
+    assert seen == [("1.234,5", 1), "club", 1]
+
+
+def test_the_blueprints_are_asked_with_flasks_request(site):
+    site.register_blueprint(portal(authenticate=lambda request: Member.query.one()), url_prefix="/né")
+    site.register_blueprint(dashboard(authorize=lambda r: "ok" in r.args or redirect("/login")), url_prefix="/ops")
+    with site.app_context():
+        Member.query.one().notify_now(Priced())
+    client = site.test_client()
+    assert client.get("/ops/failed").location == "/login"
+    assert 'href="/app/ops/failed"' in client.get("/ops/?ok", base_url="http://localhost/app").text
+    assert client.post("/ops/queues/default/pause?ok", headers={"origin": "https://other.example"}).status_code == 403
+    assert client.post("/ops/failed/retry?ok", data={"id": "x" * 300_000}).status_code == 413
+    stream = client.get("/né/stream").text
+    assert '{"unread":1}' in stream and "retry: 3000" in stream
