@@ -5,34 +5,27 @@ import atexit
 import os
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any, Self, Unpack
-from urllib.parse import unquote
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import URL, Connection, Engine
+from sqlalchemy import URL, Engine
 
 from notify import context
 from notify.bridge import as_async, off_loop
-from notify.channels.apprise import AppriseChannel
 from notify.channels.base import Channel, Report
-from notify.channels.mail.channel import MailChannel
 from notify.channels.mail.renderer import MailRenderer
-from notify.channels.slack.channel import SlackChannel
-from notify.channels.sms.channel import SmsChannel
-from notify.channels.webhook.channel import WebhookChannel
 from notify.clock import Clock
 from notify.errors import ConfigurationError, OptionError, UsageError
 from notify.events import discovery
 from notify.events.bus import Events
 from notify.i18n.catalogs import Translator
-from notify.jobs import deferred, failed, keys, planning, rates
+from notify.jobs import deferred, planning
 from notify.jobs.dispatcher import Dispatcher
 from notify.jobs.envelope import NewJob, is_plain
 from notify.jobs.failed import FailedJobs
-from notify.jobs.flows import groups
 from notify.jobs.flows.handle import Batch
 from notify.jobs.handlers import HandlerKind
 from notify.jobs.kind import ALONE_LANE, JOBS_LANE
@@ -42,16 +35,13 @@ from notify.jobs.payload.encryption import Cipher
 from notify.jobs.runner import Runner
 from notify.jobs.service import JobService
 from notify.jobs.verdicts import Defaults
-from notify.monitoring import totals
 from notify.monitoring.alerts import Alerter
 from notify.monitoring.queues import Queues
 from notify.monitoring.totals import Tally
-from notify.notifications import fanout, feeds, forgetting, log, receipts
+from notify.notifications import fanout, forgetting, log, receipts
 from notify.notifications.delivering import DeliveryKind
-from notify.notifications.inbox import BroadcastChannel, InboxChannel
 from notify.notifications.keying import required_key
 from notify.notifications.log import DeliveryRecord
-from notify.notifications.policies import digests
 from notify.notifications.recipients import Sent, choosers_of
 from notify.notifications.sandbox import Sandbox
 from notify.notifications.sending import Notifier
@@ -59,18 +49,20 @@ from notify.notifications.suppressions import Suppressions
 from notify.notifications.unsubscribing import UnsubscribeLinks
 from notify.orm.sqlalchemy import tracking
 from notify.project import app_name, project_root
-from notify.queues import tickets
 from notify.queues.broker import Broker
 from notify.queues.connections import Connections
 from notify.queues.driver import BULK, DEFAULT, SINGLE, Line
 from notify.queues.urls import WITHOUT_BROKER
-from notify.scheduler import queued, ticks
+from notify.scheduler import queued
 from notify.scheduler.ticker import Scheduler
 from notify.settings import Arguments, Settings, load
 from notify.spelling import suggestion
 from notify.store.database import Store
 from notify.threads import LoopThread, ThreadPool
-from notify.worker import controls, in_process
+from notify.wiring.channels import channels_of
+from notify.wiring.chores import chores_of
+from notify.wiring.secrets import secrets_of
+from notify.worker import in_process
 from notify.worker.housekeeping import Housekeeping
 
 _apps: "weakref.WeakSet[App]" = weakref.WeakSet()
@@ -105,7 +97,7 @@ class App:
         self.store = Store(self._database, self.framework.callers_writer)
         self.orm = self.framework.orm(self.store, self._database, settings.session_factory)
         self.queue = Connections(self.store, brokers, self.clock, self.lease, is_plain)
-        self.secrets = [*_secrets(settings, self.store.url), *(s for b in brokers.values() for s in b.secrets)]
+        self.secrets = [*secrets_of(settings, self.store.url), *(s for b in brokers.values() for s in b.secrets)]
         self.sandbox = Sandbox(self.root / settings.sandbox_folder, enabled=settings.sandbox)
         self.templates = self.root / settings.templates
         self.translator = Translator(self.root / settings.translations, settings.locale, self.framework.catalog)
@@ -131,7 +123,7 @@ class App:
         self.suppressions = Suppressions(self.store, self.clock, self.channels)
         self.queues = Queues(self.runner())
         self.alerts = Alerter(self)
-        self.housekeeping = Housekeeping(self._chores())
+        self.housekeeping = Housekeeping(chores_of(self))
         for link in self.queue.links:
             link.broker.attach(self)
         _apps.add(self)
@@ -141,64 +133,17 @@ class App:
 
     def _start_process_parts(self) -> None:
         """What a forked process cannot share with its parent."""
-        settings = self.settings
         self.threads = ThreadPool()
         self.tally = Tally(self.store, self.clock)
         self.loop = LoopThread("notify-loop")
         self.user_loop = LoopThread("notify-user-loop")
-        mailers = {**({"default": settings.mail_url} if settings.mail_url else {}), **settings.mailers}
-        self.channels: Mapping[str, Channel] = {
-            "mail": MailChannel(renderer=self.mail_renderer, mailers=mailers, sender=settings.mail_from),
-            "database": InboxChannel(),
-            "slack": SlackChannel(
-                token=settings.slack_token, api_url=settings.slack_api_url, link_schemes=settings.link_schemes
-            ),
-            "sms": SmsChannel(
-                key=settings.vonage_key,
-                secret=settings.vonage_secret,
-                host=settings.vonage_host,
-                sender=settings.sms_from,
-                region=settings.sms_region,
-                gets_receipts=bool(settings.vonage_signature_secret),
-            ),
-            "broadcast": BroadcastChannel(),
-            "webhook": WebhookChannel(secret=settings.webhook_secret, allowed=settings.webhook_allow),
-            "apprise": AppriseChannel(),
-            **settings.channels,
-        }
+        self.channels = channels_of(self.settings, self.mail_renderer)
 
     def _listener_modules(self) -> Sequence[str]:
         if self.settings.listeners is not None:
             return self.settings.listeners
         named = app_module() or (app_name(None) or "").partition(":")[0].removesuffix(".py").replace("/", ".")
         return discovery.beside([name for name in (self.home, named) if name], self.root)
-
-    def _chores(self) -> list[Callable[[], int]]:
-        def kept_since() -> float:
-            return self.clock.now() - self.settings.keep_days * 86400
-
-        def in_store(chore: Callable[[Connection, float], int], moment: Callable[[], float]) -> Callable[[], int]:
-            return lambda: self.store.transact(lambda connection: chore(connection, moment()))
-
-        return [
-            *(
-                in_store(chore, self.clock.now)
-                for chore in (
-                    keys.prune,
-                    rates.prune,
-                    failed.erase_expired,
-                    forgetting.sweep,
-                    ticks.prune,
-                    receipts.prune,
-                    digests.prune,
-                    feeds.prune,
-                )
-            ),
-            *(in_store(chore, kept_since) for chore in (log.prune, groups.prune, tickets.prune)),
-            lambda: self.store.transact(controls.prune_workers),
-            lambda: self.store.transact(lambda connection: totals.prune(connection, kept_since(), self.clock.now())),
-            lambda: self.sandbox.prune(kept_since()),
-        ]
 
     @contextmanager
     def activate(self) -> Iterator[Self]:
@@ -351,21 +296,6 @@ def _calling_module() -> str | None:
 
 async def _close_all(channels: Iterable[Channel]) -> None:
     await asyncio.gather(*(channel.close() for channel in channels), return_exceptions=True)
-
-
-def _secrets(settings: Settings, database: URL) -> list[str]:
-    urls = [*settings.mail_url, *(url for urls in settings.mailers.values() for url in urls)]
-    passwords = [url.rpartition("@")[0].partition("://")[2].partition(":")[2] for url in urls]
-    plain = (
-        settings.slack_token,
-        settings.vonage_secret,
-        settings.secret_key,
-        database.password,
-        settings.vonage_signature_secret,
-        settings.webhook_secret,
-        settings.dashboard_token,
-    )
-    return [secret for secret in (*passwords, *map(unquote, passwords), *plain, *settings.old_secret_keys) if secret]
 
 
 def _for_each_app(action: Callable[[App], None]) -> Callable[[], None]:

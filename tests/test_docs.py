@@ -30,6 +30,10 @@ def test_the_examples_of_a_page_run_as_one_script(page, tmp_path):
         elif language == "python":
             script.append(code)
     modules = [path.name for path in tmp_path.glob("*.py")]
+    if (tmp_path / "config" / "settings.py").exists():
+        run("-m", "django", "check", "--settings=config.settings")
+        run("-m", "django", "test", "shop.tests", "--settings=config.settings")
+        return
     assert script or modules
     (tmp_path / "page.py").write_text("\n".join(script), "utf-8")
     run("page.py")

@@ -96,6 +96,8 @@ class WorkerProcess:
         options = replace(options, supervised=True, max_jobs=orders.max_jobs)
         if orders.role == "alone":
             options = replace(options, alone=True, stop_when_empty=True)
+            if orders.suspects_of and (pool := app.settings.own_pools().get(orders.suspects_of)):
+                options = replace(options, queues=pool.queues, connection=pool.connection)
         else:
             app.housekeeping.start()
             app.alerts.keep_checking()

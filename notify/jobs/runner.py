@@ -1,14 +1,10 @@
-"""Runs claimed jobs and writes down how they ended."""
+"""Runs claimed jobs, from their bulk reads to their verdicts and hooks."""
 
 import asyncio
 import logging
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-
-from msgspec import structs
-from sqlalchemy import Connection
 
 from notify import context
 from notify.errors import (
@@ -21,28 +17,24 @@ from notify.errors import (
     UnknownClass,
     WorkerCrashed,
 )
-from notify.jobs import failed, keys, loading, rates, tracing
+from notify.jobs import keys, loading, tracing
 from notify.jobs.attempt import Attempt, Interrupted, Skip
 from notify.jobs.current import CurrentJob, running
 from notify.jobs.dispatcher import Dispatcher
-from notify.jobs.envelope import NO_BODY, UNREADABLE, Envelope, Key, NewJob, Policy, dump, read_envelope, read_history
+from notify.jobs.envelope import NO_BODY, UNREADABLE, Envelope, Key, Policy, dump, read_envelope, read_history
 from notify.jobs.events import JobEvent, JobFailed, JobFinished, JobStarted, facts_of, is_told
 from notify.jobs.flows import groups
 from notify.jobs.flows.handle import Batch
-from notify.jobs.flows.ledger import Ledger
 from notify.jobs.handlers import call_in_session
 from notify.jobs.kind import ALONE_LANE, Kind
-from notify.jobs.marks import mark_name
 from notify.jobs.parts import Parts
 from notify.jobs.payload.classes import find, short_name
+from notify.jobs.settling import Settler
 from notify.jobs.verdicts import Defaults, Outcome, deadline, describe, judge
-from notify.queues.driver import Claims, QueuedJob
+from notify.queues.driver import QueuedJob
 from notify.threads import as_failure
 
 log = logging.getLogger("notify")
-OWN_NOTES = "notify:"
-"""How the library's own entries in a job's progress begin."""
-CRASHES_TO_SUSPECT = 2
 CRASHES_TO_FAIL = 3
 _LONGEST_TWIN_WAIT = 60.0
 _NO_KIND = Kind()
@@ -61,7 +53,7 @@ class Runner:
         self.app = app
         self.count = count
         self.kinds = kinds
-        self._dispatcher = dispatcher
+        self.settle = Settler(app, dispatcher, kinds).settle
         self._defaults = defaults
         self._classes: dict[str, type] = {}
 
@@ -148,9 +140,6 @@ class Runner:
         waited = now - (attempt.history.first_due or now)
         return Release("its unique twin has not ended", after=min(1 + waited / 4, _LONGEST_TWIN_WAIT))
 
-    def is_suspect(self, attempt: Attempt) -> bool:
-        return attempt.job.crashes >= CRASHES_TO_SUSPECT and attempt.job.line.lane != ALONE_LANE
-
     async def perform(self, attempt: Attempt) -> Outcome:
         """Run it, in a task of its own: the app and the current job are set for that task."""
         attempt.task = asyncio.current_task()
@@ -230,69 +219,6 @@ class Runner:
     def timeout_error(self, attempt: Attempt) -> AttemptTimeout:
         return AttemptTimeout(f"The attempt ran past its timeout of {attempt.current.timeout:g} s.")
 
-    def settle(self, outcomes: Sequence[Outcome]) -> tuple[Claims, list[NewJob]]:
-        """Returns the claims that still stood, and the jobs that followed from them."""
-        queue = self.app.queue
-        lent = [outcome for outcome in outcomes if outcome.attempt.job.receipt is not None]
-        if not lent:
-            return self._write(outcomes, [])
-        # One that its broker does not remove is written like the others, so that its ticket stops a repeat.
-        done = queue.acknowledge([outcome.attempt.job for outcome in lent if _is_plain_success(outcome)])
-        rest = [outcome for outcome in outcomes if done.get(outcome.attempt.job.id) != outcome.attempt.job.token]
-        to_adopt = [outcome.attempt.job for outcome in rest if outcome.attempt.job.receipt is not None]
-        held, followers = self._write(rest, to_adopt) if rest else ({}, [])
-        queue.acknowledge(to_adopt)
-        return done | held, followers
-
-    def _write(self, outcomes: Sequence[Outcome], to_adopt: Sequence[QueuedJob]) -> tuple[Claims, list[NewJob]]:
-        """One transaction for them all."""
-        app = self.app
-        ended: list[QueuedJob] = []
-        again: list[QueuedJob] = []
-        for outcome in outcomes:
-            if outcome.verdict.is_final:
-                ended.append(outcome.attempt.job)
-            else:
-                again.append(self._put_back(outcome))
-        with app.store.write() as connection:
-            app.queue.adopt(connection, to_adopt)
-            held = app.queue.sql.settle(connection, ended, again)
-            now = app.clock.now()
-            kept = [outcome for outcome in outcomes if held.get(outcome.attempt.job.id) == outcome.attempt.job.token]
-            involved = [outcome for outcome in kept if not _is_plain_success(outcome)]
-            if involved:
-                self._release_and_fail(connection, involved, now)
-            by_kind: defaultdict[str, list[Outcome]] = defaultdict(list)
-            for outcome in kept:
-                if outcome.verdict.state != "returned":
-                    by_kind[outcome.attempt.envelope.kind].append(outcome)
-            followers = [
-                job for name, own in by_kind.items() for job in self.kinds.get(name, _NO_KIND).record(connection, own)
-            ]
-            if not involved:
-                return held, followers
-            ledger = Ledger(connection, self._dispatcher, now, reserve=False)
-            ledger.count_endings(involved)
-            return held, followers + ledger.save()
-
-    def _release_and_fail(self, connection: Connection, outcomes: Sequence[Outcome], now: float) -> None:
-        final = [outcome for outcome in outcomes if outcome.verdict.is_final]
-        freed = [key for outcome in outcomes for key in outcome.verdict.freed_keys]
-        freed += [(name, o.attempt.job.id) for o in final if (name := o.attempt.envelope.unique)]
-        keys.release(connection, freed)
-        keys.remove(connection, (mark_name(o.attempt) for o in final if o.attempt.envelope.policy.at_most_once))
-        rates.give_back_turns(connection, (outcome.verdict.history.progress for outcome in final), now)
-        failed.add(connection, [outcome for outcome in final if outcome.verdict.state == "failed"], now)
-
-    def _put_back(self, outcome: Outcome) -> QueuedJob:
-        job, verdict = outcome.attempt.job, outcome.verdict
-        history, line, crashes = structs.replace(verdict.history), job.line, job.crashes
-        if verdict.state != "returned":
-            line, history.lane, crashes = line._replace(lane=history.lane or line.lane), None, 0
-        elif self.is_suspect(outcome.attempt):
-            line, history.lane, crashes = line._replace(lane=ALONE_LANE), line.lane, 0
-        return QueuedJob(job.id, line, verdict.due_at, job.envelope, dump(history), crashes, job.token)
-
     def has_hook(self, outcome: Outcome) -> bool:
         return self.kind_of(outcome.attempt).has_hook(outcome) or _event_after(outcome) is not None
 
@@ -324,12 +250,3 @@ def _crashed(attempt: Attempt) -> Exception | None:
     if attempt.job.line.lane == ALONE_LANE and attempt.job.crashes >= CRASHES_TO_FAIL:
         return WorkerCrashed(f"Its process died {attempt.job.crashes} times while running this job alone.")
     return None
-
-
-def _is_plain_success(outcome: Outcome) -> bool:
-    """Whether it holds no key, turn or place in a group, and so needs nothing but its kind's record."""
-    envelope, verdict = outcome.attempt.envelope, outcome.verdict
-    holds = verdict.freed_keys or envelope.unique or envelope.groups or envelope.policy.at_most_once
-    progress = verdict.history.progress
-    has_notes = progress and any(str(name).startswith(OWN_NOTES) for name in progress)
-    return verdict.state == "done" and not (holds or has_notes)

@@ -1,10 +1,12 @@
 """Whether notifications are flowing. The dashboard, the health endpoint and the alerts all go by this."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from notify.clock import moment
+from notify.monitoring import totals
 from notify.monitoring.findings import Examined
 from notify.monitoring.limits import Alerts, limit_for
 from notify.monitoring.queues import QueueStatus
@@ -12,6 +14,7 @@ from notify.monitoring.wording import counted, span
 from notify.worker.controls import LiveWorker
 
 FAILURE_SECONDS = 300
+_STALLED_AFTER = 5
 Kind = Literal["broker", "no_worker", "wait", "depth", "failures"]
 
 
@@ -46,7 +49,19 @@ def check(app: Examined) -> Health:
             problems.append(
                 Problem("failures", "", f"{counted(failed, 'job')} failed in the last five minutes.", failed)
             )
+        problems += _stalled_channels(app)
     return Health(queues, workers, problems)
+
+
+def _stalled_channels(app: Examined) -> Iterator[Problem]:
+    """While a provider is down, deliveries are retried for hours before any reaches the failed list."""
+    since, lanes = app.clock.now() - FAILURE_SECONDS, defaultdict[str, totals.Totals](totals.Totals)
+    for period, sums in app.store.query(lambda connection: totals.read(connection, totals.MINUTE, since)).items():
+        lanes[period.lane].add(sums)
+    for name, sums in lanes.items():
+        if name in app.channels and not sums.done and sums.retried >= _STALLED_AFTER:
+            message = f"Nothing has gone by {name} in the last five minutes, and {sums.retried:,} attempts failed."
+            yield Problem("failures", name, message, sums.retried)
 
 
 def _problems_of(queue: QueueStatus, limits: Alerts, *, has_workers: bool) -> Iterator[Problem]:

@@ -15,6 +15,7 @@ from notify.jobs.attempt import Attempt, Interrupted
 from notify.jobs.current import running
 from notify.jobs.envelope import NewJob
 from notify.jobs.runner import Runner
+from notify.jobs.settling import is_suspect
 from notify.jobs.verdicts import Outcome
 from notify.worker import journal, sprints
 from notify.worker.lanes import Lane
@@ -96,7 +97,7 @@ class Execution:
             sprint.start()
             return
         [attempt] = attempts
-        if self._runner.is_suspect(attempt):
+        if is_suspect(attempt):
             attempt.problem = Interrupted("it was present at repeated crashes, and is to run alone")
         self._spawn(attempt, self._run(attempt, self._runner.perform(attempt)))
 

@@ -24,6 +24,8 @@ class Orders:
     announces: bool = False
     pool: str | None = None
     """None for the first child, which reads the pools and joins the first of them."""
+    suspects_of: str | None = None
+    """For `alone`, the pool whose queues it serves."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -153,7 +153,7 @@ class Supervisor:
             elif report.kind == "retiring":
                 self._replace_early(child)
             elif report.kind == "suspects" and not self._stopping and now > self._alone_after:
-                self._start_alone()
+                self._start_alone(child.pool)
         if not alive:
             self._children.remove(child)
             self._after_exit(child)
@@ -161,9 +161,9 @@ class Supervisor:
             log.error("Worker %s has stopped answering, and is killed.", child.process.pid)
             child.kill()
 
-    def _start_alone(self) -> None:
+    def _start_alone(self, pool: str | None) -> None:
         if all(child.orders.role != "alone" for child in self._children):
-            self._start(Orders("alone", _new_id()))
+            self._start(Orders("alone", _new_id(), suspects_of=pool))
 
     def _replace_early(self, child: ChildProcess) -> None:
         """While it drains. What is left of a share of `--max-jobs` is known only once it has ended."""

@@ -6,6 +6,7 @@ import pytest
 from notify import Alerts, ConfigurationError, Fail, Job, LongWait, QueueBusy, Recipient, listen
 from notify.monitoring.alerts import LINGER, QueueAlert
 from notify.worker.controls import LiveWorker
+from tests.support.shop import Customer, Note
 from tests.support.smtp_server import SmtpServer
 from tests.support.workers import Workers
 
@@ -183,3 +184,14 @@ def test_workers_check_by_themselves(alerting, server, database_url, tmp_path):
 def test_bad_alerts_are_refused(options):
     with pytest.raises(ConfigurationError, match="Alerts"):
         Alerts(**options)
+
+
+def test_a_channel_that_only_retries_is_trouble_until_something_goes(alerting, push):
+    app = alerting()
+    push.script += [TimeoutError() for _ in range(5)]
+    for _ in range(5):
+        Customer().notify(Note())
+    app.drain()
+    assert [(problem.kind, problem.subject) for problem in app.alerts.check()] == [("failures", "push")]
+    app.drain(advance=20)
+    assert app.alerts.check() == []

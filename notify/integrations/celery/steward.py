@@ -58,6 +58,8 @@ class Steward:
             try:
                 with _no_fork:
                     wait = self._step()
+                    if self._app.settings.alerts and time.monotonic() >= self._alert_at:
+                        self._check_alerts()
             except Exception as error:
                 report_outage("The waiting room could not be relayed", error)
                 self._heartbeat.note_stall()
@@ -67,6 +69,17 @@ class Steward:
                 self._app.store.write_alone(lambda connection: controls.withdraw(connection, self._id))
         except StoreError as error:
             log.warning("This worker stays listed until its lease ends: %s", error)
+
+    def _check_alerts(self) -> None:
+        """Leases are renewed and jobs relayed meanwhile, since an alert's provider may hang."""
+        checking = threading.Thread(target=self._app.alerts.check_in_turn, name="notify-alerts", daemon=True)
+        checking.start()
+        try:
+            while checking.is_alive():
+                checking.join(self._step())
+        finally:
+            checking.join()
+            self._alert_at = time.monotonic() + CHECK_EVERY
 
     def _step(self) -> float:
         app, now = self._app, time.monotonic()
@@ -81,9 +94,6 @@ class Steward:
             self._beat_at = now + app.lease / 4
         if now >= self._prune_at:
             self._prune_at = now + (0 if app.housekeeping.step() else _PRUNE_EVERY)
-        if now >= self._alert_at:
-            self._alert_at = now + CHECK_EVERY
-            app.alerts.check_in_turn()
         heads = self._queue.relay(held_back=told.paused)
         if (outage := self._queue.outage()) is not None:
             report_outage("Jobs could not be pushed to Celery", outage)

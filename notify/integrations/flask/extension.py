@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 from flask import Flask
-from flask.cli import ScriptInfo
+from flask.cli import ScriptInfo, with_appcontext
 
 from notify import context
 from notify.app import App
@@ -45,6 +45,7 @@ class Notify:
 
 @click.command("notify", context_settings={"ignore_unknown_options": True}, add_help_option=False)
 @click.argument("words", nargs=-1, type=click.UNPROCESSED)
+@with_appcontext
 @click.pass_context
 def _command(running: click.Context, words: tuple[str, ...]) -> None:
     """Run a notify command, such as work or status."""

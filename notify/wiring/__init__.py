@@ -1,0 +1,1 @@
+"""The parts that an app builds from its settings."""
