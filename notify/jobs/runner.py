@@ -29,7 +29,7 @@ from notify.jobs.handlers import call_in_session
 from notify.jobs.kind import ALONE_LANE, Kind
 from notify.jobs.parts import Parts
 from notify.jobs.payload.classes import find, short_name
-from notify.jobs.settling import Settler
+from notify.jobs.settling import Settlement
 from notify.jobs.verdicts import Defaults, Outcome, deadline, describe, judge
 from notify.queues.driver import QueuedJob
 from notify.threads import as_failure
@@ -53,7 +53,7 @@ class Runner:
         self.app = app
         self.count = count
         self.kinds = kinds
-        self.settle = Settler(app, dispatcher, kinds).settle
+        self.settle = Settlement(app, dispatcher, kinds).settle
         self._defaults = defaults
         self._classes: dict[str, type] = {}
 

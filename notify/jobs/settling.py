@@ -23,7 +23,7 @@ CRASHES_TO_SUSPECT = 2
 _NO_KIND = Kind()
 
 
-class Settler:
+class Settlement:
     def __init__(self, app: Parts, dispatcher: Dispatcher, kinds: Mapping[str, Kind]) -> None:
         self._app = app
         self._dispatcher = dispatcher
