@@ -11,6 +11,8 @@ def resolved(value: Any) -> Any:
             return str(value)
         value.__class__  # noqa: B018  # makes it load
         return resolved(value._wrapped)
+    if cls.__module__ == "django.utils.safestring":
+        return str.__str__(value)
     if cls.__module__ == "werkzeug.local":
         return resolved(value._get_current_object())
     return str(value) if cls.__module__ == "flask_babel.speaklater" else value

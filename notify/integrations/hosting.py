@@ -4,6 +4,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterable, Mapping
+from importlib.machinery import PathFinder
 from os import getpid
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from sqlalchemy import URL
 
 from notify.app import App
 from notify.errors import ConfigurationError
+from notify.jobs.payload.classes import trusted_packages
 from notify.project import project_root
 from notify.settings import SHORTEST_KEY, Settings, load
 
@@ -20,6 +22,25 @@ def given(setting: object) -> dict[str, Any]:
     if not isinstance(setting, Mapping):
         raise ConfigurationError('NOTIFY must be a dict, such as {"app_name": "Shop"}.')
     return {str(name).lower(): value for name, value in setting.items()}
+
+
+def trust(modules: Iterable[str]) -> None:
+    """Let workers import from the packages of these, and from those that `notify make` writes into."""
+    trusted_packages.update(module.partition(".")[0] for module in modules)
+    trusted_packages.update(filter(_is_in_project, ("notifications", "mail", "jobs", "events")))
+
+
+def listeners(modules: Iterable[str]) -> list[str]:
+    """With the package that `notify make listener` writes into."""
+    return list(dict.fromkeys([*modules, *filter(_is_in_project, ["listeners"])]))
+
+
+def _is_in_project(package: str) -> bool:
+    spec = PathFinder.find_spec(package)
+    if spec is None or spec.origin is None:
+        return False
+    root = project_root().resolve()
+    return Path(spec.origin).resolve().parent in (root / package, root / "src" / package)
 
 
 def secret_keys(current: object, former: Iterable[object] | None) -> dict[str, Any]:

@@ -1,8 +1,10 @@
 """Django can be set up only once in a process, so each of these starts its own."""
 
 import os
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -37,3 +39,47 @@ def test_the_scenarios(database_url):
 def test_under_djangos_test_runner(database_url, tmp_path):
     assert "Ran 3 tests" in run(database_url, "django", "test", "store.tests")
     assert list(tmp_path.iterdir()) == []
+
+
+MANAGE = """
+import sys
+from django.conf import settings
+from django.core.management import execute_from_command_line
+
+settings.configure(
+    INSTALLED_APPS=["notify.integrations.django"],
+    DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "shop.db"}},
+    SECRET_KEY="a key for these tests alone",
+    NOTIFY=%s,
+)
+if __name__ == "__main__":
+    execute_from_command_line(sys.argv)
+"""
+
+
+def manage(folder, *words, setting='{"sandbox": True}'):
+    (folder / "manage.py").write_text(MANAGE % setting)
+    done = subprocess.run(
+        [sys.executable, "manage.py", *words], cwd=folder, capture_output=True, text=True, check=False
+    )
+    return done.stdout + done.stderr
+
+
+def test_migrate_makes_the_tables_with_no_other_app(tmp_path):
+    manage(tmp_path, "migrate")
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as database:
+        assert database.execute("SELECT 1 FROM sqlite_master WHERE name LIKE 'notify%'").fetchall()
+
+
+def test_what_make_writes_is_found(tmp_path):
+    manage(tmp_path, "notify", "make", "notification", "Hello")
+    manage(tmp_path, "notify", "make", "listener", "hear", "--event", "NotificationSent")
+    send = "import notify, notifications.hello as h; notify.Recipient(mail='ada@example.com').notify(h.Hello())"
+    manage(tmp_path, "shell", "-c", send)
+    assert "sent     Hello" in manage(tmp_path, "notify", "work", "--stop-when-empty")
+    assert "listeners.hear" in manage(tmp_path, "notify", "events", "list")
+
+
+def test_mistakes_in_the_setting_are_named(tmp_path):
+    assert "neither a name in DATABASES" in manage(tmp_path, "check", setting="{'DATABASE': 'defalt'}")
+    assert "NOTIFY must be a dict" in manage(tmp_path, "check", setting="['sandbox']")

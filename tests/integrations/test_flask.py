@@ -115,3 +115,19 @@ def test_the_blueprints_are_asked_with_flasks_request(site):
     assert client.post("/ops/failed/retry?ok", data={"id": "x" * 300_000}).status_code == 413
     stream = client.get("/né/stream").text
     assert '{"unread":1}' in stream and "retry: 3000" in stream
+
+
+def test_each_app_of_a_factory_sends_through_its_own(site, tmp_path):
+    other = Flask("other")
+    other.config.update(SQLALCHEMY_DATABASE_URI=f"sqlite:///{tmp_path}/other.db")
+    db.init_app(other)
+    Notify(other)
+    with site.app_context():
+        with other.app_context():
+            AsyncCount().dispatch()
+        Member.query.one().notify(Priced())
+    AsyncCount().dispatch()
+    assert (site.extensions["notify"].drain(), other.extensions["notify"].drain()) == (2, 2)
+    assert seen == [("1.234,5", 1), "other", "other"]
+    with other.app_context():
+        db.engine.dispose()

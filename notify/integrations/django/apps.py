@@ -14,9 +14,9 @@ from notify import context
 from notify.errors import NotifyError
 from notify.events.models import EmitsEvents, announcer
 from notify.i18n import locales
+from notify.integrations import hosting
 from notify.integrations.django import configuring
 from notify.integrations.django.framework import in_locale
-from notify.jobs.payload.classes import trusted_packages
 from notify.notifications.forgetting import forget_deleted
 from notify.notifications.recipients import Notifiable
 from notify.orm.django import signals
@@ -29,7 +29,7 @@ class NotifyConfig(AppConfig):
     def ready(self) -> None:
         context.build_default_with(configuring.build_app)
         locales.followers.add(in_locale)
-        trusted_packages.update(each.name.partition(".")[0] for each in apps.get_app_configs())
+        hosting.trust(each.name for each in apps.get_app_configs())
         _make_users_notifiable()
         _wait_for_sqlite_lock()
         for model in apps.get_models():
@@ -38,8 +38,7 @@ class NotifyConfig(AppConfig):
             if issubclass(model, EmitsEvents):
                 signals.on_change(model, announcer)
         checks.register(_check_settings)
-        # Django sends it only for apps that have models, so this hears it for each of those.
-        post_migrate.connect(_after_migrate)
+        post_migrate.connect(_after_migrate, self)
         setting_changed.connect(_after_override)
         autodiscover_modules("notifications", "schedule")
 
@@ -66,9 +65,7 @@ def _check_settings(**_: Any) -> list[checks.Error]:
     return []
 
 
-def _after_migrate(sender: AppConfig, using: str, **_: Any) -> None:
-    if sender is not next(each for each in apps.get_app_configs() if each.models_module):
-        return
+def _after_migrate(using: str, **_: Any) -> None:
     if configuring.is_under_test():  # also sent after each TransactionTestCase
         _drop_app()
     elif using == (configuring.store_alias() or "default"):

@@ -22,7 +22,7 @@ def _given() -> dict[str, Any]:
 
 
 def store_alias() -> str | None:
-    database = getattr(settings, "NOTIFY", {}).get("database", "default")
+    database = _given().get("database", "default")
     return database if isinstance(database, str) and database in connections else None
 
 
@@ -41,6 +41,8 @@ def read_settings() -> Settings:
     alias = store_alias()
     if alias and "database" in given:
         given["database"] = url_of(alias)
+    elif isinstance(name := given.get("database"), str) and name.isidentifier():
+        raise ConfigurationError(f'NOTIFY["database"] is {name!r}, which is neither a name in DATABASES nor a URL.')
     with_listeners = (
         each for each in apps.get_app_configs() if each.module and module_has_submodule(each.module, "listeners")
     )
@@ -48,7 +50,7 @@ def read_settings() -> Settings:
         "database": url_of(alias) if alias else None,
         "locale": settings.LANGUAGE_CODE,
         "timezone": settings.TIME_ZONE,
-        "listeners": [f"{each.name}.listeners" for each in with_listeners],
+        "listeners": hosting.listeners(f"{each.name}.listeners" for each in with_listeners),
         "mail_from": settings.DEFAULT_FROM_EMAIL if settings.is_overridden("DEFAULT_FROM_EMAIL") else None,
         "mail_url": _mail_url(),
         **hosting.secret_keys(settings.SECRET_KEY, settings.SECRET_KEY_FALLBACKS),

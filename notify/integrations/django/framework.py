@@ -13,6 +13,7 @@ from django.utils import translation
 from django.utils.translation import trans_real
 from sqlalchemy import Connection
 
+from notify.errors import UsageError
 from notify.i18n.catalogs import Borrowed
 from notify.jobs.framework import Framework
 from notify.orm.adapter import Orm, Workspace
@@ -32,10 +33,17 @@ class Django(Framework):
     @contextmanager
     def around(self, workspace: Workspace | None = None) -> Iterator[None]:
         _close_stale()
+        depths = {each.alias: len(each.atomic_blocks) for each in _of_this_thread()}
         try:
             yield
         finally:
+            was_left_open = _roll_back_to(depths)
             _close_stale()
+        if was_left_open:
+            raise UsageError(
+                "A transaction.atomic block was left open, and has been rolled back. As middleware it can only go "
+                "around a sync job whose other middleware is sync too. Use it inside the function."
+            )
 
     def catalog(self, locale: str) -> NullTranslations | None:
         return Borrowed(trans_real.translation(translation.to_language(locale))) if settings.USE_I18N else None
@@ -43,6 +51,18 @@ class Django(Framework):
 
 def in_locale(locale: str) -> AbstractContextManager[object]:
     return translation.override(translation.to_language(locale)) if settings.USE_I18N else nullcontext()
+
+
+def _of_this_thread() -> list[Any]:
+    return [] if asyncio._get_running_loop() else list(connections.all(initialized_only=True))
+
+
+def _roll_back_to(depths: dict[str, int]) -> bool:
+    """Or the next jobs on this thread would write, and send, into a transaction that never commits."""
+    blocks = [block for each in _of_this_thread() for block in each.atomic_blocks[depths.get(each.alias, 0) :]]
+    for block in reversed(blocks):
+        block.__exit__(UsageError, None, None)
+    return bool(blocks)
 
 
 def _close_stale() -> None:

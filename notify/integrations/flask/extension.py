@@ -1,10 +1,11 @@
 """The Flask extension."""
 
 import os
+from contextlib import ExitStack
 from typing import Any
 
 import click
-from flask import Flask
+from flask import Flask, appcontext_pushed, appcontext_tearing_down, g
 from flask.cli import ScriptInfo, with_appcontext
 
 from notify import context
@@ -13,7 +14,6 @@ from notify.events import discovery
 from notify.i18n import locales
 from notify.integrations import hosting
 from notify.integrations.flask.framework import FlaskFramework, in_locale
-from notify.jobs.payload.classes import trusted_packages
 from notify.project import project_root
 
 
@@ -27,7 +27,7 @@ class Notify:
     def init_app(self, app: Flask) -> None:
         db = app.extensions.get("sqlalchemy")
         implied: dict[str, Any] = {
-            "listeners": discovery.beside([app.import_name], project_root()),
+            "listeners": hosting.listeners(discovery.beside([app.import_name], project_root())),
             "locale": app.config.get("BABEL_DEFAULT_LOCALE"),
             **hosting.secret_keys(app.secret_key, app.config.get("SECRET_KEY_FALLBACKS")),
         }
@@ -39,8 +39,22 @@ class Notify:
         app.extensions["notify"] = hosting.app_for_tests(settings) if app.testing else App(settings)
         context.set_default(app.extensions["notify"])
         locales.followers.add(in_locale)
-        trusted_packages.add(app.import_name.partition(".")[0])
+        hosting.trust([app.import_name])
+        appcontext_pushed.connect(_enter, app)
+        appcontext_tearing_down.connect(_leave, app)
         app.cli.add_command(_command)
+
+
+def _enter(app: Flask, **_: Any) -> None:
+    """Where a process has several Flask apps, each one's context sends through its own."""
+    own, current = app.extensions["notify"], context.current_app()
+    if current is not own and isinstance(current.framework, FlaskFramework):
+        g.setdefault("_notify_active", ExitStack()).enter_context(context.activate(own))
+
+
+def _leave(app: Flask, **_: Any) -> None:
+    if (active := g.pop("_notify_active", None)) is not None:
+        active.close()
 
 
 @click.command("notify", context_settings={"ignore_unknown_options": True}, add_help_option=False)

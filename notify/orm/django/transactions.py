@@ -49,8 +49,11 @@ class AtomicJoin:
         connection = self._connection
         if on_commit is None and on_discard is None:
             return
-        if not connection.in_atomic_block:
-            raise TransactionError("With autocommit off, this send cannot learn of the commit. Use transaction.atomic.")
+        if not (connection.in_atomic_block and connection.commit_on_exit):
+            raise TransactionError(
+                "With autocommit off, this send cannot learn of the commit. Turn it on and use transaction.atomic, "
+                "or send after the commit with session=False."
+            )
 
         def commit() -> None:
             self.waiting_keys.clear()

@@ -15,14 +15,24 @@ from django.contrib.auth.models import User
 from django.core.management import call_command
 from django.db import connection, transaction
 from django.utils.functional import SimpleLazyObject
+from django.utils.safestring import mark_safe
 from store.models import Client, Parcel, Regular
-from store.notifications import AsyncEnrol, Enrol, Told, Translated
+from store.notifications import (
+    AsyncEnrol,
+    AsyncEnrolAtomically,
+    Enrol,
+    EnrolAtomically,
+    Told,
+    ToldAtomically,
+    Translated,
+)
 
 from notify import (
     ModelCreated,
     ModelDeleted,
     ModelUpdated,
     PayloadError,
+    TransactionError,
     UsageError,
     asend_to_many,
     listen,
@@ -200,3 +210,28 @@ def test_manage_py_runs_the_commands(ada):
     manage("work", "--stop-when-empty")
     assert ada.inbox.unread_count() == 1
     assert "database" in manage("preview", "Told", "what=x", "--to", f"Client:{ada.pk}")
+
+
+def test_rendered_text_can_be_in_a_payload(ada):
+    ada.notify(Told(mark_safe("<b>hello</b>")))
+    assert told(ada) == ["<b>hello</b>"]
+
+
+def test_with_autocommit_off_a_send_that_would_wait_for_ever_is_refused(ada):
+    transaction.set_autocommit(False, "other")
+    try:
+        with pytest.raises(TransactionError, match="autocommit off"), transaction.atomic("other"):
+            ada.notify(Told())
+    finally:
+        transaction.rollback("other")
+        transaction.set_autocommit(True, "other")
+
+
+def test_atomic_as_middleware_leaves_no_thread_in_a_transaction(ada):
+    AsyncEnrolAtomically().dispatch(tries=1)
+    ada.notify(ToldAtomically(), tries=1)
+    app.drain()
+    assert ["left open" in job.error for job in app.failed.list()] == [True, True]
+    app.failed.flush()
+    EnrolAtomically().dispatch()
+    assert (app.drain(), Client.objects.count()) == (2, 2)

@@ -1,5 +1,6 @@
 from dataclasses import dataclass
 
+from django.db import transaction
 from django.utils import translation
 
 from notify import Job, MailMessage, Notification, gettext
@@ -38,3 +39,18 @@ class Enrol(Job):
 class AsyncEnrol(Job):
     async def handle(self):
         await (await Client.objects.acreate()).anotify(Told())
+
+
+class ToldAtomically(Told):
+    def middleware(self, *_):
+        return [transaction.atomic()]
+
+
+class AsyncEnrolAtomically(AsyncEnrol):
+    def middleware(self):
+        return [transaction.atomic()]
+
+
+class EnrolAtomically(Enrol):
+    def middleware(self):
+        return [transaction.atomic()]
