@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from notify.channels.base import Delivery
 from notify.errors import RenderError
 from notify.jobs.payload.encoding import MAX_BYTES
+from notify.proxies import resolved
 
 
 def json_data(message: Any, delivery: Delivery) -> Any:
@@ -26,6 +27,8 @@ def json_data(message: Any, delivery: Delivery) -> Any:
 
 
 def _plain(value: object) -> object:
+    if (plain := resolved(value)) is not value:
+        return plain
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json")
     if isinstance(value, Mapping):

@@ -130,7 +130,8 @@ def _write(name: str, source: str, chosen: Path | None, usual: str, app: str | N
     is_found = (
         folder.name == "listeners" if usual == "listeners" else package is not None and file.is_relative_to(package)
     )
-    if not is_found:
+    is_hosted = module is None and app_name(app) is not None and chosen is None and folder.name == usual
+    if not (is_found or is_hosted):
         output.say(f"Import it in {module or 'the module that calls configure()'}, so that workers find it.")
     return output.shown_path(file)
 

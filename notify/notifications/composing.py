@@ -13,6 +13,7 @@ from notify.notifications.base import Notification
 from notify.notifications.inbox import InboxChannel
 from notify.notifications.mailables import Mailable
 from notify.notifications.recipients import Recipient
+from notify.proxies import resolved
 from notify.redaction import redact
 
 NO_ROUTE, NO_INBOX = "no_route", "no_inbox"
@@ -69,7 +70,7 @@ def compose(parcel: Parcel, notification: Notification, recipient: Any, *, via_r
     with use_locale(delivery.locale):
         if not notification.should_send(recipient, name):
             raise Skip("should_send")
-        parcel.rendered = getattr(notification, renderer_name(notification, name, channel))(recipient)
+        parcel.rendered = resolved(getattr(notification, renderer_name(notification, name, channel))(recipient))
         message = _built(parcel.rendered, recipient)
         route = channel.route_in(message)
         if route is None:

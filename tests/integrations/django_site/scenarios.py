@@ -166,8 +166,9 @@ def test_djangos_own_user_is_a_recipient():
 
 
 def test_djangos_translations_follow_the_recipient(ada):
-    Client.objects.create(locale="de").notify(Translated())
-    app.drain()
+    (client := Client.objects.create(locale="de")).notify(Translated())
+    assert told(client) == ["Dienstag"]
+    assert all("Dienstag" in app.sandbox.messages(channel)[0].text for channel in ("sms", "slack"))
     [mail] = app.sandbox.messages("mail")
     assert "Freitag" in mail.text and "Sonntag" in mail.text
     assert "Subject: Montag" in mail.files["eml"].read_text()

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 from django.db import transaction
 from django.utils import translation
 
-from notify import Job, MailMessage, Notification, gettext
+from notify import Job, MailMessage, Notification, Via, gettext
 from store.models import Client
 
 
@@ -20,7 +20,15 @@ class Told(Notification):
 
 class Translated(Notification):
     def via(self, client):
-        return ["mail"]
+        return ["mail", "database", Via("sms", route="+14155550100"), Via("slack", route="#a")]
+
+    def to_sms(self, client):
+        return translation.gettext_lazy("Tuesday")
+
+    to_slack = to_sms
+
+    def to_database(self, client):
+        return {"what": self.to_sms(client)}
 
     def to_mail(self, client):
         return (
