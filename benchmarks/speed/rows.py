@@ -171,7 +171,7 @@ ROWS = {
     ),
     "noop-redis": _noops(
         "sqlite",
-        [("Dramatiq", "sync", 15_000, peers.DRAMATIQ)],
+        [("Dramatiq", "sync", 15_000, [peers.DRAMATIQ[1], peers.DRAMATIQ[0], *peers.DRAMATIQ[2:]])],
         [Comparison("sync beside sync", ["notify sync"], ["Dramatiq sync"], ("at least", 2.5))],
         on_redis=True,
     ),

@@ -1,5 +1,6 @@
 """A shop on FastAPI and AsyncSession, with the inbox bell and the dashboard. In this folder:
 
+pip install fastapi python-multipart aiosqlite
 uvicorn shop:site
 notify work --app shop
 """
