@@ -11,13 +11,13 @@ def sigkill(stage):
     with stage.open(lease=size.lease):
         commands = stage.start_workers(size.workers)
         for number, (place, pid) in enumerate(_moments(stage, commands, set())):
+            held = stage.claimed_by(pid)  # before the kill, since its supervisor then hands them back at once
             if number % 3 == 1:
                 whole += 1
                 commands[place].kill()
                 commands[place] = stage.start_worker()
             else:
                 os.kill(pid, signal.SIGKILL)
-            held = stage.claimed_by(pid)
             cut_off += held["mail"] > 0
             with_inbox_jobs += held["database"] > 0
         stage.exactly("kills with a mail accepted and unrecorded", cut_off, size.faults)
