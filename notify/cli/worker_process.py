@@ -131,4 +131,4 @@ def _spare_the_collector() -> None:
     """By default it would walk every imported module, and each claim's jobs several times over, while jobs wait."""
     gc.collect()
     gc.freeze()
-    gc.set_threshold(80_000, 1, 5)
+    gc.set_threshold(20_000, 5, 10)
