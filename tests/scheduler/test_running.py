@@ -160,7 +160,7 @@ def test_a_jobs_hooks_lock_and_mail_follow_its_real_ending(app, run_at, clock):
     clock.set("12:01:40")
     app.drain()
     assert told == ["ValueError: not yet"]
-    assert "Traceback" in app.sandbox.messages()[0].text
+    assert ", in handle" in app.sandbox.messages()[0].text  # the mail shows the end of the traceback
     assert (run_at("12:02"), app.drain(), told[1:], len(lines_of("journal"))) == (["12:02 queued"], 1, ["ok"], 3)
 
 
