@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from sqlalchemy import Connection
+
 from notify.channels.base import Channel
-from notify.errors import Fail, MissingModel, StoreError
+from notify.errors import Fail, MissingModel, NotifyError, StoreError
 from notify.i18n.locales import use_locale
-from notify.jobs import loading
+from notify.jobs import keys, loading
 from notify.jobs.attempt import Attempt, Interrupted, Skip
 from notify.jobs.envelope import History, read_envelope
+from notify.jobs.marks import mark_name
 from notify.jobs.payload.decoding import texts_in
 from notify.notifications.base import Notification
 from notify.notifications.composing import locale_for, renderer_name
@@ -28,9 +31,11 @@ def open_digest(app: Parts, sender: Attempt, recipient: Any, dropped: dict[str, 
         sender.secrets += {text for item in items for text in texts_in(item.body)}
     # A recipient that is stored by value may have a new address by its latest item.
     if latest := next((item for item in reversed(items) if item.problem is None), None):
-        with suppress(MissingModel):
+        with suppress(Exception):  # it becomes that item's problem
             recipient = loading.decode(latest, "recipient")
-    kept = []
+    kept: list[Notification] = []
+    broken: dict[str, Exception] = {}
+    has_failed = sender.current.error is not None  # and is opened again for its hooks
     with use_locale(locale_for(recipient, details.get("locale"), app.locale)):
         for item in items:
             try:
@@ -39,9 +44,35 @@ def open_digest(app: Parts, sender: Attempt, recipient: Any, dropped: dict[str, 
                 dropped[item.job.id] = str(skip)
             except MissingModel:
                 dropped[item.job.id] = "missing_model"
+            except Exception as error:
+                broken[item.job.id] = error
+        if broken and not (kept and (has_failed or _set_aside(app, sender, list(broken)))):
+            raise next(iter(broken.values()))
         if not kept:
             raise Skip(NOTHING_LEFT)
-        return merged(kept, details["channel"], app.channels[details["channel"]]), recipient
+        try:
+            return merged(kept, details["channel"], app.channels[details["channel"]]), recipient
+        except Exception:
+            if not has_failed:
+                raise
+            return kept[0], recipient
+
+
+def _set_aside(app: Parts, sender: Attempt, items: Sequence[str]) -> bool:
+    """They are retried, and fail, as a digest of their own. Not if another attempt may send them, or may have."""
+    job, now = sender.job, app.clock.now()
+
+    def move(connection: Connection) -> bool:
+        if not app.queue.sql.holds(connection, job.id, job.token) or keys.holders(connection, [mark_name(sender)], now):
+            return False
+        app.queue.sql.push(connection, [digests.split_off(connection, sender, items, now).queued(now)])
+        return True
+
+    sender.current.workspace.commit()  # on SQLite, what `should_send` has written would block the move
+    try:
+        return app.store.write_alone(move)
+    except StoreError as error:
+        raise Interrupted(str(error)) from None
 
 
 def _loaded_items(app: Parts, sender: Attempt) -> list[Attempt]:
@@ -49,11 +80,7 @@ def _loaded_items(app: Parts, sender: Attempt) -> list[Attempt]:
     try:
         app.store.write_alone(lambda connection: digests.close(connection, key, sender.job.id))
         stored = app.store.read_alone(lambda connection: digests.items_of(connection, sender.job.id))
-        # Stand-ins, so that they are checked and loaded as a claim is. They share the sender's session.
-        items = [
-            Attempt(QueuedJob(id, sender.job.line, 0, text), read_envelope(text), History(), sender.current)
-            for id, text in stored
-        ]
+        items = [_stand_in(sender, id, text) for id, text in stored]
         steps.apply(app, items, steps.ITEM_STEPS)
     except StoreError as error:
         raise Interrupted(str(error)) from None
@@ -65,11 +92,21 @@ def _loaded_items(app: Parts, sender: Attempt) -> list[Attempt]:
     return items
 
 
+def _stand_in(sender: Attempt, id: str, text: str) -> Attempt:
+    """So that items are checked and loaded as a claim is. They share the sender's session."""
+    item = Attempt(QueuedJob(id, sender.job.line, 0, text), sender.envelope, History(), sender.current)
+    try:
+        item.envelope = read_envelope(text)
+    except NotifyError as error:
+        item.problem = error
+    return item
+
+
 def _opened(item: Attempt, recipient: Any, channel: str, now: float) -> Notification:
-    if item.problem is not None:
-        raise item.problem
     if (expires_at := item.envelope.policy.expires_at) is not None and now >= expires_at:
         raise Skip("expired")
+    if item.problem is not None:
+        raise item.problem
     notification: Notification = loading.decode(item, "notification")
     if not notification.should_send(recipient, channel):
         raise Skip("should_send")

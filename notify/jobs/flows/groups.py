@@ -8,13 +8,15 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import Connection, select, update
 
-from notify.jobs.envelope import NewJob
+from notify.jobs import keys
+from notify.jobs.envelope import Key, NewJob
 from notify.store import tables
 from notify.store.sql import by_primary_key, chunks, delete_some, starts_with
 from notify.store.tables import groups as table
 
 CANCELLED = "cancelled"
 CLEARED = "cleared"
+_MARK_SECONDS = 2 * 365 * 86400
 CANCELS_NOTE = "notify:cancels"
 """In a job's progress: the paths of the batches that it cancelled, by id, for the settling write to repeat."""
 Ending = Literal["done", "skipped", "failed", "cancelled"]
@@ -61,7 +63,7 @@ class GroupState(Struct, omit_defaults=True):
     options: dict[str, Any] = {}
     """Those of a batch's dispatch call, for the jobs that are added later."""
     sends: list[str] = []
-    """The `send_to_many` calls that share it. Their jobs' ids start with theirs, not with the group's."""
+    """The `send_to_many` calls that have filled it. Their jobs' ids start with theirs."""
 
 
 class Group(Struct):
@@ -94,12 +96,25 @@ def member_id(root: str) -> str:
 
 
 def cancel(connection: Connection, path: Sequence[str], now: float) -> None:
-    running = (table.c.id == path[-1], table.c.cancelled_at.is_(None), table.c.finished_at.is_(None))
-    if connection.execute(update(table).where(*running).values(cancelled_at=now)).rowcount:
+    group = read(connection, path[-1], lock=True)
+    # The batch of a send has finished while its digests and fallbacks, which it does not count, still wait.
+    if group is None or group.cancelled_at or (group.finished_at and not group.state.sends):
+        return
+    connection.execute(update(table).where(table.c.id == group.id).values(cancelled_at=now))
+    if group.id not in group.state.sends:
         hasten(connection, path, now)
-        group = read(connection, path[-1])
-        for send in group.state.sends if group else ():
-            hasten(connection, [send], now)
+    for send in group.state.sends:
+        cancel_send(connection, send, now)
+
+
+def cancel_send(connection: Connection, id: str, now: float) -> None:
+    """No broker can search its queue, so a mark is left for the deliveries to find."""
+    keys.acquire(connection, [Key(cancel_mark(id), CANCELLED, _MARK_SECONDS)], now)
+    hasten(connection, [id], now)
+
+
+def cancel_mark(send: str) -> str:
+    return f"cancelled:{send}"
 
 
 def hasten(connection: Connection, path: Sequence[str], now: float, ids: Sequence[str] = ()) -> None:

@@ -95,7 +95,7 @@ class Ledger:
             state.total += len(queued)
             state.pending += len(queued)
             state.open_steps += len(queued)
-            if send != id and send not in state.sends:
+            if send not in state.sends:
                 state.sends.append(send)
         self.save()
         return queued

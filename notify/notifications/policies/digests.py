@@ -1,25 +1,30 @@
 """Digests: the open one of each key, its items, and the job that sends it.
 
 An item joins under the open digest's row lock, in the write that ends its own job. Sending first deletes that row, so
-from then on the items are fixed, and every attempt sends the same ones under the same id.
+from then on none joins, and every attempt has the same id.
 """
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
+import msgspec
 from msgspec.structs import replace
-from sqlalchemy import Connection, delete, exists, select, update
+from sqlalchemy import Connection, bindparam, delete, exists, or_, select, update
 
-from notify.clock import new_id
+from notify.clock import moment, new_id
+from notify.errors import NotifyError
+from notify.jobs import loading
 from notify.jobs.attempt import Attempt
-from notify.jobs.envelope import NewJob, dump
+from notify.jobs.envelope import NewJob, dump, read_envelope
 from notify.jobs.keys import digest
 from notify.jobs.kind import ALONE_LANE
 from notify.notifications.details import details_of
 from notify.notifications.forgetting import Tombstone
+from notify.queues.driver import Line
 from notify.store import tables
 from notify.store.inserts import upsert
-from notify.store.sql import PRUNE_STEP, AnyRow, delete_listed, delete_some, starts_with
+from notify.store.sql import PRUNE_STEP, AnyRow, chunks, delete_listed, starts_with
 
 MOST_ITEMS = 5000
 MOST_BYTES = 5_000_000
@@ -27,7 +32,7 @@ MOST_BYTES = 5_000_000
 _OVERDUE = 86400
 """A broker may have lost the job of a digest that is so late, and what joined it would be lost too."""
 _ORPHANS_KEPT = 14 * 86400  # the longest that SQS holds a job
-_open, _items = tables.digests, tables.digest_items
+_open, _items, _log = tables.digests, tables.digest_items, tables.deliveries
 _OF_THE_ITEM_ALONE = ("digest", "unless_read")
 
 
@@ -69,15 +74,41 @@ def _lock(connection: Connection, key: str, first: Attempt) -> tuple[str, int, i
 
 
 def _sender(first: Attempt, key: str, now: float) -> NewJob:
-    details, line = details_of(first.envelope), first.job.line
+    details = details_of(first.envelope)
     kept = {name: value for name, value in details.items() if name not in _OF_THE_ITEM_ALONE}
     policy = replace(first.envelope.policy, expires_at=None, retry_by=None)
     envelope = replace(first.envelope, policy=policy, details={**kept, "sends_digest": key}, groups=[], batch=None)
-    line = line._replace(lane=details["channel"]) if line.lane == ALONE_LANE else line
+    with suppress(NotifyError, msgspec.DecodeError):  # what this worker cannot read, the digest's own job reports
+        envelope.body = _without_notification(first)
+    id, line = _new_place(first, now)
     opened_at = min(first.history.first_due or now, now)
-    return NewJob(
-        f"{new_id(now)}.{details['channel']}", line, dump(envelope), not_before=opened_at + details["digest"]["seconds"]
-    )
+    return NewJob(id, line, dump(envelope), not_before=opened_at + details["digest"]["seconds"])
+
+
+def _without_notification(item: Attempt) -> msgspec.Raw:
+    """A copy of it in the digest's job would outlast the item's expiry, and fail all if it became unreadable."""
+    loading.read_body(item)
+    body = msgspec.json.encode({**item.body, "notification": None} if isinstance(item.body, dict) else item.body)
+    if item.envelope.policy.encrypted:
+        body = msgspec.json.encode(item.current.app.cipher.encrypt(body))
+    return msgspec.Raw(body)
+
+
+def _new_place(beside: Attempt, now: float) -> tuple[str, Line]:
+    channel, line = details_of(beside.envelope)["channel"], beside.job.line
+    return f"{new_id(now)}.{channel}", line._replace(lane=channel) if line.lane == ALONE_LANE else line
+
+
+def split_off(connection: Connection, sender: Attempt, items: Sequence[str], now: float) -> NewJob:
+    """Move these items to a digest of their own, and return the job that is to send it."""
+    id, line = _new_place(sender, now)
+    moves = [{"old": f"{sender.job.id}/{item}", "new": f"{id}/{item}"} for item in items]
+    move = update(_items).where(_items.c.id == bindparam("old"))
+    connection.execute(move.values(id=bindparam("new"), failed_job=None, orphaned_at=None), moves)
+    for chunk in chunks(items):
+        waiting = {"job_id": id, "state": "retrying", "updated_at": moment(now)}
+        connection.execute(update(_log).where(_log.c.id.in_(chunk)).values(waiting))
+    return NewJob(id, line, sender.job.envelope)
 
 
 def close(connection: Connection, key: str, id: str) -> None:
@@ -104,13 +135,32 @@ def remove(connection: Connection, id: str, items: Sequence[str]) -> None:
 
 
 def keep_as_failed(connection: Connection, id: str) -> None:
-    connection.execute(update(_items).where(starts_with(_items.c.id, f"{id}/")).values(failed_job=id, orphaned_at=None))
+    own = starts_with(_items.c.id, f"{id}/")
+    connection.execute(update(_items).where(own).values(failed_job=id, orphaned_at=None))
+    expiring = select(_items.c.id, _items.c.envelope).where(own, _items.c.envelope.contains('"expires_at"'))
+    for item in connection.execute(expiring).all():
+        with suppress(NotifyError):
+            if (expires_at := read_envelope(item.envelope).policy.expires_at) is not None:
+                # Dated so that its time as an orphan ends as it expires.
+                dated = update(_items).where(_items.c.id == item.id).values(orphaned_at=expires_at - _ORPHANS_KEPT)
+                connection.execute(dated)
 
 
 def prune(connection: Connection, now: float) -> int:
-    """The items of a digest that failed and has left the failed list. Not at once: a retry may be in a broker."""
-    gone = [~exists().where(table.c.id == _items.c.failed_job) for table in (tables.jobs, tables.failed_jobs)]
-    unmarked = select(_items.c.id).where(_items.c.failed_job.is_not(None), _items.c.orphaned_at.is_(None), *gone)
-    if ids := connection.scalars(unmarked.limit(PRUNE_STEP)).all():
+    """A failed digest's items, as they expire or once it has left the failed list.
+
+    In the second case not at once: a retry may be in a broker.
+    """
+    not_queued, not_failed = (~exists().where(t.c.id == _items.c.failed_job) for t in (tables.jobs, tables.failed_jobs))
+    unmarked = or_(_items.c.orphaned_at.is_(None), _items.c.orphaned_at > now)
+    failed = select(_items.c.id).where(_items.c.failed_job.is_not(None), not_queued).limit(PRUNE_STEP)
+    if ids := connection.scalars(failed.where(unmarked, not_failed)).all():
         connection.execute(update(_items).where(_items.c.id.in_(ids)).values(orphaned_at=now))
-    return len(ids) or delete_some(connection, _items, _items.c.orphaned_at < now - _ORPHANS_KEPT, *gone)
+        return len(ids)
+    is_over = _items.c.orphaned_at < now - _ORPHANS_KEPT
+    if ids := connection.scalars(failed.where(is_over)).all():
+        # The retry that is on its way will not find them, and so could not end their rows.
+        unended = (_log.c.id.in_([id.partition("/")[2] for id in ids]), _log.c.state == "retrying")
+        ending = {"state": "skipped", "reason": "expired", "updated_at": moment(now)}
+        connection.execute(update(_log).where(*unended).values(ending))
+    return delete_listed(connection, _items, ids, is_over)

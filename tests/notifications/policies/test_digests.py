@@ -4,10 +4,12 @@ import sys
 import time
 
 import pytest
-from sqlalchemy import select
+from sqlalchemy import func, select
 
-from notify import Fail, OptionError, UsageError, Via
+from notify import Fail, OptionError, UsageError, Via, send_to_many
 from notify.i18n.locales import current_locale
+from notify.jobs import keys
+from notify.jobs.envelope import Key
 from notify.notifications import forgetting
 from notify.notifications.policies import digests
 from notify.store import tables
@@ -96,9 +98,98 @@ def test_every_attempt_has_the_same_items_also_from_the_failed_list(app, user, p
     assert (push.messages, left(app)) == (["late", ["a", "b"]], [0, 0])
 
 
-def test_the_items_of_a_forgotten_failure_are_pruned(app, user, push):
+def spoil(app, old, new):
+    """Replace text wherever the digests have stored it."""
+    for table in (tables.digest_items, tables.jobs):
+        statement = table.update().values(envelope=func.replace(table.c.envelope, old, new))
+        app.store.transact(lambda connection, statement=statement: connection.execute(statement))
+
+
+@pytest.mark.databases
+def test_unreadable_items_fail_by_themselves_and_can_be_retried(app, user, push, save):
+    invoice = save(Invoice(total=""))
+    for text, model in (("a", invoice), ("b", None), ("c", invoice), ("d", None)):
+        user.notify(Commented(text, channel="push", invoice=model), tries=1)
+    app.drain()
+    spoil(app, "shop:Invoice", "shop:Renamed")
+    app.drain(advance=900)
+    [failed] = app.failed.list()
+    assert (push.messages, "shop:Renamed" in failed.error) == ([["b", "d"]], True)
+    assert log(app) == [("failed", failed.error), ("sent", "in a digest of 2")] * 2
+    assert {row.job_id for row in app.deliveries(state="failed")} == {failed.id}
+    spoil(app, "shop:Renamed", "shop:Invoice")
+    app.failed.retry(failed.id)
+    app.drain()
+    assert (push.messages, left(app)) == ([["b", "d"], ["a", "c"]], [0, 0])
+
+
+def test_a_damaged_item_holds_up_no_other(app, user, push):
+    for text in ("a", "damaged"):
+        user.notify(Commented(text, channel="push"), tries=1)
+    app.drain()
+    spoil(app, '"damaged"', "?")
+    app.drain(advance=900)
+    assert (push.messages, [state for state, _ in log(app)]) == (["a"], ["sent", "failed"])
+
+
+def test_no_item_leaves_an_at_most_once_digest_that_may_have_gone(app, user, push):
+    for text in ("a", "damaged"):
+        user.notify(Commented(text, channel="push"), tries=1, at_most_once=True)
+    app.drain()
+    mark = Key(f"started:{app.deliveries()[0].job_id}", "a dead worker", 1e9)
+    app.store.transact(lambda connection: keys.take(connection, mark, app.clock.now()))
+    spoil(app, '"damaged"', "?")
+    app.drain(advance=900)
+    assert (push.messages, app.failed.count(), [state for state, _ in log(app)]) == ([], 1, ["failed"] * 2)
+
+
+def test_a_failed_digest_keeps_nothing_of_an_expired_item(app, user, push):
+    def stored():
+        both = (tables.digest_items, tables.failed_jobs)
+        return str(app.store.query(lambda c: [c.scalars(select(table.c.envelope)).all() for table in both]))
+
     push.script = [Fail("never")]
-    comment(user, "a")
+    user.notify(Commented("code 4711", channel="push"), expires=3600), comment(user, "lasting")
+    app.drain(), app.drain(advance=900), app.drain(advance=2600)
+    assert "code 4711" in stored()
+    app.drain(advance=200)
+    assert "code 4711" not in stored()
+    app.drain(advance=20 * 86400)
+    app.failed.retry_all()
+    app.drain()
+    assert (push.messages, log(app)) == (["lasting"], [("failed", "never"), ("sent", None)])
+
+
+@pytest.mark.parametrize("key", [None, "spring"])
+def test_cancelling_a_batch_reaches_its_digests_and_fallbacks(app, push, key):
+    push.script, options = [Fail("never")], {"idempotency_key": key} if key else {}
+    notes = (Commented("cancelled", channel="push"), Note("a", Via("push", fallback=Via("mail", delay=5000))))
+    batches = [send_to_many([Customer(1)], note, batch=True, **options) for note in notes]
+    comment(Customer(1), "kept")
+    app.drain()
+    for batch in batches:
+        batch.cancel()
+    app.drain(advance=900)
+    assert (push.messages, [batch.cancelled for batch in batches]) == (["kept"], [True, True])
+    assert {(row.channel, row.reason) for row in app.deliveries(state="skipped")} == {
+        ("push", "cancelled"),
+        ("mail", "cancelled"),
+    }
+
+
+def test_where_no_summary_can_be_made_the_first_item_hears_of_it(app, user, monkeypatch):
+    heard = []
+    monkeypatch.setattr(Commented, "summarize", classmethod(lambda cls, items: None))
+    monkeypatch.setattr(Commented, "on_failure", lambda self, *_: heard.append(self.text))
+    comment(user, "a"), comment(user, "b")
+    app.drain(), app.drain(advance=900)
+    assert heard == ["a"]
+
+
+@pytest.mark.parametrize("options", [{}, {"expires": 400 * 86400}])
+def test_the_items_of_a_forgotten_failure_are_pruned(app, user, push, options):
+    push.script = [Fail("never")]
+    user.notify(Commented("a", channel="push"), **options)
     app.drain(), app.drain(advance=900)
     app.failed.flush()
     app.drain(advance=31 * 86400)
