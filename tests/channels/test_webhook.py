@@ -78,13 +78,21 @@ def test_refusals(app, receiver, status, words, requests):
     assert (row.state, words in row.reason, len(receiver.requests)) == ("failed", True, requests)
 
 
-@pytest.mark.parametrize("host", ["127.0.0.1", "looks-public.example", "2130706433", "[::ffff:127.0.0.1]"])
+@pytest.mark.parametrize("host", ["127.0.0.1", "looks-public.example", "[::ffff:127.0.0.1]"])
 def test_loopback_is_refused_however_it_is_named(make_app, receiver, host):
     app = make_app(
         sandbox=False, channels={"webhook": WebhookChannel(secret=SECRET, allowed=(), resolver=ToLoopback())}
     )
     row = send(app, f"http://{host}:{receiver.port}/")
     assert (row.state, "webhook_allow" in row.reason, receiver.connections) == ("failed", True, 0)
+
+
+@pytest.mark.parametrize("host", ["2130706433", "127.1", "a\u200b.example", "a..example", "a" * 64 + ".example"])
+def test_a_malformed_host_is_named_as_the_cause(make_app, receiver, host):
+    channel = WebhookChannel(secret=SECRET, allowed=[ip_network("127.0.0.1")], resolver=ToLoopback())
+    row = send(make_app(sandbox=False, channels={"webhook": channel}), f"http://{host}:{receiver.port}/")
+    assert (row.state, row.attempts, receiver.connections) == ("failed", 1, 0)
+    assert row.reason.startswith("The webhook's URL is invalid")
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ import msgspec
 from notify.channels.base import Channel, Delivery, Receipt
 from notify.channels.http_replies import NoReply, time_allowed
 from notify.channels.json_data import json_data
-from notify.channels.webhook.guard import REFUSED, Network
+from notify.channels.webhook.guard import MALFORMED, REFUSED, Network
 from notify.clock import moment
 from notify.errors import ConfigurationError, Fail, InvalidRoute, NotConfigured, Retry, UnknownOutcome
 from notify.extras import require
@@ -23,6 +23,7 @@ from notify.extras import require
 if TYPE_CHECKING:
     from notify.channels.webhook.transport import Transport
 
+_HOST = re.compile(r"(?:[^.]{1,63}\.)*[^.]{1,63}\.?")
 _MAKE_ONE = "whsec_ and 24 to 64 random bytes in base64, such as from `openssl rand -base64 32`"
 
 
@@ -66,6 +67,8 @@ class WebhookChannel(Channel):
         if isinstance(reply, NoReply):
             if reply.cause == REFUSED:
                 raise InvalidRoute(f"{where} is {REFUSED}. If it is yours, list its network in webhook_allow.")
+            if reply.cause == MALFORMED:
+                raise InvalidRoute(f"The webhook's URL is invalid: {where} is {MALFORMED}.")
             if reply.request_left:
                 raise UnknownOutcome(f"The reply of {where} was lost ({reply.cause}).")
             raise Retry(f"Cannot connect to {where}: {reply.cause}.")
@@ -121,6 +124,8 @@ def _checked(route: object) -> WebhookRoute:
         is_url = False
     if not is_url or not isinstance(url, str) or re.search(r"[\x00-\x20\x7f\\]", url):
         raise InvalidRoute("A webhook's route is an http or https URL, or a WebhookRoute(url, secret).")
+    if not _HOST.fullmatch((parts and parts.hostname) or ""):
+        raise InvalidRoute("The webhook's URL is invalid: a part of its host name is empty or over 63 characters.")
     if secret is not None and not _is_secret(secret):
         raise InvalidRoute(f"A WebhookRoute's secret must be {_MAKE_ONE}.")
     return WebhookRoute(url, secret)

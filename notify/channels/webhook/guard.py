@@ -8,6 +8,7 @@ from typing import Any
 
 Network = IPv4Network | IPv6Network
 REFUSED = "not a public address"
+MALFORMED = "neither a valid host name nor an IP address in its usual form"
 # Each carries an IPv4 address in its last four bytes: compatible, mapped, translated and NAT64.
 _WRAPPERS = [IPv6Network(net) for net in ("::/96", "::ffff:0:0/96", "::ffff:0:0:0/96", "64:ff9b::/96")]
 _PUBLIC_V6 = IPv6Network("2000::/3")

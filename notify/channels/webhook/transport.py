@@ -10,7 +10,7 @@ import aiohttp
 
 from notify.channels.base import Delivery
 from notify.channels.http_replies import CONNECT_SECONDS, IDLE_SECONDS, HttpReply, NoReply, cause_of
-from notify.channels.webhook.guard import REFUSED, Network, guarded_socket
+from notify.channels.webhook.guard import MALFORMED, REFUSED, Network, guarded_socket
 
 
 class Transport:
@@ -45,7 +45,7 @@ class Transport:
                 REFUSED if error.os_error.strerror and REFUSED in error.os_error.strerror else cause_of(error), False
             )
         except aiohttp.InvalidURL:
-            return NoReply(REFUSED, False)
+            return NoReply(MALFORMED, False)
         except (aiohttp.ClientError, OSError, ValueError) as error:
             return NoReply(cause_of(error), delivery.may_have_sent)
 
