@@ -6,6 +6,7 @@ import trustme
 from notify import BrokerError
 from notify.monitoring.doctor import examine
 from notify.queues.driver import Line
+from notify.queues.redis import broker
 from notify.testing.conformance.samples import Writes, lines_of
 from tests.support.brokers import Redis, Sentinel, redis_cluster
 from tests.support.workers import Workers
@@ -71,6 +72,24 @@ def test_a_listening_worker_is_rung_and_does_not_poll(make_app, eventually):
         assert (list(app.queue.heads()), app.drain()) == ([Line("default", "jobs")], 1)
         stop.set()
         assert not {"cmdstat_keys", "cmdstat_scan"} & server.ask("INFO", "commandstats").keys()
+
+
+def test_an_empty_line_is_forgotten_but_not_under_a_sender(make_app, redis, monkeypatch):
+    monkeypatch.setattr(broker, "_PRUNE_EVERY", 0)
+    app = make_app(queue_url=redis.url())
+    driver = app.queue.broker_of("default")
+    run = driver._run
+
+    def prune_before_the_push(script, *arguments):
+        if script == broker.scripts.PUSH:
+            driver.heads(), driver.heads()
+        return run(script, *arguments)
+
+    monkeypatch.setattr(driver, "_run", prune_before_the_push)
+    Writes("journal", "a").dispatch()
+    monkeypatch.setattr(broker, "_IDLE_KEPT", 0)
+    assert (list(driver.heads()), app.drain()) == ([Line("default", "jobs")], 1)
+    assert (driver.heads(), redis.ask("KEYS", f"{driver._prefix}:*")) == ({}, [])
 
 
 def test_leases_go_by_the_servers_clock(make_app, redis):

@@ -2,7 +2,8 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from threading import Event
 from typing import Any
@@ -15,13 +16,15 @@ from notify.store.sql import chunks
 
 _RECHECK_POLICY = 60.0
 _TRUST_SILENCE = 5.0
+_PRUNE_EVERY = 600.0
+_IDLE_KEPT = 3600.0
 
 
 class RedisBroker(Broker):
     def __init__(self, url: str) -> None:
         self._url = clients.checked_url(url)
         self._prefix = self._url.prefix
-        self._bell = f"{self._prefix}:bell"
+        self._bell, self._lines, self._idle = (f"{self._prefix}:{key}" for key in ("bell", "lines", "idle"))
         self.name = self._url.shown
         self.secrets = [secret for secret in (self._url.password, self._url.options.get("sentinel_password")) if secret]
         self.after_fork()
@@ -29,7 +32,7 @@ class RedisBroker(Broker):
     def after_fork(self) -> None:
         self.__dict__.pop("_client", None)
         self._scripts: dict[str, Any] = {}
-        self._policy_checked_at = self._empty_at = float("-inf")
+        self._policy_checked_at = self._empty_at = self._pruned_at = float("-inf")
         self._is_listening = False
         self._rings = self._rings_when_empty = 0
 
@@ -42,9 +45,12 @@ class RedisBroker(Broker):
             self._client.close()
 
     def _run(self, script: str, line: Line, arguments: Sequence[Any] = ()) -> Any:
+        return self._script(script)([f"{self._prefix}:{{{_name(line)}}}:{key}" for key in scripts.KEYS], arguments)
+
+    def _script(self, script: str) -> Any:
         if script not in self._scripts:
             self._scripts[script] = self._client.register_script(script)
-        return self._scripts[script]([f"{self._prefix}:{{{_name(line)}}}:{key}" for key in scripts.KEYS], arguments)
+        return self._scripts[script]
 
     def examine(self) -> list[Note]:
         nodes = clients.server_info(self._client)
@@ -82,25 +88,43 @@ class RedisBroker(Broker):
         for message in messages:
             by_line[message.line].append(message)
         # First, and each time: a line that is not listed would never be looked at.
-        self._client.sadd(f"{self._prefix}:lines", *map(_name, by_line))
+        self._client.sadd(self._lines, *map(_name, by_line))
         for line, own in by_line.items():
             for chunk in chunks(own, scripts.MOST_AT_ONCE):
                 entries = (part for message in chunk for part in (message.ticket, max(message.due_at, 1), message.body))
                 self._run(scripts.PUSH, line, [self._bell, *entries])
 
-    def _survey(self) -> Iterator[tuple[LineStats, int]]:
-        for name in self._client.smembers(f"{self._prefix}:lines"):
+    def _survey(self, *, prune: bool = False) -> list[tuple[LineStats, int]]:
+        """The lines that hold jobs, each with how many of its leases have lapsed."""
+        listed, found = set(self._client.smembers(self._lines)), []  # first, since a line moves from here to there
+        for name in listed.union(self._client.zrange(self._idle, 0, -1)):
             queue, lane, rank = name.decode().split(":")
             line = Line(queue, lane, int(rank))
             waiting, leased, lapsed, *first = self._run(scripts.SURVEY, line)
             if waiting or leased:
-                yield LineStats(line, waiting, 0, leased, float(first[0]) if first else None), lapsed
+                found.append((LineStats(line, waiting, 0, leased, float(first[0]) if first else None), lapsed))
+            elif prune:
+                self._prune(name, is_listed=name in listed)
+        return found
+
+    def _prune(self, name: bytes, *, is_listed: bool) -> None:
+        """In two steps, far apart: a sender lists a line before it pushes, and a cluster cannot do both at once."""
+        from redis import ResponseError
+
+        with suppress(ResponseError):  # a full server must still be drained
+            if is_listed:
+                self._script(scripts.NOTE_IDLE)([self._idle], [name])
+                self._client.srem(self._lines, name)
+            else:
+                self._script(scripts.FORGET_IDLE)([self._idle], [name, _IDLE_KEPT])
 
     def heads(self) -> dict[Line, float | None]:
         rings, is_listening = self._rings, self._is_listening
         if is_listening and rings == self._rings_when_empty and time.monotonic() - self._empty_at < _TRUST_SILENCE:
             return {}
-        surveyed = list(self._survey())
+        if prune := time.monotonic() - self._pruned_at >= _PRUNE_EVERY:
+            self._pruned_at = time.monotonic()
+        surveyed = self._survey(prune=prune)
         self._rings_when_empty, self._empty_at = rings, float("-inf") if surveyed else time.monotonic()
         return {stats.line: stats.oldest_due_at for stats, lapsed in surveyed if stats.due or lapsed}
 

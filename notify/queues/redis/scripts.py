@@ -1,11 +1,13 @@
-"""The scripts, each on one line's keys. They share a hash tag, so a cluster spreads lines over its nodes.
+"""The scripts, most on one line's keys. Those share a hash tag, so a cluster spreads lines over its nodes.
 
 KEYS[1]  <prefix>:{<line>}:waiting  sorted set: ticket by due time; 0 for one whose lease has lapsed
 KEYS[2]  <prefix>:{<line>}:leases   sorted set: ticket by the end of its lease, on the server's clock
 KEYS[3]  <prefix>:{<line>}:bodies   hash: the message by ticket
 KEYS[4]  <prefix>:{<line>}:lapsed   when a worker first saw a lapsed lease
 
-<prefix>:lines is the set of all lines, and <prefix>:bell the channel that wakes workers.
+<prefix>:lines  set: the lines that have been pushed to since they were last found empty
+<prefix>:idle   sorted set: those that were found empty, by when. Workers go on looking at them for a while
+<prefix>:bell   the channel that wakes workers
 """
 
 KEYS = ("waiting", "leases", "bodies", "lapsed")
@@ -84,6 +86,17 @@ redis.call('HDEL', KEYS[3], unpack(ARGV))
 SURVEY = f"""{_NOW}
 local first = redis.call('ZRANGEBYSCORE', KEYS[1], '(0', '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
 return {{redis.call('ZCARD', KEYS[1]), redis.call('ZCARD', KEYS[2]), redis.call('ZCOUNT', KEYS[2], 0, now), first[2]}}
+"""
+
+# These two are on <prefix>:idle. ARGV: the line.
+NOTE_IDLE = f"""{_NOW}
+redis.call('ZADD', KEYS[1], now, ARGV[1])
+"""
+
+# ARGV: the line, and for how long it must have been there.
+FORGET_IDLE = f"""{_NOW}
+local since = redis.call('ZSCORE', KEYS[1], ARGV[1])
+if since and now - since >= tonumber(ARGV[2]) then redis.call('ZREM', KEYS[1], ARGV[1]) end
 """
 
 # ARGV: 1 for those that wait or 2 for the leased, and the limit.
