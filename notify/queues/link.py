@@ -15,30 +15,60 @@ from notify.redaction import redact
 
 T = TypeVar("T")
 _SHORTEST_REST = 0.5
+_HANG = 1.0
+_PROBE_PATIENCE = 0.1
 _AFTER_LISTENING_FAILED = 1.0
 
 
 class Rest:
     """After a failure the broker is left alone for a while, so that callers do not each wait for its timeout."""
 
-    def __init__(self) -> None:
+    def __init__(self, probe: Callable[[], object] | None = None) -> None:
+        """With a `probe`, a rest after a hang lasts until that has returned or been refused, in a thread of its own."""
         self.trouble: str | None = None
         self._until = 0.0
+        self._probe = probe
+        self._hangs = False
+        self._prober: threading.Thread | None = None
 
     def begin(self, trouble: str, took: float) -> None:
         self.trouble, self._until = trouble, time.monotonic() + _SHORTEST_REST + 2 * took
+        self._hangs = took >= _HANG
 
     def refuse_while_it_lasts(self) -> None:
-        if self.trouble is not None and time.monotonic() < self._until:
-            raise BrokerError(self.trouble)
+        if (trouble := self.trouble) is not None and (time.monotonic() < self._until or self._still_hangs()):
+            raise BrokerError(trouble)
+
+    def _still_hangs(self) -> bool:
+        if self._probe is None:
+            return False
+        if self._hangs and not (self._prober and self._prober.is_alive()):
+            self._prober = prober = threading.Thread(
+                target=self._ask, args=[self._probe], name="notify-probe", daemon=True
+            )
+            prober.start()
+            prober.join(_PROBE_PATIENCE)
+        return self._hangs
+
+    def _ask(self, probe: Callable[[], object]) -> None:
+        began = time.monotonic()
+        try:
+            probe()
+        except Exception:
+            if time.monotonic() - began >= _HANG:
+                self._until = time.monotonic() + _HANG
+                return
+        self._hangs = False
 
 
 class Link:
     def __init__(self, name: str, broker: Broker, lease: float) -> None:
         self.name = name
         self.broker = broker
+        # A process whose own workers run the jobs forks at any time, which a stray thread must not be caught in.
+        probe = None if broker.runs_jobs else lambda: broker.stats()
         # Apart, since a broker that is full must still be drained.
-        self.pushing, self.taking = Rest(), Rest()
+        self.pushing, self.taking = Rest(probe), Rest(probe)
         self._lease = lease
         self._served_at: dict[Line, float] = {}
 

@@ -3,12 +3,14 @@
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 from sqlalchemy import select
 
 from notify import BrokerError, OptionError, Recipient, Via
+from notify.queues import link
 from notify.store import tables
 from notify.testing.conformance.samples import Notice, Writes, lines_of
 from tests.support.brokers import Redis
@@ -82,6 +84,31 @@ def test_with_the_broker_down_the_send_succeeds_and_goes_later(make_app, own_red
     assert places(app) == {"default": 1}
     app.drain()
     assert [row.state for row in app.deliveries()] == ["sent"]
+
+
+def test_a_broker_that_has_hung_is_not_waited_for_again(make_app, redis, monkeypatch, eventually):
+    monkeypatch.setattr(link, "_HANG", 0)
+    monkeypatch.setattr(link, "_SHORTEST_REST", -60)
+    app = make_app(queue_url=redis.url())
+    broker, is_back, waits = app.queue.broker_of("default"), threading.Event(), []
+
+    def hang(*_):
+        if threading.current_thread().name != "notify-probe":
+            waits.append(1)
+            raise TimeoutError
+        is_back.wait()
+
+    with monkeypatch.context() as hanging:
+        for operation in ("push", "heads", "stats"):
+            hanging.setattr(broker, operation, hang)
+        Writes("journal", "held up").dispatch()
+        Writes("journal", "own").dispatch(connection="database")
+        with pytest.raises(BrokerError, match="TimeoutError"):
+            app.drain()
+        assert (lines_of("journal"), len(waits)) == (["own"], 2), "one push and one look"
+    is_back.set()
+    eventually(lambda: (app.queue.heads(), not app.queue.outage())[1])
+    assert (app.drain(), lines_of("journal")) == (1, ["own", "held up"])
 
 
 def test_a_job_that_ends_while_the_broker_is_down_does_not_run_again(make_app, own_redis, eventually):
