@@ -1,7 +1,7 @@
 """`@job`: a function that can be queued."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import update_wrapper
 from types import new_class
 from typing import Any, ClassVar, Generic, ParamSpec, TypeVar, Unpack, overload
@@ -12,6 +12,7 @@ from notify.jobs.options import JobOptions
 
 P = ParamSpec("P")
 T = TypeVar("T")
+J = TypeVar("J", bound=Job)
 
 
 class FunctionOptions(JobOptions, total=False):
@@ -51,6 +52,22 @@ class FunctionJob(Job):
         return type(other) is type(self) and vars(other) == vars(self)
 
 
+def job_class_for(
+    function: Callable[..., Any], base: type[J], handle: Callable[[J], Any], options: Mapping[str, Any]
+) -> type[J]:
+    """A class with the function's name, by which a worker finds it. It is async if the function is."""
+
+    async def handle_async(job: J) -> Any:
+        return await handle(job)
+
+    body = {
+        "__module__": function.__module__,
+        "__qualname__": function.__qualname__,
+        "handle": handle_async if inspect.iscoroutinefunction(function) else handle,
+    }
+    return new_class(function.__name__, (base,), dict(options), lambda namespace: namespace.update(body))
+
+
 class JobFunction(Generic[P, T]):
     def __init__(self, function: Callable[P, T], options: FunctionOptions) -> None:
         if not inspect.isfunction(function):
@@ -66,18 +83,8 @@ class JobFunction(Generic[P, T]):
         def handle(job: FunctionJob) -> Any:
             return function(*job.args, **job.kwargs)
 
-        async def handle_async(job: FunctionJob) -> Any:
-            return await handle(job)
-
-        body = {
-            "__module__": function.__module__,
-            "__qualname__": function.__qualname__,
-            "_signature": self._signature,
-            "handle": handle_async if inspect.iscoroutinefunction(function) else handle,
-        }
-        self.job_class: type[FunctionJob] = new_class(
-            function.__name__, (FunctionJob,), dict(options), lambda namespace: namespace.update(body)
-        )
+        self.job_class: type[FunctionJob] = job_class_for(function, FunctionJob, handle, options)
+        self.job_class._signature = self._signature
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
         return self._function(*args, **kwargs)

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from types import new_class
 from typing import Any, TypeVar, Unpack, get_origin, overload
 
 from notify.errors import OptionError, UnknownClass, UsageError
@@ -13,7 +12,7 @@ from notify.events.hints import hint_of, interests_of, names_events
 from notify.events.registry import Listener
 from notify.jobs.base import Job
 from notify.jobs.events import SILENT, JobEvent
-from notify.jobs.functions import FunctionOptions
+from notify.jobs.functions import FunctionOptions, job_class_for
 from notify.jobs.payload.classes import path_of
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -65,9 +64,8 @@ def listen(*given: Any, queued: bool = False, after_commit: bool = False, priori
             raise UsageError(f"{function.__name__} is a job already. Use one @listen(queued=True), with no @job.")
         if hasattr(function, _WISH) and not inspect.ismethod(function):
             raise UsageError(f"{function.__qualname__} has two @listen. Name all its events in one: @listen(A, B).")
-        is_method = "." in getattr(function, "__qualname__", "") and [*inspect.signature(function).parameters][:1] == [
-            "self"
-        ]
+        is_nested = "." in getattr(function, "__qualname__", "")
+        is_method = is_nested and next(iter(inspect.signature(function).parameters), None) == "self"
         if queued:
             function.job_class = _job_class(function, options, is_method)
         if is_method:
@@ -154,9 +152,4 @@ def _job_class(function: Any, options: dict[str, Any], is_method: bool) -> type[
             raise UnknownClass(f"This process has not subscribed {path_of(type(job))}. Call subscribe(...) on import.")
         return (_subscribed_methods[type(job)] if is_method else function)(job.event)
 
-    async def handle_async(job: ListenerJob) -> Any:
-        return await handle(job)
-
-    body = {"__module__": function.__module__, "__qualname__": function.__qualname__}
-    body |= {"handle": handle_async if inspect.iscoroutinefunction(function) else handle}  # type: ignore[dict-item]
-    return new_class(function.__name__, (ListenerJob,), options, lambda namespace: namespace.update(body))
+    return job_class_for(function, ListenerJob, handle, options)
