@@ -1,17 +1,10 @@
 """Settings inside a web framework, which has settings of its own."""
 
-import shutil
-import tempfile
-import weakref
 from collections.abc import Iterable, Mapping
 from importlib.machinery import PathFinder
-from os import getpid
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL
-
-from notify.app import App
 from notify.errors import ConfigurationError
 from notify.jobs.payload.classes import trusted_packages
 from notify.project import project_root
@@ -54,23 +47,3 @@ def settings_from(given: Mapping[str, Any], implied: Mapping[str, Any]) -> Setti
     chosen = load(given, project_root()).model_fields_set
     defaults = {name: value for name, value in implied.items() if name not in chosen and value is not None}
     return load({**defaults, **given}, project_root())
-
-
-def app_for_tests(settings: Settings) -> App:
-    """It stores and delivers into a folder of its own, whatever the settings name."""
-    folder = Path(tempfile.mkdtemp(prefix="notify-test-"))
-    changes = {
-        "database": URL.create("sqlite", database=str(folder / "notify.db")),
-        "queue_url": settings.queue_url if isinstance(settings.queue_url, str) else "database",
-        "connections": {name: to if isinstance(to, str) else "database" for name, to in settings.connections.items()},
-        "sandbox": True,
-        "sandbox_folder": folder / "sandbox",
-    }
-    app = App(settings.model_copy(update=changes))
-    weakref.finalize(app, _remove, folder, getpid())
-    return app
-
-
-def _remove(folder: Path, owner: int) -> None:
-    if getpid() == owner:
-        shutil.rmtree(folder, ignore_errors=True)

@@ -1,8 +1,12 @@
-"""A real app for one test."""
+"""Real apps for tests."""
 
 import secrets
-from collections.abc import Iterator
+import shutil
+import tempfile
+import weakref
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from os import getpid
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +15,9 @@ from sqlalchemy import URL
 from notify import context
 from notify.app import App
 from notify.project import project_root
-from notify.settings import load
+from notify.settings import Settings, load
 
-# How messages look, and nothing that could reach a real database or provider.
+# How messages look and what connections are called, and no credential of a provider.
 _INHERITED = (
     "framework",
     "templates",
@@ -26,9 +30,35 @@ _INHERITED = (
     "portal_url",
     "link_schemes",
     "channels",
+    "connections",
     "mail_from",
     "sms_region",
 )
+
+
+def isolated_app(settings: Settings, folder: Path, spared: Collection[str] = ()) -> App:
+    """It stores and delivers into `folder` and reaches no broker, whatever the settings name, but for the `spared`."""
+    changes = {
+        "database": URL.create("sqlite", database=str(folder / "notify.db")),
+        "queue_url": settings.queue_url if isinstance(settings.queue_url, str) else "database",
+        "connections": {name: to if isinstance(to, str) else "database" for name, to in settings.connections.items()},
+        "sandbox": True,
+        "sandbox_folder": folder / "sandbox",
+    }
+    return App(settings.model_copy(update={name: value for name, value in changes.items() if name not in spared}))
+
+
+def throwaway_app(settings: Settings) -> App:
+    """For a framework's test mode, which says of no test when it ends. Its folder lasts as long as it does."""
+    folder = Path(tempfile.mkdtemp(prefix="notify-test-"))
+    app = isolated_app(settings, folder)
+    weakref.finalize(app, _remove, folder, getpid())
+    return app
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager
@@ -36,18 +66,11 @@ def temporary_app(folder: Path, **overrides: Any) -> Iterator[App]:
     """The default app for a block. It renders as the configured app does, but stores and delivers into `folder`."""
     context.current_app().events.discover()
     configured = context.current_app().settings
-    arguments = {
-        **{name: getattr(configured, name) for name in _INHERITED},
-        "connections": dict.fromkeys(configured.connections, "database"),
-        "database": URL.create("sqlite", database=str(folder / "notify.db")),
-        "sandbox": True,
-        "sandbox_folder": folder / "sandbox",
-        "secret_key": secrets.token_urlsafe(),
-        **overrides,
-    }
-    app = App(load(arguments, project_root(), from_environment=False))
-    app.migrate()
+    inherited = {name: getattr(configured, name) for name in _INHERITED}
+    arguments = {**inherited, "secret_key": secrets.token_urlsafe(), **overrides}
+    app = isolated_app(load(arguments, project_root(), from_environment=False), folder, spared=overrides)
     try:
+        app.migrate()
         with context.pin(app):
             yield app
     finally:

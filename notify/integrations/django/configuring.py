@@ -15,6 +15,7 @@ from notify.integrations import hosting
 from notify.integrations.django.framework import Django
 from notify.orm.django.databases import url_of
 from notify.settings import Settings
+from notify.testing.apps import throwaway_app
 
 
 def _given() -> dict[str, Any]:
@@ -31,7 +32,7 @@ def is_under_test() -> bool:
 
 
 def build_app() -> App:
-    return hosting.app_for_tests(read_settings()) if is_under_test() else App(read_settings())
+    return throwaway_app(read_settings()) if is_under_test() else App(read_settings())
 
 
 def read_settings() -> Settings:

@@ -15,6 +15,7 @@ from notify.i18n import locales
 from notify.integrations import hosting
 from notify.integrations.flask.framework import FlaskFramework, in_locale
 from notify.project import project_root
+from notify.testing.apps import throwaway_app
 
 
 class Notify:
@@ -36,7 +37,7 @@ class Notify:
                 implied |= {"database": db.engines.get(None), "session_factory": db.session}
         given = {**hosting.given(app.config.get("NOTIFY", {})), "framework": FlaskFramework(app, db)}
         settings = hosting.settings_from(given, implied)
-        app.extensions["notify"] = hosting.app_for_tests(settings) if app.testing else App(settings)
+        app.extensions["notify"] = throwaway_app(settings) if app.testing else App(settings)
         context.set_default(app.extensions["notify"])
         locales.followers.add(in_locale)
         hosting.trust([app.import_name])
