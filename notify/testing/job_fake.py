@@ -14,9 +14,9 @@ from notify.jobs.options import JobOptions, checked
 from notify.jobs.service import JobService
 from notify.jobs.verdicts import Defaults
 from notify.orm.adapter import Transaction
-from notify.storable import fields_of
 from notify.testing.copies import Copies
 from notify.testing.fakes import Fake, how_often
+from notify.testing.job_shapes import classes_in, describe, fits, flows_in, job_class_of, jobs_in
 
 Where = Callable[[Any], object] | None
 _DEFAULTS = {
@@ -37,18 +37,18 @@ class _Dispatch:
     immediate: bool = False
 
     def __str__(self) -> str:
-        return _describe(self.item) + (" (dispatch_now)" if self.immediate else "")
+        return describe(self.item) + (" (dispatch_now)" if self.immediate else "")
 
 
 class JobFake(Fake[_Dispatch]):
     """No job runs under it. Jobs inside chains and batches count as dispatched; callbacks do not."""
 
     def __init__(self, only: Sequence[Any] = ()) -> None:
-        self._only = tuple(map(_job_class, only))
+        self._only = tuple(map(job_class_of, only))
         super().__init__(JobService)
 
     def covers(self, item: Job | Flow) -> bool:
-        return not self._only or any(isinstance(job, self._only) for job in _jobs_in(item))
+        return not self._only or any(isinstance(job, self._only) for job in jobs_in(item))
 
     def record(
         self, item: Job | Flow, plan: Step, options: Mapping[str, Any], key: Key | None, transaction: Transaction | None
@@ -66,11 +66,11 @@ class JobFake(Fake[_Dispatch]):
         if plan.id in duplicates:
             return 0
         item = _without(item, plan, duplicates)
-        self._keep(_as_it_is_now(item, options), list(taken), transaction, _describe(item))
-        return len(_jobs_in(item))
+        self._keep(_as_it_is_now(item, options), list(taken), transaction, describe(item))
+        return len(jobs_in(item))
 
     def record_now(self, job: Job) -> None:
-        self._keep(replace(_as_it_is_now(job, {}), immediate=True), [], None, _describe(job))
+        self._keep(replace(_as_it_is_now(job, {}), immediate=True), [], None, describe(job))
 
     def dispatched(self, job: Any = Job, *, where: Where = None, **options: Any) -> list[Any]:
         """The jobs of a class or @job function, oldest first. Options, such as `queue="low"`, narrow it."""
@@ -78,9 +78,9 @@ class JobFake(Fake[_Dispatch]):
         return _matching(self._committed, job, where, options)
 
     def _refuse_unfaked(self, wanted: Any) -> None:
-        if self._only and wanted is not Job and not any(issubclass(cls, self._only) for cls in _classes_in(wanted)):
+        if self._only and wanted is not Job and not any(issubclass(cls, self._only) for cls in classes_in(wanted)):
             raise UsageError(
-                f"This fake does not cover {_describe(wanted)}, which is really queued. Name it in Job.fake(...)."
+                f"This fake does not cover {describe(wanted)}, which is really queued. Name it in Job.fake(...)."
             )
 
     def assert_dispatched(self, job: Any, *, times: int | None = None, where: Where = None, **options: Any) -> None:
@@ -88,7 +88,7 @@ class JobFake(Fake[_Dispatch]):
         found, undecided = (_matching(d, job, where, options) for d in (self._committed, self._uncommitted.values()))
         if times is not None or not found:  # one in a faked chain has been seen, but others may not have been
             self._refuse_unfaked(job)
-        name = "a job" if job is Job else _describe(job)
+        name = "a job" if job is Job else describe(job)
         details = "".join(f" with {key}={value!r}" for key, value in options.items()) + (
             " matching `where`" if where else ""
         )
@@ -132,12 +132,12 @@ class JobFake(Fake[_Dispatch]):
         __tracebackhide__ = True
 
         def count(dispatches: Iterable[_Dispatch]) -> int:
-            flows = (flow for one in _revived(dispatches) for flow in _flows_in(one.item) if isinstance(flow, kind))
-            return sum((steps is None or _fits(flow, steps)) and (where is None or bool(where(flow))) for flow in flows)
+            flows = (flow for one in _revived(dispatches) for flow in flows_in(one.item) if isinstance(flow, kind))
+            return sum((steps is None or fits(flow, steps)) and (where is None or bool(where(flow))) for flow in flows)
 
         if steps and times == 0:
             self._refuse_unfaked(steps)
-        what = f"a {noun}{f' of {_describe(steps)}' if steps is not None else ''} to be dispatched {how_often(times)}"
+        what = f"a {noun}{f' of {describe(steps)}' if steps is not None else ''} to be dispatched {how_often(times)}"
         self._expect(count(self._committed), count(self._uncommitted.values()), times, what)
 
     def _sections(self) -> dict[str, Any]:
@@ -171,28 +171,15 @@ def _revived(dispatches: Iterable[_Dispatch]) -> Iterator[_Dispatch]:
         yield dispatch
 
 
-def _classes_in(wanted: Any) -> list[type[Job]]:
-    if isinstance(wanted, Flow | list | tuple):
-        return [cls for step in (wanted.steps if isinstance(wanted, Flow) else wanted) for cls in _classes_in(step)]
-    return [type(wanted) if isinstance(wanted, Job) else _job_class(wanted)]
-
-
-def _job_class(given: Any) -> type[Job]:
-    cls = getattr(given, "job_class", given)
-    if not (isinstance(cls, type) and issubclass(cls, Job)):
-        raise UsageError(f"Pass a Job class, an @job function or a job, not a {type(given).__name__}.")
-    return cls
-
-
 def _matching(dispatches: Iterable[_Dispatch], wanted: Any, where: Where, options: Mapping[str, Any]) -> list[Job]:
     options = checked(options, JobOptions, "A job assertion")
     if not isinstance(wanted, Job):
-        _job_class(wanted)
+        job_class_of(wanted)
     return [
         job
         for dispatch in _revived(dispatches)
         for job, given in _with_options(dispatch.item, dispatch.options)
-        if _fits(job, wanted)
+        if fits(job, wanted)
         and (where is None or where(job))
         and _has_options({**job.__notify_options__, **given}, options, dispatch.driver_of)
     ]
@@ -212,55 +199,3 @@ def _with_options(item: Job | Flow, options: Mapping[str, Any]) -> Iterator[tupl
     later = {name: value for name, value in options.items() if name != "delay"}
     for place, step in enumerate(item.steps):
         yield from _with_options(step, later if place and isinstance(item, PendingChain) else options)
-
-
-def _fits(item: Job | Flow, wanted: Any) -> bool:
-    if isinstance(wanted, Flow):
-        return (
-            isinstance(item, type(wanted))
-            and (item.allow_failures, item.name) == (wanted.allow_failures, wanted.name)
-            and item.callbacks.keys() == wanted.callbacks.keys()
-            and all(_fits(item.callbacks[name], job) for name, job in wanted.callbacks.items())
-            and _fits(item, wanted.steps)
-        )
-    if isinstance(wanted, Job):
-        return type(item) is type(wanted) and fields_of(item) == fields_of(wanted)
-    if not isinstance(wanted, list | tuple):
-        return isinstance(item, _job_class(wanted))
-    if not isinstance(item, Flow) or len(item.steps) != len(wanted):
-        return False
-    if isinstance(item, PendingChain):
-        return all(map(_fits, item.steps, wanted))
-    return _pair_up([[place for place, step in enumerate(item.steps) if _fits(step, one)] for one in wanted])
-
-
-def _pair_up(choices: list[list[int]]) -> bool:
-    """Whether each can have one of its choices to itself. Taking the first may use up one that another needs."""
-    takers: dict[int, int] = {}
-
-    def seat(who: int, tried: set[int]) -> bool:
-        for place in sorted(choices[who], key=takers.__contains__):
-            if place not in tried:
-                tried.add(place)
-                if place not in takers or seat(takers[place], tried):
-                    takers[place] = who
-                    return True
-        return False
-
-    return all(seat(who, set()) for who in range(len(choices)))
-
-
-def _jobs_in(item: Job | Flow) -> list[Job]:
-    return [item] if isinstance(item, Job) else item.jobs()
-
-
-def _flows_in(item: Job | Flow) -> list[Flow]:
-    return [] if isinstance(item, Job) else [item, *(flow for step in item.steps for flow in _flows_in(step))]
-
-
-def _describe(item: Any) -> str:
-    if isinstance(item, Flow):
-        return f"{'batch' if isinstance(item, PendingBatch) else 'chain'}({_describe(item.steps)})"
-    if isinstance(item, list | tuple):
-        return f"[{', '.join(map(_describe, item))}]"
-    return (type(item) if isinstance(item, Job) else _job_class(item)).__name__
