@@ -35,6 +35,7 @@ class NotifyConfig(AppConfig):
         for model in apps.get_models():
             if issubclass(model, Notifiable):
                 signals.on_delete(model, forget_deleted)
+                _route_by_email_field(model)
             if issubclass(model, EmitsEvents):
                 signals.on_change(model, announcer)
         checks.register(_check_settings)
@@ -49,6 +50,11 @@ def _make_users_notifiable() -> None:
         user: Any = apps.get_model(settings.AUTH_USER_MODEL)
         if not issubclass(user, Notifiable):
             user.__bases__ += (Notifiable,)
+
+
+def _route_by_email_field(model: Any) -> None:
+    if getattr(model, "EMAIL_FIELD", "email") != "email" and not hasattr(model, "route_for_mail"):
+        model.route_for_mail = lambda self, notification: getattr(self, self.EMAIL_FIELD)
 
 
 def _wait_for_sqlite_lock() -> None:

@@ -16,12 +16,13 @@ from django.core.management import call_command
 from django.db import connection, transaction
 from django.utils.functional import SimpleLazyObject
 from django.utils.safestring import mark_safe
-from store.models import Client, Parcel, Regular
+from store.models import Client, Parcel, Regular, Supplier, Wholesaler
 from store.notifications import (
     AsyncEnrol,
     AsyncEnrolAtomically,
     Enrol,
     EnrolAtomically,
+    Greeted,
     Told,
     ToldAtomically,
     Translated,
@@ -31,6 +32,7 @@ from notify import (
     ModelCreated,
     ModelDeleted,
     ModelUpdated,
+    Notification,
     PayloadError,
     TransactionError,
     UsageError,
@@ -163,6 +165,13 @@ def test_djangos_own_user_is_a_recipient():
     user = User.objects.create(username="grace")
     send_to_many([SimpleLazyObject(lambda: user), user], Told("once"))
     assert (user.notifiable_key(), told(user)) == (f"auth_user:{user.pk}", ["once"])
+
+
+def test_mail_goes_to_the_email_field_unless_the_model_routes_it():
+    with Notification.fake() as fake:
+        for model in (Supplier, Wholesaler):
+            model(contact="sales@example.com").notify(Greeted())
+    assert [sent.routes["mail"] for sent in fake.sent()] == ["sales@example.com", "orders@example.com"]
 
 
 def test_djangos_translations_follow_the_recipient(ada):

@@ -15,6 +15,19 @@ class Regular(Client):
         proxy = True
 
 
+class Supplier(Notifiable, models.Model):
+    EMAIL_FIELD = "contact"
+    contact = models.CharField(max_length=100)
+
+
+class Wholesaler(Supplier):
+    class Meta:
+        proxy = True
+
+    def route_for_mail(self, notification):
+        return "orders@example.com"
+
+
 class Parcel(EmitsEvents, models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     client = models.ForeignKey(Client, models.CASCADE)

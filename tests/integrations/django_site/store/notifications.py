@@ -62,3 +62,11 @@ class AsyncEnrolAtomically(AsyncEnrol):
 class EnrolAtomically(Enrol):
     def middleware(self):
         return [transaction.atomic()]
+
+
+class Greeted(Notification):
+    def via(self, client):
+        return ["mail"]
+
+    def to_mail(self, client):
+        return MailMessage().line("Hello.")
