@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
+from itertools import takewhile
 
 from cronsim import CronSim, CronSimError
 
@@ -30,6 +31,9 @@ class Interval:
 
     def after(self, moment: float, zone: tzinfo) -> int:
         return (math.floor(moment) // self.seconds + 1) * self.seconds
+
+    def times_meant(self, tick: int, zone: tzinfo) -> list[datetime]:
+        return [local(tick, zone)]
 
     def __str__(self) -> str:
         return f"every {self.seconds} s"
@@ -60,6 +64,13 @@ class Cron:
             moments = moments_of(shown, zone) if self._is_hourly else [first_moment_from(shown, zone)]
             best = min([best, *(each for each in moments if each > moment)])
         return int(best)
+
+    def times_meant(self, tick: int, zone: tzinfo) -> list[datetime]:
+        """The local times that a tick stands for. At a jump, those are the ones that the clock has skipped."""
+        before, shown = local(tick - 1, zone), local(tick, zone)
+        if self._is_hourly or shown - before <= timedelta(seconds=1):
+            return [shown]
+        return list(takewhile(lambda meant: meant <= shown, CronSim(self._expression, before)))
 
     def __str__(self) -> str:
         return self._expression

@@ -1,14 +1,14 @@
 """The part of a task that says when: its frequency, zone and calendar filters."""
 
 from collections.abc import Sequence
-from datetime import time
+from datetime import datetime, time
 from typing import Self
 from zoneinfo import ZoneInfo
 
 from notify.errors import UsageError
 from notify.jobs.options import Duration, checked_value, count, seconds
 from notify.scheduler.frequencies import Cron, Interval
-from notify.wall_clock import is_between, local, time_of_day, zone_named
+from notify.wall_clock import is_between, time_of_day, zone_named
 
 DEFAULT_GRACE = 3600.0
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
@@ -132,8 +132,7 @@ class Timing:
         zone, horizon = self.zone or default_zone, moment + _HORIZON
         for _ in range(_MOST_STEPS):
             tick = self.frequency.after(moment, zone)
-            shown = local(tick, zone)
-            if shown.weekday() in self._days and self._is_in_hours(shown.time()):
+            if any(map(self._passes_filters, self.frequency.times_meant(tick, zone))):
                 return tick
             if tick > horizon:
                 break
@@ -141,8 +140,9 @@ class Timing:
             moment = max(tick, tick // 60 * 60 + 59)
         return None
 
-    def _is_in_hours(self, shown: time) -> bool:
-        return self._hours is None or is_between(shown, *self._hours) or shown == self._hours[1]
+    def _passes_filters(self, meant: datetime) -> bool:
+        at, hours = meant.time(), self._hours
+        return meant.weekday() in self._days and (hours is None or is_between(at, *hours) or at == hours[1])
 
 
 def _fields(at: TimeOfDay) -> str:

@@ -78,6 +78,19 @@ def test_between_includes_its_ends_and_spans_midnight():
     assert [tick.hour for tick in found] == [22, 23, 0, 1]
 
 
+@pytest.mark.parametrize(
+    ("timing", "zone", "expected"),
+    [
+        (Timing().daily_at("2:30").between("1:00", "2:45"), "Europe/Berlin", ["Sat 02:30", "Sun 03:00"]),
+        (Timing().cron("30 2,4 * * *").between("3:00", "5:00"), "Europe/Berlin", ["Sat 04:30", "Sun 04:30"]),
+        (Timing().cron("0 2,3 * * *").between("3:00", "5:00"), "Europe/Berlin", ["Sat 03:00", "Sun 03:00"]),
+        (Timing().daily_at("23:30").between("22:00", "23:45"), "America/Nuuk", ["Sun 00:00", "Sun 23:30"]),
+    ],
+)
+def test_filters_go_by_the_time_that_a_moved_tick_was_meant_for(timing, zone, expected):
+    assert [f"{tick:%a %H:%M}" for tick in ticks(timing, zone, "2027-03-27", "2027-03-29")] == expected
+
+
 def test_filters_that_leave_no_tick():
     assert Timing().weekly().weekdays().tick_after(0, ZoneInfo("UTC")) is None
 
