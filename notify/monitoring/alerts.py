@@ -24,6 +24,8 @@ from notify.monitoring.findings import Examined
 from notify.monitoring.health import Problem
 from notify.monitoring.limits import CHANNELS
 from notify.notifications.base import Notification
+from notify.notifications.composing import NO_ROUTE
+from notify.notifications.policies import suppressing
 from notify.notifications.recipients import Recipient
 from notify.outages import report_outage
 
@@ -36,6 +38,10 @@ _TOLD = "told"
 _SENDING_SECONDS = 60.0
 """After which another process sends an alert whose sender has died."""
 _PATIENCE = {"no_worker": 60.0, "broker": 30.0}  # a deploy or a failover takes a moment
+_UNREACHABLE = {
+    suppressing.REASON: "its address is suppressed. `notify suppressions remove` lifts that.",
+    NO_ROUTE: "its route in Alerts(to=...) is blank.",
+}
 
 
 class Watched(Examined, Protocol):
@@ -113,13 +119,21 @@ class Alerter:
 
         if app.store.write_alone(take):
             alert = QueueAlert(problem.kind, problem.subject, problem.message, settings.app_name or "notify")
-            try:
-                Recipient(**{channel: settings.alerts.to[channel]}).notify_now(alert)
-                has_gone = True
-            except DeliveryError as error:
-                has_gone = False
-                report_outage("An alert could not be sent", error)
+            has_gone = self._send(alert, channel)
             app.store.write_alone(settle)
+
+    def _send(self, alert: QueueAlert, channel: str) -> bool:
+        try:
+            sent = Recipient(**{channel: self._app.settings.alerts.to[channel]}).notify_now(alert)
+        except DeliveryError as error:
+            report_outage("An alert could not be sent", error)
+            return False
+        # A skip raises nothing. A listener's veto is meant, and so settles the alert; these are not.
+        for record in self._app.deliveries(notification_id=sent.id, channel=channel, state="skipped", limit=1):
+            if why := _UNREACHABLE.get(record.reason or ""):
+                report_outage(f"An alert could not be sent by {channel}", why)
+                return False
+        return True
 
     def check_in_turn(self) -> None:
         """Of all the processes that call this, one checks every so often."""

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from notify import Alerts, ConfigurationError, Fail, Job, LongWait, QueueBusy, Recipient, listen
+from notify import Alerts, ConfigurationError, DeliveryError, Fail, Job, LongWait, QueueBusy, Recipient, listen
 from notify.monitoring.alerts import LINGER, QueueAlert
 from notify.worker.controls import LiveWorker
 from tests.support.shop import Customer, Note
@@ -118,6 +118,17 @@ def test_an_alert_that_could_not_be_sent_goes_at_the_next_check(alerting, server
     assert len(server.messages) == 1
 
 
+def test_an_alert_to_a_suppressed_address_goes_once_that_is_lifted(alerting, server, caplog):
+    app = alerting(wait=1)
+    Fine().dispatch()
+    app.suppressions.add(TO["mail"])
+    check(app, 5)
+    assert (server.messages, "its address is suppressed" in caplog.text) == ([], True)
+    app.suppressions.remove(TO["mail"])
+    check(app, 15)
+    assert len(server.messages) == 1
+
+
 def test_an_alert_whose_sender_dies_is_sent_by_another(alerting, server, monkeypatch):
     def die(*_):
         raise SystemExit
@@ -139,10 +150,11 @@ def test_a_provider_that_hangs_holds_up_no_other_channel(alerting, server, monke
     def send(operator, alert, **options):
         if "slack" in operator.routes:
             in_time.append(mailed.wait(5))
-        else:
-            notify_now(operator, alert, **options)
-            if len(server.messages) == 2:
-                mailed.set()
+            raise DeliveryError("It timed out.")
+        sent = notify_now(operator, alert, **options)
+        if len(server.messages) == 2:
+            mailed.set()
+        return sent
 
     monkeypatch.setattr(Recipient, "notify_now", send)
     Fine().dispatch()
