@@ -5,7 +5,7 @@ import pytest
 
 from notify import Event, Job, OptionError, PayloadError, UsageError, current_job, listen, subscribe, unlisten
 from tests.events.samples import Audit, OrderEvent, Paid, Shipped, keep, keep_async
-from tests.support.shop import Invoice
+from tests.support.shop import Customer, Invoice, Note
 
 
 @dataclass
@@ -107,6 +107,20 @@ def test_queued_and_after_commit_listeners_follow_the_transaction(app, session, 
     app.drain()
     expected = ["at once", "committed 12.00", "Shipped"] if ending == "commit" else ["at once"]
     assert [each if isinstance(each, str) else type(each).__name__ for each in heard] == expected
+
+
+def test_an_async_listener_under_a_sync_dispatch_follows_a_session_only_through_a_model(app, user, session, push):
+    @listen
+    async def tell(event: Shipped):
+        await Customer().anotify(Note("by value"))
+        await event.order.anotify(Note("by model"))
+
+    user.name = "Changed"
+    with session.no_autoflush:
+        Shipped(user).dispatch()
+    session.rollback()
+    app.drain()
+    assert push.messages == ["by value"]
 
 
 def test_after_commit_skips_an_undone_savepoint_and_runs_at_once_with_no_transaction(app, session, heard, caplog):
