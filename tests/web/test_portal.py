@@ -2,9 +2,11 @@ import email
 import json
 import re
 from contextlib import contextmanager
+from importlib.resources import files
 
 import httpx
 import pytest
+from starlette.exceptions import HTTPException
 
 from notify import ConfigurationError, Recipient
 from notify.web import portal
@@ -158,7 +160,7 @@ def test_the_form_changes_only_what_was_changed_and_shows_text_as_text(app, user
     ]
     assert chosen.choices().quiet.timezone == "Asia/Tokyo"
     refused = client.post("/preferences", data={"quiet": "on", "start": "", "end": "06:00"})
-    assert (refused.status_code, "not a time of day" in refused.text) == (400, True)
+    assert (refused.status_code, "quiet hours were not saved" in refused.text) == (400, True)
 
 
 def test_authenticate_may_be_async_and_a_wrong_answer_opens_nothing(app, user, caplog):
@@ -172,3 +174,35 @@ def test_authenticate_may_be_async_and_a_wrong_answer_opens_nothing(app, user, c
     assert "authenticate must return" in caplog.text
     with pytest.raises(ConfigurationError, match="exact origins"):
         portal(authenticate=authenticate, origins=["*"])
+
+
+def test_a_challenge_that_authenticate_raises_keeps_its_headers(make_app):
+    def authenticate(request):
+        raise HTTPException(401, headers={"www-authenticate": "Bearer"})
+
+    with serving(portal(authenticate=authenticate, app=make_app())) as url:
+        response = httpx.get(f"{url}/inbox", trust_env=False)
+    assert (response.status_code, response.headers["www-authenticate"]) == (401, "Bearer")
+
+
+def test_a_catalog_made_from_the_template_leaves_no_english(make_app, portal_url, client, tmp_path):
+    template = (files("notify") / "i18n/builtin/portal.pot").read_text("utf-8")
+    (folder := tmp_path / "translations/he/LC_MESSAGES").mkdir(parents=True)
+    (folder / "messages.po").write_text(template.replace('msgstr ""', 'msgstr "שלום"'), "utf-8")
+    app = make_app(portal_url=portal_url, secret_key="k" * 20, locale="he", channels={})
+    link = link_for(app, Customer())
+    client.headers["accept"] = "text/html"
+    pages = [
+        client.get("/preferences?saved"),
+        client.post("/preferences", data={"quiet": "on", "start": "06:00", "end": "06:00"}),
+        client.post("/preferences", headers={"sec-fetch-site": "cross-site"}),
+        client.get(link),
+        client.post(link),
+        client.get(link[:-3]),
+        client.get("/nowhere"),
+    ]
+    client.cookies.clear()
+    for page in (*pages, client.get("/preferences")):
+        # The zones' names and the categories' labels are not the portal's words.
+        text = re.sub(r'(?s)<select.*</select>|<th scope="row">.*?</th>|<.*?>', " ", page.text)
+        assert (set(text.split()), 'dir="rtl"' in page.text) == ({"שלום"}, True)

@@ -36,14 +36,10 @@ _REGIONS = (
 
 def routes(portal: Portal) -> list[Route]:
     async def preferences(request: Request) -> Response:
-        visitor = await portal.visitor(request)
-        if request.method != "POST":
-            return await run_in_threadpool(_preference_page, portal, request, visitor, None)
-        try:
-            await run_in_threadpool(_save, portal, visitor, await form_of(request))
-        except UsageError as error:
-            return await run_in_threadpool(_preference_page, portal, request, visitor, str(error))
-        return RedirectResponse(f"{base_of(request)}/preferences?saved", 303)
+        visitor, is_posted = await portal.visitor(request), request.method == "POST"
+        if is_posted and await run_in_threadpool(_save, portal, visitor, await form_of(request)):
+            return RedirectResponse(f"{base_of(request)}/preferences?saved", 303)
+        return await run_in_threadpool(_preference_page, portal, request, visitor, has_bad_hours=is_posted)
 
     def by_link(allowed: bool) -> Any:
         # The token is the whole authority, so there is no login, no check of the origin and no redirect (RFC 8058).
@@ -84,7 +80,7 @@ def _subscription(token: str) -> Subscription:
     raise HTTPException(404, "This link is not valid. It may have been cut short, or its account may be gone.")
 
 
-def _preference_page(portal: Portal, request: Request, visitor: Visitor, error: str | None) -> Response:
+def _preference_page(portal: Portal, request: Request, visitor: Visitor, *, has_bad_hours: bool) -> Response:
     choices = visitor.preferences.choices()
     quiet = choices.quiet or QuietHours(time(22), time(7), current_app().timezone.key)
 
@@ -96,10 +92,10 @@ def _preference_page(portal: Portal, request: Request, visitor: Visitor, error: 
             "quiet": quiet,
             "zones": sorted({*_zones(), quiet.timezone}),
             "is_saved": "saved" in request.query_params,
-            "error": error,
+            "has_bad_hours": has_bad_hours,
         }
 
-    return page(request, "preferences", visitor.locale, values, 400 if error else 200)
+    return page(request, "preferences", visitor.locale, values, 400 if has_bad_hours else 200)
 
 
 @cache
@@ -107,8 +103,8 @@ def _zones() -> list[str]:
     return [zone for zone in available_timezones() if zone.startswith(_REGIONS)]
 
 
-def _save(portal: Portal, visitor: Visitor, form: Sequence[tuple[str, str]]) -> None:
-    """Only the boxes that were changed, so that a page left open undoes no later choice."""
+def _save(portal: Portal, visitor: Visitor, form: Sequence[tuple[str, str]]) -> bool:
+    """Only the boxes that were changed, so that a page left open undoes no later choice. False for bad quiet hours."""
     preferences, fields, ticked = visitor.preferences, dict(form), {value for name, value in form if name == "on"}
     offered = portal.category_labels([rule.category for rule in preferences.choices().rules])
     rules = []
@@ -117,7 +113,11 @@ def _save(portal: Portal, visitor: Visitor, form: Sequence[tuple[str, str]]) -> 
         if name == ("was_off" if value in ticked else "was_on") and category in offered:
             rules.append(Rule(category, channel, value in ticked))
     preferences.change(rules)
-    if "quiet" in fields:
-        preferences.quiet_hours(fields.get("start", ""), fields.get("end", ""), fields.get("timezone"))
-    else:
+    if "quiet" not in fields:
         preferences.clear_quiet_hours()
+        return True
+    try:
+        preferences.quiet_hours(fields.get("start", ""), fields.get("end", ""), fields.get("timezone"))
+    except UsageError:  # its words are for programmers, and in no catalog
+        return False
+    return True

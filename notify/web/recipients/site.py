@@ -22,6 +22,9 @@ from notify.web.recipients.visitors import Portal, page
 if TYPE_CHECKING:
     from notify.app import App
 
+WITHOUT_LOGIN = ("unsubscribe/", "resubscribe/", "receipts/", "static/", "inbox.js")
+"""How the paths begin that never ask `authenticate`."""
+
 
 def portal(
     *,
@@ -69,6 +72,11 @@ def portal(
 
 def _explain(request: Request, error: Exception) -> Response:
     status, message = status_of(error)
+    response: Response
     if "text/html" in request.headers.get("accept", ""):
-        return page(request, "problem", current_app().locale, lambda: {"message": message}, status)
-    return JSONResponse({"error": message}, status)
+        response = page(request, "problem", current_app().locale, lambda: {"message": message}, status)
+    else:
+        response = JSONResponse({"error": message}, status)
+    if isinstance(error, HTTPException):  # `authenticate` may raise a challenge or a redirect
+        response.headers.update(error.headers or {})
+    return response

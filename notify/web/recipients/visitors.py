@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from babel import Locale, UnknownLocaleError
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -15,7 +14,7 @@ from starlette.responses import HTMLResponse
 from notify.context import current_app
 from notify.errors import ConfigurationError
 from notify.i18n.catalogs import gettext
-from notify.i18n.locales import use_locale
+from notify.i18n.locales import normalize_locale, text_direction, use_locale
 from notify.notifications.base import declared_categories
 from notify.notifications.composing import locale_for
 from notify.notifications.keying import required_key
@@ -88,11 +87,7 @@ def page(
     request: Request, name: str, locale: str, values: Callable[[], Mapping[str, Any]], status: int = 200
 ) -> HTMLResponse:
     """`values` is called in the page's locale."""
-    settings = current_app().settings
-    try:
-        direction = Locale.parse(locale).text_direction
-    except (UnknownLocaleError, ValueError):
-        direction = "ltr"
+    settings, direction = current_app().settings, text_direction(normalize_locale(locale))
     frame = {"base": base_of(request), "app_name": settings.app_name, "app_url": settings.url, "_": gettext}
     with use_locale(locale):
         html = _pages.get_template(f"{name}.html").render(locale=locale, direction=direction, **frame, **values())
