@@ -12,20 +12,23 @@ from notify.errors import ConfigurationError
 from notify.proxies import resolved
 from notify.web.guarding import LARGEST_BODY
 from notify.web.operators.site import dashboard as dashboard_site
+from notify.web.recipients.site import WITHOUT_LOGIN
 from notify.web.recipients.site import portal as portal_site
 
 _VERDICT = "notify.verdict"
 
 
 class Hosted:
-    def __init__(self, site: Any, function: Callable[[Any], Any], name: str) -> None:
+    def __init__(self, site: Any, function: Callable[[Any], Any], name: str, unasked: tuple[str, ...] = ()) -> None:
         if not callable(function):
             raise ConfigurationError(f"{name} must be a function that takes the request.")
         self._wsgi: Any = ASGIMiddleware(site)
         self._function = function
+        self._unasked = unasked
 
-    def ask(self, request: Any) -> Any:
-        return resolved(self._function(request))
+    def ask(self, request: Any, rest: str) -> Any:
+        """Not on the `unasked` paths, where a function that raises or redirects would stop unsubscribing."""
+        return None if rest.startswith(self._unasked) else resolved(self._function(request))
 
     def answer(
         self, environ: Mapping[str, Any], path: str, rest: str, read: Callable[[int], bytes], verdict: Any
@@ -53,7 +56,7 @@ def _verdict(request: Request) -> Any:
 
 
 def portal(authenticate: Callable[[Any], Any], options: Mapping[str, Any]) -> Hosted:
-    return Hosted(portal_site(authenticate=_verdict, **options), authenticate, "authenticate")
+    return Hosted(portal_site(authenticate=_verdict, **options), authenticate, "authenticate", WITHOUT_LOGIN)
 
 
 def dashboard(authorize: Callable[[Any], Any], options: Mapping[str, Any]) -> Hosted:

@@ -1,15 +1,17 @@
 from dataclasses import dataclass
+from email import message_from_bytes
 
 import pytest
-from flask import Flask, current_app, redirect
+from flask import Flask, abort, current_app, redirect
 from flask_babel import Babel, format_decimal
 from flask_sqlalchemy import SQLAlchemy
 from sqlalchemy.orm import Mapped, mapped_column
 from werkzeug.local import LocalProxy
 
-from notify import Channel, Job, Notifiable, Notification, current_job, schedule
+from notify import Channel, Job, Notifiable, Notification, Recipient, current_job, schedule
 from notify.integrations.flask import Notify
 from notify.integrations.flask.blueprints import dashboard, portal
+from tests.support.forum import News
 
 db = SQLAlchemy()
 seen = []
@@ -115,6 +117,19 @@ def test_the_blueprints_are_asked_with_flasks_request(site):
     assert client.post("/ops/failed/retry?ok", data={"id": "x" * 300_000}).status_code == 413
     stream = client.get("/né/stream").text
     assert '{"unread":1}' in stream and "retry: 3000" in stream
+
+
+def test_unsubscribing_needs_no_login_even_if_authenticate_raises():
+    site = Flask("club")
+    site.config.update(TESTING=True, SECRET_KEY="k" * 20, NOTIFY={"url": "http://localhost"})
+    Notify(site)
+    site.register_blueprint(portal(authenticate=lambda request: abort(401)), url_prefix="/notify")
+    (ada := Recipient(mail="ada@example.com")).notify_now(News("a", "mail"))
+    [mail] = site.extensions["notify"].sandbox.messages()
+    link = message_from_bytes(mail.files["eml"].read_bytes())["List-Unsubscribe"].strip("<> \r\n")
+    client = site.test_client()
+    assert (client.get("/notify/inbox").status_code, client.post(link).status_code) == (401, 200)
+    assert not ada.notification_preferences.allows("news", "mail")
 
 
 def test_each_app_of_a_factory_sends_through_its_own(site, tmp_path):

@@ -31,7 +31,7 @@ def dashboard(*, authorize: Callable[[HttpRequest], Any], **options: Any) -> Any
 def _patterns(site: Hosted, decorate: Callable[[Any], Any]) -> Any:
     @csrf_exempt  # the site has a guard of its own, and unsubscribing and receipts come without a token
     def view(request: HttpRequest, rest: str, **_: Any) -> HttpResponseBase:
-        verdict = site.ask(request)
+        verdict = site.ask(request, rest)
         if isinstance(verdict, HttpResponseBase):
             return verdict
         environ = {**request.META, "wsgi.url_scheme": request.scheme, "HTTP_HOST": request.get_host()}

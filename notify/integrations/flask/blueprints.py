@@ -29,7 +29,7 @@ def _blueprint(name: str, site: Hosted) -> Blueprint:
     @blueprint.route("/", defaults={"rest": ""}, methods=_METHODS)
     @blueprint.route("/<path:rest>", methods=_METHODS)
     def view(rest: str) -> Response:
-        verdict = site.ask(request)
+        verdict = site.ask(request, rest)
         if isinstance(verdict, Response):
             return verdict
         path = request.script_root + request.path
