@@ -60,8 +60,7 @@ def work(
     quiet: Annotated[bool, typer.Option("--quiet", help="Log only the jobs that retry or fail.")] = False,
 ) -> None:
     """Run queued deliveries and jobs."""
-    names = [name.strip() for listed in queue or () for name in listed.split(",")]
-    queues = [checked_value(queue_name, name, "--queue", "notify work") for name in dict.fromkeys(names)]
+    queues = [checked_value(queue_name, name, "--queue", "notify work") for name in names_in(queue)]
     for name, duration in {"--max-time": max_time, "--timeout": timeout, "--grace": grace}.items():
         checked_value(seconds, duration or 0, name, "notify work")
     if once and max_jobs:

@@ -153,7 +153,7 @@ class TickRun:
         ended = threading.Event()
 
         def extend(connection: Connection) -> None:
-            ticks.renew(connection, [self._id], self._app.lease)
+            ticks.renew(connection, self._id, self._app.lease)
             keys.extend(connection, self._lock, ticks.server_now(connection))
 
         def beat() -> None:

@@ -2,7 +2,6 @@
 
 import os
 import socket
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
@@ -76,9 +75,8 @@ def claim(connection: Connection, task: Task, tick: int, state: State, lease: fl
     return True
 
 
-def renew(connection: Connection, ids: Sequence[str], lease: float) -> None:
-    for id in sorted(ids):
-        connection.execute(update(table).where(table.c.id == id).values(alive_until=ServerNow() + lease))
+def renew(connection: Connection, id: str, lease: float) -> None:
+    connection.execute(update(table).where(table.c.id == id).values(alive_until=ServerNow() + lease))
 
 
 def end(connection: Connection, id: str, state: State, reason: str | None) -> None:

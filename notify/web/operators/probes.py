@@ -1,5 +1,6 @@
 """The health endpoint and Prometheus metrics."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from starlette.concurrency import run_in_threadpool
@@ -19,18 +20,18 @@ if TYPE_CHECKING:
 
 def health(*, app: "App | None" = None) -> ASGIApp:
     """200 while notifications are flowing, else 503. It names only kinds of trouble, so it needs no login."""
-
-    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
-        await (await run_in_threadpool(health_response, Request(scope)))(scope, receive, send)
-
-    return Surroundings(answer, app)
+    return Surroundings(_serving(health_response), app)
 
 
 def metrics(*, authorize: Authorize, app: "App | None" = None) -> ASGIApp:
-    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
-        await (await run_in_threadpool(metrics_response, Request(scope)))(scope, receive, send)
+    return Surroundings(Gate(_serving(metrics_response), checked(authorize)), app)
 
-    return Surroundings(Gate(answer, checked(authorize)), app)
+
+def _serving(respond: Callable[[Request], Response]) -> ASGIApp:
+    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+        await (await run_in_threadpool(respond, Request(scope)))(scope, receive, send)
+
+    return answer
 
 
 def health_response(_request: Request) -> Response:

@@ -107,4 +107,4 @@ def page(request: Request, name: str, status: int = 200, /, **values: Any) -> HT
     def url(*path: str, **query: object) -> str:
         return link(request, *path, **query)
 
-    return HTMLResponse(_pages.get_template(f"{name}.html").render(url=url, asked=asked, **frame, **values), status)
+    return HTMLResponse(_pages.get_template(f"{name}.html").render(url=url, **frame, **values), status)
