@@ -1,6 +1,5 @@
 """What `notify work` runs in each child process."""
 
-import gc
 import logging
 import os
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ from notify.cli.worker_logs import keep_logging, start_logging
 from notify.errors import NotifyError, UsageError
 from notify.monitoring.wording import counted
 from notify.spelling import suggestion
+from notify.worker.garbage import collect_by_the_clock
 from notify.worker.messages import Orders, Report
 from notify.worker.settings import WorkerOptions
 from notify.worker.tether import Tether, exit_now
@@ -102,7 +102,7 @@ class WorkerProcess:
             app.housekeeping.start()
             app.alerts.keep_checking()
         app.tally.keep_writing()
-        _spare_the_collector()
+        collect_by_the_clock()
         Child(tether, runner, app.loop, options, orders.worker_id).work(app.close)
 
     def _join_pool(self, app: "App", tether: Tether, orders: Orders) -> WorkerOptions | None:
@@ -125,10 +125,3 @@ class WorkerProcess:
             return None
         sizes = {name: getattr(self.options, name) or getattr(chosen, name) for name in ("concurrency", "memory")}
         return replace(self.options, queues=chosen.queues, connection=chosen.connection, pool=own, **sizes)
-
-
-def _spare_the_collector() -> None:
-    """By default it would walk every imported module, and each claim's jobs several times over, while jobs wait."""
-    gc.collect()
-    gc.freeze()
-    gc.set_threshold(20_000, 5, 10)
