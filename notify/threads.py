@@ -150,13 +150,13 @@ def _finish(future: "asyncio.Future[Any]", result: object, error: BaseException 
         future.set_exception(as_failure(error))
 
 
-class _Task(asyncio.Task[Any]):
-    """Shows its context, which Python 3.11's tasks do not."""
-
-    def __init__(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> None:
-        given: Context | None = options.pop("context", None)
-        self.context = copy_context() if given is None else given
-        super().__init__(coroutine, loop=loop, context=self.context, **options)
+def _new_task(loop: asyncio.AbstractEventLoop, coroutine: Any, /, **options: Any) -> "asyncio.Task[Any]":
+    """It shows its context, which Python 3.11's tasks do not."""
+    if options.get("context") is None:
+        options["context"] = copy_context()
+    task = asyncio.Task(coroutine, loop=loop, **options)
+    task.context = options["context"]  # type: ignore[attr-defined]
+    return task
 
 
 class LoopThread:
@@ -181,7 +181,7 @@ class LoopThread:
         with self._lock:
             if self._loop is None:
                 self._loop = loop = asyncio.new_event_loop()
-                loop.set_task_factory(_Task)
+                loop.set_task_factory(_new_task)
                 self._thread = threading.Thread(target=self._serve, args=(loop,), name=self._name, daemon=True)
                 self._thread.start()
             return self._loop
@@ -191,8 +191,7 @@ class LoopThread:
 
     def running_context(self) -> Context | None:
         """The context variables of the task that the loop is inside at this moment, if any."""
-        task = asyncio.current_task(self.loop)
-        return task.context if isinstance(task, _Task) else None
+        return getattr(asyncio.current_task(self.loop), "context", None)
 
     def stop(self) -> None:
         with self._lock:

@@ -27,6 +27,10 @@ class Interrupted(NotifyError):
     """The worker gives the job back, through no fault of the job's."""
 
 
+def _never() -> bool:
+    return False
+
+
 class Attempt:
     unwinds_on_interrupt = False
 
@@ -47,7 +51,7 @@ class Attempt:
         self.work: Any = None
         """The kind's own: what it has read for the claim, and what it makes as it runs."""
         self.secrets: list[str] = []
-        self.in_doubt: Callable[[], bool] = lambda: False
+        self.in_doubt: Callable[[], bool] = _never
         """Whether its effect may have happened, were it cut off now."""
         self.lease_ends = float("inf")
         """By `time.monotonic()`; the worker's heartbeat moves it."""
@@ -66,6 +70,11 @@ class Attempt:
         self.task: asyncio.Task[Any] | None = None
         self._context: contextvars.Context | None = None
         self._cancelled_task: asyncio.Task[Any] | None = None
+
+    @property
+    def lane(self) -> str:
+        """Its own, also while it runs alone."""
+        return self.history.lane or self.job.line.lane
 
     def all_secrets(self) -> list[str]:
         """What its errors must not show. That includes the values of an encrypted payload."""

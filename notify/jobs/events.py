@@ -41,9 +41,8 @@ class JobFailed(JobEvent):
 
 
 def facts_of(attempt: Attempt) -> tuple[str, str, str, str, int, list[str]]:
-    job, envelope = attempt.job, attempt.envelope
-    lane = attempt.history.lane or job.line.lane
-    return job.id, short_name(envelope.name), job.line.queue, lane, attempt.current.attempt, envelope.policy.tags
+    job, envelope, tags = attempt.job, attempt.envelope, attempt.envelope.policy.tags
+    return job.id, short_name(envelope.name), job.line.queue, attempt.lane, attempt.current.attempt, tags
 
 
 def is_told(attempt: Attempt, event: type[JobEvent]) -> bool:

@@ -2,12 +2,13 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 
-from sqlalchemy import Connection, bindparam, delete, or_, select, update
+from sqlalchemy import Connection, Executable, bindparam, delete, or_, select, update
 
 from notify.jobs.envelope import Key
 from notify.store.inserts import upsert
-from notify.store.sql import by_primary_key, chunks, delete_listed, delete_some, is_mysql, starts_with
+from notify.store.sql import by_primary_key, chunks, delete_listed, delete_some, is_listed, is_mysql, starts_with
 from notify.store.tables import keys as table
 
 IDEMPOTENCY_SECONDS = 7 * 86400
@@ -59,8 +60,14 @@ def _insert(connection: Connection, free: Sequence[Key], now: float) -> dict[str
 
 def holders(connection: Connection, names: Sequence[str], now: float) -> dict[str, str]:
     """The owners of those keys that are held."""
-    live = select(table.c.name, table.c.owner).where(table.c.expires_at > now)
-    return {r.name: r.owner for chunk in chunks(names) for r in connection.execute(live.where(table.c.name.in_(chunk)))}
+    query = _holders_query(connection.dialect.name)
+    return {name: owner for ids in chunks(names) for name, owner in connection.execute(query, {"ids": ids, "now": now})}
+
+
+@cache
+def _holders_query(dialect: str) -> Executable:
+    is_held = table.c.expires_at > bindparam("now")
+    return select(table.c.name, table.c.owner).where(is_listed(table.c.name, dialect), is_held)
 
 
 def listed(connection: Connection, prefix: str, now: float) -> list[Key]:

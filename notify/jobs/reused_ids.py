@@ -18,6 +18,7 @@ from notify.store.sql import is_listed
 log = logging.getLogger("notify")
 _KEPT_SECONDS = 2 * 365 * 86400
 _keys = tables.keys
+_NOTED = select(_keys.c.name, _keys.c.owner).where(is_listed(_keys.c.name, "sqlite"))
 
 
 def name_of(orm: Orm, model: Any, key: Key | None) -> str | None:
@@ -28,8 +29,7 @@ def name_of(orm: Orm, model: Any, key: Key | None) -> str | None:
 
 
 def deleted_at(connection: Connection, names: Collection[str]) -> dict[str, float]:
-    query = select(_keys.c.name, _keys.c.owner).where(is_listed(_keys.c.name, "sqlite"))
-    return {name: float(moment) for name, moment in connection.execute(query, {"ids": list(names)})}
+    return {name: float(moment) for name, moment in connection.execute(_NOTED, {"ids": list(names)})}
 
 
 def _has_jobs(connection: Connection) -> bool:

@@ -37,7 +37,7 @@ def begin(attempt: Attempt) -> None:
     from opentelemetry.context import Context, attach
 
     job, name = attempt.job, short_name(attempt.envelope.name)
-    sender, lane = _propagator().extract(attempt.envelope.trace, Context()), attempt.history.lane or job.line.lane
+    sender, lane = _propagator().extract(attempt.envelope.trace, Context()), attempt.lane
     attributes = {
         "messaging.system": "notify",
         "messaging.operation.type": "process",

@@ -75,7 +75,7 @@ class Tally:
                     continue
                 if attempt.job.line != line or attempt.history.lane:
                     line = attempt.job.line
-                    totals = self._unwritten[Period(minute, line.queue, attempt.history.lane or line.lane)]
+                    totals = self._unwritten[Period(minute, line.queue, attempt.lane)]
                 if state == "done":
                     totals.done += 1
                 elif state == "skipped":

@@ -25,7 +25,7 @@ from notify.jobs.verdicts import Outcome, describe
 from notify.notifications import summarizing, telling
 from notify.notifications.base import Notification
 from notify.notifications.composing import Parcel, compose, locale_for
-from notify.notifications.details import details_of
+from notify.notifications.details import details_of, notification_id_of
 from notify.notifications.events import ask_listeners
 from notify.notifications.inbox import InboxChannel
 from notify.notifications.parts import Parts
@@ -105,7 +105,7 @@ class DeliveryKind(Kind):
             raise NotConfigured(f"This worker has no channel {name!r}. Register it with configure(channels={{...}}).")
         delivery = Delivery(
             id=current.id,
-            notification_id=current.id.partition(".")[0],
+            notification_id=notification_id_of(current.id),
             notification=short_name(envelope.name),
             channel=name,
             recipient_key=envelope.recipient,

@@ -1,8 +1,11 @@
 """What a delivery's envelope says beside its payload. It is stored, so fields may only be added."""
 
+import re
 from typing import Any, NotRequired, TypedDict, cast
 
 from notify.jobs.envelope import Envelope
+
+NOTIFICATION_ID = re.compile(r"[0-9a-f]{26}(-[0-9a-f]{8})?")
 
 
 class DigestDetails(TypedDict):

@@ -1,6 +1,5 @@
 """The `database` and `broadcast` channels, and the inbox."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -18,11 +17,11 @@ from notify.jobs.envelope import dump
 from notify.jobs.options import checked_value, count
 from notify.jobs.parts import Parts
 from notify.notifications import feeds
+from notify.notifications.details import NOTIFICATION_ID
 from notify.store.inserts import upsert
 from notify.store.tables import inbox as table
 
 PAGE = 50
-_ID = re.compile(r"[0-9a-f]{26}(-[0-9a-f]{8})?")
 
 
 class InboxChannel(Channel):
@@ -155,7 +154,7 @@ class Inbox:
             return before.created_at, before.id
         if isinstance(before, datetime) and before.utcoffset() is not None:
             return before, ""
-        if not (isinstance(before, str) and _ID.fullmatch(before)):
+        if not (isinstance(before, str) and NOTIFICATION_ID.fullmatch(before)):
             raise UsageError("before= takes an inbox item, its id, or a datetime with a time zone.")
         stored = connection.scalar(select(table.c.created_at).where(self._own, table.c.id == before))
         # An item deleted since its page was shown still has the time of its send in its id.
@@ -164,4 +163,4 @@ class Inbox:
 
 def _is(id: str | InboxItem) -> ColumnElement[bool]:
     id = id.id if isinstance(id, InboxItem) else str(id)
-    return table.c.id == (id if _ID.fullmatch(id) else "")
+    return table.c.id == (id if NOTIFICATION_ID.fullmatch(id) else "")

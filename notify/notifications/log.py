@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, Connection, select, update
 from notify.clock import id_floor, moment, time_of
 from notify.errors import UsageError
 from notify.jobs.envelope import ErrorNote, dump
+from notify.notifications.details import notification_id_of
 from notify.spelling import suggestion
 from notify.store.inserts import upsert
 from notify.store.sql import AnyRow, chunks, delete_some
@@ -40,7 +41,7 @@ class DeliveryRecord:
 
     @property
     def notification_id(self) -> str:
-        return self.id.partition(".")[0]
+        return notification_id_of(self.id)
 
     @property
     def created_at(self) -> datetime:

@@ -12,6 +12,7 @@ from notify.errors import PartialSend, UsageError
 from notify.jobs import keys
 from notify.jobs.dispatcher import Dispatcher
 from notify.jobs.envelope import NewJob
+from notify.jobs.flows import groups
 from notify.jobs.flows.handle import Batch
 from notify.jobs.flows.ledger import Ledger
 from notify.jobs.flows.stand_in import StandInBatch
@@ -118,7 +119,7 @@ class Notifier:
         if self.fake is not None:
             self.fake.cancel(id)
         else:
-            self._app.store.transact(lambda connection: cancellation.cancel(connection, id, self._app.clock.now()))
+            self._app.store.transact(lambda connection: groups.cancel_send(connection, id, self._app.clock.now()))
 
     def preferences_of(self, recipient: Any) -> Preferences:
         """`recipient` may be its key."""

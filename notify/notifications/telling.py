@@ -66,7 +66,7 @@ def _loaded_afresh(app: Parts, attempt: Attempt) -> tuple[Any, Any, str]:
             loading.decode(attempt, p, missing_as_none=True) for p in ("notification", "recipient")
         )
         if "sends_digest" in attempt.envelope.details:
-            with suppress(Exception):  # where no summary can be made, the first item stands in
+            with suppress(Exception):  # with no item to read, listeners still hear
                 notification, recipient = summarizing.open_digest(app, attempt, recipient, {})
     except Exception as error:  # it may have failed for this very reason, and listeners must still hear
         problem = describe(error, attempt.all_secrets())

@@ -51,7 +51,7 @@ def _entry(outcome: Outcome, sends: bool, now: float) -> dict[str, Any]:
         "id": attempt.job.id,
         "name": short_name(attempt.envelope.name),
         "queue": attempt.job.line.queue,
-        "lane": attempt.history.lane or attempt.job.line.lane,
+        "lane": attempt.lane,
         "recipient": attempt.envelope.recipient,
         "state": "sent" if sends and verdict.state == "done" else verdict.state,
         "attempt": attempt.current.attempt,

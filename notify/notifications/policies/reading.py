@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from sqlalchemy import Connection, select
 
+from notify.notifications.details import notification_id_of
 from notify.store.sql import chunks
 from notify.store.tables import deliveries, inbox
 
@@ -21,7 +22,7 @@ def read_among(connection: Connection, items: Collection[tuple[str, str]]) -> se
             deliveries.c.state == "sent",
             deliveries.c.job_id.is_(None),
         )
-        read |= {id.partition(".")[0] for id in connection.scalars(arrived)}
+        read |= {notification_id_of(id) for id in connection.scalars(arrived)}
         present = select(inbox.c.id, inbox.c.unread).where(inbox.c.recipient.in_(set(recipients)), inbox.c.id.in_(ids))
         for id, unread in connection.execute(present):
             (read.discard if unread else read.add)(id)

@@ -33,8 +33,11 @@ class JobSession:
         state = instance_state(model)
         if state.session_id is not None and self._session is not None and model in self._session:
             return model
-        if not shared and _loads_nothing_else(state) and state.key and state.key not in self.session.identity_map:
-            self.session.add(model)
+        is_fresh = not shared and state.session_id is None and _loads_nothing_else(state)
+        if is_fresh and state.key and state.key not in self.session.identity_map:
+            # As a query attaches it. `add` would begin a transaction, which most deliveries never need.
+            self.session.identity_map.add(state)
+            state.session_id = self.session.hash_key
             return model
         return self.adopt_all([model])[0]
 
