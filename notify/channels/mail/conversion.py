@@ -8,6 +8,9 @@ from textwrap import dedent
 from typing import Protocol
 
 import markdown
+from markdown.extensions.fenced_code import FencedCodeExtension
+from markdown.extensions.sane_lists import SaneListExtension
+from markdown.extensions.tables import TableExtension
 from markdown.preprocessors import Preprocessor
 
 from notify.channels.formatting import SLOT
@@ -80,7 +83,9 @@ class Conversion:
 
     def __init__(self, source: str) -> None:
         # One parser to a conversion: it keeps state, and threads must not share it.
-        self._parser = markdown.Markdown(extensions=["tables", "fenced_code", "sane_lists"], output_format="html")
+        # Extensions given by name would be sought in the metadata of every installed package.
+        extensions = [TableExtension(), FencedCodeExtension(), SaneListExtension()]
+        self._parser = markdown.Markdown(extensions=extensions, output_format="html")
         # Templates are indented for their own sake, which must not turn their text into code.
         self._parser.parser.blockprocessors.deregister("code")
         self._parser.preprocessors.register(_BlankLines(self._parser), "blank_lines", 10)
