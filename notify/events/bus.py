@@ -14,6 +14,7 @@ from notify.events import discovery, registry
 from notify.events.base import Event
 from notify.events.registry import Listener
 from notify.orm.adapter import Orm, Transaction
+from notify.orm.lending import Loan
 from notify.redaction import redact
 from notify.storable import fields_of
 from notify.threads import LoopThread
@@ -79,7 +80,7 @@ class Events:
             if listener.enqueue is not None:
                 listener.enqueue(event, session, encrypted)
             elif not listener.after_commit:
-                if self._call(listener, event) is False:
+                if self._call(listener, event, session) is False:
                     return listener
             elif (transaction := self._transaction_of(event, session)) is not None:
                 transaction.hold(listener.name, partial(self._run_after_the_fact, [listener], event))
@@ -123,7 +124,7 @@ class Events:
         models = [value for value in _values_in(event) if orm.is_model_class(type(value))]
         return orm.transaction(models, session, "adispatch")
 
-    def _call(self, listener: Listener, event: Event) -> object:
+    def _call(self, listener: Listener, event: Event, session: Any = None) -> object:
         result = listener.function(event)
         if not inspect.isawaitable(result):
             return result
@@ -132,7 +133,11 @@ class Events:
         if self._app.user_loop.is_current:
             getattr(result, "close", lambda: None)()
             raise UsageError(f"{listener.name} is async, and so is this code. Write `await event.adispatch()`.")
-        return self._app.user_loop.submit(_result_of(result)).result()
+        loan = Loan(lambda: self._transaction_of(event, session))
+        try:
+            return self._app.user_loop.submit(loan.during(_result_of(result))).result()
+        finally:
+            loan.hand_over()
 
 
 async def _result_of(awaitable: Awaitable[Any]) -> Any:

@@ -25,6 +25,7 @@ from notify.jobs.payload.encoding import Encoder
 from notify.jobs.planning import unique_name
 from notify.jobs.stack import Middleware, checked_stack, is_sync, through
 from notify.jobs.verdicts import Defaults, describe
+from notify.orm.lending import Loan
 
 log = logging.getLogger("notify")
 T = TypeVar("T")
@@ -63,7 +64,11 @@ class Here:
         if self._app.user_loop.is_current:
             getattr(result, "close", lambda: None)()
             raise UsageError(f"An async job would wait here for its own event loop. Write `await {self._twin}(...)`.")
-        return _wait_on(self._app.user_loop.loop, within(self._timeout, result), context)
+        loan = Loan(lambda: self._app.orm.transaction([], None, self._twin))
+        try:
+            return _wait_on(self._app.user_loop.loop, loan.during(within(self._timeout, result)), context)
+        finally:
+            loan.hand_over()
 
     def run_blocking(self, function: Callable[..., Any], *args: Any) -> Any:
         """As `run`, but an async twin's loop is not held up by a sync function."""

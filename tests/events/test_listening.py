@@ -2,8 +2,20 @@ import asyncio
 from dataclasses import dataclass
 
 import pytest
+from sqlalchemy.orm import Session
 
-from notify import Event, Job, OptionError, PayloadError, UsageError, current_job, listen, subscribe, unlisten
+from notify import (
+    Event,
+    Job,
+    OptionError,
+    PayloadError,
+    TransactionError,
+    UsageError,
+    current_job,
+    listen,
+    subscribe,
+    unlisten,
+)
 from tests.events.samples import Audit, OrderEvent, Paid, Shipped, keep, keep_async
 from tests.support.shop import Customer, Invoice, Note
 
@@ -109,18 +121,31 @@ def test_queued_and_after_commit_listeners_follow_the_transaction(app, session, 
     assert [each if isinstance(each, str) else type(each).__name__ for each in heard] == expected
 
 
-def test_an_async_listener_under_a_sync_dispatch_follows_a_session_only_through_a_model(app, user, session, push):
+@pytest.mark.parametrize(("ending", "expected"), [("commit", ["by value", "free"]), ("rollback", ["free"])])
+def test_an_async_listener_under_a_sync_dispatch_follows_the_transaction(app, user, session, push, ending, expected):
     @listen
-    async def tell(event: Shipped):
-        await Customer().anotify(Note("by value"))
-        await event.order.anotify(Note("by model"))
+    async def tell(event: Paid):
+        await Customer().anotify(Note("by value" if event.amount else "free"))
 
+    Paid(0).dispatch()
     user.name = "Changed"
-    with session.no_autoflush:
-        Shipped(user).dispatch()
-    session.rollback()
+    session.flush()  # which takes SQLite's write lock
+    Paid(1).dispatch()
+    getattr(session, ending)()
     app.drain()
-    assert push.messages == ["by value"]
+    assert sorted(push.messages) == expected
+
+
+def test_an_async_listener_hears_of_two_open_transactions_only_if_it_sends(app, engine):
+    @listen
+    async def tell(event: Paid):
+        if event.amount:
+            await Customer().anotify(Note("hi"))
+
+    with Session(engine) as first, first.begin(), Session(engine) as second, second.begin():
+        Paid(0).dispatch()
+        with pytest.raises(TransactionError, match="2 sessions"):
+            Paid(1).dispatch()
 
 
 def test_after_commit_skips_an_undone_savepoint_and_runs_at_once_with_no_transaction(app, session, heard, caplog):
@@ -201,3 +226,18 @@ def test_a_second_listen_on_a_method_is_refused():
             @listen(Paid)
             @listen(Shipped)
             def both(self, event): ...
+
+
+class Announces(Job):
+    async def handle(self):
+        await Customer().anotify(Note("hi"))
+
+
+@pytest.mark.parametrize(("ending", "expected"), [("commit", ["hi"]), ("rollback", [])])
+def test_an_async_job_under_dispatch_now_follows_the_transaction(app, user, session, push, ending, expected):
+    user.name = "Changed"
+    session.flush()
+    Announces().dispatch_now()
+    getattr(session, ending)()
+    app.drain()
+    assert push.messages == expected

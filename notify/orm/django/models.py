@@ -14,6 +14,7 @@ from notify.bridge import can_await, off_loop
 from notify.errors import NotFound, PayloadError, StoreError, UsageError
 from notify.orm.adapter import Key, Transaction
 from notify.orm.django import transactions
+from notify.orm.lending import lent
 from notify.store.database import Store
 from notify.store.sql import chunks
 
@@ -92,7 +93,7 @@ class DjangoOrm:
         pass
 
     def transaction(self, models: Sequence[Any], session: Any, twin: str) -> Transaction | None:
-        return transactions.find(models, session, self._store)
+        return transactions.find(models, session, self._store) or lent(session)
 
     def after_callers_write(self, label: str | None, work: Callable[[], object]) -> bool:
         writer = transactions.writer(self._store) if self._store.is_sqlite else None

@@ -13,6 +13,7 @@ from sqlalchemy.orm.attributes import instance_state
 from notify.bridge import off_loop
 from notify.errors import PayloadError, StoreError
 from notify.orm.adapter import Key, Transaction, Workspace
+from notify.orm.lending import lent
 from notify.orm.sqlalchemy import transactions
 from notify.orm.sqlalchemy.connections import autocommits
 from notify.orm.sqlalchemy.finding import load_model
@@ -137,21 +138,21 @@ class SqlAlchemyOrm:
 
     def pages(self, query: Any, size: int, transaction: Transaction | None) -> Iterator[list[Any]]:
         pager = Pager(query, size)
-        lent = query.session if isinstance(query, Query) else None
-        if lent is None and isinstance(transaction, SessionJoin):
-            lent = transaction.session
+        theirs = query.session if isinstance(query, Query) else None
+        if theirs is None and isinstance(transaction, SessionJoin):
+            theirs = transaction.session
         borrowed = transaction.connection if isinstance(transaction, ConnectionJoin) else None
 
         def opened() -> AbstractContextManager[Session]:
-            if lent is not None:
-                return nullcontext(lent)
+            if theirs is not None:
+                return nullcontext(theirs)
             # A session a page, so that no transaction stays open and no model stays in memory for the whole send.
             return Session(borrowed, join_transaction_mode="rollback_only") if borrowed else self.open_session()
 
         while True:
             with opened() as session:
                 try:
-                    models = pager.next_page(session) if lent or borrowed else off_loop(pager.next_page, session)
+                    models = pager.next_page(session) if theirs or borrowed else off_loop(pager.next_page, session)
                 except (DBAPIError, UnboundExecutionError) as error:
                     raise StoreError(
                         f"The query for recipients failed: {first_line(error)}. "
@@ -166,7 +167,7 @@ class SqlAlchemyOrm:
             transactions.refuse_unawaited(session, twin)
 
     def transaction(self, models: Sequence[Any], session: Any, twin: str) -> Transaction | None:
-        return transactions.find(models, session, twin)
+        return transactions.find(models, session, twin) or lent(session)
 
     def after_callers_write(self, label: str | None, work: Callable[[], object]) -> bool:
         return transactions.after_callers_write(self._store, label, work)

@@ -29,6 +29,7 @@ from store.notifications import (
 )
 
 from notify import (
+    Event,
     ModelCreated,
     ModelDeleted,
     ModelUpdated,
@@ -81,6 +82,23 @@ def test_sends_follow_atomic_and_its_savepoints(ada):
         ada.notify(Told("rolled back"))
         raise ZeroDivisionError
     assert told(ada) == ["inner", "outer 🌍"]
+
+
+def test_an_async_listener_under_a_sync_dispatch_follows_atomic(ada):
+    class Joined(Event): ...
+
+    @listen(Joined)
+    async def tell(event):
+        await newest.anotify(Told("welcome"))
+
+    with suppress(ZeroDivisionError), transaction.atomic():
+        newest = ada
+        Joined().dispatch()
+        raise ZeroDivisionError
+    with transaction.atomic():
+        newest = Client.objects.create()
+        Joined().dispatch()
+    assert (told(ada), told(newest)) == ([], ["welcome"])
 
 
 CRASH = """
