@@ -12,6 +12,9 @@ demo-web: $(VENV)/.installed
 	$(INSTALL) --editable '.[web,metrics]'
 	$(BIN)/python examples/live_demo.py
 
+# The tests start hundreds of processes, and each would compile the library anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest --numprocesses 4 --dist worksteal $(ARGS)
 
@@ -34,13 +37,15 @@ bench: .venv-bench/.installed
 	.venv-bench/bin/python -m pip install --quiet --constraint constraints.txt --group bench --editable '.[postgres]'
 	touch $@
 
-$(VENV)/.installed: pyproject.toml constraints.txt
+$(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
-	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable .
 	touch $@
 
-$(VENV)/.installed-dev: $(VENV)/.installed
+$(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --upgrade 'pip>=25.1'
 	$(INSTALL) --group dev --editable '.[postgres,mysql,reload,redis,sqs,beanstalk,celery,web,webhook,apprise,metrics,otel,django,flask]'
-	touch $@
+	touch $@ $(VENV)/.installed

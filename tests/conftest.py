@@ -1,3 +1,4 @@
+import gc
 import os
 import time
 
@@ -16,6 +17,13 @@ settings.load_profile("seeded")
 pytest_plugins = ["pytester"]
 
 DATABASES = ("sqlite", "postgres", "mariadb")
+
+
+def pytest_collection_finish():
+    """Or every full collection would walk all the imported libraries."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_generate_tests(metafunc):

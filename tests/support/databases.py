@@ -124,14 +124,16 @@ class MariaDB(_Server):
         return f"mysql+pymysql://root@127.0.0.1:{self.port}/{name}"
 
     def _options(self):
-        return ["--no-defaults", f"--datadir={self.folder / 'data'}", f"--tmpdir={self.folder}"]
+        unsynced = ["--debug-no-sync", "--innodb-flush-log-at-trx-commit=0", "--innodb-flush-method=nosync"]
+        folders = [f"--datadir={self.folder / 'data'}", f"--tmpdir={self.folder}"]
+        return ["--no-defaults", *folders, *unsynced, "--innodb-file-per-table=0"]
 
     def _setup(self):
         return [self._install, *self._options(), "--auth-root-authentication-method=normal", "--skip-test-db"]
 
     def _command(self):
         network = ["--bind-address=127.0.0.1", f"--port={self.port}", f"--socket={self.folder / 'socket'}"]
-        return [self._server, *self._options(), *network, "--innodb-flush-log-at-trx-commit=2", "--max-connections=300"]
+        return [self._server, *self._options(), *network, "--max-connections=300"]
 
     def drop_database(self, url):
         """Left to the end of the run: a connection that a test has leaked would block it."""
