@@ -14,6 +14,8 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
+
 from benchmarks.speed import report
 from benchmarks.speed.processes import BenchmarkFailed
 from benchmarks.speed.rows import ROWS
@@ -63,11 +65,11 @@ def race(stage, contestants, rounds):
         # Each round starts with another, so that no one always runs first.
         first = number % len(contestants)
         for each in contestants[first:] + contestants[:first]:
-            started = time.monotonic()
+            started, cpu = time.monotonic(), psutil.cpu_times()
             with Trial(stage) as trial:
                 figures[each.name].append(run := each.run(trial))
-            took = time.monotonic() - started
-            print(f"    round {number + 1}, {each.name}: {report.figures_text(run)} [{took:.0f} s]", file=sys.stderr)
+            took = f"{time.monotonic() - started:.0f} s, {report.stolen_since(cpu):.0%} stolen"
+            print(f"    round {number + 1}, {each.name}: {report.figures_text(run)} [{took}]", file=sys.stderr)
     return figures
 
 
@@ -78,13 +80,13 @@ def measure(options):
 
         require_same_mail()
     options.json.parent.mkdir(parents=True, exist_ok=True)
-    started = time.monotonic()
+    started, cpu = time.monotonic(), psutil.cpu_times()
     with Stage(options.scale, options.under) as stage:
         for name in options.rows:
             if contestants := chosen(ROWS[name], options):
                 row = report.summarize(ROWS[name], contestants, race(stage, contestants, options.rounds))
                 print(report.row_text(row), end="\n\n", flush=True)
-                results["rows"][name] = row
+                results["rows"][name], results["stolen"] = row, report.stolen_since(cpu)
                 results["full"] = is_full(options) and results["rows"].keys() == set(options.rows)
                 options.json.write_text(json.dumps(results, indent=1))
     print(f"Took {time.monotonic() - started:.0f} s at scale {options.scale:g}. Saved in {options.json}.")

@@ -39,6 +39,12 @@ def machine():
     }
 
 
+def stolen_since(before):
+    """The share of the cores' time that a virtual machine's host gave to others. Rates fall by far more than that."""
+    now = psutil.cpu_times()
+    return (now.steal - before.steal) / (sum(now) - sum(before))
+
+
 def summarize(row, contestants, rounds):
     """`rounds` has each contestant's figures, round by round."""
     medians = {

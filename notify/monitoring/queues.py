@@ -21,7 +21,7 @@ class QueueStatus:
     oldest_wait: float | None
     """Seconds since the oldest waiting job fell due."""
     workers: int
-    """Live worker processes that serve it."""
+    """Live worker processes that serve it. If its jobs are on several connections, those of the worst served."""
     paused: bool
     lanes: dict[str, int]
     """Waiting jobs by lane."""
@@ -59,12 +59,17 @@ class Queues:
                     delayed=sum(stats.delayed for stats in lines[name]),
                     running=sum(stats.running for stats in lines[name]),
                     oldest_wait=max((now - s.oldest_due_at for s in lines[name] if s.oldest_due_at), default=None),
-                    workers=sum(worker.serves(name) for worker in workers),
+                    workers=self._count_serving([worker for worker in workers if worker.serves(name)], lines[name]),
                     paused=name in paused,
                     lanes={lane: waiting for lane, waiting in lanes.items() if waiting},
                 )
             )
         return statuses
+
+    def _count_serving(self, workers: Sequence[LiveWorker], lines: Sequence[LineStats]) -> int:
+        in_need = {stats.line.connection for stats in [stats for stats in lines if stats.due] or lines}
+        counts = (sum(self._app.queue.is_run_by(name, worker.connection) for worker in workers) for name in in_need)
+        return min(counts, default=len(workers))
 
     def status_of(self, names: Sequence[str]) -> list[QueueStatus]:
         """These queues, the empty ones too."""

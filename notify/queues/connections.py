@@ -53,6 +53,13 @@ class Connections:
         link = self._link_of.get(name)
         return link.broker if link else None
 
+    def is_run_by(self, name: str, workers_connection: str | None) -> bool:
+        """Whether a worker for that connection, or with None for all, runs the jobs of `name`."""
+        link = self._link_of.get(name)
+        if workers_connection is None:
+            return link is None or not link.broker.runs_jobs
+        return link is self._link_of.get(workers_connection)
+
     def refuse_unfit_brokers(self) -> None:
         for link in self.links:
             with suppress(BrokerError):  # a worker waits for a broker that is down

@@ -71,6 +71,7 @@ workers = Table(
     Column("pid", Integer, nullable=False),
     Column("queues", LongText),
     Column("pool", key_text(64)),
+    Column("connection", key_text(64)),
     Column("started_at", Moment, nullable=False),
     Column("alive_until", Double, nullable=False),
 )

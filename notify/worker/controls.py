@@ -12,6 +12,7 @@ from notify.jobs.keys import digest
 from notify.store.inserts import upsert
 from notify.store.sql import ServerNow, delete_some
 from notify.store.tables import controls, workers
+from notify.worker.settings import WorkerOptions
 
 _RESTART = "restart"
 _LAPSED = "lapsed"
@@ -34,6 +35,8 @@ class LiveWorker:
     """Empty for a worker that serves every queue."""
     started_at: datetime
     pool: str | None = None
+    connection: str | None = None
+    """None for a worker that serves every connection."""
 
     def serves(self, queue: str) -> bool:
         return not self.queues or queue in self.queues
@@ -81,11 +84,12 @@ def resume(connection: Connection, queue: str) -> bool:
     return bool(connection.execute(delete(controls).where(controls.c.name == _PAUSED + queue)).rowcount)
 
 
-def announce(connection: Connection, id: str, queues: Sequence[str], lease: float, pool: str | None = None) -> None:
+def announce(connection: Connection, id: str, options: WorkerOptions, lease: float) -> None:
     if not connection.execute(
         update(workers).where(workers.c.id == id).values(alive_until=ServerNow() + lease)
     ).rowcount:
-        facts = {"host": socket.gethostname(), "pid": os.getpid(), "queues": ",".join(queues), "pool": pool}
+        facts = {"host": socket.gethostname(), "pid": os.getpid(), "queues": ",".join(options.queues)}
+        facts |= {"pool": options.pool, "connection": options.connection}
         connection.execute(
             insert(workers).values(id=id, started_at=datetime.now(UTC), alive_until=ServerNow() + lease, **facts)
         )
@@ -98,7 +102,8 @@ def withdraw(connection: Connection, id: str) -> None:
 def live_workers(connection: Connection) -> list[LiveWorker]:
     rows = connection.execute(select(workers).where(workers.c.alive_until > ServerNow()).order_by(workers.c.started_at))
     return [
-        LiveWorker(r.id, r.host, r.pid, r.queues.split(",") if r.queues else [], r.started_at, r.pool) for r in rows
+        LiveWorker(r.id, r.host, r.pid, r.queues.split(",") if r.queues else [], r.started_at, r.pool, r.connection)
+        for r in rows
     ]
 
 

@@ -244,7 +244,7 @@ class Worker:
         """Returns for how long workers have been seeing the `lapsed` jobs."""
         with self._app.store.write() as connection:
             if self._options.supervised and not self._options.alone and self._ending is None:
-                controls.announce(connection, self.id, self._options.queues, self._app.lease, self._options.pool)
+                controls.announce(connection, self.id, self._options, self._app.lease)
             else:
                 controls.withdraw(connection, self.id)
             return 0.0 if lapsed is None else controls.note_lapsed(connection, lapsed)

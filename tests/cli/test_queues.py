@@ -5,12 +5,15 @@ import os
 import pytest
 
 from notify.worker import controls
+from notify.worker.settings import WorkerOptions
 from tests.cli.jobs import Fine, Single, fail, waiting
 from tests.support.shop import Customer, Note
 
 
 def announce(app, *queues):
-    app.store.transact(lambda connection: controls.announce(connection, os.urandom(4).hex(), queues, 600))
+    app.store.transact(
+        lambda connection: controls.announce(connection, os.urandom(4).hex(), WorkerOptions(queues), 600)
+    )
 
 
 @pytest.fixture

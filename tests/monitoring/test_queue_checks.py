@@ -1,10 +1,12 @@
 from notify.worker import controls
+from notify.worker.settings import WorkerOptions
 from tests.cli.jobs import Fine, fail
 from tests.monitoring.examining import found, only
 
 
-def announce(app, id, *queues, lease=600):
-    app.store.transact(lambda connection: controls.announce(connection, id, queues, lease))
+def announce(app, id, *queues, lease=600, connection=None):
+    options = WorkerOptions(queues, connection=connection)
+    app.store.transact(lambda store: controls.announce(store, id, options, lease))
 
 
 def test_a_queue_that_no_live_worker_serves(app):
@@ -14,6 +16,17 @@ def test_a_queue_that_no_live_worker_serves(app):
     assert "No worker serves reports, which has 1 job waiting" in only(app, "queues", "fail")
     announce(app, "for-all")
     assert "2 workers" in only(app, "queues", "ok")
+
+
+def test_a_worker_of_another_connection_does_not_count(make_app, redis):
+    app = make_app(connections={"archive": redis.url()})
+    Fine().dispatch()
+    announce(app, "archive", connection="archive")
+    assert "No worker serves default" in only(app, "queues", "fail")
+    announce(app, "store", connection="database")
+    only(app, "queues", "ok")
+    Fine().dispatch(connection="archive", queue="old")
+    assert [(queue.name, queue.workers) for queue in app.queues.status()] == [("default", 1), ("old", 1)]
 
 
 def test_jobs_that_are_not_due_yet_only_warn(app):

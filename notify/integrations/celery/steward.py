@@ -13,6 +13,7 @@ from notify.monitoring.alerts import CHECK_EVERY
 from notify.outages import report_outage
 from notify.worker import controls
 from notify.worker.leases import Heartbeat
+from notify.worker.settings import WorkerOptions
 
 if TYPE_CHECKING:
     from notify.app import App
@@ -103,7 +104,7 @@ class Steward:
 
     def _announce(self, lapsed: list[str]) -> float:
         with self._app.store.write() as connection:
-            controls.announce(connection, self._id, (), self._app.lease)
+            controls.announce(connection, self._id, WorkerOptions(connection=self._connection), self._app.lease)
             return controls.note_lapsed(connection, lapsed)
 
 

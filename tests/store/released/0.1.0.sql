@@ -36,11 +36,11 @@ CREATE TABLE notify_deliveries (
 	updated_at DATETIME NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "notify_deliveries" VALUES('0663f6d236ea2e82cce010947b.push','Commented','users:1','push',NULL,NULL,'retrying','digest',0,NULL,NULL,'0663f6d237450c144cfca0e573.push',NULL,'2027-01-01 00:00:00.206092');
-INSERT INTO "notify_deliveries" VALUES('0663f6d236ed68803958a2fef6.push','Commented','users:1','push',NULL,NULL,'retrying','digest',0,NULL,NULL,'0663f6d237450c144cfca0e573.push',NULL,'2027-01-01 00:00:00.206092');
-INSERT INTO "notify_deliveries" VALUES('0663f6d236e392da1111e8918b.database','Note','users:1','database',NULL,NULL,'sent',NULL,1,NULL,NULL,NULL,NULL,'2027-01-01 00:00:00.214604');
-INSERT INTO "notify_deliveries" VALUES('0663f6d236ef6ee35cd2ae91c2.push','Note','users:1','push',NULL,NULL,'failed','No.',1,'[{"at":1798761600.2105994,"message":"No."}]',NULL,NULL,NULL,'2027-01-01 00:00:00.214604');
-INSERT INTO "notify_deliveries" VALUES('0663f6d237ae50d1b7778c2645.push','Note','users:1','push',NULL,NULL,'retrying','TimeoutError',1,'[{"at":1798761600.2397277,"message":"TimeoutError"}]',NULL,NULL,NULL,'2027-01-01 00:00:00.241390');
+INSERT INTO "notify_deliveries" VALUES('0663f6d2366c232788a50cd659.push','Commented','users:1','push',NULL,NULL,'retrying','digest',0,NULL,NULL,'0663f6d236efb62425ea15eeb7.push',NULL,'2027-01-01 00:00:00.184246');
+INSERT INTO "notify_deliveries" VALUES('0663f6d2366fd52dc0fe726ddb.push','Commented','users:1','push',NULL,NULL,'retrying','digest',0,NULL,NULL,'0663f6d236efb62425ea15eeb7.push',NULL,'2027-01-01 00:00:00.184246');
+INSERT INTO "notify_deliveries" VALUES('0663f6d236724666f775734983.push','Note','users:1','push',NULL,NULL,'failed','No.',1,'[{"at":1798761600.1887963,"message":"No."}]',NULL,NULL,NULL,'2027-01-01 00:00:00.194172');
+INSERT INTO "notify_deliveries" VALUES('0663f6d23664bcdfa50a888ce9.database','Note','users:1','database',NULL,NULL,'sent',NULL,1,NULL,NULL,NULL,NULL,'2027-01-01 00:00:00.194172');
+INSERT INTO "notify_deliveries" VALUES('0663f6d23764247704a3884e29.push','Note','users:1','push',NULL,NULL,'retrying','TimeoutError',1,'[{"at":1798761600.220343,"message":"TimeoutError"}]',NULL,NULL,NULL,'2027-01-01 00:00:00.221891');
 CREATE TABLE notify_digest_items (
 	id VARCHAR(200) NOT NULL, 
 	recipient VARCHAR(255), 
@@ -49,8 +49,8 @@ CREATE TABLE notify_digest_items (
 	orphaned_at DOUBLE, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "notify_digest_items" VALUES('0663f6d237450c144cfca0e573.push/0663f6d236ea2e82cce010947b.push','users:1','{"v":1,"kind":"delivery","name":"tests.support.forum:Commented","created_at":1798761600.1828303,"policy":{},"body":{"notification":{"$":"object","class":"tests.support.forum:Commented","v":{"text":"one","post":1,"channel":"push","window":900,"invoice":null}},"recipient":{"$":"model","class":"tests.support.shop:User","v":[1]}},"recipient":"users:1","details":{"channel":"push","sandbox":true,"digest":{"key":"17aae3f2c74672de9fd8c345ecf1ab48","seconds":900.0}}}',NULL,NULL);
-INSERT INTO "notify_digest_items" VALUES('0663f6d237450c144cfca0e573.push/0663f6d236ed68803958a2fef6.push','users:1','{"v":1,"kind":"delivery","name":"tests.support.forum:Commented","created_at":1798761600.1836557,"policy":{},"body":{"notification":{"$":"object","class":"tests.support.forum:Commented","v":{"text":"two","post":1,"channel":"push","window":900,"invoice":null}},"recipient":{"$":"model","class":"tests.support.shop:User","v":[1]}},"recipient":"users:1","details":{"channel":"push","sandbox":true,"digest":{"key":"17aae3f2c74672de9fd8c345ecf1ab48","seconds":900.0}}}',NULL,NULL);
+INSERT INTO "notify_digest_items" VALUES('0663f6d236efb62425ea15eeb7.push/0663f6d2366c232788a50cd659.push','users:1','{"v":1,"kind":"delivery","name":"tests.support.forum:Commented","created_at":1798761600.1505632,"policy":{},"body":{"notification":{"$":"object","class":"tests.support.forum:Commented","v":{"text":"one","post":1,"channel":"push","window":900,"invoice":null}},"recipient":{"$":"model","class":"tests.support.shop:User","v":[1]}},"recipient":"users:1","details":{"channel":"push","sandbox":true,"digest":{"key":"17aae3f2c74672de9fd8c345ecf1ab48","seconds":900.0}}}',NULL,NULL);
+INSERT INTO "notify_digest_items" VALUES('0663f6d236efb62425ea15eeb7.push/0663f6d2366fd52dc0fe726ddb.push','users:1','{"v":1,"kind":"delivery","name":"tests.support.forum:Commented","created_at":1798761600.1515088,"policy":{},"body":{"notification":{"$":"object","class":"tests.support.forum:Commented","v":{"text":"two","post":1,"channel":"push","window":900,"invoice":null}},"recipient":{"$":"model","class":"tests.support.shop:User","v":[1]}},"recipient":"users:1","details":{"channel":"push","sandbox":true,"digest":{"key":"17aae3f2c74672de9fd8c345ecf1ab48","seconds":900.0}}}',NULL,NULL);
 CREATE TABLE notify_digests (
 	id VARCHAR(32) NOT NULL, 
 	recipient VARCHAR(255), 
@@ -60,7 +60,7 @@ CREATE TABLE notify_digests (
 	due_at DOUBLE NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "notify_digests" VALUES('17aae3f2c74672de9fd8c345ecf1ab48','users:1','0663f6d237450c144cfca0e573.push',2,924,1.79876250018329954147e+09);
+INSERT INTO "notify_digests" VALUES('17aae3f2c74672de9fd8c345ecf1ab48','users:1','0663f6d236efb62425ea15eeb7.push',2,924,1.79876250015108919144e+09);
 CREATE TABLE notify_failed_jobs (
 	id VARCHAR(100) NOT NULL, 
 	queue VARCHAR(64) NOT NULL, 
@@ -79,10 +79,10 @@ CREATE TABLE notify_failed_jobs (
 	erase_at DOUBLE, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "notify_failed_jobs" VALUES('0663f6d236ef6ee35cd2ae91c2.push','default','push','default',0,'tests.support.shop:Note','users:1','{"v":1,"kind":"delivery","name":"tests.support.shop:Note","created_at":1798761600.184174,"policy":{},"body":{"notification":{"$":"object","class":"tests.support.shop:Note","v":{"text":"failed"}},"recipient":{"$":"model","class":"tests.support.shop:User","v":[1]}},"recipient":"users:1","details":{"channel":"push","sandbox":true}}','{"attempts":1,"exceptions":1,"errors":[{"at":1798761600.2105994,"message":"No."}],"first_due":1798761600.1844096}','No.','6503467bf8cf7286269a1cd269a2fad5','Traceback (most recent call last):
+INSERT INTO "notify_failed_jobs" VALUES('0663f6d236724666f775734983.push','default','push','default',0,'tests.support.shop:Note','users:1','{"v":1,"kind":"delivery","name":"tests.support.shop:Note","created_at":1798761600.1521337,"policy":{},"body":{"notification":{"$":"object","class":"tests.support.shop:Note","v":{"text":"failed"}},"recipient":{"$":"model","class":"tests.support.shop:User","v":[1]}},"recipient":"users:1","details":{"channel":"push","sandbox":true}}','{"attempts":1,"exceptions":1,"errors":[{"at":1798761600.1887963,"message":"No."}],"first_due":1798761600.152359}','No.','6503467bf8cf7286269a1cd269a2fad5','Traceback (most recent call last):
   File "notify/jobs/runner.py", line 154, in perform
     await attempt.stoppable(self.kind_of(attempt).perform(attempt))
-  File "notify/jobs/attempt.py", line 87, in stoppable
+  File "notify/jobs/attempt.py", line 96, in stoppable
     return await awaitable
            ^^^^^^^^^^^^^^^
   File "notify/notifications/delivering.py", line 86, in perform
@@ -95,22 +95,22 @@ INSERT INTO "notify_failed_jobs" VALUES('0663f6d236ef6ee35cd2ae91c2.push','defau
   File "notify/notifications/delivering.py", line 189, in _send
     parcel.accept(await attempt.call(channel.send, parcel.route, parcel.message, delivery))
                   ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^
-  File "notify/jobs/attempt.py", line 162, in call
+  File "notify/jobs/attempt.py", line 171, in call
     return await self.clean_up(function, *args)
            ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^
-  File "notify/jobs/attempt.py", line 166, in clean_up
+  File "notify/jobs/attempt.py", line 175, in clean_up
     result = function(*args) if inspect.iscoroutinefunction(function) else await self.in_thread(function, *args)
                                                                            ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^
-  File "notify/jobs/attempt.py", line 110, in in_thread
+  File "notify/jobs/attempt.py", line 119, in in_thread
     return await self._away("thread", step)
            ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^
-  File "notify/jobs/attempt.py", line 178, in _away
+  File "notify/jobs/attempt.py", line 187, in _away
     return await step
            ^^^^^^^^^^
   File "notify/threads.py", line 46, in call
     result = function(*args)
              ^^^^^^^^^^^^^^^
-  File "notify/jobs/attempt.py", line 118, in _step
+  File "notify/jobs/attempt.py", line 127, in _step
     return context.run(self.current.app.framework.call, self.current.workspace, function, *args)
            ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^
   File "notify/jobs/framework.py", line 37, in call
@@ -119,7 +119,7 @@ INSERT INTO "notify_failed_jobs" VALUES('0663f6d236ef6ee35cd2ae91c2.push','defau
   File "tests/support/shop.py", line 115, in send
     raise step
 notify.errors.Fail: No.
-',NULL,'2027-01-01 00:00:00.213161',NULL);
+',NULL,'2027-01-01 00:00:00.192632',NULL);
 CREATE TABLE notify_feeds (
 	recipient VARCHAR(255) NOT NULL, 
 	position BIGINT NOT NULL, 
@@ -141,7 +141,7 @@ CREATE TABLE notify_groups (
 	finished_at DOUBLE, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "notify_groups" VALUES('0663f6d23835ca2c2a74e3bb24831c89','{"path":["0663f6d23835ca2c2a74e3bb24831c89"],"total":3,"pending":3,"open_steps":2}','{}',0,NULL,NULL);
+INSERT INTO "notify_groups" VALUES('0663f6d237fe11eae49456ea93985436','{"path":["0663f6d237fe11eae49456ea93985436"],"total":3,"pending":3,"open_steps":2}','{}',0,NULL,NULL);
 CREATE TABLE notify_inbox (
 	recipient VARCHAR(255) NOT NULL, 
 	id VARCHAR(40) NOT NULL, 
@@ -152,7 +152,7 @@ CREATE TABLE notify_inbox (
 	unread SMALLINT NOT NULL, 
 	PRIMARY KEY (recipient, id)
 );
-INSERT INTO "notify_inbox" VALUES('users:1','0663f6d236e392da1111e8918b','Note','{"text":"read before"}','2027-01-01 00:00:00.181670',NULL,1);
+INSERT INTO "notify_inbox" VALUES('users:1','0663f6d23664bcdfa50a888ce9','Note','{"text":"read before"}','2027-01-01 00:00:00.149248',NULL,1);
 CREATE TABLE notify_jobs (
 	id VARCHAR(100) NOT NULL, 
 	line VARCHAR(200) NOT NULL, 
@@ -165,28 +165,28 @@ CREATE TABLE notify_jobs (
 	history TEXT, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "notify_jobs" VALUES('0663f6d237450c144cfca0e573.push','default:push:0',1.79876250018329954147e+09,0.0,NULL,0,0,'{"v":1,"kind":"delivery","name":"tests.support.forum:Commented","created_at":1798761600.1828303,"policy":{},"body":{"notification":{"$":"object","class":"tests.support.forum:Commented","v":{"text":"one","post":1,"channel":"push","window":900,"invoice":null}},"recipient":{"$":"model","class":"tests.support.shop:User","v":[1]}},"recipient":"users:1","details":{"channel":"push","sandbox":true,"sends_digest":"17aae3f2c74672de9fd8c345ecf1ab48"}}',NULL);
-INSERT INTO "notify_jobs" VALUES('0663f6d237ae50d1b7778c2645.push','default:push:0',1.79876161092963671684e+09,0.0,NULL,0,0,'{"v":1,"kind":"delivery","name":"tests.support.shop:Note","created_at":1798761600.2330399,"policy":{},"body":{"notification":{"$":"object","class":"tests.support.shop:Note","v":{"text":"retried"}},"recipient":{"$":"model","class":"tests.support.shop:User","v":[1]}},"recipient":"users:1","details":{"channel":"push","sandbox":true}}','{"attempts":1,"exceptions":1,"errors":[{"at":1798761600.2397277,"message":"TimeoutError"}],"first_due":1798761600.2333148}');
-INSERT INTO "notify_jobs" VALUES('0663f6d237ef331744714f3d0c.mail','default:mail:0',1.79876160025024700165e+09,0.0,NULL,0,0,'{"v":1,"kind":"delivery","name":"tests.support.shop:InvoicePaid","created_at":1798761600.249651,"policy":{},"body":{"notification":{"$":"object","class":"tests.support.shop:InvoicePaid","v":{"invoice":{"$":"model","class":"tests.support.shop:Invoice","v":[1]}}},"recipient":{"$":"model","class":"tests.support.shop:User","v":[1]}},"recipient":"users:1","details":{"channel":"mail","sandbox":true}}',NULL);
-INSERT INTO "notify_jobs" VALUES('0663f6d237ef331744714f3d0c.database','default:database:0',1.79876160025024700165e+09,0.0,NULL,0,0,'{"v":1,"kind":"delivery","name":"tests.support.shop:InvoicePaid","created_at":1798761600.249651,"policy":{},"body":{"notification":{"$":"object","class":"tests.support.shop:InvoicePaid","v":{"invoice":{"$":"model","class":"tests.support.shop:Invoice","v":[1]}}},"recipient":{"$":"model","class":"tests.support.shop:User","v":[1]}},"recipient":"users:1","details":{"channel":"database","sandbox":true}}',NULL);
-INSERT INTO "notify_jobs" VALUES('0663f6d237ef331744714f3d0c.slack','default:slack:0',1.79876160025024700165e+09,0.0,NULL,0,0,'{"v":1,"kind":"delivery","name":"tests.support.shop:InvoicePaid","created_at":1798761600.249651,"policy":{},"body":{"notification":{"$":"object","class":"tests.support.shop:InvoicePaid","v":{"invoice":{"$":"model","class":"tests.support.shop:Invoice","v":[1]}}},"recipient":{"$":"model","class":"tests.support.shop:User","v":[1]}},"recipient":"users:1","details":{"channel":"slack","sandbox":true}}',NULL);
-INSERT INTO "notify_jobs" VALUES('0663f6d237ef331744714f3d0c.sms','default:sms:0',1.79876160025024700165e+09,0.0,NULL,0,0,'{"v":1,"kind":"delivery","name":"tests.support.shop:InvoicePaid","created_at":1798761600.249651,"policy":{},"body":{"notification":{"$":"object","class":"tests.support.shop:InvoicePaid","v":{"invoice":{"$":"model","class":"tests.support.shop:Invoice","v":[1]}}},"recipient":{"$":"model","class":"tests.support.shop:User","v":[1]}},"recipient":"users:1","details":{"channel":"sms","sandbox":true}}',NULL);
-INSERT INTO "notify_jobs" VALUES('0663f6d237f3777121ba83b75e.push','default:push:0',1.79876160025097346306e+09,0.0,NULL,0,0,'{"v":1,"kind":"delivery","name":"tests.support.forum:News","created_at":1798761600.2507432,"policy":{},"body":{"notification":{"$":"object","class":"tests.support.forum:News","v":{"text":"opted out"}},"recipient":{"$":"model","class":"tests.support.shop:User","v":[1]}},"recipient":"users:1","details":{"channel":"push","sandbox":true,"category":"news","chooser":"users:1"}}',NULL);
-INSERT INTO "notify_jobs" VALUES('0663f6d237f5d8e633901e7a84.push','default:push:0',1.79876520025960469246e+09,0.0,NULL,0,0,'{"v":1,"kind":"delivery","name":"tests.support.shop:Note","created_at":1798761600.2513525,"policy":{"encrypted":true},"body":"gAAAAABrNyrugODB1gO_E5NL_Ix-GJWLTfo21PiLc81ViPqYBQZzx2tIpPU5GQyUyNA91fcknUm_lCAA7h12HQWnOaW1pJzuE3pOF661fNCWDpPLmX-IGFYqBipMI1n5UHOTIiDnYcl9EZRiJBf3Sc3js-btcaGNBzqIUxBHH6kJeCwM1C09j4t4CZS0ePK2Yviw41bd48uYB1dbZ5J4sAzI39-mXkDaiz85fXdc12fkx0om_bA-nC7dnqhQKb7KxP1hxwz6HIUdWIAdFHxcl-wRZuZ6RnEuRQ==","recipient":"users:1","details":{"channel":"push","sandbox":true}}',NULL);
-INSERT INTO "notify_jobs" VALUES('0663f6d2381fd6f9861bce625a.push','default:push:0',1.79876160026414179802e+09,0.0,NULL,0,0,'{"v":1,"kind":"delivery","name":"tests.support.shop:Note","created_at":1798761600.262102,"policy":{},"body":{"snapshot":{"route":"device-1","message":"snapshot"}},"recipient":"users:1","details":{"channel":"push","sandbox":true,"snapshot":true,"locale":"en"}}',NULL);
-INSERT INTO "notify_jobs" VALUES('0663f6d238299aa87d01efd209.mail','default:mail:0',1.79876160026497292519e+09,0.0,NULL,0,0,'{"v":1,"kind":"delivery","name":"tests.support.shop:Note","created_at":1798761600.2646017,"policy":{},"body":{"notification":{"$":"object","class":"tests.support.shop:Note","v":{"text":"fallback"}},"recipient":{"$":"object","class":"tests.support.shop:Customer","v":{"id":1,"name":"Grace","email":null,"locale":null}}},"recipient":"Customer:1","details":{"channel":"mail","sandbox":true,"fallback":{"type":"job","id":"0663f6d238299aa87d01efd209.push.fallback","line":["default","push",0,"default"],"envelope":"{\"v\":1,\"kind\":\"delivery\",\"name\":\"tests.support.shop:Note\",\"created_at\":1798761600.2646017,\"policy\":{},\"body\":{\"notification\":{\"$\":\"object\",\"class\":\"tests.support.shop:Note\",\"v\":{\"text\":\"fallback\"}},\"recipient\":{\"$\":\"object\",\"class\":\"tests.support.shop:Customer\",\"v\":{\"id\":1,\"name\":\"Grace\",\"email\":null,\"locale\":null}}},\"recipient\":\"Customer:1\",\"details\":{\"channel\":\"push\",\"sandbox\":true}}","connection":"database"}}}',NULL);
-INSERT INTO "notify_jobs" VALUES('0663f6d2382c62a74dac413718.mail','default:mail:0',1.79876160026566147804e+09,0.0,NULL,0,0,'{"v":1,"kind":"delivery","name":"tests.support.shop:Note","created_at":1798761600.2653136,"policy":{},"body":{"notification":{"$":"object","class":"tests.support.shop:Note","v":{"text":"suppressed"}},"recipient":{"$":"object","class":"notify.notifications.recipients:Recipient","v":{"name":null,"locale":null,"routes":{"mail":"gone@example.com"}}}},"recipient":"recipient:82acfbf7fcda295fdc0b6254e44e7723","details":{"channel":"mail","sandbox":true}}',NULL);
-INSERT INTO "notify_jobs" VALUES('0663f6d2382ec0d5abe93030b1cdcb33','default:jobs:0',1.79876160026620864868e+09,0.0,NULL,0,0,'{"v":1,"kind":"job","name":"tests.store.released.making:Sole","created_at":1798761600.2659903,"policy":{},"body":{"job":{"$":"object","class":"tests.store.released.making:Sole","v":{"value":"sole"}}},"unique":"unique:a9d6db4da8abe6c8bfbb0c4db88cc4c5"}',NULL);
-INSERT INTO "notify_jobs" VALUES('0663f6d23833f83d24aa92f6a63a9c3e','default:jobs:0',1.79876160026744914055e+09,0.0,NULL,0,0,'{"v":1,"kind":"job","name":"tests.store.released.making:remember_shipping","created_at":1798761600.2673182,"policy":{},"body":{"job":{"$":"object","class":"tests.store.released.making:remember_shipping","v":{"event":{"$":"object","class":"tests.store.released.making:Shipped","v":{"number":42}}}}}}',NULL);
-INSERT INTO "notify_jobs" VALUES('0663f6d23835ca2c2a74e3bb24831c89-1b70561801717d6c','default:jobs:0',1.7987616002686123848e+09,0.0,NULL,0,0,'{"v":1,"kind":"job","name":"tests.store.released.making:Remember","created_at":1798761600.2678688,"policy":{},"body":{"job":{"$":"object","class":"tests.store.released.making:Remember","v":{"value":{"$":"dict","keys":["when","sum","id","raw",3],"v":[{"$":"datetime","v":["2026-05-04T00:00:00+00:00",null,0]},{"$":"decimal","v":"1.10"},{"$":"uuid","v":"00000000-0000-0000-0000-000000000007"},{"$":"bytes","v":"/w=="},{"$":"set","v":["é"]}]}}}},"groups":["0663f6d23835ca2c2a74e3bb24831c89"]}',NULL);
+INSERT INTO "notify_jobs" VALUES('0663f6d236efb62425ea15eeb7.push','default:push:0',1.79876250015108919144e+09,0.0,NULL,0,0,'{"v":1,"kind":"delivery","name":"tests.support.forum:Commented","created_at":1798761600.1505632,"policy":{},"body":{"notification":null,"recipient":{"$":"model","class":"tests.support.shop:User","v":[1]}},"recipient":"users:1","details":{"channel":"push","sandbox":true,"sends_digest":"17aae3f2c74672de9fd8c345ecf1ab48"}}',NULL);
+INSERT INTO "notify_jobs" VALUES('0663f6d23764247704a3884e29.push','default:push:0',1.79876161025389313698e+09,0.0,NULL,0,0,'{"v":1,"kind":"delivery","name":"tests.support.shop:Note","created_at":1798761600.2140522,"policy":{},"body":{"notification":{"$":"object","class":"tests.support.shop:Note","v":{"text":"retried"}},"recipient":{"$":"model","class":"tests.support.shop:User","v":[1]}},"recipient":"users:1","details":{"channel":"push","sandbox":true}}','{"attempts":1,"exceptions":1,"errors":[{"at":1798761600.220343,"message":"TimeoutError"}],"first_due":1798761600.214324}');
+INSERT INTO "notify_jobs" VALUES('0663f6d237aa0c0713245a7956.mail','default:mail:0',1.79876160023256587982e+09,0.0,NULL,0,0,'{"v":1,"kind":"delivery","name":"tests.support.shop:InvoicePaid","created_at":1798761600.231948,"policy":{},"body":{"notification":{"$":"object","class":"tests.support.shop:InvoicePaid","v":{"invoice":{"$":"model","class":"tests.support.shop:Invoice","v":[1]}}},"recipient":{"$":"model","class":"tests.support.shop:User","v":[1]}},"recipient":"users:1","details":{"channel":"mail","sandbox":true}}',NULL);
+INSERT INTO "notify_jobs" VALUES('0663f6d237aa0c0713245a7956.database','default:database:0',1.79876160023256587982e+09,0.0,NULL,0,0,'{"v":1,"kind":"delivery","name":"tests.support.shop:InvoicePaid","created_at":1798761600.231948,"policy":{},"body":{"notification":{"$":"object","class":"tests.support.shop:InvoicePaid","v":{"invoice":{"$":"model","class":"tests.support.shop:Invoice","v":[1]}}},"recipient":{"$":"model","class":"tests.support.shop:User","v":[1]}},"recipient":"users:1","details":{"channel":"database","sandbox":true}}',NULL);
+INSERT INTO "notify_jobs" VALUES('0663f6d237aa0c0713245a7956.slack','default:slack:0',1.79876160023256587982e+09,0.0,NULL,0,0,'{"v":1,"kind":"delivery","name":"tests.support.shop:InvoicePaid","created_at":1798761600.231948,"policy":{},"body":{"notification":{"$":"object","class":"tests.support.shop:InvoicePaid","v":{"invoice":{"$":"model","class":"tests.support.shop:Invoice","v":[1]}}},"recipient":{"$":"model","class":"tests.support.shop:User","v":[1]}},"recipient":"users:1","details":{"channel":"slack","sandbox":true}}',NULL);
+INSERT INTO "notify_jobs" VALUES('0663f6d237aa0c0713245a7956.sms','default:sms:0',1.79876160023256587982e+09,0.0,NULL,0,0,'{"v":1,"kind":"delivery","name":"tests.support.shop:InvoicePaid","created_at":1798761600.231948,"policy":{},"body":{"notification":{"$":"object","class":"tests.support.shop:InvoicePaid","v":{"invoice":{"$":"model","class":"tests.support.shop:Invoice","v":[1]}}},"recipient":{"$":"model","class":"tests.support.shop:User","v":[1]}},"recipient":"users:1","details":{"channel":"sms","sandbox":true}}',NULL);
+INSERT INTO "notify_jobs" VALUES('0663f6d237aeb33eecede35eb4.push','default:push:0',1.79876160023337268829e+09,0.0,NULL,0,0,'{"v":1,"kind":"delivery","name":"tests.support.forum:News","created_at":1798761600.2331393,"policy":{},"body":{"notification":{"$":"object","class":"tests.support.forum:News","v":{"text":"opted out"}},"recipient":{"$":"model","class":"tests.support.shop:User","v":[1]}},"recipient":"users:1","details":{"channel":"push","sandbox":true,"category":"news","chooser":"users:1"}}',NULL);
+INSERT INTO "notify_jobs" VALUES('0663f6d237b0fc3b1552bbfaab.push','default:push:0',1.798765200245002985e+09,0.0,NULL,0,0,'{"v":1,"kind":"delivery","name":"tests.support.shop:Note","created_at":1798761600.2337244,"policy":{"encrypted":true},"body":"gAAAAABrN0njLbG05mmEd6raMqB8rOHR8kFeFBZjP0quD8zSDH27yatfk00hlhAx196sxP4m8nvNaNXWU8YCCO5mi7i05GNCrJ_ShOTSrJTo4usT2yBFJt1hoajjFhTHl7U1k3lh-n3NEd3PRixNrXsgEUWJsHxjb6ivY4DI8LXffiQ-Sxq_I_PbTxV2ChxBFSuG2McranD1kFgq7yhRd6E7taFnwQOnsGht40TDnWOJJXf0wQEqVXMi77DtHyiTJq1tbjnDg6ecboAuxTr5JQ3FCXsnBkYzvQ==","recipient":"users:1","details":{"channel":"push","sandbox":true}}',NULL);
+INSERT INTO "notify_jobs" VALUES('0663f6d237e68aa8ae460bdd34.push','default:push:0',1.79876160024951267242e+09,0.0,NULL,0,0,'{"v":1,"kind":"delivery","name":"tests.support.shop:Note","created_at":1798761600.2474337,"policy":{},"body":{"snapshot":{"route":"device-1","message":"snapshot"}},"recipient":"users:1","details":{"channel":"push","sandbox":true,"snapshot":true,"locale":"en"}}',NULL);
+INSERT INTO "notify_jobs" VALUES('0663f6d237f0ac5be0fc11cc8f.mail','default:mail:0',1.79876160025042676926e+09,0.0,NULL,0,0,'{"v":1,"kind":"delivery","name":"tests.support.shop:Note","created_at":1798761600.2500281,"policy":{},"body":{"notification":{"$":"object","class":"tests.support.shop:Note","v":{"text":"fallback"}},"recipient":{"$":"object","class":"tests.support.shop:Customer","v":{"id":1,"name":"Grace","email":null,"locale":null}}},"recipient":"Customer:1","details":{"channel":"mail","sandbox":true,"fallback":{"type":"job","id":"0663f6d237f0ac5be0fc11cc8f.push.fallback","line":["default","push",0,"default"],"envelope":"{\"v\":1,\"kind\":\"delivery\",\"name\":\"tests.support.shop:Note\",\"created_at\":1798761600.2500281,\"policy\":{},\"body\":{\"notification\":{\"$\":\"object\",\"class\":\"tests.support.shop:Note\",\"v\":{\"text\":\"fallback\"}},\"recipient\":{\"$\":\"object\",\"class\":\"tests.support.shop:Customer\",\"v\":{\"id\":1,\"name\":\"Grace\",\"email\":null,\"locale\":null}}},\"recipient\":\"Customer:1\",\"details\":{\"channel\":\"push\",\"sandbox\":true}}","connection":"database"}}}',NULL);
+INSERT INTO "notify_jobs" VALUES('0663f6d237f3a19e7e60f0b64c.mail','default:mail:0',1.79876160025114941597e+09,0.0,NULL,0,0,'{"v":1,"kind":"delivery","name":"tests.support.shop:Note","created_at":1798761600.2507849,"policy":{},"body":{"notification":{"$":"object","class":"tests.support.shop:Note","v":{"text":"suppressed"}},"recipient":{"$":"object","class":"notify.notifications.recipients:Recipient","v":{"name":null,"locale":null,"routes":{"mail":"gone@example.com"}}}},"recipient":"recipient:82acfbf7fcda295fdc0b6254e44e7723","details":{"channel":"mail","sandbox":true}}',NULL);
+INSERT INTO "notify_jobs" VALUES('0663f6d237f64ad131920a12b62f0ead','default:jobs:0',1.79876160025172162056e+09,0.0,NULL,0,0,'{"v":1,"kind":"job","name":"tests.store.released.making:Sole","created_at":1798761600.2515426,"policy":{},"body":{"job":{"$":"object","class":"tests.store.released.making:Sole","v":{"value":"sole"}}},"unique":"unique:a9d6db4da8abe6c8bfbb0c4db88cc4c5"}',NULL);
+INSERT INTO "notify_jobs" VALUES('0663f6d237fbf3347e551437f1b6ae08','default:jobs:0',1.79876160025313234329e+09,0.0,NULL,0,0,'{"v":1,"kind":"job","name":"tests.store.released.making:remember_shipping","created_at":1798761600.2529862,"policy":{},"body":{"job":{"$":"object","class":"tests.store.released.making:remember_shipping","v":{"event":{"$":"object","class":"tests.store.released.making:Shipped","v":{"number":42}}}}}}',NULL);
+INSERT INTO "notify_jobs" VALUES('0663f6d237fe11eae49456ea93985436-c4fd097a68e446dd','default:jobs:0',1.79876160025428295135e+09,0.0,NULL,0,0,'{"v":1,"kind":"job","name":"tests.store.released.making:Remember","created_at":1798761600.2536023,"policy":{},"body":{"job":{"$":"object","class":"tests.store.released.making:Remember","v":{"value":{"$":"dict","keys":["when","sum","id","raw",3],"v":[{"$":"datetime","v":["2026-05-04T00:00:00+00:00",null,0]},{"$":"decimal","v":"1.10"},{"$":"uuid","v":"00000000-0000-0000-0000-000000000007"},{"$":"bytes","v":"/w=="},{"$":"set","v":["é"]}]}}}},"groups":["0663f6d237fe11eae49456ea93985436"]}',NULL);
 CREATE TABLE notify_keys (
 	name VARCHAR(255) NOT NULL, 
 	owner VARCHAR(170) NOT NULL, 
 	expires_at DOUBLE NOT NULL, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "notify_keys" VALUES('once:d23d9c0916fd212c8310f5868582774b:74455aaaffae8e2188c8d684ab885a5c','0663f6d237f5d8e633901e7a84',1.79936640025960469246e+09);
-INSERT INTO "notify_keys" VALUES('unique:a9d6db4da8abe6c8bfbb0c4db88cc4c5','0663f6d2382ec0d5abe93030b1cdcb33',1.00179876160026623535e+12);
+INSERT INTO "notify_keys" VALUES('once:d23d9c0916fd212c8310f5868582774b:74455aaaffae8e2188c8d684ab885a5c','0663f6d237b0fc3b1552bbfaab',1.799366400245002985e+09);
+INSERT INTO "notify_keys" VALUES('unique:a9d6db4da8abe6c8bfbb0c4db88cc4c5','0663f6d237f64ad131920a12b62f0ead',1.00179876160025170898e+12);
 CREATE TABLE notify_parts (
 	id VARCHAR(255) NOT NULL, 
 	delivery_id VARCHAR(100), 
@@ -221,7 +221,7 @@ CREATE TABLE notify_steps (
 	"plan" TEXT NOT NULL, 
 	PRIMARY KEY (chain_id, position)
 );
-INSERT INTO "notify_steps" VALUES('0663f6d23835ca2c2a74e3bb24831c89',0,'{"type":"group","id":"0663f6d23835ca9d14bc34807f1a6e2e","is_batch":true,"steps":[{"type":"job","id":"0663f6d23835ca2c2a74e3bb24831c89-f33ad61d339d7e46","line":["default","jobs",0,"default"],"envelope":"{\"v\":1,\"kind\":\"job\",\"name\":\"tests.store.released.making:Remember\",\"created_at\":1798761600.2679045,\"policy\":{},\"body\":{\"job\":{\"$\":\"object\",\"class\":\"tests.store.released.making:Remember\",\"v\":{\"value\":\"a\"}}},\"groups\":[\"0663f6d23835ca2c2a74e3bb24831c89\",\"0663f6d23835ca9d14bc34807f1a6e2e\"],\"batch\":\"0663f6d23835ca9d14bc34807f1a6e2e\"}","connection":"database"},{"type":"job","id":"0663f6d23835ca2c2a74e3bb24831c89-1761b3893e8f01da","line":["default","jobs",0,"default"],"envelope":"{\"v\":1,\"kind\":\"job\",\"name\":\"tests.store.released.making:Remember\",\"created_at\":1798761600.267925,\"policy\":{},\"body\":{\"job\":{\"$\":\"object\",\"class\":\"tests.store.released.making:Remember\",\"v\":{\"value\":\"b\"}}},\"groups\":[\"0663f6d23835ca2c2a74e3bb24831c89\",\"0663f6d23835ca9d14bc34807f1a6e2e\"],\"batch\":\"0663f6d23835ca9d14bc34807f1a6e2e\"}","connection":"database"}],"callbacks":{"then":{"type":"job","id":"0663f6d23835ca8d644df423d09ea35f","line":["default","jobs",0,"default"],"envelope":"{\"v\":1,\"kind\":\"job\",\"name\":\"tests.store.released.making:Remember\",\"created_at\":1798761600.2679584,\"policy\":{},\"body\":{\"job\":{\"$\":\"object\",\"class\":\"tests.store.released.making:Remember\",\"v\":{\"value\":\"then\"}}},\"batch\":\"0663f6d23835ca9d14bc34807f1a6e2e\"}","connection":"database"}}}');
+INSERT INTO "notify_steps" VALUES('0663f6d237fe11eae49456ea93985436',0,'{"type":"group","id":"0663f6d237fe11beeaacf5197ae18a85","is_batch":true,"steps":[{"type":"job","id":"0663f6d237fe11eae49456ea93985436-e7d6e02a3321e2c6","line":["default","jobs",0,"default"],"envelope":"{\"v\":1,\"kind\":\"job\",\"name\":\"tests.store.released.making:Remember\",\"created_at\":1798761600.2536378,\"policy\":{},\"body\":{\"job\":{\"$\":\"object\",\"class\":\"tests.store.released.making:Remember\",\"v\":{\"value\":\"a\"}}},\"groups\":[\"0663f6d237fe11eae49456ea93985436\",\"0663f6d237fe11beeaacf5197ae18a85\"],\"batch\":\"0663f6d237fe11beeaacf5197ae18a85\"}","connection":"database"},{"type":"job","id":"0663f6d237fe11eae49456ea93985436-d9f8a5b481f94c1a","line":["default","jobs",0,"default"],"envelope":"{\"v\":1,\"kind\":\"job\",\"name\":\"tests.store.released.making:Remember\",\"created_at\":1798761600.2536585,\"policy\":{},\"body\":{\"job\":{\"$\":\"object\",\"class\":\"tests.store.released.making:Remember\",\"v\":{\"value\":\"b\"}}},\"groups\":[\"0663f6d237fe11eae49456ea93985436\",\"0663f6d237fe11beeaacf5197ae18a85\"],\"batch\":\"0663f6d237fe11beeaacf5197ae18a85\"}","connection":"database"}],"callbacks":{"then":{"type":"job","id":"0663f6d237fe118790310c33c956ca76","line":["default","jobs",0,"default"],"envelope":"{\"v\":1,\"kind\":\"job\",\"name\":\"tests.store.released.making:Remember\",\"created_at\":1798761600.2536812,\"policy\":{},\"body\":{\"job\":{\"$\":\"object\",\"class\":\"tests.store.released.making:Remember\",\"v\":{\"value\":\"then\"}}},\"batch\":\"0663f6d237fe11beeaacf5197ae18a85\"}","connection":"database"}}}');
 CREATE TABLE notify_suppressions (
 	id VARCHAR(400) NOT NULL, 
 	reason TEXT NOT NULL, 
@@ -229,7 +229,7 @@ CREATE TABLE notify_suppressions (
 	created_at DATETIME NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "notify_suppressions" VALUES('mail:gone@example.com','added by hand',NULL,'2027-01-01 00:00:00.179592');
+INSERT INTO "notify_suppressions" VALUES('mail:gone@example.com','added by hand',NULL,'2027-01-01 00:00:00.146964');
 CREATE TABLE notify_tickets (
 	id VARCHAR(120) NOT NULL, 
 	taker VARCHAR(16) NOT NULL, 
@@ -259,18 +259,19 @@ CREATE TABLE notify_totals (
 	run_seconds DOUBLE NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "notify_totals" VALUES('0000:00000000000:default:database',1,0,0,0,2.220630645751953125e-02,6.4752899997984059155e-03);
-INSERT INTO "notify_totals" VALUES('0000:00000000000:default:push',0,1,1,0,2.55501270294189453125e-02,0.008794069999567);
-INSERT INTO "notify_totals" VALUES('0060:01798761600:default:database',1,0,0,0,2.220630645751953125e-02,6.4752899997984059155e-03);
-INSERT INTO "notify_totals" VALUES('0060:01798761600:default:push',0,1,1,0,2.55501270294189453125e-02,0.008794069999567);
-INSERT INTO "notify_totals" VALUES('3600:01798761600:default:database',1,0,0,0,2.220630645751953125e-02,6.4752899997984059155e-03);
-INSERT INTO "notify_totals" VALUES('3600:01798761600:default:push',0,1,1,0,2.55501270294189453125e-02,0.008794069999567);
+INSERT INTO "notify_totals" VALUES('0000:00000000000:default:database',1,0,0,0,3.91333103179931640625e-02,2.44672999906470067799e-03);
+INSERT INTO "notify_totals" VALUES('0000:00000000000:default:push',0,1,1,0,3.514766693115234375e-02,9.36926000213134102523e-03);
+INSERT INTO "notify_totals" VALUES('0060:01798761600:default:database',1,0,0,0,3.91333103179931640625e-02,2.44672999906470067799e-03);
+INSERT INTO "notify_totals" VALUES('0060:01798761600:default:push',0,1,1,0,3.514766693115234375e-02,9.36926000213134102523e-03);
+INSERT INTO "notify_totals" VALUES('3600:01798761600:default:database',1,0,0,0,3.91333103179931640625e-02,2.44672999906470067799e-03);
+INSERT INTO "notify_totals" VALUES('3600:01798761600:default:push',0,1,1,0,3.514766693115234375e-02,9.36926000213134102523e-03);
 CREATE TABLE notify_workers (
 	id VARCHAR(32) NOT NULL, 
 	host VARCHAR(255) NOT NULL, 
 	pid INTEGER NOT NULL, 
 	queues TEXT, 
 	pool VARCHAR(64), 
+	connection VARCHAR(64), 
 	started_at DATETIME NOT NULL, 
 	alive_until DOUBLE NOT NULL, 
 	PRIMARY KEY (id)

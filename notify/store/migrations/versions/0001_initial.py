@@ -75,6 +75,7 @@ def upgrade(op: Operations) -> None:
         Column("pid", Integer, nullable=False),
         Column("queues", LongText),
         Column("pool", key_text(64)),
+        Column("connection", key_text(64)),
         Column("started_at", Moment, nullable=False),
         Column("alive_until", Double, nullable=False),
     )
