@@ -42,7 +42,7 @@ from notify.notifications import fanout, forgetting, log, receipts
 from notify.notifications.delivering import DeliveryKind
 from notify.notifications.keying import required_key
 from notify.notifications.log import DeliveryRecord
-from notify.notifications.recipients import Sent, choosers_of
+from notify.notifications.recipients import Recipient, Sent, choosers_of
 from notify.notifications.sandbox import Sandbox
 from notify.notifications.sending import Notifier
 from notify.notifications.suppressions import Suppressions
@@ -186,11 +186,14 @@ class App:
         tag: str | None = None,
         limit: int | None = 100,
     ) -> list[DeliveryRecord]:
-        """The delivery log, newest first. `recipient` is a recipient or its key."""
+        """The delivery log, newest first. `recipient` is a recipient, its key or a mail address."""
         limit = None if limit is None else checked_value(count, limit, "limit", "deliveries()")
+        address = None
+        if isinstance(recipient, str) and "@" in recipient and ":" not in recipient:
+            address, recipient = recipient.strip(), Recipient(mail=recipient)
         key = None if recipient is None else self._key_of(recipient, "The delivery log")
         return self.store.query(
-            lambda connection: log.search(connection, key, notification_id, channel, state, tag, limit)
+            lambda connection: log.search(connection, key, notification_id, channel, state, tag, limit, address)
         )
 
     def forget(self, recipient: Any) -> None:

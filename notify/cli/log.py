@@ -24,7 +24,7 @@ def log(
         str | None,
         typer.Argument(metavar="ID", help="A delivery's id, for its attempts; or a notification's, for its rows."),
     ] = None,
-    recipient: Annotated[str | None, typer.Option(metavar="KEY", help="A recipient's key, such as users:42.")] = None,
+    recipient: Annotated[str | None, typer.Option(metavar="KEY", help="Such as users:42, or a mail address.")] = None,
     channel: Annotated[str | None, typer.Option(metavar="NAME", help="Such as mail.")] = None,
     state: Annotated[
         str | None, typer.Option(metavar="NAME", help="retrying, sent, delivered, skipped or failed.")
@@ -35,8 +35,6 @@ def log(
     app: AppOption = None,
 ) -> None:
     """Show the delivery log, or one delivery's attempts."""
-    from notify.notifications.recipients import Recipient
-
     loaded = open_stored_app(app)
     id = id and id.strip()
     if id and "." in id:
@@ -46,9 +44,8 @@ def log(
         else:
             _show(record)
         return
-    is_address = recipient is not None and "@" in recipient and ":" not in recipient
     records = loaded.deliveries(
-        recipient=Recipient(mail=recipient) if is_address else recipient,
+        recipient=recipient,
         notification_id=id,
         channel=channel,
         state=state,
@@ -65,8 +62,8 @@ def log(
         output.table(("Id", "State", "Notification", "When"), rows, details=[_detail(record) for record in shown])
     elif channel is not None and channel not in loaded.channels:
         output.say(f"No delivery matches, and there is no channel {channel!r}. {suggestion(channel, loaded.channels)}")
-    elif recipient is not None and ":" not in recipient:
-        output.say("No delivery matches. --recipient takes a key, such as users:42.")
+    elif recipient is not None and ":" not in recipient and "@" not in recipient:
+        output.say("No delivery matches. --recipient takes a key, such as users:42, or a mail address.")
     else:
         output.say("No delivery matches. One is logged from its first attempt on.")
     if len(records) > len(shown):

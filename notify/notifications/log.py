@@ -110,13 +110,18 @@ def search(
     state: str | None,
     tag: str | None,
     limit: int | None,
+    address: str | None = None,
 ) -> list[DeliveryRecord]:
+    """With `address`, what went there counts as the recipient's too."""
     if state is not None and state not in get_args(State):
         raise UsageError(f"A delivery has no state {state!r}. {suggestion(state, get_args(State))}")
     if not isinstance(notification_id, str | None):
         raise UsageError(f"notification_id is a str, such as sent.id, not a {type(notification_id).__name__}.")
-    exact = ((table.c.recipient, recipient), (table.c.channel, channel), (table.c.state, state))
+    exact = ((table.c.channel, channel), (table.c.state, state))
     conditions = [column == value for column, value in exact if value is not None]
+    if recipient is not None:
+        own = table.c.recipient == recipient
+        conditions.append(own if address is None else own | (table.c.address == address_in(address)))
     if notification_id is not None:
         # After the id comes "-" and a recipient's number, or "." and the channel; "/" sorts next.
         conditions += [table.c.id >= f"{notification_id}-", table.c.id < f"{notification_id}/"]

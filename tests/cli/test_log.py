@@ -37,6 +37,7 @@ def test_filters(notify, sends):
     assert found(first) == found("--tag", "billing") == [f"{first}.mail", f"{first}.database"]
     assert found("--recipient", "Customer:2") == found("--state", "skipped") == [f"{second}.mail"]
     assert found("--channel", "mail", "--state", "sent") == [f"{first}.mail"]
+    assert found("--recipient", "Grace@example.com") == [f"{first}.mail"]
     assert found("--limit", 1) == [f"{second}.mail"]
     assert len(found("--limit", 0)) == 3
 
@@ -49,7 +50,7 @@ def test_a_list_that_is_cut_short_says_so(notify, sends):
 def test_a_filter_that_cannot_match_says_why(notify, sends):
     assert "Did you mean 'sent'?" in notify("log", "--state", "snet").error
     assert "Did you mean 'mail'?" in notify("log", "--channel", "email").out
-    assert "takes a key" in notify("log", "--recipient", "grace@example.com").out
+    assert "takes a key" in notify("log", "--recipient", "grace").out
     assert "has no delivery" in notify("log", f"{sends[0]}.sms").error
 
 

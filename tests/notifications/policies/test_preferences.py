@@ -170,3 +170,18 @@ def test_other_mail_has_none(make_app, settings, notification):
 def test_the_doctor_says_what_is_missing(make_app, settings, level, words):
     [found] = [finding for finding in examine(make_app(**settings)) if finding.check == "unsubscribe"]
     assert (found.level, words in found.message) == (level, True)
+
+
+def test_the_async_twins(user):
+    preferences = user.notification_preferences
+
+    async def choose():
+        await preferences.adisable()
+        await preferences.aenable("news", "mail")
+        assert [await preferences.aallows("news", channel) for channel in ("mail", "sms")] == [True, False]
+        await preferences.aquiet_hours("22:00", "7:00", "Europe/Berlin")
+        assert (await preferences.achoices()).quiet == QuietHours(time(22), time(7), "Europe/Berlin")
+        await preferences.aclear_quiet_hours()
+
+    asyncio.run(choose())
+    assert preferences.choices().quiet is None
