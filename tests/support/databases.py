@@ -124,7 +124,7 @@ class MariaDB(_Server):
         return f"mysql+pymysql://root@127.0.0.1:{self.port}/{name}"
 
     def _options(self):
-        unsynced = ["--debug-no-sync", "--innodb-flush-log-at-trx-commit=0", "--innodb-flush-method=nosync"]
+        unsynced = ["--debug-no-sync", "--innodb-flush-log-at-trx-commit=2", "--innodb-flush-method=nosync"]
         folders = [f"--datadir={self.folder / 'data'}", f"--tmpdir={self.folder}"]
         return ["--no-defaults", *folders, *unsynced, "--innodb-file-per-table=0"]
 
