@@ -20,6 +20,7 @@ from sqlalchemy import (
     select,
     update,
 )
+from sqlalchemy.exc import DBAPIError
 
 from notify.queues.driver import DEFAULT, Claims, Line, LineStats, QueuedJob
 from notify.store.database import Store
@@ -116,8 +117,15 @@ class SqlQueue:
         with self._store.read() as connection:
             connection.execution_options(isolation_level="AUTOCOMMIT")
             connection.detach()  # it is kept for good, and the pool may be small
-            while True:
-                yield connection.exec_driver_sql(f"SELECT max(id) FROM {table.name}").scalar()
+            # The driver's own cursor, since this is most of what an idle worker costs.
+            cursor = connection.connection.cursor()
+            try:
+                while True:
+                    cursor.execute(f"SELECT max(id) FROM {table.name}")
+                    yield cursor.fetchall()[0][0]
+            except connection.dialect.loaded_dbapi.Error as error:
+                connection.invalidate()
+                raise DBAPIError(None, None, error) from None
 
     def claim(self, line: Line, limit: int, due_by: float, token: str, lease: float) -> list[QueuedJob]:
         wanted = {"line_name": _name(line), "due_by": due_by, "limit": limit}

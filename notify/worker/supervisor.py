@@ -14,7 +14,7 @@ from notify.worker.processes import ChildProcess, Target
 from notify.worker.staffing import Staffing
 
 log = logging.getLogger("notify")
-_TICK = 0.1
+_TICK = 0.25
 _FROZEN_AFTER = 1.0
 _LONGEST_RESPAWN_WAIT = 10.0
 _NEVER = float("inf")
