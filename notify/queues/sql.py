@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache, lru_cache
 from itertools import groupby
 from operator import attrgetter
@@ -118,13 +119,17 @@ class SqlQueue:
             connection.execution_options(isolation_level="AUTOCOMMIT")
             connection.detach()  # it is kept for good, and the pool may be small
             # The driver's own cursor, since this is most of what an idle worker costs.
-            cursor = connection.connection.cursor()
+            own = connection.connection.dbapi_connection
+            assert own is not None
             try:
+                cursor = own.cursor()
                 while True:
                     cursor.execute(f"SELECT max(id) FROM {table.name}")
                     yield cursor.fetchall()[0][0]
             except connection.dialect.loaded_dbapi.Error as error:
-                connection.invalidate()
+                connection.invalidate()  # which does not close one that is detached
+                with suppress(connection.dialect.loaded_dbapi.Error):
+                    own.close()
                 raise DBAPIError(None, None, error) from None
 
     def claim(self, line: Line, limit: int, due_by: float, token: str, lease: float) -> list[QueuedJob]:
