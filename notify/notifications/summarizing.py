@@ -39,7 +39,7 @@ def open_digest(app: Parts, sender: Attempt, recipient: Any, dropped: dict[str, 
     with use_locale(locale_for(recipient, details.get("locale"), app.locale)):
         for item in items:
             try:
-                kept.append(_opened(item, recipient, details["channel"], app.clock.now()))
+                kept.append(_opened(item, recipient, details["channel"], app.clock.now(), has_failed=has_failed))
             except Skip as skip:
                 dropped[item.job.id] = str(skip)
             except MissingModel:
@@ -102,13 +102,19 @@ def _stand_in(sender: Attempt, id: str, text: str) -> Attempt:
     return item
 
 
-def _opened(item: Attempt, recipient: Any, channel: str, now: float) -> Notification:
+def _opened(item: Attempt, recipient: Any, channel: str, now: float, *, has_failed: bool) -> Notification:
     if (expires_at := item.envelope.policy.expires_at) is not None and now >= expires_at:
         raise Skip("expired")
     if item.problem is not None:
         raise item.problem
     notification: Notification = loading.decode(item, "notification")
-    if not notification.should_send(recipient, channel):
+    try:
+        is_wanted = notification.should_send(recipient, channel)
+    except Exception:
+        if not has_failed:
+            raise
+        is_wanted = True  # the digest has failed for this very reason, and its hook must hear
+    if not is_wanted:
         raise Skip("should_send")
     return notification
 

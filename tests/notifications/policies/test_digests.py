@@ -186,6 +186,16 @@ def test_where_no_summary_can_be_made_the_first_item_hears_of_it(app, user, monk
     assert heard == ["a"]
 
 
+def test_an_item_whose_should_send_raises_fails_alone_and_hears_of_it(app, user, push, monkeypatch):
+    heard = []
+    monkeypatch.setattr(Commented, "should_send", lambda self, *_: 1 / int(self.text))
+    monkeypatch.setattr(Commented, "on_failure", lambda self, *details: heard.append((self.text, type(details[-1]))))
+    for text in ("1", "0", "2"):
+        user.notify(Commented(text, channel="push"), tries=1)
+    app.drain(), app.drain(advance=900)
+    assert (push.messages, heard) == ([["1", "2"]], [("0", ZeroDivisionError)])
+
+
 @pytest.mark.parametrize("options", [{}, {"expires": 400 * 86400}])
 def test_the_items_of_a_forgotten_failure_are_pruned(app, user, push, options):
     push.script = [Fail("never")]
