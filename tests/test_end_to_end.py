@@ -122,7 +122,8 @@ def test_it_installs_into_an_empty_environment_and_does_the_main_job(project, tm
     run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
     project.bin = tmp_path / "venv" / "bin"
     install = [sys.executable, "-m", "pip", "--python", project.bin / "python", "install", "--no-compile"]
-    run(*install, "--constraint", ROOT / "constraints.txt", requirement)
+    # One gets the newest releases, as users do, so that a dependency's breaking change shows here first.
+    run(*install, *(["--constraint", ROOT / "constraints.txt"] if source == "git" else []), requirement)
 
     package = Path(project.run("python", "-c", "import notify; print(notify.__path__[0])").strip())
     assert package.is_relative_to(tmp_path)

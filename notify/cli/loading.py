@@ -52,14 +52,20 @@ def open_app(given: str | None) -> "App":
 
 
 def open_stored_app(given: str | None) -> "App":
-    """For a command that looks at stored jobs. Run in the wrong folder, it must not report an empty new database."""
+    """For a command that looks at stored jobs."""
     app = open_app(given)
+    refuse_stray_database(app, given)
+    return app
+
+
+def refuse_stray_database(app: "App", given: str | None) -> None:
+    """Run in the wrong folder or without its framework, a command must not report on, or serve, an empty new one."""
     if app.settings.database is None and app_name(given) is None and not app.store.has_tables():
         raise ConfigurationError(
             f"There is no notify database in {app.root}. Run this in your project's folder, or name the module that "
-            "calls configure(...) with --app. `notify migrate` starts a new one."
+            "calls configure(...) with --app. Under Django or Flask, write `manage.py notify` or `flask notify`. "
+            "`notify migrate` starts a new one."
         )
-    return app
 
 
 def extend_path() -> None:

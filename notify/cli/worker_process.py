@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING
 
-from notify.cli.loading import load_app
+from notify.cli.loading import load_app, refuse_stray_database
 from notify.cli.worker_logs import keep_logging, start_logging
 from notify.errors import NotifyError, UsageError
 from notify.monitoring.wording import counted
@@ -63,6 +63,7 @@ class WorkerProcess:
         finally:
             keep_logging()
         keep_logging(app.secrets)
+        refuse_stray_database(app, self.app)
         options = self._join_pool(app, tether, orders) if orders.role == "work" else self.options
         if options is None:
             tether.report(Report("ending", ("finished", 0, False)))

@@ -66,6 +66,11 @@ def test_in_the_wrong_folder_no_empty_database_is_reported_as_healthy(notify, tm
     assert notify("status").code == 0
 
 
+def test_in_the_wrong_folder_no_empty_database_is_served(notify_program, tmp_path):
+    ran = notify_program("work", "--stop-when-empty")
+    assert (ran.code, "`manage.py notify`" in ran.out, list(tmp_path.iterdir())) == (1, True, [])
+
+
 def test_the_program_refuses_without_a_terminal_and_survives_an_ascii_one(notify_program, app, database_url):
     fail(app, Broken("счёт"))
     environment = {**os.environ, "NOTIFY_DATABASE": database_url, "PYTHONIOENCODING": "ascii"}

@@ -33,7 +33,7 @@ _jinja.globals.update(
     css=Markup((_THEME / "mail/themes/default.css").read_text()),
 )
 _compiled = {name: _jinja.get_template(name) for name in _jinja.list_templates(["html", "md", "txt"])}
-_inliner = css_inline.CSSInliner(keep_at_rules=True, load_remote_stylesheets=False)
+_inliner = css_inline.CSSInliner(style_tags="inline", link_tags="keep", keep_uninlined_css="at_rules")
 
 
 class _Kept(threading.local):

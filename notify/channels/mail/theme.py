@@ -1,7 +1,7 @@
 """Dressing converted Markdown in the theme's files."""
 
 from collections.abc import Collection
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import css_inline
 from jinja2 import TemplateNotFound
@@ -12,14 +12,6 @@ from notify.channels.mail.placeholders import placeholder
 from notify.channels.mail.skeletons import Skeleton
 from notify.channels.mail.template_engines import StringEngine
 from notify.errors import RenderError
-
-# Keep media queries, and load no linked stylesheet. css-inline 1.0 refuses the older spelling.
-_INLINING: dict[str, Any] = {"style_tags": "inline", "link_tags": "keep", "keep_uninlined_css": "at_rules"}
-_INLINING_BEFORE_0_29: dict[str, Any] = {
-    "keep_at_rules": True,
-    "load_remote_stylesheets": False,
-    "keep_link_tags": True,
-}
 
 
 class _Unfilled:
@@ -124,9 +116,7 @@ def _stylesheet(engine: StringEngine, theme: str) -> str:
 
 def _inline_css(html: str) -> str:
     try:
-        try:
-            return css_inline.inline(html, **_INLINING)
-        except TypeError:
-            return css_inline.inline(html, **_INLINING_BEFORE_0_29)
+        # Media queries are kept, and no linked stylesheet is loaded.
+        return css_inline.inline(html, style_tags="inline", link_tags="keep", keep_uninlined_css="at_rules")
     except ValueError as error:
         raise RenderError(f"The theme's CSS cannot be applied: {error}") from None

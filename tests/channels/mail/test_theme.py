@@ -1,6 +1,5 @@
 import shutil
 
-import css_inline
 import pytest
 
 from notify.channels.mail.message import MailMessage
@@ -86,19 +85,6 @@ def test_a_named_stylesheet_lies_over_the_default(project):
     assert "hotpink" not in project.render(receipt()).html
     with pytest.raises(RenderError, match=r"'barnd' is unknown.*themes/barnd\.css"):
         project.render(receipt().theme("barnd"))
-
-
-@pytest.mark.parametrize(
-    "inline",
-    [
-        lambda html, *, style_tags, link_tags, keep_uninlined_css: f"{html}<!-- inlined -->",
-        lambda html, *, keep_at_rules, load_remote_stylesheets, keep_link_tags: f"{html}<!-- inlined -->",
-    ],
-    ids=["1.0", "0.28"],
-)
-def test_css_inline_gets_the_options_of_its_own_version(project, monkeypatch, inline):
-    monkeypatch.setattr(css_inline, "inline", inline)
-    assert "<!-- inlined -->" in project.render(receipt()).html
 
 
 def test_a_linked_stylesheet_is_not_loaded(project):
