@@ -12,6 +12,7 @@ import shlex
 import signal
 import sys
 import time
+from operator import itemgetter
 from pathlib import Path
 
 import psutil
@@ -22,6 +23,7 @@ from benchmarks.speed.rows import ROWS
 from benchmarks.speed.stage import ROOT, Stage, Trial
 
 _PAGE, _IMAGE = ROOT / "docs/performance.md", ROOT / "docs/images/performance.png"
+_MOST_STOLEN, _MOST_TRIES = 0.05, 4
 _DEFAULT_ROWS = [name for name, row in ROWS.items() if row.by_default]
 
 
@@ -59,17 +61,28 @@ def is_full(options):
     return everyone and options.scale == 1 and options.rounds >= 3 and set(_DEFAULT_ROWS) <= set(options.rows)
 
 
+def undisturbed(stage, contestant, label):
+    """A trial is repeated if the machine's host took much of its time. Which one counts never depends on its rate."""
+    tries = []
+    for _ in range(_MOST_TRIES):
+        started, cpu = time.monotonic(), psutil.cpu_times()
+        with Trial(stage) as trial:
+            run = contestant.run(trial)
+        tries.append((stolen := report.stolen_since(cpu), run))
+        took = f"{time.monotonic() - started:.0f} s, {stolen:.0%} stolen"
+        print(f"    {label}, {contestant.name}: {report.figures_text(run)} [{took}]", file=sys.stderr)
+        if stolen <= _MOST_STOLEN:
+            break
+    return min(tries, key=itemgetter(0))[1]
+
+
 def race(stage, contestants, rounds):
     figures = {each.name: [] for each in contestants}
     for number in range(rounds):
         # Each round starts with another, so that no one always runs first.
         first = number % len(contestants)
         for each in contestants[first:] + contestants[:first]:
-            started, cpu = time.monotonic(), psutil.cpu_times()
-            with Trial(stage) as trial:
-                figures[each.name].append(run := each.run(trial))
-            took = f"{time.monotonic() - started:.0f} s, {report.stolen_since(cpu):.0%} stolen"
-            print(f"    round {number + 1}, {each.name}: {report.figures_text(run)} [{took}]", file=sys.stderr)
+            figures[each.name].append(undisturbed(stage, each, f"round {number + 1}"))
     return figures
 
 
@@ -80,13 +93,13 @@ def measure(options):
 
         require_same_mail()
     options.json.parent.mkdir(parents=True, exist_ok=True)
-    started, cpu = time.monotonic(), psutil.cpu_times()
+    started = time.monotonic()
     with Stage(options.scale, options.under) as stage:
         for name in options.rows:
             if contestants := chosen(ROWS[name], options):
                 row = report.summarize(ROWS[name], contestants, race(stage, contestants, options.rounds))
                 print(report.row_text(row), end="\n\n", flush=True)
-                results["rows"][name], results["stolen"] = row, report.stolen_since(cpu)
+                results["rows"][name] = row
                 results["full"] = is_full(options) and results["rows"].keys() == set(options.rows)
                 options.json.write_text(json.dumps(results, indent=1))
     print(f"Took {time.monotonic() - started:.0f} s at scale {options.scale:g}. Saved in {options.json}.")

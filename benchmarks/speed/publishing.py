@@ -53,7 +53,7 @@ def _table(results):
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
     footing = (
         f"Medians of {results['rounds']} rounds on {machine['cores']} cores of {machine['processor']} "
-        f"with {machine['memory_gb']} GB; the host took {results['stolen']:.0%} of their time. {versions}."
+        f"with {machine['memory_gb']} GB. {versions}."
     )
     return "\n".join([*lines, "", "| Work | Mails | Skeleton cache misses |", "|---|--:|--:|", *misses, "", footing])
 
