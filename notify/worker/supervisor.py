@@ -1,5 +1,6 @@
 """Keeps child processes running. It imports none of the user's code, so a restart loads all of it anew."""
 
+import atexit
 import logging
 import os
 import signal
@@ -64,6 +65,8 @@ class Supervisor:
         hangup = () if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else (signal.SIGHUP,)  # as under nohup
         for number in (*STOP_SIGNALS, *hangup):
             signal.signal(number, lambda number, _: self._signals.append(number))
+            # Python puts the default handlers back as it exits, and a repeated signal would spoil a clean stop.
+            atexit.register(signal.signal, number, signal.SIG_IGN)
         try:
             ticked_at = time.monotonic()
             while self._children or self._vacancies:

@@ -1,5 +1,6 @@
 import os
 import signal
+import time
 from itertools import pairwise
 
 import pytest
@@ -96,7 +97,11 @@ def test_a_crashed_schedulers_command_dies_with_it(define, start, eventually, tm
     os.kill(command.children[0], signal.SIGKILL)
     eventually(lambda: not is_running(pid))
     command.wait_for("Running the schedule", times=2)
-    assert command.press_ctrl_c().wait_for("Stopping").press_ctrl_c().wait() == 0
+    command.press_ctrl_c().wait_for("Stopping")
+    while command.process.poll() is None:  # so that some come while Python is exiting
+        command.press_ctrl_c()
+        time.sleep(0.002)
+    assert command.wait() == 0
 
 
 @pytest.mark.parametrize("arguments", [(), ("--schedule", "--processes", 2)])
