@@ -40,7 +40,7 @@ from notify.monitoring.queues import Queues
 from notify.monitoring.totals import Tally
 from notify.notifications import fanout, forgetting, log, receipts
 from notify.notifications.delivering import DeliveryKind
-from notify.notifications.keying import required_key
+from notify.notifications.keying import is_address, required_key
 from notify.notifications.log import DeliveryRecord
 from notify.notifications.recipients import Recipient, Sent, choosers_of
 from notify.notifications.sandbox import Sandbox
@@ -189,7 +189,7 @@ class App:
         """The delivery log, newest first. `recipient` is a recipient, its key or a mail address."""
         limit = None if limit is None else checked_value(count, limit, "limit", "deliveries()")
         address = None
-        if isinstance(recipient, str) and "@" in recipient and ":" not in recipient:
+        if is_address(recipient):
             address, recipient = recipient.strip(), Recipient(mail=recipient)
         key = None if recipient is None else self._key_of(recipient, "The delivery log")
         return self.store.query(

@@ -133,11 +133,8 @@ class Events:
         if self._app.user_loop.is_current:
             getattr(result, "close", lambda: None)()
             raise UsageError(f"{listener.name} is async, and so is this code. Write `await event.adispatch()`.")
-        loan = Loan(lambda: self._transaction_of(event, session))
-        try:
+        with Loan(lambda: self._transaction_of(event, session)) as loan:
             return self._app.user_loop.submit(loan.during(_result_of(result))).result()
-        finally:
-            loan.hand_over()
 
 
 async def _result_of(awaitable: Awaitable[Any]) -> Any:

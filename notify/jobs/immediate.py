@@ -64,11 +64,8 @@ class Here:
         if self._app.user_loop.is_current:
             getattr(result, "close", lambda: None)()
             raise UsageError(f"An async job would wait here for its own event loop. Write `await {self._twin}(...)`.")
-        loan = Loan(lambda: self._app.orm.transaction([], None, self._twin))
-        try:
+        with Loan(lambda: self._app.orm.transaction([], None, self._twin)) as loan:
             return _wait_on(self._app.user_loop.loop, loan.during(within(self._timeout, result)), context)
-        finally:
-            loan.hand_over()
 
     def run_blocking(self, function: Callable[..., Any], *args: Any) -> Any:
         """As `run`, but an async twin's loop is not held up by a sync function."""

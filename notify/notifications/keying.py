@@ -21,8 +21,13 @@ def key_of(recipient: Any) -> str | None:
     return key
 
 
+def is_address(given: object) -> bool:
+    """A mail address, as opposed to a recipient or its key."""
+    return isinstance(given, str) and "@" in given and ":" not in given
+
+
 def required_key(recipient: Any, what: str) -> str:
-    if isinstance(recipient, str) and "@" in recipient and ":" not in recipient:
+    if is_address(recipient):
         raise UsageError(
             f"{what} takes a recipient or a key such as 'users:42'. For an address, pass Recipient(mail=...)."
         )

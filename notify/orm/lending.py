@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from notify.errors import TransactionError
 from notify.orm import holds
@@ -35,8 +35,11 @@ class Loan:
         finally:
             self._has_ended = True
 
-    def hand_over(self) -> None:
-        """On the caller's thread, once the wait is over."""
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Hands the sends over, on the caller's thread."""
         if self._real is not None:
             for hold in self._holds:
                 self._real.hold(hold.label, hold.on_commit, hold.on_discard, outermost=hold.outermost)
