@@ -8,6 +8,7 @@ from sqlalchemy.orm import Mapper, ORMExecuteState, Session, object_session
 from sqlalchemy.orm.attributes import instance_state
 
 from notify.orm.adapter import DeletionListener, Key
+from notify.orm.sqlalchemy import compat
 from notify.orm.sqlalchemy.connections import autocommits
 from notify.orm.sqlalchemy.joins import SessionJoin
 from notify.orm.sqlalchemy.paging import among
@@ -29,10 +30,13 @@ def on_delete(base: type, listener: DeletionListener) -> None:
     @event.listens_for(Session, "after_flush")
     def after_flush(session: Session, flush: Any) -> None:
         # A failed flush leaves its entries behind.
-        names = {state: name for state, name in session.info.pop(listener, {}).items() if flush.is_deleted(state)}
+        names = {
+            state: name for state, name in session.info.pop(listener, {}).items() if compat.is_deleted_by(flush, state)
+        }
         for model in session.deleted:
             # When a new model takes over the key in the same flush, the row is updated and no delete is announced.
-            if isinstance(model, base) and (state := instance_state(model)) not in names and flush.is_deleted(state):
+            state = instance_state(model)
+            if isinstance(model, base) and state not in names and compat.is_deleted_by(flush, state):
                 names[state] = listener.name_of(model)
         if names and listener.cares():
             connection = session.connection(bind_arguments={"mapper": next(iter(names)).mapper})

@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy.orm import InstanceState, Session
 from sqlalchemy.orm.attributes import instance_state
 
+from notify.orm.sqlalchemy import compat
 from notify.orm.sqlalchemy.tracking import watch_of
 
 _EAGER = ("joined", "selectin", "subquery", "immediate", False)
@@ -35,9 +36,7 @@ class JobSession:
             return model
         is_fresh = not shared and state.session_id is None and _loads_nothing_else(state)
         if is_fresh and state.key and state.key not in self.session.identity_map:
-            # As a query attaches it. `add` would begin a transaction, which most deliveries never need.
-            self.session.identity_map.add(state)
-            state.session_id = self.session.hash_key
+            compat.attach(self.session, state)
             return model
         return self.adopt_all([model])[0]
 
@@ -64,7 +63,8 @@ class JobSession:
         session = self._session
         if session is not None and (transaction := session.get_transaction()) is not None:
             # With nothing to write and no connection, closing does all that a commit would.
-            if transaction.connections or session.new or session.deleted or session.dirty or watch_of(session).holds:
+            has_changes = session.new or session.deleted or session.dirty
+            if compat.connections_of(transaction) or has_changes or watch_of(session).holds:
                 session.commit()
             self._session = None
             session.close()
@@ -101,4 +101,4 @@ def _unshare(model: Any) -> None:
     shared = [name for name, value in state.dict.items() if isinstance(value, dict | list | set) and name in columns]
     if shared:
         state.dict.update({name: deepcopy(state.dict[name]) for name in shared})
-        state.manager.dispatch.refresh(state, None, shared)  # Mutable types attach themselves on this event
+        compat.announce_refresh(state, shared)

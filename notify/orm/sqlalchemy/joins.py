@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session, object_mapper
 
 from notify.orm import holds
 from notify.orm.holds import Hold
-from notify.orm.sqlalchemy import connections, here
+from notify.orm.sqlalchemy import compat, connections, here
 from notify.orm.sqlalchemy.outer import Level, outer_of
 from notify.orm.sqlalchemy.statements import Effect
 from notify.orm.sqlalchemy.tracking import Watch, watch_of
@@ -45,13 +45,13 @@ class SessionJoin:
         yield from (connection for connection in list(effects) if Effect.WRITES in effects[connection])
         with suppress(UnboundExecutionError):
             yield self.session.get_bind()
-        yield from self.session.binds.values()
+        yield from compat.binds_of(self.session).values()
 
     def _writes_elsewhere(self, store: Store) -> bool:
         """Databases commit one after another, so a worker could get the job before its models exist."""
         session = self.session
         binds: list[Engine | Connection] = [c for c, effect in self._watch.effects.items() if Effect.WRITES in effect]
-        if session.binds:
+        if compat.binds_of(session):
             mappers = {object_mapper(model) for model in (*session.new, *session.dirty, *session.deleted)}
             binds += map(session.get_bind, mappers)
         return not all(map(store.is_behind, binds))

@@ -14,7 +14,7 @@ from notify.bridge import off_loop
 from notify.errors import PayloadError, StoreError
 from notify.orm.adapter import Key, Transaction, Workspace
 from notify.orm.lending import lent
-from notify.orm.sqlalchemy import transactions
+from notify.orm.sqlalchemy import compat, transactions
 from notify.orm.sqlalchemy.connections import autocommits
 from notify.orm.sqlalchemy.finding import load_model
 from notify.orm.sqlalchemy.job_session import JobSession
@@ -38,8 +38,7 @@ class SqlAlchemyOrm:
         return self._sessions.open()
 
     def is_model_class(self, cls: type) -> bool:
-        manager = vars(cls).get("_sa_class_manager")  # what inspect() reads, at a tenth of its cost
-        return manager is not None and bool(manager.is_mapped)
+        return compat.is_mapped(cls)
 
     def key_of(self, model: Any) -> Key | None:
         state = instance_state(model)
@@ -48,14 +47,14 @@ class SqlAlchemyOrm:
         # Inside a flush, a model has its key before it has an identity.
         key = tuple(state.mapper.primary_key_from_instance(model))
         session = state.session
-        if session is not None and session._flushing:
+        if session is not None and compat.is_flushing(session):
             if None in key:
                 raise PayloadError(
                     f"This {type(model).__name__} gets its key later in the flush that is running. "
                     "Send from an after_insert or after_flush listener."
                 )
-        elif session is not None and (None in key or session._deleted):  # a key's former owner must go first
-            session.flush()
+        elif session is not None and (None in key or compat.pending_deletes(session)):
+            session.flush()  # a key's former owner must go first
             key = tuple(state.mapper.primary_key_from_instance(model))
         return None if None in key else key
 
@@ -67,8 +66,7 @@ class SqlAlchemyOrm:
 
     def is_deleted(self, model: Any) -> bool:
         state = instance_state(model)
-        # Not `session.deleted`, which copies the whole set each time.
-        return state.was_deleted or (state.session is not None and state in state.session._deleted)
+        return state.was_deleted or (state.session is not None and state in compat.pending_deletes(state.session))
 
     def check_loadable(self, models: Iterable[Any], transaction: Transaction | None) -> None:
         # Those that were read by a session with nothing to flush or commit stand or fall together.
@@ -180,7 +178,7 @@ class SqlAlchemyOrm:
 
 
 def _has_only_read(session: Session) -> bool:
-    return not session._deleted and not (session.in_transaction() and watch_of(session).inserted)
+    return not compat.pending_deletes(session) and not (session.in_transaction() and watch_of(session).inserted)
 
 
 def _is_uncommitted(state: InstanceState[Any], session: Session) -> bool:

@@ -7,6 +7,7 @@ from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session
 from sqlalchemy.orm import Session, scoped_session
 
 from notify.errors import ConfigurationError
+from notify.orm.sqlalchemy import compat
 from notify.store.engines import plain_engine, sync_url
 
 
@@ -32,7 +33,7 @@ class Sessions:
         return session
 
     def _sync_twin(self, session: Session) -> Session:
-        binds: Any = {key: self._sync_engine(bind.engine) for key, bind in session.binds.items()}
+        binds: Any = {key: self._sync_engine(bind.engine) for key, bind in compat.binds_of(session).items()}
         bind = self._sync_engine(session.bind.engine) if session.bind else None
         return Session(bind, binds=binds, autoflush=session.autoflush, info=session.info)
 

@@ -9,7 +9,7 @@ from sqlalchemy.orm.attributes import instance_state
 
 from notify.orm import holds
 from notify.orm.holds import Hold
-from notify.orm.sqlalchemy import connections, here
+from notify.orm.sqlalchemy import compat, connections, here
 from notify.orm.sqlalchemy.outer import outer_of
 from notify.orm.sqlalchemy.statements import Effect
 
@@ -40,9 +40,9 @@ class Watch:
         self._reports_loss = False
         transaction = session.get_transaction()
         # There are some only if this library was imported in the middle of the transaction.
-        for connection in transaction.connections if transaction else ():
+        for connection in compat.connections_of(transaction) if transaction else ():
             self.follow(connection, Effect.UNSEEN)
-        for bind in (session.bind, *session.binds.values()):
+        for bind in (session.bind, *compat.binds_of(session).values()):
             if isinstance(bind, Connection) and bind.in_transaction() and bind not in self.effects:
                 self.outer = bind
                 outer_of(bind)

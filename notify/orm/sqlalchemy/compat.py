@@ -1,0 +1,49 @@
+"""Every private part of SQLAlchemy's ORM that the library uses, and what differs between 2.0 and 2.1.
+
+tests/orm/test_compat.py fails when one of them goes.
+"""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from sqlalchemy import Connection, Engine
+from sqlalchemy.orm import InstanceState, Session, SessionTransaction
+
+
+def is_mapped(cls: type) -> bool:
+    manager = vars(cls).get("_sa_class_manager")  # what inspect() reads, at a tenth of its cost
+    return manager is not None and bool(manager.is_mapped)
+
+
+def is_flushing(session: Session) -> bool:
+    return session._flushing
+
+
+def pending_deletes(session: Session) -> Collection[InstanceState[Any]]:
+    """The states in `session.deleted`, which would copy the whole set each time."""
+    return session._deleted
+
+
+def connections_of(transaction: SessionTransaction) -> set[Connection]:
+    return {entry[0] for entry in transaction._connections.values()}
+
+
+def binds_of(session: Session) -> Mapping[Any, Engine | Connection]:
+    fields = vars(session)
+    binds: Mapping[Any, Engine | Connection] = fields.get("binds") or fields.get("_Session__binds", {})
+    return binds
+
+
+def attach(session: Session, state: InstanceState[Any]) -> None:
+    """Attach a detached model as a query does. `add` would begin a transaction, which most deliveries never need."""
+    session.identity_map.add(state)
+    state.session_id = session.hash_key
+
+
+def announce_refresh(state: InstanceState[Any], names: Collection[str]) -> None:
+    """Fire the event on which `Mutable` types attach themselves to their model."""
+    state.manager.dispatch.refresh(state, None, names)
+
+
+def is_deleted_by(flush: Any, state: InstanceState[Any]) -> bool:
+    return bool(flush.is_deleted(state))

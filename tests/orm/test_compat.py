@@ -1,0 +1,73 @@
+"""Each test fails when SQLAlchemy drops or changes a private part that the library uses."""
+
+import ast
+from pathlib import Path
+
+from sqlalchemy import event, inspect
+from sqlalchemy.orm import Session
+
+from notify.orm.sqlalchemy import compat
+from tests.support.shop import Base, Invoice, User
+
+
+def test_a_mapped_class_is_told_from_its_base():
+    assert [compat.is_mapped(cls) for cls in (User, Base, dict)] == [True, False, False]
+
+
+def test_a_flush_and_its_deletes_are_seen(session, save):
+    gone, kept = save(User(), User())
+    session.delete(gone)
+    kept.name = "Grace"
+    seen = []
+
+    @event.listens_for(session, "after_flush")
+    def look(session, flush):
+        seen.extend([compat.is_flushing(session), *(compat.is_deleted_by(flush, inspect(u)) for u in (gone, kept))])
+
+    assert (list(compat.pending_deletes(session)), compat.is_flushing(session)) == ([inspect(gone)], False)
+    session.flush()
+    assert seen == [True, True, False]
+
+
+def test_a_sessions_binds_and_connections_are_listed(engine):
+    with Session(binds={User: engine}) as session, session.begin() as transaction:
+        assert (compat.binds_of(session)[User], compat.connections_of(transaction)) == (engine, set())
+        connection = session.connection(bind_arguments={"mapper": User})
+        assert compat.connections_of(transaction) == {connection}
+    assert not compat.binds_of(Session(engine))
+
+
+def test_an_attached_model_loads_lazily_and_begins_no_transaction(engine, session, save):
+    save(Invoice(user=User(name="Grace")))
+    with Session(engine) as first:
+        invoice = first.get(Invoice, 1)
+    with Session(engine) as second:
+        compat.attach(second, inspect(invoice))
+        assert invoice in second and not second.in_transaction()
+        assert invoice.user.name == "Grace"
+
+
+def test_a_refresh_is_announced(save):
+    user, heard = save(User()), []
+
+    def hear(model, _context, names):
+        heard.append((model, names))
+
+    event.listen(User, "refresh", hear)
+    try:
+        compat.announce_refresh(inspect(user), ["name"])
+    finally:
+        event.remove(User, "refresh", hear)
+    assert heard == [(user, ["name"])]
+
+
+def test_no_other_module_of_the_adapter_reads_a_private_attribute():
+    found = []
+    for path in set(Path(compat.__file__).parent.glob("*.py")) - {Path(compat.__file__)}:
+        attributes = [node for node in ast.walk(ast.parse(path.read_text("utf-8"))) if isinstance(node, ast.Attribute)]
+        found += [
+            (path.name, node.attr)
+            for node in attributes
+            if node.attr[0] == "_" and node.attr[1] != "_" and getattr(node.value, "id", "") != "self"
+        ]
+    assert found == []
