@@ -9,8 +9,8 @@ def resolved(value: Any) -> Any:
     if cls.__module__ == "django.utils.functional":
         if cls.__name__ != "SimpleLazyObject":
             return str(value)
-        value.__class__  # noqa: B018  # makes it load
-        return resolved(value._wrapped)
+        rebuild, arguments = value.__reduce__()  # it pickles as the object that it wraps
+        return resolved(rebuild(*arguments))
     if cls.__module__ == "django.utils.safestring":
         return str.__str__(value)
     if cls.__module__ == "werkzeug.local":

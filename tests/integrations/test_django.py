@@ -1,6 +1,7 @@
 """Django can be set up only once in a process, so each of these starts its own."""
 
 import os
+import re
 import sqlite3
 import subprocess
 import sys
@@ -8,6 +9,8 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+
+import notify
 
 SITE = Path(__file__).with_name("django_site")
 
@@ -21,19 +24,28 @@ def run(database_url, *arguments):
     return done.stdout + done.stderr
 
 
+def run_tests(database_url, file):
+    options = ["-q", "--tb=short", "--noconftest", "-p", "no:cacheprovider", "--import-mode=importlib"]
+    run(database_url, "pytest", *options, SITE / file)
+
+
 @pytest.mark.databases
 def test_the_scenarios(database_url):
-    run(
-        database_url,
-        "pytest",
-        "-q",
-        "--tb=short",
-        "--noconftest",
-        "-p",
-        "no:cacheprovider",
-        "--import-mode=importlib",
-        SITE / "scenarios.py",
+    run_tests(database_url, "scenarios.py")
+
+
+def test_djangos_private_api_is_as_we_expect(database_url):
+    run_tests(database_url, "private_api.py")
+
+
+def test_only_compat_uses_djangos_private_api():
+    root = Path(notify.__file__).parent
+    private = re.compile(
+        r"(?<!\bself)(?<!\basyncio)\._(?!_|(?:meta|state|base_manager|get_current_object)\b)\w+"
+        r"|(?<!compat)\.(?:atomic_blocks|in_atomic_block|commit_on_exit|run_on_commit|savepoint_ids|query\.)"
     )
+    files = [root / "proxies.py", *root.glob("*/django/**/*.py")]
+    assert {file.name for file in files if private.search(file.read_text())} == {"compat.py"}
 
 
 def test_under_djangos_test_runner(database_url, tmp_path):

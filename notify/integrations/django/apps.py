@@ -19,7 +19,7 @@ from notify.integrations.django import configuring
 from notify.integrations.django.framework import in_locale
 from notify.notifications.forgetting import forget_deleted
 from notify.notifications.recipients import Notifiable
-from notify.orm.django import signals
+from notify.orm.django import compat, signals
 
 
 class NotifyConfig(AppConfig):
@@ -72,7 +72,7 @@ def _check_settings(**_: Any) -> list[checks.Error]:
 
 
 def _after_migrate(using: str, **_: Any) -> None:
-    if configuring.is_under_test():  # also sent after each TransactionTestCase
+    if compat.is_under_test():  # also sent after each TransactionTestCase
         _drop_app()
     elif using == (configuring.store_alias() or "default"):
         context.current_app().migrate()

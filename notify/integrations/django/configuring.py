@@ -1,6 +1,5 @@
 """The app's settings: from `NOTIFY`, then the environment, then what Django's own settings imply."""
 
-import sys
 from typing import Any
 from urllib.parse import quote
 
@@ -13,6 +12,7 @@ from notify.app import App
 from notify.errors import ConfigurationError
 from notify.integrations import hosting
 from notify.integrations.django.framework import Django
+from notify.orm.django.compat import is_under_test
 from notify.orm.django.databases import url_of
 from notify.settings import Settings
 from notify.testing.apps import throwaway_app
@@ -25,10 +25,6 @@ def _given() -> dict[str, Any]:
 def store_alias() -> str | None:
     database = _given().get("database", "default")
     return database if isinstance(database, str) and database in connections else None
-
-
-def is_under_test() -> bool:
-    return hasattr(getattr(sys.modules.get("django.test.utils"), "_TestState", None), "saved_data")
 
 
 def build_app() -> App:

@@ -6,18 +6,16 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from gettext import NullTranslations
 from typing import Any
 
-from asgiref.sync import SyncToAsync
 from django.conf import settings
 from django.db import connections
 from django.utils import translation
-from django.utils.translation import trans_real
 from sqlalchemy import Connection
 
 from notify.errors import UsageError
 from notify.i18n.catalogs import Borrowed
 from notify.jobs.framework import Framework
 from notify.orm.adapter import Orm, Workspace
-from notify.orm.django import transactions
+from notify.orm.django import compat, transactions
 from notify.orm.django.models import DjangoOrm
 from notify.store.database import Store
 
@@ -33,7 +31,7 @@ class Django(Framework):
     @contextmanager
     def around(self, workspace: Workspace | None = None) -> Iterator[None]:
         _close_stale()
-        depths = {each.alias: len(each.atomic_blocks) for each in _of_this_thread()}
+        depths = {each.alias: len(compat.atomic_blocks(each)) for each in _of_this_thread()}
         try:
             yield
         finally:
@@ -46,7 +44,7 @@ class Django(Framework):
             )
 
     def catalog(self, locale: str) -> NullTranslations | None:
-        return Borrowed(trans_real.translation(translation.to_language(locale))) if settings.USE_I18N else None
+        return Borrowed(compat.catalog(translation.to_language(locale))) if settings.USE_I18N else None
 
 
 def in_locale(locale: str) -> AbstractContextManager[object]:
@@ -59,7 +57,7 @@ def _of_this_thread() -> list[Any]:
 
 def _roll_back_to(depths: dict[str, int]) -> bool:
     """Or the next jobs on this thread would write, and send, into a transaction that never commits."""
-    blocks = [block for each in _of_this_thread() for block in each.atomic_blocks[depths.get(each.alias, 0) :]]
+    blocks = [block for each in _of_this_thread() for block in compat.atomic_blocks(each)[depths.get(each.alias, 0) :]]
     for block in reversed(blocks):
         block.__exit__(UsageError, None, None)
     return bool(blocks)
@@ -67,8 +65,8 @@ def _roll_back_to(depths: dict[str, int]) -> bool:
 
 def _close_stale() -> None:
     if asyncio._get_running_loop() is not None:
-        SyncToAsync.single_thread_executor.submit(_close_stale)  # where the queries of async code run
+        compat.submit_to_query_thread(_close_stale)
         return
     for connection in connections.all(initialized_only=True):
-        if not connection.in_atomic_block:
+        if not compat.atomic_blocks(connection):
             connection.close_if_unusable_or_obsolete()

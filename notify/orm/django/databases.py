@@ -10,6 +10,7 @@ from sqlalchemy import URL, Connection, DateTime, Dialect, Engine, NullPool
 from sqlalchemy.dialects import sqlite
 
 from notify.errors import ConfigurationError
+from notify.orm.django import compat
 from notify.store.database import Store
 from notify.store.engines import database_identity
 
@@ -58,9 +59,7 @@ def holds(alias: str, store: Store) -> bool:
 
 def borrow(alias: str, store: Store) -> Connection:
     """Django's own connection in this thread. Its transaction stays Django's to end."""
-    connection = connections[alias]
-    connection.validate_no_broken_transaction()
-    connection.ensure_connection()
+    compat.check_usable(connections[alias])
     return _engine(alias, store).connect()
 
 

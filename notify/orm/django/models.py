@@ -8,12 +8,11 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.db import DatabaseError, connections, router
 from django.db.models import Manager, Model, QuerySet
-from django.db.models.query import ModelIterable
 
 from notify.bridge import can_await, off_loop
 from notify.errors import NotFound, PayloadError, StoreError, UsageError
 from notify.orm.adapter import Key, Transaction
-from notify.orm.django import transactions
+from notify.orm.django import compat, transactions
 from notify.orm.lending import lent
 from notify.store.database import Store
 from notify.store.sql import chunks
@@ -109,10 +108,9 @@ class DjangoOrm:
 
 
 def _pages(rows: Any, size: int) -> Iterator[list[Any]]:
-    if rows._iterable_class is not ModelIterable:
+    if not compat.yields_models(rows):
         raise UsageError("send_to_many needs whole models. Leave out values() and values_list().")
-    query = rows.query
-    if query.is_sliced or query.combinator or query.distinct_fields:
+    if not compat.can_filter(rows):
         # These cannot be filtered further, and asked again they could keep other rows.
         keys = dict.fromkeys(model.pk for model in rows.iterator(size))
         whole = rows.model._base_manager.using(rows.db)

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from notify.errors import TransactionError
 from notify.orm import holds
-from notify.orm.django import databases
+from notify.orm.django import compat, databases
 from notify.orm.holds import Hold
 from notify.store.database import Store
 
@@ -49,7 +49,7 @@ class AtomicJoin:
         connection = self._connection
         if on_commit is None and on_discard is None:
             return
-        if not (connection.in_atomic_block and connection.commit_on_exit):
+        if not compat.reports_commit(connection):
             raise TransactionError(
                 "With autocommit off, this send cannot learn of the commit. Turn it on and use transaction.atomic, "
                 "or send after the commit with session=False."
@@ -60,47 +60,26 @@ class AtomicJoin:
             if on_commit is not None:
                 on_commit()
 
-        savepoint = _savepoint_under_test(connection)
-        if savepoint is not None:
-            _commit_with_savepoints(connection)
-        # Ahead of the user's callbacks, since one that raises stops those after it.
-        connection.on_commit(_Callback(Hold(label, commit, on_discard), savepoint))
-        waiting = connection.run_on_commit
-        place = len(waiting) - 1
-        while place and not isinstance(waiting[place - 1][1], _Callback) and savepoint is None:
-            place -= 1
-        waiting.insert(place, waiting.pop())
+        callback = _Callback(Hold(label, commit, on_discard), compat.savepoint_under_test(connection))
+        if callback.savepoint is None:
+            # Ahead of the user's callbacks, since one that raises stops those after it.
+            compat.on_commit_first(connection, callback)
+        else:
+            compat.after_savepoint_commit(connection, _commit_under_test)
+            connection.on_commit(callback)
 
 
-def _is_test_case(connection: Any) -> bool:
-    return bool(connection.atomic_blocks and connection.atomic_blocks[0]._from_testcase)
-
-
-def _savepoint_under_test(connection: Any) -> str | None:
+def _commit_under_test(connection: Any, savepoint: str) -> None:
     """A TestCase never commits, so there the outermost block of the user's own stands for the transaction."""
-    blocks = zip(connection.atomic_blocks[1:], connection.savepoint_ids, strict=False)
-    own = (savepoint for block, savepoint in blocks if savepoint and not block._from_testcase)
-    return next(own, None) if _is_test_case(connection) else None
-
-
-def _commit_with_savepoints(connection: Any) -> None:
-    if "savepoint_commit" in vars(connection):
-        return
-    release = connection.savepoint_commit
-
-    def savepoint_commit(savepoint: str) -> None:
-        release(savepoint)
-        for _, callback, _ in list(connection.run_on_commit):
-            if isinstance(callback, _Callback) and callback.savepoint == savepoint:
-                callback()
-
-    connection.savepoint_commit = savepoint_commit
+    for callback in compat.commit_callbacks(connection):
+        if isinstance(callback, _Callback) and callback.savepoint == savepoint:
+            callback()
 
 
 def is_open(connection: Any) -> bool:
-    if _is_test_case(connection):
-        return _savepoint_under_test(connection) is not None
-    return bool(connection.in_atomic_block or (connection.connection is not None and not connection.autocommit))
+    if compat.in_test_case(connection):
+        return compat.savepoint_under_test(connection) is not None
+    return compat.in_transaction(connection)
 
 
 def find(models: Sequence[Any], named: Any, store: Store) -> AtomicJoin | None:

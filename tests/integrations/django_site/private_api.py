@@ -1,0 +1,97 @@
+"""Run by test_django.py in a process of its own. Each test fails when Django changes what `compat` relies on."""
+
+import asyncio
+import threading
+from queue import SimpleQueue
+
+import django
+import pytest
+
+django.setup()
+
+from asgiref.sync import sync_to_async
+from django.db import connection, transaction
+from django.test import TestCase
+from django.test.utils import setup_test_environment, teardown_test_environment
+from django.utils.functional import SimpleLazyObject
+from store.models import Client
+
+from notify.orm.django import compat
+from notify.proxies import resolved
+
+
+def test_the_test_environment_is_seen():
+    assert not compat.is_under_test()
+    setup_test_environment()
+    assert compat.is_under_test()
+    teardown_test_environment()
+    assert not compat.is_under_test()
+
+
+def test_a_catalog():
+    assert compat.catalog("de").gettext("Monday") == "Montag"
+
+
+def test_the_thread_of_async_queries():
+    threads = SimpleQueue()
+    compat.submit_to_query_thread(lambda: threads.put(threading.get_ident()))
+    assert threads.get() == asyncio.run(sync_to_async(threading.get_ident)())
+
+
+def test_kinds_of_queryset():
+    rows = Client.objects.all()
+    assert [compat.yields_models(each) for each in (rows, rows.values(), rows.values_list())] == [True, False, False]
+    assert compat.can_filter(rows.distinct())
+    assert not any(map(compat.can_filter, (rows[:1], rows.union(rows), rows.distinct("email"))))
+
+
+def test_states_of_a_transaction():
+    def state():
+        return compat.in_transaction(connection), compat.reports_commit(connection), compat.atomic_blocks(connection)
+
+    assert state() == (False, False, [])
+    outer, inner = transaction.atomic(), transaction.atomic()
+    with outer, inner:
+        assert state() == (True, True, [outer, inner])
+        assert not compat.in_test_case(connection)
+        transaction.set_rollback(True)
+        with pytest.raises(transaction.TransactionManagementError):
+            compat.check_usable(connection)
+    transaction.set_autocommit(False)
+    assert state() == (True, False, [])
+    with outer:
+        assert state() == (True, False, [outer])
+    transaction.rollback()
+    transaction.set_autocommit(True)
+
+
+def test_the_order_of_callbacks():
+    called = []
+
+    class Ours(str):
+        def __call__(self):
+            called.append(self)
+
+    with transaction.atomic():
+        transaction.on_commit(lambda: called.append("theirs"))
+        compat.on_commit_first(connection, Ours("first"))
+        compat.on_commit_first(connection, Ours("second"))
+        assert compat.commit_callbacks(connection)[:2] == ["first", "second"]
+    assert called == ["first", "second", "theirs"]
+
+
+class InATestCase(TestCase):
+    def test_the_users_outermost_block_is_told_from_the_tests(self):
+        released = []
+        compat.after_savepoint_commit(connection, lambda _, savepoint: released.append(savepoint))
+        assert compat.in_test_case(connection)
+        assert compat.savepoint_under_test(connection) is None
+        with transaction.atomic(), transaction.atomic():
+            outermost = compat.savepoint_under_test(connection)
+        assert len(released) == 2
+        assert released[1] == outermost
+
+
+def test_a_lazy_object_gives_the_very_object():
+    client = Client()
+    assert resolved(SimpleLazyObject(lambda: SimpleLazyObject(lambda: client))) is client
