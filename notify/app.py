@@ -1,12 +1,11 @@
 """Builds the parts and wires them together."""
 
-import asyncio
 import atexit
 import os
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, Self, Unpack
 from zoneinfo import ZoneInfo
@@ -15,9 +14,9 @@ from sqlalchemy import URL, Engine
 
 from notify import context
 from notify.bridge import as_async, off_loop
-from notify.channels.base import Channel, Report
+from notify.channels.base import Report
+from notify.channels.lifecycle import close_channels
 from notify.channels.mail.renderer import MailRenderer
-from notify.clock import Clock
 from notify.errors import ConfigurationError, OptionError, UsageError
 from notify.events import discovery
 from notify.events.bus import Events
@@ -90,11 +89,11 @@ class App:
         self._connections = {
             name: "database" if isinstance(driver, Broker) else driver for name, driver in named.items()
         }
-        self.clock = Clock()
         self.cipher = Cipher(settings.secret_key, settings.old_secret_keys)
         self._database = settings.database or URL.create("sqlite", database=str(self.root / "notify.db"))
         self.framework = settings.framework
-        self.store = Store(self._database, self.framework.callers_writer)
+        self.store = Store(self._database, self.framework.callers_writer, _is_faked)
+        self.clock = self.store.clock
         self.orm = self.framework.orm(self.store, self._database, settings.session_factory)
         self.queue = Connections(self.store, brokers, self.clock, self.lease, is_plain)
         self.secrets = [*secrets_of(settings, self.store.url), *(s for b in brokers.values() for s in b.secrets)]
@@ -225,11 +224,9 @@ class App:
 
     def close(self) -> None:
         """Drop connections and stop threads. It happens unasked at exit; the app can still be used afterwards."""
+        close_channels(self)
         for loop in (self.loop, self.user_loop):
-            if loop.started and not loop.is_current:
-                own = [c for c in self.channels.values() if c.keeps_connections == (loop is self.loop)]
-                with suppress(TimeoutError):
-                    loop.submit(_close_all(own)).result(timeout=2)
+            if not loop.is_current:
                 loop.stop()
         self.tally.write()
         for link in self.queue.links:
@@ -297,8 +294,8 @@ def _calling_module() -> str | None:
     return None if name.partition(".")[0] == "notify" else name
 
 
-async def _close_all(channels: Iterable[Channel]) -> None:
-    await asyncio.gather(*(channel.close() for channel in channels), return_exceptions=True)
+def _is_faked() -> bool:
+    return Notifier.fake is not None or JobService.fake is not None
 
 
 def _for_each_app(action: Callable[[App], None]) -> Callable[[], None]:

@@ -10,15 +10,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Connection, Engine, select
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from notify.bridge import can_await, off_loop
+from notify.clock import Clock, Reading
 from notify.errors import StoreError, UsageError
 from notify.redaction import redact
 from notify.store import schema
 from notify.store.engines import LOCK_WAIT, database_identity, engine_identity, plain_engine, store_engine, sync_url
-from notify.store.sql import in_sqlite_transaction
+from notify.store.sql import ServerNow, in_sqlite_transaction
 
 T = TypeVar("T")
 _DEADLOCK_TRIES = 8
@@ -34,12 +35,18 @@ def first_line(error: SQLAlchemyError) -> str:
 
 
 class Store:
-    def __init__(self, database: Any, callers_writer: Callable[["Store"], Connection | None] = lambda _: None) -> None:
+    def __init__(
+        self,
+        database: Any,
+        callers_writer: Callable[["Store"], Connection | None] = lambda _: None,
+        is_faked: Callable[[], bool] = lambda: False,
+    ) -> None:
         """`callers_writer` finds the connection on which this thread or task has uncommitted writes, if any."""
         self.url = sync_url(database)
         self.identity = database_identity(self.url)
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
         self.name = self.url.set(drivername=self.url.get_backend_name(), query={}).render_as_string()
+        self.clock = Clock(None if self.is_sqlite else self._read_clock, is_faked)
         self._database = database
         self._callers_writer = callers_writer
         self._checked = False
@@ -50,6 +57,14 @@ class Store:
     @cached_property
     def engine(self) -> Engine:
         return store_engine(self.url, self._database)
+
+    def _read_clock(self) -> list[Reading]:
+        # Several, since any one reply may be slow.
+        with self._errors(), self.engine.connect() as connection:
+            return [
+                Reading(time.monotonic(), connection.execute(select(ServerNow())).scalar_one(), time.monotonic())
+                for _ in range(3)
+            ]
 
     def is_behind(self, bind: Engine | Connection) -> bool:
         """Whether that engine or connection leads to this database."""
@@ -159,12 +174,14 @@ class Store:
             self.migrate()
         else:
             schema.check_version(version, self.name)
+        self.clock.synchronize()
         self._checked = True
 
     def migrate(self) -> None:
         self.refuse_if_caller_holds_lock()
         with self._transaction() as connection:
             schema.upgrade(connection, self.name)
+        self.clock.synchronize()
         self._checked = True
 
     @contextmanager
@@ -204,10 +221,12 @@ class Store:
         return message
 
     def close(self) -> None:
+        self.clock.wait()
         if "engine" in self.__dict__:
             self.engine.dispose()
 
     def after_fork(self) -> None:
+        self.clock.after_fork()
         self._write_turn = threading.Lock()
         if "engine" in self.__dict__:
             self.engine.dispose(close=False)

@@ -1,0 +1,71 @@
+"""The event loop that a channel's async code runs on, and the closing of channels."""
+
+import inspect
+import logging
+from collections.abc import Mapping, Sequence
+from concurrent.futures import wait
+from typing import Protocol
+
+from notify.channels.base import Channel
+from notify.redaction import redact
+from notify.threads import LoopThread, ThreadPool
+
+log = logging.getLogger("notify")
+_CLOSE_SECONDS = 2.0
+
+
+class Loops(Protocol):
+    @property
+    def loop(self) -> LoopThread: ...
+
+    @property
+    def user_loop(self) -> LoopThread: ...
+
+
+class Parts(Loops, Protocol):
+    @property
+    def channels(self) -> Mapping[str, Channel]: ...
+
+    @property
+    def threads(self) -> ThreadPool: ...
+
+    @property
+    def secrets(self) -> Sequence[str]: ...
+
+
+def loop_of(app: Loops, channel: Channel) -> LoopThread:
+    """The loop is the same on every path, because a client works only on the loop that made it."""
+    return app.loop if channel.keeps_connections else app.user_loop
+
+
+def needs_closing(channel: Channel) -> bool:
+    return getattr(channel.close, "__func__", None) is not Channel.close
+
+
+def close_channels(app: Parts) -> None:
+    """Close them side by side. Every delivery starts a loop, so with none started there is nothing to close."""
+    started = [loop for loop in (app.loop, app.user_loop) if loop.started]
+    closing = {}
+    for name, channel in app.channels.items():
+        if started and needs_closing(channel):
+            # Nothing lives on a loop that never ran, and no thread can start while the interpreter exits.
+            loop = own if (own := loop_of(app, channel)) in started else started[0]
+            if not loop.is_current:
+                closing[loop.submit(_close(app, name, channel))] = name
+    for late in wait(closing, _CLOSE_SECONDS).not_done:
+        log.warning("The channel %r did not close within %g s.", closing[late], _CLOSE_SECONDS)
+
+
+async def _close(app: Parts, name: str, channel: Channel) -> None:
+    try:
+        try:
+            step = None if inspect.iscoroutinefunction(channel.close) else app.threads.run(channel.close)
+        except RuntimeError:  # the interpreter is exiting
+            step = None
+        result = channel.close() if step is None else await step
+        if inspect.isawaitable(result):
+            await result
+    except Exception as error:
+        log.warning(
+            "The channel %r could not be closed: %s: %s", name, type(error).__name__, redact(str(error), app.secrets)
+        )
