@@ -1,24 +1,28 @@
-"""Writes this version's store, with a job of every kind queued: python -m tests.store.released.making.
+"""Writes this version's stores, for SQLite and PostgreSQL: python -m tests.store.released.making.
 
-The stores name the classes below and those of tests.support, so these keep their paths and fields.
+`0.1.0.sql` is an earlier, smaller store. It names the classes below and those of tests.support, so these keep their
+paths and fields.
 """
 
+import re
 import sqlite3
+import subprocess
+import sys
 import tempfile
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
+from unittest.mock import patch
 from uuid import UUID
 
-from sqlalchemy import create_engine
-from sqlalchemy.orm import Session
-
-from notify import Event, Fail, Job, Recipient, Via, batch, chain, configure, listen
-from tests.support.forum import Commented, News
-from tests.support.shop import Base, Customer, Invoice, InvoicePaid, Note, Push, User
+import notify
+from notify import Event, Job, configure, listen, schedule
+from tests.store.released.filling import fill
+from tests.support.databases import Postgres, require_program
 
 MADE_AT = datetime(2027, 1, 1, tzinfo=UTC).timestamp()
 VALUES = {"when": datetime(2026, 5, 4, tzinfo=UTC), "sum": Decimal("1.10"), "id": UUID(int=7), "raw": b"\xff", 3: {"é"}}
@@ -48,45 +52,51 @@ def remember_shipping(event: Shipped):
 
 
 def open_app(path, push):
+    import_module("tests.support.forum")  # a worker builds only classes that are imported
     app = configure(database=f"sqlite:///{path}", sandbox=True, channels={"push": push}, secret_key="k" * 32)
     app.clock.advance(MADE_AT - app.clock.now())
     return app
 
 
-def fill(app, push, session):
-    session.add_all([user := User(), invoice := Invoice()])
-    session.commit()
-    user.notification_preferences.disable("news")
-    app.suppressions.add("gone@example.com", channel="mail")
-    user.notify(Note("read before", "database"))
-    for text in ("one", "two"):
-        user.notify(Commented(text, channel="push"))
-    for text, error in (("failed", Fail("No.")), ("retried", TimeoutError())):
-        push.script = [error]
-        user.notify(Note(text))
-        app.drain()
-    user.notify(InvoicePaid(invoice))
-    user.notify(News("opted out"))
-    user.notify(Note("secret"), encrypted=True, delay=3600, idempotency_key="once")
-    user.notify(Note("snapshot"), snapshot=True)
-    Customer(email=None).notify(Note("fallback", Via("mail", fallback="push")))
-    Recipient(mail="gone@example.com").notify(Note("suppressed", "mail"))
-    Sole("sole").dispatch()
-    Shipped(42).dispatch()
-    chain([Remember(VALUES), batch([Remember("a"), Remember("b")], then=Remember("then"))]).dispatch()
+# What differs between versions of pg_dump, or only psql understands: comments, settings and backslash commands.
+NOT_PORTABLE = re.compile(
+    r"^(--\n-- .*\n--|-- Dumped .*|SET \w+ = .*;|SELECT pg_catalog.set_config.*;|\\(un)?restrict .*)\n+", re.MULTILINE
+)
+
+
+def dump_sqlite(url):
+    with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as connection:
+        return "\n".join(connection.iterdump())
+
+
+def dump_postgres(url):
+    folders = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+    program = require_program("initdb", "postgresql", *folders).with_name("pg_dump")  # of the server's version
+    command = [program, "--inserts", "--no-owner", "--no-privileges", "--encoding=UTF8", url.replace("+psycopg", "")]
+    return NOT_PORTABLE.sub("", subprocess.run(command, check=True, capture_output=True, encoding="utf-8").stdout)
+
+
+def make(url):
+    """Fills the empty database, and returns it as SQL that names no path, port or host of this machine."""
+    with patch("socket.gethostname", return_value="host"):
+        addresses = fill(url)
+    schedule.clear()
+    dump = dump_sqlite(url) if url.startswith("sqlite") else dump_postgres(url)
+    for placeholder, address in addresses.items():
+        dump = re.sub(rf"{re.escape(address)}\b", placeholder, dump)
+    for folder in (sys.prefix, sys.base_prefix, Path(notify.__file__).parents[1], Path(__file__).parents[3]):
+        dump = dump.replace(f"{folder}/", "")  # in tracebacks
+    return dump.strip() + "\n"
 
 
 def main():
-    with tempfile.TemporaryDirectory() as folder:
-        path, push = Path(folder, "store.db"), Push()
-        app, engine = open_app(path, push), create_engine(f"sqlite:///{path}")
-        Base.metadata.create_all(engine)
-        with Session(engine) as session:
-            fill(app, push, session)
-        app.close()
-        with closing(sqlite3.connect(path)) as connection:
-            dump = "\n".join(connection.iterdump()).replace(f"{Path(__file__).parents[3]}/", "")  # in tracebacks
-    Path(__file__).with_name(f"{version('notify-via')}.sql").write_text(f"{dump}\n", "utf-8")
+    paths = {kind: Path(__file__).with_name(f"{version('notify-via')}-{kind}.sql") for kind in ("sqlite", "postgres")}
+    for path in filter(Path.exists, paths.values()):
+        sys.exit(f"{path.name} exists, and a released store is never rewritten. Raise the version and reinstall first.")
+    with tempfile.TemporaryDirectory() as folder, Postgres() as server:
+        dumps = {"sqlite": make(f"sqlite:///{folder}/store.db"), "postgres": make(server.new_database())}
+    for kind, dump in dumps.items():
+        paths[kind].write_text(dump, "utf-8")
 
 
 if __name__ == "__main__":
