@@ -1,0 +1,54 @@
+"""The examples of each released manual run unchanged against today's code.
+
+Only the pages whose examples have changed since are run, because test_docs.py runs the others.
+"""
+
+import os
+import subprocess
+
+import pytest
+
+from tests import test_docs
+from tests.test_docs import BLOCK, ROOT
+
+RELEASES = {"0.1.0": "6e8828f"}
+
+
+def git(*arguments):
+    return subprocess.run(["git", *arguments], cwd=ROOT, capture_output=True, encoding="utf-8", check=True).stdout
+
+
+def examples_in(page):
+    return [(name, code) for name, _, language, code in BLOCK.findall(page) if name or language == "python"]
+
+
+def changed_pages(commit):
+    """The released text of each page that has lost or changed its examples, by path."""
+    paths = git("diff", "--name-only", "--no-renames", "--diff-filter=DM", commit, "--", "README.md", "docs/*.md")
+    pages = {}
+    for path in paths.splitlines():
+        released = git("show", f"{commit}:{path}")
+        today = (ROOT / path).read_text("utf-8") if (ROOT / path).exists() else ""
+        if "```python" in released and examples_in(released) != examples_in(today):
+            pages[path] = released
+    return pages
+
+
+def cases():
+    for version, commit in RELEASES.items():
+        try:
+            pages = changed_pages(commit)
+        except (OSError, subprocess.CalledProcessError):
+            yield pytest.param(commit, None, id=version)
+        else:
+            yield from (pytest.param(commit, text, id=f"{version}-{path}") for path, text in pages.items())
+
+
+@pytest.mark.parametrize(("commit", "text"), list(cases()))
+def test_the_examples_of_a_released_page_still_run(commit, text, tmp_path):
+    if text is None:
+        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        stop(f"git cannot read the commit {commit}. Use a clone with its history (git fetch --unshallow).")
+    page = tmp_path / "page.md"
+    page.write_text(text, "utf-8")
+    test_docs.test_the_examples_of_a_page_run_as_one_script(page, tmp_path)
