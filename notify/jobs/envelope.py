@@ -1,7 +1,7 @@
 """The stored form of a job. Later releases must go on reading what this one writes."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -52,6 +52,8 @@ class Envelope(Struct, omit_defaults=True):
     batch: str | None = None
     trace: dict[str, str] = {}
     """The W3C trace context of the call that queued it."""
+    unique_aliases: list[str] = []
+    """The `aliases` of the key that `unique` names."""
 
 
 class ErrorNote(Struct):
@@ -78,10 +80,12 @@ class History(Struct, omit_defaults=True):
     """Its own lane, while it waits to run alone."""
 
 
-class Key(Struct):
+class Key(Struct, omit_defaults=True):
     name: str
     owner: str
     lifetime: float
+    aliases: Sequence[str] = ()
+    """The key's names under the former paths of a class. It is taken under all its names or none."""
 
 
 class NewJob(Struct, tag="job", omit_defaults=True):

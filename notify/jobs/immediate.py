@@ -22,7 +22,7 @@ from notify.jobs.envelope import Key
 from notify.jobs.parts import Parts
 from notify.jobs.payload.decoding import texts_in
 from notify.jobs.payload.encoding import Encoder
-from notify.jobs.planning import unique_name
+from notify.jobs.planning import unique_names
 from notify.jobs.stack import Middleware, checked_stack, is_sync, through
 from notify.jobs.verdicts import Defaults, describe
 from notify.orm.lending import Loan
@@ -160,10 +160,11 @@ def run_now(app: Parts, job: Job) -> Any:
     with as_job(app, new_id(app.clock.now()), timeout) as current:
         if options.get("unique"):
             # No worker will clean up after this process, so the key lasts only as long as the job may.
-            key = Key(unique_name(job, Encoder(app.orm, "adispatch_now")), current.id, timeout)
+            name, *aliases = unique_names(job, Encoder(app.orm, "adispatch_now"))
+            key = Key(name, current.id, timeout, aliases)
             if not app.store.transact(lambda connection: keys.take(connection, key, app.clock.now())):
                 return None
-            current.held_keys.append((key.name, key.owner))
+            current.held_keys += keys.held_as(key)
 
         def handle() -> Any:
             try:

@@ -13,6 +13,7 @@ from notify.store.tables import keys as table
 
 IDEMPOTENCY_SECONDS = 7 * 86400
 UNTIL_RELEASED = 1e12
+_ALIAS_OF = " alias of "
 _RELEASE = delete(table).where(table.c.name == bindparam("key"), table.c.owner == bindparam("holder"))
 
 
@@ -35,17 +36,59 @@ def acquire(
 
     `confirm` says which of some keys are still held, for a connection that may be reading an old snapshot.
     """
+    if not any(key.aliases for key in wanted):
+        return _acquire(connection, wanted, now, confirm)
+    found = _acquire(connection, [row for key in wanted for row in _rows(key)], now, confirm)
+    owners, won = dict[str, str](), set()
+    for key in wanted:
+        held_by = (found.get(name, "") for name in (key.name, *key.aliases))
+        holder = next((owner for owner in held_by if owner != key.owner), key.owner)
+        if owners.setdefault(key.name, holder) == key.owner:
+            won.update(held_as(key))
+    taken = {row for key in wanted for row in held_as(key) if found.get(row[0]) == key.owner}
+    release(connection, taken - won)
+    return owners
+
+
+def _rows(key: Key) -> list[Key]:
+    owner, lifetime = key.owner, key.lifetime
+    if lifetime == UNTIL_RELEASED:
+        # A worker of 0.1 releases only the key's own name, so the other rows count only while that one is held.
+        owner, lifetime = f"{owner}{_ALIAS_OF}{key.name}", IDEMPOTENCY_SECONDS
+    return [Key(key.name, key.owner, key.lifetime), *(Key(alias, owner, lifetime) for alias in key.aliases)]
+
+
+def held_as(key: Key) -> list[tuple[str, str]]:
+    """The rows of a key that has been taken, as `release` takes them."""
+    return [(row.name, row.owner) for row in _rows(key)]
+
+
+def _acquire(
+    connection: Connection, wanted: Sequence[Key], now: float, confirm: Callable[[list[str]], set[str]]
+) -> dict[str, str]:
     first = {key.name: key for key in reversed(wanted)}
     owners: dict[str, str] = {}
     # In name order, so that two senders cannot deadlock. Reading first leaves a held key's row unlocked for its owner.
     for names in chunks(sorted(first)):
         rows = connection.execute(select(table).where(table.c.name.in_(names))).all()
         if live := {row.name: row.owner for row in rows if row.expires_at > now}:
-            owners.update((name, live[name]) for name in confirm(list(live)))
+            held = {name: live[name] for name in confirm(list(live))}
+            owners.update(_without_stale_aliases(connection, held, now, confirm))
         delete_listed(connection, table, [row.name for row in rows if row.expires_at <= now], table.c.expires_at <= now)
         if free := [first[name] for name in names if name not in owners]:
             owners.update(_insert(connection, free, now))
-    return owners
+    return {name: owner.partition(_ALIAS_OF)[0] for name, owner in owners.items()}
+
+
+def _without_stale_aliases(
+    connection: Connection, held: dict[str, str], now: float, confirm: Callable[[list[str]], set[str]]
+) -> dict[str, str]:
+    if aliases := {name: owner.split(_ALIAS_OF) for name, owner in held.items() if _ALIAS_OF in owner}:
+        owners = holders(connection, [target for _, target in aliases.values()], now)
+        confirmed = confirm(list(owners))
+        stale = [name for name, (owner, key) in aliases.items() if key not in confirmed or owners[key] != owner]
+        release(connection, [(name, held.pop(name)) for name in stale])
+    return held
 
 
 def _insert(connection: Connection, free: Sequence[Key], now: float) -> dict[str, str]:

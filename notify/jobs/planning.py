@@ -18,7 +18,7 @@ from notify.jobs.flows.builders import Flow, PendingBatch
 from notify.jobs.flows.groups import GroupPlan, Step, member_id
 from notify.jobs.kind import JOBS_LANE
 from notify.jobs.parts import Parts
-from notify.jobs.payload.classes import lasting_name, path_of
+from notify.jobs.payload.classes import key_names, name_combinations, path_of
 from notify.jobs.payload.encoding import Encoder
 
 KIND = "job"
@@ -65,10 +65,10 @@ class Planner:
         envelope.groups, envelope.batch = list(path), batch
         needed = []
         if options.get("unique"):
-            envelope.unique = unique_name(job, self.encoder)
-            needed.append(Key(envelope.unique, id, keys.UNTIL_RELEASED))
-        if options.get("idempotency_key") is not None:
-            needed.append(keys.idempotency_key(None, id, lasting_name(name), options["idempotency_key"]))
+            envelope.unique, *envelope.unique_aliases = unique_names(job, self.encoder)
+            needed.append(Key(envelope.unique, id, keys.UNTIL_RELEASED, envelope.unique_aliases or ()))
+        if (key := options.get("idempotency_key")) is not None:
+            needed += [keys.idempotency_key(None, id, each, key) for each in key_names(type(job))]
         return self._dispatcher.new_job(
             id, JOBS_LANE, envelope, options, delays=[options.get("delay")], keys=needed, faked=self._faked
         )
@@ -82,12 +82,15 @@ def check_job(job: Job) -> None:
         raise UsageError(f"{type(job).__name__}.handle has a `yield`, so calling it would run nothing. Remove it.")
 
 
-def unique_name(job: Job, encoder: Encoder) -> str:
-    identity = encoder.identity(job.unique_id(), f"{type(job).__name__}.unique_id()")
-    return f"unique:{keys.digest(lasting_name(path_of(type(job))), identity)}"
+def unique_names(job: Job, encoder: Encoder) -> list[str]:
+    """The name of a unique job's key, then that key's aliases."""
+    identities = encoder.identities(job.unique_id(), f"{type(job).__name__}.unique_id()", type(job))
+    return [f"unique:{keys.digest(name, identity)}" for name, identity in identities]
 
 
 def flow_key(flow: Flow, owner: str, key: str) -> Key:
     """As a job's idempotency key is its class's, a flow's belongs to its name, else to the classes in it."""
-    scope = flow.name or sorted(lasting_name(path_of(cls)) for cls in {type(job) for job in flow.jobs()})
-    return keys.idempotency_key(None, owner, isinstance(flow, PendingBatch), scope, key)
+    classes = {type(job) for job in flow.jobs()}
+    scopes = [flow.name] if flow.name else [sorted(names.values()) for names in name_combinations(classes)]
+    own, *former = (keys.idempotency_key(None, owner, isinstance(flow, PendingBatch), scope, key) for scope in scopes)
+    return Key(own.name, owner, own.lifetime, [each.name for each in former])

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from notify.jobs import failed, keys, rates
 from notify.jobs.attempt import Attempt
 from notify.jobs.dispatcher import Dispatcher
-from notify.jobs.envelope import NewJob, dump
+from notify.jobs.envelope import Key, NewJob, dump
 from notify.jobs.flows.ledger import Ledger
 from notify.jobs.kind import ALONE_LANE, Kind
 from notify.jobs.marks import mark_name
@@ -77,7 +77,9 @@ class Settlement:
     def _release_and_fail(self, connection: Connection, outcomes: Sequence[Outcome], now: float) -> None:
         final = [outcome for outcome in outcomes if outcome.verdict.is_final]
         freed = [key for outcome in outcomes for key in outcome.verdict.freed_keys]
-        freed += [(name, o.attempt.job.id) for o in final if (name := o.attempt.envelope.unique)]
+        for attempt in (outcome.attempt for outcome in final):
+            if name := attempt.envelope.unique:
+                freed += keys.held_as(Key(name, attempt.job.id, keys.UNTIL_RELEASED, attempt.envelope.unique_aliases))
         keys.release(connection, freed)
         keys.remove(connection, (mark_name(o.attempt) for o in final if o.attempt.envelope.policy.at_most_once))
         rates.give_back_turns(connection, (outcome.verdict.history.progress for outcome in final), now)

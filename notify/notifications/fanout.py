@@ -11,7 +11,8 @@ from notify.jobs.attempt import Skip
 from notify.jobs.declared import overrides
 from notify.jobs.dispatcher import Dispatcher
 from notify.jobs.envelope import VERSION, Envelope, Key, NewJob, policy_of
-from notify.jobs.payload.classes import lasting_name, path_of
+from notify.jobs.payload.changes import Watch
+from notify.jobs.payload.classes import key_names, lasting_name, path_of
 from notify.jobs.payload.encoding import Encoder
 from notify.jobs.verdicts import describe
 from notify.notifications.base import Notification
@@ -19,7 +20,7 @@ from notify.notifications.composing import compose
 from notify.notifications.details import Details
 from notify.notifications.keying import unsaved_key
 from notify.notifications.parts import Parts
-from notify.notifications.policies import fallback
+from notify.notifications.policies import digests, fallback
 from notify.notifications.recipients import plain_route
 from notify.notifications.selection import Choice, Selected, Selector
 from notify.queues.driver import SINGLE
@@ -60,10 +61,15 @@ class Fanout:
         self.batch: str | None = None
         self.selector = selector
         self._path = path_of(type(selector.notification))
+        self._key_names = key_names(type(selector.notification))
         self._encoder = Encoder(app.orm, twin)
-        self._notification = _Stored(self._encoder, self._encoder.json, selector.notification)
+        self._store_notification()
         hooks = ("after_sending", "on_failure", "middleware")
         self._has_hooks = any(overrides(selector.notification, Notification, hook) for hook in hooks)
+
+    def _store_notification(self) -> None:
+        self._notification = _Stored(self._encoder, self._encoder.json, self.selector.notification)
+        self._watch = Watch(self.selector.notification, self._app.orm)
 
     @property
     def models(self) -> list[Any]:
@@ -71,7 +77,12 @@ class Fanout:
         return self._notification.models
 
     def jobs_for(self, selected: Selected) -> tuple[list[NewJob], list[Any], list[Any]]:
-        """The jobs, the models in the recipient, and the models that a worker will have to load."""
+        """The jobs, the models in them, and the models that a worker will have to load.
+
+        Call it before the next recipient is selected, since `via` may set fields of the notification.
+        """
+        if is_changed := self._watch.has_changed():
+            self._store_notification()
         encoder, is_model = self._encoder, self._app.orm.is_model_class(type(selected.recipient))
         recipient = _Stored(encoder, encoder.model_json if is_model else encoder.json, selected.recipient)
         jobs, live = [], False
@@ -82,7 +93,8 @@ class Fanout:
                 live = live or not later.options.get("snapshot")
             jobs.append(self._job(selected, id, choice, recipient, next_choice))
             live = live or not choice.options.get("snapshot")
-        return jobs, recipient.models, [*self.models, *recipient.models] if live else []
+        models = [*self.models, *recipient.models]
+        return jobs, models if is_changed else recipient.models, models if live else []
 
     def _details(self, selected: Selected, choice: Choice, next_choice: NewJob | None) -> Details:
         options = choice.options
@@ -96,7 +108,10 @@ class Fanout:
         if options.get("unless_read"):
             details["unless_read"] = True
         if options.get("digest"):
-            details["digest"] = {"key": self.selector.digest_key(selected, choice), "seconds": options["digest"]}
+            key, *aliases = self.selector.digest_keys(selected, choice)
+            details["digest"] = {"key": key, "seconds": options["digest"]}
+            if aliases:
+                details["digest"] = digests.Aliased(**details["digest"], aliases=aliases)
         if next_choice is not None:
             details["fallback"] = fallback.stored(next_choice)
         return details
@@ -135,7 +150,7 @@ class Fanout:
             envelope,
             options,
             delays=choice.delays,
-            keys=idempotency_keys(selected, choice, self._path),
+            keys=idempotency_keys(selected, choice, *self._key_names),
             rank=self._rank,
             faked=self.selector.faked,
         )
@@ -161,13 +176,15 @@ class Fanout:
         return encoded
 
 
-def idempotency_keys(selected: Selected, choice: Choice, path: str) -> Sequence[Key]:
+def idempotency_keys(selected: Selected, choice: Choice, *paths: str) -> Sequence[Key]:
+    """A delivery's idempotency key, under each path of its notification's class."""
     key = choice.options.get("idempotency_key")
     if key is None:
         return ()
-    name, owner = lasting_name(path), selected.notification_id
+    names, owner = map(lasting_name, paths), selected.notification_id
     if choice.options.get("once"):
-        return [keys.idempotency_key(None, owner, name, key, choice.name, plain_route(choice.route))]
+        return [keys.idempotency_key(None, owner, name, key, choice.name, plain_route(choice.route)) for name in names]
     # A key on one Via is that channel's; any other covers all the recipient's channels.
     scope = choice.name if choice.via and "idempotency_key" in choice.via.options else None
-    return [keys.idempotency_key(selected.key or unsaved_key(selected.recipient), owner, name, key, scope)]
+    who = selected.key or unsaved_key(selected.recipient)
+    return [keys.idempotency_key(who, owner, name, key, scope) for name in names]

@@ -16,7 +16,7 @@ from notify.jobs.attempt import Interrupted, Skip
 from notify.jobs.dispatcher import Dispatcher
 from notify.jobs.envelope import ErrorNote, Key
 from notify.jobs.immediate import Here, as_job, within
-from notify.jobs.payload.classes import path_of
+from notify.jobs.payload.classes import key_names
 from notify.jobs.stack import checked_stack
 from notify.jobs.verdicts import describe
 from notify.notifications import feeds, inbox
@@ -63,8 +63,8 @@ def deliver_now(app: Parts, dispatcher: Dispatcher, selector: Selector, selected
     if errors:
         # The call can be made again for the channels that failed. If all did, it can be queued too.
         nothing_went = len(unused) == len(selected.choices)
-        if freed := [(key.name, key.owner) for held in unused for key in (held if nothing_went else held[1:])]:
-            app.store.transact(lambda connection: keys.release(connection, freed))
+        if freed := [key for held in unused for key in (held if nothing_went else held[1:])]:
+            app.store.transact(lambda c: keys.release(c, [row for key in freed for row in keys.held_as(key)]))
         message = f"{selector.name} was not delivered by " + "; ".join(reasons)
         raise DeliveryError(message, errors) from next(iter(errors.values()))
 
@@ -75,8 +75,11 @@ def _take_keys(app: Parts, selector: Selector, selected: Selected) -> dict[str, 
     wanted: dict[str, list[Key]] = {id: [] for id in selected.choices}
     for id, choice in selected.choices.items():
         if choice.options.get("idempotency_key") is not None:
-            [key] = idempotency_keys(selected, choice, path_of(type(selector.notification)))
-            wanted[id] = [Key(name, owner, key.lifetime) for name in (key.name, f"{key.name}:{id.partition('.')[2]}")]
+            key, *former = idempotency_keys(selected, choice, *key_names(type(selector.notification)))
+            wanted[id] = [
+                Key(key.name + suffix, owner, key.lifetime, [each.name + suffix for each in former])
+                for suffix in ("", f":{id.partition('.')[2]}")
+            ]
 
     def take(connection: Connection, shared: Key, own: Key) -> bool:
         holder = keys.acquire(connection, [shared], selector.now).get(shared.name, "")

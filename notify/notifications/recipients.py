@@ -1,7 +1,7 @@
 """Who can be notified."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
 from typing import Any, Generic, Self, TypeVar, Unpack, overload
@@ -12,6 +12,7 @@ from notify.context import current_app
 from notify.errors import InvalidRoute, UsageError
 from notify.jobs.keys import digest
 from notify.jobs.options import NotificationOptions
+from notify.jobs.payload.classes import add_aliases, aliases_of, short_name
 from notify.notifications.base import Notification
 from notify.notifications.forgetting import forget_deleted
 from notify.notifications.inbox import Inbox
@@ -62,11 +63,12 @@ class Notifiable(Storable):
 
     __slots__ = ()
 
-    def __init_subclass__(cls, **arguments: Any) -> None:
+    def __init_subclass__(cls, aliases: Sequence[str] = (), **arguments: Any) -> None:
         for base in cls.__mro__[cls.__mro__.index(Notifiable) + 1 :]:
             if "inbox" in vars(base) or "inbox" in inspect.get_annotations(base):
                 raise UsageError(f"Notifiable.inbox would hide {base.__name__}.inbox. List {base.__name__} first.")
         super().__init_subclass__(**arguments)
+        add_aliases(cls, [aliases] if isinstance(aliases, str) else aliases)
 
     def notify(
         self, notification: Notification, *, session: Any = None, **options: Unpack[NotificationOptions]
@@ -93,7 +95,7 @@ class Notifiable(Storable):
         return await as_async(self.notify_now, notification, session=session, **options)
 
     def notifiable_key(self) -> str | None:
-        """Who this is, in the inbox and the log: `users:42` for a model, else the class's name and `id`."""
+        """Who this is, in the inbox and the log: `users:42` for a model, else the class's first name and `id`."""
         orm = current_app().orm
         if orm.is_model_class(type(self)):
             key = orm.key_of(self)
@@ -101,7 +103,8 @@ class Notifiable(Storable):
                 return f"{orm.table_of(self)}:{key[0]}"
             return key and f"{orm.table_of(self)}:{','.join(map(_key_part, key))}"
         id = getattr(self, "id", None)
-        return None if id is None or id == "" else f"{type(self).__name__}:{id}"
+        former = aliases_of(type(self))
+        return None if id is None or id == "" else f"{short_name(former[0]) if former else type(self).__name__}:{id}"
 
     inbox = _Yielding(_inbox_of)
     notification_preferences = _Yielding(_preferences_of)

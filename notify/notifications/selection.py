@@ -13,7 +13,6 @@ from notify.jobs.declared import refuse_shadowed_hooks
 from notify.jobs.envelope import Policy
 from notify.jobs.keys import digest
 from notify.jobs.options import NotificationOptions, checked
-from notify.jobs.payload.classes import lasting_name, path_of
 from notify.jobs.payload.encoding import Encoder
 from notify.jobs.verdicts import Defaults
 from notify.notifications.base import HOOKS, Notification
@@ -138,20 +137,18 @@ class Selector:
 
     def digest_key(self, selected: Selected, choice: Choice) -> str:
         """Equal for the deliveries that may be merged."""
+        return self.digest_keys(selected, choice)[0]
+
+    def digest_keys(self, selected: Selected, choice: Choice) -> list[str]:
+        """The `digest_key`, then those that it was under the aliases of its classes."""
         owner = next(cls for cls in type(self.notification).__mro__ if "summarize" in vars(cls))
-        own = Encoder(self._app.orm, "anotify").identity(self.notification.digest_key(), f"{self.name}.digest_key()")
+        encoder = Encoder(self._app.orm, "anotify")
+        identities = encoder.identities(self.notification.digest_key(), f"{self.name}.digest_key()", owner)
         alike = [choice.options.get(name) for name in ("category", "locale")]
         alike += [bool(choice.options.get(name)) for name in ("encrypted", "at_most_once")]
         who = selected.key or unsaved_key(selected.recipient)
-        return digest(
-            who,
-            choice.name,
-            plain_route(choice.route),
-            lasting_name(path_of(owner)),
-            own,
-            alike,
-            self._app.sandbox.enabled,
-        )
+        route, sandbox = plain_route(choice.route), self._app.sandbox.enabled
+        return [digest(who, choice.name, route, name, own, alike, sandbox) for name, own in identities]
 
     def parcel(self, selected: Selected, id: str) -> Parcel:
         """For composing at the call."""

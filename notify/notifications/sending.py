@@ -1,6 +1,7 @@
 """`app.notifier`: what the send calls do."""
 
 from collections.abc import AsyncIterable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import count
 from typing import Any, ClassVar, Protocol
 
@@ -8,7 +9,7 @@ from sqlalchemy import Connection
 
 from notify.bridge import can_await, iterate
 from notify.clock import new_id
-from notify.errors import PartialSend, UsageError
+from notify.errors import PartialSend, StoreError, UsageError
 from notify.jobs import keys
 from notify.jobs.dispatcher import Dispatcher
 from notify.jobs.envelope import NewJob
@@ -16,7 +17,7 @@ from notify.jobs.flows import groups
 from notify.jobs.flows.handle import Batch
 from notify.jobs.flows.ledger import Ledger
 from notify.jobs.flows.stand_in import StandInBatch
-from notify.jobs.payload.classes import lasting_name, path_of
+from notify.jobs.payload.classes import key_names
 from notify.jobs.verdicts import describe
 from notify.notifications.base import Notification
 from notify.notifications.fanout import Fanout
@@ -84,7 +85,7 @@ class Notifier:
         selector = self._selector(notification, options)
         fanout = Fanout(self._app, self._dispatcher, selector, twin, BULK)
         id, numbers = self._begin(selector, recipients if isinstance(recipients, list) else [], twin), count()
-        batch_id = fanout.batch = _batch_id(notification, options, id) if batch and self.fake is None else None
+        batch_id = fanout.batch = self._batch_id(notification, options, id) if batch and self.fake is None else None
         is_query = orm.is_query(recipients)
         # A query's models come from a session of ours, which is never the one to join.
         fixed = orm.transaction(fanout.models, session, twin) if is_query else None
@@ -98,7 +99,7 @@ class Notifier:
                 orm.pages(recipients, _CHUNK, fixed) if is_query else chunks(self._each(resolved(recipients)), _CHUNK)
             ):
                 self._refuse_unawaited(chunk, twin)
-                selected = [selector.select(recipient, f"{id}-{next(numbers):08x}") for recipient in chunk]
+                selected = (selector.select(recipient, f"{id}-{next(numbers):08x}") for recipient in chunk)
                 queued += self._queue(fanout, selected, find, id)
         except Exception as error:
             if not queued:
@@ -160,21 +161,24 @@ class Notifier:
     def _queue(
         self,
         fanout: Fanout,
-        selections: Sequence[Selected],
+        selections: Iterable[Selected],
         find: Callable[[Sequence[Any]], Transaction | None],
         send_id: str = "",
     ) -> int:
         jobs: list[NewJob] = []
         models = list(fanout.models)
         to_load: dict[int, Any] = {}
-        for selected in selections:
+        faked = 0
+        for selected in selections:  # one at a time, while the notification is as that recipient's `via` left it
             own_jobs, own_models, loaded = fanout.jobs_for(selected)
+            if self.fake is not None:
+                faked += self.fake.record(fanout.selector, selected, find([*fanout.models, *own_models]))
             jobs += own_jobs
             models += own_models
             to_load.update((id(model), model) for model in loaded)
         transaction = find(models)
         if self.fake is not None:
-            return sum(self.fake.record(fanout.selector, selected, transaction) for selected in selections)
+            return faked
         self._app.orm.check_loadable(to_load.values(), transaction)
         label, batch_id = fanout.selector.name, fanout.batch
         if batch_id is None:
@@ -186,11 +190,19 @@ class Notifier:
         queued = self._dispatcher.follow(write, transaction, label)
         return self._dispatcher.count_free(jobs, transaction) if queued is None else len(queued)
 
+    def _batch_id(self, notification: Notification, options: Mapping[str, Any], send_id: str) -> str:
+        """Calls with one idempotency key share a batch, also one that began under an alias of the class."""
+        key = {**notification.__notify_options__, **options}.get("idempotency_key")
+        if key is None:
+            return send_id
+        ids = [keys.digest(name, str(key)) for name in key_names(type(notification))]
 
-def _batch_id(notification: Notification, options: Mapping[str, Any], send_id: str) -> str:
-    """Calls with one idempotency key share a batch."""
-    key = {**notification.__notify_options__, **options}.get("idempotency_key")
-    return send_id if key is None else keys.digest(lasting_name(path_of(type(notification))), str(key))
+        def last_used(connection: Connection) -> str:
+            return max(ids, key=lambda id: group.state.sends[-1:] if (group := groups.read(connection, id)) else [])
+
+        with suppress(StoreError):  # the send itself may be written later, and its keys still stop repeats
+            return self._app.store.query(last_used) if len(ids) > 1 else ids[0]
+        return ids[0]
 
 
 def _distinct(recipients: Collection[Any]) -> Iterator[Any]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Iterator
 from enum import Enum
 from typing import Any
 
@@ -9,7 +10,7 @@ import msgspec
 from pydantic import AnyUrl, BaseModel, SecretBytes, SecretStr
 
 from notify.errors import PayloadError
-from notify.jobs.payload.classes import lasting_name, path_of
+from notify.jobs.payload.classes import aliases_of, any_aliases, find, lasting_name, name_combinations, path_of
 from notify.jobs.payload.scalars import SCALARS
 from notify.orm.adapter import Orm
 from notify.proxies import resolved
@@ -79,6 +80,15 @@ class Encoder:
     def identity(self, value: object, name: str) -> bytes:
         """The same for equal values in every process, whatever the order of their dicts. For keys."""
         return msgspec.json.encode(_canonical(msgspec.json.decode(self.json(value, name))))
+
+    def identities(self, value: object, name: str, owner: type) -> list[tuple[str, bytes]]:
+        """The name of the class that a key belongs to and the value's `identity`: as they are, then under aliases."""
+        tree, own = msgspec.json.decode(self.json(value, name)), lasting_name(path_of(owner))
+        found = [(own, msgspec.json.encode(_canonical(tree)))]
+        if any_aliases() and (renamed := set(filter(aliases_of, [owner, *map(find, set(_paths_in(tree)))]))):
+            for names in name_combinations(renamed)[1:]:
+                found.append((names.get(own, own), msgspec.json.encode(_canonical(_renamed(tree, names)))))
+        return found
 
     def _use(self, size: int) -> None:
         """Counts no more than the JSON will take, so that a huge value is refused before it is built."""
@@ -179,6 +189,26 @@ class Encoder:
         if "$" not in value and all(type(key) is str for key in value):
             return self._fields(value, depth, "[{!r}]")
         return {"$": "dict", "keys": self._items(value, depth), "v": self._items(value.values(), depth)}
+
+
+def _paths_in(tree: Any) -> Iterator[str]:
+    if type(tree) is dict and "$" in tree and "class" in tree:
+        yield tree["class"]
+    for child in tree.values() if type(tree) is dict else tree if type(tree) is list else ():
+        yield from _paths_in(child)
+
+
+def _renamed(tree: Any, names: dict[str, str]) -> Any:
+    if type(tree) is list:
+        return [_renamed(item, names) for item in tree]
+    if type(tree) is not dict:
+        return tree
+    fields = {name: _renamed(child, names) for name, child in tree.items()}
+    if "$" in fields and "class" in fields:
+        fields["class"] = names.get(lasting_name(fields["class"]), fields["class"])
+    elif fields.get("$") in ("set", "frozenset"):
+        fields["v"].sort(key=repr)
+    return fields
 
 
 def _canonical(tree: Any) -> Any:

@@ -2,11 +2,15 @@
 
 An item joins under the open digest's row lock, in the write that ends its own job. Sending first deletes that row, so
 from then on none joins, and every attempt has the same id.
+
+The keys that a digest had under the aliases of its classes get forwarding rows: their size is 0, and their `job_id` is
+the key of the open row. So items that were queued by code from before a rename find it too.
 """
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import NotRequired, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -19,12 +23,12 @@ from notify.jobs.attempt import Attempt
 from notify.jobs.envelope import NewJob, dump, read_envelope
 from notify.jobs.keys import digest
 from notify.jobs.kind import ALONE_LANE
-from notify.notifications.details import details_of
+from notify.notifications.details import DigestDetails, details_of
 from notify.notifications.forgetting import Tombstone
 from notify.queues.driver import Line
 from notify.store import tables
 from notify.store.inserts import upsert
-from notify.store.sql import PRUNE_STEP, AnyRow, chunks, delete_listed, starts_with
+from notify.store.sql import PRUNE_STEP, AnyRow, chunks, delete_listed, delete_some, starts_with
 
 MOST_ITEMS = 5000
 MOST_BYTES = 5_000_000
@@ -36,21 +40,29 @@ _open, _items, _log = tables.digests, tables.digest_items, tables.deliveries
 _OF_THE_ITEM_ALONE = ("digest", "unless_read")
 
 
+class Aliased(DigestDetails):
+    aliases: NotRequired[list[str]]
+
+
 def collect(
     connection: Connection, items: Sequence[Attempt], gone: Mapping[str, Tombstone], now: float
 ) -> tuple[dict[str, str], list[NewJob]]:
     """Returns the id of each item's digest, and the jobs that are to send those that were opened."""
-    by_key: defaultdict[str, list[Attempt]] = defaultdict(list)
+    by_keys: defaultdict[tuple[str, ...], list[Attempt]] = defaultdict(list)
     for item in sorted(items, key=lambda item: item.job.id):
-        key = details_of(item.envelope)["digest"]["key"]
+        details = cast(Aliased, details_of(item.envelope)["digest"])
+        names = (details["key"], *details.get("aliases", ()))
         # A digest that was opened just as its recipient was forgotten will be skipped, so later items must not join it.
         if tombstone := gone.get(item.envelope.recipient or ""):
-            key = digest(key, tombstone.deleted_at)
-        by_key[key].append(item)
+            names = tuple(digest(name, tombstone.deleted_at) for name in names)
+        by_keys[names].append(item)
+    if any(len(names) > 1 for names in by_keys):  # in one order, so that two workers cannot deadlock
+        for name, first in sorted({name: own[0] for names, own in by_keys.items() for name in names}.items()):
+            _lock(connection, name, first)
     homes, senders, rows = {}, [], []
-    for key in sorted(by_key):
-        id, size, weight, due_at = _lock(connection, key, by_key[key][0])
-        for item in by_key[key]:
+    for names, own in sorted(by_keys.items()):
+        key, id, size, weight, due_at = _lock_open(connection, names, own[0])
+        for item in own:
             is_full = size >= MOST_ITEMS or weight + len(item.job.envelope) > MOST_BYTES
             if not size or is_full or now > due_at + _OVERDUE:
                 senders.append(_sender(item, key, now))
@@ -61,16 +73,28 @@ def collect(
             )
         state = {"job_id": id, "size": size, "weight": weight, "due_at": due_at}
         connection.execute(update(_open).where(_open.c.id == key).values(state))
+        if others := [name for name in names if name != key]:
+            forward = update(_open).where(_open.c.id.in_(others), _open.c.size == 0)
+            connection.execute(forward.values(job_id=key, due_at=due_at))
     upsert(connection, _items, rows, replace=())
     return homes, senders
 
 
-def _lock(connection: Connection, key: str, first: Attempt) -> tuple[str, int, int, float]:
+def _lock_open(connection: Connection, names: Sequence[str], first: Attempt) -> tuple[str, str, int, int, float]:
+    """The key and the state of the digest that is open under one of these names, or else of the one to open."""
+    rows = [_lock(connection, name, first) for name in names]
+    for target in sorted({row.job_id for row in rows if row.job_id and not row.size}.difference(names)):
+        rows += connection.execute(select(_open).where(_open.c.id == target).with_for_update()).all()
+    row = next((row for row in rows if row.size), rows[0])
+    return row.id, row.job_id, row.size, row.weight, row.due_at
+
+
+def _lock(connection: Connection, key: str, first: Attempt) -> AnyRow:
     locking = select(_open).where(_open.c.id == key).with_for_update()
     empty = {"id": key, "recipient": first.envelope.recipient, "job_id": "", "size": 0, "weight": 0, "due_at": 0}
     while (row := connection.execute(locking).first()) is None:
         upsert(connection, _open, [empty], replace=())
-    return row.job_id, row.size, row.weight, row.due_at
+    return row
 
 
 def _sender(first: Attempt, key: str, now: float) -> NewJob:
@@ -149,8 +173,10 @@ def keep_as_failed(connection: Connection, id: str) -> None:
 def prune(connection: Connection, now: float) -> int:
     """A failed digest's items, as they expire or once it has left the failed list.
 
-    In the second case not at once: a retry may be in a broker.
+    In the second case not at once: a retry may be in a broker. Forwarding rows go once their digest is overdue.
     """
+    if forwarding := delete_some(connection, _open, _open.c.size == 0, _open.c.due_at < now - _OVERDUE):
+        return forwarding
     not_queued, not_failed = (~exists().where(t.c.id == _items.c.failed_job) for t in (tables.jobs, tables.failed_jobs))
     unmarked = or_(_items.c.orphaned_at.is_(None), _items.c.orphaned_at > now)
     failed = select(_items.c.id).where(_items.c.failed_job.is_not(None), not_queued).limit(PRUNE_STEP)
