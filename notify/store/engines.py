@@ -1,32 +1,40 @@
 """Builds the sync engines behind the `database` setting, whatever form it was given in."""
 
+import inspect
 import sqlite3
+import threading
 import time
 import weakref
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Engine, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy.exc import ArgumentError, MissingGreenlet
 
 from notify.errors import ConfigurationError
+from notify.spelling import suggestion
+from notify.store import url_options
 
 LOCK_WAIT = 15
 """Seconds to wait for SQLite's write lock."""
 
 _SYNC_DRIVERS = {"sqlite": "pysqlite", "postgresql": "psycopg", "mysql": "pymysql", "mariadb": "pymysql"}
 _ASYNC_DRIVERS = {"aiosqlite", "asyncpg", "psycopg_async", "aiomysql", "asyncmy"}
+_BACKENDS = {"postgres": "postgresql", "mysql2": "mysql"}
 _EXTRAS = {"postgresql": "postgres", "mysql": "mysql", "mariadb": "mysql"}
+_MYSQL_OFFERS_TLS = 1 << 11
 _PORTS = {"postgresql": 5432, "mysql": 3306}
 # Without these, a server that has vanished holds a worker for the operating system's quarter of an hour.
 _POSTGRES_TIMEOUTS = {"connect_timeout": "10", "keepalives_idle": "10", "tcp_user_timeout": "30000"}
 
 
 def sync_url(database: Any) -> URL:
-    """The URL of a URL string, engine or async engine, with a sync driver."""
+    """The URL of a URL string, engine or async engine, with a sync driver and that driver's options."""
+    given = getattr(database, "url", database)
+    is_jdbc = isinstance(given, str) and given.strip().startswith("jdbc:")
     try:
-        given = getattr(database, "url", database)
-        url = make_url(given.strip() if isinstance(given, str) else given)
+        url = make_url(given.strip().removeprefix("jdbc:") if isinstance(given, str) else given)
     except (ArgumentError, ValueError):
         raise ConfigurationError(
             "`database` must be an engine or a URL such as sqlite:///notify.db or postgresql://user:password@host/name."
@@ -34,11 +42,9 @@ def sync_url(database: Any) -> URL:
     if "@" in (url.host or "") or (url.password and "@" in (url.database or "")):
         raise ConfigurationError("The password in `database` seems to hold an @; write it as %40.")
     backend, _, driver = url.drivername.partition("+")
-    backend = "postgresql" if backend == "postgres" else backend
+    backend = _BACKENDS.get(backend, backend)
     if backend not in _SYNC_DRIVERS:
         raise ConfigurationError(f"`database` is {backend!r}; use one of: {', '.join(_SYNC_DRIVERS)}.")
-    if driver == "asyncpg":
-        url = _without_asyncpg_options(url)
     if not driver or driver in _ASYNC_DRIVERS:
         driver = _SYNC_DRIVERS[backend]
     if backend == "sqlite":
@@ -48,13 +54,44 @@ def sync_url(database: Any) -> URL:
                 "Give `database` a file; in tests, use Notification.fake() or the notify_app fixture."
             )
         url = URL.create("sqlite", database=path)
-    return url.set(drivername=f"{backend}+{driver}")
+    url = url.set(drivername=f"{backend}+{driver}")
+    if driver not in ("psycopg", "psycopg2", "pymysql") or _is_sync_engine(database):
+        return url
+    if isinstance(engine := getattr(database, "sync_engine", database), Engine):
+        url = url.update_query_dict(_tls_options_of(engine))
+    return url_options.translated(url, jdbc=is_jdbc)
 
 
-def _without_asyncpg_options(url: URL) -> URL:
-    if isinstance(ssl := url.query.get("ssl"), str):
-        url = url.update_query_dict({"sslmode": ssl})
-    return url.difference_update_query(["ssl", "prepared_statement_cache_size"])
+def _is_sync_engine(database: Any) -> bool:
+    return isinstance(database, Engine) and not database.dialect.is_async
+
+
+class _NotConnecting(Exception):
+    """Ends a connect once its arguments are known."""
+
+
+_tls_options: "weakref.WeakKeyDictionary[Engine, dict[str, str]]" = weakref.WeakKeyDictionary()
+
+
+def _tls_options_of(engine: Engine) -> dict[str, str]:
+    """The TLS among an async engine's `connect_args`, which SQLAlchemy shows only to a hook of a connect."""
+    if engine not in _tls_options:
+        arguments: dict[str, Any] = {}
+        thread = threading.get_ident()
+
+        def note(_dialect: object, _record: object, _positional: object, named: dict[str, Any]) -> None:
+            if threading.get_ident() == thread:
+                arguments.update(named)
+                raise _NotConnecting
+
+        event.listen(engine, "do_connect", note)
+        try:
+            with suppress(_NotConnecting, MissingGreenlet):  # an async_creator has no arguments
+                engine.pool.recreate().connect().invalidate()
+        finally:
+            event.remove(engine, "do_connect", note)
+        _tls_options[engine] = url_options.tls_options(arguments)
+    return _tls_options[engine]
 
 
 def _sqlite_file(url: URL) -> str | None:
@@ -91,13 +128,13 @@ def store_engine(url: URL, database: Any) -> Engine:
         engine = plain_engine(url)
         event.listen(engine, "connect", _make_durable)
         return engine
-    if isinstance(database, Engine) and not database.dialect.is_async:
+    if _is_sync_engine(database):
         # The copied pool keeps the user's connect arguments and hooks.
         engine = _create(url, pool=database.pool.recreate(), isolation_level="READ COMMITTED")
     else:
         engine = plain_engine(url, isolation_level="READ COMMITTED")
     if url.get_driver_name() == "psycopg":
-        event.listen(engine, "connect", _plan_afresh)
+        event.listen(engine, "connect", _prepare_nothing)
     elif url.get_driver_name() in ("pymysql", "mysqldb"):
         event.listen(engine, "connect", _speak_all_of_unicode)
     return engine
@@ -106,11 +143,33 @@ def store_engine(url: URL, database: Any) -> Engine:
 def plain_engine(url: URL, **options: Any) -> Engine:
     if url.get_backend_name() == "sqlite":
         return _create(url, connect_args={"timeout": LOCK_WAIT}, max_overflow=-1, **options)
-    if url.get_driver_name().startswith("psycopg"):
+    driver = url.get_driver_name()
+    if driver.startswith("psycopg"):
         url = url.set(query={**_POSTGRES_TIMEOUTS, **url.query})
-    elif url.get_driver_name() == "pymysql":
+    elif driver == "pymysql":
         url = url.set(query={"charset": "utf8mb4", **url.query})
-    return _create(url, pool_pre_ping=True, max_overflow=-1, **options)
+    engine = _create(url, pool_pre_ping=True, max_overflow=-1, **options)
+    if driver == "psycopg":
+        from psycopg.pq import Conninfo
+
+        _check_options(engine.url, [option.keyword.decode() for option in Conninfo.get_defaults()])
+        event.listen(engine, "connect", _prepare_nothing)
+    elif driver == "pymysql":
+        known = [*inspect.signature(engine.dialect.loaded_dbapi.Connection).parameters]
+        _check_options(engine.url, [*known, "ssl_capath", "ssl_cipher", "ssl_check_hostname"])
+        if "ssl_check_hostname" in url.query:
+            event.listen(engine, "connect", _refuse_plain_text, insert=True)
+    return engine
+
+
+def _check_options(url: URL, known: list[str]) -> None:
+    for name, values in url.normalized_query.items():
+        if name not in known:
+            raise ConfigurationError(
+                f"{url.get_driver_name()} cannot honour the option {name!r} in `database`. {suggestion(name, known)}"
+            )
+        if name in ("ssl_ca", "ssl_cert", "ssl_key") and not Path(values[-1]).is_file():
+            raise ConfigurationError(f"`database` names {values[-1]} as its {name}, and there is no such file.")
 
 
 def _create(url: URL, **options: Any) -> Engine:
@@ -121,9 +180,16 @@ def _create(url: URL, **options: Any) -> Engine:
         raise ConfigurationError(f"{error}. Install it with: pip install 'notify-via[{extra}]'") from None
 
 
-def _plan_afresh(connection: Any, _record: object) -> None:
-    # A plan that was prepared while the queue was empty would scan the whole table after a burst.
+def _prepare_nothing(connection: Any, _record: object) -> None:
+    # Behind PgBouncer the next transaction has another session. And a plan that was prepared while the queue was
+    # empty would scan the whole table after a burst.
     connection.prepare_threshold = None
+
+
+def _refuse_plain_text(connection: Any, _record: object) -> None:
+    """PyMySQL before 1.2 goes on without TLS if the server offers none."""
+    if not connection.server_capabilities & _MYSQL_OFFERS_TLS:
+        raise connection.OperationalError("TLS is required, but the server offers no TLS")
 
 
 def _speak_all_of_unicode(connection: Any, _record: object) -> None:

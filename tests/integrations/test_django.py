@@ -24,9 +24,9 @@ def run(database_url, *arguments):
     return done.stdout + done.stderr
 
 
-def run_tests(database_url, file):
+def run_tests(database_url, file, *more):
     options = ["-q", "--tb=short", "--noconftest", "-p", "no:cacheprovider", "--import-mode=importlib"]
-    run(database_url, "pytest", *options, SITE / file)
+    run(database_url, "pytest", *options, *more, SITE / file)
 
 
 @pytest.mark.databases

@@ -35,13 +35,23 @@ class _Server:
     account = None
     """Neither server runs as root."""
 
-    def __init__(self):
+    def __init__(self, *, authority=None):
+        """With a `trustme` authority it offers TLS, under the name 127.0.0.1 alone."""
         self.port = free_port()
         self.folder = Path(tempfile.mkdtemp(prefix="notify-test-db-"))
         self._user = self.account if os.geteuid() == 0 else None
         self._process = None
         if self._user:
             shutil.chown(self.folder, self._user)
+        self._certificate = authority and self._issue(authority)
+
+    def _issue(self, authority):
+        path = self.folder / "server.pem"
+        authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(path)
+        path.chmod(0o600)
+        if self._user:
+            shutil.chown(path, self._user)
+        return path
 
     def __enter__(self):
         subprocess.run(self._setup(), user=self._user, cwd=self.folder, check=True, capture_output=True)
@@ -89,11 +99,11 @@ class Postgres(_Server):
     admin_database = "postgres"
     stop_signal = 2  # "fast": it drops its clients
 
-    def __init__(self, *, durable=False):
+    def __init__(self, *, durable=False, authority=None):
         folders = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
         self._bin = require_program("initdb", "postgresql", *folders).parent
         self._durable = durable
-        super().__init__()
+        super().__init__(authority=authority)
 
     def url(self, name):
         return f"postgresql+psycopg://postgres@127.0.0.1:{self.port}/{name}"
@@ -104,10 +114,40 @@ class Postgres(_Server):
     def _command(self):
         options = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "max_connections=300"]
         options += [] if self._durable else ["fsync=off"]
+        if self._certificate:
+            options += ["ssl=on", f"ssl_cert_file={self._certificate}", f"ssl_key_file={self._certificate}"]
         return [self._bin / "postgres", "-D", "data", "-p", str(self.port), *(f"--{option}" for option in options)]
 
     def drop_database(self, url):
         self._administer(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
+
+class PgBouncer(_Server):
+    """In transaction mode. It wipes the session after each transaction, so that relying on one fails every time."""
+
+    account = "postgres"
+    admin_database = "postgres"
+    stop_signal = 3  # it does not wait for its clients
+    url = Postgres.url
+
+    def __init__(self, postgres):
+        self._program = require_program("pgbouncer", "pgbouncer", "/usr/sbin")
+        super().__init__()
+        (self.folder / "users").write_text('"postgres" ""\n')
+        settings = ["listen_addr=127.0.0.1", f"listen_port={self.port}", "unix_socket_dir=", "auth_type=trust"]
+        settings += ["auth_file=users", "pool_mode=transaction", "server_reset_query_always=1"]
+        lines = ["[databases]", f"*=host=127.0.0.1 port={postgres.port}", "[pgbouncer]", *settings, ""]
+        (self.folder / "pgbouncer.ini").write_text("\n".join(lines))
+
+    def _setup(self):
+        return [self._program, "--version"]
+
+    def _command(self):
+        return [self._program, "pgbouncer.ini"]
+
+    def before(self, url):
+        """The URL of the same database through this pooler."""
+        return self.url(url.rpartition("/")[2])
 
 
 class MariaDB(_Server):
@@ -115,10 +155,10 @@ class MariaDB(_Server):
     admin_database = "mysql"
     stop_signal = 15
 
-    def __init__(self):
+    def __init__(self, *, authority=None):
         self._server = require_program("mariadbd", "mariadb-server", "/usr/sbin")
         self._install = require_program("mariadb-install-db", "mariadb-server")
-        super().__init__()
+        super().__init__(authority=authority)
 
     def url(self, name):
         return f"mysql+pymysql://root@127.0.0.1:{self.port}/{name}"
@@ -133,7 +173,8 @@ class MariaDB(_Server):
 
     def _command(self):
         network = ["--bind-address=127.0.0.1", f"--port={self.port}", f"--socket={self.folder / 'socket'}"]
-        return [self._server, *self._options(), *network, "--max-connections=300"]
+        tls = [f"--ssl-{part}={self._certificate}" for part in ("cert", "key")] if self._certificate else ["--skip-ssl"]
+        return [self._server, *self._options(), *network, *tls, "--max-connections=300"]
 
     def drop_database(self, url):
         """Left to the end of the run: a connection that a test has leaked would block it."""

@@ -13,9 +13,10 @@ from notify.errors import ConfigurationError
 from notify.orm.django import compat
 from notify.store.database import Store
 from notify.store.engines import database_identity
+from notify.store.url_options import tls_options
 
-_LIBPQ = ("ssl", "service", "passfile", "options", "target_session_attrs", "connect_timeout", "channel_binding")
-_MYSQL = ("unix_socket", "read_default_file", "read_default_group", "init_command", "connect_timeout", "ssl_")
+_LIBPQ = ("service", "passfile", "options", "target_session_attrs", "connect_timeout", "gssencmode", "require_auth")
+_MYSQL = ("unix_socket", "read_default_file", "read_default_group", "init_command", "connect_timeout")
 
 
 def url_of(alias: str) -> URL:
@@ -32,14 +33,13 @@ def url_of(alias: str) -> URL:
     elif connection.vendor == "mysql":
         driver, socket = f"mysql+{connection.Database.__name__.lower()}", "unix_socket"
         query = {name: str(value) for name, value in options.items() if name.startswith(_MYSQL)}
-        ssl = options.get("ssl")
-        query |= {f"ssl_{name}": str(value) for name, value in ssl.items()} if isinstance(ssl, dict) else {}
         query["charset"] = "utf8mb4"
     else:
         raise ConfigurationError(
             f'DATABASES[{alias!r}] is {connection.display_name}. Give NOTIFY["database"] the URL of a SQLite, '
             "PostgreSQL or MySQL database."
         )
+    query |= tls_options(options)
     if host and host.startswith("/"):
         query[socket], host = host, None
     port = int(settings["PORT"]) if settings["PORT"] else None

@@ -1,6 +1,7 @@
 """Identifies, checks, loads and streams Django models."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from copy import deepcopy
 from functools import cache
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.db import DatabaseError, connections, router
 from django.db.models import Manager, Model, QuerySet
+from django.db.transaction import atomic
 
 from notify.bridge import can_await, off_loop
 from notify.errors import NotFound, PayloadError, StoreError, UsageError
@@ -112,7 +114,9 @@ def _pages(rows: Any, size: int) -> Iterator[list[Any]]:
         raise UsageError("send_to_many needs whole models. Leave out values() and values_list().")
     if not compat.can_filter(rows):
         # These cannot be filtered further, and asked again they could keep other rows.
-        keys = dict.fromkeys(model.pk for model in rows.iterator(size))
+        # PostgreSQL's cursor must stay in one transaction, since PgBouncer may give the next another session.
+        with atomic(rows.db, savepoint=False) if connections[rows.db].vendor == "postgresql" else nullcontext():
+            keys = dict.fromkeys(model.pk for model in rows.iterator(size))
         whole = rows.model._base_manager.using(rows.db)
         yield from filter(None, (list(whole.filter(pk__in=chunk)) for chunk in chunks(keys, size)))
         return

@@ -163,6 +163,7 @@ def test_querysets_stream(ada):
         transaction.set_rollback(True)
     assert app.drain() == 0
     assert asyncio.run(asend_to_many(Client.objects.filter(pk=ada.pk), Told())).queued == 1
+    assert send_to_many(Client.objects.order_by("id")[:1], Told()).queued == 1
     with pytest.raises(UsageError, match="whole models"):
         send_to_many(Client.objects.values("id"), Told())
     Client.objects.filter(pk__gt=ada.pk)._raw_delete("default")
