@@ -98,6 +98,8 @@ class SmsChannel(Channel):
         deadline = time.monotonic() + time_allowed(delivery.timeout)
         # A snapshot may have been composed before sms_from was set.
         sender = self._require_settings(sms.sender or self._sender)
+        if self._region and checked_number(route, self._region) != sms.to:
+            raise InvalidRoute(f"This snapshot is addressed to {sms.to}, which is not its number. Send it again.")
         fields = {
             "to": sms.to.removeprefix("+"),
             "from_": sender,
