@@ -8,6 +8,8 @@ from notify.errors import RenderError
 
 _SAFE_SCHEMES = ("http", "https", "mailto", "tel")
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*):")
+# The token is a signed JSON list, plain or compressed, which tells it from an app's own unsubscribe links.
+_UNSUBSCRIBE = re.compile(r"/unsubscribe/(?:WyJ|\.eJ)[\w-]+\.[\w-]{43}")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 
 
@@ -30,6 +32,15 @@ class Mention:
 
     def __str__(self) -> str:
         return f"@{self.id}"
+
+
+def has_personal_link(text: str) -> bool:
+    return bool(_UNSUBSCRIBE.search(text))
+
+
+def without_personal_links(text: str) -> str:
+    """The text with each unsubscribe link replaced by the preference page, which asks who its reader is."""
+    return _UNSUBSCRIBE.sub("/preferences", text)
 
 
 def checked_link(url: object, extra_schemes: Collection[str] = ()) -> str:

@@ -7,13 +7,15 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from notify.channels.base import Channel, Delivery, Receipt, wrong_result
+from notify.channels.links import without_personal_links
 from notify.channels.mail import mime
 from notify.channels.mail.addresses import checked_mailbox, mailboxes_in
 from notify.channels.mail.mailer_urls import SmtpUrl, parse_url
 from notify.channels.mail.message import MailMessage
-from notify.channels.mail.outgoing import OutgoingMail, address_mail
+from notify.channels.mail.outgoing import OutgoingMail, address_mail, goes_to_several
 from notify.channels.mail.rendered import Mailbox
 from notify.channels.mail.smtp_envelope import envelope_for
+from notify.channels.mail.unsubscribe import fit_to_share
 from notify.errors import ConfigurationError, InvalidRoute, NotConfigured, ProviderDown
 from notify.spelling import suggestion
 
@@ -47,7 +49,10 @@ class MailChannel(Channel):
     def compose(self, route: object, message: object, delivery: Delivery, /) -> OutgoingMail:
         if not isinstance(message, MailMessage):
             raise wrong_result(message, delivery, "a MailMessage, such as MailMessage().line(text)")
-        rendered = self._renderer.render(message, name=delivery.notification, unsubscribe=delivery.unsubscribe_url)
+        link = delivery.unsubscribe_url
+        if link and goes_to_several(route, [*message.copies, *message.blind_copies]):
+            link = without_personal_links(link)
+        rendered = self._renderer.render(message, name=delivery.notification, unsubscribe=link)
         return address_mail(rendered, route, self._sender)
 
     def addresses(self, route: object, mail: OutgoingMail | None = None, /) -> list[str]:
@@ -58,6 +63,7 @@ class MailChannel(Channel):
 
     async def send(self, route: object, mail: OutgoingMail, delivery: Delivery, /) -> Receipt:
         delivery.may_have_sent = False
+        mail = fit_to_share(mail)
         mailer = self._mailer(mail.mailer or _DEFAULT)
         # A snapshot may have been composed before mail_from was set.
         sender = mail.sender or self._sender
@@ -73,6 +79,7 @@ class MailChannel(Channel):
         return Receipt(message_id, note)
 
     def preview(self, route: object, mail: OutgoingMail, delivery: Delivery, /) -> dict[str, bytes]:
+        mail = fit_to_share(mail)
         sender = mail.sender or self._sender or _SANDBOX_SENDER
         files = {} if mail.html is None else {"html": _page(mail.html, mail)}
         files["txt"] = mail.text.encode(errors="replace")

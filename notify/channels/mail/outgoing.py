@@ -68,6 +68,15 @@ def address_mail(rendered: RenderedMail, route: object, default_sender: Mailbox 
     return mail
 
 
+def goes_to_several(route: object, copies: list[Mailbox]) -> bool:
+    if not copies and isinstance(route, str):
+        return False
+    try:
+        return len({mailbox.address.lower() for mailbox in (*mailboxes_in(route), *map(checked_mailbox, copies))}) > 1
+    except InvalidRoute:  # address_mail says which one
+        return True
+
+
 def fits_unencoded(name: str, value: str) -> bool:
     """Whether a header can be written as it is, and be read back the same."""
     if not value.isascii() or ("=?" in value and "?=" in value):
