@@ -2,19 +2,25 @@
 
 import hashlib
 import re
-import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from notify.channels.base import Channel, Delivery, wrong_result
-from notify.channels.http_replies import time_allowed
+from notify.channels.http_replies import HttpReply, NoReply, temporary_failure, time_allowed, unconfirmed
+from notify.channels.webhook.guard import Network, is_address
 from notify.errors import InvalidRoute, NotConfigured, NotifyError, Retry, UnknownOutcome, UsageError
 from notify.extras import require
 
+if TYPE_CHECKING:
+    from notify.channels.apprise_guard import Guard
+
 Kind = Literal["info", "success", "warning", "failure"]
-_URL = re.compile(r"\s*([A-Za-z][A-Za-z0-9+.-]{0,30})://\S")
-_STATUS = re.compile(r"error=(\d{3})\b")
-_REPLY_LOST = re.compile("ReadTimeout|Connection aborted|ChunkedEncodingError")
+_URL = re.compile(r"\s*([A-Za-z][A-Za-z0-9+.-]{0,30})://\S*")
+_LOCAL = re.compile("(?:blink1|cupss?|dbus|gio|glib|gnome|kde|macosx|qt|syslog|windows)://", re.IGNORECASE)
+# These connect, or connect again, from a thread of their own, which the guard does not see.
+_XMPP = re.compile("xmpps?://", re.IGNORECASE)
+_MQTT = re.compile("mqtts?://", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,8 +41,12 @@ class AppriseChannel(Channel):
     route_attribute = "apprise_url"
     disturbs = True
 
+    def __init__(self, *, allowed: Sequence[Network] = ()) -> None:
+        self._allowed = allowed
+
     def compose(self, route: object, message: object, delivery: Delivery, /) -> AppriseMessage:
-        _urls(route)
+        for url in _urls(route):
+            _check_service(url)
         if not isinstance(message, str | AppriseMessage):
             raise wrong_result(message, delivery, "an AppriseMessage or a str")
         return AppriseMessage(message) if isinstance(message, str) else message
@@ -46,13 +56,12 @@ class AppriseChannel(Channel):
         delivery.may_have_sent = False
         require("apprise", "apprise", "The apprise channel", NotConfigured)
         done: list[str] = delivery.progress.setdefault("accepted", [])
-        waiting = {
-            mark: url for url in _urls(route) if (mark := hashlib.sha256(url.encode()).hexdigest()[:16]) not in done
-        }
+        urls = [url for text in _urls(route) if _mark(text) not in done for url in _split(text)]
+        waiting = {mark: url for url in urls if (mark := _mark(url)) not in done}
         errors = []
         for mark, url in waiting.items():
             try:
-                _send(url, message, delivery, time_allowed(delivery.timeout) / len(waiting))
+                _send(url, message, delivery, self._allowed, time_allowed(delivery.timeout) / len(waiting))
                 done.append(mark)
             except NotifyError as error:
                 errors.append(error)
@@ -85,26 +94,66 @@ def _service(url: str) -> str:
     return url.partition("://")[0] + "://"
 
 
-def _send(url: str, message: AppriseMessage, delivery: Delivery, seconds: float) -> None:
+def _split(text: str) -> list[str]:
+    """Apprise reads several URLs out of one string."""
+    from apprise.utils.parse import parse_urls
+
+    return parse_urls(text) or [text]  # type: ignore[no-untyped-call]
+
+
+def _mark(url: str) -> str:
+    return hashlib.sha256(url.encode()).hexdigest()[:16]
+
+
+def _check_service(url: str) -> None:
+    if _LOCAL.match(url):
+        raise InvalidRoute(f"{_service(url)} acts on this machine, which is not allowed. Write a Channel for it.")
+    if _XMPP.match(url):
+        raise InvalidRoute(f"The connections of {_service(url)} cannot be checked. Write a Channel for it.")
+
+
+def _send(url: str, message: AppriseMessage, delivery: Delivery, allowed: Sequence[Network], seconds: float) -> None:
     import apprise
 
-    sender: Any = apprise.Apprise(asset=apprise.AppriseAsset(async_mode=False))
-    if not sender.add(url):
-        raise InvalidRoute(f"Apprise cannot use this {_service(url)} URL. Check its form in Apprise's manual.")
-    delivery.may_have_sent = True
-    said: list[str] = []
+    from notify.channels.apprise_guard import NEEDS_ADDRESS, Guard
 
-    def listen(entry: Any, _service: object) -> None:
-        # It reports a failure only by logging, from inside its `except`. The words quote credentials, and stay here.
-        said.append(f"{entry.message} {sys.exception()!r}")
+    _check_service(url)
+    name, guard = _service(url), Guard(allowed)
+    if _MQTT.match(url) and not is_address(str((apprise.NotifyBase.parse_url(url) or {}).get("host")).strip("[]")):
+        raise InvalidRoute(f"This {name} URL {NEEDS_ADDRESS}")
+    asset = apprise.AppriseAsset(async_mode=False)
+    with guard.applied():
+        service: Any = apprise.Apprise.instantiate(url, asset=asset)
+        if guard.refusal:
+            raise InvalidRoute(f"This {name} URL {guard.refusal}")
+        if service is None:
+            raise InvalidRoute(f"Apprise cannot use this {name} URL. Check its form in Apprise's manual.")
+        # With these options a URL would repeat a send, or report a failure as a success.
+        service.retry, service.optional = 0, False
+        sender: Any = apprise.Apprise(service, asset=asset)
+        delivery.may_have_sent = True
+        options = {"body_format": apprise.NotifyFormat.TEXT, "timeout": seconds}
+        with sender.notify(message.body, message.title, message.kind, **options) as result:
+            if result:
+                return
+            timed_out = bool(result.timeout_count)
+    raise _failure(name, guard, timed_out=timed_out)
 
-    options = {"body_format": apprise.NotifyFormat.TEXT, "timeout": seconds, "log_callback": listen}
-    with sender.notify(message.body, message.title, message.kind, **options) as result:
-        if result:
-            return
-        timed_out, words = result.timeout_count, " ".join(said)
-    if status := _STATUS.search(words):
-        raise Retry(f"{_service(url)} answered HTTP {status[1]}.")
-    if timed_out or _REPLY_LOST.search(words):
-        raise UnknownOutcome(f"The reply of {_service(url)} was lost.")
-    raise Retry(f"Apprise could not send to {_service(url)}; its logger `apprise` says why.")
+
+def _failure(name: str, guard: "Guard", *, timed_out: bool) -> NotifyError:
+    """One URL may make several requests, such as one for each chat, and a retry would repeat them all."""
+    replies = [reply for reply in guard.replies if isinstance(reply, HttpReply)]
+    refused = [reply for reply in replies if reply.status >= 300]
+    unanswered = [reply for reply in guard.replies if isinstance(reply, NoReply)]
+    if (timed_out and guard.may_have_sent) or any(reply.request_left for reply in unanswered):
+        return UnknownOutcome(f"The reply of {name} was lost.")
+    if guard.refusal:
+        return InvalidRoute(f"This {name} URL {guard.refusal}")
+    if not refused:
+        text = f"Apprise could not send to {name}; its logger `apprise` says why."
+        return unconfirmed(text) if guard.may_have_sent else Retry(text)
+    if all(reply.status < 400 for reply in refused):
+        return InvalidRoute(f"{name} answered with a redirect, which is not followed. Use the final URL.")
+    errors = [temporary_failure(f"{name} answered HTTP {reply.status}.", reply) for reply in refused]
+    error = next((error for error in errors if isinstance(error, UnknownOutcome)), errors[0])
+    return unconfirmed(str(error), refused[0].wait(0) or None) if len(refused) < len(replies) else error

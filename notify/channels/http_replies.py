@@ -7,6 +7,11 @@ import ssl
 from dataclasses import dataclass, field
 from typing import Any
 
+from notify.channels.webhook.guard import REFUSED
+from notify.errors import Retry, UnknownOutcome
+from notify.jobs.current import running
+from notify.jobs.envelope import read_envelope
+
 MAYBE_ACCEPTED = (500, 502, 504)
 """The provider broke part-way, or a gateway lost its answer."""
 IDLE_SECONDS = 5.0
@@ -45,6 +50,20 @@ class NoReply:
     """Whether any of the request was written, so that the provider may have it."""
 
 
+def temporary_failure(text: str, reply: HttpReply) -> Retry | UnknownOutcome:
+    """The error for a status that is worth a retry. Of the server errors, only 503 says that nothing was done."""
+    after = reply.wait(0) or None
+    return unconfirmed(text, after) if reply.status >= 500 and reply.status != 503 else Retry(text, after=after)
+
+
+def unconfirmed(text: str, after: float | None = None) -> Retry | UnknownOutcome:
+    """The error for a failure after which the provider may have acted: it has all its tries, unless `at_most_once`."""
+    job = running.get()
+    if job and job.claim and read_envelope(job.claim.envelope).policy.at_most_once:
+        return UnknownOutcome(text)
+    return Retry(text, after=after)
+
+
 def time_allowed(timeout: float) -> float:
     """A little under an attempt's timeout, so that the channel itself can say how the attempt ended."""
     return timeout - min(timeout / 10, 2.0)
@@ -56,6 +75,8 @@ def cause_of(error: BaseException) -> str:
     while (inner := chain[-1].__cause__ or chain[-1].__context__) and inner not in chain:
         chain.append(inner)
     for link in reversed(chain):
+        if isinstance(link, OSError) and REFUSED in (link.strerror or ""):
+            return REFUSED
         if isinstance(link, ssl.SSLCertVerificationError):
             return "its TLS certificate is not trusted"
         if isinstance(link, ssl.SSLError):

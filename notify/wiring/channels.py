@@ -19,7 +19,10 @@ def channels_of(settings: Settings, renderer: MailRenderer) -> Mapping[str, Chan
         "mail": MailChannel(renderer=renderer, mailers=mailers, sender=settings.mail_from),
         "database": InboxChannel(),
         "slack": SlackChannel(
-            token=settings.slack_token, api_url=settings.slack_api_url, link_schemes=settings.link_schemes
+            token=settings.slack_token,
+            api_url=settings.slack_api_url,
+            link_schemes=settings.link_schemes,
+            allowed=settings.webhook_allow,
         ),
         "sms": SmsChannel(
             key=settings.vonage_key,
@@ -31,6 +34,6 @@ def channels_of(settings: Settings, renderer: MailRenderer) -> Mapping[str, Chan
         ),
         "broadcast": BroadcastChannel(),
         "webhook": WebhookChannel(secret=settings.webhook_secret, allowed=settings.webhook_allow),
-        "apprise": AppriseChannel(),
+        "apprise": AppriseChannel(allowed=settings.webhook_allow),
         **settings.channels,
     }

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from notify.channels.slack.posts import ComposedSlack, composed
 from notify.channels.slack.progress import Progress
 from notify.channels.slack.replies import outcome_of
 from notify.channels.slack.routes import Conversation, Target, Webhook, is_safe_url, is_token, secrets_in, target_of
+from notify.channels.webhook.guard import Network
 from notify.errors import (
     ConfigurationError,
     InvalidRoute,
@@ -36,7 +37,10 @@ class SlackChannel(Channel):
     disturbs = True
     keeps_connections = True
 
-    def __init__(self, *, token: str | None, api_url: str | None, link_schemes: Collection[str]) -> None:
+    def __init__(
+        self, *, token: str | None, api_url: str | None, link_schemes: Collection[str], allowed: Sequence[Network] = ()
+    ) -> None:
+        self._allowed = allowed
         self._token = (token or "").strip()
         self._api_url = (api_url or "").strip() or "https://slack.com/api/"
         self._link_schemes = frozenset(link_schemes)
@@ -127,7 +131,7 @@ class SlackChannel(Channel):
             build = await _transport_class()
             # Another send may have built it meanwhile.
             if self._transport is None or self._transport.loop is not asyncio.get_running_loop():
-                self._transport = build()
+                self._transport = build(self._allowed)
         return self._transport
 
     async def _post(

@@ -4,6 +4,8 @@ import json
 from hashlib import sha256
 from typing import Any
 
+from notify.errors import Fail
+
 Posts = list[dict[str, Any]]
 
 
@@ -38,7 +40,11 @@ class Progress:
             return posted
         # It is another message now, and goes whole; but only once, or one that always changes might never end.
         if self._saved.get("restarted"):
-            return min(posted, len(self._posts) - 1)
+            self._saved.clear()
+            raise Fail(
+                f"The message has changed again since {posted} of its posts went out, so it cannot be finished. "
+                "A retry posts it from its start. With snapshot=True it stays the same between attempts."
+            )
         self._saved.update(restarted=True, route=None)
         return 0
 

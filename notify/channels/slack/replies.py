@@ -3,8 +3,9 @@
 import re
 from typing import Any
 
-from notify.channels.http_replies import MAYBE_ACCEPTED, HttpReply, NoReply
+from notify.channels.http_replies import MAYBE_ACCEPTED, HttpReply, NoReply, temporary_failure
 from notify.channels.slack.routes import Conversation, Target, Webhook
+from notify.channels.webhook.guard import NOT_ALLOWED, REFUSED
 from notify.errors import Fail, InvalidRoute, NotifyError, ProviderDown, Release, Retry, UnknownOutcome
 
 _DEFAULT_WAIT = 30.0
@@ -35,6 +36,8 @@ def outcome_of(reply: HttpReply | NoReply, target: Target) -> dict[str, Any] | N
     if isinstance(reply, NoReply):
         if reply.request_left:
             return UnknownOutcome(f"Slack's reply was lost ({reply.cause}), so the message may have been posted.")
+        if reply.cause == REFUSED:
+            return InvalidRoute(f"The host of {target.name} is {NOT_ALLOWED}")
         if isinstance(target, Webhook):
             # Other deliveries may have other hosts.
             return Retry(f"Cannot connect to {target.name}: {reply.cause}.")
@@ -55,7 +58,7 @@ def _by_name(name: str, reply: HttpReply, target: Target) -> NotifyError | None:
     if reply.status == 429 or name in _RATE_LIMITS:
         return Release("Slack's rate limit was reached.", after=reply.wait(_DEFAULT_WAIT))
     if name in _TEMPORARY:
-        return Retry(f"Slack cannot take the message now ({name}).")
+        return temporary_failure(f"Slack cannot take the message now ({name}).", reply)
     if name in _MAYBE_POSTED:
         return UnknownOutcome(f"Slack failed part-way ({name}), so the message may have been posted.")
     if name in _BAD_ROUTE:
@@ -73,7 +76,7 @@ def _by_status(name: str, reply: HttpReply, target: Target, details: str) -> Not
     if status in MAYBE_ACCEPTED or (status < 300 and not name):
         return UnknownOutcome(f"Slack's reply ({answer}) does not say whether the message was posted.")
     if status >= 500 or status == 408:
-        return Retry(f"Slack cannot take the message now ({answer}).", after=reply.wait(0) or None)
+        return temporary_failure(f"Slack cannot take the message now ({answer}).", reply)
     if isinstance(target, Webhook) and (300 <= status < 400 or status in (401, 404, 410) or name == "invalid_token"):
         return InvalidRoute(f"Slack's {target.name} is revoked, moved or mistyped ({answer}); replace its URL.")
     if isinstance(target, Conversation) and not name and status not in (400, 413):

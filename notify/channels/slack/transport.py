@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+import socket
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, cast
 from urllib.parse import urlsplit
@@ -14,6 +16,7 @@ from slack_sdk.webhook.async_client import AsyncWebhookClient
 
 from notify.channels.http_replies import CONNECT_SECONDS, IDLE_SECONDS, HttpReply, NoReply, cause_of
 from notify.channels.slack.routes import is_loopback
+from notify.channels.webhook.guard import Network, guarded_socket
 
 _LONGEST_REPLY = 1024 * 1024
 # The SDK's DEBUG lines show message bodies and the proxy's password. This logger is outside the logging tree.
@@ -23,33 +26,40 @@ _SILENT = logging.Logger("slack_sdk", logging.CRITICAL + 1)
 class Transport:
     """Belongs to the event loop that it was made on."""
 
-    def __init__(self) -> None:
+    def __init__(self, allowed: Sequence[Network] = ()) -> None:
         self.loop = asyncio.get_running_loop()
-        tracing = aiohttp.TraceConfig()
-        tracing.on_request_headers_sent.append(_on_write)
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS),
-            trace_configs=[tracing],
-        )
+        self._session = _new_session(None)
+        self._guarded = _new_session(partial(guarded_socket, allowed))
 
     async def call(
         self, api_url: str, token: str, method: str, body: dict[str, Any], deadline: float, on_write: Callable[[], None]
     ) -> HttpReply | NoReply:
-        exchange = _Exchange(self._session, on_write)
+        exchange = _Exchange(self._session, self._session, on_write)
         client = AsyncWebClient(token, api_url, **exchange.client_options())
         return await exchange.run(lambda: client.api_call(method, json=dict(body)), deadline)
 
     async def post(
         self, webhook_url: str, body: dict[str, Any], deadline: float, on_write: Callable[[], None]
     ) -> HttpReply | NoReply:
-        exchange = _Exchange(self._session, on_write)
+        is_local = is_loopback(urlsplit(webhook_url).hostname or "")
+        exchange = _Exchange(self._session if is_local else self._guarded, self._session, on_write)
         client = AsyncWebhookClient(webhook_url, **exchange.client_options())
         return await exchange.run(lambda: client.send_dict(body), deadline)
 
     async def close(self) -> None:
         await self._session.close()
+        await self._guarded.close()
+
+
+def _new_session(socket_factory: Callable[[Any], socket.socket] | None) -> aiohttp.ClientSession:
+    tracing = aiohttp.TraceConfig()
+    tracing.on_request_headers_sent.append(_on_write)
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS, socket_factory=socket_factory),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS),
+        trace_configs=[tracing],
+    )
 
 
 class _Answered(Exception):
@@ -66,8 +76,11 @@ class _Exchange:
 
     closed = False
 
-    def __init__(self, session: aiohttp.ClientSession, on_write: Callable[[], None]) -> None:
-        self._session = session
+    def __init__(
+        self, direct: aiohttp.ClientSession, proxied: aiohttp.ClientSession, on_write: Callable[[], None]
+    ) -> None:
+        self._direct = direct
+        self._proxied = proxied
         self._on_write = on_write
         self._written = False
 
@@ -95,7 +108,8 @@ class _Exchange:
         if options.get("proxy") and (is_loopback(host) or proxy_bypass(host)):
             options["proxy"] = None
         options["ssl"] = True
-        self._request = self._session.request(method, url, **options, allow_redirects=False, trace_request_ctx=self)
+        session = self._proxied if options.get("proxy") else self._direct
+        self._request = session.request(method, url, **options, allow_redirects=False, trace_request_ctx=self)
         return self
 
     async def __aenter__(self) -> None:

@@ -1,7 +1,7 @@
 """Sorts Vonage's answers into accepted, temporary, permanent and unknown."""
 
 from notify.channels.base import Receipt
-from notify.channels.http_replies import MAYBE_ACCEPTED, HttpReply, NoReply
+from notify.channels.http_replies import MAYBE_ACCEPTED, HttpReply, NoReply, temporary_failure
 from notify.errors import Fail, InvalidRoute, NotifyError, ProviderDown, Release, Retry, UnknownOutcome
 
 # Vonage's limits are per second.
@@ -70,7 +70,7 @@ def http_failure(reply: HttpReply | NoReply) -> NotifyError:
     if status in MAYBE_ACCEPTED:
         return UnknownOutcome(f"Vonage's reply (HTTP {status}) does not say whether the SMS was sent.")
     if status >= 500 or status == 408:
-        return Retry(f"Vonage cannot take the SMS now (HTTP {status}).", after=reply.wait(0) or None)
+        return temporary_failure(f"Vonage cannot take the SMS now (HTTP {status}).", reply)
     if status in (401, 403):
         return ProviderDown(f"Vonage refused the login (HTTP {status}). {_CREDENTIALS}")
     if status == 402:

@@ -13,9 +13,9 @@ from urllib.parse import urlsplit
 import msgspec
 
 from notify.channels.base import Channel, Delivery, Receipt
-from notify.channels.http_replies import NoReply, time_allowed
+from notify.channels.http_replies import NoReply, temporary_failure, time_allowed
 from notify.channels.json_data import json_data
-from notify.channels.webhook.guard import MALFORMED, REFUSED, Network
+from notify.channels.webhook.guard import MALFORMED, NOT_ALLOWED, REFUSED, Network
 from notify.clock import moment
 from notify.errors import ConfigurationError, Fail, InvalidRoute, NotConfigured, Retry, UnknownOutcome
 from notify.extras import require
@@ -66,7 +66,7 @@ class WebhookChannel(Channel):
         where = self.describe(route)
         if isinstance(reply, NoReply):
             if reply.cause == REFUSED:
-                raise InvalidRoute(f"{where} is {REFUSED}. If it is yours, list its network in webhook_allow.")
+                raise InvalidRoute(f"{where} is {NOT_ALLOWED}")
             if reply.cause == MALFORMED:
                 raise InvalidRoute(f"The webhook's URL is invalid: {where} is {MALFORMED}.")
             if reply.request_left:
@@ -81,7 +81,7 @@ class WebhookChannel(Channel):
             )
         if reply.status == 410:
             raise InvalidRoute(f"{where} says that it is gone for good (HTTP 410).")
-        raise Retry(f"{where} answered HTTP {reply.status}.", after=reply.wait(0) or None)
+        raise temporary_failure(f"{where} answered HTTP {reply.status}.", reply)
 
     def _signed(self, target: WebhookRoute, id: str, body: str) -> dict[str, str]:
         if not (secret := target.secret or self._secret):

@@ -8,6 +8,7 @@ from typing import Any
 
 Network = IPv4Network | IPv6Network
 REFUSED = "not a public address"
+NOT_ALLOWED = f"{REFUSED}. If it is yours, list its network in webhook_allow."
 MALFORMED = "neither a valid host name nor an IP address in its usual form"
 # Each carries an IPv4 address in its last four bytes: compatible, mapped, translated and NAT64.
 _WRAPPERS = [IPv6Network(net) for net in ("::/96", "::ffff:0:0/96", "::ffff:0:0:0/96", "64:ff9b::/96")]
@@ -16,11 +17,18 @@ _PUBLIC_V6 = IPv6Network("2000::/3")
 _ALSO_PRIVATE = [IPv4Network("192.0.0.0/24"), IPv4Network("168.63.129.16/32")]
 
 
-def is_permitted(host: str, allowed: Sequence[Network]) -> bool:
+def is_address(host: str) -> bool:
     try:
-        address = ip_address(host.partition("%")[0])
+        ip_address(host.partition("%")[0])
     except ValueError:  # such as 0x7f.1, which the system would read as an address
         return False
+    return True
+
+
+def is_permitted(host: str, allowed: Sequence[Network]) -> bool:
+    if not is_address(host):
+        return False
+    address = ip_address(host.partition("%")[0])
     return any(address in network for network in allowed) or _is_public(address)
 
 

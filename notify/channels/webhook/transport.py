@@ -10,7 +10,7 @@ import aiohttp
 
 from notify.channels.base import Delivery
 from notify.channels.http_replies import CONNECT_SECONDS, IDLE_SECONDS, HttpReply, NoReply, cause_of
-from notify.channels.webhook.guard import MALFORMED, REFUSED, Network, guarded_socket
+from notify.channels.webhook.guard import MALFORMED, Network, guarded_socket
 
 
 class Transport:
@@ -41,9 +41,7 @@ class Transport:
             async with asyncio.timeout(seconds), request as response:
                 return HttpReply(response.status, b"", response.headers.get("Retry-After"))
         except aiohttp.ClientConnectorError as error:
-            return NoReply(
-                REFUSED if error.os_error.strerror and REFUSED in error.os_error.strerror else cause_of(error), False
-            )
+            return NoReply(cause_of(error), False)
         except aiohttp.InvalidURL:
             return NoReply(MALFORMED, False)
         except (aiohttp.ClientError, OSError, ValueError) as error:

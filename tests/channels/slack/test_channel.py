@@ -10,10 +10,13 @@ import traceback
 import pytest
 import trustme
 
+from notify import Recipient
 from notify.channels.slack.message import SlackMessage
 from notify.channels.slack.routes import SlackRoute
 from notify.errors import Fail, InvalidRoute, NotConfigured, NotifyError, ProviderDown, Release, Retry, UnknownOutcome
+from tests.channels.mail.sending import resolve_to_loopback
 from tests.channels.slack.helpers import channel_for, deliver, new_delivery, run, send
+from tests.support.shop import Note
 from tests.support.slack_server import SlackServer
 
 JSON = {"Content-Type": "application/json"}
@@ -262,13 +265,26 @@ def test_a_message_that_changed_between_attempts_loses_nothing(server, route, ag
     assert first_letters(server) == posted
 
 
-def test_a_message_that_always_changes_still_ends(server):
+def test_a_message_that_keeps_changing_fails_with_no_post_skipped(server):
     delivery = new_delivery()
-    for letters in ("abc", "def", "ghi"):
+    for letters in ("abc", "def"):
         server.accept().rate_limit()
         failure(server, "#ops", three_posts(*letters), delivery)
+    assert type(failure(server, "#ops", three_posts(*"ghi"), delivery)) is Fail
     send(server, "#ops", three_posts(*"jkl"), delivery)
-    assert first_letters(server) == "adhl"
+    assert first_letters(server) == "adjkl"
+
+
+@pytest.mark.parametrize(("allow", "attempts"), [([], 1), (["127.0.0.1"], 2)])
+def test_a_webhook_whose_name_leads_to_a_private_address_needs_webhook_allow(make_app, monkeypatch, allow, attempts):
+    monkeypatch.setenv("no_proxy", "*")
+    app = make_app(sandbox=False, webhook_allow=allow)
+    with SlackServer() as server:
+        url = f"https://{resolve_to_loopback(monkeypatch)}:{server.port}/services/s3cretpath"
+        Recipient(slack=url).notify(Note("hello", "slack"), tries=2, backoff=0)
+        app.drain()
+    [row] = app.deliveries()
+    assert (row.attempts, "webhook_allow" in row.reason, bool(server.connections)) == (attempts, not allow, bool(allow))
 
 
 def test_a_long_message_stops_between_posts_when_time_runs_short(server, monkeypatch):
