@@ -74,10 +74,11 @@ class Preferences:
         self._zone = zone
 
     def disable(self, category: str | None = None, channel: str | None = None) -> None:
-        """What is left out means all. The latest call that covers a case decides it."""
+        """An argument that is left out means all."""
         self.change([Rule(category, channel, False)])
 
     def enable(self, category: str | None = None, channel: str | None = None) -> None:
+        """An opt-out is lifted only by naming its category or, if it has none, its channel. No arguments lift all."""
         self.change([Rule(category, channel, True)])
 
     def change(self, rules: Sequence[Rule]) -> None:

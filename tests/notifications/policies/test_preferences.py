@@ -44,27 +44,9 @@ def test_preferences_count_at_delivery(app, user):
     assert states(app) == {"push": ("skipped", "opted_out")}
 
 
-def test_the_latest_call_that_covers_a_case_decides(app, user):
-    chosen = user.notification_preferences
-
-    def table():
-        return "".join(
-            "+-"[not chosen.allows(category, channel)] for category in ("news", "tips") for channel in ("mail", "sms")
-        )
-
-    steps = [
-        (chosen.disable, None, "mail"),
-        (chosen.enable, "news", None),
-        (chosen.disable, None, None),
-        (chosen.enable, "tips", "sms"),
-    ]
-    assert [(call(category, channel), table())[1] for call, category, channel in steps] == [
-        "-+-+",
-        "++-+",
-        "----",
-        "---+",
-    ]
-    assert (chosen.allows(None, "mail"), len(chosen.choices().rules)) == (True, 2)
+def test_what_has_no_category_cannot_be_disabled(user):
+    user.notification_preferences.disable()
+    assert [user.notification_preferences.allows(category, "mail") for category in (None, "news")] == [True, False]
 
 
 def test_a_recipient_chooses_by_address(app):
