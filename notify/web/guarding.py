@@ -20,8 +20,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("notify")
 LARGEST_BODY = 256 * 1024
+NO_CACHING = {"cache-control": "private, no-store"}  # some shared caches heed only the first
 _HEADERS = {
-    "cache-control": "no-store",
+    **NO_CACHING,
     "content-security-policy": "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'self'",
     "referrer-policy": "same-origin",
     "x-content-type-options": "nosniff",

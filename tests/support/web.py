@@ -30,13 +30,17 @@ def serving(site):
 
 
 @contextmanager
-def browser_page(**options):
+def browser_page(*, back_forward_cache=False, **options):
     """It fails the test on a script's error or a breach of the content security policy."""
     from playwright.sync_api import sync_playwright
 
     program, problems = require_program("chromium", "chromium"), []
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=[*_QUIET, _LOOPBACK_ONLY])
+        browser = playwright.chromium.launch(
+            executable_path=program,
+            args=[*_QUIET, _LOOPBACK_ONLY],
+            ignore_default_args=["--disable-back-forward-cache"] * back_forward_cache,
+        )
         page = browser.new_context(**options).new_page()
         page.on("pageerror", problems.append)
         page.on("console", lambda message: "Content Security Policy" in message.text and problems.append(message.text))

@@ -1,11 +1,12 @@
 import httpx
 import pytest
+from playwright.sync_api import expect
 from starlette.applications import Starlette
 from starlette.responses import HTMLResponse
 from starlette.routing import Mount, Route
 
 from notify.web import portal
-from tests.support.web import serving
+from tests.support.web import browser_page, serving
 
 SHOP_PAGE = """<!DOCTYPE html><html lang="en"><meta name="viewport" content="width=device-width"><title>Shop</title>
 <script type="module" src="/notify/inbox.js"></script><notify-inbox></notify-inbox>"""
@@ -27,3 +28,11 @@ def portal_url():
 def client(portal_url):
     with httpx.Client(base_url=portal_url, cookies={"who": "users:1"}, trust_env=False, timeout=30) as client:
         yield client
+
+
+@pytest.fixture
+def page(portal_url):
+    with browser_page(timezone_id="Asia/Tokyo") as page:
+        page.set_default_timeout(30_000)
+        expect.set_options(timeout=30_000)
+        yield page

@@ -1,12 +1,10 @@
 import subprocess
 import sys
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.support.forum import News, states
 from tests.support.shop import Note
-from tests.support.web import browser_page
 from tests.support.workers import environment
 
 SENDER = """
@@ -21,14 +19,6 @@ Customer().notify(note, connection="sync")
 class Rich(Note):
     def to_database(self, user):
         return {"title": "<img src=x onerror=alert(1)>", "body": "<b>as typed</b>", "url": self.text}
-
-
-@pytest.fixture
-def page(portal_url):
-    with browser_page(timezone_id="Asia/Tokyo") as page:
-        page.set_default_timeout(30_000)
-        expect.set_options(timeout=30_000)
-        yield page
 
 
 def sign_in(page, portal_url, key):

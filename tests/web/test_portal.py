@@ -35,6 +35,10 @@ def events(client, **headers):
         yield parsed(response.iter_lines())
 
 
+def visitor_of(client):
+    return client.get("/inbox").json()["visitor"]
+
+
 def link_for(app, recipient):
     recipient.notify_now(News("a", "mail"))
     return email.message_from_bytes(app.sandbox.messages()[0].files["eml"].read_bytes())["List-Unsubscribe"].strip(
@@ -89,29 +93,94 @@ def test_changes_from_other_sites(app, user, client, headers, status):
         status,
         status == 403,
     )
-    assert client.post("/preferences", headers=headers, follow_redirects=True).status_code == status
+    form = {"visitor": visitor_of(client)}
+    assert client.post("/preferences", data=form, headers=headers, follow_redirects=True).status_code == status
 
 
 @pytest.mark.databases
 def test_the_stream_tells_of_the_inbox_and_resumes_after_a_drop(app, user, client):
+    own = visitor_of(client)
     with events(client) as stream:
-        assert next(stream) == ("inbox", "0", {"unread": 0})
+        assert next(stream) == ("inbox", f"{own}.0", {"unread": 0})
         Customer(2).notify_now(Note("another's", "database", "broadcast"))
         sent = user.notify(Note("first", "broadcast"))
         app.drain()
-        assert next(stream) == ("notification", "1", {"id": sent.id, "type": "Note", "data": {"text": "first"}})
-        assert (next(stream), user.inbox.all()) == (("inbox", "1", {"unread": 0}), [])
+        assert next(stream) == ("notification", f"{own}.1", {"id": sent.id, "type": "Note", "data": {"text": "first"}})
+        assert (next(stream), user.inbox.all()) == (("inbox", f"{own}.1", {"unread": 0}), [])
     for number in range(120):
         user.notify(Note(str(number), "broadcast"))
     id = user.notify(Note("kept", "database")).id
     app.drain()
-    with events(client, **{"last-event-id": "1"}) as stream:
+    with events(client, **{"last-event-id": f"{own}.1"}) as stream:
         assert sorted(int(next(stream)[2]["data"]["text"]) for _ in range(120)) == list(range(120))
-        assert next(stream) == ("inbox", "122", {"unread": 1})
+        assert next(stream) == ("inbox", f"{own}.122", {"unread": 1})
         user.inbox.mark_read(id)
-        assert next(stream) == ("inbox", "123", {"unread": 0})
+        assert next(stream) == ("inbox", f"{own}.123", {"unread": 0})
         app.forget(user)
         assert list(stream) == []
+
+
+def test_an_event_id_resumes_only_the_stream_of_its_own_user(app, user, client):
+    other = Customer(2)
+    with events(client) as stream:
+        _, last_id, _ = next(stream)
+    client.cookies.set("who", "Customer:2")
+    with events(client) as stream:
+        next(stream)
+    other.notify_now(Note("heard in another tab", "broadcast"))
+    with events(client, **{"last-event-id": last_id}) as stream:
+        assert next(stream)[0] == "inbox"
+
+
+@pytest.mark.parametrize("accept", ["*/*", "text/event-stream"])
+@pytest.mark.parametrize("successor", [None, "Customer:2"])
+def test_an_open_stream_tells_nothing_once_its_session_has_ended(app, user, accept, successor):
+    session = {"who": "users:1"}
+    with (
+        serving(portal(authenticate=lambda _: session["who"])) as url,
+        httpx.Client(base_url=url, trust_env=False, timeout=30) as client,
+        events(client, accept=accept) as stream,
+    ):
+        next(stream)
+        session["who"] = successor
+        user.notify_now(Note("private", "broadcast"))
+        assert next(stream, None) is None
+
+
+def test_a_request_that_names_another_visitor_is_refused(app, user, client):
+    other, stale = Customer(2), {"visitor": visitor_of(client)}
+    id = other.notify_now(Note("a", "database")).id
+    client.cookies.set("who", "Customer:2")
+    requests = [("GET", ""), ("POST", "/read-all"), ("POST", f"/{id}/read"), ("POST", f"/{id}/unread")]
+    requests.append(("DELETE", f"/{id}"))
+    assert {client.request(method, f"/inbox{path}", params=stale).status_code for method, path in requests} == {409}
+    assert other.inbox.unread_count() == 1
+    assert client.post("/inbox/read-all", params={"visitor": visitor_of(client)}).json()["marked"] == 1
+
+
+def test_a_form_is_not_saved_onto_the_next_owner_of_its_key(app, user, client, session, save):
+    form = {"visitor": visitor_of(client), "was_on": "mail:news"}
+    session.delete(user)
+    session.commit()
+    successor = save(User())
+    assert successor.notifiable_key() == "users:1"
+    assert client.post("/preferences", data=form).status_code == 409
+    assert successor.notification_preferences.allows("news", "mail")
+
+
+@pytest.mark.databases
+def test_without_a_secret_key_a_visitors_id_still_cannot_be_worked_out(make_app, client, tmp_path):
+    ids = []
+    for settings in ({}, {}, {"database": f"sqlite:///{tmp_path / 'another.db'}"}):
+        make_app(**settings)
+        ids.append(visitor_of(client))
+    assert ids[0] == ids[1] != ids[2]
+
+
+def test_no_cache_may_keep_what_is_a_visitors_own(app, client):
+    for path in ("/inbox", "/preferences", "/stream"):
+        with client.stream("GET", path) as response:
+            assert response.headers["cache-control"] == "private, no-store"
 
 
 @pytest.mark.parametrize("stored", [True, False])
@@ -149,7 +218,8 @@ def test_the_form_changes_only_what_was_changed_and_shows_text_as_text(app, user
     assert "<script>x" not in (page := client.get("/preferences").text)
     assert re.search(r'name="was_off" value="mail:&lt;script', page)
     chosen.disable("news", "database")
-    form = {"was_on": ["mail:news", "database:news", "mail:unknown"], "on": "database:news"}
+    own = {"visitor": visitor_of(client)}
+    form = {**own, "was_on": ["mail:news", "database:news", "mail:unknown"], "on": "database:news"}
     client.post(
         "/preferences", data={**form, "quiet": "on", "start": "21:30", "end": "06:00", "timezone": "Asia/Tokyo"}
     )
@@ -159,7 +229,7 @@ def test_the_form_changes_only_what_was_changed_and_shows_text_as_text(app, user
         True,
     ]
     assert chosen.choices().quiet.timezone == "Asia/Tokyo"
-    refused = client.post("/preferences", data={"quiet": "on", "start": "", "end": "06:00"})
+    refused = client.post("/preferences", data={**own, "quiet": "on", "start": "", "end": "06:00"})
     assert (refused.status_code, "quiet hours were not saved" in refused.text) == (400, True)
 
 
@@ -194,7 +264,8 @@ def test_a_catalog_made_from_the_template_leaves_no_english(make_app, portal_url
     client.headers["accept"] = "text/html"
     pages = [
         client.get("/preferences?saved"),
-        client.post("/preferences", data={"quiet": "on", "start": "06:00", "end": "06:00"}),
+        client.post("/preferences", data={"visitor": visitor_of(client), "quiet": "on", "start": "06:00"}),
+        client.post("/preferences"),
         client.post("/preferences", headers={"sec-fetch-site": "cross-site"}),
         client.get(link),
         client.post(link),
@@ -202,7 +273,7 @@ def test_a_catalog_made_from_the_template_leaves_no_english(make_app, portal_url
         client.get("/nowhere"),
     ]
     client.cookies.clear()
-    for page in (*pages, client.get("/preferences")):
+    for page in (*pages, client.get("/preferences"), client.post("/preferences")):
         # The zones' names and the categories' labels are not the portal's words.
         text = re.sub(r'(?s)<select.*</select>|<th scope="row">.*?</th>|<.*?>', " ", page.text)
         assert (set(text.split()), 'dir="rtl"' in page.text) == ({"שלום"}, True)

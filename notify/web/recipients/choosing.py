@@ -1,11 +1,12 @@
 """The preference page, and unsubscribing by a link."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import time
 from functools import cache
 from typing import Any
 from zoneinfo import available_timezones
 
+from msgspec.structs import asdict
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -16,6 +17,7 @@ from notify.context import current_app
 from notify.errors import UsageError
 from notify.notifications import forgetting
 from notify.notifications.choosing import QuietHours, Rule
+from notify.notifications.preferences import Preferences
 from notify.notifications.unsubscribing import Subscription
 from notify.web.guarding import base_of, form_of
 from notify.web.recipients.visitors import Portal, Visitor, page
@@ -37,8 +39,12 @@ _REGIONS = (
 def routes(portal: Portal) -> list[Route]:
     async def preferences(request: Request) -> Response:
         visitor, is_posted = await portal.visitor(request), request.method == "POST"
-        if is_posted and await run_in_threadpool(_save, portal, visitor, await form_of(request)):
-            return RedirectResponse(f"{base_of(request)}/preferences?saved", 303)
+        if is_posted:
+            form = await form_of(request)
+            if dict(form).get("visitor") != visitor.id:
+                return await run_in_threadpool(page, request, "other_account", visitor.locale, dict, 409)
+            if await run_in_threadpool(_save, portal, visitor, form):
+                return RedirectResponse(f"{base_of(request)}/preferences?saved", 303)
         return await run_in_threadpool(_preference_page, portal, request, visitor, has_bad_hours=is_posted)
 
     def by_link(allowed: bool) -> Any:
@@ -89,7 +95,8 @@ def _preference_page(portal: Portal, request: Request, visitor: Visitor, *, has_
             "categories": portal.category_labels([rule.category for rule in choices.rules]),
             "channels": portal.channel_labels(),
             "choices": choices,
-            "quiet": quiet,
+            "visitor": visitor.id,
+            "hours": {"start": f"{quiet.start:%H:%M}", "end": f"{quiet.end:%H:%M}", "timezone": quiet.timezone},
             "zones": sorted({*_zones(), quiet.timezone}),
             "is_saved": "saved" in request.query_params,
             "has_bad_hours": has_bad_hours,
@@ -104,7 +111,7 @@ def _zones() -> list[str]:
 
 
 def _save(portal: Portal, visitor: Visitor, form: Sequence[tuple[str, str]]) -> bool:
-    """Only the boxes that were changed, so that a page left open undoes no later choice. False for bad quiet hours."""
+    """Only changes are saved, so that a page left open undoes no later choice. False means bad quiet hours."""
     preferences, fields, ticked = visitor.preferences, dict(form), {value for name, value in form if name == "on"}
     offered = portal.category_labels([rule.category for rule in preferences.choices().rules])
     rules = []
@@ -113,11 +120,21 @@ def _save(portal: Portal, visitor: Visitor, form: Sequence[tuple[str, str]]) -> 
         if name == ("was_off" if value in ticked else "was_on") and category in offered:
             rules.append(Rule(category, channel, value in ticked))
     preferences.change(rules)
-    if "quiet" not in fields:
-        preferences.clear_quiet_hours()
-        return True
     try:
-        preferences.quiet_hours(fields.get("start", ""), fields.get("end", ""), fields.get("timezone"))
+        _save_quiet_hours(preferences, fields)
     except UsageError:  # its words are for programmers, and in no catalog
         return False
     return True
+
+
+def _save_quiet_hours(preferences: Preferences, fields: Mapping[str, str]) -> None:
+    was_on = "was_quiet" in fields
+    if "quiet" not in fields:
+        if was_on:
+            preferences.clear_quiet_hours()
+        return
+    typed = {name: fields.get(name, "") for name in ("start", "end", "timezone")}
+    changed = {name: value for name, value in typed.items() if not was_on or value != fields.get(f"was_{name}")}
+    if changed:
+        stored = preferences.choices().quiet
+        preferences.quiet_hours(**((asdict(stored) if stored else typed) | changed))

@@ -20,8 +20,13 @@ _PAGE, _LARGEST_PAGE = 20, 100
 def routes(portal: Portal) -> list[Route]:
     def route(path: str, method: str, work: Callable[[Inbox, Request], dict[str, Any]]) -> Route:
         async def endpoint(request: Request) -> Response:
-            inbox = Inbox(current_app(), (await portal.visitor(request)).key)
+            visitor = await portal.visitor(request)
+            if request.query_params.get("visitor", visitor.id) != visitor.id:
+                raise HTTPException(409, "This request was made for another account than the one that is signed in.")
+            inbox = Inbox(current_app(), visitor.key)
             answer = await run_in_threadpool(lambda: {**work(inbox, request), "unread": inbox.unread_count()})
+            if not path:
+                answer["visitor"] = visitor.id
             return Response(msgspec.json.encode(answer), media_type="application/json")
 
         return Route(f"/inbox{path}", endpoint, methods=[method])

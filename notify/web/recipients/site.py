@@ -55,7 +55,13 @@ def portal(
     async def component(request: Request) -> Response:
         return await files.get_response("inbox.js", request.scope)
 
-    cors = Middleware(CORSMiddleware, allow_origins=list(origins), allow_credentials=True, allow_methods=["*"])
+    cors = Middleware(
+        CORSMiddleware,
+        allow_origins=list(origins),
+        allow_credentials=True,
+        allow_methods=["*"],
+        allow_headers=["last-event-id"],
+    )
     return Starlette(
         routes=[
             *inbox_api.routes(settings),

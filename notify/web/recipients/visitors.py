@@ -1,11 +1,14 @@
 """Who is asking, and the pages that answer them."""
 
+import hmac
+import secrets
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from sqlalchemy import select
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -15,12 +18,18 @@ from notify.context import current_app
 from notify.errors import ConfigurationError
 from notify.i18n.catalogs import gettext
 from notify.i18n.locales import normalize_locale, text_direction, use_locale
+from notify.notifications import forgetting
 from notify.notifications.base import declared_categories
 from notify.notifications.composing import locale_for
 from notify.notifications.keying import required_key
 from notify.notifications.preferences import Preferences
 from notify.notifications.recipients import Notifiable
+from notify.store.inserts import upsert
+from notify.store.tables import controls
 from notify.web.guarding import ask, base_of, refuse_cross_site
+
+if TYPE_CHECKING:
+    from notify.app import App
 
 _pages = Environment(
     loader=FileSystemLoader(Path(__file__).with_name("pages")),
@@ -29,11 +38,14 @@ _pages = Environment(
     trim_blocks=True,
 )
 _CHANNEL_LABELS = {"mail": "Email", "database": "In the app", "sms": "SMS", "slack": "Slack"}
+_SECRET = "portal_secret"
 
 
 @dataclass(frozen=True, slots=True)
 class Visitor:
     key: str
+    id: str
+    """The id ties a form, a request or an event to this person. It grants nothing, and does not reveal the key."""
     preferences: Preferences
     locale: str
 
@@ -50,7 +62,10 @@ class Portal:
         refuse_cross_site(request, self.origins)
         who = await ask(self.authenticate, request)
         if not who:
-            raise HTTPException(401, "Sign in to see this.")
+            is_reading = request.method in ("GET", "HEAD")
+            raise HTTPException(
+                401, "Sign in to see this." if is_reading else "Nothing was saved. Sign in, and try again."
+            )
         if not isinstance(who, Notifiable | str):
             raise ConfigurationError(
                 f"authenticate must return a recipient, its key or None, not a {type(who).__name__}."
@@ -74,8 +89,30 @@ class Portal:
 
 
 def _visitor(who: Notifiable | str) -> Visitor:
-    app = current_app()
-    return Visitor(required_key(who, "The portal"), app.notifier.preferences_of(who), locale_for(who, None, app.locale))
+    app, key = current_app(), required_key(who, "The portal")
+    return Visitor(key, _id_of(app, key), app.notifier.preferences_of(who), locale_for(who, None, app.locale))
+
+
+def _id_of(app: "App", key: str) -> str:
+    secret, deleted_at = app.settings.secret_key or "", None
+    if app.notifier.fake is None:  # the fake needs no store
+        secret = secret or _stored_secret(app)
+        # A database may give a deleted user's key to the next one.
+        gone = app.store.query(lambda connection: forgetting.tombstones(connection, [key])).get(key)
+        deleted_at = gone and gone.deleted_at
+    return hmac.digest(secret.encode(), ascii(("notify.visitor", key, deleted_at)).encode(), "sha256").hex()[:32]
+
+
+def _stored_secret(app: "App") -> str:
+    """An app without a `secret_key` gets a random one, since a plain hash of `users:42` is easy to guess."""
+    query = select(controls.c.value).where(controls.c.name == _SECRET)
+    while (secret := app.store.query(lambda connection: connection.scalar(query))) is None:
+        app.store.transact(
+            lambda connection: upsert(
+                connection, controls, [{"name": _SECRET, "value": secrets.token_hex()}], replace=()
+            )
+        )
+    return str(secret)
 
 
 def _in_words(name: str) -> str:

@@ -2,6 +2,7 @@
 const BASE = new URL(".", import.meta.url);
 const PAGE = 15;
 const RECONNECT_MS = 5000;
+const NEW_VISITOR_MS = 100;
 const WORDS = {
   "text-title": "Notifications",
   "text-unread": "unread",
@@ -88,22 +89,31 @@ class NotifyInbox extends HTMLElement {
   #rows = new Map();
   #shown = PAGE;
   #loads = 0;
-  #position = "";
+  #position = ""; // the last event's id: its visitor's id, a dot and a number
+  #visitor = null; // whose count and items are shown, if anyone's
+  #hasListed = false; // since the panel was opened
   #parts;
   #stream;
   #retry;
 
   connectedCallback() {
     this.#parts ??= this.#build();
-    this.#listen();
-    document.addEventListener("visibilitychange", this.#listen);
+    this.refresh();
+    document.addEventListener("visibilitychange", this.refresh);
   }
 
   disconnectedCallback() {
-    document.removeEventListener("visibilitychange", this.#listen);
-    clearTimeout(this.#retry);
-    this.#stream?.close();
+    document.removeEventListener("visibilitychange", this.refresh);
+    this.#stop();
   }
+
+  // A hidden tab lets its stream go, since a browser allows only six connections to a host. It also shows nothing, since
+  // someone else may be signed in when it is back, from another tab or from the back/forward cache.
+  refresh = () => {
+    if (!this.isConnected) return;
+    this.#stop();
+    if (!document.hidden) this.#listen();
+  };
 
   #word(name) {
     return this.getAttribute(`text-${name}`) ?? WORDS[`text-${name}`];
@@ -126,7 +136,7 @@ class NotifyInbox extends HTMLElement {
       element("footer", {}, element("a", { href: new URL("preferences", BASE) }, this.#word("preferences")), more));
     this.attachShadow({ mode: "open" }).append(bell, panel, status);
     this.shadowRoot.adoptedStyleSheets = [sheet];
-    panel.addEventListener("beforetoggle", (event) => event.newState === "open" && this.#open());
+    panel.addEventListener("beforetoggle", (event) => (event.newState === "open" ? this.#open() : this.#close()));
     panel.addEventListener("keydown", (event) => event.key === "Escape" && bell.focus());
     panel.addEventListener("keydown", (event) => this.#moveFocus(event));
     markAll.addEventListener("click", () => this.#change("read-all"));
@@ -134,35 +144,75 @@ class NotifyInbox extends HTMLElement {
     return { bell, count, panel, markAll, more, list, message, status };
   }
 
-  // A hidden tab lets its stream go, since a browser allows only six connections to a host. It catches up when shown.
-  #listen = () => {
-    clearTimeout(this.#retry);
-    this.#stream?.close();
-    if (document.hidden) return;
+  #listen() {
     const stream = (this.#stream = new EventSource(new URL(`stream?after=${this.#position}`, BASE), { withCredentials: true }));
+    let hasAnswered = false;
     stream.addEventListener("inbox", (event) => {
       const { unread } = JSON.parse(event.data);
       const isNews = this.#position != event.lastEventId || this.getAttribute("unread") != unread;
-      this.#position = event.lastEventId;
+      hasAnswered = true;
+      this.#moveTo(event.lastEventId);
       this.#setCount(unread);
       if (isNews && this.#parts.panel.matches(":popover-open")) this.#load();
     });
     stream.addEventListener("notification", (event) => {
-      this.#position = event.lastEventId;
+      this.#moveTo(event.lastEventId);
       this.dispatchEvent(new CustomEvent("notify-broadcast", { detail: JSON.parse(event.data), bubbles: true, composed: true }));
     });
-    // The browser itself reconnects after a drop, but not after an error status.
+    // The server ends each stream soon, and the browser reconnects with its cookies of that moment.
     stream.addEventListener("error", () => {
-      if (stream.readyState === EventSource.CLOSED) this.#retry = setTimeout(this.#listen, RECONNECT_MS);
+      if (!hasAnswered) this.#fail();
+      hasAnswered = false;
     });
-  };
+  }
+
+  #moveTo(position) {
+    const [visitor] = position.split(".");
+    if (!this.#position.startsWith(visitor)) {
+      // A click that was aimed at the last visitor's list must not land in the next one's.
+      if (this.#hasListed) this.#parts.panel.hidePopover();
+      this.#clear();
+    }
+    this.#position = position;
+    this.#visitor = visitor;
+  }
+
+  #stop() {
+    clearTimeout(this.#retry);
+    this.#stream?.close();
+    this.#clear();
+  }
+
+  // Any failure empties the bell, since a sign-out may look like a redirect or a network error.
+  #fail(status) {
+    const isNewVisitor = status === 409;
+    this.#stop();
+    if (!isNewVisitor) this.#say("error");
+    this.#retry = setTimeout(this.refresh, isNewVisitor ? NEW_VISITOR_MS : RECONNECT_MS);
+  }
+
+  #clear() {
+    this.#visitor = null;
+    this.#clearList();
+    this.#setCount(0);
+    this.removeAttribute("unread");
+    this.#parts.status.textContent = "";
+  }
+
+  #clearList() {
+    this.#loads++;
+    this.#rows.clear();
+    this.#parts.list.replaceChildren();
+    this.#parts.more.hidden = true;
+    this.#say(null);
+  }
 
   #setCount(unread) {
     const { bell, count, markAll, status } = this.#parts;
     const label = unread ? `${this.#word("title")}: ${unread} ${this.#word("unread")}` : this.#word("title");
     if (this.hasAttribute("unread") && unread > Number(this.getAttribute("unread"))) status.textContent = label;
     this.setAttribute("unread", unread);
-    count.textContent = unread > 99 ? "99+" : unread;
+    count.textContent = unread > 99 ? "99+" : unread || "";
     count.hidden = !unread;
     bell.setAttribute("aria-label", label);
     markAll.setAttribute("aria-disabled", !unread);
@@ -179,37 +229,47 @@ class NotifyInbox extends HTMLElement {
       bottom: below ? "auto" : `${innerHeight - bell.top + 6}px`,
       maxHeight: `${Math.min(560, (below ? innerHeight - bell.bottom : bell.top) - 16)}px`,
     });
-    this.#load();
+    if (this.#visitor) this.#load();
+    else this.refresh();
   }
 
-  async #request(path, options = {}) {
-    const response = await fetch(new URL(path, BASE), { credentials: "include", ...options });
-    if (!response.ok) throw new Error(`HTTP ${response.status}`);
+  #close() {
+    this.#hasListed = false;
+    this.#clearList();
+  }
+
+  // It names the visitor, so the server refuses it if someone else has signed in.
+  async #request(path, query, options = {}) {
+    const url = new URL(`${path}?${new URLSearchParams({ ...query, visitor: this.#visitor })}`, BASE);
+    const response = await fetch(url, { credentials: "include", ...options });
+    if (!response.ok) throw Object.assign(new Error(`HTTP ${response.status}`), { status: response.status });
     return response.json();
   }
 
   async #load() {
+    if (!this.#visitor) return;
     const load = ++this.#loads;
     try {
       let page = { next: "" };
       const items = [];
-      while (page.next !== null && items.length < this.#shown) {
-        page = await this.#request(`inbox?limit=${Math.min(this.#shown - items.length, 100)}&before=${page.next}`);
+      while (load === this.#loads && page.next !== null && items.length < this.#shown) {
+        page = await this.#request("inbox", { limit: Math.min(this.#shown - items.length, 100), before: page.next });
         items.push(...page.items);
       }
       if (load === this.#loads) this.#show(items, page);
-    } catch {
-      this.#say("error");
+    } catch ({ status }) {
+      if (load === this.#loads) this.#fail(status);
     }
   }
 
   async #change(path) {
+    if (!this.#visitor) return;
     try {
-      await this.#request(`inbox/${path}`, { method: "POST", keepalive: true });
-      await this.#load();
-    } catch {
-      this.#say("error");
+      await this.#request(`inbox/${path}`, {}, { method: "POST", keepalive: true });
+    } catch ({ status }) {
+      if (status !== 404) return this.#fail(status); // an item that is gone just leaves the list
     }
+    if (this.#parts.panel.matches(":popover-open")) this.#load();
   }
 
   #say(word) {
@@ -223,6 +283,7 @@ class NotifyInbox extends HTMLElement {
     const rows = new Map(items.map((item) => [item.id, this.#rows.get(item.id) ?? this.#row(item)]));
     for (const [id, row] of this.#rows) if (!rows.has(id)) row.remove();
     this.#rows = rows;
+    this.#hasListed = true;
     items.forEach((item, place) => {
       const row = rows.get(item.id);
       if (list.children[place] !== row) list.insertBefore(row, list.children[place] ?? null);

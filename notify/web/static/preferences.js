@@ -5,3 +5,7 @@ if (zones && own) {
   if (![...zones.options].some((option) => option.value === own)) zones.add(new Option(own.replaceAll("_", " "), own));
   zones.value = own;
 }
+
+// The back/forward cache may show this page to whoever signs in next.
+addEventListener("pagehide", (event) => event.persisted && document.querySelector("form").remove());
+addEventListener("pageshow", (event) => event.persisted && location.replace(location.pathname));
