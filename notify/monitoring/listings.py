@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
 from typing import Literal
 
 from sqlalchemy import Connection, or_, select
@@ -10,13 +11,16 @@ from sqlalchemy import Connection, or_, select
 from notify.errors import NotifyError
 from notify.jobs.envelope import UNREADABLE, dump, read_envelope, read_history
 from notify.jobs.payload.classes import short_name
+from notify.queues.broker import Broker
 from notify.queues.connections import Connections
 from notify.queues.driver import Line, QueuedJob
 from notify.store import tables
+from notify.store.database import Store
 
 State = Literal["waiting", "delayed", "running"]
 PAGE = 50
 _JOBS_SEARCHED = 20_000
+_BROKER_JOBS_SEARCHED = 2000
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +34,15 @@ class ListedJob:
     last_error: str | None
 
 
+@dataclass(slots=True)
+class Queued:
+    jobs: list[ListedJob] = field(default_factory=list)
+    older: str | None = None
+    """Where the search of the store's jobs goes on."""
+    unsearched: list[str] = field(default_factory=list)
+    """The brokers that may hold more: they cannot list their jobs, have too many, or are down."""
+
+
 def jobs(queue: Connections, state: State, now: float, name: str | None) -> list[ListedJob]:
     """Those that are first in line, of the queue called `name` or of all."""
     found = queue.sql.listed(state, now, PAGE, name)
@@ -39,13 +52,36 @@ def jobs(queue: Connections, state: State, now: float, name: str | None) -> list
     return list(map(_shown, sorted(found, key=lambda job: job.due_at)[:PAGE]))
 
 
-def queued_for(connection: Connection, queue: Connections, recipients: Collection[str]) -> list[ListedJob]:
-    """Among the newest jobs in the store. A delivery is in the log only from its first attempt on."""
-    table = tables.jobs
-    oldest = connection.scalar(select(table.c.id).order_by(table.c.id.desc()).offset(_JOBS_SEARCHED).limit(1)) or ""
-    theirs = [table.c.envelope.contains(f'"recipient":{dump(key)}', autoescape=True) for key in recipients]
-    found = queue.sql.matching(connection, table.c.id > oldest, or_(*theirs), limit=PAGE) if theirs else []
-    return [job for job in map(_shown, found) if job.recipient in recipients]
+def queued_for(store: Store, queue: Connections, recipients: Collection[str], id: str | None, before: str) -> Queued:
+    """These recipients' jobs, and those of the notification `id`. The log has one only from its first attempt on."""
+    table, found = tables.jobs, Queued()
+    marks = [f'"recipient":{dump(key)}' for key in recipients]
+    wanted = [table.c.envelope.contains(mark, autoescape=True) for mark in marks]
+    wanted += [table.c.id.startswith(id)] if id else []
+    newest = select(table.c.id).where(table.c.id < (before or "~")).order_by(table.c.id.desc())
+    with store.read() as connection:
+        # The last that is searched, if there is one after it.
+        edge = connection.scalars(newest.offset(_JOBS_SEARCHED - 1).limit(2)).all()
+        found.older = edge[0] if len(edge) == 2 else None
+        ids = connection.scalars(newest.where(table.c.id >= (found.older or ""), or_(*wanted)).limit(PAGE + 1)).all()
+        if len(ids) > PAGE:
+            found.older = ids[PAGE - 1]
+        candidates = queue.sql.matching(connection, table.c.id.in_(ids[:PAGE]), limit=PAGE)
+    for link in queue.links:
+        try:
+            held = [link.listed(None, _BROKER_JOBS_SEARCHED, running=running) for running in (False, True)]
+        except NotifyError:
+            found.unsearched.append(link.broker.name)
+            continue
+        if type(link.broker).peek is Broker.peek or max(map(len, held)) >= _BROKER_JOBS_SEARCHED:
+            found.unsearched.append(link.broker.name)
+        if not before:
+            candidates += chain(*held)
+    for job in {job.id: job for job in candidates}.values():
+        is_theirs = any(mark in job.envelope for mark in marks) and _shown(job).recipient in recipients
+        if is_theirs or (id and job.id.startswith(id)):
+            found.jobs.append(_shown(job))
+    return found
 
 
 def batch_ids(connection: Connection) -> Iterator[str]:

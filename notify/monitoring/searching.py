@@ -18,7 +18,8 @@ from notify.store.tables import deliveries as table
 PAGE = 50
 ROWS_SEARCHED = 50_000
 """In one go, by what has no index."""
-_MOST_KEYS = 5
+_MOST_OWNERS = 20
+_ROWS_OF_AN_ADDRESS = 5000
 _ID = re.compile(r"[0-9a-f]{26}(?:[-.].*)?")
 
 
@@ -30,6 +31,10 @@ class Found:
     recipients: list[str] = field(default_factory=list)
     addresses: list[str] = field(default_factory=list)
     """As suppressions name them."""
+    id: str | None = None
+    """The notification's id, if the text was one."""
+    may_have_more_owners: bool = False
+    """The address may have had recipients who were not searched for."""
 
 
 def search(
@@ -53,7 +58,7 @@ def search(
         )
     else:
         if text:
-            conditions.append(or_(_name_has(text), table.c.tags.contains(dump(text), autoescape=True)))
+            conditions.append(or_(_name_has(text), _has_tag(text)))
         ids = select(table.c.id).where(table.c.id < (before or "~")).order_by(table.c.id.desc())
         found.older = connection.scalar(ids.offset(ROWS_SEARCHED).limit(1)) if text or any(filters.values()) else None
         records = log.newest(connection, [*conditions, table.c.id >= (found.older or "")], PAGE + 1)
@@ -68,7 +73,7 @@ def _conditions(filters: Mapping[str, str]) -> list[ColumnElement[bool]]:
     if filters.get("notification"):
         conditions.append(_name_has(filters["notification"]))
     if filters.get("tag"):
-        conditions.append(table.c.tags.contains(dump(filters["tag"]), autoescape=True))
+        conditions.append(_has_tag(filters["tag"]))
     return conditions
 
 
@@ -76,11 +81,15 @@ def _name_has(text: str) -> ColumnElement[bool]:
     return func.lower(table.c.notification).contains(text.lower(), autoescape=True)
 
 
+def _has_tag(tag: str) -> ColumnElement[bool]:
+    return func.replace(table.c.tags, dump(tag), "") != table.c.tags  # LIKE ignores case on SQLite
+
+
 def _by_index(
     connection: Connection, channels: Mapping[str, Channel], text: str, key: str | None, found: Found
 ) -> list[ColumnElement[bool]]:
     if _ID.fullmatch(text):
-        id = text.partition(".")[0]
+        id = found.id = text.partition(".")[0]
         return [(table.c.id >= f"{id}-") & (table.c.id < f"{id}/")]
     addresses, keys = {log.address_in(text)}, [key] if key else []
     for name, channel in channels.items():
@@ -91,16 +100,21 @@ def _by_index(
                 keys.append(Recipient(**{name: address}).notifiable_key())
     # What was skipped before it was rendered has no address, so whoever has had this one is searched for too.
     for address in addresses:
-        latest = select(table.c.recipient).where(table.c.address == address).order_by(table.c.id.desc()).limit(PAGE)
-        keys += filter(None, connection.scalars(latest))
-    if connection.scalar(select(table.c.id).where(table.c.recipient == text).limit(1)) or re.fullmatch(
-        r"\w+:\d+", text
-    ):
+        keys += _owners(connection, address, found)
+    if connection.scalar(select(table.c.id).where(table.c.recipient == text).limit(1)):
         keys.insert(0, text)
-    found.recipients = list(dict.fromkeys(keys))[:_MOST_KEYS]
+    found.recipients = list(dict.fromkeys(keys))
     if not (found.recipients or found.addresses):
         return []
     return [
         *(table.c.address == address for address in addresses),
         *(table.c.recipient == each for each in found.recipients),
     ]
+
+
+def _owners(connection: Connection, address: str, found: Found) -> list[str]:
+    latest = select(table.c.recipient).where(table.c.address == address).order_by(table.c.id.desc())
+    rows = connection.scalars(latest.limit(_ROWS_OF_AN_ADDRESS)).all()
+    owners = list(dict.fromkeys(filter(None, rows)))
+    found.may_have_more_owners |= len(owners) > _MOST_OWNERS or len(rows) == _ROWS_OF_AN_ADDRESS
+    return owners[:_MOST_OWNERS]

@@ -27,8 +27,11 @@ def deliveries(app: "App", request: Request) -> Response:
     key = key_of(who) if find and text and (who := find(text)) else None
     with app.store.read() as connection:
         found = searching.search(connection, app.channels, text, filters, asked.get("before", ""), key)
-        queued = listings.queued_for(connection, app.queue, found.recipients)
         suppressed = list(suppressions.among(connection, found.addresses))
+    queued = listings.Queued()
+    if text:  # any text may be the key of someone who is not in the log yet
+        keys = {text, *found.recipients}
+        queued = listings.queued_for(app.store, app.queue, keys, found.id, asked.get("jobs_before", ""))
     logged = {record.id for record in found.records}
     return page(
         request,
@@ -36,7 +39,9 @@ def deliveries(app: "App", request: Request) -> Response:
         found=found,
         text=text,
         filters=filters,
-        queued=[job for job in queued if job.id not in logged],
+        queued=queued,
+        waiting=[job for job in queued.jobs if job.id not in logged],
+        is_later_page=bool(asked.get("before") or asked.get("jobs_before")),
         suppressed=suppressed,
         channels=app.channels,
         states=get_args(log.State),

@@ -23,11 +23,13 @@ Form = Sequence[tuple[str, str]]
 
 def failed(app: "App", request: Request) -> Response:
     as_of = moment(app.clock.now()).isoformat()
+    skip = request.query_params.get("skip", "")
+    start = int(skip[:6]) if skip.isdecimal() else 0
+    end = start + _PAGE
     if cause := request.query_params.get("cause"):
-        until, skip = _moment(request.query_params.get("until") or as_of), request.query_params.get("skip", "")
+        until = _moment(request.query_params.get("until") or as_of)
         # Jobs fail many at a time, so a page may end within one moment. `skip` of those have been shown.
-        start = int(skip[:6]) if skip.isdecimal() else 0
-        found, end = app.failed.list(limit=start + _PAGE + 1, cause=cause, until=until), start + _PAGE
+        found = app.failed.list(limit=end + 1, cause=cause, until=until)
         older = None
         if len(found) > end:
             at = found[end].failed_at
@@ -35,7 +37,9 @@ def failed(app: "App", request: Request) -> Response:
             older = link(request, "failed", cause=cause, until=at.isoformat(), skip=shown)
         total = app.failed.count(cause=cause)
         return page(request, "failed_group", jobs=found[start:end], total=total, cause=cause, as_of=as_of, older=older)
-    return page(request, "failed", groups=app.failed.groups(_PAGE), total=app.failed.count(), as_of=as_of)
+    groups = app.failed.groups(end + 1)
+    older = link(request, "failed", skip=end) if len(groups) > end else None
+    return page(request, "failed", groups=groups[start:end], total=app.failed.count(), as_of=as_of, older=older)
 
 
 def failure(app: "App", request: Request) -> Response:
