@@ -90,7 +90,9 @@ def judge(attempt: Attempt, error: Exception | None, now: float, defaults: Defau
         return Verdict("skipped", history, "missing_model")
     if isinstance(error, Release):
         wait = _RELEASE_SECONDS if error.after is None else error.after
-        return Verdict("released", history, redact(str(error), secrets) or "released", _capped(attempt, now + wait))
+        return Verdict(
+            "released", history, redact(str(error), secrets, error=error) or "released", _capped(attempt, now + wait)
+        )
     unknown = _is_unknown(attempt, error, sends)
     if isinstance(error, Interrupted) and not (unknown and policy.at_most_once):
         return Verdict("returned", history, str(error), min(attempt.job.due_at, now))
@@ -125,7 +127,7 @@ def judge(attempt: Attempt, error: Exception | None, now: float, defaults: Defau
         asked = error.after if isinstance(error, Retry) else None
         wait = _backoff(policy.backoff, history.attempts) if asked is None else asked
         return Verdict("retrying", history, message, _capped(attempt, now + wait))
-    trace = redact("".join(traceback.format_exception(error)), secrets, limit=20_000)
+    trace = redact("".join(traceback.format_exception(error)), secrets, limit=20_000, error=error)
     return Verdict("failed", history, message + why, traceback=trace, error_type=type(error).__name__)
 
 
@@ -134,7 +136,7 @@ def describe(error: Exception, secrets: Sequence[str]) -> str:
     text = traceback.format_exception_only(error)[-1 if isinstance(error, SyntaxError) else 0].strip()
     if isinstance(error, NotifyError) and type(error).__module__ == NotifyError.__module__:
         text = str(error) or type(error).__name__
-    return redact(text, secrets)
+    return redact(text, secrets, error=error)
 
 
 def _is_unknown(attempt: Attempt, error: Exception, sends: bool) -> bool:

@@ -2,9 +2,10 @@ from datetime import UTC, date, datetime
 
 import pytest
 
-from notify import ConfigurationError, batch, chain
+from notify import ConfigurationError, Fail, batch, chain
 from tests.jobs.samples import Task, everything_stored, ran, rewrite, rows, script, seen
-from tests.support.shop import Customer, Note
+from tests.support.releases import deployed
+from tests.support.shop import Customer, Invoice, Note
 
 OLD, NEW = "the old secret key", "the new secret key"
 CARD = "4111-1111"
@@ -98,3 +99,34 @@ def test_without_a_key_the_call_is_refused(make_app):
     with pytest.raises(ConfigurationError, match="NOTIFY_SECRET_KEY"):
         Task().dispatch(encrypted=True)
     assert rows(app) == []
+
+
+WORDS = ["mail", "this", "This", "process", "secret", "has been deleted", "module", "such jobs", "most recent"]
+
+
+def test_our_own_wording_stays_readable(app, save, session):
+    invoice = save(Invoice())
+    id = Task(value=[invoice, *WORDS]).dispatch(encrypted=True).id
+    session.delete(invoice), session.commit()
+    app.drain()
+    failed = app.failed.get(id)
+    assert failed.error == "Invoice 1 has been deleted. To skip such jobs, set delete_when_missing=True."
+    assert failed.error in failed.traceback
+    assert "***" not in failed.traceback
+
+
+def test_a_value_that_our_own_error_quotes_is_blanked_though_its_wording_has_that_word_too(app):
+    with deployed("class Size(enum.Enum):\n member = 1") as code:
+        Task(value=[code.Size.member, "member", "this", "alias"]).dispatch(encrypted=True)
+    with deployed("class Size(enum.Enum):\n other = 1"):
+        app.drain()
+    assert "In this process billing:Size has no member ***. Add it, or an alias." in rows(app)[0].history
+
+
+@pytest.mark.parametrize("kind", [Fail, ValueError])
+def test_the_users_own_error_is_blanked_even_where_it_reads_like_ours(app, kind):
+    script["task"] = [kind("Invoice 1 has been deleted. To skip such jobs, set delete_when_missing=True.")]
+    id = Task(value="deleted").dispatch(encrypted=True, tries=1).id
+    app.drain()
+    assert "has been ***." in app.failed.get(id).error
+    assert "deleted" not in everything_stored(app)
