@@ -12,6 +12,7 @@ from pydantic import AnyUrl, BaseModel, SecretBytes, SecretStr
 
 from notify.errors import PayloadError, UnknownClass
 from notify.jobs.payload.classes import find
+from notify.jobs.payload.fields import fit_model, fit_named_tuple, shape_of
 from notify.jobs.payload.scalars import SCALARS_BY_TAG
 from notify.orm.adapter import Key, Orm
 from notify.storable import Storable
@@ -46,7 +47,7 @@ class Decoder:
         if tag == "model":
             return self._lookup(*self._model_reference(tree))
         if tag == "object":
-            return _rebuild(_class(tree, self._is_stored_by_fields), self._fields(stored))
+            return _rebuild(_class(tree, self._is_stored_by_fields), self._fields(stored), tree)
         if tag in SCALARS_BY_TAG:
             return SCALARS_BY_TAG[tag].load(stored)
         if tag in _CONTAINERS:
@@ -61,7 +62,8 @@ class Decoder:
                 raise UnknownClass(f"In this process {tree['class']} has no member {stored}. Add it, or an alias.")
             return members[stored]
         if tag == "namedtuple":
-            return _class(tree, lambda cls: issubclass(cls, tuple) and hasattr(cls, "_make"))(*self.decode(stored))
+            cls = _class(tree, lambda cls: issubclass(cls, tuple) and hasattr(cls, "_make"))
+            return fit_named_tuple(cls, self.decode(stored), tree.get("names"))
         if tag == "wrapped":
             return _class(tree, lambda cls: issubclass(cls, AnyUrl | SecretStr | SecretBytes))(self.decode(stored))
         if tag == "pydantic":
@@ -81,9 +83,7 @@ class Decoder:
         # Not validated again: a validator that changes its value would change it twice.
         cls = _class(tree, lambda cls: issubclass(cls, BaseModel))
         fields = self._fields(tree["v"])
-        for name, field in cls.model_fields.items():
-            if name not in fields and field.is_required():
-                raise _lacks(cls, name)
+        fit_model(cls, fields, tree.get("irregular"))
         model: BaseModel = cls.model_construct(_fields_set=set(tree["set"]), **fields)
         model.__dict__.update((name, value) for name, value in fields.items() if name in cls.model_fields)
         if model.__pydantic_private__ is not None:
@@ -98,18 +98,12 @@ def _class(tree: dict[str, Any], is_of_kind: Callable[[type], bool]) -> Any:
     return cls
 
 
-def _rebuild(cls: type, fields: dict[str, Any]) -> Any:
-    if dataclasses.is_dataclass(cls):
-        # Fields added since the job was queued take their defaults.
-        for field in dataclasses.fields(cls):
-            if field.name in fields:
-                continue
-            if field.default is not dataclasses.MISSING:
-                fields[field.name] = field.default
-            elif field.default_factory is not dataclasses.MISSING:
-                fields[field.name] = field.default_factory()
-            elif field.init and not hasattr(getattr(cls, field.name, None), "fset"):
-                raise _lacks(cls, field.name)
+def _rebuild(cls: type, fields: dict[str, Any], tree: dict[str, Any]) -> Any:
+    shape = shape_of(cls)
+    if fields.keys() != shape.expected or shape.has_other_fields:
+        shape.complete(fields, tree.get("irregular", ()))
+    if shape.parameters is not None:
+        shape.parameters.fit(fields, tree.get("names"))
     instance: Any = object.__new__(cls)
     if not _has_slots(cls):
         vars(instance).update(fields)
@@ -128,10 +122,6 @@ def _has_slots(cls: type) -> bool:
     return not cls.__dictoffset__ or any(
         isinstance(m, MemberDescriptorType) for base in cls.__mro__ for m in vars(base).values()
     )
-
-
-def _lacks(cls: type, field: str) -> UnknownClass:
-    return UnknownClass(f"This {cls.__name__} was stored by code that has no field {field!r}. Give it a default.")
 
 
 def texts_in(body: Any) -> Iterator[str]:

@@ -11,6 +11,7 @@ from pydantic import AnyUrl, BaseModel, SecretBytes, SecretStr
 
 from notify.errors import PayloadError
 from notify.jobs.payload.classes import aliases_of, any_aliases, find, lasting_name, name_combinations, path_of
+from notify.jobs.payload.fields import shape_of
 from notify.jobs.payload.scalars import SCALARS
 from notify.orm.adapter import Orm
 from notify.proxies import resolved
@@ -121,7 +122,7 @@ class Encoder:
                 raise _Refused(
                     "derives from a built-in type or a Struct, so its fields are not all of it. Hold that in a field."
                 )
-            return {"$": "object", "class": path_of(cls), "v": self._fields(fields_of(value), depth)}
+            return self._object(value, depth)
         if isinstance(value, list):
             return self._items(value, depth)
         if isinstance(value, dict):
@@ -130,8 +131,19 @@ class Encoder:
             items = self._items(value, depth)
             return {"$": cls.__name__, "v": items if cls is tuple else sorted(items, key=repr)}
         if isinstance(value, tuple) and hasattr(cls, "_make"):
-            return {"$": "namedtuple", "class": path_of(cls), "v": self._items(value, depth)}
+            return {"$": "namedtuple", "class": path_of(cls), "v": self._items(value, depth), "names": cls._fields}
         return self._scalar(value, depth)
+
+    def _object(self, value: object, depth: int) -> Any:
+        cls: type = type(value)
+        fields, shape = fields_of(value), shape_of(cls)
+        tree: dict[str, Any] = {"$": "object", "class": path_of(cls), "v": self._fields(fields, depth)}
+        # Beside "v", where they are no part of a key, and where a worker of 0.1 ignores them.
+        if shape.parameters is not None:
+            tree["names"] = shape.parameters.names
+        if fields.keys() != shape.expected and (irregular := shape.irregular(fields)):
+            tree["irregular"] = irregular
+        return tree
 
     def _scalar(self, value: Any, depth: int) -> Any:
         for scalar in SCALARS:
@@ -156,6 +168,7 @@ class Encoder:
             "v": self._fields({**fields_of(model), **(model.__pydantic_extra__ or {})}, depth),
             "private": self._fields(model.__pydantic_private__ or {}, depth),
             "set": sorted(model.model_fields_set),
+            **({} if model.__pydantic_extra__ is None else {"irregular": sorted(model.__pydantic_extra__)}),
         }
 
     def _model(self, model: Any, depth: int) -> Any:

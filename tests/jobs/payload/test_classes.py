@@ -21,6 +21,11 @@ class Plain:
         ran.append("constructed")
 
 
+@dataclass
+class Data:
+    name: str
+
+
 class Moved(Task, aliases=["billing.jobs.Old"]):
     pass
 
@@ -28,6 +33,7 @@ class Moved(Task, aliases=["billing.jobs.Old"]):
 @dataclass(slots=True)
 class Newer(Job):
     name: str
+    value: str
     added: int = 7
     items: list = field(default_factory=list)
 
@@ -35,8 +41,13 @@ class Newer(Job):
         seen["job"] = self
 
 
-@dataclass
-class NowComputed(Newer):
+@dataclass(slots=True)
+class NowComputed(Job):
+    name: str
+
+    def handle(self):
+        seen["job"] = self
+
     @property
     def value(self):
         return "computed"
@@ -44,6 +55,8 @@ class NowComputed(Newer):
 
 @dataclass
 class Demanding(Job):
+    name: str
+    value: str
     needed: int
 
 
@@ -64,10 +77,9 @@ class OldForm(pydantic.BaseModel):
 
 class NewForm(pydantic.BaseModel):
     kept: int
-    added: int = 3
 
 
-class StrictForm(pydantic.BaseModel):
+class StrictForm(OldForm):
     needed: int
 
 
@@ -88,9 +100,9 @@ def test_a_class_of_another_kind_is_not_built_and_fails_the_job(app, kind):
 def test_a_function_is_not_called_and_only_a_job_is_run(app):
     store(app, {"$": "object", "class": "tests.jobs.samples:reset", "v": {}})
     Task().dispatch()
-    rewrite(app, TASK, "tests.support.shop:Customer")
+    rewrite(app, TASK, f"{__name__}:Data")
     app.drain()
-    assert [failed.error[-15:] for failed in app.failed.list()] == ["r is not a Job.", "is not a class."]
+    assert [failed.error[-15:] for failed in app.failed.list()] == ["a is not a Job.", "is not a class."]
 
 
 def test_only_the_apps_own_package_is_imported(app, tmp_path, monkeypatch):
@@ -142,12 +154,12 @@ def test_a_moved_class_is_found_by_its_alias(app):
     assert ran == ["task"]
 
 
-@pytest.mark.parametrize("cls", [Newer, NowComputed])
-def test_added_fields_take_their_defaults_and_removed_ones_do_no_harm(app, cls):
+@pytest.mark.parametrize("expected", [Newer("old", "stored", 7, []), NowComputed("old")])
+def test_added_fields_take_their_defaults_and_removed_ones_do_no_harm(app, expected):
     Task("old", "stored").dispatch()
-    rewrite(app, TASK, f"{__name__}:{cls.__name__}")
+    rewrite(app, TASK, f"{__name__}:{type(expected).__name__}")
     app.drain()
-    assert seen["job"] == cls("old", 7, [])
+    assert seen["job"] == expected
 
 
 @pytest.mark.parametrize(("before", "after"), [(Before.SMALL, After.SMALL), (OldForm(), NewForm(kept=1))])
