@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from notify.errors import OptionError, PayloadError, UnknownClass
+from notify.jobs.payload.names import LOCATIONS, STORED_NAMES
 
 T = TypeVar("T")
 _MOST_COMBINATIONS = 256
@@ -117,7 +118,8 @@ def path_of(cls: type) -> str:
             "Define it at the top level of a module."
         )
     name = _script_name(module) if cls.__module__ in ("__main__", "__mp_main__") else cls.__module__
-    return f"{name}:{cls.__qualname__}"
+    path = f"{name}:{cls.__qualname__}"
+    return STORED_NAMES.get(path, path)
 
 
 @lru_cache(maxsize=1024)
@@ -132,7 +134,7 @@ def lasting_name(path: str) -> str:
 
 
 def find(path: str, *, may_import: bool = True) -> type:
-    module_name, _, name = path.partition(":")
+    module_name, _, name = LOCATIONS.get(path, path).partition(":")
     module = _module(module_name, may_import)
     found = module and _attribute(module, name)
     if found is None:
