@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from threading import Event
-from typing import Any
+from typing import Any, TypeVar
 
 from notify.errors import BrokerError
 from notify.queues.broker import Broker, Message, Note, Received
@@ -14,7 +14,10 @@ from notify.queues.driver import Line, LineStats
 from notify.queues.redis import clients, scripts
 from notify.store.sql import chunks
 
+T = TypeVar("T")
 _RECHECK_POLICY = 60.0
+_RECHECK_ROLE = 4.0
+_RESUBSCRIBE_EVERY = 30.0
 _TRUST_SILENCE = 5.0
 _PRUNE_EVERY = 600.0
 _IDLE_KEPT = 3600.0
@@ -32,7 +35,7 @@ class RedisBroker(Broker):
     def after_fork(self) -> None:
         self.__dict__.pop("_client", None)
         self._scripts: dict[str, Any] = {}
-        self._policy_checked_at = self._empty_at = self._pruned_at = float("-inf")
+        self._policy_checked_at = self._role_checked_at = self._empty_at = self._pruned_at = float("-inf")
         self._is_listening = False
         self._rings = self._rings_when_empty = 0
 
@@ -44,13 +47,27 @@ class RedisBroker(Broker):
         if "_client" in self.__dict__:
             self._client.close()
 
-    def _run(self, script: str, line: Line, arguments: Sequence[Any] = ()) -> Any:
-        return self._script(script)([f"{self._prefix}:{{{_name(line)}}}:{key}" for key in scripts.KEYS], arguments)
+    def _on_primary(self, command: Callable[[Any], T]) -> T:
+        """A failover moves the host name but leaves our connections, so a replica's refusal is met with new ones."""
+        client = self._client
+        try:
+            return command(client)
+        except Exception as error:
+            if not clients.is_from_replica(error):
+                raise
+        if self.__dict__.get("_client") is client:
+            self.__dict__.pop("_client", None)
+            self._scripts, self._policy_checked_at = {}, float("-inf")
+            clients.close_idle(client)
+        return command(self._client)
 
-    def _script(self, script: str) -> Any:
-        if script not in self._scripts:
-            self._scripts[script] = self._client.register_script(script)
-        return self._scripts[script]
+    def _run(self, script: str, line: Line, arguments: Sequence[Any] = ()) -> Any:
+        return self._script(script, [f"{self._prefix}:{{{_name(line)}}}:{key}" for key in scripts.KEYS], arguments)
+
+    def _script(self, script: str, keys: Sequence[str], arguments: Sequence[Any]) -> Any:
+        if (registered := self._scripts.get(script)) is None:
+            registered = self._scripts[script] = self._client.register_script(script)
+        return self._on_primary(lambda client: registered(keys, arguments, client))
 
     def examine(self) -> list[Note]:
         nodes = clients.server_info(self._client)
@@ -88,7 +105,7 @@ class RedisBroker(Broker):
         for message in messages:
             by_line[message.line].append(message)
         # First, and each time: a line that is not listed would never be looked at.
-        self._client.sadd(self._lines, *map(_name, by_line))
+        self._on_primary(lambda client: client.sadd(self._lines, *map(_name, by_line)))
         for line, own in by_line.items():
             for chunk in chunks(own, scripts.MOST_AT_ONCE):
                 entries = (part for message in chunk for part in (message.ticket, max(message.due_at, 1), message.body))
@@ -113,15 +130,19 @@ class RedisBroker(Broker):
 
         with suppress(ResponseError):  # a full server must still be drained
             if is_listed:
-                self._script(scripts.NOTE_IDLE)([self._idle], [name])
+                self._script(scripts.NOTE_IDLE, [self._idle], [name])
                 self._client.srem(self._lines, name)
             else:
-                self._script(scripts.FORGET_IDLE)([self._idle], [name, _IDLE_KEPT])
+                self._script(scripts.FORGET_IDLE, [self._idle], [name, _IDLE_KEPT])
 
     def heads(self) -> dict[Line, float | None]:
         rings, is_listening = self._rings, self._is_listening
         if is_listening and rings == self._rings_when_empty and time.monotonic() - self._empty_at < _TRUST_SILENCE:
             return {}
+        if time.monotonic() - self._role_checked_at > _RECHECK_ROLE:
+            # A former primary that is cut off answers reads, and would show an empty queue for ever.
+            self._on_primary(clients.refuse_replica)
+            self._role_checked_at = time.monotonic()
         if prune := time.monotonic() - self._pruned_at >= _PRUNE_EVERY:
             self._pruned_at = time.monotonic()
         surveyed = self._survey(prune=prune)
@@ -135,10 +156,12 @@ class RedisBroker(Broker):
         return [body for body in self._run(scripts.PEEK, line, [1 + running, limit]) if body]
 
     def listen(self, ring: Callable[[], object], stop: Event) -> None:
-        subscription = self._client.pubsub()
+        """It returns now and then, to be called again: a subscription cannot tell that its server was replaced."""
+        client, began = self._client, time.monotonic()
+        subscription = client.pubsub()
         try:
             subscription.subscribe(self._bell)
-            while not stop.is_set():
+            while not stop.is_set() and client is self._client and time.monotonic() - began < _RESUBSCRIBE_EVERY:
                 # The subscription's own confirmation rings too, for what came while nobody listened.
                 if subscription.get_message(timeout=2) is not None:
                     self._rings += 1

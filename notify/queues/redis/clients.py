@@ -55,9 +55,33 @@ def connect(url: BrokerUrl) -> Any:
 
 def server_info(client: Any) -> list[dict[str, Any]]:
     """Of each node that holds keys. From INFO, since hosted servers often forbid CONFIG."""
-    if hasattr(client, "get_primaries"):
+    if _is_cluster(client):
         return [client.info(target_nodes=node) for node in client.get_primaries()]
     return [client.info()]
+
+
+def refuse_replica(client: Any) -> None:
+    from redis import ReadOnlyError
+
+    if not _is_cluster(client) and client.info("replication").get("role") == "slave":
+        raise ReadOnlyError("this server is a read-only replica. Give the address of the primary")
+
+
+def is_from_replica(error: Exception) -> bool:
+    from redis import ReadOnlyError, ResponseError
+
+    # Redis 6 puts a script's refusal inside another error.
+    return isinstance(error, ReadOnlyError) or (isinstance(error, ResponseError) and "-READONLY" in str(error))
+
+
+def close_idle(client: Any) -> None:
+    """Commands that other threads have under way are left to finish."""
+    if not _is_cluster(client):
+        client.connection_pool.disconnect(inuse_connections=False)
+
+
+def _is_cluster(client: Any) -> bool:
+    return hasattr(client, "get_primaries")
 
 
 def _has_tls(url: BrokerUrl) -> bool:
