@@ -1,14 +1,16 @@
 """Daemon threads to run things on. A stuck job must not keep the process from ending, as an executor's thread would."""
 
 import asyncio
+import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context, copy_context
-from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
+
+from notify import context, gevent_support
 
 T = TypeVar("T")
 _IDLE_SECONDS = 30
@@ -19,7 +21,8 @@ class ThreadPool:
     """Grows on demand; the lanes bound how much runs at once."""
 
     def __init__(self) -> None:
-        self._calls: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        # By way of its module, where gevent replaces it.
+        self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._idle = 0
         self._lock = threading.Lock()
         self._boarding: _Convoy | None = None
@@ -65,7 +68,7 @@ class ThreadPool:
         while True:
             try:
                 self._calls.get(timeout=_IDLE_SECONDS)()
-            except Empty:
+            except queue.Empty:
                 with self._lock:
                     if self._idle:
                         self._idle -= 1
@@ -180,7 +183,7 @@ class LoopThread:
     def loop(self) -> asyncio.AbstractEventLoop:
         with self._lock:
             if self._loop is None:
-                self._loop = loop = asyncio.new_event_loop()
+                self._loop = loop = gevent_support.new_event_loop()
                 loop.set_task_factory(_new_task)
                 self._thread = threading.Thread(target=self._serve, args=(loop,), name=self._name, daemon=True)
                 self._thread.start()
@@ -206,3 +209,12 @@ class LoopThread:
             with suppress(SystemExit, KeyboardInterrupt):
                 loop.run_forever()
                 loop.close()
+
+
+def _renew_default_app() -> None:
+    if (app := context.set_default(None)) is not None:
+        context.set_default(app)
+        app.after_fork()
+
+
+gevent_support.after_late_patching(_renew_default_app)

@@ -10,7 +10,7 @@ from django.db import connections
 from django.db.models.signals import post_migrate
 from django.utils.module_loading import autodiscover_modules
 
-from notify import context
+from notify import context, gevent_support
 from notify.errors import NotifyError
 from notify.events.models import EmitsEvents, announcer
 from notify.i18n import locales
@@ -38,6 +38,7 @@ class NotifyConfig(AppConfig):
                 _route_by_email_field(model)
             if issubclass(model, EmitsEvents):
                 signals.on_change(model, announcer)
+        gevent_support.after_late_patching(compat.renew_thread_state)
         checks.register(_check_settings)
         post_migrate.connect(_after_migrate, self)
         setting_changed.connect(_after_override)

@@ -2,10 +2,13 @@
 
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from gettext import NullTranslations
 from typing import Any
 
+from asgiref.local import Local
 from asgiref.sync import SyncToAsync
+from django.db import connections
 from django.db.models.query import ModelIterable
 from django.utils.translation import trans_real
 
@@ -22,6 +25,12 @@ def catalog(language: str) -> NullTranslations:
 def submit_to_query_thread(call: Callable[[], object]) -> None:
     """The call is queued on the thread that runs the queries of async code."""
     SyncToAsync.single_thread_executor.submit(call)
+
+
+def renew_thread_state() -> None:
+    """Django's thread-local connections and its query thread are made anew, for after gevent has patched threads."""
+    vars(connections)["_connections"] = Local(thread_critical=True)
+    SyncToAsync.single_thread_executor = ThreadPoolExecutor(1)
 
 
 def yields_models(rows: Any) -> bool:

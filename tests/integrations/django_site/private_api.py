@@ -1,6 +1,7 @@
 """Run by test_django.py in a process of its own. Each test fails when Django changes what `compat` relies on."""
 
 import asyncio
+import operator
 import threading
 from queue import SimpleQueue
 
@@ -10,7 +11,7 @@ import pytest
 django.setup()
 
 from asgiref.sync import sync_to_async
-from django.db import connection, transaction
+from django.db import connection, connections, transaction
 from django.test import TestCase
 from django.test.utils import setup_test_environment, teardown_test_environment
 from django.utils.functional import SimpleLazyObject
@@ -36,6 +37,15 @@ def test_the_thread_of_async_queries():
     threads = SimpleQueue()
     compat.submit_to_query_thread(lambda: threads.put(threading.get_ident()))
     assert threads.get() == asyncio.run(sync_to_async(threading.get_ident)())
+
+
+def test_thread_state_can_be_renewed():
+    def state():
+        return connections["other"], asyncio.run(sync_to_async(threading.current_thread)())
+
+    old = state()
+    compat.renew_thread_state()
+    assert not any(map(operator.is_, old, state()))
 
 
 def test_kinds_of_queryset():
