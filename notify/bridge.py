@@ -11,10 +11,13 @@ from concurrent.futures import Future
 from contextvars import copy_context
 from typing import ParamSpec, TypeVar
 
-from sqlalchemy.util.concurrency import await_, greenlet_spawn, in_greenlet
+from sqlalchemy.util import concurrency
+from sqlalchemy.util.concurrency import greenlet_spawn, in_greenlet
 
 P = ParamSpec("P")
 T = TypeVar("T")
+# SQLAlchemy 2.0 has only the second name, which 2.1 means to retire.
+_await = getattr(concurrency, "await_", None) or concurrency.await_only
 
 
 async def as_async(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -26,13 +29,13 @@ def can_await() -> bool:
 
 
 def awaited(awaitable: Awaitable[T]) -> T:
-    return await_(awaitable)
+    return _await(awaitable)
 
 
 def off_loop(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Make a blocking call; in a thread, if the caller is an async twin."""
     if can_await():
-        return await_(asyncio.to_thread(function, *args, **kwargs))
+        return awaited(asyncio.to_thread(function, *args, **kwargs))
     return function(*args, **kwargs)
 
 
@@ -42,7 +45,7 @@ def off_loop_to_the_end(function: Callable[[], T]) -> T:
         return function()
     call = asyncio.get_running_loop().run_in_executor(None, copy_context().run, function)
     try:
-        return await_(asyncio.shield(call))
+        return awaited(asyncio.shield(call))
     except asyncio.CancelledError:
         call.add_done_callback(_log_failure)
         raise
@@ -54,13 +57,13 @@ def _log_failure(call: "asyncio.Future[T]") -> None:
 
 
 def result_of(future: Future[T]) -> T:
-    return await_(asyncio.wrap_future(future)) if can_await() else future.result()
+    return awaited(asyncio.wrap_future(future)) if can_await() else future.result()
 
 
 def iterate(items: AsyncIterable[T]) -> Iterator[T]:
     iterator = aiter(items)
     while True:
         try:
-            yield await_(anext(iterator))
+            yield awaited(anext(iterator))
         except StopAsyncIteration:
             return
