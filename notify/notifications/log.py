@@ -14,7 +14,7 @@ from notify.jobs.envelope import ErrorNote, dump
 from notify.notifications.details import notification_id_of
 from notify.spelling import suggestion
 from notify.store.inserts import upsert
-from notify.store.sql import AnyRow, chunks, delete_some
+from notify.store.sql import AnyRow, chunks, delete_some, has_item
 from notify.store.tables import deliveries as table
 
 State = Literal["retrying", "sent", "delivered", "skipped", "failed"]
@@ -126,7 +126,7 @@ def search(
         # After the id comes "-" and a recipient's number, or "." and the channel; "/" sorts next.
         conditions += [table.c.id >= f"{notification_id}-", table.c.id < f"{notification_id}/"]
     if tag is not None:
-        conditions.append(table.c.tags.contains(dump(tag), autoescape=True))
+        conditions.append(has_item(table.c.tags, tag))
     return newest(connection, conditions, limit)
 
 

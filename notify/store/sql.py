@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, TypeVar, cast
 
+import msgspec
 from sqlalchemy import (
     JSON,
     ColumnElement,
@@ -19,6 +20,7 @@ from sqlalchemy import (
     bindparam,
     delete,
     func,
+    literal,
     literal_column,
     select,
 )
@@ -35,6 +37,11 @@ _NOW = {
     "sqlite": "((julianday('now') - 2440587.5) * 86400.0)",
     "postgresql": "CAST(extract(epoch FROM statement_timestamp()) AS double precision)",
     **dict.fromkeys(("mysql", "mariadb"), "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) / 1e6)"),
+}
+_HAS_ITEM = {
+    "sqlite": "EXISTS (SELECT 1 FROM json_each({}) WHERE value = json_extract({}, '$'))",
+    "postgresql": "(CAST({} AS jsonb) @> CAST({} AS jsonb))",
+    **dict.fromkeys(("mysql", "mariadb"), "JSON_CONTAINS({}, {})"),
 }
 
 
@@ -78,6 +85,27 @@ def is_listed(column: ColumnElement[str], dialect: str) -> ColumnElement[bool]:
 def starts_with(column: ColumnElement[str], prefix: str) -> ColumnElement[bool]:
     """A prefix match on ASCII keys, written as a range so that every database uses the index."""
     return and_(column >= prefix, column < prefix + "~")
+
+
+def has_text(column: ColumnElement[str], text: str) -> ColumnElement[bool]:
+    """An exact substring match. LIKE would ignore case on SQLite."""
+    return func.replace(column, text, "") != column
+
+
+def has_item(column: ColumnElement[str], item: str) -> ColumnElement[bool]:
+    """Whether a JSON list of strings holds exactly that one."""
+    # The text match is quick, and leaves few rows to parse.
+    quoted = msgspec.json.encode(item).decode()
+    return and_(has_text(column, quoted), _HasItem(column, literal(quoted, Text)))
+
+
+class _HasItem(FunctionElement[bool]):
+    inherit_cache = True
+
+
+@compiles(_HasItem)
+def _compile_has_item(element: _HasItem, compiler: Any, **options: Any) -> str:
+    return _HAS_ITEM[compiler.dialect.name].format(*(compiler.process(part, **options) for part in element.clauses))
 
 
 def delete_some(connection: Connection, table: Table, *conditions: ColumnElement[bool]) -> int:
