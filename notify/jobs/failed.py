@@ -3,19 +3,22 @@
 import builtins
 import re
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, TypedDict, Unpack
 
 import msgspec
+from msgspec import structs
 from sqlalchemy import ColumnElement, Connection, Text, delete, func, literal, select, update
 
 from notify.clock import moment
-from notify.errors import NotFound, NotifyError, UsageError
+from notify.errors import NotFound, NotifyError, UnknownClass, UsageError
 from notify.jobs import keys
 from notify.jobs.dispatcher import Dispatcher
-from notify.jobs.envelope import NO_BODY, UNREADABLE, History, Key, NewJob, dump, read_envelope, read_history
+from notify.jobs.envelope import NO_BODY, UNREADABLE, Envelope, History, Key, NewJob, dump, read_envelope, read_history
+from notify.jobs.flows import resuming
+from notify.jobs.flows.tree import Path, Tree
 from notify.jobs.options import checked_value, count
 from notify.jobs.parts import Parts
 from notify.jobs.payload.classes import short_name
@@ -23,11 +26,13 @@ from notify.jobs.verdicts import Outcome
 from notify.queues.driver import Line
 from notify.spelling import suggestion
 from notify.store.inserts import upsert
-from notify.store.sql import PRUNE_STEP, AnyRow, by_primary_key, chunks, delete_listed, delete_some
+from notify.store.sql import PRUNE_STEP, AnyRow, by_primary_key, chunks, delete_listed, has_item, has_text
 from notify.store.tables import failed_jobs as table
 
 # Addresses, quoted values, ids and numbers, but not the status codes of HTTP and SMTP.
 _PARTICULARS = re.compile(r"[^\s@]{0,100}@\S+|'[^']{0,200}'|\b(?![45]\d\d\b|[45]\.\d+\.\d)(?<!\.)[\w-]*\d[\w-]*")
+_LEFT_TO_NEWER_RELEASE = 3600
+_fields = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,15 +93,68 @@ def add(connection: Connection, outcomes: Sequence[Outcome], now: float) -> None
 
 def erase_expired(connection: Connection, now: float) -> int:
     """A one-time code does not stay readable in the failed list once it has expired."""
-    rows = connection.execute(
-        select(table.c.id, table.c.envelope).where(table.c.erase_at <= now).limit(PRUNE_STEP)
-    ).all()
+    is_due = table.c.erase_at <= now
+    rows = _locked(connection, connection.scalars(select(table.c.id).where(is_due).limit(PRUNE_STEP)).all(), is_due)
+    _abandon_groups(connection, rows)
     for row in rows:
-        envelope = read_envelope(row.envelope)
-        envelope.body = NO_BODY
-        envelope.details.pop("fallback", None)  # it holds the payload too
-        connection.execute(update(table).where(table.c.id == row.id).values(envelope=dump(envelope), erase_at=None))
+        changes: dict[str, Any] = {"envelope": _without_payload(row.envelope), "erase_at": None}
+        try:
+            read_envelope(row.envelope)
+        except UnknownClass:
+            changes["erase_at"] = now + _LEFT_TO_NEWER_RELEASE  # which may keep more of it elsewhere
+        except NotifyError:
+            pass
+        else:  # no group waits for it any more
+            changes["history"] = dump(structs.replace(read_history(row.history), retried=True))
+        connection.execute(update(table).where(table.c.id == row.id).values(changes))
     return len(rows)
+
+
+def _without_payload(envelope: str) -> str:
+    """It goes by the names of the fields, so that those of another format stay as they are."""
+    try:
+        fields = _fields.decode(envelope)
+        if "details" in fields:
+            details = _fields.decode(fields["details"])
+            details.pop("fallback", None)  # it holds the payload too
+            fields["details"] = msgspec.Raw(dump(details))
+    except msgspec.DecodeError:
+        return "null"
+    return dump({**fields, "body": NO_BODY})
+
+
+def _locked(connection: Connection, ids: Sequence[str], *conditions: ColumnElement[bool]) -> Sequence[AnyRow]:
+    listed = by_primary_key(select(table), table).where(table.c.id.in_(ids), *conditions).order_by(table.c.id)
+    return connection.execute(listed.with_for_update()).all() if ids else []
+
+
+def _envelope_of(row: AnyRow) -> Envelope | None:
+    try:
+        return read_envelope(row.envelope)
+    except NotifyError:
+        return None
+
+
+def _groups_of(tree: Tree, row: AnyRow) -> Path:
+    """The chains and batches that have counted this failure."""
+    envelope = _envelope_of(row)
+    if envelope is None or row.name == UNREADABLE or read_history(row.history).retried:
+        return []
+    return tree.path(envelope.groups)
+
+
+def _abandon_groups(connection: Connection, rows: Sequence[AnyRow]) -> None:
+    tree = Tree(connection)
+    for row in rows:
+        resuming.abandon(tree, _groups_of(tree, row))
+    tree.save()
+
+
+def _discard(connection: Connection, *conditions: ColumnElement[bool]) -> int:
+    """Delete one small step of the matching jobs, with the chain steps that wait for them."""
+    ids = connection.scalars(select(table.c.id).where(*conditions).limit(PRUNE_STEP)).all()
+    _abandon_groups(connection, _locked(connection, ids, *conditions, has_text(table.c.envelope, '"groups":')))
+    return delete_listed(connection, table, ids, *conditions)
 
 
 def erase_recipient(connection: Connection, recipient: str) -> None:
@@ -144,10 +202,12 @@ class FailedJobs:
         return None if envelope.policy.encrypted else msgspec.json.decode(envelope.body)
 
     def retry(self, id: str) -> None:
-        """Queue it again with fresh tries."""
+        """Queue it again with fresh tries. Its chain goes on after it."""
         if not self._retry([id]):
-            self._row(id)
-            raise UsageError(f"{id} is a unique job and its twin is waiting or running; it stays in the failed list.")
+            envelope = _envelope_of(self._row(id))
+            whys = ["is a unique job and its twin is waiting or running"] if envelope and envelope.unique else []
+            whys += ["is in a batch that is still being cancelled"] if envelope and envelope.batch else []
+            raise UsageError(f"{id} {', or '.join(whys)}; it stays in the failed list. Retry it once that has ended.")
 
     def retry_all(self, **filters: Unpack[Filters]) -> int:
         """Retry every job that matches, and return how many."""
@@ -155,13 +215,13 @@ class FailedJobs:
         return sum(map(self._retry, chunks(self._app.store.query(lambda connection: connection.scalars(query).all()))))
 
     def forget(self, id: str) -> None:
-        if not self._app.store.transact(lambda c: c.execute(delete(table).where(table.c.id == id)).rowcount):
+        if not self._app.store.transact(lambda c: _discard(c, table.c.id == id)):
             raise _not_found(id)
 
     def flush(self, **filters: Unpack[Filters]) -> int:
         """Forget every job that matches, and return how many."""
         total, conditions = 0, _conditions(filters)
-        while deleted := self._app.store.transact(lambda connection: delete_some(connection, table, *conditions)):
+        while deleted := self._app.store.transact(lambda connection: _discard(connection, *conditions)):
             total += deleted
         return total
 
@@ -173,11 +233,19 @@ class FailedJobs:
             raise _not_found(id)
         return row
 
-    def _retry(self, ids: Iterable[str]) -> int:
+    def _retry(self, ids: Sequence[str]) -> int:
         def move(connection: Connection) -> int:
-            listed = by_primary_key(select(table), table).where(table.c.id.in_(ids)).order_by(table.c.id)
-            rows = connection.execute(listed.with_for_update())
-            queued = self._dispatcher.enqueue(connection, [_revived(row) for row in rows])
+            tree, jobs, paths = Tree(connection), [], {}
+            for row in _locked(connection, ids):
+                path = paths[row.id] = _groups_of(tree, row)
+                resumes = resuming.can_resume(path, row.id)
+                if not (resumes and resuming.is_being_cancelled(path)):
+                    jobs.append(_revived(row, resumes=resumes))
+            queued = self._dispatcher.enqueue(connection, jobs)
+            for job in queued:
+                path = paths[job.id]
+                (resuming.resume if resuming.can_resume(path, job.id) else resuming.abandon)(tree, path)
+            tree.save()
             delete_listed(connection, table, [job.id for job in queued])
             return len(queued)
 
@@ -200,7 +268,7 @@ def _conditions(filters: Mapping[str, Any]) -> list[ColumnElement[bool]]:
         path, ending = literal(".") + func.replace(table.c.name, ":", ".", type_=Text), "." + name.replace(":", ".")
         conditions.append(func.substr(path, func.char_length(path) - len(ending) + 1) == ending)
     if tag is not None:
-        conditions.append(func.replace(table.c.tags, dump(tag), "") != table.c.tags)
+        conditions.append(has_item(table.c.tags, tag))
     if filters.get("cause") is not None:
         conditions.append(table.c.cause == filters["cause"])
     if since is not None:
@@ -210,21 +278,21 @@ def _conditions(filters: Mapping[str, Any]) -> list[ColumnElement[bool]]:
     return conditions
 
 
-def _revived(row: AnyRow) -> NewJob:
-    old = read_history(row.history)
+def _revived(row: AnyRow, *, resumes: bool) -> NewJob:
+    """`resumes` says that its chains and batches count it again."""
+    old, envelope = read_history(row.history), _envelope_of(row)
     # The progress stays, so that what had already gone out does not go again.
     history = History(errors=old.errors, progress=old.progress, cause=old.cause)
     # A worker that could not read the job could not tell its batch either.
-    history.retried = old.retried or row.name != UNREADABLE
+    history.retried = not resumes and (old.retried or row.name != UNREADABLE)
     line = Line(row.queue, row.lane, row.ranking, row.connection)
     # Its earlier trips through a broker have used up their tickets.
     job = NewJob(row.id, line, row.envelope, history=dump(history), leg=time.time_ns() // 1000)
-    try:
-        unique = read_envelope(row.envelope).unique
-    except NotifyError:
-        unique = None
-    if unique:
-        job.keys = [Key(unique, row.id, keys.UNTIL_RELEASED)]
+    if envelope is not None and envelope.unique:
+        job.keys = [Key(envelope.unique, row.id, keys.UNTIL_RELEASED, envelope.unique_aliases)]
+    if envelope is not None and resumes and (policy := envelope.policy).retry_by is not None:
+        policy.retry_for, policy.retry_by = max(policy.retry_by - envelope.created_at, 60), None
+        job.envelope = dump(envelope)
     return job
 
 

@@ -56,8 +56,12 @@ class Batch:
         group = self._group()
         above = [] if group.finished_at else group.state.path[:-1]
         cancelled = group.cancelled_at or (above and self._app.store.query(lambda c: groups.cancelled_among(c, above)))
+        # A retry lifts a cancellation, but does not bring back the jobs that it ended.
+        has_lost_jobs = group.state.cancelled_by_failure and group.finished_at and group.state.dropped
         counts = (group.state.total, group.state.pending, group.state.failed, group.state.dropped)
-        return BatchStatus(self.id, group.state.name, *counts, bool(cancelled), bool(group.finished_at))
+        return BatchStatus(
+            self.id, group.state.name, *counts, bool(cancelled or has_lost_jobs), bool(group.finished_at)
+        )
 
     @property
     def total(self) -> int:

@@ -140,13 +140,14 @@ def test_a_cancel_stands_when_the_jobs_transaction_is_rolled_back(app, session):
     assert session.query(User).count() == 0
 
 
-def test_what_a_retry_adds_to_its_finished_batch_runs_alone(app):
+def test_what_a_retry_adds_to_its_cancelled_batch_runs_alone(app):
     def add(_):
         current_job().batch.add([Task("added"), [Task("one"), Task("two")]])
 
     script["task"], script["finally"] = [Fail("no"), add], [add]
     handle = batch([Task()], finally_=Task("finally")).dispatch(queue="import", tries=1)
     app.drain()
+    handle.cancel()
     app.failed.retry(next(job.id for job in app.failed.list() if job.error == "no"))
     app.drain(queues=["import"])
     assert (sorted(ran), counts(handle)) == (["added", "finally", "one", "task", "task", "two"], (1, 0, 1, 0))
@@ -170,15 +171,6 @@ def test_an_empty_batch_finishes_at_once(app):
     handle.cancel()
     app.drain()
     assert (sorted(ran), handle.progress, handle.cancelled) == (["finally", "then"], 100, False)
-
-
-def test_a_retry_from_the_failed_list_runs_but_changes_no_count(app):
-    script["task"] = [Fail("no")]
-    handle = watched([Task()]).dispatch()
-    app.drain()
-    app.failed.retry_all()
-    app.drain()
-    assert (Counter(ran), counts(handle)) == ({"task": 2, "catch": 1, "finally": 1}, (1, 0, 1, 0))
 
 
 @pytest.mark.databases
@@ -244,3 +236,14 @@ def test_the_async_twins_of_a_handle(app):
     handle = batch([Task("first")]).dispatch()
     asyncio.run(handle.aadd([Task("second")]))
     assert asyncio.run(handle.astatus()).pending == 2
+
+
+def test_a_job_that_only_names_a_cancelled_batch_keeps_its_delay(app):
+    def name_it_and_cancel(_):
+        outer.add([Later("sibling", current_job().batch.id)])
+        current_job().batch.cancel()
+
+    script["task"] = [name_it_and_cancel]
+    outer = batch([batch([Task()])]).dispatch()
+    app.drain()
+    assert (ran, waits(app)) == (["task"], [10000])

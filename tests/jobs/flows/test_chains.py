@@ -28,14 +28,14 @@ def test_steps_run_in_order_through_retries_and_leave_nothing(app):
 
 
 @pytest.mark.databases
-def test_a_failure_calls_catch_with_the_error_and_drops_the_rest(app):
+def test_a_failure_calls_catch_with_the_error_and_holds_back_the_rest(app):
     script["b"] = [Fail("no codec")]
     chain([Task("a"), Task("b"), batch([Task("c")], finally_=Task("finally"))], catch=Callback("catch")).dispatch()
     app.drain()
-    assert (ran, seen["catch"], leftovers(app)) == (["a", "b", "catch"], ("no codec", None), [])
+    assert (ran, seen["catch"], rows(app)) == (["a", "b", "catch"], ("no codec", None), [])
     app.failed.retry_all()
     app.drain()
-    assert ran[3:] == ["b"]
+    assert ran[3:] == ["b", "c", "finally"]
 
 
 def test_a_skipped_step_ends_the_chain_without_catch(app):

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import count
+from random import Random
 
 import pytest
 from hypothesis import given, settings
@@ -81,7 +82,9 @@ def check(node):
             _, status = seen[f"{node.name} finally"]
             failed = sum(leaf.kind == "failed" for leaf in attempted)
             assert (status.total, status.pending, status.failed, status.finished) == (len(leaves), 0, failed, True)
-            ended_well = sum(leaf.kind != "failed" and not script[leaf.name] for leaf in attempted)
+            ended_well = sum(
+                ran.count(leaf.name) >= {"failed": 2, "retried": 3}.get(leaf.kind, 1) for leaf in attempted
+            )
             assert 0 <= status.succeeded - ended_well <= sum(leaf.kind == "expired" for leaf in leaves)
             assert node.calls("then") or status.failed or status.cancelled_jobs or status.cancelled or cancels(node)
             assert not (node.calls("then") and status.cancelled)
@@ -124,6 +127,39 @@ def test_every_tree_settles_in_order_with_each_callback_once(apps, tree):
     assert all(times == 1 or root.all()[int(name)].kind == "retried" for name, times in Counter(ran).items())
     if all(leaf.kind in ("done", "retried") for leaf in root.leaves()):
         assert names_in(root) <= set(ran)
+    apps[0].failed.flush()
     assert rows(apps[0], tables.steps) == []
     apps[0].store.transact(lambda connection: groups.prune(connection, 1e12))
     assert rows(apps[0], tables.groups) == []
+
+
+@pytest.mark.databases
+@settings(max_examples=25)
+@given(
+    tree=st.tuples(st.sampled_from(["strict", "lenient"]), st.lists(trees, min_size=1, max_size=4)),
+    seed=st.integers(0, 99),
+)
+def test_retries_in_any_order_repeat_nothing_and_keep_the_counts(apps, tree, seed):
+    reset()
+    random = Random(seed)
+    app, (root, flow) = apps[0], build(tree, count())
+    handle, forgotten = flow.dispatch(backoff=0), 0
+    while rows(app) or app.failed.count():
+        while rows(app):
+            drain_together(apps)
+        failed = sorted(job.id for job in app.failed.list())
+        for id in failed[: random.randint(1, 3)]:
+            if random.random() < 0.15:
+                forgotten += 1
+                app.failed.forget(id)
+            else:
+                app.failed.retry(id)
+    most = {leaf.name: len(FATES[leaf.kind]) + 1 for leaf in root.leaves() if leaf.kind in ("retried", "failed")}
+    assert all(times <= most.get(name, 1) for name, times in Counter(ran).items())
+    status, unrun = handle.status(), [leaf for leaf in root.leaves() if leaf.name not in ran]
+    assert (status.finished, status.pending, rows(app, tables.steps)) == (True, 0, [])
+    assert status.cancelled_jobs >= sum(leaf.kind != "expired" for leaf in unrun)
+    assert cancels(root) or status.failed == forgotten
+    kinds = {node.kind for node in root.all()}
+    if not forgotten and kinds.isdisjoint(["strict", "cancels", "expired"]):
+        assert (unrun, status.succeeded, root.calls("then")) == ([], status.total, 1)
