@@ -113,6 +113,9 @@ def prune(connection: Connection, now: float) -> int:
     """A fallback that has expired will not go, and may hold a one-time code."""
     expired = connection.execute(select(table).where(table.c.erase_at <= now).limit(PRUNE_STEP)).all()
     for part in expired:
-        context = _Context(msgspec.json.decode(part.context, type=_Context).logged_as)
+        try:
+            context = _Context(msgspec.json.decode(part.context or "", type=_Context).logged_as)
+        except msgspec.DecodeError:
+            context = _Context([])
         connection.execute(update(table).where(table.c.id == part.id).values(context=dump(context), erase_at=None))
     return len(expired) or delete_some(connection, table, table.c.noted_at < now - _KEPT_SECONDS)
