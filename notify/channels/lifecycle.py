@@ -38,8 +38,14 @@ def loop_of(app: Loops, channel: Channel) -> LoopThread:
     return app.loop if channel.keeps_connections else app.user_loop
 
 
-def needs_closing(channel: Channel) -> bool:
+def _needs_closing(channel: Channel) -> bool:
     return getattr(channel.close, "__func__", None) is not Channel.close
+
+
+def note_use(app: Loops, channel: Channel) -> None:
+    """Start the loop on which a channel that sends outside a worker will be closed."""
+    if _needs_closing(channel):
+        _ = loop_of(app, channel).loop
 
 
 def close_channels(app: Parts) -> None:
@@ -47,7 +53,7 @@ def close_channels(app: Parts) -> None:
     started = [loop for loop in (app.loop, app.user_loop) if loop.started]
     closing = {}
     for name, channel in app.channels.items():
-        if started and needs_closing(channel):
+        if started and _needs_closing(channel):
             # Nothing lives on a loop that never ran, and no thread can start while the interpreter exits.
             loop = own if (own := loop_of(app, channel)) in started else started[0]
             if not loop.is_current:

@@ -7,12 +7,12 @@ import logging
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 import msgspec
 
-from notify.bridge import awaited, can_await, off_loop
+from notify.bridge import awaited, can_await, off_loop, result_of
 from notify.clock import new_id
 from notify.errors import AttemptTimeout, Release, StoreError, UsageError
 from notify.jobs import keys
@@ -23,6 +23,7 @@ from notify.jobs.parts import Parts
 from notify.jobs.payload.decoding import texts_in
 from notify.jobs.payload.encoding import Encoder
 from notify.jobs.planning import unique_names
+from notify.jobs.renewing import holding
 from notify.jobs.stack import Middleware, checked_stack, is_sync, through
 from notify.jobs.verdicts import Defaults, describe
 from notify.orm.lending import Loan
@@ -67,12 +68,13 @@ class Here:
         with Loan(lambda: self._app.orm.transaction([], None, self._twin)) as loan:
             return _wait_on(self._app.user_loop.loop, loan.during(within(self._timeout, result)), context)
 
-    def run_blocking(self, function: Callable[..., Any], *args: Any) -> Any:
-        """As `run`, but an async twin's loop is not held up by a sync function."""
-        if inspect.iscoroutinefunction(function):
-            return self.run(function, *args)
-        result = off_loop(function, *args)
-        return self.run(lambda: result)
+    def run_as_worker(self, function: Callable[..., Any], *args: Any) -> Any:
+        """As `run`, but an async twin's loop runs none of it: async code goes to the loop that a worker would use."""
+        result = function(*args) if inspect.iscoroutinefunction(function) else off_loop(function, *args)
+        if not (inspect.isawaitable(result) and can_await()) or self._app.user_loop.is_current:
+            return self._wait(result, None)
+        with Loan(lambda: self._app.orm.transaction([], None, self._twin)) as loan:
+            return result_of(self._app.user_loop.submit(loan.during(within(self._timeout, result))))
 
     def run_hook(self, function: Callable[..., Any], *args: Any) -> None:
         try:
@@ -157,14 +159,15 @@ def run_now(app: Parts, job: Job) -> Any:
     options = job.__notify_options__
     timeout = options.get("timeout", Defaults().timeout)
     here = Here(app, timeout, "adispatch_now")
-    with as_job(app, new_id(app.clock.now()), timeout) as current:
+    with as_job(app, new_id(app.clock.now()), timeout) as current, ExitStack() as renewals:
         if options.get("unique"):
-            # No worker will clean up after this process, so the key lasts only as long as the job may.
+            # No worker will clean up after this process, so the key lapses unless it is renewed.
             name, *aliases = unique_names(job, Encoder(app.orm, "adispatch_now"))
             key = Key(name, current.id, timeout, aliases)
             if not app.store.transact(lambda connection: keys.take(connection, key, app.clock.now())):
                 return None
             current.held_keys += keys.held_as(key)
+            renewals.enter_context(holding(app, key))
 
         def handle() -> Any:
             try:

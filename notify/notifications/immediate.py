@@ -1,5 +1,6 @@
 """`notify_now`: delivers in the caller's own thread or task, with no queue."""
 
+import inspect
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,6 +10,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from notify.bridge import off_loop, result_of
+from notify.channels.lifecycle import note_use
 from notify.clock import moment
 from notify.errors import DeliveryError, OptionError, StoreError
 from notify.jobs import keys
@@ -172,7 +174,8 @@ def _send(app: Parts, here: Here, parcel: Parcel) -> None:
         parcel.accept(app.store.transact(write))
     elif channel.outbound and app.sandbox.enabled:
         parcel.accept(off_loop(app.sandbox.keep, channel, *arguments))
-    elif channel.keeps_connections:
+    elif channel.keeps_connections and inspect.iscoroutinefunction(channel.send):
         parcel.accept(result_of(app.loop.submit(within(delivery.timeout, channel.send(*arguments)))))
     else:
-        parcel.accept(here.run_blocking(channel.send, *arguments))
+        note_use(app, channel)
+        parcel.accept(here.run_as_worker(channel.send, *arguments))

@@ -15,6 +15,7 @@ from notify.worker.tether import Tether
 
 log = logging.getLogger("notify")
 _PULSE = 0.2
+_CLOSE_SECONDS = 2.0
 _LONGEST_SLEEP = 0.5
 
 
@@ -44,6 +45,11 @@ class SchedulerChild:
         while self._ticker.is_busy and time.monotonic() < self._stop_by:
             time.sleep(_PULSE / 4)
         tether.report(Report("ending", ("replace", 0, self._ticker.is_busy)))
+        if not self._ticker.is_busy:
+            # In a thread, since the store may stall it.
+            closing = threading.Thread(target=self._app.close, daemon=True)
+            closing.start()
+            closing.join(_CLOSE_SECONDS)
 
     def _stop(self, grace: float) -> None:
         self._stop_by = min(self._stop_by, time.monotonic() + grace)

@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from notify import AttemptTimeout, Channel, DeliveryError, OptionError, Recipient, Retry, Via, configure
+from notify.context import current_app
 from tests.support.shop import Customer, Note, User
 from tests.support.smtp_server import SmtpServer
 
@@ -57,12 +58,12 @@ class Awaiting(Channel):
         await asyncio.sleep(float(message))
 
 
-def test_the_users_async_channel_runs_on_the_callers_loop_within_the_timeout(make_app):
+def test_the_users_async_channel_runs_on_the_apps_loop_within_the_timeout(make_app):
     make_app(sandbox=False, channels={"push": (channel := Awaiting())})
 
     async def main():
         await Customer().anotify_now(Note("0"))
-        assert channel.loop is asyncio.get_running_loop()
+        assert channel.loop is current_app().user_loop.loop
 
     asyncio.run(main())
     with pytest.raises(DeliveryError) as raised:
