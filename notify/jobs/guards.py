@@ -3,23 +3,26 @@
 import random
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from types import TracebackType
 
 from sqlalchemy import Connection
 
 from notify.bridge import off_loop
-from notify.errors import Fail, OptionError, Release, StoreError
+from notify.errors import AttemptTimeout, Fail, OptionError, Release, StoreError
 from notify.jobs import keys, rates
 from notify.jobs.attempt import Interrupted, Skip
-from notify.jobs.current import current_job
+from notify.jobs.current import CurrentJob, current_job
 from notify.jobs.envelope import Key
 from notify.jobs.options import Duration, checked_value, count, positive_seconds
 from notify.jobs.payload.encoding import Encoder
-from notify.jobs.rates import Rate, Turn
+from notify.jobs.rates import Rate, Throttle, Turn
+from notify.jobs.renewing import holding
 
 _LONGEST_SLEEP = 1.0
 _LOCK_ROW_SECONDS = 86400
+_inside: dict[tuple[str, str | None], list[Throttle]] = {}
+"""The throttles that each running job is inside and that count timeouts, by the job's id and token."""
 
 
 @contextmanager
@@ -91,10 +94,11 @@ class WithoutOverlapping:
     def __init__(self, key: object, release_after: Duration = 1.0) -> None:
         self._key = key
         self._release_after = checked_value(positive_seconds, release_after, "release_after", "WithoutOverlapping")
+        self._renewals: dict[str, ExitStack] = {}  # by job, since many may share one instance
 
     def __enter__(self) -> None:
         job = current_job()
-        # A queued job's lock stands as long as its claim does. One taken by dispatch_now has only its timeout.
+        # A queued job's lock stands as long as its claim does. One taken by dispatch_now is renewed while the job runs.
         name = f"lock:{_name('WithoutOverlapping', self._key)}"
         key = Key(name, f"{job.id} {job.token}", job.timeout + (_LOCK_ROW_SECONDS if job.token else 0))
 
@@ -118,9 +122,12 @@ class WithoutOverlapping:
         job.held_keys.append((key.name, key.owner))
         # Its models were loaded before it had the lock, and the last holder may have changed them since.
         job.workspace.refresh()
+        if not job.token:
+            self._renewals.setdefault(job.id, ExitStack()).enter_context(holding(job.app, key))
 
     def __exit__(self, *_: object) -> None:
-        return None
+        if renewal := self._renewals.pop(current_job().id, None):
+            renewal.close()
 
 
 class ThrottleExceptions:
@@ -146,29 +153,32 @@ class ThrottleExceptions:
             raise OptionError(f"{place}: on={on!r} must be an exception class or a tuple of them.")
         self._on = on
 
-    @property
-    def _name(self) -> str:
-        return _name("ThrottleExceptions", self._key, self._rate.per)
+    def _throttle(self) -> Throttle:
+        return Throttle(_name("ThrottleExceptions", self._key, self._rate.per), *self._rate, self._pause)
 
     def __enter__(self) -> None:
-        app, name = current_job().app, self._name
+        job, throttle = current_job(), self._throttle()
         with _waiting_out_outages():
-            wait = app.store.query(lambda connection: rates.peek(connection, name)).closed_until - app.clock.now()
+            wait = job.app.store.query(lambda c: rates.peek(c, throttle.key)).closed_until - job.app.clock.now()
         if wait > 0:
             raise Release("throttled after repeated errors", after=wait)
+        if job.token and issubclass(AttemptTimeout, self._on):
+            _inside.setdefault((job.id, job.token), []).append(throttle)
 
     def __exit__(self, _type: object, error: BaseException | None, _trace: TracebackType | None) -> None:
+        job = current_job()
+        if job.token and issubclass(AttemptTimeout, self._on):
+            if not (entered := _inside.get((job.id, job.token))):
+                return  # the attempt was ended without it
+            entered.pop()
         # A permanent failure is about that one job, not about the service.
         if not isinstance(error, self._on) or isinstance(error, Release | Fail | Skip | Interrupted):
             return
-        app, name = current_job().app, self._name
-
-        def note(connection: Connection) -> None:
-            now = app.clock.now()
-            with rates.window(connection, name, self._rate.per, now) as window:
-                window.count(1, self._rate, now)
-                if not window.room(self._rate, now):
-                    window.buckets, window.closed_until = [], now + self._pause
-
+        throttle = self._throttle()
         with suppress(StoreError):  # the job's own error is the one to report
-            app.store.transact(note)
+            job.app.store.transact(lambda connection: rates.count_error(connection, throttle, job.app.clock.now()))
+
+
+def unexited_throttles(job: CurrentJob) -> list[Throttle]:
+    """The throttles that a job was still inside when its attempt ended, as a thread that hangs is. Ask only once."""
+    return _inside.pop((job.id, job.token), [])

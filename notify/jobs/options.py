@@ -1,6 +1,7 @@
 """The one vocabulary of options, and its checks."""
 
 import re
+import time
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, TypedDict
@@ -13,7 +14,9 @@ Duration = float | timedelta
 When = float | timedelta | datetime
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
-_LONGEST = 100 * 365 * 86400
+_YEAR = 365 * 86400
+_LONGEST = 100 * _YEAR
+_TIMESTAMPS = (1e9, 1e19)  # from 2001 in seconds to centuries ahead in nanoseconds
 
 
 class Options(TypedDict, total=False):
@@ -56,9 +59,20 @@ def seconds(value: object) -> float:
     number = value.total_seconds() if isinstance(value, timedelta) else value
     if isinstance(number, bool) or not isinstance(number, int | float):
         raise ValueError("must be a number of seconds or a timedelta")
+    if _is_timestamp(value, number):
+        raise ValueError(
+            "looks like a timestamp, but is a duration. Give the number of seconds, such as 60, or a timedelta; "
+            "delay, expires and retry_until also take datetime.fromtimestamp(seconds, UTC)"
+        )
     if not 0 <= number <= _LONGEST:
         raise ValueError("must be between 0 seconds and 100 years")
     return float(number)
+
+
+def _is_timestamp(value: object, number: float) -> bool:
+    if isinstance(value, timedelta):  # decades are meant, unless they reach from the epoch to about today
+        return abs(number - time.time()) < 2 * _YEAR
+    return _TIMESTAMPS[0] <= number < _TIMESTAMPS[1]
 
 
 def positive_seconds(value: object) -> float:

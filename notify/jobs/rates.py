@@ -17,12 +17,23 @@ from notify.store.tables import rates as table
 
 _BUCKETS = 50
 _TURN = "notify:turn:"
+TIMED_OUT_NOTE = "notify:timed-out"
+"""In a verdict's progress: the throttles that the settling write is to count an error for."""
 _LATENESS = 0.02
 
 
 class Rate(NamedTuple):
     limit: int
     per: float
+
+
+class Throttle(NamedTuple):
+    """A throttle closes its key for `pause` seconds after `limit` errors within `per` seconds."""
+
+    key: str
+    limit: int
+    per: float
+    pause: float
 
 
 class Bucket(msgspec.Struct, array_like=True):
@@ -126,6 +137,14 @@ def window(connection: Connection, key: str, per: float, now: float) -> Iterator
     yield state
     expires_at = max(now, state.closed_until, *(b.last_at for b in state.line[-1:] + state.late_line[-1:])) + per
     connection.execute(update(table).where(table.c.name == name).values(state=dump(state), expires_at=expires_at))
+
+
+def count_error(connection: Connection, throttle: Throttle, now: float) -> None:
+    rate = Rate(throttle.limit, throttle.per)
+    with window(connection, throttle.key, rate.per, now) as errors:
+        errors.count(1, rate, now)
+        if not errors.room(rate, now):
+            errors.buckets, errors.closed_until = [], now + throttle.pause
 
 
 def prune(connection: Connection, now: float) -> int:

@@ -11,13 +11,15 @@ from notify.errors import (
     AttemptTimeout,
     Fail,
     NotifyError,
+    OptionError,
     Release,
+    Retry,
     StepFailed,
     StoreError,
     UnknownClass,
     WorkerCrashed,
 )
-from notify.jobs import keys, loading, tracing
+from notify.jobs import keys, loading, rates, tracing
 from notify.jobs.attempt import Attempt, Interrupted, Skip
 from notify.jobs.current import CurrentJob, running
 from notify.jobs.dispatcher import Dispatcher
@@ -25,8 +27,10 @@ from notify.jobs.envelope import NO_BODY, UNREADABLE, Envelope, Key, Policy, dum
 from notify.jobs.events import JobEvent, JobFailed, JobFinished, JobStarted, facts_of, is_told
 from notify.jobs.flows import groups
 from notify.jobs.flows.handle import Batch
+from notify.jobs.guards import unexited_throttles
 from notify.jobs.handlers import call_in_session
 from notify.jobs.kind import ALONE_LANE, Kind
+from notify.jobs.options import checked_value, seconds
 from notify.jobs.parts import Parts
 from notify.jobs.payload.classes import find, short_name
 from notify.jobs.settling import Settlement
@@ -134,7 +138,7 @@ class Runner:
             return None
         now = app.clock.now()
         with app.store.write() as connection:
-            key = Key(name, job.id, keys.UNTIL_RELEASED)
+            key = Key(name, job.id, keys.UNTIL_RELEASED, attempt.envelope.unique_aliases)
             if app.queue.sql.holds(connection, job.id, job.token) and keys.take(connection, key, now):
                 return None
         waited = now - (attempt.history.first_due or now)
@@ -202,6 +206,11 @@ class Runner:
     def conclude(self, attempt: Attempt, error: Exception | None) -> Outcome:
         kind = self.kind_of(attempt)
         attempt.left_behind = isinstance(error, Fail) and attempt.place != "worker"
+        if isinstance(error, Retry | Release) and error.after is not None:
+            try:
+                checked_value(seconds, error.after, "after", type(error).__name__)
+            except OptionError as problem:
+                error = problem.with_traceback(error.__traceback__)
         attempt.history.progress = attempt.current.progress
         if attempt.history.progress:
             try:
@@ -210,6 +219,8 @@ class Runner:
                 attempt.history.progress.clear()
                 error = error and Fail(f"`progress` must hold only JSON: {problem}.")
         verdict = judge(attempt, error, self.app.clock.now(), self._defaults, sends=kind.sends)
+        if (throttles := unexited_throttles(attempt.current)) and isinstance(attempt.stopped, AttemptTimeout):
+            verdict.history.progress = {**verdict.history.progress, rates.TIMED_OUT_NOTE: throttles}
         verdict.result, verdict.freed_keys = kind.result(attempt), attempt.current.held_keys
         verdict.seconds = time.monotonic() - attempt.started_at if attempt.started_at else 0.0
         if attempt.span is not None:

@@ -48,7 +48,9 @@ class Settlement:
         app = self._app
         ended: list[QueuedJob] = []
         again: list[QueuedJob] = []
+        timed_out: list[rates.Throttle] = []
         for outcome in outcomes:
+            timed_out += outcome.verdict.history.progress.pop(rates.TIMED_OUT_NOTE, ())
             if outcome.verdict.is_final:
                 ended.append(outcome.attempt.job)
             else:
@@ -61,6 +63,8 @@ class Settlement:
             involved = [outcome for outcome in kept if not _is_plain_success(outcome)]
             if involved:
                 self._release_and_fail(connection, involved, now)
+            for throttle in sorted(timed_out):
+                rates.count_error(connection, throttle, now)
             by_kind: defaultdict[str, list[Outcome]] = defaultdict(list)
             for outcome in kept:
                 if outcome.verdict.state != "returned":

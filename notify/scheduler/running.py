@@ -2,11 +2,9 @@
 
 import logging
 import socket
-import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -20,9 +18,9 @@ from notify.jobs import keys
 from notify.jobs.dispatcher import Dispatcher
 from notify.jobs.envelope import Key, NewJob
 from notify.jobs.parts import Parts as JobParts
+from notify.jobs.renewing import renewing
 from notify.jobs.service import JobService
 from notify.jobs.verdicts import describe
-from notify.outages import report_outage
 from notify.redaction import redact
 from notify.scheduler import hooks, queued, ticks
 from notify.scheduler.commands import KEPT_BYTES, run_command
@@ -40,6 +38,7 @@ class Parts(JobParts, Protocol):
     def root(self) -> Path: ...
     @property
     def dispatcher(self) -> Dispatcher: ...
+    def close(self) -> None: ...
 
 
 class TickRun:
@@ -143,31 +142,14 @@ class TickRun:
 
         if (state := self._app.store.write_alone(begin)) != "running":
             return state and self._ended(state, OVERLAP)
-        with self._renewing():
+        with renewing(self._app.store, self._app.lease, self._extend):
             run = self._perform(action)
         self._write_patiently(finish)
         return run
 
-    @contextmanager
-    def _renewing(self) -> Iterator[None]:
-        ended = threading.Event()
-
-        def extend(connection: Connection) -> None:
-            ticks.renew(connection, self._id, self._app.lease)
-            keys.extend(connection, self._lock, ticks.server_now(connection))
-
-        def beat() -> None:
-            while not ended.wait(self._app.lease / 4):
-                try:
-                    self._app.store.write_alone(extend)
-                except StoreError as error:
-                    report_outage("A scheduled task's lease could not be renewed", error)
-
-        threading.Thread(target=beat, name="notify-task-lease", daemon=True).start()
-        try:
-            yield
-        finally:
-            ended.set()
+    def _extend(self, connection: Connection) -> None:
+        ticks.renew(connection, self._id, self._app.lease)
+        keys.extend(connection, self._lock, ticks.server_now(connection))
 
     def _write_patiently(self, write: Callable[[Connection], None]) -> None:
         give_up_at = time.monotonic() + self._app.lease
@@ -183,7 +165,7 @@ class TickRun:
         if isinstance(action, Call):
             return self._attempt(lambda: hooks.call(action.function, *action.args, **action.kwargs))
         failure, output = run_command(action, self._app.root)
-        secrets = [*self._app.secrets, *(value for name, value in action.env.items() if _is_secret(name))]
+        secrets = [*self._app.secrets, *action.secrets]
         return replace(
             self._ended("failed" if failure else "done", failure), output=redact(output, secrets, KEPT_BYTES)
         )
@@ -204,7 +186,3 @@ class TickRun:
     def _ended(self, state: State, reason: str | None = None) -> TaskRun:
         seconds = time.monotonic() - self._began if state in ("done", "failed") else None
         return TaskRun(self._task.label, moment(self._tick), state, reason, seconds, socket.gethostname())
-
-
-def _is_secret(name: str) -> bool:
-    return any(word in name.upper() for word in ("PASS", "SECRET", "TOKEN", "KEY", "PWD"))

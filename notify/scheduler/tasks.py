@@ -2,10 +2,13 @@
 
 import inspect
 import os
+import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
 from typing import Any, Self, Unpack
 
 from notify.channels.mail.addresses import checked_mailbox
@@ -19,6 +22,10 @@ from notify.redaction import redact
 from notify.scheduler.timing import Timing
 
 _LONGEST_NAME = 200
+_SECRET_VARIABLE = re.compile("PASS|SECRET|TOKEN|KEY|PWD", re.IGNORECASE)
+_SECRET_OPTION = re.compile(
+    r"(?!--no-)--?(?:[\w-]*[-_])?(?:pass(?:word|wd|phrase)?|secret|token|(?:api|secret|access)[-_]?key)"
+)
 Hook = Callable[..., object]
 
 
@@ -41,6 +48,19 @@ class Command:
     cwd: str | os.PathLike[str] | None
     env: Mapping[str, str]
     timeout: float | None
+
+    @property
+    def secrets(self) -> list[str]:
+        """The values of its variables and options that are named like a password."""
+        found = [value for name, value in self.env.items() if _SECRET_VARIABLE.search(name)]
+        is_mysql = Path(self.arguments[0]).name.startswith(("mysql", "mariadb"))
+        for word, following in zip(self.arguments, [*self.arguments[1:], ""], strict=True):
+            name, equals, value = word.partition("=")
+            if _SECRET_OPTION.fullmatch(name) and (equals or not following.startswith("-")):
+                found.append(value if equals else following)
+            elif is_mysql and word.startswith("-p"):
+                found.append(word[2:])
+        return found
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,7 +175,10 @@ class Schedule:
                 raise UsageError(f"schedule.command: env takes strings, but {name!r} is {type(value).__name__}.")
         words = list(map(os.fspath, arguments))
         limit = None if timeout is None else checked_value(positive_seconds, timeout, "timeout", "schedule.command")
-        return self._add(Command(words, cwd, env or {}, limit), shlex.join(words))
+        command = Command(words, cwd, env or {}, limit)
+        # By whole values, so that a variable that only occurs inside an argument does not change the name.
+        hidden = set(filter(None, command.secrets))
+        return self._add(command, shlex.join(_without(hidden, word) for word in words))
 
     def notify(
         self,
@@ -171,7 +194,10 @@ class Schedule:
         if not (isinstance(notification, Notification) or (callable(notification) and takes(notification))):
             raise UsageError("schedule.notify takes a notification, or a function with no arguments that makes one.")
         name = getattr(notification, "__qualname__", type(notification).__name__)
-        return self._add(Send(recipients, notification, checked(options, NotificationOptions, "schedule.notify")), name)
+        # The send checks them again, and would take the seconds of a very long timedelta for a timestamp.
+        spans = {option: value for option, value in options.items() if isinstance(value, timedelta)}
+        plain = checked(options, NotificationOptions, "schedule.notify")
+        return self._add(Send(recipients, notification, plain | spans), name)
 
     def _add(self, action: Action, label: str) -> Task:
         self._tasks.append(task := Task(action, label))
@@ -193,6 +219,13 @@ class Schedule:
     def clear(self) -> None:
         """Forget every task. For tests."""
         self._tasks.clear()
+
+
+def _without(secrets: set[str], word: str) -> str:
+    for start in ("", "-p", word.partition("=")[0] + "="):
+        if word.startswith(start) and word.removeprefix(start) in secrets:
+            return f"{start}***"
+    return word
 
 
 def takes(function: Callable[..., object], *args: Any, **kwargs: Any) -> bool:

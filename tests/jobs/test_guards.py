@@ -1,5 +1,6 @@
 """WithoutOverlapping and ThrottleExceptions."""
 
+import threading
 import time
 
 import pytest
@@ -122,3 +123,36 @@ def test_a_key_that_would_differ_between_processes_is_refused(app):
 def test_bad_arguments_are_refused(make):
     with pytest.raises(OptionError):
         make()
+
+
+class Short(Task, timeout=0.3):
+    pass
+
+
+class ShortUnique(Short, unique=True):
+    pass
+
+
+@pytest.mark.parametrize("kind", ["lock", "unique"])
+def test_dispatch_now_keeps_its_key_past_its_timeout(app, kind, eventually):
+    def outlast(_):
+        [taken] = rows(app, tables.keys)
+        eventually(lambda: rows(app, tables.keys)[0].expires_at > max(app.clock.now(), taken.expires_at + 0.3), 10)
+
+    layers["task"] = lambda _: [WithoutOverlapping("account")] * (kind == "lock")
+    script["task"] = [outlast]
+    (ShortUnique if kind == "unique" else Short)().dispatch_now()
+    assert rows(app, tables.keys) == []
+
+
+@pytest.mark.parametrize(("on", "expected"), [(Exception, ["task"]), (KeyError, ["task", "next"])])
+def test_a_sync_job_that_hangs_counts_for_the_throttle(app, on, expected):
+    hang = threading.Event()
+    layers.update(dict.fromkeys(("task", "next"), lambda _: [ThrottleExceptions("crm", limit=1, on=on)]))
+    script["task"] = [lambda _: hang.wait(60)]
+    Task().dispatch(timeout=0.5)
+    app.drain()
+    Task("next").dispatch()
+    app.drain()
+    hang.set()
+    assert ran == expected

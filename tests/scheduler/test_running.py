@@ -253,3 +253,13 @@ def test_what_could_never_run_is_refused():
         schedule.command(["pg_dump"], env={"PGPORT": 5432})
     with pytest.raises(UsageError, match=r"schedule\.job"):
         schedule.call(Writes, "journal", "a")
+
+
+def test_a_password_among_a_commands_arguments_is_not_shown(app):
+    code = "import sys; print(sys.argv[1:]); sys.exit(1)"
+    words = ["--password", "hunter22", "--api-key=hunter33", "hunter44", "--no-password", "shop"]
+    task = schedule.command([sys.executable, "-c", code, *words], env={"DB_PASS": "hunter44"}).daily()
+    dump = schedule.command(["/usr/bin/mysqldump", "-phunter55", "shop"]).daily()
+    run = app.scheduler.test(task.label)
+    assert "hunter" not in run.name + run.output + dump.label
+    assert (run.name.endswith("--no-password shop"), "shop" in run.output) == (True, True)
