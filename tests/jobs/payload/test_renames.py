@@ -300,3 +300,11 @@ def test_a_renamed_plain_recipient_keeps_its_key_and_so_its_opt_outs(app):
 def test_wrong_aliases_are_refused(source):
     with pytest.raises(OptionError, match="aliases"), deployed(source):
         pass
+
+
+def test_a_retried_unique_job_yields_to_a_twin_of_the_former_name(app):
+    calls(CALLS["unique"], version(2))
+    [line], runner = app.queue.heads(), app.runner()
+    [job] = app.queue.claim(line, 1, app.clock.now(), "token", 30)
+    runner.settle([runner.conclude(runner.open(job), Fail("no"))])
+    assert (calls(CALLS["unique"], version(1)), app.failed.retry_all()) == ([1], 0)
