@@ -3,6 +3,7 @@
 import atexit
 import os
 import sys
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,7 +22,7 @@ from notify.errors import ConfigurationError, OptionError, UsageError
 from notify.events import discovery
 from notify.events.bus import Events
 from notify.i18n.catalogs import Translator
-from notify.jobs import deferred, planning
+from notify.jobs import deferred, held, planning
 from notify.jobs.dispatcher import Dispatcher
 from notify.jobs.envelope import NewJob, is_plain
 from notify.jobs.failed import FailedJobs
@@ -166,6 +167,7 @@ class App:
             raise UsageError("drain() cannot be called from inside a job.")
         self.dispatcher.refuse_if_closed()
         self.store.refuse_if_caller_holds_lock()
+        self.release_held_jobs()
         self.clock.advance(checked_value(seconds, advance, "advance", "drain()"))
         handled = in_process.drain(self.runner(), self.loop, [queues] if isinstance(queues, str) else queues)
         off_loop(self.tally.write)
@@ -224,6 +226,7 @@ class App:
 
     def close(self) -> None:
         """Drop connections and stop threads. It happens unasked at exit; the app can still be used afterwards."""
+        self.dispatcher.held.close()
         close_channels(self)
         for loop in (self.loop, self.user_loop):
             if not loop.is_current:
@@ -240,6 +243,7 @@ class App:
         kinds = {
             planning.KIND: HandlerKind(),
             fanout.KIND: DeliveryKind(self, self.dispatcher),
+            held.KIND: held.HeldKind(self, self.dispatcher),
             queued.KIND: queued.ScheduledKind(),
         }
         return Runner(self, self.dispatcher, kinds, defaults or Defaults(), self.tally.note)
@@ -261,6 +265,9 @@ class App:
     def add_to_batch(self, path: Sequence[str], jobs: Iterable[Any], session: Any) -> None:
         self.jobs.add_to_batch(path, jobs, session)
 
+    def release_held_jobs(self) -> None:
+        self.dispatcher.held.release_waiting()
+
     def before_fork(self) -> None:
         # SQLite tracks its locks per process, so a connection that crosses a fork can lose writes on both sides.
         if self.store.is_sqlite:
@@ -273,6 +280,7 @@ class App:
         _inherited.append((self.loop, self.user_loop, self.channels))
         self.store.after_fork()
         self.orm.after_fork()
+        self.dispatcher.held.after_fork()
         for link in self.queue.links:
             link.broker.after_fork()
         self._start_process_parts()
@@ -307,6 +315,8 @@ def _for_each_app(action: Callable[[App], None]) -> Callable[[], None]:
 
 
 atexit.register(_for_each_app(App.close))
+# While threads and executors still work, which jobs on the `sync` connection need. multiprocessing skips atexit.
+threading._register_atexit(_for_each_app(App.release_held_jobs))  # type: ignore[attr-defined]
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_for_each_app(App.before_fork), after_in_child=_for_each_app(App.after_fork))
     os.register_at_fork(after_in_child=tracking.forget_inherited)

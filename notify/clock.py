@@ -65,6 +65,10 @@ class Clock:
         self._latest = now
         return now + self._offset
 
+    def server_now(self) -> float:
+        """The time by which leases go, which `advance` does not move."""
+        return self.now() - self._offset
+
     def advance(self, seconds: float) -> None:
         self._offset += seconds
 

@@ -13,7 +13,8 @@ from notify.errors import UsageError
 from notify.events import discovery, registry
 from notify.events.base import Event
 from notify.events.registry import Listener
-from notify.orm.adapter import Orm, Transaction
+from notify.orm.adapter import Orm
+from notify.orm.holds import Hold, Transaction
 from notify.orm.lending import Loan
 from notify.redaction import redact
 from notify.storable import fields_of
@@ -83,7 +84,7 @@ class Events:
                 if self._call(listener, event, session) is False:
                     return listener
             elif (transaction := self._transaction_of(event, session)) is not None:
-                transaction.hold(listener.name, partial(self._run_after_the_fact, [listener], event))
+                transaction.hold(Hold(listener.name, partial(self._run_after_the_fact, [listener], event)))
             else:
                 self._run_after_the_fact([listener], event)
         return None
@@ -103,7 +104,7 @@ class Events:
         if transaction is None:
             self._run_after_the_fact(plain, event)
         elif plain:
-            transaction.hold(None, partial(self._run_after_the_fact, plain, event))
+            transaction.hold(Hold(None, partial(self._run_after_the_fact, plain, event)))
 
     def _run_after_the_fact(
         self, listeners: Sequence[Listener], event: Event, secrets: Sequence[str] = (), encrypted: bool = False
@@ -119,10 +120,10 @@ class Events:
                 trace = redact("".join(traceback.format_exception(error)), [*self._app.secrets, *secrets], 10_000)
                 log.error("The listener %s raised on %s:\n%s", listener.name, type(event).__name__, trace)
 
-    def _transaction_of(self, event: Event, session: Any) -> Transaction | None:
+    def _transaction_of(self, event: Event, session: Any, *, tentative: bool = False) -> Transaction | None:
         orm = self._app.orm
         models = [value for value in _values_in(event) if orm.is_model_class(type(value))]
-        return orm.transaction(models, session, "adispatch")
+        return orm.transaction(models, session, "adispatch", tentative=tentative)
 
     def _call(self, listener: Listener, event: Event, session: Any = None) -> object:
         result = listener.function(event)
@@ -133,7 +134,7 @@ class Events:
         if self._app.user_loop.is_current:
             getattr(result, "close", lambda: None)()
             raise UsageError(f"{listener.name} is async, and so is this code. Write `await event.adispatch()`.")
-        with Loan(lambda: self._transaction_of(event, session)) as loan:
+        with Loan(lambda: self._transaction_of(event, session, tentative=True)) as loan:
             return self._app.user_loop.submit(loan.during(_result_of(result))).result()
 
 

@@ -15,7 +15,7 @@ _MOST_THREADS = 40
 class _Request:
     def __init__(self) -> None:
         self.work: list[Callable[[], object]] = []
-        self.waiting_keys: set[str] = set()
+        self.waiting_keys: dict[str, str] = {}
         self._answered = False
         self._lock = threading.Lock()  # a thread that the request started may outlive it
 
@@ -52,7 +52,7 @@ def after_response(work: Callable[[], object]) -> None:
         work()
 
 
-def keys_awaiting_response() -> set[str] | None:
+def keys_awaiting_response() -> dict[str, str] | None:
     """Those of the jobs that wait in memory for this request's response. None if there is none to wait for."""
     request = _request.get()
     return None if request is None or request.answered else request.waiting_keys

@@ -1,33 +1,28 @@
 """Puts jobs in the queue, following the caller's transaction."""
 
 import logging
-import math
-import time
-import zlib
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, ClassVar
 
 import msgspec
 from sqlalchemy import Connection
 
-from notify.bridge import can_await, off_loop, off_loop_to_the_end
-from notify.errors import SchemaError, StoreError, UsageError
+from notify.bridge import can_await, off_loop
+from notify.errors import StoreError, UsageError
 from notify.jobs import keys, tracing
 from notify.jobs.deferred import keys_awaiting_response
 from notify.jobs.envelope import Envelope, Key, NewJob, dump
+from notify.jobs.held import HeldJobs
 from notify.jobs.parts import Parts
 from notify.jobs.payload.classes import short_name
 from notify.jobs.payload.encoding import MAX_BYTES, too_large
-from notify.orm.adapter import Transaction
+from notify.jobs.writes import Enqueue, Write
+from notify.orm import holds
+from notify.orm.holds import Hold, Transaction
 from notify.queues.driver import DEFAULT, SINGLE, Line
 
 log = logging.getLogger("notify")
-Write = Callable[[Connection], Sequence[NewJob]]
-"""Writes to the store, and returns the jobs that it queued."""
-
-_PUSH_RETRY_WAITS = (0.1, 0.5, 2.0)
-_OUTAGE_MEMORY = 5.0
 
 
 class Dispatcher:
@@ -36,7 +31,7 @@ class Dispatcher:
 
     def __init__(self, app: Parts) -> None:
         self._app = app
-        self._gave_up_at = -math.inf
+        self.held = HeldJobs(app, self)
 
     def new_job(
         self,
@@ -79,7 +74,7 @@ class Dispatcher:
         queued = self._submit_stored(stored, transaction, label) if stored else 0
         if deferred:
             queued += self.count_free(deferred, transaction, deferred=True)
-            self.defer(lambda connection: self.enqueue(connection, deferred), transaction, label)
+            self.defer(Enqueue(deferred), transaction, label)
         return queued
 
     def _submit_stored(self, jobs: Sequence[NewJob], transaction: Transaction | None, label: str) -> int:
@@ -89,16 +84,11 @@ class Dispatcher:
             self._app.store.refuse_if_caller_holds_lock()
             off_loop(self._app.queue.push_past_store, [job.queued(now) for job in jobs])
             return len(jobs)
-        if transaction is None or transaction.connection_to(self._app.store) is not None:
-            return len(self.follow(lambda connection: self.enqueue(connection, jobs), transaction, label) or ())
-        # They wait in memory for the commit, and a send_to_many may be huge.
-        packed = zlib.compress(msgspec.msgpack.encode(jobs), 1)
-
-        def write(connection: Connection) -> Sequence[NewJob]:
-            return self.enqueue(connection, msgspec.msgpack.decode(zlib.decompress(packed), type=list[NewJob]))
-
-        self.follow(write, transaction, label)
-        return self.count_free(jobs, transaction)
+        if transaction is not None and (waiting := transaction.waiting_keys):
+            # Or a row of the transaction would take the key from an earlier send that is still held.
+            jobs = [job for job in jobs if not any(key.name in waiting for key in job.keys)]
+        queued = self.follow(Enqueue(jobs), transaction, label) if jobs else ()
+        return self.count_free(jobs, transaction) if queued is None else len(queued)
 
     def _needs_no_store(self, job: NewJob, now: float) -> bool:
         has_broker = self._app.queue.broker_of(job.line.connection) is not None
@@ -120,12 +110,10 @@ class Dispatcher:
 
     def likely_owner(self, key: Key, transaction: Transaction | None, *, deferred: bool = False) -> str:
         """Who will have a key whose write is postponed, as far as can be told now."""
-        waiting, prefix = _waiting_keys(transaction, deferred), f"{key.name} "
-        if key.name in waiting:
-            return next(note.removeprefix(prefix) for note in waiting if note.startswith(prefix))
-        if owner := self._holders([key.name]).get(key.name):
+        waiting = _waiting_keys(transaction, deferred)
+        if owner := waiting.get(key.name) or self._holders([key.name]).get(key.name):
             return owner
-        _note(waiting, [key.name, prefix + key.owner], transaction)
+        _note(waiting, {key.name: key.owner}, transaction)
         return key.owner
 
     def _holders(self, names: Sequence[str]) -> dict[str, str]:
@@ -134,36 +122,44 @@ class Dispatcher:
         except StoreError:
             return {}  # the postponed write decides, and is retried
 
-    def follow(self, write: Write, transaction: Transaction | None, label: str | None) -> Sequence[NewJob] | None:
-        """Do `write` if and only if `transaction` commits. Returns None if it has to wait for that."""
-        store = self._app.store
-        self.refuse_if_closed()
+    def follow(
+        self, write: Write, transaction: Transaction | None, label: str | None, *, raises: bool = True
+    ) -> Sequence[NewJob] | None:
+        """Make `write` if and only if `transaction` commits. Returns None if it is held until then."""
+        store, apply = self._app.store, lambda connection: write.apply(connection, self, self._app.clock.now())
         if transaction is None:
-            store.refuse_if_caller_holds_lock()
-            queued = off_loop(store.write_alone, write)
-            self._run_inline(queued)
-            return queued
+            return self.write_now(apply)
+        self.refuse_if_closed()
         connection = transaction.connection_to(store)
         if connection is None:
-            self._check_store_early()
-            transaction.hold(label, lambda: self.write_late(write, label))
+            self.held.add(write, transaction, label, raises=raises)
             return None
-        queued = store.inside(connection, write)
+        queued = store.inside(connection, apply)
         inline = [job for job in queued if job.connection != "database"]
-        transaction.hold(label if queued else None, (lambda: self._run_inline(inline)) if inline else None)
+        transaction.hold(Hold(label if queued else None, (lambda: self.run_inline(inline)) if inline else None))
+        return queued
+
+    def write_now(self, write: Callable[[Connection], Sequence[NewJob]]) -> Sequence[NewJob]:
+        """Run `write`, which returns the jobs that it has queued, in a transaction of its own."""
+        self.refuse_if_closed()
+        self._app.store.refuse_if_caller_holds_lock()
+        queued = off_loop(self._app.store.write_alone, write)
+        self.run_inline(queued)
         return queued
 
     def defer(self, write: Write, transaction: Transaction | None, label: str) -> None:
-        """Do `write` once the transaction has committed and the response has gone."""
+        """Make `write` once the transaction has committed and the response has gone."""
         self.refuse_if_closed()
-
-        def later() -> None:
-            self._app.after_response(lambda: self.write_late(write, label))
-
+        hold = Hold(label, lambda: self._app.after_response(lambda: self.held.write_late(write, label)))
         if transaction is None:
-            later()
+            holds.commit([hold])
+        elif transaction.tentative_until is None:
+            transaction.hold(hold)
+        elif keys_awaiting_response() is None:
+            self.held.add(write, transaction, label)
         else:
-            transaction.hold(label, later)
+            transaction.hold(hold)
+            self._app.after_response(lambda: holds.stop_waiting([hold]))
 
     def enqueue(self, connection: Connection, jobs: Sequence[NewJob], *, reserve: bool = True) -> list[NewJob]:
         """Write the jobs that get their keys. `reserve` keeps workers off those that this process is about to run."""
@@ -197,35 +193,7 @@ class Dispatcher:
         if self.refusal:
             raise UsageError(self.refusal)
 
-    def _check_store_early(self) -> None:
-        """Missing tables are raised now, while the caller can hear it. An outage may be over by the commit."""
-        try:
-            if not self._app.store.is_sqlite:
-                off_loop(self._app.store.check_schema)
-        except SchemaError:
-            raise
-        except StoreError as error:
-            log.warning("%s The send will be tried when its transaction commits.", error)
-
-    def write_late(self, write: Write, label: str | None) -> None:
-        """Write when the caller can no longer be told of a failure, and so try harder."""
-        if not self._app.orm.after_callers_write(label, lambda: self.write_late(write, label)):
-            self._app.store.refuse_if_caller_holds_lock()
-            self._run_inline(off_loop_to_the_end(lambda: self._write_patiently(write)))
-
-    def _write_patiently(self, write: Write) -> Sequence[NewJob]:
-        # One commit may hold thousands of sends, and must not sit out the same outage for each.
-        waits = list(_PUSH_RETRY_WAITS) if time.monotonic() - self._gave_up_at > _OUTAGE_MEMORY else []
-        while True:
-            try:
-                return self._app.store.write_alone(write)
-            except StoreError as error:
-                if not waits or isinstance(error, SchemaError):
-                    self._gave_up_at = time.monotonic()
-                    raise
-                time.sleep(waits.pop(0))
-
-    def _run_inline(self, queued: Sequence[NewJob]) -> None:
+    def run_inline(self, queued: Sequence[NewJob]) -> None:
         if at_once := [job for job in queued if job.connection == "sync"]:
             self._run_here(at_once)
         if deferred := [job for job in queued if job.connection == "deferred"]:
@@ -238,13 +206,17 @@ class Dispatcher:
             log.error("%s The jobs are stored, and wait for a worker.", error)
 
 
-def _waiting_keys(transaction: Transaction | None, deferred: bool) -> set[str]:
+def _waiting_keys(transaction: Transaction | None, deferred: bool) -> dict[str, str]:
     if deferred and (waiting := keys_awaiting_response()) is not None:
         return waiting
-    return set() if transaction is None else transaction.waiting_keys
+    return {} if transaction is None else transaction.waiting_keys
 
 
-def _note(waiting: set[str], names: Collection[str], transaction: Transaction | None) -> None:
-    waiting.update(names)
-    if transaction is not None:
-        transaction.hold(None, on_discard=lambda: waiting.difference_update(names))
+def _note(waiting: dict[str, str], owners: Mapping[str, str], transaction: Transaction | None) -> None:
+    def forget() -> None:
+        for name in owners:
+            waiting.pop(name, None)
+
+    waiting.update(owners)
+    if transaction is not None and owners:
+        transaction.hold(Hold(None, on_discard=forget))

@@ -78,6 +78,8 @@ class History(Struct, omit_defaults=True):
     """A unique step of a chain, queued without its key. It runs once it gets that."""
     lane: str | None = None
     """Its own lane, while it waits to run alone."""
+    in_doubt: bool = False
+    """A held job whose transaction has written. Only its sender knows whether that committed."""
 
 
 class Key(Struct, omit_defaults=True):

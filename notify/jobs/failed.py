@@ -14,7 +14,7 @@ from sqlalchemy import ColumnElement, Connection, Text, delete, func, literal, s
 
 from notify.clock import moment
 from notify.errors import NotFound, NotifyError, UnknownClass, UsageError
-from notify.jobs import keys
+from notify.jobs import held, keys
 from notify.jobs.dispatcher import Dispatcher
 from notify.jobs.envelope import NO_BODY, UNREADABLE, Envelope, History, Key, NewJob, dump, read_envelope, read_history
 from notify.jobs.flows import resuming
@@ -199,7 +199,7 @@ class FailedJobs:
             raise
         except NotifyError:
             return None
-        return None if envelope.policy.encrypted else msgspec.json.decode(envelope.body)
+        return None if envelope.policy.encrypted or envelope.kind == held.KIND else msgspec.json.decode(envelope.body)
 
     def retry(self, id: str) -> None:
         """Queue it again with fresh tries. Its chain goes on after it."""

@@ -65,7 +65,7 @@ class Here:
         if self._app.user_loop.is_current:
             getattr(result, "close", lambda: None)()
             raise UsageError(f"An async job would wait here for its own event loop. Write `await {self._twin}(...)`.")
-        with Loan(lambda: self._app.orm.transaction([], None, self._twin)) as loan:
+        with Loan(lambda: self._app.orm.transaction([], None, self._twin, tentative=True)) as loan:
             return _wait_on(self._app.user_loop.loop, loan.during(within(self._timeout, result)), context)
 
     def run_as_worker(self, function: Callable[..., Any], *args: Any) -> Any:

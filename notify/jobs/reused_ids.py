@@ -8,8 +8,12 @@ from sqlalchemy import Connection, select
 
 from notify.context import current_app
 from notify.errors import NotifyError
+from notify.jobs.dispatcher import Dispatcher
+from notify.jobs.envelope import NewJob
 from notify.jobs.keys import digest
-from notify.orm.adapter import Key, Orm, Transaction
+from notify.jobs.writes import Write
+from notify.orm.adapter import Key, Orm
+from notify.orm.holds import Transaction
 from notify.orm.sqlalchemy.deletions import on_delete
 from notify.store import tables
 from notify.store.inserts import upsert
@@ -36,6 +40,16 @@ def _has_jobs(connection: Connection) -> bool:
     return any(connection.scalar(select(table.c.id).limit(1)) for table in (tables.jobs, tables.failed_jobs))
 
 
+class NoteDeleted(Write, tag="note_deleted"):
+    names: list[str]
+    at: float
+
+    def apply(self, connection: Connection, dispatcher: Dispatcher, now: float) -> Sequence[NewJob]:
+        rows = [{"name": name, "owner": repr(self.at), "expires_at": self.at + _KEPT_SECONDS} for name in self.names]
+        upsert(connection, _keys, rows)
+        return ()
+
+
 class _NoteDeleted:
     def cares(self) -> bool:
         try:
@@ -55,16 +69,8 @@ class _NoteDeleted:
 
     def __call__(self, names: Sequence[str], transaction: Transaction | None) -> None:
         app = current_app()
-        now = app.clock.now()
-
-        def write(connection: Connection) -> Sequence[Any]:
-            upsert(
-                connection, _keys, [{"name": n, "owner": repr(now), "expires_at": now + _KEPT_SECONDS} for n in names]
-            )
-            return ()
-
         try:
-            app.dispatcher.follow(write, transaction, None)
+            app.dispatcher.follow(NoteDeleted(list(names), app.clock.now()), transaction, None, raises=False)
         except NotifyError as error:
             log.error("A deleted model could not be noted for the jobs that name it: %s", error)
 

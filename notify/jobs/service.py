@@ -1,13 +1,10 @@
 """`app.jobs`: what the dispatch calls of jobs, chains and batches do."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, ClassVar, Protocol
 
-from sqlalchemy import Connection
-
 from notify.errors import NotFound
-from notify.jobs import keys
 from notify.jobs.base import Dispatched, Job
 from notify.jobs.current import running
 from notify.jobs.dispatcher import Dispatcher
@@ -16,13 +13,14 @@ from notify.jobs.flows import groups
 from notify.jobs.flows.builders import Flow, PendingBatch, steps_of
 from notify.jobs.flows.groups import Step, size_of
 from notify.jobs.flows.handle import Batch
-from notify.jobs.flows.ledger import Ledger, already_finished
+from notify.jobs.flows.ledger import already_finished
 from notify.jobs.flows.stand_in import StandInBatch
+from notify.jobs.flows.writes import AddSteps, StartFlow
 from notify.jobs.immediate import run_now
 from notify.jobs.options import JobOptions, checked
 from notify.jobs.parts import Parts
 from notify.jobs.planning import Planner, check_job, flow_key
-from notify.orm.adapter import Transaction
+from notify.orm.holds import Transaction
 
 
 class Interceptor(Protocol):
@@ -51,32 +49,18 @@ class JobService:
         plan = planner.plan(item, options)
         key = flow_key(item, plan.id, whole_key) if isinstance(item, Flow) and whole_key is not None else None
         if fake is not None:
-            transaction = self._app.orm.transaction(planner.encoder.models, session, "adispatch")
+            transaction = self._app.orm.transaction(planner.encoder.models, session, "adispatch", tentative=True)
             return Dispatched(plan.id, fake.record(item, plan, checked(given, JobOptions, ""), key, transaction))
         transaction = self._transaction(planner, session, "adispatch")
         if isinstance(plan, NewJob):
             return Dispatched(plan.id, self._dispatcher.submit([plan], transaction, type(item).__name__))
-        result: Dispatched | None = None
-
-        def write(connection: Connection) -> Sequence[NewJob]:
-            nonlocal result
-            now = self._app.clock.now()
-            if key is not None and (owner := keys.acquire(connection, [key], now).get(key.name)) != plan.id:
-                result = Dispatched(owner or plan.id, 0)
-                return []
-            ledger = Ledger(connection, self._dispatcher, now)
-            ledger.start(plan)
-            queued = ledger.save()
-            result = Dispatched(plan.id, size_of(plan) - ledger.duplicates)
-            return queued
-
-        label = "a batch" if plan.is_batch else "a chain"
-        if (jobs := list(_leaves(plan))) and all(job.connection == "deferred" for job in jobs):
+        write, label = StartFlow(plan, key), "a batch" if plan.is_batch else "a chain"
+        if (jobs := write.all_jobs()) and all(job.connection == "deferred" for job in jobs):
             expected = self._foresee(plan, key, transaction, deferred=True)
             self._dispatcher.defer(write, transaction, label)
-            return result or expected
+            return expected
         self._dispatcher.follow(write, transaction, label)
-        return result or self._foresee(plan, key, transaction, deferred=False)
+        return Dispatched(*write.result) if write.result else self._foresee(plan, key, transaction, deferred=False)
 
     def _foresee(self, plan: Step, key: Key | None, transaction: Transaction | None, *, deferred: bool) -> Dispatched:
         """What a write that is postponed will come to."""
@@ -115,23 +99,14 @@ class JobService:
         planner = Planner(self._app, self._dispatcher, "aadd")
         within, batch = ((), None) if alone else (path, path[-1])
         steps = [planner.plan(item, options, within, batch) for item in steps_of(items)]
-
-        def write(connection: Connection) -> Sequence[NewJob]:
-            ledger = Ledger(connection, self._dispatcher, self._app.clock.now())
-            if alone:
-                for step in steps:
-                    ledger.start(step)
-            else:
-                ledger.add(path, steps)
-            return ledger.save()
-
+        write = AddSteps(list(within), steps)
         self._dispatcher.follow(write, self._transaction(planner, session, "aadd"), "jobs added to a batch")
 
     def _fake_for(self, item: Job | Flow) -> Interceptor | None:
         return self.fake if self.fake is not None and self.fake.covers(item) else None
 
     def _transaction(self, planner: Planner, session: Any, twin: str) -> Transaction | None:
-        transaction = self._app.orm.transaction(planner.encoder.models, session, twin)
+        transaction = self._app.orm.transaction(planner.encoder.models, session, twin, tentative=True)
         self._app.orm.check_loadable(planner.encoder.models, transaction)
         return transaction
 
@@ -140,11 +115,3 @@ def _runs_inside(path: Sequence[str]) -> bool:
     """Whether the running job is one of that batch's own, and no callback."""
     job = running.get()
     return job is not None and job.batch is not None and job.batch.id == path[-1] and job.id.startswith(path[0])
-
-
-def _leaves(step: Step) -> Iterator[NewJob]:
-    if isinstance(step, NewJob):
-        yield step
-    else:
-        for child in step.steps:
-            yield from _leaves(child)

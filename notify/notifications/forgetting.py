@@ -15,8 +15,11 @@ from notify.clock import id_floor
 from notify.context import current_app
 from notify.errors import NotifyError, StoreError
 from notify.jobs import failed, keys
+from notify.jobs.dispatcher import Dispatcher
+from notify.jobs.envelope import NewJob
+from notify.jobs.writes import Write
 from notify.notifications.keying import key_of
-from notify.orm.adapter import Transaction
+from notify.orm.holds import Transaction
 from notify.store import tables
 from notify.store.database import Store
 from notify.store.inserts import upsert
@@ -67,6 +70,18 @@ def _erase(connection: Connection, recipients: Sequence[str], below_id: str) -> 
             connection.execute(delete(rows).where(rows.c.recipient.in_(chunk), rows.c.id < below_id))
 
 
+class ForgetDeleted(Write, tag="forget_deleted"):
+    recipients: list[str]
+    at: float
+
+    def apply(self, connection: Connection, dispatcher: Dispatcher, now: float) -> Sequence[NewJob]:
+        _forget(connection, self.recipients, self.at)
+        return ()
+
+    def __str__(self) -> str:
+        return f"erasing deleted recipients. Call app.forget() for each: {', '.join(self.recipients)}"
+
+
 class _ForgetDeleted:
     """Databases reuse ids, so a deleted model's inbox must not wait for the next owner of its key.
 
@@ -91,28 +106,19 @@ class _ForgetDeleted:
         app = current_app()
         now = app.clock.now()
 
-        def write(connection: Connection) -> Sequence[Any]:
-            _forget(connection, names, now)
-            return ()
-
-        def write_late() -> None:
-            try:
-                app.dispatcher.write_late(write, None)
-            except NotifyError as error:
-                log.error("%s Call app.forget() for each deleted recipient: %s", error, ", ".join(names))
-
+        write = ForgetDeleted(list(names), now)
         if not (app.queue.links or _may_have_stored(app.store)):
             return
         if transaction is None:
-            write_late()
+            app.dispatcher.held.write_late(write, None)
             return
         connection = transaction.connection_to(app.store)
         if connection is not None and is_mysql(connection):
             # Deleting ranges would lock gaps, and a deadlock there undoes the user's whole transaction.
             _try_inside(app.store, connection, lambda connection: _bury(connection, names, now))
-        elif connection is not None and _try_inside(app.store, connection, write):
+        elif connection is not None and _try_inside(app.store, connection, lambda c: _forget(c, names, now)):
             return
-        transaction.hold(None, write_late)
+        app.dispatcher.held.add(write, transaction, None, raises=False)
 
 
 forget_deleted = _ForgetDeleted()

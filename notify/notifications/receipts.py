@@ -75,7 +75,7 @@ def take(app: Parts, dispatcher: Dispatcher, channel: str, report: Report) -> No
         connection.execute(update(table).where(table.c.id == id).values(**facts))
         return conclude(connection, dispatcher, part.delivery_id, now, failures) if part.delivery_id else []
 
-    dispatcher.follow(write, None, None)
+    dispatcher.write_now(write)
     for failure in failures:
         app.events.announce(failure)
 

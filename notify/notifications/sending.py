@@ -1,7 +1,7 @@
 """`app.notifier`: what the send calls do."""
 
 from collections.abc import AsyncIterable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import count
 from typing import Any, ClassVar, Protocol
 
@@ -15,8 +15,8 @@ from notify.jobs.dispatcher import Dispatcher
 from notify.jobs.envelope import NewJob
 from notify.jobs.flows import groups
 from notify.jobs.flows.handle import Batch
-from notify.jobs.flows.ledger import Ledger
 from notify.jobs.flows.stand_in import StandInBatch
+from notify.jobs.flows.writes import FillBatch
 from notify.jobs.payload.classes import key_names
 from notify.jobs.verdicts import describe
 from notify.notifications.base import Notification
@@ -28,7 +28,7 @@ from notify.notifications.policies import cancellation
 from notify.notifications.preferences import Preferences, Shelf, StoredChoices
 from notify.notifications.recipients import Notifiable, Sent, choosers_of
 from notify.notifications.selection import Selected, Selector
-from notify.orm.adapter import Transaction
+from notify.orm.holds import Transaction, inside_send
 from notify.proxies import resolved
 from notify.queues.driver import BULK
 from notify.store.sql import chunks
@@ -58,12 +58,13 @@ class Notifier:
     def notify(
         self, recipient: Notifiable, notification: Notification, session: Any, options: Mapping[str, Any]
     ) -> Sent:
-        fanout = Fanout(self._app, self._dispatcher, self._selector(notification, options), "anotify")
-        id = self._begin(fanout.selector, [recipient], "anotify")
-        selected = [fanout.selector.select(recipient, id)]
-        return Sent(
-            id, self._queue(fanout, selected, lambda models: self._app.orm.transaction(models, session, "anotify"))
-        )
+        def find(models: Sequence[Any]) -> Transaction | None:
+            return self._app.orm.transaction(models, session, "anotify", tentative=True)
+
+        with _sending():
+            fanout = Fanout(self._app, self._dispatcher, self._selector(notification, options), "anotify")
+            id = self._begin(fanout.selector, [recipient], "anotify")
+            return Sent(id, self._queue(fanout, [fanout.selector.select(recipient, id)], find))
 
     def notify_now(
         self, recipient: Notifiable, notification: Notification, session: Any, options: Mapping[str, Any]
@@ -88,10 +89,10 @@ class Notifier:
         batch_id = fanout.batch = self._batch_id(notification, options, id) if batch and self.fake is None else None
         is_query = orm.is_query(recipients)
         # A query's models come from a session of ours, which is never the one to join.
-        fixed = orm.transaction(fanout.models, session, twin) if is_query else None
+        fixed = orm.transaction(fanout.models, session, twin, tentative=True) if is_query else None
 
         def find(models: Sequence[Any]) -> Transaction | None:
-            return fixed if is_query else orm.transaction(models, session, twin)
+            return fixed if is_query else orm.transaction(models, session, twin, tentative=True)
 
         queued = 0
         try:
@@ -183,11 +184,7 @@ class Notifier:
         label, batch_id = fanout.selector.name, fanout.batch
         if batch_id is None:
             return self._dispatcher.submit(jobs, transaction, label)
-
-        def write(connection: Connection) -> Sequence[NewJob]:
-            return Ledger(connection, self._dispatcher, self._app.clock.now()).fill(batch_id, label, send_id, jobs)
-
-        queued = self._dispatcher.follow(write, transaction, label)
+        queued = self._dispatcher.follow(FillBatch(jobs, batch_id, label, send_id), transaction, label)
         return self._dispatcher.count_free(jobs, transaction) if queued is None else len(queued)
 
     def _batch_id(self, notification: Notification, options: Mapping[str, Any], send_id: str) -> str:
@@ -203,6 +200,15 @@ class Notifier:
         with suppress(StoreError):  # the send itself may be written later, and its keys still stop repeats
             return self._app.store.query(last_used) if len(ids) > 1 else ids[0]
         return ids[0]
+
+
+@contextmanager
+def _sending() -> Iterator[None]:
+    token = inside_send.set(True)
+    try:
+        yield
+    finally:
+        inside_send.reset(token)
 
 
 def _distinct(recipients: Collection[Any]) -> Iterator[Any]:

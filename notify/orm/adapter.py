@@ -3,37 +3,12 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, Literal, Protocol
 
-from sqlalchemy import Connection
-
-from notify.store.database import Store
+from notify.orm.holds import Transaction
 
 Key = tuple[Any, ...]
 Kind = Literal["created", "updated", "deleted"]
 Columns = Sequence[tuple[str, Any, Any]]
 """Each attribute's name, old value and new value."""
-
-
-class Transaction(Protocol):
-    """A transaction of the user's that a send follows."""
-
-    waiting_keys: set[str]
-    """Those of the jobs that wait in memory for its commit."""
-
-    def connection_to(self, store: Store) -> Connection | None:
-        """Its connection, if a row written there to the store would share its fate."""
-
-    def hold(
-        self,
-        label: str | None,
-        on_commit: Callable[[], object] | None = None,
-        on_discard: Callable[[], object] | None = None,
-        *,
-        outermost: bool = True,
-    ) -> None:
-        """Call back when it ends. `label` names the send if the session is closed with neither commit nor rollback.
-
-        `outermost` also waits for a transaction that the session itself is only a part of.
-        """
 
 
 class Workspace(Protocol):
@@ -99,8 +74,13 @@ class Orm(Protocol):
     def refuse_unawaited(self, models: Sequence[Any], twin: str) -> None:
         """Raise, naming the async `twin`, if sync code cannot use these models."""
 
-    def transaction(self, models: Sequence[Any], session: Any, twin: str) -> Transaction | None:
-        """The transaction that a send of these models joins, given the call's `session=`."""
+    def transaction(
+        self, models: Sequence[Any], session: Any, twin: str, *, tentative: bool = False
+    ) -> Transaction | None:
+        """The transaction that a send of these models joins, given the call's `session=`.
+
+        With `tentative`, that may be one which has only read so far.
+        """
 
     def after_callers_write(self, label: str | None, work: Callable[[], object]) -> bool:
         """If a session of this thread or task holds the store's write lock, do `work` once that is free."""

@@ -6,15 +6,13 @@ from typing import Self, TypeVar
 
 from notify.errors import TransactionError
 from notify.orm import holds
-from notify.orm.adapter import Transaction
-from notify.orm.holds import Hold
-from notify.store.database import Store
+from notify.orm.holds import Hold, Transaction
 
 T = TypeVar("T")
 _current: "ContextVar[Loan | None]" = ContextVar("notify_loan", default=None)
 
 
-class Loan:
+class Loan(Transaction):
     """The caller's connection belongs to its thread, so sends wait here and are handed over afterwards."""
 
     def __init__(self, find: Callable[[], Transaction | None]) -> None:
@@ -25,7 +23,8 @@ class Loan:
             self._real = find()
         except TransactionError as error:  # it matters only to code that sends
             self._real, self._refusal = None, error
-        self.waiting_keys = self._real.waiting_keys if self._real else set()
+        self.waiting_keys = self._real.waiting_keys if self._real else {}
+        self.tentative_until = self._real.tentative_until if self._real else None
 
     async def during(self, awaitable: Awaitable[T]) -> T:
         """Await it in a task of its own."""
@@ -40,36 +39,37 @@ class Loan:
 
     def __exit__(self, *_: object) -> None:
         """Hands the sends over, on the caller's thread."""
-        if self._real is not None:
-            for hold in self._holds:
-                self._real.hold(hold.label, hold.on_commit, hold.on_discard, outermost=hold.outermost)
+        real, waiting = self._real, self._holds
+        if real is None:
+            return
+        try:
+            for hold in waiting:
+                if hold.before_commit is not None:
+                    hold.before_commit(real)
+        finally:
+            for hold in waiting:
+                if not hold.ended:
+                    real.hold(hold)
 
-    def connection_to(self, store: Store) -> None:
-        return None
+    @property
+    def is_busy(self) -> bool:
+        return not self._has_ended
 
-    def hold(
-        self,
-        label: str | None,
-        on_commit: Callable[[], object] | None = None,
-        on_discard: Callable[[], object] | None = None,
-        *,
-        outermost: bool = True,
-    ) -> None:
-        hold = Hold(label, on_commit, on_discard, outermost)
+    def hold(self, hold: Hold) -> None:
         if self._has_ended:  # from a task that was left running
             holds.commit([hold])
         else:
             self._holds.append(hold)
 
-    def _offer(self) -> Transaction | None:
+    def _offer(self, tentative: bool) -> Transaction | None:
         if self._has_ended:
             return None
         if self._refusal is not None:
             raise self._refusal
-        return self if self._real is not None else None
+        return self if self._real is not None and (tentative or self.tentative_until is None) else None
 
 
-def lent(named: object) -> Transaction | None:
+def lent(named: object, tentative: bool) -> Transaction | None:
     """For a send that has found no transaction of its own. `named` is its `session=`."""
     loan = _current.get()
-    return loan._offer() if loan is not None and named is None else None
+    return loan._offer(tentative) if loan is not None and named is None else None

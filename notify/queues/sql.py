@@ -30,9 +30,11 @@ from notify.store.sql import AnyRow, ServerNow, by_primary_key, chunks, delete_l
 from notify.store.tables import jobs as table
 
 RELAY_TOKEN = "relay-"
+HELD_TOKEN = "held-"
 _c = table.c
 _WAITING = _c.leased_until == 0
 _LEASED = _c.leased_until > 0
+_HELD = _c.token.startswith(HELD_TOKEN)
 _LAPSED = _LEASED & (_c.leased_until < ServerNow())
 _LISTED = _c.id.in_(bindparam("ids", expanding=True))
 _FIELDS = (_c.id, _c.line, _c.due_at, _c.envelope, _c.history, _c.crashes, _c.leg)
@@ -97,6 +99,14 @@ class SqlQueue:
         """Replaces the rows that a relay has not yet deleted."""
         in_order = sorted(jobs, key=attrgetter("id"))
         upsert(connection, table, [{**_row(job), "leased_until": until, "token": job.token} for job in in_order])
+
+    def hold(self, connection: Connection, job: QueuedJob, lease: float) -> None:
+        """Store it as leased under its token, in place of an earlier try at that."""
+        self.push_leased(connection, [job], self._store.clock.server_now() + lease)
+
+    def note(self, connection: Connection, job: QueuedJob) -> None:
+        """Store the history of a job that is still leased under its token."""
+        connection.execute(update(table).where(_c.id == job.id, _c.token == job.token).values(history=job.history))
 
     def filled_in(self, connection: Connection, pointer: QueuedJob) -> QueuedJob | None:
         """The job that stayed here when `pointer` went to a broker, unless it has been cleared."""
@@ -175,7 +185,7 @@ class SqlQueue:
 
     def reclaim(self, ids: Sequence[str]) -> int:
         free = _LOCK_LISTED.with_only_columns(_c.id).where(_LAPSED)
-        crash = case((_c.token.startswith(RELAY_TOKEN), 0), else_=1)  # a relay had not begun to run it
+        crash = case((_c.token.startswith(RELAY_TOKEN) | _HELD, 0), else_=1)  # neither had begun to run it
         # In this order, since MySQL lets each assignment see those before it.
         changes = (_c.crashes, _c.crashes + crash), (_c.leased_until, 0), (_c.token, None)
         put_back = _UPDATE_LISTED.ordered_values(*changes)
@@ -195,7 +205,7 @@ class SqlQueue:
         lines = [] if state == "running" else [line for line in self.heads() if queue in (None, line.queue)]
         with self._store.read() as connection:
             if state == "running":
-                return self.matching(connection, _LEASED, *in_queue, limit=limit)
+                return self.matching(connection, _LEASED, ~_HELD, *in_queue, limit=limit)
             return [
                 job
                 for line in lines
@@ -216,7 +226,8 @@ class SqlQueue:
             return func.count(case((condition, 1)))
 
         due = _WAITING & (_c.due_at <= now)
-        totals = (count(due), count(_WAITING & (_c.due_at > now)), count(_LEASED), func.min(case((due, _c.due_at))))
+        delayed = (_WAITING & (_c.due_at > now)) | _HELD
+        totals = (count(due), count(delayed), count(_LEASED & ~_HELD), func.min(case((due, _c.due_at))))
         with self._store.read() as connection:
             rows = connection.execute(select(_c.line, *totals).group_by(_c.line))
             return [LineStats(_line(row[0]), *row[1:]) for row in rows]

@@ -124,7 +124,7 @@ class TickRun:
                 ticks.end(connection, self._id, run.state, run.reason)
             return jobs
 
-        self._app.dispatcher.follow(write, None, None)
+        self._app.dispatcher.write_now(write)
         return run
 
     def _run_here(self, action: Call | Command) -> TaskRun | None:

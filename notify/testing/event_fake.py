@@ -10,7 +10,7 @@ from notify.events.base import Event
 from notify.events.bus import Events
 from notify.events.models import ModelEvent
 from notify.jobs.payload.encoding import Encoder
-from notify.orm.adapter import Transaction
+from notify.orm.holds import Transaction
 from notify.testing.fakes import Fake, how_often
 
 E = TypeVar("E", bound=Event)

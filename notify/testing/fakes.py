@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Generic, NoReturn, Self, TypeVar
 
-from notify.orm.adapter import Transaction
+from notify.orm.holds import Hold, Transaction
 
 T = TypeVar("T")
 active: list["Fake[Any]"] = []
@@ -34,20 +34,25 @@ class Fake(Generic[T]):
 
     def _keep(self, record: T, keys: Sequence[str], transaction: Transaction | None, label: str) -> None:
         self._keys.update(keys)
-        if transaction is None:
+        # What waits only for a transaction that has not written counts as sent, unless that writes and rolls back.
+        waits = transaction is not None and transaction.tentative_until is None
+        if waits:
+            self._uncommitted[id(record)] = record
+        else:
             self._committed.append(record)
-            return
-        self._uncommitted[id(record)] = record
 
         def commit() -> None:
-            self._committed.append(self._uncommitted.pop(id(record)))
+            if waits:
+                self._committed.append(self._uncommitted.pop(id(record)))
 
         def discard() -> None:
-            del self._uncommitted[id(record)]
+            self._uncommitted.pop(id(record), None)
+            self._committed[:] = [each for each in self._committed if each is not record]
             self._keys.difference_update(keys)
 
-        # Suites often wrap each test in a transaction that never commits, so the session's own commit counts.
-        transaction.hold(label, commit, discard, outermost=False)
+        if transaction is not None:
+            # Suites often wrap each test in a transaction that never commits, so the session's own commit counts.
+            transaction.hold(Hold(label, commit, discard, outermost=False))
 
     def _sections(self) -> dict[str, Sequence[object]]:
         raise NotImplementedError

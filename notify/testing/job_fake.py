@@ -13,7 +13,7 @@ from notify.jobs.flows.groups import Step, starting_jobs
 from notify.jobs.options import JobOptions, checked
 from notify.jobs.service import JobService
 from notify.jobs.verdicts import Defaults
-from notify.orm.adapter import Transaction
+from notify.orm.holds import Transaction
 from notify.testing.copies import Copies
 from notify.testing.fakes import Fake, how_often
 from notify.testing.job_shapes import classes_in, describe, fits, flows_in, job_class_of, jobs_in

@@ -13,7 +13,7 @@ from notify.notifications.mailables import Mailable
 from notify.notifications.recipients import Notifiable
 from notify.notifications.selection import Selected, Selector
 from notify.notifications.sending import Notifier
-from notify.orm.adapter import Transaction
+from notify.orm.holds import Transaction
 from notify.spelling import suggestion
 from notify.testing.copies import Copies
 from notify.testing.fake_sends import FakeSend, N, Skipped, label_of

@@ -229,13 +229,13 @@ def test_a_delete_creates_no_database_and_no_tables(session, database_url, tmp_p
 
 @pytest.mark.databases
 @pytest.mark.parametrize("harm", ["DROP TABLE notify_forgotten", "UPDATE notify_schema_version SET version_num = '9'"])
-def test_a_delete_does_not_fail_when_the_store_does(app, session, database_url, harm, caplog, monkeypatch):
-    monkeypatch.setattr(dispatcher, "_PUSH_RETRY_WAITS", ())
+def test_a_delete_does_not_fail_when_the_store_does(app, session, database_url, harm, caplog):
     session.execute(text(harm))
     session.commit()
-    configure(database=database_url)
+    app = configure(database=database_url)
     delete_in_every_way(session)
-    assert caplog.text.count("Call app.forget() for each deleted recipient: users:") == len(WAYS)
+    app.close()
+    assert caplog.text.count("Call app.forget() for each: users:") == len(WAYS)
 
 
 def test_nor_when_the_settings_are_wrong(session, monkeypatch, caplog):

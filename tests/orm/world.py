@@ -72,7 +72,14 @@ class World:
     def reset(self):
         self.push.__init__()
         with self.app.store.write() as connection:
-            for table in (tables.jobs, tables.keys, tables.forgotten, tables.inbox, tables.deliveries):
+            for table in (
+                tables.jobs,
+                tables.failed_jobs,
+                tables.keys,
+                tables.forgotten,
+                tables.inbox,
+                tables.deliveries,
+            ):
                 connection.execute(delete(table))
         with self.plain.begin() as connection:
             for table in reversed(Base.metadata.sorted_tables):
@@ -119,11 +126,10 @@ class World:
     def waiting(self):
         """How many jobs a worker could see."""
         with self.app.store.read() as connection:
-            return connection.scalar(select(func.count()).select_from(tables.jobs))
+            return connection.scalar(select(func.count()).where(tables.jobs.c.leased_until == 0))
 
     def delivered(self):
-        if self.waiting():
-            self.app.drain()
+        self.app.drain()
         return sorted(self.push.messages)
 
 

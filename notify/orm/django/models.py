@@ -13,8 +13,9 @@ from django.db.transaction import atomic
 
 from notify.bridge import can_await, off_loop
 from notify.errors import NotFound, PayloadError, StoreError, UsageError
-from notify.orm.adapter import Key, Transaction
+from notify.orm.adapter import Key
 from notify.orm.django import compat, transactions
+from notify.orm.holds import Hold, Transaction
 from notify.orm.lending import lent
 from notify.store.database import Store
 from notify.store.sql import chunks
@@ -93,13 +94,15 @@ class DjangoOrm:
     def refuse_unawaited(self, models: Sequence[Any], twin: str) -> None:
         pass
 
-    def transaction(self, models: Sequence[Any], session: Any, twin: str) -> Transaction | None:
-        return transactions.find(models, session, self._store) or lent(session)
+    def transaction(
+        self, models: Sequence[Any], session: Any, twin: str, *, tentative: bool = False
+    ) -> Transaction | None:
+        return transactions.find(models, session, self._store) or lent(session, tentative)
 
     def after_callers_write(self, label: str | None, work: Callable[[], object]) -> bool:
         writer = transactions.writer(self._store) if self._store.is_sqlite else None
         if writer is not None:
-            writer.hold(label, work, work)
+            writer.hold(Hold(label, work, work))
         return writer is not None
 
     def close(self) -> None:

@@ -1,6 +1,6 @@
 """Sends follow `transaction.atomic`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from django.db import connections, router
@@ -10,44 +10,39 @@ from sqlalchemy import Connection
 from notify.errors import TransactionError
 from notify.orm import holds
 from notify.orm.django import compat, databases
-from notify.orm.holds import Hold
+from notify.orm.holds import Hold, Transaction
 from notify.store.database import Store
 
 
 class _Callback:
     """Django tells of no rollback: it drops the callbacks of that block, and that is the sign."""
 
-    def __init__(self, hold: Hold, savepoint: str | None) -> None:
+    def __init__(self, hold: Hold, savepoint: str | None, waiting_keys: dict[str, str]) -> None:
+        self._waiting_keys = waiting_keys
         self._holds = [hold]
         self.savepoint = savepoint
 
     def __call__(self) -> None:
         own, self._holds = self._holds, []
+        self._waiting_keys.clear()
         holds.commit(own)
 
     def __del__(self) -> None:
         holds.discard(self._holds)
 
 
-class AtomicJoin:
+class AtomicJoin(Transaction):
     def __init__(self, connection: Any) -> None:
         self.alias: str = connection.alias
         self._connection = connection
-        self.waiting_keys: set[str] = vars(connection).setdefault("notify_waiting_keys", set())
+        self.waiting_keys = vars(connection).setdefault("notify_waiting_keys", {})
 
     def connection_to(self, store: Store) -> Connection | None:
         return databases.borrow(self.alias, store) if databases.holds(self.alias, store) else None
 
-    def hold(
-        self,
-        label: str | None,
-        on_commit: Callable[[], object] | None = None,
-        on_discard: Callable[[], object] | None = None,
-        *,
-        outermost: bool = True,
-    ) -> None:
+    def hold(self, hold: Hold) -> None:
         connection = self._connection
-        if on_commit is None and on_discard is None:
+        if hold.on_commit is None and hold.on_discard is None:
             return
         if not compat.reports_commit(connection):
             raise TransactionError(
@@ -55,12 +50,7 @@ class AtomicJoin:
                 "or send after the commit with session=False."
             )
 
-        def commit() -> None:
-            self.waiting_keys.clear()
-            if on_commit is not None:
-                on_commit()
-
-        callback = _Callback(Hold(label, commit, on_discard), compat.savepoint_under_test(connection))
+        callback = _Callback(hold, compat.savepoint_under_test(connection), self.waiting_keys)
         if callback.savepoint is None:
             # Ahead of the user's callbacks, since one that raises stops those after it.
             compat.on_commit_first(connection, callback)

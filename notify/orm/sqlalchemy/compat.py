@@ -3,7 +3,7 @@
 tests/orm/test_compat.py fails when one of them goes.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from sqlalchemy import Connection, Engine
@@ -47,3 +47,16 @@ def announce_refresh(state: InstanceState[Any], names: Collection[str]) -> None:
 
 def is_deleted_by(flush: Any, state: InstanceState[Any]) -> bool:
     return bool(flush.is_deleted(state))
+
+
+def watch_changes(session: Session) -> Callable[[], bool]:
+    """A function that says whether the session has unflushed changes. It still can once the session is closed."""
+    new, deleted, modified = session._new, session._deleted, session.identity_map._modified
+
+    def has_changes() -> bool:
+        try:
+            return bool(new or deleted) or any(a.history.has_changes() for s in list(modified) for a in s.attrs)
+        except Exception:
+            return True  # another thread is changing it
+
+    return has_changes

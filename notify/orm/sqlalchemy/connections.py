@@ -4,7 +4,7 @@ import weakref
 from contextlib import suppress
 from typing import Any, Protocol
 
-from sqlalchemy import Connection, event, text
+from sqlalchemy import Connection, Engine, ExceptionContext, event, text
 from sqlalchemy.exc import DBAPIError
 
 from notify.bridge import can_await
@@ -16,6 +16,9 @@ from notify.store.sql import in_sqlite_transaction, is_mysql
 
 class Observer(Protocol):
     def saw(self, connection: Connection, effect: Effect) -> None: ...
+
+    def lost(self, connection: Connection) -> None:
+        """The connection has broken, or its task was cancelled, in the middle of a call."""
 
 
 class _Traffic:
@@ -46,8 +49,16 @@ def _before_statement(
         traffic.begun_by_savepoint = statement.startswith("SAVEPOINT")
     elif is_mysql(connection):
         traffic.streams = bool(context and context.execution_options.get("stream_results"))
-    for observer in traffic.observers:
+    for observer in list(traffic.observers):
         observer.saw(connection, effect)
+
+
+@event.listens_for(Engine, "handle_error")
+def _on_error(context: ExceptionContext) -> None:
+    is_commit = context.statement is None and context.is_disconnect
+    if is_commit and context.connection is not None and (traffic := _traffic.get(context.connection)):
+        for observer in list(traffic.observers):
+            observer.lost(context.connection)
 
 
 def takes_rows(connection: Connection) -> bool:

@@ -1,15 +1,16 @@
 """The transactions that a send can follow: a session's, or a connection's."""
 
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
 from contextlib import suppress
 
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Connection, Engine, event
 from sqlalchemy.exc import UnboundExecutionError
 from sqlalchemy.ext.asyncio import async_session
 from sqlalchemy.orm import Session, object_mapper
 
 from notify.orm import holds
-from notify.orm.holds import Hold
+from notify.orm.holds import Hold, Transaction
 from notify.orm.sqlalchemy import compat, connections, here
 from notify.orm.sqlalchemy.outer import Level, outer_of
 from notify.orm.sqlalchemy.statements import Effect
@@ -22,13 +23,17 @@ def is_another_tasks(session: Session) -> bool:
     return async_session(session) is not None and watch_of(session) not in here.open_here(Watch)
 
 
-class SessionJoin:
+class SessionJoin(Transaction):
     def __init__(self, session: Session) -> None:
         if not session.in_transaction():
             session.begin()
         self.session = session
         self._watch = watch_of(session)
         self.waiting_keys = self._watch.waiting_keys
+
+    @property
+    def is_busy(self) -> bool:
+        return self._watch.open and not self._watch.is_committing and is_another_tasks(self.session)
 
     def connection_to(self, store: Store) -> Connection | None:
         if not self._watch.open or is_another_tasks(self.session):
@@ -61,20 +66,27 @@ class SessionJoin:
         self._watch.follow(connection)
         return connection
 
-    def hold(
-        self,
-        label: str | None,
-        on_commit: Callable[[], object] | None = None,
-        on_discard: Callable[[], object] | None = None,
-        *,
-        outermost: bool = True,
-    ) -> None:
+    def hold(self, hold: Hold) -> None:
         if self._watch.open and self._watch.outer is not None and not is_another_tasks(self.session):
             self._connect(self._watch.outer)  # opens the savepoints that the session has put off
-        self._watch.hold(Hold(label, on_commit, on_discard, outermost))
+        self._watch.hold(hold)
 
 
-class ConnectionJoin:
+class ReadingJoin(Transaction):
+    """A session's transaction that has only read. It may yet write and roll back, or may never be ended."""
+
+    def __init__(self, session: Session) -> None:
+        self._watch = watch_of(session)
+        self._has_changes = compat.watch_changes(session)
+        self.waiting_keys = self._watch.waiting_keys
+        self.tentative_until = time.monotonic() + holds.READ_ONLY_SECONDS
+
+    def hold(self, hold: Hold) -> None:
+        hold.tentative, hold.has_changes = True, self._has_changes
+        self._watch.hold(hold)
+
+
+class ConnectionJoin(Transaction):
     def __init__(self, connection: Connection, level: Level | None = None) -> None:
         """`level` is the part of the transaction to follow; by default the innermost savepoint."""
         self.connection = connection
@@ -87,16 +99,20 @@ class ConnectionJoin:
         fits = self._level is self._outer.levels[-1] and store.is_behind(connection)
         return connection if fits and connections.takes_rows(connection) else None
 
-    def hold(
-        self,
-        label: str | None,
-        on_commit: Callable[[], object] | None = None,
-        on_discard: Callable[[], object] | None = None,
-        *,
-        outermost: bool = True,
-    ) -> None:
-        hold = Hold(label, on_commit, on_discard)
-        if outermost:
+    def hold(self, hold: Hold) -> None:
+        if hold.outermost:
             self._level.holds.append(hold)
         else:
             holds.commit([hold])
+
+
+@event.listens_for(Session, "before_commit")
+@event.listens_for(Session, "after_flush_postexec")
+def _offer_to_held_jobs(session: Session, *_: object) -> None:
+    """Also after the commit's own flush, which may be the transaction's first write."""
+    watch = watch_of(session)
+    if watch.holds and watch.is_committing and not session.in_nested_transaction():
+        here.note_use(watch)
+        for hold in list(watch.holds):
+            if hold.before_commit is not None and not (hold.ended or hold.tentative):
+                hold.before_commit(SessionJoin(session))

@@ -12,7 +12,8 @@ from sqlalchemy.orm.attributes import instance_state
 
 from notify.bridge import off_loop
 from notify.errors import PayloadError, StoreError
-from notify.orm.adapter import Key, Transaction, Workspace
+from notify.orm.adapter import Key, Workspace
+from notify.orm.holds import Transaction
 from notify.orm.lending import lent
 from notify.orm.sqlalchemy import compat, transactions
 from notify.orm.sqlalchemy.connections import autocommits
@@ -164,8 +165,11 @@ class SqlAlchemyOrm:
         for session in transactions.sessions_of(models):
             transactions.refuse_unawaited(session, twin)
 
-    def transaction(self, models: Sequence[Any], session: Any, twin: str) -> Transaction | None:
-        return transactions.find(models, session, twin) or lent(session)
+    def transaction(
+        self, models: Sequence[Any], session: Any, twin: str, *, tentative: bool = False
+    ) -> Transaction | None:
+        joined = transactions.find(models, session, twin) or lent(session, tentative)
+        return joined or (transactions.find_reading(models) if tentative and session is None else None)
 
     def after_callers_write(self, label: str | None, work: Callable[[], object]) -> bool:
         return transactions.after_callers_write(self._store, label, work)

@@ -26,7 +26,7 @@ class OuterTransaction:
     def __init__(self, connection: Connection) -> None:
         self._connection = weakref.ref(connection)
         self.levels = [Level(Effect.UNSEEN)]
-        self.waiting_keys: set[str] = set()
+        self.waiting_keys: dict[str, str] = {}
         connections.observe(connection, self)
         event.listen(connection, "commit", self._commit)
         event.listen(connection, "rollback", self._roll_back)
@@ -46,8 +46,11 @@ class OuterTransaction:
         here.note_use(self)
         self.levels[-1].effect |= effect
 
+    def lost(self, connection: Connection) -> None:
+        """`_commit` makes the commit itself, and sees to that."""
+
     def _end(self) -> list[Hold]:
-        levels, self.levels, self.waiting_keys = self.levels, [Level()], set()
+        levels, self.levels, self.waiting_keys = self.levels, [Level()], {}
         return [hold for level in levels for hold in level.holds]
 
     def _commit(self, connection: Connection) -> None:
@@ -63,6 +66,8 @@ class OuterTransaction:
         try:
             connection.dialect.do_commit(connection.connection)
         except driver_error as error:
+            if connection.dialect.is_disconnect(error, connection.connection, None):
+                holds.doubt(ended)
             holds.discard(ended)
             raise DBAPIError.instance(None, None, error, driver_error, dialect=connection.dialect) from error
         holds.commit(ended)

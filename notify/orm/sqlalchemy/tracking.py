@@ -1,5 +1,6 @@
 """Watches every session's transaction: who uses it, whether it has written, and how it ends."""
 
+import threading
 import weakref
 from typing import Any, NamedTuple
 
@@ -8,10 +9,10 @@ from sqlalchemy.orm import InstanceState, Session, SessionTransaction
 from sqlalchemy.orm.attributes import instance_state
 
 from notify.orm import holds
-from notify.orm.holds import Hold
+from notify.orm.holds import Hold, inside_send
 from notify.orm.sqlalchemy import compat, connections, here
 from notify.orm.sqlalchemy.outer import outer_of
-from notify.orm.sqlalchemy.statements import Effect
+from notify.orm.sqlalchemy.statements import Effect, effect_of
 
 _INFO_KEY = "notify.watch"
 
@@ -33,7 +34,11 @@ class Watch:
         self.holds: list[Hold] = []
         self.afterwards: list[Hold] = []
         """Run however it ends."""
-        self.waiting_keys: set[str] = set()
+        self.waiting_keys: dict[str, str] = {}
+        self.is_used = False
+        """Whether the user's own code has run a statement in it, and not only a send that loaded expired models."""
+        self.is_committing = False
+        self._may_be_tentative = False
         self.outer: Connection | None = None
         """A connection whose transaction was open before the session's, and will outlast it."""
         self._savepoints: dict[int, _Savepoint] = {}
@@ -53,12 +58,35 @@ class Watch:
 
     def follow(self, connection: Connection, effect: Effect = Effect.NONE) -> None:
         self.effects.setdefault(connection, effect)
+        self.is_used |= effect is Effect.UNSEEN
         connections.observe(connection, self)
 
     def saw(self, connection: Connection, effect: Effect) -> None:
         if self.open:
             here.note_use(self)
+            if self._may_be_tentative and Effect.WRITES in effect and not connections.autocommits(connection):
+                self._note_write(connection)
+            self.is_used = self.is_used or not inside_send.get()
             self.effects[connection] |= effect
+
+    def _note_write(self, connection: Connection) -> None:
+        session, self._may_be_tentative = self.session, False
+        will_offer = session and self.outer is None and (not self.is_committing or compat.is_flushing(session))
+        holds.note_write(self.holds, connection if will_offer else None)
+
+    def _after_statement(self, connection: Connection, _cursor: object, statement: str, *_: object) -> None:
+        """Only PostgreSQL can say whether a function has written, and only before the transaction ends."""
+        if self.open and self._may_be_tentative and effect_of(statement) is Effect.CALLS_FUNCTION:
+            self._may_be_tentative = False  # the question calls a function too
+            if connections.has_written(connection, self.effects[connection], ""):
+                self.effects[connection] |= Effect.WRITES
+                self._note_write(connection)
+            else:
+                self._may_be_tentative = True
+
+    def lost(self, connection: Connection) -> None:
+        if self.open and self.is_committing:
+            holds.doubt(self.holds)
 
     def hold(self, hold: Hold) -> None:
         if not self.open:  # another task has ended it since the send began
@@ -66,8 +94,13 @@ class Watch:
             return
         if not self._reports_loss:
             self._reports_loss = True
-            weakref.finalize(self, holds.abandon, self.holds)
+            weakref.finalize(self, _abandon_collected, self.holds)
         self.holds.append(hold)
+        if hold.tentative and not self._may_be_tentative:
+            self._may_be_tentative = True
+            for connection in self.effects:
+                if connection.dialect.name == "postgresql":
+                    event.listen(connection, "after_cursor_execute", self._after_statement)
         if self.outer is not None:
             _pass_on(hold, self.outer)
 
@@ -92,6 +125,10 @@ class Watch:
             # SQLite keeps its write lock, so there a send still has no way but to join.
             if start and connection.dialect.name != "sqlite":
                 self.effects[connection] = start.effects.get(connection, Effect.NONE)
+        if start and not any(Effect.WRITES in effect for effect in self.effects.values()):
+            for hold in self.holds:
+                if hold.has_changes is not None:  # all that it had written is undone
+                    hold.tentative = self._may_be_tentative = True
 
     def end(self) -> None:
         self.open = False
@@ -103,7 +140,12 @@ class Watch:
         if outer := next((c for c in self.effects if not c.closed and c.in_transaction()), None):
             for hold in (*kept, *self.afterwards):
                 _pass_on(hold, outer)
-        holds.commit(hold for hold in (*self.afterwards, *kept) if not hold.passed_on)
+        holds.commit(hold for hold in (*self.afterwards, *kept) if hold.tentative or not hold.passed_on)
+
+
+def _abandon_collected(waiting: list[Hold]) -> None:
+    # A collection may interrupt code that holds the store's lock. At exit it is the main thread that calls.
+    holds.abandon(waiting, may_block=not threading.main_thread().is_alive())
 
 
 def _pass_on(hold: Hold, connection: Connection) -> None:
@@ -151,7 +193,10 @@ def _after_insert(session: Session, model: object) -> None:
 @event.listens_for(Session, "before_commit")
 def _before_commit(session: Session) -> None:
     watch = watch_of(session)
-    waiting = not session.in_nested_transaction() and any(hold.on_commit for hold in watch.holds)
+    if session.in_nested_transaction():
+        return
+    watch.is_committing = True
+    waiting = any(hold.on_commit and not (hold.ended or hold.tentative) for hold in watch.holds)
     if waiting and any(map(connections.is_aborted, list(watch.effects))):
         holds.discard(watch.holds)
         watch.holds.clear()

@@ -12,7 +12,7 @@ from notify.errors import TransactionError
 from notify.orm.holds import Hold
 from notify.orm.sqlalchemy import connections
 from notify.orm.sqlalchemy.here import open_here
-from notify.orm.sqlalchemy.joins import ConnectionJoin, SessionJoin, is_another_tasks
+from notify.orm.sqlalchemy.joins import ConnectionJoin, ReadingJoin, SessionJoin, is_another_tasks
 from notify.orm.sqlalchemy.outer import OuterTransaction
 from notify.orm.sqlalchemy.tracking import Watch, watch_of
 from notify.store.database import Store
@@ -36,6 +36,16 @@ def find(models: Sequence[Any], named: Any, twin: str) -> Join | None:
             "Pass session=<the one to join>, or session=False to join none."
         )
     return candidates[0] if candidates else None
+
+
+def find_reading(models: Sequence[Any]) -> ReadingJoin | None:
+    """The transaction that has only read: that of a model's session, or else the latest of this thread or task."""
+    for session in (*sessions_of(models), *(watch.session for watch in reversed(open_here(Watch)))):
+        if session is not None and session.in_transaction() and _is_open(session):
+            watch = watch_of(session)
+            if watch.is_used and not all(map(connections.autocommits, list(watch.effects))):
+                return ReadingJoin(session)
+    return None
 
 
 def sessions_of(models: Sequence[Any]) -> list[Session]:
@@ -107,7 +117,7 @@ def _will_commit(session: Session, twin: str) -> bool:
     return bool(
         transaction.origin is not SessionTransactionOrigin.AUTOBEGIN
         or session.in_nested_transaction()
-        or any(not hold.discarded for hold in watch.holds)
+        or any(not hold.ended and hold.has_changes is None for hold in watch.holds)
         or any(connections.has_written(c, effect, twin) for c, effect in list(watch.effects.items()))
         or session.new
         or session.deleted

@@ -1,0 +1,326 @@
+"""Held jobs: writes that are stored at the call, and wait for a transaction that they cannot be a row of.
+
+A held job is a row of the queue that the sending process keeps leased. That process releases or deletes it when the
+transaction ends. If the process vanishes the lease lapses, and a worker runs the job (`HeldKind`): it makes the write,
+or fails if the transaction had written, since then the outcome of its commit is unknown.
+"""
+
+import logging
+import math
+import os
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Literal
+
+import msgspec
+from sqlalchemy import Connection
+
+from notify import context
+from notify.bridge import off_loop_to_the_end
+from notify.clock import new_id
+from notify.errors import Fail, NotifyError, Release, StoreError
+from notify.jobs import keys, writes
+from notify.jobs.attempt import Attempt, Skip
+from notify.jobs.envelope import VERSION, Envelope, History, Key, NewJob, Policy, dump, read_envelope
+from notify.jobs.kind import JOBS_LANE, Kind
+from notify.jobs.parts import Parts
+from notify.jobs.writes import Write
+from notify.orm import holds
+from notify.orm.holds import Hold, Transaction
+from notify.outages import report_outage
+from notify.queues.driver import Line, QueuedJob
+from notify.queues.sql import HELD_TOKEN
+
+if TYPE_CHECKING:
+    from notify.jobs.dispatcher import Dispatcher
+
+log = logging.getLogger("notify")
+KIND = "held"
+UNKNOWN_COMMIT = (
+    "This waited for a transaction, and the outcome of its commit is unknown: the sender ended or lost its connection. "
+    "Retry it if the transaction's data is there, and forget it if not."
+)
+_IN_DOUBT = dump(History(in_doubt=True))
+_TICK = 0.2
+_RETRY_AFTER = 0.5
+_BYTES_A_WRITE = 100_000
+_REMEMBERED = 90 * 86400
+
+Step = Literal["mark", "withdraw", "release", "delete", "hand_over"]
+
+
+@dataclass(slots=True, eq=False)
+class _Held:
+    row: QueuedJob
+    packed: str
+    release_at: float
+    is_stored: bool | None = False
+    """None if that is not known, as for a row that went into the transaction which holds SQLite's lock."""
+    step: Step | None = None
+    """What is still to be done to its row."""
+    retry_at: float = 0.0
+    is_writing: bool = False
+
+
+class HeldJobs:
+    """The held jobs of this process. A thread renews their leases, ends their wait, and repeats writes that failed."""
+
+    def __init__(self, app: Parts, dispatcher: "Dispatcher") -> None:
+        self._app = app
+        self._dispatcher = dispatcher
+        self.after_fork()
+
+    def after_fork(self) -> None:
+        self._token = HELD_TOKEN + os.urandom(8).hex()
+        self._open: dict[Hold, _Held] = {}
+        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
+
+    def add(self, write: Write, transaction: Transaction, label: str | None, *, raises: bool = True) -> None:
+        """Store `write` until `transaction` ends. If the store is out of reach, raise, or else keep it in memory."""
+        hold, held = self._new(write, label, transaction.tentative_until)
+        held.row.history = None if transaction.tentative_until else _IN_DOUBT
+        if not transaction.is_busy:
+            try:
+                self._store(held)
+            except StoreError:
+                if raises:
+                    raise
+                held.is_stored, held.step = None, "mark"
+        waiting = transaction.waiting_keys
+        names = [key.name for job in write.all_jobs() for key in job.keys if key.name not in waiting]
+        names += write.own_keys()
+
+        def release() -> None:
+            for name in names:  # a transaction that has only read may stay open long after
+                waiting.pop(name, None)
+            self._plan(held, "release")
+
+        def note_write(connection: Connection | None) -> None:
+            held.row.history = _IN_DOUBT
+            is_ours = connection is not None and self._app.store.is_behind(connection)
+            self._plan(held, "withdraw" if is_ours and held.is_stored is not None else "mark")
+
+        def join(transaction: Transaction) -> None:
+            if held.is_stored is False:
+                self._dispatcher.follow(writes.unpack(held.packed), transaction, label, raises=raises)
+                holds.end(hold)
+                self._open.pop(hold, None)
+
+        hold.on_commit, hold.on_write, hold.before_commit = release, note_write, join
+        hold.on_discard, hold.on_doubt = partial(self._plan, held, "delete"), partial(self._plan, held, "hand_over")
+        self._watch(hold, held)
+        try:
+            transaction.hold(hold)
+        except BaseException:
+            hold.tentative = False
+            holds.discard([hold])
+            raise
+
+    def write_late(self, write: Write, label: str | None) -> None:
+        """Make a write of whose failure the caller can no longer be told, and repeat it until it succeeds."""
+        hold, held = self._new(write, label, None)
+        self._plan(held, "release")
+        self._watch(hold, held)
+        self._write([hold])
+
+    def release_waiting(self) -> None:
+        """Release the jobs whose transaction has only read, and repeat the writes that failed."""
+        if waiting := list(self._open):
+            holds.stop_waiting(waiting)
+            self._write(waiting)
+            # Those that the thread has in hand.
+            while any(held.is_writing for held in list(self._open.values())):
+                off_loop_to_the_end(partial(time.sleep, 0.005))
+
+    def close(self) -> None:
+        """What still cannot be written is left to the workers, which find it once its lease has lapsed."""
+        self.release_waiting()
+        for hold, held in list(self._open.items()):
+            if held.step in ("release", "delete", "hand_over"):
+                self._open.pop(hold, None)
+                what = hold.label or writes.unpack(held.packed)
+                if held.is_stored:
+                    log.error("The store is out of reach. Look for this in the failed list later: %s", what)
+                elif held.step != "delete":
+                    log.error("The store is out of reach, so this was not done: %s", what)
+
+    def _new(self, write: Write, label: str | None, release_at: float | None) -> tuple[Hold, _Held]:
+        packed = writes.pack(write)
+        row = _row_of(write, packed, self._app.clock.now())
+        row.token = self._token
+        return Hold(label, then=self._write), _Held(row, packed, release_at or math.inf)
+
+    def _store(self, held: _Held) -> None:
+        store = self._app.store
+
+        def write(connection: Connection) -> None:
+            self._app.queue.sql.hold(connection, held.row, self._app.lease)
+            held.is_stored = True if connection.engine is store.engine else None
+
+        store.transact(write)
+
+    def _plan(self, held: _Held, step: Step) -> None:
+        """Safe during a garbage collection. The thread does it if the caller does not."""
+        held.step, held.retry_at = step, time.monotonic() + _RETRY_AFTER
+
+    def _watch(self, hold: Hold, held: _Held) -> None:
+        with self._lock:
+            self._open[hold] = held
+            if self._thread is None:
+                thread = threading.Thread(target=self._run, name="notify-held-jobs", daemon=True)
+                with suppress(RuntimeError):  # no thread can start while the interpreter exits
+                    thread.start()
+                    self._thread = thread
+
+    def _run(self) -> None:
+        context.enter(self._app)
+        renewed_at = time.monotonic()
+        while True:
+            time.sleep(_TICK)
+            with self._lock:
+                if not self._open:
+                    self._thread = None
+                    return
+                now, all_open = time.monotonic(), list(self._open.items())
+            try:
+                holds.stop_waiting(hold for hold, held in all_open if held.release_at <= now)
+                self._write([hold for hold, held in all_open if held.retry_at <= now])
+                if now - renewed_at > self._app.lease / 4:
+                    if stored := [held.row for _, held in all_open if held.is_stored is not False]:
+                        self._app.queue.sql.renew(stored, self._app.lease)
+                    renewed_at = now
+            except Exception as error:
+                report_outage("The leases of held jobs could not be renewed", error)
+
+    def _write(self, told: list[Hold]) -> None:
+        """Do what has been planned for them. A forked child finds none of its parent's."""
+        app = self._app
+        if not any(hold in self._open for hold in told):
+            return
+        if app.orm.after_callers_write(None, partial(self._write, told)):
+            return
+        try:
+            app.store.refuse_if_caller_holds_lock()
+            queued = off_loop_to_the_end(partial(self._write_now, told))
+        except StoreError as error:
+            report_outage("Held jobs could not be written", error)
+        else:
+            self._dispatcher.run_inline(queued)
+
+    def _write_now(self, told: list[Hold]) -> list[NewJob]:
+        with self._lock:
+            planned = [(hold, held) for hold in told if (held := self._open.get(hold)) and held.step]
+            planned = [(hold, held) for hold, held in planned if not held.is_writing]
+            for _, held in planned:
+                held.is_writing = True
+        try:
+            return [job for chunk in _by_size(planned) for job in self._write_together(chunk)]
+        finally:
+            for _, held in planned:
+                held.is_writing, held.retry_at = False, time.monotonic() + _RETRY_AFTER
+
+    def _write_together(self, planned: list[tuple[Hold, _Held]]) -> list[NewJob]:
+        steps = [(hold, held, held.step) for hold, held in planned]
+        try:
+            done = self._app.store.write_alone(lambda c: [self._do(c, held, step) for _, held, step in steps])
+        except NotifyError as error:
+            for _, held, step in steps:
+                if step == "release":  # a worker retries it, and shows in the failed list what is wrong with it
+                    held.step, held.row.history = "hand_over", None
+                elif step == "withdraw":
+                    held.is_stored, held.step = None, "mark" if held.step == step else held.step
+            report_outage("Held jobs could not be written", error)
+            return []
+        for (hold, held, step), result in zip(steps, done, strict=True):
+            if step == "withdraw" and result is not None:
+                held.is_stored = False
+            elif step == "mark":
+                held.is_stored = True
+            else:
+                holds.end(hold)
+                self._open.pop(hold, None)
+            if held.step == step:
+                held.step = None
+        return [job for result in done for job in result or ()]
+
+    def _do(self, connection: Connection, held: _Held, step: Step | None) -> Sequence[NewJob] | None:
+        """The jobs that were queued, or None if a worker has taken the held job over."""
+        queue, row = self._app.queue.sql, held.row
+        if step in ("mark", "hand_over"):
+            if not held.is_stored:
+                queue.hold(connection, row, self._app.lease)
+            if step == "hand_over":
+                queue.settle(connection, [], [row])
+            else:
+                queue.note(connection, row)
+            return ()
+        was_there = held.is_stored is not False and queue.settle(connection, [row], [])
+        if held.is_stored and not was_there:
+            return None
+        if step != "release":
+            return ()
+        return writes.unpack(held.packed).apply(connection, self._dispatcher, self._app.clock.now())
+
+
+def _by_size(planned: Iterable[tuple[Hold, _Held]]) -> Iterator[list[tuple[Hold, _Held]]]:
+    """In groups that are small enough for no other writer to wait long."""
+    chunk, size = [], 0
+    for hold, held in planned:
+        chunk.append((hold, held))
+        size += len(held.packed)
+        if size >= _BYTES_A_WRITE:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
+def _row_of(write: Write, packed: str, now: float) -> QueuedJob:
+    """It goes by its first job's name and queue, and is erased as its jobs would be."""
+    jobs, body = write.all_jobs(), msgspec.Raw(msgspec.json.encode({"write": packed}))
+    envelope, line = Envelope(VERSION, KIND, type(write).__name__, now, Policy(), body), Line("default", JOBS_LANE)
+    if jobs:
+        first, last = read_envelope(jobs[0].envelope), read_envelope(jobs[-1].envelope)
+        envelope.name, envelope.policy.tags, line = first.name, first.policy.tags, jobs[0].line._replace(lane=JOBS_LANE)
+        if len(jobs) == 1:
+            envelope.policy.expires_at = first.policy.expires_at
+        if first.recipient == last.recipient and len({job.id.partition(".")[0] for job in jobs}) == 1:
+            envelope.recipient = first.recipient
+    return QueuedJob(new_id(now), line, now, dump(envelope))
+
+
+class HeldKind(Kind):
+    """Runs a held job whose sender has vanished or has handed it over."""
+
+    def __init__(self, app: Parts, dispatcher: "Dispatcher") -> None:
+        self._app = app
+        self._dispatcher = dispatcher
+
+    async def perform(self, attempt: Attempt) -> None:
+        await attempt.in_thread(self._perform, attempt)
+
+    def _perform(self, attempt: Attempt) -> None:
+        if attempt.body is None:
+            raise Skip("forgotten")
+        write, now, job = writes.unpack(attempt.body["write"]), self._app.clock.now(), attempt.job
+        parts = write.split() if attempt.history.in_doubt else []
+        if len(parts) == 1:
+            raise Fail(UNKNOWN_COMMIT)
+
+        def once(connection: Connection) -> None:
+            if not keys.take(connection, Key(f"released:{job.id}", job.token, _REMEMBERED), now):
+                return
+            if not parts:
+                write.apply(connection, self._dispatcher, now)
+            rows = [_row_of(part, writes.pack(part), now) for part in parts]
+            self._app.queue.sql.push(connection, [msgspec.structs.replace(row, history=_IN_DOUBT) for row in rows])
+
+        try:
+            self._app.store.write_alone(once)
+        except StoreError as error:
+            raise Release(str(error)) from None

@@ -1,0 +1,66 @@
+"""What a call writes to the store, as data, so that it can be stored until its transaction has ended."""
+
+import base64
+import zlib
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Self
+
+import msgspec
+from sqlalchemy import Connection
+
+from notify.errors import UnknownClass
+from notify.jobs.envelope import NewJob
+
+if TYPE_CHECKING:
+    from notify.jobs.dispatcher import Dispatcher
+
+_by_tag: dict[object, type["Write"]] = {}
+
+
+class Write(msgspec.Struct, tag_field="write", omit_defaults=True):
+    """A write is stored under its subclass's tag, so tags stay as they are and fields may only be added."""
+
+    def apply(self, connection: Connection, dispatcher: "Dispatcher", now: float) -> Sequence[NewJob]:
+        """Write it, and return the jobs that were queued."""
+        raise NotImplementedError
+
+    def all_jobs(self) -> Sequence[NewJob]:
+        return ()
+
+    def own_keys(self) -> Sequence[str]:
+        """The names of the keys that it takes beside its jobs'."""
+        return ()
+
+    def split(self) -> Sequence[Self]:
+        """The parts that an operator can retry or forget one by one."""
+        return [self]
+
+
+class Enqueue(Write, tag="enqueue"):
+    jobs: Sequence[NewJob]
+
+    def apply(self, connection: Connection, dispatcher: "Dispatcher", now: float) -> Sequence[NewJob]:
+        return dispatcher.enqueue(connection, self.jobs)
+
+    def all_jobs(self) -> Sequence[NewJob]:
+        return self.jobs
+
+    def split(self) -> Sequence[Self]:
+        return [msgspec.structs.replace(self, jobs=[job]) for job in self.jobs]
+
+
+def pack(write: Write) -> str:
+    return base64.b64encode(zlib.compress(msgspec.json.encode(write), 1)).decode()
+
+
+def unpack(text: str) -> Write:
+    fields = msgspec.json.decode(zlib.decompress(base64.b64decode(text)))
+    if fields["write"] not in _by_tag:
+        _by_tag.update((cls.__struct_config__.tag, cls) for cls in _descendants(Write))
+    if (cls := _by_tag.get(fields["write"])) is None:
+        raise UnknownClass(f"This release cannot make the write {fields['write']!r}. Upgrade notify-via here.")
+    return msgspec.convert(fields, cls)
+
+
+def _descendants(cls: type[Write]) -> list[type[Write]]:
+    return [each for child in cls.__subclasses__() for each in (child, *_descendants(child))]

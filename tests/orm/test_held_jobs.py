@@ -1,0 +1,384 @@
+"""A send that cannot be a row of its transaction is stored at once, and held until that ends."""
+
+import gc
+import subprocess
+import sys
+import time
+
+import pytest
+from sqlalchemy import create_engine, event, func, select, text, update
+from sqlalchemy.exc import DBAPIError, IntegrityError
+from sqlalchemy.orm import Session, sessionmaker
+
+from notify import Notification, SchemaError, StoreError, batch, chain, configure, send_to_many
+from notify.jobs.deferred import DeferredWSGIMiddleware
+from notify.orm import holds
+from notify.store import tables
+from tests.jobs.samples import Task, rows
+from tests.orm.world import ASYNC, STRANGER, SYNC, ada, everywhere, on
+from tests.support.shop import Base, Invoice, Note, User
+
+POSTGRES = ("postgresql+psycopg", "postgresql+asyncpg")
+
+
+class Greeting(Note):
+    def to_push(self, user):
+        return f"Hello {user.name}"
+
+
+def stored(world):
+    with world.app.store.read() as connection:
+        return connection.scalar(select(func.count()).select_from(tables.jobs))
+
+
+def vanish(app):
+    """As if the process had been killed, and a worker had taken its lapsed leases back."""
+    app.dispatcher.held._open.clear()
+    app.store.write_alone(lambda connection: connection.execute(update(tables.jobs).values(leased_until=1)))
+    app.queue.reclaim(app.queue.lapsed())
+
+
+WRITES = {
+    "flushed": lambda session: (session.add(Invoice()), session.flush()),
+    "pending": lambda session: session.add(Invoice()),
+    "dirty": lambda session: setattr(ada(session), "name", "Grace"),
+    "deleted": lambda session: session.delete(ada(session)),
+    "raw": lambda session: session.execute(text("update users set phone = '1'")),
+}
+
+
+@pytest.mark.parametrize("end", ["rollback", "close"])
+@everywhere
+def test_a_send_before_the_first_write_is_taken_back_with_it(world, end, errors):
+    session = world.session()
+    for name, write in WRITES.items():
+        world.send(user := ada(session), name, idempotency_key="k")
+        world.send(STRANGER, name)
+        write(session)
+        getattr(session, end)()
+        assert stored(world) == 0, name
+    assert len(errors()) == (len(WRITES) if end == "close" else 0)
+    assert world.send(user := ada(session), idempotency_key="k").queued == 1
+    assert (world.delivered(), user.name) == (["hello"], "Ada")
+
+
+@everywhere
+def test_it_renders_what_the_transaction_went_on_to_commit(world, errors):
+    session = world.session()
+    world.send(ada(session), Greeting())
+    assert (world.waiting(), stored(world)) == (0, 1)
+    ada(session).name = "Grace"
+    session.commit()
+    assert (world.waiting(), world.delivered(), errors()) == (1, ["Hello Grace"], [])
+
+
+@pytest.mark.parametrize("flush", [True, False])
+@on(*SYNC, *ASYNC, places=["same"])
+def test_in_the_stores_database_it_becomes_a_row_of_the_transaction(world, flush):
+    session, seen = world.session(), []
+    world.send(ada(session))
+    session.add(Invoice())
+    if flush:
+        session.flush()
+    # Before any of the library's own steps after the commit.
+    event.listen(session, "after_commit", lambda _: seen.append((world.waiting(), stored(world))))
+    session.commit()
+    assert (seen, world.delivered()) == ([(1, 1)], ["hello"])
+
+
+@everywhere
+def test_a_transaction_that_ends_without_writing_releases_it(world, errors):
+    session = world.session()
+    for done, end in enumerate((session.commit, session.rollback, session.close), 1):
+        world.send(user := ada(session))
+        user.name = user.name
+        end()
+        assert world.waiting() == stored(world) == done
+    assert errors() == []
+
+
+@everywhere
+def test_with_no_transaction_open_before_the_call_nothing_is_held(world):
+    session = world.session()
+    user = ada(session)
+    session.commit()
+    for done in (1, 2):
+        world.send(user, Note("x", "mail"))  # reads its expired address
+        assert world.waiting() == done
+
+
+@on(*SYNC)
+def test_a_savepoint_that_is_rolled_back_does_not_take_an_earlier_send(world):
+    session = world.session()
+    for end in (session.commit, session.close):
+        world.send(ada(session), end.__name__)
+        with pytest.raises(IntegrityError), session.begin_nested():
+            session.execute(User.__table__.insert().values(id=1000))
+        end()
+    assert world.delivered() == (["commit"] if world.backend == "sqlite" else ["close", "commit"])
+
+
+@on(*SYNC, places=["same"])
+def test_it_waits_only_so_long_for_a_transaction_that_just_reads(world, monkeypatch, eventually):
+    monkeypatch.setattr(holds, "READ_ONLY_SECONDS", 0.01)
+    changing, reading = world.session(), world.session()
+    user, other = ada(changing), ada(reading)
+    world.send(user, "changed", idempotency_key=1)
+    world.send(other, "read", idempotency_key=2)
+    user.name = "Grace"
+    eventually(world.waiting)
+    changing.rollback()
+    assert world.delivered() == ["read"]
+
+
+@on("sqlite+pysqlite")
+def test_a_dropped_session_releases_it(world, eventually, errors):
+    session = Session(world.engine)
+    world.send(ada(session))
+    del session
+    gc.collect()
+    assert (eventually(world.waiting), errors()) == (1, [])
+
+
+@on(*POSTGRES)
+def test_a_function_that_writes_is_a_write(world):
+    with world.plain.begin() as connection:
+        body = "UPDATE users SET phone = NULL RETURNING 1"
+        connection.execute(text(f"CREATE OR REPLACE FUNCTION touch() RETURNS int LANGUAGE sql AS '{body}'"))
+    session = world.session()
+    for function in (func.touch, func.now):
+        world.send(ada(session), function().name)
+        session.execute(select(function()))
+        session.rollback()
+    assert world.delivered() == ["now"]
+
+
+@on(*SYNC)
+def test_of_two_sends_with_one_key_the_first_goes(world):
+    session = world.session()
+    counts = [world.send(ada(session), "first", idempotency_key="k").queued]
+    WRITES["flushed"](session)
+    counts.append(world.send(ada(session), "second", idempotency_key="k").queued)
+    session.commit()
+    assert (counts, world.delivered()) == ([1, 0], ["first"])
+
+
+@on(*SYNC)
+def test_jobs_flows_and_bulk_sends_follow_it_too(world):
+    session = world.session()
+    for end in (session.rollback, session.commit):
+        users = session.scalars(select(User)).all()
+        Task().dispatch()
+        chain([Task(), Task()]).dispatch()
+        send_to_many(users, Note())
+        send_to_many(select(User), Note(), batch=True)
+        WRITES["flushed"](session)
+        end()
+    assert world.waiting() == stored(world) == 4
+
+
+def test_a_held_batch_can_be_asked_about(app, user, session):
+    assert user.name == "Ada"
+    assert batch([Task(), Task()]).dispatch().total == 2
+
+
+def test_a_fake_shows_it_at_once_and_takes_it_back(app, user, session):
+    with Notification.fake() as fake:
+        session.refresh(user)
+        user.notify(Note())
+        fake.assert_sent_to(user, Note)
+        user.name = "Grace"
+        session.rollback()
+        fake.assert_nothing_sent()
+
+
+@pytest.mark.parametrize("end", ["rollback", "commit", "nothing"])
+def test_a_deferred_send_follows_it_and_stores_nothing_before_the_response(app, user, session, push, end):
+    def view(environ, start_response):
+        session.refresh(user)
+        user.notify(Note(), connection="deferred")
+        assert rows(app) == []
+        if end != "nothing":
+            user.name = "Grace"
+            getattr(session, end)()
+        return []
+
+    DeferredWSGIMiddleware(view)({}, None).close()
+    assert push.messages == ([] if end == "rollback" else ["hello"])
+
+
+@pytest.fixture
+def outage(world, monkeypatch):
+    """While the list has an entry, the store refuses every write."""
+    write, is_on = world.app.store.write, []
+
+    def refuse():
+        if is_on:
+            raise StoreError("It is away.")
+        return write()
+
+    monkeypatch.setattr(world.app.store, "write", refuse)
+    return is_on
+
+
+@pytest.mark.parametrize("end", ["commit", "rollback"])
+@on(*SYNC, *ASYNC, places=["other"])
+def test_an_outage_as_the_transaction_ends_is_waited_out(world, outage, eventually, end):
+    session = world.session()
+    world.send(ada(session), "before the write")
+    session.add(Invoice())
+    world.send(STRANGER, "after it")
+    outage.append(True)
+    getattr(session, end)()
+    assert (stored(world), world.waiting()) == (2, 0)
+    outage.clear()
+    eventually(lambda: not world.app.dispatcher.held._open)
+    assert world.delivered() == (["after it", "before the write"] if end == "commit" else [])
+    assert world.app.failed.list() == []
+
+
+@pytest.mark.parametrize("end", ["commit", "rollback"])
+@on(*SYNC, places=["same"])
+def test_an_outage_at_the_first_write_neither_loses_nor_repeats_it(world, outage, end):
+    session = world.session()
+    world.send(ada(session))
+    outage.append(True)
+    WRITES["flushed"](session)
+    outage.clear()
+    getattr(session, end)()
+    assert (world.delivered(), stored(world)) == (["hello"] if end == "commit" else [], 0)
+
+
+@pytest.fixture
+def models(tmp_path):
+    engine = create_engine(f"sqlite:///{tmp_path / 'models.db'}")
+    Base.metadata.create_all(engine)
+    yield engine
+    engine.dispose()
+
+
+@pytest.fixture
+def own_session(models):
+    with Session(models) as session:
+        yield session
+
+
+@pytest.mark.databases
+def test_what_a_vanished_sender_had_written_is_in_the_failed_list(make_app, models, own_session, push):
+    app = make_app(session_factory=sessionmaker(models))
+    own_session.add_all(users := [User(id=1), User(id=2)])
+    send_to_many(users, Note("bulk"), idempotency_key="k")
+    STRANGER.notify(Note("single"), tags=["vip"])
+    chain([Task(), Task()]).dispatch()
+    vanish(app)
+    own_session.commit()
+    app.drain()
+    failed = app.failed.list()
+    assert sorted((job.name, job.recipient or "", job.tags) for job in failed) == [
+        ("Note", STRANGER.notifiable_key(), ["vip"]),
+        ("Note", "users:1", []),
+        ("Note", "users:2", []),
+        ("Task", "", []),
+    ]
+    assert all("outcome of its commit is unknown" in job.error and not app.failed.payload(job.id) for job in failed)
+    assert push.messages == []
+    users[0].notify(Note("again"), idempotency_key="k")
+    app.drain()
+    app.failed.retry_all()
+    app.drain()
+    assert (sorted(push.messages), app.failed.list(), rows(app)) == (["again", "bulk", "single"], [], [])
+
+
+def test_what_a_vanished_sender_had_only_read_for_is_sent(app, user, session, push):
+    session.refresh(user)
+    user.notify(Note())
+    vanish(app)
+    app.drain()
+    assert (push.messages, app.failed.list()) == (["hello"], [])
+
+
+def test_a_send_that_a_worker_has_taken_over_is_not_repeated_by_its_sender(app, user, session, push):
+    session.refresh(user)
+    user.notify(Note())
+    app.store.write_alone(lambda connection: connection.execute(update(tables.jobs).values(leased_until=1)))
+    app.queue.reclaim(app.queue.lapsed())
+    user.name = "Grace"
+    session.commit()
+    app.drain()
+    assert push.messages == ["hello"]
+
+
+def test_a_long_transaction_keeps_its_lease(make_app, own_session, eventually):
+    app = make_app(lease=1)
+    own_session.add(Invoice())
+    STRANGER.notify(Note())
+    until = time.time() + 1.5
+    eventually(lambda: rows(app)[0].leased_until > until)
+
+
+@on(*POSTGRES, places=["other"])
+def test_a_commit_whose_reply_is_lost_puts_it_in_the_failed_list(world):
+    session = world.session()
+    WRITES["flushed"](session)
+    world.send(STRANGER)
+    pid = session.scalar(select(func.pg_backend_pid()))
+
+    @event.listens_for(session.connection(), "commit")
+    def cut(_connection):
+        with world.plain.connect() as connection:
+            connection.execute(select(func.pg_terminate_backend(pid, 5000)))
+
+    with pytest.raises(DBAPIError):
+        session.commit()
+    session.close()
+    assert world.delivered() == []
+    [failed] = world.app.failed.list()
+    assert "commit is unknown" in failed.error
+
+
+@pytest.mark.databases("postgres")
+def test_missing_tables_are_raised_at_the_call(database_url, own_session, push):
+    configure(database=database_url, channels={"push": push})
+    own_session.begin()
+    with pytest.raises(SchemaError, match="notify migrate"):
+        STRANGER.notify(Note())
+
+
+def test_a_store_that_is_away_raises_while_the_caller_can_still_roll_back(tmp_path, own_session, push):
+    configure(database=f"sqlite:///{tmp_path / 'later' / 'notify.db'}", channels={"push": push})
+    own_session.add(Invoice())
+    with pytest.raises(StoreError, match="folder exists"):
+        STRANGER.notify(Note())
+
+
+@pytest.mark.parametrize("end", ["commit", "rollback"])
+def test_it_waits_for_another_session_of_the_thread_to_free_sqlites_lock(app, session, own_session, push, end):
+    session.add(Invoice())
+    session.flush()
+    STRANGER.notify(Note(), session=own_session)
+    own_session.commit()
+    getattr(session, end)()
+    app.drain()
+    assert push.messages == ["hello"]
+
+
+_SCRIPT = """
+import sys
+from sqlalchemy import create_engine
+from sqlalchemy.orm import Session
+from notify import configure
+from tests.support.shop import Note, User
+
+configure(database=sys.argv[1], queue_url=sys.argv[2], sandbox=True)
+session = Session(create_engine(sys.argv[1]))
+session.get(User, 1).notify(Note("bye", "mail"))
+"""
+
+
+@pytest.mark.parametrize("connection", ["database", "sync"])
+def test_a_script_that_ends_with_its_session_open_has_sent(app, user, database_url, connection, pytestconfig):
+    code = f"import sys; sys.path.insert(0, {str(pytestconfig.rootpath)!r})\n{_SCRIPT}"
+    result = subprocess.run([sys.executable, "-c", code, database_url, connection], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert app.drain() == (connection == "database")
+    assert [row.state for row in app.deliveries()] == ["sent"]
