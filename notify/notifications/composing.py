@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from notify.channels.base import Channel, Delivery, Receipt
+from notify.channels.links import without_personal_links
 from notify.errors import UsageError
 from notify.i18n.locales import normalize_locale, use_locale
 from notify.jobs.attempt import Skip
@@ -73,11 +74,14 @@ def compose(parcel: Parcel, notification: Notification, recipient: Any, *, via_r
         parcel.rendered = resolved(getattr(notification, renderer_name(notification, name, channel))(recipient))
         message = _built(parcel.rendered, recipient)
         route = channel.route_in(message)
+        is_named = route is not None or bool(via_route)
         if route is None:
             route = via_route[0] if via_route else _own_route(channel, name, notification, recipient)
         if channel.needs_route and _is_blank(route):
             raise Skip(NO_ROUTE)
         parcel.route = route
+        if is_named and delivery.unsubscribe_url and not _is_own(route, channel, name, notification, recipient):
+            delivery.unsubscribe_url = without_personal_links(delivery.unsubscribe_url)
         parcel.message = channel.compose(route, message, delivery)
 
 
@@ -119,6 +123,13 @@ def _own_route(channel: Channel, name: str, notification: Notification, recipien
     if attribute is not None and hasattr(type(recipient), attribute):
         return getattr(recipient, attribute)  # a property's own AttributeError must not pass for a missing route
     return getattr(recipient, attribute, None) if attribute else None
+
+
+def _is_own(route: Any, channel: Channel, name: str, notification: Notification, recipient: Any) -> bool:
+    with suppress(Exception):  # the delivery does not depend on the recipient's own route
+        own = _own_route(channel, name, notification, recipient)
+        return bool(route == own or ((named := channel.addresses(route)) and {*named} <= {*channel.addresses(own)}))
+    return False
 
 
 def _is_blank(route: object) -> bool:

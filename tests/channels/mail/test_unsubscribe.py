@@ -87,3 +87,19 @@ def test_the_apps_own_link_and_header_stay():
     channel = channel_for()
     files = channel.preview(ADA, channel.compose(ADA, message, a_delivery()), a_delivery())
     assert (url.encode() in files["txt"], f"<{url}>".encode() in files["eml"]) == (True, True)
+
+
+class Redirected(Offer):
+    def via(self, recipient):
+        return [Via("mail", snapshot=self.snapshot, **({"route": self.address} if self.copy == "via" else {}))]
+
+    def to_mail(self, recipient):
+        return a_message().to(self.address) if self.copy == "to" else a_message()
+
+
+@pytest.mark.parametrize("snapshot", [False, True])
+@pytest.mark.parametrize("how", ["to", "via"])
+@pytest.mark.parametrize(("address", "links"), [(BOB, (False, True)), (f"Ada <{ADA.upper()}>", (True, False))])
+def test_a_named_route_has_the_link_only_if_it_is_the_recipients_own(app, snapshot, how, address, links):
+    Recipient(mail=ADA).notify(Redirected(how, address, snapshot=snapshot))
+    assert links_in(kept(app)) == links
