@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         ConfigurationError,
         DeliveryError,
         Fail,
+        HiddenModel,
         InvalidRoute,
         MissingModel,
         NotConfigured,
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
     from notify.jobs.flows.handle import Batch, BatchStatus
     from notify.jobs.functions import job
     from notify.jobs.listeners import listen, subscribe, unlisten
+    from notify.jobs.payload.classes import aliases
     from notify.monitoring.events import LongWait, QueueBusy
     from notify.monitoring.limits import Alerts
     from notify.notifications.base import Notification
@@ -71,6 +73,7 @@ if TYPE_CHECKING:
     from notify.scheduler.tasks import schedule
     from notify.scheduler.ticks import TaskRun
     from notify.store.autogenerate import skip_notify_tables
+    from notify.tenancy import Tenancy
     from notify.worker.pools import Pool
 
 __all__ = [
@@ -94,6 +97,7 @@ __all__ = [
     "Event",
     "Fail",
     "FailedJob",
+    "HiddenModel",
     "Inbox",
     "InboxItem",
     "InvalidRoute",
@@ -146,6 +150,7 @@ __all__ = [
     "StoreError",
     "Suppression",
     "TaskRun",
+    "Tenancy",
     "TransactionError",
     "UnknownClass",
     "UnknownOutcome",
@@ -153,6 +158,7 @@ __all__ = [
     "Via",
     "WebhookRoute",
     "WorkerCrashed",
+    "aliases",
     "asend_to_many",
     "batch",
     "chain",
@@ -189,7 +195,7 @@ _HOMES = {
     "errors": (
         "AttemptTimeout BrokerError ConfigurationError DeliveryError Fail InvalidRoute MissingModel "
         "NotConfigured NotFound NotifyError OptionError PartialSend PayloadError ProviderDown Release "
-        "RenderError Retry SchemaError StepFailed StoreError TransactionError UnknownClass "
+        "HiddenModel RenderError Retry SchemaError StepFailed StoreError TransactionError UnknownClass "
         "UnknownOutcome UsageError WorkerCrashed"
     ),
     "events.base": "Event",
@@ -205,6 +211,7 @@ _HOMES = {
     "jobs.flows.handle": "Batch BatchStatus",
     "jobs.functions": "job",
     "jobs.listeners": "listen subscribe unlisten",
+    "jobs.payload.classes": "aliases",
     "monitoring.events": "LongWait QueueBusy",
     "monitoring.limits": "Alerts",
     "notifications.base": "Notification",
@@ -215,6 +222,7 @@ _HOMES = {
     "notifications.mailables": "Mailable",
     "notifications.many": "asend_to_many send_to_many",
     "notifications.preferences": "Preferences",
+    "tenancy": "Tenancy",
     "notifications.recipients": "Notifiable Recipient Sent",
     "notifications.suppressions": "Suppression",
     "scheduler.tasks": "schedule",

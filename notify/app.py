@@ -6,15 +6,17 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
+from contextvars import Context
 from datetime import timedelta
-from typing import Any, Self, Unpack
+from typing import Any, Self, TypeVar, Unpack
 from zoneinfo import ZoneInfo
 
 from sqlalchemy import URL, Engine
 
 from notify import context
-from notify.bridge import as_async, off_loop
+from notify.bridge import as_async, off_loop, result_of
 from notify.channels.base import Report
 from notify.channels.lifecycle import close_channels
 from notify.channels.mail.renderer import MailRenderer
@@ -58,6 +60,7 @@ from notify.scheduler.ticker import Scheduler
 from notify.settings import Arguments, Settings, load
 from notify.spelling import suggestion
 from notify.store.database import Store
+from notify.tenancy import TenantId, Tenants
 from notify.threads import LoopThread, ThreadPool
 from notify.wiring.channels import channels_of
 from notify.wiring.chores import chores_of
@@ -65,6 +68,7 @@ from notify.wiring.secrets import secrets_of
 from notify.worker import in_process
 from notify.worker.housekeeping import Housekeeping
 
+T = TypeVar("T")
 _apps: "weakref.WeakSet[App]" = weakref.WeakSet()
 # Collecting a parent's loops and connections in a forked child would close them under the parent too.
 _inherited: list[object] = []
@@ -93,9 +97,10 @@ class App:
         self.cipher = Cipher(settings.secret_key, settings.old_secret_keys)
         self._database = settings.database or URL.create("sqlite", database=str(self.root / "notify.db"))
         self.framework = settings.framework
-        self.store = Store(self._database, self.framework.callers_writer, _is_faked)
+        self.tenants = Tenants(settings.tenancy)
+        self.store = Store(self._database, self.framework.callers_writer, self.is_faked)
         self.clock = self.store.clock
-        self.orm = self.framework.orm(self.store, self._database, settings.session_factory)
+        self.orm = self.framework.orm(self.store, self._database, settings.session_factory, self)
         self.queue = Connections(self.store, brokers, self.clock, self.lease, is_plain)
         self.secrets = [*secrets_of(settings, self.store.url), *(s for b in brokers.values() for s in b.secrets)]
         self.sandbox = Sandbox(self.root / settings.sandbox_folder, enabled=settings.sandbox)
@@ -265,6 +270,25 @@ class App:
     def add_to_batch(self, path: Sequence[str], jobs: Iterable[Any], session: Any) -> None:
         self.jobs.add_to_batch(path, jobs, session)
 
+    @staticmethod
+    def is_faked() -> bool:
+        return Notifier.fake is not None or JobService.fake is not None
+
+    def as_worker(self, function: Callable[[], T], tenant: TenantId | None) -> T:
+        result: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                with self.activate(), self.framework.around(None, self.tenants.entered(tenant)):
+                    value = function()
+                result.set_result(value)
+            except BaseException as error:
+                result.set_exception(error)
+
+        result.set_running_or_notify_cancel()
+        self.threads.start(lambda: Context().run(run))
+        return result_of(result)
+
     def release_held_jobs(self) -> None:
         self.dispatcher.held.release_waiting()
 
@@ -300,10 +324,6 @@ def _calling_module() -> str | None:
         frame = frame.f_back
     name: str = getattr(frame.f_globals.get("__spec__"), "name", None) or frame.f_globals.get("__name__", "")
     return None if name.partition(".")[0] == "notify" else name
-
-
-def _is_faked() -> bool:
-    return Notifier.fake is not None or JobService.fake is not None
 
 
 def _for_each_app(action: Callable[[App], None]) -> Callable[[], None]:

@@ -55,6 +55,10 @@ class MissingModel(NotifyError):
     """A model in a payload has been deleted."""
 
 
+class HiddenModel(MissingModel):
+    """A worker cannot see a model in a payload, and cannot tell that it has been deleted."""
+
+
 class AttemptTimeout(NotifyError):
     """An attempt ran past its `timeout`."""
 
@@ -68,11 +72,12 @@ class StepFailed(NotifyError):
 
 
 class PartialSend(NotifyError):
-    """`send_to_many` stopped part-way, after `queued` jobs."""
+    """`send_to_many` queued `queued` jobs, but stopped part-way or left out the recipients in `errors`."""
 
-    def __init__(self, message: str, queued: int = 0) -> None:
+    def __init__(self, message: str, queued: int = 0, errors: dict[str, Exception] | None = None) -> None:
         super().__init__(message)
         self.queued = queued
+        self.errors = errors or {}
 
 
 class DeliveryError(NotifyError):

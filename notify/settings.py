@@ -35,6 +35,7 @@ from notify.queues.broker import Broker
 from notify.queues.driver import DEFAULT
 from notify.queues.urls import WITHOUT_BROKER, broker_for
 from notify.spelling import suggestion
+from notify.tenancy import Tenancy
 from notify.wall_clock import zone_named
 from notify.worker.pools import Pool
 
@@ -51,6 +52,7 @@ class Arguments(TypedDict, total=False):
     database: Any
     session_factory: Callable[[], Any] | None
     framework: Framework
+    tenancy: Tenancy | None
     queue_url: str | Broker
     connections: Mapping[str, str | Broker]
     mail_url: str | Sequence[str] | None
@@ -179,6 +181,7 @@ class Settings(BaseSettings):
     database: Annotated[Any, NoDecode] = Field(None, repr=False)
     session_factory: Any = Field(None, repr=False)
     framework: Annotated[InstanceOf[Framework], NoDecode] = Framework()
+    tenancy: Annotated[InstanceOf[Tenancy] | None, NoDecode] = None
     queue_url: _Driver = "database"
     connections: dict[Annotated[str, BeforeValidator(_connection_name)], _Driver] = {}
     mail_url: _MailUrls = Field([], repr=False)

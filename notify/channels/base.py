@@ -70,6 +70,8 @@ class Channel:
     """Whether an async `send` must always run on the app's own event loop, where its connections live."""
     disturbs: bool = False
     """Whether quiet hours hold its deliveries."""
+    routes_at_call: bool = False
+    """Whether a single send that does not wait goes to the route that its recipient had at the call."""
     borrows_from: str | None = None
     """The channel whose renderer serves when a notification has none for this one."""
 

@@ -125,7 +125,8 @@ def retry(
     retried = loaded.failed.retry_all(**filters)
     output.say(f"Queued {counted(retried, 'job')} again." if matching or retried else _none(filters))
     if retried < matching:
-        output.say(f"{counted(matching - retried, 'unique job')} stayed in the list: a twin is waiting or running.")
+        why = "a twin is waiting or running, or the batch is still being cancelled"
+        output.say(f"{counted(matching - retried, 'job')} stayed in the list: {why}.")
 
 
 @commands.command()

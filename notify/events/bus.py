@@ -117,7 +117,9 @@ class Events:
                     elif self._call(listener, event) is False and not listener.after_commit:
                         return
             except Exception as error:
-                trace = redact("".join(traceback.format_exception(error)), [*self._app.secrets, *secrets], 10_000)
+                trace = redact(
+                    "".join(traceback.format_exception(error)), [*self._app.secrets, *secrets], 10_000, error=error
+                )
                 log.error("The listener %s raised on %s:\n%s", listener.name, type(event).__name__, trace)
 
     def _transaction_of(self, event: Event, session: Any, *, tentative: bool = False) -> Transaction | None:

@@ -13,6 +13,7 @@ from notify.jobs.current import CurrentJob
 from notify.jobs.envelope import Envelope, History
 from notify.jobs.payload.decoding import texts_in
 from notify.queues.driver import QueuedJob
+from notify.tenancy import load_tenant
 from notify.threads import resolve
 
 T = TypeVar("T")
@@ -44,6 +45,8 @@ class Attempt:
         self.body: Any = None
         """The payload's JSON."""
         self.models: dict[Any, Any] = {}
+        self.hidden: set[Any] = set()
+        """Those of its models that were not found, and are not known to be gone."""
         self.shares_models = False
         self.problem: Exception | None = None
         """Found before it started; it ends with this in place of running."""
@@ -124,10 +127,15 @@ class Attempt:
         return await self._away("thread", step)
 
     def _step(self, context: contextvars.Context, function: Callable[..., T], args: tuple[Any, ...]) -> T:
-        return context.run(self.current.app.framework.call, self.current.workspace, function, *args)
+        return context.run(self._surrounded, function, args)
+
+    def _surrounded(self, function: Callable[..., T], args: tuple[Any, ...]) -> T:
+        with self.surroundings():
+            return function(*args)
 
     def surroundings(self) -> AbstractContextManager[object]:
-        return self.current.app.framework.around(self.current.workspace)
+        app = self.current.app
+        return app.framework.around(self.current.workspace, app.tenants.entered(load_tenant(self.envelope.tenant)))
 
     async def in_thread_after_user_loop(self, function: Callable[..., T], *args: Any) -> T:
         """From the task of an async job that has ended. It cannot be cancelled from here on, since a thread cannot."""

@@ -10,6 +10,7 @@ from notify.context import current_app
 from notify.jobs.declared import Declared, declare
 from notify.jobs.options import JobOptions
 from notify.jobs.stack import Middleware
+from notify.tenancy import TenantId
 
 if TYPE_CHECKING:
     from notify.testing.job_fake import JobFake
@@ -21,6 +22,10 @@ HOOKS = frozenset(
 
 class _ClassOptions(JobOptions, total=False):
     aliases: Sequence[str]
+
+
+class DispatchOptions(JobOptions, total=False):
+    tenant: TenantId | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,11 +60,11 @@ class Job(Declared):
         """With `unique=True`, jobs of this class with equal ids are duplicates. By default, the job's fields."""
         return self
 
-    def dispatch(self, *, session: Any = None, **options: Unpack[JobOptions]) -> Dispatched:
+    def dispatch(self, *, session: Any = None, **options: Unpack[DispatchOptions]) -> Dispatched:
         dispatched: Dispatched = current_app().jobs.dispatch(self, session, options)
         return dispatched
 
-    async def adispatch(self, *, session: Any = None, **options: Unpack[JobOptions]) -> Dispatched:
+    async def adispatch(self, *, session: Any = None, **options: Unpack[DispatchOptions]) -> Dispatched:
         return await as_async(self.dispatch, session=session, **options)
 
     def dispatch_now(self) -> Any:

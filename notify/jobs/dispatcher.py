@@ -9,10 +9,10 @@ import msgspec
 from sqlalchemy import Connection
 
 from notify.bridge import can_await, off_loop
-from notify.errors import StoreError, UsageError
+from notify.errors import NotifyError, StoreError, UsageError
 from notify.jobs import keys, tracing
 from notify.jobs.deferred import keys_awaiting_response
-from notify.jobs.envelope import Envelope, Key, NewJob, dump
+from notify.jobs.envelope import WITH_TENANT, Envelope, Key, NewJob, dump
 from notify.jobs.held import HeldJobs
 from notify.jobs.parts import Parts
 from notify.jobs.payload.classes import short_name
@@ -21,6 +21,7 @@ from notify.jobs.writes import Enqueue, Write
 from notify.orm import holds
 from notify.orm.holds import Hold, Transaction
 from notify.queues.driver import DEFAULT, SINGLE, Line
+from notify.tenancy import dump_tenant
 
 log = logging.getLogger("notify")
 
@@ -50,6 +51,8 @@ class Dispatcher:
         if envelope.policy.encrypted and not faked:
             envelope.body = msgspec.Raw(msgspec.json.encode(self._app.cipher.encrypt(bytes(envelope.body))))
         envelope.trace = tracing.current_trace()
+        if (tenant := self._app.tenants.current()) is not None:
+            envelope.v, envelope.tenant = WITH_TENANT, dump_tenant(tenant)
         name = options.get("connection", DEFAULT)
         connection = self._app.driver_of(name)
         if connection != "database" and self._app.user_loop.is_current and not can_await():
@@ -96,12 +99,14 @@ class Dispatcher:
 
     def count_free(self, jobs: Sequence[NewJob], transaction: Transaction | None, *, deferred: bool = False) -> int:
         """How many of the jobs whose write is postponed will get their keys, as far as can be told now."""
-        names = [key.name for job in jobs for key in job.keys]
+        names = [name for job in jobs for key in job.keys for name in (key.name, *key.aliases)]
         if not names:
             return len(jobs)
         held, waiting = self._holders(names), _waiting_keys(transaction, deferred)
         taken, count = dict[str, str](), 0
         for job in jobs:
+            if any(alias in held for key in job.keys for alias in key.aliases):
+                continue
             if not any(k.name in held or k.name in waiting or taken.get(k.name, k.owner) != k.owner for k in job.keys):
                 taken.update((key.name, key.owner) for key in job.keys)
                 count += 1
@@ -111,7 +116,7 @@ class Dispatcher:
     def likely_owner(self, key: Key, transaction: Transaction | None, *, deferred: bool = False) -> str:
         """Who will have a key whose write is postponed, as far as can be told now."""
         waiting = _waiting_keys(transaction, deferred)
-        if owner := waiting.get(key.name) or self._holders([key.name]).get(key.name):
+        if owner := waiting.get(key.name) or next(iter(self._holders([key.name, *key.aliases]).values()), None):
             return owner
         _note(waiting, {key.name: key.owner}, transaction)
         return key.owner
@@ -122,9 +127,7 @@ class Dispatcher:
         except StoreError:
             return {}  # the postponed write decides, and is retried
 
-    def follow(
-        self, write: Write, transaction: Transaction | None, label: str | None, *, raises: bool = True
-    ) -> Sequence[NewJob] | None:
+    def follow(self, write: Write, transaction: Transaction | None, label: str | None) -> Sequence[NewJob] | None:
         """Make `write` if and only if `transaction` commits. Returns None if it is held until then."""
         store, apply = self._app.store, lambda connection: write.apply(connection, self, self._app.clock.now())
         if transaction is None:
@@ -132,12 +135,28 @@ class Dispatcher:
         self.refuse_if_closed()
         connection = transaction.connection_to(store)
         if connection is None:
-            self.held.add(write, transaction, label, raises=raises)
+            self.held.add(write, transaction, label)
             return None
         queued = store.inside(connection, apply)
         inline = [job for job in queued if job.connection != "database"]
         transaction.hold(Hold(label if queued else None, (lambda: self.run_inline(inline)) if inline else None))
         return queued
+
+    def record(self, write: Write, transaction: Transaction | None) -> None:
+        """Make a write of the library's own bookkeeping, for which the user's work must not fail or wait."""
+        store = self._app.store
+        connection = transaction.connection_to(store) if transaction is not None else None
+
+        def apply(connection: Connection) -> None:
+            write.apply(connection, self, self._app.clock.now())
+
+        if transaction is None:
+            try:
+                store.transact(apply)
+            except NotifyError:
+                self.held.write_late(write, None)
+        elif connection is None or not store.try_inside(connection, apply):
+            self.held.add(write, transaction, None, raises=False)
 
     def write_now(self, write: Callable[[Connection], Sequence[NewJob]]) -> Sequence[NewJob]:
         """Run `write`, which returns the jobs that it has queued, in a transaction of its own."""
@@ -167,8 +186,8 @@ class Dispatcher:
         if wanted := [key for job in jobs for key in job.keys]:
             owners = keys.acquire(connection, wanted, now, lambda names: self._still_held(connection, names, now))
             won = [job for job in jobs if all(owners.get(key.name) == key.owner for key in job.keys)]
-            needed = {(key.name, key.owner) for job in won for key in job.keys}
-            taken = {(key.name, key.owner) for key in wanted if owners.get(key.name) == key.owner}
+            needed = {row for job in won for key in job.keys for row in keys.held_as(key)}
+            taken = {row for key in wanted if owners.get(key.name) == key.owner for row in keys.held_as(key)}
             keys.release(connection, taken - needed)
             jobs = won
         rows = []

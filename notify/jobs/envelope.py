@@ -10,8 +10,11 @@ from msgspec import UNSET, Struct, UnsetType
 
 from notify.errors import PayloadError, UnknownClass
 from notify.queues.driver import Line, QueuedJob
+from notify.tenancy import StoredTenant
 
 VERSION = 1
+WITH_TENANT = 2
+"""The format of a job that has a tenant. A worker that would run it outside that tenant refuses it."""
 UNREADABLE = "unreadable"
 """The name of a job whose envelope cannot be read."""
 NO_BODY = msgspec.Raw(b"null")
@@ -54,6 +57,7 @@ class Envelope(Struct, omit_defaults=True):
     """The W3C trace context of the call that queued it."""
     unique_aliases: list[str] = []
     """The `aliases` of the key that `unique` names."""
+    tenant: StoredTenant | None = None
 
 
 class ErrorNote(Struct):
@@ -117,7 +121,7 @@ class _Version(Struct):
     v: int
 
 
-_PLAIN_START = f'{{"v":{VERSION},"kind":"job",'
+_PLAIN_START = tuple(f'{{"v":{version},"kind":"job",' for version in (VERSION, WITH_TENANT))
 # A timeout of hours, since SQS ends a lease after twelve.
 _NOT_PLAIN = re.compile(r'"(?:unique":|groups":|at_most_once":|timeout":\d{5})')
 _envelopes = msgspec.json.Decoder(Envelope)
@@ -147,7 +151,7 @@ def is_plain(text: str) -> bool:
 
 
 def _refuse_newer(version: int) -> None:
-    if version > VERSION:
+    if version > WITH_TENANT:
         raise UnknownClass(f"A newer release queued this job (format {version}). Upgrade notify-via here.")
 
 

@@ -4,6 +4,7 @@ import random
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from types import TracebackType
 
 from sqlalchemy import Connection
@@ -33,10 +34,20 @@ def _waiting_out_outages() -> Iterator[None]:
         raise Release(str(error)) from None
 
 
-def _name(kind: str, key: object, *more: object) -> str:
+def _names(kind: type, key: object, *more: object) -> list[str]:
     """Equal keys name the same thing in every process, which their text may not: a model's holds its address."""
-    identity = Encoder(current_job().app.orm, "adispatch_now").identity(key, f"The key of {kind}")
-    return keys.digest(kind, identity, *more)
+    identities = Encoder(current_job().app.orm, "adispatch_now").identities(key, f"The key of {kind.__name__}", kind)
+    return [keys.digest(kind.__name__, identity, *more) for _, identity in identities]
+
+
+def _window_name(kind: type, key: object, per: float) -> str:
+    """A window that was opened under an alias of a class in the key goes on counting."""
+    name, *former = _names(kind, key, per)
+    with suppress(StoreError):  # the caller's own query reports it
+        for each in former:
+            if current_job().app.store.query(partial(rates.peek, key=each)) != rates.Window():
+                return each
+    return name
 
 
 class RateLimited:
@@ -51,7 +62,7 @@ class RateLimited:
 
     def __enter__(self) -> None:
         job, rate = current_job(), self._rate
-        name = _name("RateLimited", self._key, rate.per)
+        name = _window_name(RateLimited, self._key, rate.per)
         note = rates.turn_note(name)
         turn = Turn(*job.progress.pop(note)) if note in job.progress else None
         give_up_at = time.monotonic() + min(_LONGEST_SLEEP, job.timeout / 4)
@@ -99,8 +110,8 @@ class WithoutOverlapping:
     def __enter__(self) -> None:
         job = current_job()
         # A queued job's lock stands as long as its claim does. One taken by dispatch_now is renewed while the job runs.
-        name = f"lock:{_name('WithoutOverlapping', self._key)}"
-        key = Key(name, f"{job.id} {job.token}", job.timeout + (_LOCK_ROW_SECONDS if job.token else 0))
+        name, *aliases = (f"lock:{each}" for each in _names(WithoutOverlapping, self._key))
+        key = Key(name, f"{job.id} {job.token}", job.timeout + (_LOCK_ROW_SECONDS if job.token else 0), aliases)
 
         def take(connection: Connection) -> bool:
             now = job.app.clock.now()
@@ -110,7 +121,7 @@ class WithoutOverlapping:
             id, _, token = holder.partition(" ")
             if not token or job.app.queue.sql.holds(connection, id, token):
                 return False
-            keys.release(connection, [(key.name, holder)])
+            keys.release(connection, [(each, holder) for each in (name, *aliases)])
             return keys.take(connection, key, now)
 
         with _waiting_out_outages():
@@ -119,7 +130,7 @@ class WithoutOverlapping:
                 off_loop(job.app.queue.secure, [job.claim])
             if not job.app.store.transact(take):
                 raise Release("another job holds its lock", after=self._release_after * random.uniform(0.5, 1))
-        job.held_keys.append((key.name, key.owner))
+        job.held_keys += keys.held_as(key)
         # Its models were loaded before it had the lock, and the last holder may have changed them since.
         job.workspace.refresh()
         if not job.token:
@@ -154,7 +165,7 @@ class ThrottleExceptions:
         self._on = on
 
     def _throttle(self) -> Throttle:
-        return Throttle(_name("ThrottleExceptions", self._key, self._rate.per), *self._rate, self._pause)
+        return Throttle(_window_name(ThrottleExceptions, self._key, self._rate.per), *self._rate, self._pause)
 
     def __enter__(self) -> None:
         job, throttle = current_job(), self._throttle()

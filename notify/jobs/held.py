@@ -106,8 +106,8 @@ class HeldJobs:
             self._plan(held, "withdraw" if is_ours and held.is_stored is not None else "mark")
 
         def join(transaction: Transaction) -> None:
-            if held.is_stored is False:
-                self._dispatcher.follow(writes.unpack(held.packed), transaction, label, raises=raises)
+            if held.is_stored is False and raises:
+                self._dispatcher.follow(writes.unpack(held.packed), transaction, label)
                 holds.end(hold)
                 self._open.pop(hold, None)
 

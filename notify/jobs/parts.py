@@ -11,6 +11,7 @@ from notify.jobs.payload.encryption import Cipher
 from notify.orm.adapter import Orm
 from notify.queues.connections import Connections
 from notify.store.database import Store
+from notify.tenancy import Tenants
 from notify.threads import LoopThread, ThreadPool
 
 
@@ -25,6 +26,8 @@ class Parts(Protocol):
     def orm(self) -> Orm: ...
     @property
     def framework(self) -> Framework: ...
+    @property
+    def tenants(self) -> Tenants: ...
     @property
     def events(self) -> Events: ...
     @property

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from notify.clock import new_id
+from notify.context import current_app
 from notify.errors import UsageError
 from notify.jobs import keys
 from notify.jobs.base import HOOKS, Job
@@ -68,7 +69,7 @@ class Planner:
             envelope.unique, *envelope.unique_aliases = unique_names(job, self.encoder)
             needed.append(Key(envelope.unique, id, keys.UNTIL_RELEASED, envelope.unique_aliases or ()))
         if (key := options.get("idempotency_key")) is not None:
-            needed += [keys.idempotency_key(None, id, each, key) for each in key_names(type(job))]
+            needed += [keys.idempotency_key(None, id, each, key, *_tenant()) for each in key_names(type(job))]
         return self._dispatcher.new_job(
             id, JOBS_LANE, envelope, options, delays=[options.get("delay")], keys=needed, faked=self._faked
         )
@@ -85,12 +86,18 @@ def check_job(job: Job) -> None:
 def unique_names(job: Job, encoder: Encoder) -> list[str]:
     """The name of a unique job's key, then that key's aliases."""
     identities = encoder.identities(job.unique_id(), f"{type(job).__name__}.unique_id()", type(job))
-    return [f"unique:{keys.digest(name, identity)}" for name, identity in identities]
+    return [f"unique:{keys.digest(name, identity, *_tenant())}" for name, identity in identities]
 
 
 def flow_key(flow: Flow, owner: str, key: str) -> Key:
     """As a job's idempotency key is its class's, a flow's belongs to its name, else to the classes in it."""
     classes = {type(job) for job in flow.jobs()}
     scopes = [flow.name] if flow.name else [sorted(names.values()) for names in name_combinations(classes)]
-    own, *former = (keys.idempotency_key(None, owner, isinstance(flow, PendingBatch), scope, key) for scope in scopes)
+    is_batch = isinstance(flow, PendingBatch)
+    own, *former = (keys.idempotency_key(None, owner, is_batch, scope, key, *_tenant()) for scope in scopes)
     return Key(own.name, owner, own.lifetime, [each.name for each in former])
+
+
+def _tenant() -> tuple[str, ...]:
+    parts: tuple[str, ...] = current_app().tenants.key_parts()
+    return parts

@@ -103,7 +103,7 @@ class Runner:
                 attempt.problem = attempt.problem or self._overdue(attempt) or _crashed(attempt) or self._twin(attempt)
             for kind, own in self._by_kind(attempts):
                 kind.prepare(own)
-            loading.load_models(self.app.orm, [attempt for attempt in attempts if attempt.problem is None])
+            loading.load_models(self.app, [attempt for attempt in attempts if attempt.problem is None])
             for kind, own in self._by_kind(attempts):
                 kind.prepare_loaded(own)
         announces_starts = self.app.events.hears(JobStarted)

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, ClassVar, Protocol
 
 from notify.errors import NotFound
+from notify.jobs import reused_ids
 from notify.jobs.base import Dispatched, Job
 from notify.jobs.current import running
 from notify.jobs.dispatcher import Dispatcher
@@ -21,6 +22,7 @@ from notify.jobs.options import JobOptions, checked
 from notify.jobs.parts import Parts
 from notify.jobs.planning import Planner, check_job, flow_key
 from notify.orm.holds import Transaction
+from notify.tenancy import without_tenant
 
 
 class Interceptor(Protocol):
@@ -42,6 +44,10 @@ class JobService:
         self._dispatcher = dispatcher
 
     def dispatch(self, item: Job | Flow, session: Any, given: Mapping[str, Any]) -> Dispatched:
+        with self._app.tenants.of_call(given):
+            return self._dispatch(item, session, without_tenant(given))
+
+    def _dispatch(self, item: Job | Flow, session: Any, given: Mapping[str, Any]) -> Dispatched:
         options = checked(given, JobOptions, "dispatch()")
         whole_key = options.pop("idempotency_key", None) if isinstance(item, Flow) else None
         fake = self._fake_for(item)
@@ -108,6 +114,7 @@ class JobService:
     def _transaction(self, planner: Planner, session: Any, twin: str) -> Transaction | None:
         transaction = self._app.orm.transaction(planner.encoder.models, session, twin, tentative=True)
         self._app.orm.check_loadable(planner.encoder.models, transaction)
+        reused_ids.note_use(self._app, self._dispatcher, planner.encoder.models, transaction)
         return transaction
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Literal
 
-from sqlalchemy import Connection, or_, select
+from sqlalchemy import ColumnElement, Connection, or_, select
 
 from notify.errors import NotifyError
 from notify.jobs.envelope import UNREADABLE, dump, read_envelope, read_history
@@ -56,7 +56,7 @@ def queued_for(store: Store, queue: Connections, recipients: Collection[str], id
     """These recipients' jobs, and those of the notification `id`. The log has one only from its first attempt on."""
     table, found = tables.jobs, Queued()
     marks = [f'"recipient":{dump(key)}' for key in recipients]
-    wanted = [table.c.envelope.contains(mark, autoescape=True) for mark in marks]
+    wanted: list[ColumnElement[bool]] = [table.c.recipient.in_(list(recipients))]
     wanted += [table.c.id.startswith(id)] if id else []
     newest = select(table.c.id).where(table.c.id < (before or "~")).order_by(table.c.id.desc())
     with store.read() as connection:

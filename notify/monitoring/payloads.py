@@ -8,6 +8,7 @@ from typing import Any
 from notify.channels.base import Channel
 from notify.errors import NotifyError
 from notify.jobs.payload.classes import find, short_name
+from notify.jobs.payload.fields import Parameters
 from notify.notifications.recipients import Notifiable, Recipient
 from notify.redaction import redact
 
@@ -86,14 +87,16 @@ class PayloadView:
         """An @job function's arguments are stored by position, and it takes their names to tell a token."""
         with suppress(Exception):  # the function may be gone, or have changed
             function: Any = find(tree["class"])
-            named = function._signature.bind(*tree["v"]["args"]["v"], **tree["v"]["kwargs"]).arguments
+            call, parameters = {**tree["v"], "args": tree["v"]["args"]["v"]}, Parameters(function, function._signature)
+            parameters.fit(call, tree.get("names"))
+            named = function._signature.bind(*call["args"], **call["kwargs"]).arguments
             return self._fields({name: list(v) if isinstance(v, tuple) else v for name, v in named.items()})
         return dict.fromkeys(tree["v"], MASK)
 
     def _named_items(self, tree: Mapping[str, Any]) -> Any:
-        """Its names are not stored, and without them a token cannot be told from the rest."""
+        """0.1 did not store its names, and without them a token cannot be told from the rest."""
         with suppress(NotifyError, ValueError):
-            names = getattr(find(tree["class"], may_import=False), "_fields", ())
+            names = tree.get("names") or getattr(find(tree["class"], may_import=False), "_fields", ())
             return self._fields(dict(zip(names, tree["v"], strict=True)))
         return MASK
 

@@ -9,10 +9,10 @@ from sqlalchemy import ColumnElement, Connection, func, or_, select
 
 from notify.channels.base import Channel
 from notify.errors import NotifyError
-from notify.jobs.envelope import dump
 from notify.notifications import log, suppressions
 from notify.notifications.log import DeliveryRecord
 from notify.notifications.recipients import Recipient
+from notify.store.sql import has_item
 from notify.store.tables import deliveries as table
 
 PAGE = 50
@@ -58,7 +58,7 @@ def search(
         )
     else:
         if text:
-            conditions.append(or_(_name_has(text), _has_tag(text)))
+            conditions.append(or_(_name_has(text), has_item(table.c.tags, text)))
         ids = select(table.c.id).where(table.c.id < (before or "~")).order_by(table.c.id.desc())
         found.older = connection.scalar(ids.offset(ROWS_SEARCHED).limit(1)) if text or any(filters.values()) else None
         records = log.newest(connection, [*conditions, table.c.id >= (found.older or "")], PAGE + 1)
@@ -73,16 +73,12 @@ def _conditions(filters: Mapping[str, str]) -> list[ColumnElement[bool]]:
     if filters.get("notification"):
         conditions.append(_name_has(filters["notification"]))
     if filters.get("tag"):
-        conditions.append(_has_tag(filters["tag"]))
+        conditions.append(has_item(table.c.tags, filters["tag"]))
     return conditions
 
 
 def _name_has(text: str) -> ColumnElement[bool]:
     return func.lower(table.c.notification).contains(text.lower(), autoescape=True)
-
-
-def _has_tag(tag: str) -> ColumnElement[bool]:
-    return func.replace(table.c.tags, dump(tag), "") != table.c.tags  # LIKE ignores case on SQLite
 
 
 def _by_index(

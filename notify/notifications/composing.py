@@ -62,8 +62,18 @@ def locale_for(recipient: object, chosen: str | None, default: str) -> str:
     return default
 
 
-def compose(parcel: Parcel, notification: Notification, recipient: Any, *, via_route: tuple[Any, ...] = ()) -> None:
-    """Fill in the route and message, or raise `Skip`. `via_route` holds the route of a `Via` that has one."""
+def compose(
+    parcel: Parcel,
+    notification: Notification,
+    recipient: Any,
+    *,
+    via_route: tuple[Any, ...] = (),
+    own_route: tuple[Any, ...] = (),
+) -> None:
+    """Fill in the route and message, or raise `Skip`.
+
+    `via_route` holds the route of a `Via` that has one, and `own_route` the recipient's if it was read at the call.
+    """
     channel, delivery = parcel.channel, parcel.delivery
     name = delivery.channel
     if isinstance(channel, InboxChannel) and isinstance(recipient, Recipient):
@@ -76,7 +86,7 @@ def compose(parcel: Parcel, notification: Notification, recipient: Any, *, via_r
         route = channel.route_in(message)
         is_named = route is not None or bool(via_route)
         if route is None:
-            route = via_route[0] if via_route else _own_route(channel, name, notification, recipient)
+            route = (via_route or own_route or [route_of(channel, name, notification, recipient)])[0]
         if channel.needs_route and _is_blank(route):
             raise Skip(NO_ROUTE)
         parcel.route = route
@@ -114,7 +124,7 @@ def can_route(channel: Channel, name: str, recipient: Any) -> bool:
     )
 
 
-def _own_route(channel: Channel, name: str, notification: Notification, recipient: Any) -> Any:
+def route_of(channel: Channel, name: str, notification: Notification, recipient: Any) -> Any:
     if (method := getattr(recipient, f"route_for_{name}", None)) is not None:
         return method(notification)
     if isinstance(recipient, Recipient):
@@ -127,7 +137,7 @@ def _own_route(channel: Channel, name: str, notification: Notification, recipien
 
 def _is_own(route: Any, channel: Channel, name: str, notification: Notification, recipient: Any) -> bool:
     with suppress(Exception):  # the delivery does not depend on the recipient's own route
-        own = _own_route(channel, name, notification, recipient)
+        own = route_of(channel, name, notification, recipient)
         return bool(route == own or ((named := channel.addresses(route)) and {*named} <= {*channel.addresses(own)}))
     return False
 

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from notify.channels.base import Delivery
-from notify.errors import Fail, MissingModel, NotConfigured, PayloadError, RenderError, UsageError
+from notify.errors import Fail, HiddenModel, MissingModel, NotConfigured, PayloadError, RenderError, UsageError
 from notify.jobs import loading
 from notify.jobs.attempt import Attempt, Skip
 from notify.jobs.declared import overrides
@@ -123,8 +123,8 @@ class DeliveryKind(Kind):
             snapshot = "snapshot" in attempt.body
             try:
                 work.recipient = loading.decode(attempt, "recipient", missing_as_none=snapshot)
-            except MissingModel:
-                if attempt.body["recipient"]["$"] == "model":
+            except MissingModel as error:
+                if attempt.body["recipient"]["$"] == "model" and not isinstance(error, HiddenModel):
                     raise Skip(steps.DELETED) from None
                 raise
             if "sends_digest" in details:
@@ -154,7 +154,10 @@ class DeliveryKind(Kind):
             _unpack(parcel, loading.decode(attempt, "snapshot"))
         else:
             try:
-                compose(parcel, work.notification, work.recipient, via_route=loading.decode(attempt, "route") or ())
+                # A retry from the failed list follows the recipient, whose address may have been the fault.
+                own = () if attempt.history.retried else loading.decode(attempt, "own_route") or ()
+                via = loading.decode(attempt, "route") or ()
+                compose(parcel, work.notification, work.recipient, via_route=via, own_route=own)
             except (RenderError, UsageError) as error:
                 # Over a limit or misbuilt, it would be so on every try. One with a cause may be a passing fault.
                 if error.__cause__ is not None:

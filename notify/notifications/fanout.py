@@ -1,10 +1,14 @@
 """Makes the jobs of one send call: one for each recipient and channel."""
 
 from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from datetime import datetime
 from typing import Any, cast
 
 import msgspec
 
+from notify.bridge import off_loop
+from notify.context import current_app
 from notify.errors import Fail, PayloadError
 from notify.jobs import keys
 from notify.jobs.attempt import Skip
@@ -16,7 +20,7 @@ from notify.jobs.payload.classes import key_names, lasting_name, path_of
 from notify.jobs.payload.encoding import Encoder
 from notify.jobs.verdicts import describe
 from notify.notifications.base import Notification
-from notify.notifications.composing import compose
+from notify.notifications.composing import compose, route_of
 from notify.notifications.details import Details
 from notify.notifications.keying import unsaved_key
 from notify.notifications.parts import Parts
@@ -87,14 +91,46 @@ class Fanout:
         recipient = _Stored(encoder, encoder.model_json if is_model else encoder.json, selected.recipient)
         jobs, live = [], False
         for id, choice in selected.choices.items():
-            next_choice = None
-            for later_id, later in reversed(selected.fallbacks.get(id, {}).items()):
-                next_choice = self._job(selected, later_id, later, recipient, next_choice)
+            next_choice, chain = None, list(selected.fallbacks.get(id, {}).items())
+            is_prompt = self._rank == SINGLE and not self._waits(choice)
+            for place, (later_id, later) in reversed(list(enumerate(chain, 1))):
+                at_once = is_prompt and not any(self._waits(each) for _, each in chain[:place])
+                next_choice = self._job(selected, later_id, later, recipient, next_choice, at_once)
                 live = live or not later.options.get("snapshot")
-            jobs.append(self._job(selected, id, choice, recipient, next_choice))
+            jobs.append(self._job(selected, id, choice, recipient, next_choice, is_prompt))
             live = live or not choice.options.get("snapshot")
         models = [*self.models, *recipient.models]
         return jobs, models if is_changed else recipient.models, models if live else []
+
+    def _waits(self, choice: Choice) -> bool:
+        now = self.selector.now
+        delays = (delay.timestamp() > now if isinstance(delay, datetime) else delay for delay in choice.delays)
+        return bool(choice.options.get("digest") or any(delays))
+
+    def _own_route(self, recipient: Any, choice: Choice) -> msgspec.Raw | None:
+        """The recipient's route as it is now. None if it is stored anyway, or if the delivery must report a fault."""
+        orm, channel = self._app.orm, choice.channel
+        is_model = orm.is_model_class(type(recipient))
+        if self.selector.faked or not (is_model or hasattr(recipient, f"route_for_{choice.name}")):
+            return None
+        with suppress(Exception):
+            try:
+                route = route_of(channel, choice.name, self.selector.notification, recipient)
+            except Exception:  # as for a model that has expired and has no session
+                route = off_loop(self._route_afresh, recipient, choice)
+            try:
+                return self._encode((route,), "The route")
+            except PayloadError:  # such as a PhoneNumber
+                addresses = channel.addresses(route)
+                return self._encode((addresses[0] if len(addresses) == 1 else addresses or route,), "The route")
+        return None
+
+    def _route_afresh(self, model: Any, choice: Choice) -> Any:
+        orm = self._app.orm
+        key = orm.key_of(model) or ()
+        with closing(orm.workspace()) as workspace:
+            fresh = workspace.adopt(orm.load(type(model), [key])[key], shared=False)
+            return route_of(choice.channel, choice.name, self.selector.notification, fresh)
 
     def _details(self, selected: Selected, choice: Choice, next_choice: NewJob | None) -> Details:
         options = choice.options
@@ -117,7 +153,13 @@ class Fanout:
         return details
 
     def _job(
-        self, selected: Selected, id: str, choice: Choice, recipient: _Stored, next_choice: NewJob | None
+        self,
+        selected: Selected,
+        id: str,
+        choice: Choice,
+        recipient: _Stored,
+        next_choice: NewJob | None,
+        is_prompt: bool,
     ) -> NewJob:
         options, now = choice.options, self.selector.now
         key = None if options.get("once") else selected.key
@@ -129,6 +171,8 @@ class Fanout:
                 key = None  # the next owner of that id must not inherit it
         elif choice.route:
             body["route"] = self._encode(choice.route, f"Via({choice.name!r}, route=...)")
+        elif is_prompt and choice.channel.routes_at_call and (own := self._own_route(selected.recipient, choice)):
+            body["own_route"] = own
         if self._has_hooks or not options.get("snapshot"):
             body.update(notification=self._notification.json(), recipient=recipient.json())
         policy = choice.policy = choice.policy or policy_of(options, now)
@@ -183,7 +227,8 @@ def idempotency_keys(selected: Selected, choice: Choice, *paths: str) -> Sequenc
         return ()
     names, owner = map(lasting_name, paths), selected.notification_id
     if choice.options.get("once"):
-        return [keys.idempotency_key(None, owner, name, key, choice.name, plain_route(choice.route)) for name in names]
+        parts = (choice.name, plain_route(choice.route), *current_app().tenants.key_parts())
+        return [keys.idempotency_key(None, owner, name, key, *parts) for name in names]
     # A key on one Via is that channel's; any other covers all the recipient's channels.
     scope = choice.name if choice.via and "idempotency_key" in choice.via.options else None
     who = selected.key or unsaved_key(selected.recipient)

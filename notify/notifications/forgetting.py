@@ -5,25 +5,34 @@ then is skipped when its turn comes. Someone who is later given the same id is n
 """
 
 import logging
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Executable, delete, select, update
+from sqlalchemy import Connection, Executable, delete, select, union, update
 
 from notify.clock import id_floor
 from notify.context import current_app
 from notify.errors import NotifyError, StoreError
-from notify.jobs import failed, keys
+from notify.jobs import failed, held, keys
 from notify.jobs.dispatcher import Dispatcher
-from notify.jobs.envelope import NewJob
+from notify.jobs.envelope import NO_BODY, NewJob, dump, read_envelope, read_history
+from notify.jobs.parts import Parts
+from notify.jobs.settling import OWN_NOTES
 from notify.jobs.writes import Write
 from notify.notifications.keying import key_of
 from notify.orm.holds import Transaction
 from notify.store import tables
-from notify.store.database import Store
 from notify.store.inserts import upsert
-from notify.store.sql import PRUNE_STEP, chunks, delete_listed, in_sqlite_transaction, is_listed, is_mysql
+from notify.store.sql import (
+    PRUNE_STEP,
+    by_primary_key,
+    chunks,
+    delete_listed,
+    is_listed,
+    is_mysql,
+)
 from notify.store.tables import deliveries, inbox
 from notify.store.tables import forgotten as table
 
@@ -46,7 +55,8 @@ def forget(connection: Connection, recipient: str, now: float, *, also: Iterable
 
 def _forget(connection: Connection, recipients: Sequence[str], now: float, *, on_request: bool = False) -> None:
     _bury(connection, recipients, now, on_request=on_request)
-    _erase(connection, recipients, "~")
+    _erase(connection, recipients, "~" if on_request else id_floor(now) + "~")
+    _erase_jobs(connection, recipients, Tombstone(now, now if on_request else 0.0))
     for chunk in chunks(recipients):
         for rows in (tables.preferences, tables.digests, tables.digest_items, tables.feeds, tables.broadcasts):
             connection.execute(delete(rows).where(rows.c.recipient.in_(chunk)))
@@ -70,25 +80,52 @@ def _erase(connection: Connection, recipients: Sequence[str], below_id: str) -> 
             connection.execute(delete(rows).where(rows.c.recipient.in_(chunk), rows.c.id < below_id))
 
 
+def _erase_jobs(connection: Connection, recipients: Sequence[str], tombstone: Tombstone) -> None:
+    """Empty the jobs that the tombstone stops, and make them due. A worker then ends them, as their batches need."""
+    job = tables.jobs.c
+    queries = (select(job.id).where(job.recipient.in_(chunk)) for chunk in chunks(recipients))
+    stored = by_primary_key(select(job.id, job.envelope, job.history, job.due_at), tables.jobs)
+    for ids in chunks(sorted(id for query in queries for id in connection.scalars(query))):
+        found = stored.where(job.id.in_(ids))
+        if not tombstone.erased_at:  # the user's transaction may be long, and must not hold up a worker's leases
+            found = found.where(job.leased_until == 0)
+        for row in connection.execute(found.with_for_update(skip_locked=True)).all():
+            with suppress(NotifyError):  # one that cannot be read is stopped when its turn comes
+                envelope, history = read_envelope(row.envelope), read_history(row.history)
+                may_outlive = "snapshot" in envelope.details or envelope.kind == held.KIND
+                if envelope.created_at <= (tombstone.erased_at if may_outlive else tombstone.deleted_at):
+                    envelope.body, history.errors = NO_BODY, []
+                    envelope.details.pop("fallback", None)
+                    history.progress = {k: v for k, v in history.progress.items() if k.startswith(OWN_NOTES)}
+                    emptied = {"envelope": dump(envelope), "history": dump(history), "recipient": None}
+                    due_at = min(row.due_at, tombstone.deleted_at)
+                    connection.execute(update(tables.jobs).where(job.id == row.id).values(due_at=due_at, **emptied))
+
+
 class ForgetDeleted(Write, tag="forget_deleted"):
     recipients: list[str]
     at: float
+    without_rows: list[str] = []  # noqa: RUF012
+    """Those under whose keys the store has nothing. A broker may have, and a link may be out."""
 
     def apply(self, connection: Connection, dispatcher: Dispatcher, now: float) -> Sequence[NewJob]:
-        _forget(connection, self.recipients, self.at)
+        if self.recipients:
+            _forget(connection, self.recipients, self.at)
+        rows = [{"digest": keys.digest(key), "deleted_at": self.at, "erased_at": 0} for key in self.without_rows]
+        upsert(connection, table, rows, replace=["deleted_at"])
         return ()
 
     def __str__(self) -> str:
         return f"erasing deleted recipients. Call app.forget() for each: {', '.join(self.recipients)}"
 
 
-class _ForgetDeleted:
+class _Listener:
     """Databases reuse ids, so a deleted model's inbox must not wait for the next owner of its key.
 
-    Whatever goes wrong here is logged: the user's delete must not fail for it.
+    Whatever goes wrong here is logged: the user's own write must not fail for it.
     """
 
-    def cares(self) -> bool:
+    def cares(self, reuses_keys: bool) -> bool:
         try:
             app = current_app()
             return app.notifier.fake is None and bool(app.queue.links or app.store.may_exist())
@@ -98,53 +135,57 @@ class _ForgetDeleted:
 
     def name_of(self, model: Any) -> str | None:
         try:
-            return key_of(model)
+            return None if current_app().orm.place_of(model).is_in_another_database else key_of(model)
         except Exception:
             return None  # then nothing can have been stored under its key
 
     def __call__(self, names: Sequence[str], transaction: Transaction | None) -> None:
         app = current_app()
-        now = app.clock.now()
-
-        write = ForgetDeleted(list(names), now)
-        if not (app.queue.links or _may_have_stored(app.store)):
+        if not _may_have_stored(app):
             return
-        if transaction is None:
-            app.dispatcher.held.write_late(write, None)
-            return
-        connection = transaction.connection_to(app.store)
-        if connection is not None and is_mysql(connection):
+        write = ForgetDeleted(list(names), app.clock.now())
+        if transaction is not None and (connection := transaction.connection_to(app.store)) and is_mysql(connection):
             # Deleting ranges would lock gaps, and a deadlock there undoes the user's whole transaction.
-            _try_inside(app.store, connection, lambda connection: _bury(connection, names, now))
-        elif connection is not None and _try_inside(app.store, connection, lambda c: _forget(c, names, now)):
-            return
-        app.dispatcher.held.add(write, transaction, None, raises=False)
+            app.store.try_inside(connection, lambda connection: _bury(connection, names, write.at))
+            app.dispatcher.held.add(write, transaction, None, raises=False)
+        else:
+            app.dispatcher.record(write, transaction)
+
+    def inserted(self, models: Sequence[Any], transaction: Transaction | None) -> None:
+        with suppress(NotifyError):
+            app = current_app()
+            if app.notifier.fake is not None or not _may_have_stored(app):
+                return
+            # A key of the user's own making may have nothing to do with the id.
+            named = ((self.name_of(model) or "", (app.orm.key_of(model) or (None,))[0]) for model in models)
+            names = [name for name, id in named if name.endswith(str(id)) and not name[: -len(str(id))][-1:].isalnum()]
+            now, with_rows = app.clock.now(), set()
+            with suppress(StoreError):  # the tombstones still keep the former owners' messages from the new ones
+                with_rows = app.store.query(lambda connection: _having_rows(connection, names))
+            if names:
+                others = [name for name in names if name not in with_rows]
+                app.dispatcher.record(ForgetDeleted(sorted(with_rows), now, others), transaction)
 
 
-forget_deleted = _ForgetDeleted()
+forget_deleted = _Listener()
 
 
-def _may_have_stored(store: Store) -> bool:
+def _may_have_stored(app: Parts) -> bool:
     try:
-        return store.has_tables()
+        return bool(app.queue.links) or app.store.has_tables()
     except NotifyError:
-        return True  # the write after the commit is retried
+        return True  # the write is retried
 
 
-def _try_inside(store: Store, connection: Connection, write: Callable[[Connection], object]) -> bool:
-    # On SQLite a failed statement spoils nothing, and a savepoint cannot be released while a RETURNING is unread.
-    savepoint = None if store.is_sqlite else connection.begin_nested()
-    try:
-        store.inside(connection, write)
-    except StoreError:
-        if savepoint is not None:
-            savepoint.rollback()
-        elif not in_sqlite_transaction(connection):
-            raise  # as on a full disk: the delete has been undone too
-        return False
-    if savepoint is not None:
-        savepoint.commit()
-    return True
+def _having_rows(connection: Connection, recipients: Sequence[str]) -> set[str]:
+    query = _having_rows_query(connection.dialect.name)
+    return {key for chunk in chunks(recipients) for key in connection.scalars(query, {"ids": chunk})}
+
+
+@cache
+def _having_rows_query(dialect: str) -> Executable:
+    own = (tables.jobs, deliveries, inbox, tables.preferences, tables.digests, tables.feeds)
+    return union(*(select(rows.c.recipient).where(is_listed(rows.c.recipient, dialect)) for rows in own))
 
 
 def tombstones(connection: Connection, recipients: Collection[str]) -> dict[str, Tombstone]:
@@ -164,6 +205,7 @@ def sweep(connection: Connection, now: float) -> int:
     rows = connection.execute(due.limit(PRUNE_STEP // 5)).all()
     for row in rows:
         _erase(connection, [row.recipient], id_floor(row.deleted_at))
+        _erase_jobs(connection, [row.recipient], Tombstone(row.deleted_at, row.erased_at))
         unchanged = (table.c.digest == row.digest, table.c.deleted_at == row.deleted_at)
         connection.execute(update(table).where(*unchanged).values(recipient=None))
     return len(rows)

@@ -2,18 +2,21 @@
 
 from typing import Any
 
+from notify.context import current_app
 from notify.errors import UsageError
 
 _LONGEST = 255
 
 
 def key_of(recipient: Any) -> str | None:
-    """`recipient` may be the key itself."""
+    """The key in the current tenant. `recipient` may be the key itself."""
     if not isinstance(recipient, str) and not hasattr(recipient, "notifiable_key"):
         raise UsageError(
             f"A {type(recipient).__name__} is not a recipient. Mix Notifiable into its class, or use Recipient(...)."
         )
     key = recipient if isinstance(recipient, str) else recipient.notifiable_key()
+    if key and isinstance(key, str):
+        key = current_app().tenants.own_key(key, may_be_anothers=isinstance(recipient, str))
     if key is not None and not (isinstance(key, str) and 0 < len(key) <= _LONGEST and key.isprintable()):
         raise UsageError(
             f"{type(recipient).__name__}.notifiable_key() must give printable text of up to {_LONGEST} characters."

@@ -7,10 +7,9 @@ from notify.bridge import as_async
 from notify.channels.mail.message import MailMessage, default_subject
 from notify.channels.mail.rendered import RenderedMail
 from notify.errors import UsageError
-from notify.jobs.options import NotificationOptions
 from notify.notifications.base import Notification
 from notify.notifications.choices import Via
-from notify.notifications.recipients import Notifiable, Recipient, Sent
+from notify.notifications.recipients import Notifiable, Recipient, SendOptions, Sent
 
 
 class Mailable(Notification):
@@ -35,12 +34,12 @@ class Mailable(Notification):
     def render(self) -> RenderedMail:
         return self.to_mail(None).render()
 
-    def send(self, to: Any, *, session: Any = None, **options: Unpack[NotificationOptions]) -> Sent:
+    def send(self, to: Any, *, session: Any = None, **options: Unpack[SendOptions]) -> Sent:
         """Queue one mail to a recipient, an address or a list of addresses."""
         if isinstance(to, list) and any(isinstance(item, Notifiable) for item in to):
             raise UsageError("To give each of several recipients a mail, call send_to_many(recipients, mailable).")
         recipient = to if isinstance(to, Notifiable) else Recipient(mail=to)
         return recipient.notify(self, session=session, **options)
 
-    async def asend(self, to: Any, *, session: Any = None, **options: Unpack[NotificationOptions]) -> Sent:
+    async def asend(self, to: Any, *, session: Any = None, **options: Unpack[SendOptions]) -> Sent:
         return await as_async(self.send, to, session=session, **options)

@@ -5,9 +5,8 @@ from typing import Any, Literal, Unpack, overload
 from notify.bridge import as_async
 from notify.context import current_app
 from notify.jobs.flows.handle import Batch
-from notify.jobs.options import NotificationOptions
 from notify.notifications.base import Notification
-from notify.notifications.recipients import Sent
+from notify.notifications.recipients import SendOptions, Sent
 
 
 @overload
@@ -17,7 +16,7 @@ def send_to_many(
     *,
     batch: Literal[True],
     session: Any = None,
-    **options: Unpack[NotificationOptions],
+    **options: Unpack[SendOptions],
 ) -> Batch: ...
 @overload
 def send_to_many(
@@ -26,7 +25,7 @@ def send_to_many(
     *,
     batch: Literal[False] = False,
     session: Any = None,
-    **options: Unpack[NotificationOptions],
+    **options: Unpack[SendOptions],
 ) -> Sent: ...
 def send_to_many(
     recipients: Any, notification: Notification, *, batch: bool = False, session: Any = None, **options: Any
@@ -42,7 +41,7 @@ async def asend_to_many(
     *,
     batch: Literal[True],
     session: Any = None,
-    **options: Unpack[NotificationOptions],
+    **options: Unpack[SendOptions],
 ) -> Batch: ...
 @overload
 async def asend_to_many(
@@ -51,7 +50,7 @@ async def asend_to_many(
     *,
     batch: Literal[False] = False,
     session: Any = None,
-    **options: Unpack[NotificationOptions],
+    **options: Unpack[SendOptions],
 ) -> Sent: ...
 async def asend_to_many(
     recipients: Any, notification: Notification, *, batch: bool = False, session: Any = None, **options: Any

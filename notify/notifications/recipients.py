@@ -20,9 +20,14 @@ from notify.notifications.keying import required_key
 from notify.notifications.preferences import Preferences
 from notify.orm.sqlalchemy.deletions import on_delete
 from notify.storable import Storable, fields_of
+from notify.tenancy import TenantId
 
 T = TypeVar("T")
 _MISNAMED_ROUTES = {"email": "mail", "phone": "sms"}
+
+
+class SendOptions(NotificationOptions, total=False):
+    tenant: TenantId | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,41 +75,40 @@ class Notifiable(Storable):
         super().__init_subclass__(**arguments)
         add_aliases(cls, [aliases] if isinstance(aliases, str) else aliases)
 
-    def notify(
-        self, notification: Notification, *, session: Any = None, **options: Unpack[NotificationOptions]
-    ) -> Sent:
+    def notify(self, notification: Notification, *, session: Any = None, **options: Unpack[SendOptions]) -> Sent:
         """Queue one job for each channel."""
         sent: Sent = current_app().notifier.notify(self, notification, session, options)
         return sent
 
-    async def anotify(
-        self, notification: Notification, *, session: Any = None, **options: Unpack[NotificationOptions]
-    ) -> Sent:
+    async def anotify(self, notification: Notification, *, session: Any = None, **options: Unpack[SendOptions]) -> Sent:
         return await as_async(self.notify, notification, session=session, **options)
 
-    def notify_now(
-        self, notification: Notification, *, session: Any = None, **options: Unpack[NotificationOptions]
-    ) -> Sent:
+    def notify_now(self, notification: Notification, *, session: Any = None, **options: Unpack[SendOptions]) -> Sent:
         """Try every channel once, with no queue, then raise `DeliveryError` for those that failed."""
         sent: Sent = current_app().notifier.notify_now(self, notification, session, options)
         return sent
 
     async def anotify_now(
-        self, notification: Notification, *, session: Any = None, **options: Unpack[NotificationOptions]
+        self, notification: Notification, *, session: Any = None, **options: Unpack[SendOptions]
     ) -> Sent:
         return await as_async(self.notify_now, notification, session=session, **options)
 
     def notifiable_key(self) -> str | None:
         """Who this is, in the inbox and the log: `users:42` for a model, else the class's first name and `id`."""
-        orm = current_app().orm
-        if orm.is_model_class(type(self)):
-            key = orm.key_of(self)
-            if key is not None and len(key) == 1 and type(key[0]) is int:
-                return f"{orm.table_of(self)}:{key[0]}"
-            return key and f"{orm.table_of(self)}:{','.join(map(_key_part, key))}"
-        id = getattr(self, "id", None)
-        former = aliases_of(type(self))
-        return None if id is None or id == "" else f"{short_name(former[0]) if former else type(self).__name__}:{id}"
+        app = current_app()
+        id: object
+        if app.orm.is_model_class(type(self)):
+            if (key := app.orm.key_of(self)) is None:
+                return None
+            id = key[0] if len(key) == 1 and type(key[0]) is int else ",".join(map(_key_part, key))
+            name = app.orm.place_of(self).scope + app.orm.table_of(self)
+        else:
+            id, former = getattr(self, "id", None), aliases_of(type(self))
+            if id is None or id == "":
+                return None
+            name = short_name(former[0]) if former else type(self).__name__
+        own_key: str = app.tenants.own_key(f"{name}:{id}")
+        return own_key
 
     inbox = _Yielding(_inbox_of)
     notification_preferences = _Yielding(_preferences_of)
@@ -165,7 +169,8 @@ def choosers_of(recipient: Any, key: str, channels: Mapping[str, Channel]) -> di
     for name, route in sorted(recipient.routes.items()):
         with suppress(InvalidRoute):  # its delivery will say so
             if route and name in channels:
-                keys[name] = f"address:{digest(name, channels[name].addresses(route) or plain_route(route))}"
+                address = f"address:{digest(name, channels[name].addresses(route) or plain_route(route))}"
+                keys[name] = current_app().tenants.own_key(address)
     return keys or {None: key}
 
 

@@ -81,7 +81,7 @@ class Selector:
         self._given = checked(given, NotificationOptions, "A send call")
         check_locale(self._given, "A send call")
         self._plain: dict[str, Choice] = {}
-        self._sent_once: list[tuple[str, tuple[Any, ...]]] = []
+        self.sent_once: list[tuple[str, tuple[Any, ...]]] = []
 
     def select(self, recipient: Notifiable, notification_id: str) -> Selected:
         if not isinstance(recipient, Notifiable):
@@ -148,7 +148,8 @@ class Selector:
         alike += [bool(choice.options.get(name)) for name in ("encrypted", "at_most_once")]
         who = selected.key or unsaved_key(selected.recipient)
         route, sandbox = plain_route(choice.route), self._app.sandbox.enabled
-        return [digest(who, choice.name, route, name, own, alike, sandbox) for name, own in identities]
+        tenant = self._app.tenants.key_parts()  # also of a shared user, since a digest is rendered inside one tenant
+        return [digest(who, choice.name, route, name, own, alike, sandbox, *tenant) for name, own in identities]
 
     def parcel(self, selected: Selected, id: str) -> Parcel:
         """For composing at the call."""
@@ -173,9 +174,9 @@ class Selector:
         """A `once` delivery goes with the first recipient whom `should_send` lets through."""
         if not choice.options.get("once"):
             return True
-        if (choice.name, choice.route) in self._sent_once or not self.notification.should_send(recipient, choice.name):
+        if (choice.name, choice.route) in self.sent_once or not self.notification.should_send(recipient, choice.name):
             return False
-        self._sent_once.append((choice.name, choice.route))
+        self.sent_once.append((choice.name, choice.route))
         return True
 
     def _choice(self, item: object) -> Choice:

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from notify.channels.base import Channel
-from notify.errors import Fail, MissingModel, NotifyError, StoreError
+from notify.errors import Fail, HiddenModel, MissingModel, NotifyError, StoreError
 from notify.i18n.locales import use_locale
 from notify.jobs import keys, loading
 from notify.jobs.attempt import Attempt, Interrupted, Skip
@@ -42,8 +42,11 @@ def open_digest(app: Parts, sender: Attempt, recipient: Any, dropped: dict[str, 
                 kept.append(_opened(item, recipient, details["channel"], app.clock.now(), has_failed=has_failed))
             except Skip as skip:
                 dropped[item.job.id] = str(skip)
-            except MissingModel:
-                dropped[item.job.id] = "missing_model"
+            except MissingModel as error:
+                if isinstance(error, HiddenModel) and not item.envelope.policy.delete_when_missing:
+                    broken[item.job.id] = error
+                else:
+                    dropped[item.job.id] = "missing_model"
             except Exception as error:
                 broken[item.job.id] = error
         if broken and not (kept and (has_failed or _set_aside(app, sender, list(broken)))):
@@ -84,7 +87,7 @@ def _loaded_items(app: Parts, sender: Attempt) -> list[Attempt]:
         steps.apply(app, items, steps.ITEM_STEPS)
     except StoreError as error:
         raise Interrupted(str(error)) from None
-    loading.load_models(app.orm, [item for item in items if item.problem is None])
+    loading.load_models(app, [item for item in items if item.problem is None])
     found = {name: model for item in items for name, model in item.models.items() if model is not None}
     own = dict(zip(found, sender.current.workspace.adopt_all(list(found.values())), strict=True)) if found else {}
     for item in items:

@@ -71,7 +71,7 @@ class Suppressions:
         query = select(table).order_by(table.c.created_at.desc())
         query = query.limit(None if limit is None else checked_value(count, limit, "limit", "suppressions.list()"))
         if channel is not None:
-            query = query.where(table.c.id.startswith(id_of(channel, ""), autoescape=True))
+            query = query.where(table.c.id >= id_of(channel, ""), table.c.id < f"{channel};")
         rows = self._store.query(lambda connection: connection.execute(query).all())
         return [
             Suppression(r.id.partition(":")[2], r.id.partition(":")[0], r.reason, r.created_at, r.delivery_id)

@@ -1,14 +1,41 @@
 """What the library needs of an ORM: identify a model, load many, stream a query, join a transaction."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from notify.orm.holds import Transaction
+from notify.tenancy import TenantId, Tenants
 
+T = TypeVar("T")
 Key = tuple[Any, ...]
 Kind = Literal["created", "updated", "deleted"]
 Columns = Sequence[tuple[str, Any, Any]]
 """Each attribute's name, old value and new value."""
+
+
+class Place(NamedTuple):
+    """A place says how a model's origin differs from its home, which is where a worker would look for its key."""
+
+    problem: str | None = None
+    """Why a worker would not load this very row, or the rows that it refers to."""
+    scope: str = ""
+    """What keeps its key apart from that of the row with the same key at home."""
+    is_in_another_database: bool = False
+
+
+HOME = Place()
+
+
+class Host(Protocol):
+    """What an adapter needs of the app."""
+
+    @property
+    def tenants(self) -> Tenants: ...
+
+    def is_faked(self) -> bool: ...
+
+    def as_worker(self, function: Callable[[], T], tenant: TenantId | None) -> T:
+        """Call it as a worker would: inside `tenant`, and with none of the caller's context."""
 
 
 class Workspace(Protocol):
@@ -52,6 +79,11 @@ class Orm(Protocol):
 
     def table_of(self, model: Any) -> str: ...
 
+    def place_of(self, model: Any) -> Place: ...
+
+    def reusing_database(self, model: Any) -> str | None:
+        """The name of its database, if that gives a deleted row's key to the next row."""
+
     def names_of(self, cls: type) -> Collection[str]:
         """What a command line may call it."""
 
@@ -62,6 +94,9 @@ class Orm(Protocol):
 
     def load(self, cls: type, keys: Collection[Key]) -> dict[Key, Any]: ...
 
+    def hidden(self, cls: type, keys: Collection[Key]) -> Collection[Key]:
+        """Of keys that `load` did not find, those whose rows are not known to be gone. Raises on a replica."""
+
     def find(self, cls: type, key: str, workspace: Workspace) -> Any:
         """By a key as it was typed, with commas between the parts of a composite one."""
 
@@ -69,7 +104,10 @@ class Orm(Protocol):
 
     def is_query(self, value: object) -> bool: ...
 
-    def pages(self, query: Any, size: int, transaction: Transaction | None) -> Iterator[list[Any]]: ...
+    def pages(
+        self, query: Any, size: int, transaction: Transaction | None, models: Sequence[Any] = ()
+    ) -> Iterator[list[Any]]:
+        """Read through the caller's session, with its filters. `models` help to tell which that is."""
 
     def refuse_unawaited(self, models: Sequence[Any], twin: str) -> None:
         """Raise, naming the async `twin`, if sync code cannot use these models."""
@@ -91,14 +129,17 @@ class Orm(Protocol):
 
 
 class DeletionListener(Protocol):
-    def cares(self) -> bool:
-        """Whether to look at all."""
+    def cares(self, reuses_keys: bool) -> bool:
+        """Whether to look at all. `reuses_keys` says whether the database gives a deleted row's key to the next."""
 
     def name_of(self, model: Any) -> str | None:
         """Asked while the model's row can still be read."""
 
     def __call__(self, names: Sequence[str], transaction: Transaction | None) -> None:
         """Their rows are gone, for good once `transaction` commits."""
+
+    def inserted(self, models: Sequence[Any], transaction: Transaction | None) -> None:
+        """The database has given these new models their keys, so any earlier rows with those keys are gone."""
 
 
 class ChangeListener(Protocol):

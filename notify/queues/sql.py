@@ -6,8 +6,9 @@ from contextlib import suppress
 from functools import cache, lru_cache
 from itertools import groupby
 from operator import attrgetter
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 from msgspec.structs import replace
 from sqlalchemy import (
     ColumnElement,
@@ -26,7 +27,7 @@ from sqlalchemy.exc import DBAPIError
 from notify.queues.driver import DEFAULT, Claims, Line, LineStats, QueuedJob
 from notify.store.database import Store
 from notify.store.inserts import insert_rows, upsert
-from notify.store.sql import AnyRow, ServerNow, by_primary_key, chunks, delete_listed, is_listed
+from notify.store.sql import AnyRow, ServerNow, by_primary_key, chunks, delete_listed, is_listed, starts_with
 from notify.store.tables import jobs as table
 
 RELAY_TOKEN = "relay-"
@@ -201,7 +202,7 @@ class SqlQueue:
     def listed(self, state: str, now: float, limit: int, queue: str | None) -> list[QueuedJob]:
         """For operators: the first of each line that are `waiting` or `delayed`, or some that are `running`."""
         due = _c.due_at <= now if state == "waiting" else _c.due_at > now
-        in_queue = [_c.line.startswith(f"{queue}:", autoescape=True)] if queue else []
+        in_queue = [starts_with(_c.line, f"{queue}:")] if queue else []
         lines = [] if state == "running" else [line for line in self.heads() if queue in (None, line.queue)]
         with self._store.read() as connection:
             if state == "running":
@@ -263,7 +264,22 @@ def _still_held(connection: Connection, jobs: Sequence[QueuedJob]) -> Claims:
 
 
 def _row(job: QueuedJob) -> dict[str, Any]:
-    return {"id": job.id, "envelope": job.envelope, "leg": job.leg, **_waiting(job)}
+    recipient = _recipient_in(job.envelope) if '"recipient":"' in job.envelope else None
+    return {"id": job.id, "envelope": job.envelope, "leg": job.leg, "recipient": recipient, **_waiting(job)}
+
+
+class _Addressed(msgspec.Struct):
+    recipient: Annotated[str, msgspec.Meta(max_length=255)] | None = None
+
+
+_decode_addressed = msgspec.json.Decoder(_Addressed).decode
+
+
+def _recipient_in(envelope: str) -> str | None:
+    try:
+        return _decode_addressed(envelope).recipient
+    except msgspec.DecodeError:
+        return None  # the worker reports it
 
 
 def _waiting(job: QueuedJob) -> dict[str, Any]:

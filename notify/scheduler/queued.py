@@ -59,8 +59,8 @@ def plan(app: Parts, dispatcher: Dispatcher, task: Task, tick: int) -> NewJob:
     envelope = read_envelope(job.envelope)
     envelope.kind, envelope.details = KIND, {"task": task.label, "tick": ticks.id_of(task, tick), "due_at": tick}
     if not task.may_overlap and envelope.unique is None:
-        envelope.unique = ticks.lock_of(task)
-        job.keys.append(Key(envelope.unique, job.id, keys.UNTIL_RELEASED))
+        envelope.unique, *envelope.unique_aliases = (ticks.lock_of(task, label) for label in task.labels)
+        job.keys.append(Key(envelope.unique, job.id, keys.UNTIL_RELEASED, envelope.unique_aliases))
     job.envelope = dump(envelope)
     return job
 

@@ -16,6 +16,7 @@ from notify.errors import InvalidRoute, UsageError
 from notify.jobs.base import Job
 from notify.jobs.functions import JobFunction
 from notify.jobs.options import Duration, JobOptions, NotificationOptions, checked, checked_value, positive_seconds
+from notify.jobs.payload.classes import aliases_of, short_name
 from notify.jobs.planning import check_job
 from notify.notifications.base import Notification
 from notify.redaction import redact
@@ -78,6 +79,8 @@ class Task(Timing):
         super().__init__()
         self.action = action
         self.label = redact(" ".join(label.split()), limit=_LONGEST_NAME)
+        self.former_labels: list[str] = []
+        """Those that it had under the aliases of the class that it is named after."""
         self.conditions: list[tuple[Callable[[], object], bool]] = []
         """Each with the truth that lets the task run."""
         self.may_overlap = True
@@ -86,6 +89,10 @@ class Task(Timing):
         self.failure_hooks: list[Hook] = []
         self.failure_addresses: list[str] = []
 
+    @property
+    def labels(self) -> list[str]:
+        return [self.label, *self.former_labels]
+
     def __repr__(self) -> str:
         return f"<scheduled task {self.label!r}>"
 
@@ -93,7 +100,7 @@ class Task(Timing):
         """What its ticks, its lock and its history go by. By default, what it runs."""
         if not (isinstance(name, str) and name.strip() and name.isprintable() and len(name) <= _LONGEST_NAME):
             raise UsageError(f"A task's name is one line of up to {_LONGEST_NAME} characters.")
-        self.label = name.strip()
+        self.label, self.former_labels = name.strip(), []
         return self
 
     def when(self, condition: Callable[[], object]) -> Self:
@@ -142,7 +149,7 @@ class Schedule:
             hint = f"Write {job.__name__}()." if isinstance(job, type) else "For anything else, use schedule.call."
             raise UsageError(f"schedule.job takes a job or an @job function. {hint}")
         check_job(job)
-        return self._add(QueueJob(job, checked(options, JobOptions, "schedule.job")), type(job).__name__)
+        return self._add(QueueJob(job, checked(options, JobOptions, "schedule.job")), type(job).__name__, type(job))
 
     def call(self, function: Callable[..., object], /, *args: Any, **kwargs: Any) -> Task:
         """Call a function, sync or async, in the scheduler's own process."""
@@ -197,10 +204,11 @@ class Schedule:
         # The send checks them again, and would take the seconds of a very long timedelta for a timestamp.
         spans = {option: value for option, value in options.items() if isinstance(value, timedelta)}
         plain = checked(options, NotificationOptions, "schedule.notify")
-        return self._add(Send(recipients, notification, plain | spans), name)
+        return self._add(Send(recipients, notification, plain | spans), name, type(notification))
 
-    def _add(self, action: Action, label: str) -> Task:
+    def _add(self, action: Action, label: str, named_after: type = object) -> Task:
         self._tasks.append(task := Task(action, label))
+        task.former_labels = sorted(set(map(short_name, aliases_of(named_after))) - {label})
         return task
 
     def tasks(self) -> list[Task]:
@@ -208,13 +216,13 @@ class Schedule:
         for task in self._tasks:
             if task.frequency is None:
                 raise UsageError(f"The scheduled task {task.label!r} has no frequency. Add one, such as .daily().")
-        for label, number in Counter(task.label for task in self._tasks).items():
+        for label, number in Counter(label for task in self._tasks for label in task.labels).items():
             if number > 1:
                 raise UsageError(f"{number} scheduled tasks are called {label!r}. Tell them apart with .name(...).")
         return list(self._tasks)
 
     def named(self, label: str) -> Task | None:
-        return next((task for task in self._tasks if task.label == label), None)
+        return next((task for task in self._tasks if label in task.labels), None)
 
     def clear(self) -> None:
         """Forget every task. For tests."""

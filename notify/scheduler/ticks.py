@@ -13,7 +13,7 @@ from notify.jobs import keys
 from notify.jobs.envelope import Key
 from notify.scheduler.tasks import Task
 from notify.store.inserts import upsert
-from notify.store.sql import AnyRow, ServerNow, delete_some, starts_with
+from notify.store.sql import AnyRow, ServerNow, delete_listed, delete_some, starts_with
 from notify.store.tables import ticks as table
 
 State = Literal["queued", "running", "done", "failed", "skipped", "interrupted"]
@@ -35,28 +35,30 @@ class TaskRun:
     """For hooks: the end of what a command printed, or the traceback of a failure. It is not stored."""
 
 
-def scope_of(task: Task) -> str:
-    return keys.digest(task.label, socket.gethostname() if task.is_per_server else None)
+def scope_of(task: Task, label: str | None = None) -> str:
+    return keys.digest(label or task.label, socket.gethostname() if task.is_per_server else None)
 
 
-def id_of(task: Task, tick: int) -> str:
-    return f"{scope_of(task)}:{tick:012d}"
+def id_of(task: Task, tick: int, label: str | None = None) -> str:
+    return f"{scope_of(task, label)}:{tick:012d}"
 
 
-def lock_of(task: Task) -> str:
-    return f"task:{scope_of(task)}"
+def lock_of(task: Task, label: str | None = None) -> str:
+    return f"task:{scope_of(task, label)}"
 
 
 def known_since(connection: Connection, task: Task, timing: str, now: float, default: float) -> float:
     """Since when schedulers have known the task with this timing. No tick before that counts as missed."""
-    name = f"task-since:{keys.digest(scope_of(task), timing)}"
-    return float(keys.acquire(connection, [Key(name, repr(default), keys.UNTIL_RELEASED)], now)[name])
+    names = [f"task-since:{keys.digest(scope_of(task, label), timing)}" for label in task.labels]
+    owners = keys.acquire(connection, [Key(name, repr(default), keys.UNTIL_RELEASED) for name in names], now)
+    return min(map(float, owners.values()))
 
 
 def last_taken(connection: Connection, task: Task, now: float) -> float:
     """Not past `now`, since another server's clock may be ahead. 0 if there is none."""
-    own = table.c.id.between(id_of(task, 0), id_of(task, int(now)))
-    return connection.scalar(select(table.c.due_at).where(own).order_by(table.c.id.desc()).limit(1)) or 0.0
+    latest = select(table.c.due_at).order_by(table.c.id.desc()).limit(1)
+    ranges = (table.c.id.between(id_of(task, 0, label), id_of(task, int(now), label)) for label in task.labels)
+    return max(connection.scalar(latest.where(own)) or 0.0 for own in ranges)
 
 
 def exists(connection: Connection, id: str) -> bool:
@@ -64,14 +66,20 @@ def exists(connection: Connection, id: str) -> bool:
 
 
 def claim(connection: Connection, task: Task, tick: int, state: State, lease: float = 0.0) -> bool:
-    id, owner, now = id_of(task, tick), os.urandom(8).hex(), server_now(connection)
-    row = {"id": id, "name": task.label, "due_at": tick, "owner": owner, "host": socket.gethostname()}
-    upsert(connection, table, [{**row, "state": state, "started_at": now, "alive_until": now + lease}], replace=())
-    if connection.scalar(select(table.c.owner).where(table.c.id == id)) != owner:
+    """Under its former labels too, so that a scheduler from before a rename does not take the tick as well."""
+    owner, now = os.urandom(8).hex(), server_now(connection)
+    row = {"due_at": tick, "owner": owner, "host": socket.gethostname(), "started_at": now, "alive_until": now + lease}
+    labels = dict(sorted((id_of(task, tick, label), label) for label in task.labels))
+    states = {id: state if label == task.label else "skipped" for id, label in labels.items()}
+    upsert(connection, table, [{**row, "id": id, "name": labels[id], "state": states[id]} for id in labels], replace=())
+    won = connection.scalars(select(table.c.id).where(table.c.id.in_(labels), table.c.owner == owner)).all()
+    if len(won) < len(labels):
+        delete_listed(connection, table, won)
         return False
-    # Not those that a scheduler which starts now could still take for missed.
-    oldest = id_of(task, max(int(tick - task.grace_seconds - _HISTORY), 0))
-    delete_some(connection, table, table.c.id >= id_of(task, 0), table.c.id < oldest, table.c.state != "queued")
+    for label in task.labels:
+        # Not those that a scheduler which starts now could still take for missed.
+        first, oldest = (id_of(task, at, label) for at in (0, max(int(tick - task.grace_seconds - _HISTORY), 0)))
+        delete_some(connection, table, table.c.id >= first, table.c.id < oldest, table.c.state != "queued")
     return True
 
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Engine, select
+from sqlalchemy import Connection, Engine, select, text
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from notify.bridge import can_await, off_loop
@@ -22,7 +22,13 @@ from notify.store.engines import LOCK_WAIT, database_identity, engine_identity, 
 from notify.store.sql import ServerNow, in_sqlite_transaction
 
 T = TypeVar("T")
+OWN_STATEMENTS = "notify_own"
+"""The execution option of the statements that the store runs on a user's connection."""
 _DEADLOCK_TRIES = 8
+_SCHEMA_OF_TABLES = text(
+    "SELECT nspname FROM pg_namespace JOIN pg_class ON relnamespace = pg_namespace.oid "
+    f"WHERE pg_class.oid = to_regclass('{schema.VERSION_TABLE}')"
+)
 
 
 class Deadlock(StoreError):
@@ -120,7 +126,36 @@ class Store:
                     self._check_schema_inside(connection)
                 else:
                     off_loop(self.check_schema)
-            return work(connection)
+            # The user's schema map or search path may lead to a tenant's schema, where the tables are not.
+            before = connection.get_execution_options().get("schema_translate_map")
+            own = self._schema_map if "_schema_map" in vars(self) else off_loop(lambda: self._schema_map)
+            connection.execution_options(schema_translate_map=own, **{OWN_STATEMENTS: True})
+            try:
+                return work(connection)
+            finally:
+                connection.execution_options(schema_translate_map=before, **{OWN_STATEMENTS: False})
+
+    def try_inside(self, connection: Connection, work: Callable[[Connection], object]) -> bool:
+        """As `inside`, but a failure returns False and leaves the user's transaction as it was."""
+        # On SQLite a failed statement spoils nothing, and a savepoint cannot be released while a RETURNING is unread.
+        savepoint = None if self.is_sqlite else connection.begin_nested()
+        try:
+            self.inside(connection, work)
+        except StoreError:
+            if savepoint is not None:
+                savepoint.rollback()
+            elif not in_sqlite_transaction(connection):
+                raise  # as on a full disk: the user's own writes have been undone too
+            return False
+        if savepoint is not None:
+            savepoint.commit()
+        return True
+
+    @cached_property
+    def _schema_map(self) -> dict[str | None, str | None] | None:
+        if self.url.get_backend_name() != "postgresql":
+            return None if self.is_sqlite else {None: self.url.database}
+        return {None: self.read_alone(lambda connection: connection.scalar(_SCHEMA_OF_TABLES))}
 
     def _check_schema_inside(self, connection: Connection) -> None:
         """A connection of our own would wait for this one's lock."""

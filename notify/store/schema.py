@@ -7,7 +7,7 @@ from sqlalchemy import Connection, inspect, text
 from notify.errors import SchemaError
 from notify.store.sql import is_mysql
 
-VERSION = "0001"
+VERSION = "0002"
 VERSION_TABLE = "notify_schema_version"
 _MIGRATION_LOCK = 0x6E6F74696679
 

@@ -1,10 +1,11 @@
 """The tables as they are today. A change here needs a migration; a test compares the two."""
 
-from sqlalchemy import BigInteger, Column, Double, Index, Integer, MetaData, SmallInteger, Table
+from sqlalchemy import BigInteger, Column, Double, Index, Integer, MetaData, SmallInteger, Table, text
 
 from notify.store.column_types import LongText, Moment, key_text
 
 metadata = MetaData()
+_HAS_RECIPIENT = text("recipient IS NOT NULL")
 
 jobs = Table(
     "notify_jobs",
@@ -19,7 +20,9 @@ jobs = Table(
     Column("leg", BigInteger, nullable=False),
     Column("envelope", LongText, nullable=False),
     Column("history", LongText),
+    Column("recipient", key_text(255)),
     Index("notify_jobs_claim", "leased_until", "line", "due_at"),
+    Index("notify_jobs_recipient", "recipient", postgresql_where=_HAS_RECIPIENT, sqlite_where=_HAS_RECIPIENT),
 )
 
 tickets = Table(

@@ -20,6 +20,7 @@ from notify.settings import Settings, load
 # How messages look and what connections are called, and no credential of a provider.
 _INHERITED = (
     "framework",
+    "tenancy",
     "templates",
     "translations",
     "locale",

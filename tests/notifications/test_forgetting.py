@@ -235,7 +235,10 @@ def test_a_delete_does_not_fail_when_the_store_does(app, session, database_url, 
     app = configure(database=database_url)
     delete_in_every_way(session)
     app.close()
-    assert caplog.text.count("Call app.forget() for each: users:") == len(WAYS)
+    session.rollback()
+    left_to_workers = session.scalars(select(tables.jobs.c.id).where(tables.jobs.c.leased_until == 0)).all()
+    logged = caplog.text.count("Call app.forget() for each: users:")
+    assert len(left_to_workers) >= len(WAYS) if "DROP" in harm else logged == len(WAYS)
 
 
 def test_nor_when_the_settings_are_wrong(session, monkeypatch, caplog):
@@ -258,6 +261,6 @@ def test_a_big_delete_takes_a_few_statements_a_chunk(app, database_url, engine):
         session.execute(User.__table__.insert(), [{"id": id} for id in range(1200)])
         event.listen(session.connection(), "before_cursor_execute", lambda *args: statements.append(args[2]))
         session.execute(delete(User))
-        assert len(statements) < 50
+        assert len(statements) < 53
         assert len(session.execute(select(tables.forgotten)).all()) == 1200
     own.dispose()

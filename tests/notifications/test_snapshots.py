@@ -17,10 +17,10 @@ def test_it_is_routed_and_rendered_at_the_call(app, user, save, session):
 
 
 def test_one_via_can_be_a_snapshot_while_another_is_fresh(app, user, session):
-    user.notify(Note("hi", Via("mail", snapshot=True), "sms"))
+    user.notify(Note("hi", Via("mail", snapshot=True), Via("sms", delay=1)))
     user.email, user.phone = "new@example.com", "+442079460958"
     session.commit()
-    app.drain()
+    app.drain(advance=1)
     assert {row.route for row in app.deliveries()} == {"ada@example.com", "+442079460958"}
 
 

@@ -3,6 +3,7 @@
 import ast
 from pathlib import Path
 
+import pytest
 from sqlalchemy import event, inspect
 from sqlalchemy.orm import Session
 
@@ -34,7 +35,30 @@ def test_a_sessions_binds_and_connections_are_listed(engine):
         assert (compat.binds_of(session)[User], compat.connections_of(transaction)) == (engine, set())
         connection = session.connection(bind_arguments={"mapper": User})
         assert compat.connections_of(transaction) == {connection}
-    assert not compat.binds_of(Session(engine))
+    session = Session(engine)
+    assert not compat.binds_of(session)
+    compat.set_binds(session, {User: (other := engine.execution_options())})
+    assert session.get_bind(User) is other
+
+
+def test_unflushed_changes_are_seen_also_after_closing(engine, save):
+    save(User())
+    changes = [lambda s, u: setattr(u, "name", u.name), lambda s, u: setattr(u, "name", "Grace")]
+    changes += [lambda s, u: s.add(User()), lambda s, u: s.delete(u)]
+    seen = []
+    for change in changes:
+        with Session(engine) as session:
+            has_changes = compat.watch_changes(session)
+            change(session, user := session.get(User, 1))
+        seen.append(has_changes())
+    assert (seen, user.id) == ([False, True, True, True], 1)
+
+
+@pytest.mark.parametrize("name", ["checkout", "engine_connect", "begin"])
+def test_hooks_that_run_before_a_session_has_its_connection_are_seen(engine, name):
+    assert not compat.has_checkout_hooks(engine)
+    event.listen(engine, name, lambda *_: None)
+    assert compat.has_checkout_hooks(engine)
 
 
 def test_an_attached_model_loads_lazily_and_begins_no_transaction(engine, session, save):

@@ -87,7 +87,8 @@ def test_with_several_binds_a_job_never_shows_before_its_data(world, tmp_path):
     with Session(binds={User: world.engine, Invoice: elsewhere}) as session:
 
         def rows():
-            return session.scalar(select(func.count()).select_from(tables.jobs), bind_arguments={"mapper": User})
+            unheld = select(func.count()).where(tables.jobs.c.leased_until == 0)
+            return session.scalar(unheld, bind_arguments={"mapper": User})
 
         ada(session).name = "Grace"
         STRANGER.notify(Note("row"))

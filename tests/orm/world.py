@@ -72,14 +72,7 @@ class World:
     def reset(self):
         self.push.__init__()
         with self.app.store.write() as connection:
-            for table in (
-                tables.jobs,
-                tables.failed_jobs,
-                tables.keys,
-                tables.forgotten,
-                tables.inbox,
-                tables.deliveries,
-            ):
+            for table in tables.metadata.sorted_tables:
                 connection.execute(delete(table))
         with self.plain.begin() as connection:
             for table in reversed(Base.metadata.sorted_tables):

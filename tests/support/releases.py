@@ -26,4 +26,4 @@ def deployed(source, module="billing"):
             exec(IMPORTS + source, vars(code))
             yield code
     finally:
-        del sys.modules[module]
+        sys.modules.pop(module, None)

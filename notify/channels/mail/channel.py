@@ -35,6 +35,7 @@ class MailChannel(Channel):
     concurrency = 16
     route_attribute = "email"
     disturbs = True
+    routes_at_call = True
     keeps_connections = True
 
     def __init__(self, *, renderer: "MailRenderer", mailers: Mapping[str, Sequence[str]], sender: str | None) -> None:

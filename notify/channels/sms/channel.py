@@ -48,6 +48,7 @@ class ComposedSms:
 class SmsChannel(Channel):
     route_attribute = "phone"
     disturbs = True
+    routes_at_call = True
 
     def __init__(
         self,

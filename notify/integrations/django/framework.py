@@ -13,15 +13,15 @@ from sqlalchemy import Connection
 
 from notify.errors import UsageError
 from notify.i18n.catalogs import Borrowed
-from notify.jobs.framework import Framework
-from notify.orm.adapter import Orm, Workspace
+from notify.jobs.framework import NOTHING, Framework
+from notify.orm.adapter import Host, Orm, Workspace
 from notify.orm.django import compat, transactions
 from notify.orm.django.models import DjangoOrm
 from notify.store.database import Store
 
 
 class Django(Framework):
-    def orm(self, store: Store, database: Any, session_factory: Any) -> Orm:
+    def orm(self, store: Store, database: Any, session_factory: Any, host: Host) -> Orm:
         return DjangoOrm(store)
 
     def callers_writer(self, store: Store) -> Connection | None:
@@ -29,11 +29,14 @@ class Django(Framework):
         return writer.connection_to(store) if writer else None
 
     @contextmanager
-    def around(self, workspace: Workspace | None = None) -> Iterator[None]:
+    def around(
+        self, workspace: Workspace | None = None, tenant: AbstractContextManager[object] = NOTHING
+    ) -> Iterator[None]:
         _close_stale()
         depths = {each.alias: len(compat.atomic_blocks(each)) for each in _of_this_thread()}
         try:
-            yield
+            with tenant:
+                yield
         finally:
             was_left_open = _roll_back_to(depths)
             _close_stale()

@@ -11,7 +11,7 @@ from flask import Flask, current_app, has_app_context
 
 from notify.i18n.catalogs import Borrowed
 from notify.i18n.locales import fallbacks
-from notify.jobs.framework import Framework
+from notify.jobs.framework import NOTHING, Framework
 from notify.orm.adapter import Workspace
 
 
@@ -21,8 +21,10 @@ class FlaskFramework(Framework):
         self._db = db
 
     @contextmanager
-    def around(self, workspace: Workspace | None = None) -> Iterator[None]:
-        with self._app.app_context():
+    def around(
+        self, workspace: Workspace | None = None, tenant: AbstractContextManager[object] = NOTHING
+    ) -> Iterator[None]:
+        with self._app.app_context(), tenant:
             if workspace is None or self._db is None:
                 yield
                 return

@@ -7,9 +7,8 @@ from typing import Any, Union, Unpack
 from notify.bridge import as_async
 from notify.context import current_app
 from notify.errors import UsageError
-from notify.jobs.base import Dispatched, Job
+from notify.jobs.base import Dispatched, DispatchOptions, Job
 from notify.jobs.flows.handle import Batch
-from notify.jobs.options import JobOptions
 from notify.redaction import storable_text
 
 Item = Union[Job, "PendingChain", "PendingBatch", Sequence["Item"]]
@@ -28,22 +27,22 @@ class Flow:
 
 
 class PendingChain(Flow):
-    def dispatch(self, *, session: Any = None, **options: Unpack[JobOptions]) -> Dispatched:
+    def dispatch(self, *, session: Any = None, **options: Unpack[DispatchOptions]) -> Dispatched:
         """Options apply to every job in it, but `delay` to the first step and `idempotency_key` to the whole."""
         dispatched: Dispatched = current_app().jobs.dispatch(self, session, options)
         return dispatched
 
-    async def adispatch(self, *, session: Any = None, **options: Unpack[JobOptions]) -> Dispatched:
+    async def adispatch(self, *, session: Any = None, **options: Unpack[DispatchOptions]) -> Dispatched:
         return await as_async(self.dispatch, session=session, **options)
 
 
 class PendingBatch(Flow):
-    def dispatch(self, *, session: Any = None, **options: Unpack[JobOptions]) -> Batch:
+    def dispatch(self, *, session: Any = None, **options: Unpack[DispatchOptions]) -> Batch:
         """The options apply to every job in it, but `idempotency_key` to the whole."""
         handle: Batch = current_app().jobs.dispatch_batch(self, session, options)
         return handle
 
-    async def adispatch(self, *, session: Any = None, **options: Unpack[JobOptions]) -> Batch:
+    async def adispatch(self, *, session: Any = None, **options: Unpack[DispatchOptions]) -> Batch:
         return await as_async(self.dispatch, session=session, **options)
 
 

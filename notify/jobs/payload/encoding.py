@@ -78,12 +78,11 @@ class Encoder:
         path = self._paths.get(cls) or self._paths.setdefault(cls, path_of(cls))
         return msgspec.Raw(msgspec.json.encode({"$": "model", "class": path, "v": key}))
 
-    def identity(self, value: object, name: str) -> bytes:
-        """The same for equal values in every process, whatever the order of their dicts. For keys."""
-        return msgspec.json.encode(_canonical(msgspec.json.decode(self.json(value, name))))
-
     def identities(self, value: object, name: str, owner: type) -> list[tuple[str, bytes]]:
-        """The name of the class that a key belongs to and the value's `identity`: as they are, then under aliases."""
+        """What a key is made of: its class's name and a form of the value that is the same in every process.
+
+        The first pair has the current names of the classes, and the others their aliases.
+        """
         tree, own = msgspec.json.decode(self.json(value, name)), lasting_name(path_of(owner))
         found = [(own, msgspec.json.encode(_canonical(tree)))]
         if any_aliases() and (renamed := set(filter(aliases_of, [owner, *map(find, set(_paths_in(tree)))]))):

@@ -13,7 +13,7 @@ from django.db.transaction import atomic
 
 from notify.bridge import can_await, off_loop
 from notify.errors import NotFound, PayloadError, StoreError, UsageError
-from notify.orm.adapter import Key
+from notify.orm.adapter import HOME, Key, Place
 from notify.orm.django import compat, transactions
 from notify.orm.holds import Hold, Transaction
 from notify.orm.lending import lent
@@ -35,6 +35,15 @@ class DjangoOrm:
 
     def table_of(self, model: Any) -> str:
         return _table_of(model._meta.model)
+
+    def place_of(self, model: Any) -> Place:
+        return HOME
+
+    def reusing_database(self, model: Any) -> str | None:
+        return None  # its SQLite keys are AUTOINCREMENT
+
+    def hidden(self, cls: type, keys: Collection[Key]) -> Collection[Key]:
+        return ()
 
     def names_of(self, cls: type) -> Collection[str]:
         return cls.__name__, _table_of(cls)
@@ -76,7 +85,9 @@ class DjangoOrm:
     def is_query(self, value: object) -> bool:
         return isinstance(value, QuerySet | Manager)
 
-    def pages(self, query: Any, size: int, transaction: Transaction | None) -> Iterator[list[Any]]:
+    def pages(
+        self, query: Any, size: int, transaction: Transaction | None, models: Sequence[Any] = ()
+    ) -> Iterator[list[Any]]:
         pages, is_elsewhere = _pages(query.all(), size), can_await()
 
         def next_page() -> list[Any] | None:

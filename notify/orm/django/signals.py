@@ -11,7 +11,7 @@ from notify.orm.django.transactions import AtomicJoin, is_open
 
 def on_delete(cls: Any, listener: DeletionListener) -> None:
     def before(instance: Any, **_: Any) -> None:
-        vars(instance)["_notify_name"] = listener.name_of(instance) if listener.cares() else None
+        vars(instance)["_notify_name"] = listener.name_of(instance) if listener.cares(False) else None
 
     def after(instance: Any, using: str, **_: Any) -> None:
         if name := vars(instance).pop("_notify_name", None):

@@ -34,6 +34,11 @@ def binds_of(session: Session) -> Mapping[Any, Engine | Connection]:
     return binds
 
 
+def set_binds(session: Session, binds: Mapping[Any, Engine | Connection]) -> None:
+    name = "binds" if "binds" in vars(session) else "_Session__binds"
+    setattr(session, name, type(getattr(session, name))(binds))
+
+
 def attach(session: Session, state: InstanceState[Any]) -> None:
     """Attach a detached model as a query does. `add` would begin a transaction, which most deliveries never need."""
     session.identity_map.add(state)
@@ -60,3 +65,8 @@ def watch_changes(session: Session) -> Callable[[], bool]:
             return True  # another thread is changing it
 
     return has_changes
+
+
+def has_checkout_hooks(engine: Engine) -> bool:
+    """Whether the user's code runs on a connection before a session gets it, as to set its search path."""
+    return bool(engine.pool.dispatch.checkout or engine.dispatch.engine_connect or engine.dispatch.begin)

@@ -9,8 +9,9 @@ from sqlalchemy.exc import DBAPIError
 
 from notify.bridge import can_await
 from notify.errors import TransactionError
+from notify.orm.sqlalchemy.origins import Origin, OriginTracker
 from notify.orm.sqlalchemy.statements import Effect, effect_of
-from notify.store.database import Store
+from notify.store.database import OWN_STATEMENTS, Store
 from notify.store.sql import in_sqlite_transaction, is_mysql
 
 
@@ -27,6 +28,7 @@ class _Traffic:
         self.observers: weakref.WeakSet[Observer] = weakref.WeakSet()
         self.begun_by_savepoint = connection.dialect.name == "sqlite" and connection.in_nested_transaction()
         """Releasing that savepoint will commit, whatever the session does later."""
+        self.origins = OriginTracker(connection)
         self.streams = False
         """MySQL drops the rest of a streamed result when it is given another statement."""
 
@@ -41,14 +43,27 @@ def observe(connection: Connection, observer: Observer) -> None:
     _traffic[connection].observers.add(observer)
 
 
+def note_begin(connection: Connection, *, was_in_use: bool) -> None:
+    _traffic[connection].origins.begin(connection, was_in_use=was_in_use)
+
+
+def origin_of(connection: Connection) -> Origin | None:
+    """That of the rows which its last statement read or wrote."""
+    traffic = _traffic.get(connection)
+    return traffic.origins.origin if traffic else None
+
+
 def _before_statement(
-    connection: Connection, _cursor: object, statement: str, _parameters: object, context: Any, _many: bool
+    connection: Connection, _cursor: object, statement: str, parameters: object, context: Any, _many: bool
 ) -> None:
     traffic, effect = _traffic[connection], effect_of(statement)
+    options = context.execution_options if context else {}
+    if not options.get(OWN_STATEMENTS):
+        traffic.origins.before(connection, statement, parameters, options)
     if connection.dialect.name == "sqlite" and not in_sqlite_transaction(connection):
         traffic.begun_by_savepoint = statement.startswith("SAVEPOINT")
     elif is_mysql(connection):
-        traffic.streams = bool(context and context.execution_options.get("stream_results"))
+        traffic.streams = bool(options.get("stream_results"))
     for observer in list(traffic.observers):
         observer.saw(connection, effect)
 
@@ -68,7 +83,6 @@ def takes_rows(connection: Connection) -> bool:
         traffic.begun_by_savepoint
         or traffic.streams
         or autocommits(connection)
-        or (connection.get_execution_options().get("schema_translate_map") or {}).get(None)
         or (is_mysql(connection) and connection.engine.url.query.get("charset", "utf8mb4") != "utf8mb4")
     )
 

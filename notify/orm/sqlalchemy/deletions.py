@@ -1,10 +1,11 @@
-"""Reports models that have been deleted through the ORM."""
+"""Reports models that have been deleted through the ORM, and new ones that may have taken over a deleted row's key."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import Connection, Result, event, select
-from sqlalchemy.orm import Mapper, ORMExecuteState, Session, object_session
+from sqlalchemy.orm import InstanceState, Mapper, ORMExecuteState, Session, object_mapper, object_session
 from sqlalchemy.orm.attributes import instance_state
 
 from notify.orm.adapter import DeletionListener, Key
@@ -12,11 +13,17 @@ from notify.orm.sqlalchemy import compat
 from notify.orm.sqlalchemy.connections import autocommits
 from notify.orm.sqlalchemy.joins import SessionJoin
 from notify.orm.sqlalchemy.paging import among
+from notify.orm.sqlalchemy.statements import Effect
+from notify.orm.sqlalchemy.tracking import watch_of
 from notify.store.sql import chunks
+
+_INSERTED = "notify.inserted"
+_listeners: list[tuple[type, DeletionListener]] = []
 
 
 def on_delete(base: type, listener: DeletionListener) -> None:
     """Watch subclasses of `base`, whether they go by `session.delete`, a cascade or a `delete(Model)` statement."""
+    _listeners.append((base, listener))
 
     def report(session: Session, connection: Connection, names: Sequence[str | None]) -> None:
         if known := [name for name in names if name is not None]:
@@ -38,18 +45,19 @@ def on_delete(base: type, listener: DeletionListener) -> None:
             state = instance_state(model)
             if isinstance(model, base) and state not in names and compat.is_deleted_by(flush, state):
                 names[state] = listener.name_of(model)
-        if names and listener.cares():
-            connection = session.connection(bind_arguments={"mapper": next(iter(names)).mapper})
-            report(session, connection, list(names.values()))
+        if known := [state for state, name in names.items() if name is not None]:
+            connection = session.connection(bind_arguments={"mapper": known[0].mapper})
+            if listener.cares(connection.dialect.name == "sqlite"):
+                report(session, connection, list(names.values()))
 
     @event.listens_for(Session, "do_orm_execute")
     def around_statement(state: ORMExecuteState) -> Result[Any] | None:
         mapper = state.bind_mapper if state.is_delete and not state.is_executemany else None
         if mapper is None or not any(issubclass(each.class_, base) for each in mapper.self_and_descendants):
             return None
-        if not listener.cares():
-            return None
         session = state.session
+        if not listener.cares(session.get_bind(**state.bind_arguments).dialect.name == "sqlite"):
+            return None
         if session.autoflush and state.execution_options.get("autoflush", True):
             session.flush()
         connection = session.connection(bind_arguments=dict(state.bind_arguments))
@@ -69,6 +77,43 @@ def on_delete(base: type, listener: DeletionListener) -> None:
                 names.pop(tuple(spared), None)
         report(session, connection, list(names.values()))
         return result
+
+
+@event.listens_for(Mapper, "before_insert", raw=True)
+def _before_row(mapper: Mapper[Any], connection: Connection, state: InstanceState[Any]) -> None:
+    """No hook sees a cascade or raw SQL delete a row. But its key can be handed out again only by an insert."""
+    session = state.session
+    if session is None or connection.dialect.name == "postgresql" or len(mapper.primary_key) > 1:
+        return
+    if mapper.primary_key_from_instance(state.obj())[0] is None:
+        session.info.setdefault(_INSERTED, []).append((connection, state.obj()))
+
+
+@event.listens_for(Session, "before_flush")
+def _before_flush(session: Session, *_: object) -> None:
+    session.info.pop(_INSERTED, None)  # what a failed flush has left
+
+
+@event.listens_for(Session, "after_flush", insert=True)
+def report_inserts(session: Session, *_: object) -> None:
+    if not (noted := session.info.pop(_INSERTED, None)):
+        return
+    by_connection: defaultdict[Connection, list[Any]] = defaultdict(list)
+    later = []
+    for connection, model in noted:
+        if (key := object_mapper(model).primary_key_from_instance(model)[0]) is None:
+            later.append((connection, model))
+        elif type(key) is int:
+            by_connection[connection].append(model)
+    for connection, models in by_connection.items():
+        # The earlier row is gone for good, unless this very transaction has deleted it.
+        effect = watch_of(session).effects.get(connection, Effect.NONE)
+        may_return = connection.dialect.name == "sqlite" and Effect.DELETES in effect and not autocommits(connection)
+        for base, listener in _listeners:
+            if own := [model for model in models if isinstance(model, base)]:
+                listener.inserted(own, SessionJoin(session) if may_return else None)
+    if later:
+        session.info[_INSERTED] = later
 
 
 def _keys_matched(state: ORMExecuteState, mapper: Mapper[Any], connection: Connection) -> list[Key]:

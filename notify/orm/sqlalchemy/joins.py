@@ -89,7 +89,7 @@ class ReadingJoin(Transaction):
 class ConnectionJoin(Transaction):
     def __init__(self, connection: Connection, level: Level | None = None) -> None:
         """`level` is the part of the transaction to follow; by default the innermost savepoint."""
-        self.connection = connection
+        self.connection, self.is_named = connection, level is None
         self._outer = outer_of(connection)
         self._level = level or self._outer.levels[-1]
         self.waiting_keys = self._outer.waiting_keys

@@ -5,34 +5,38 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import Select, inspect, select
+from sqlalchemy import Select, Table, exists, false, inspect, select
 from sqlalchemy.exc import DBAPIError, UnboundExecutionError
 from sqlalchemy.orm import InstanceState, Mapper, Query, Session
 from sqlalchemy.orm.attributes import instance_state
 
 from notify.bridge import off_loop
 from notify.errors import PayloadError, StoreError
-from notify.orm.adapter import Key, Workspace
+from notify.orm.adapter import Host, Key, Place, Workspace
 from notify.orm.holds import Transaction
 from notify.orm.lending import lent
-from notify.orm.sqlalchemy import compat, transactions
+from notify.orm.sqlalchemy import compat, connections, transactions
 from notify.orm.sqlalchemy.connections import autocommits
+from notify.orm.sqlalchemy.deletions import report_inserts
 from notify.orm.sqlalchemy.finding import load_model
+from notify.orm.sqlalchemy.homes import Homes
 from notify.orm.sqlalchemy.job_session import JobSession
 from notify.orm.sqlalchemy.joins import ConnectionJoin, SessionJoin
 from notify.orm.sqlalchemy.paging import Pager, among
 from notify.orm.sqlalchemy.sessions import Sessions
-from notify.orm.sqlalchemy.tracking import watch_of
+from notify.orm.sqlalchemy.tracking import origin_of, watch_of
+from notify.orm.visibility import shows_every_row
 from notify.store.database import Store, first_line
 from notify.store.sql import chunks
 
 
 class SqlAlchemyOrm:
-    def __init__(self, store: Store, database: Any, session_factory: Any = None) -> None:
+    def __init__(self, store: Store, database: Any, session_factory: Any, host: Host) -> None:
         self._store = store
         self._has_factory = session_factory is not None
         # The store's URL is absolute, so it still names the same file after a chdir.
         self._sessions = Sessions(database if hasattr(database, "url") else store.url, session_factory)
+        self._homes = Homes(self._sessions.open, host)
         self._tables_found: set[type] = set()
 
     def open_session(self) -> Session:
@@ -49,6 +53,7 @@ class SqlAlchemyOrm:
         key = tuple(state.mapper.primary_key_from_instance(model))
         session = state.session
         if session is not None and compat.is_flushing(session):
+            report_inserts(session)  # before anything is stored under its key
             if None in key:
                 raise PayloadError(
                     f"This {type(model).__name__} gets its key later in the flush that is running. "
@@ -62,6 +67,14 @@ class SqlAlchemyOrm:
     def table_of(self, model: Any) -> str:
         return _table_of(instance_state(model).mapper)
 
+    def place_of(self, model: Any) -> Place:
+        state = instance_state(model)
+        return self._homes.place_of(origin_of(state), state.mapper)
+
+    def reusing_database(self, model: Any) -> str | None:
+        origin = origin_of(instance_state(model))
+        return str(origin.database[1]) if origin and origin.database[0] == "sqlite" else None
+
     def names_of(self, cls: type) -> Collection[str]:
         return cls.__name__, getattr(inspect(cls).local_table, "fullname", "")
 
@@ -71,10 +84,10 @@ class SqlAlchemyOrm:
 
     def check_loadable(self, models: Iterable[Any], transaction: Transaction | None) -> None:
         # Those that were read by a session with nothing to flush or commit stand or fall together.
-        alike: set[tuple[type, int | None]] = set()
+        alike: set[tuple[object, ...]] = set()
         for model in models:
             state = instance_state(model)
-            group = (type(model), state.session_id)
+            group = (type(model), state.session_id, origin_of(state))
             if state.key is None or state.was_deleted or group not in alike:
                 self._check_loadable(model, transaction)
                 if state.session is not None and _has_only_read(state.session):
@@ -97,7 +110,12 @@ class SqlAlchemyOrm:
             raise PayloadError(
                 f"This {name} is not committed yet, so a worker could not load it. Commit first, or join its session."
             )
-        if not self._has_factory and not self._lives_in_store(state):
+        if problem := self.place_of(model).problem:
+            raise PayloadError(
+                f"This {name} {problem}. Give configure() a session_factory that opens sessions like this one; "
+                "if that depends on the tenant, set tenancy too, and send inside that tenant."
+            )
+        if origin_of(state) is None and not self._has_factory and not self._lives_in_store(state):
             raise PayloadError(
                 f"{name} is not in {self._store.name}, so a worker could not load it. "
                 "Pass its engine as configure(database=...), or its sessionmaker as configure(session_factory=...)."
@@ -117,7 +135,7 @@ class SqlAlchemyOrm:
         columns: Any = inspect(cls).primary_key
         found = {}
         with self.open_session() as session:
-            for chunk in chunks(keys):
+            for chunk in list(chunks(keys)) or [[]]:
                 for model in session.scalars(select(cls).where(among(columns, chunk))).unique():  # type: ignore[var-annotated]
                     found[tuple(instance_state(model).identity or ())] = model
             # A key given as "5" comes back as 5, and must not pass for a deleted row.
@@ -125,6 +143,22 @@ class SqlAlchemyOrm:
                 if key not in found and (model := session.get(cls, key)) is not None:
                     found[key] = model
         return found
+
+    def hidden(self, cls: type, keys: Collection[Key]) -> Collection[Key]:
+        mapper: Mapper[Any] = inspect(cls)
+        root = mapper if mapper.concrete else mapper.base_mapper
+        if not isinstance(table := root.local_table, Table):
+            return keys
+        with self.open_session() as session:
+            connection = session.connection(bind_arguments={"mapper": mapper})
+            session.execute(select(root).where(false())).close()  # the ORM's hooks may be what picks the schema
+            origin = connections.origin_of(connection)
+            connection.execution_options(schema_translate_map=origin and origin.schema_map)
+            schema = origin.schema_map.get(table.schema, table.schema) if origin else table.schema
+            if not shows_every_row(connection, table.name, schema):
+                return keys
+            # Not through the ORM, and so past its filters.
+            return [key for key in keys if connection.scalar(select(exists().where(among(root.primary_key, [key]))))]
 
     def find(self, cls: type, key: str, workspace: Workspace) -> Any:
         return load_model(cls, key, workspace)
@@ -135,12 +169,15 @@ class SqlAlchemyOrm:
     def is_query(self, value: object) -> bool:
         return isinstance(value, Select | Query)
 
-    def pages(self, query: Any, size: int, transaction: Transaction | None) -> Iterator[list[Any]]:
+    def pages(
+        self, query: Any, size: int, transaction: Transaction | None, models: Sequence[Any] = ()
+    ) -> Iterator[list[Any]]:
         pager = Pager(query, size)
         theirs = query.session if isinstance(query, Query) else None
-        if theirs is None and isinstance(transaction, SessionJoin):
-            theirs = transaction.session
         borrowed = transaction.connection if isinstance(transaction, ConnectionJoin) else None
+        if theirs is None and not (isinstance(transaction, ConnectionJoin) and transaction.is_named):
+            joined = transaction.session if isinstance(transaction, SessionJoin) else None
+            theirs = transactions.find_reader(pager.mapper, joined, models)
 
         def opened() -> AbstractContextManager[Session]:
             if theirs is not None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, inspect, select, tuple_
-from sqlalchemy.orm import Query, Session, aliased
+from sqlalchemy.orm import Mapper, Query, Session, aliased
 from sqlalchemy.orm.attributes import instance_state
 
 from notify.errors import UsageError
@@ -25,6 +25,7 @@ class Pager:
         self._entity: Any = first.get("entity")
         if others or self._entity is None or first["expr"] is not self._entity:
             raise UsageError("send_to_many needs a query for whole models of one class, such as select(User).")
+        self.mapper: Mapper[Any] = inspect(self._entity).mapper
         self._size = size
         self._key = _key_of(self._entity)
         unlimited = statement.limit(None).offset(None)

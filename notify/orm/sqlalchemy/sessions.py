@@ -24,7 +24,7 @@ class Sessions:
     def open(self) -> Session:
         session = Session(self._sync_engine(self._database)) if self._factory is None else self._factory()
         if isinstance(session, AsyncSession):
-            session = self._sync_twin(session.sync_session)
+            session = self._rebind(session.sync_session)
         if not isinstance(session, Session):
             raise ConfigurationError(
                 f"session_factory made a {type(session).__name__}; give a sessionmaker or an async_sessionmaker."
@@ -32,18 +32,23 @@ class Sessions:
         session.expire_on_commit, session.autobegin = False, True
         return session
 
-    def _sync_twin(self, session: Session) -> Session:
-        binds: Any = {key: self._sync_engine(bind.engine) for key, bind in compat.binds_of(session).items()}
-        bind = self._sync_engine(session.bind.engine) if session.bind else None
-        return Session(bind, binds=binds, autoflush=session.autoflush, info=session.info)
+    def _rebind(self, session: Session) -> Session:
+        """The sync side of an AsyncSession is kept, since its class and listeners may hold a tenant's filter."""
+        session.bind = session.bind and self._sync_engine(session.bind.engine)
+        compat.set_binds(session, {k: self._sync_engine(bind.engine) for k, bind in compat.binds_of(session).items()})
+        if type(session).get_bind is not Session.get_bind:
+            choose = session.get_bind
+            vars(session)["get_bind"] = lambda *args, **kwargs: self._sync_engine(choose(*args, **kwargs).engine)
+        return session
 
     def _sync_engine(self, database: Any) -> Engine:
         if isinstance(database, Engine) and not database.dialect.is_async:
             return database
-        if database not in self._own_engines:
-            options = database.get_execution_options() if hasattr(database, "get_execution_options") else {}
-            self._own_engines.setdefault(database, plain_engine(sync_url(database), execution_options=options))
-        return self._own_engines[database]
+        # By URL, since `execution_options` makes a new engine for each tenant's session.
+        url = getattr(database, "url", database)
+        engine = self._own_engines.get(url) or self._own_engines.setdefault(url, plain_engine(sync_url(url)))
+        options = database.get_execution_options() if url is not database else None
+        return engine.execution_options(**options) if options else engine
 
     def dispose(self, *, close: bool = True) -> None:
         for engine in list(self._own_engines.values()):

@@ -11,10 +11,13 @@ class Effect(Flag):
     CALLS_FUNCTION = auto()
     """Only the database can say whether it wrote."""
     LOCKS_ROWS = auto()
+    DELETES = auto()
+    """Beside WRITES, for a write that may remove rows."""
     UNSEEN = auto()
     """Statements that ran before anyone was watching."""
 
 
+_MAY_DELETE = Effect.WRITES | Effect.DELETES
 _QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"|`[^`]*`|--[^\n]*|/\*.*?\*/", re.DOTALL)
 _LOCKING = re.compile(r"\bFOR\s+(?:NO\s+KEY\s+|KEY\s+)?(?:UPDATE|SHARE)\b", re.IGNORECASE)
 _CHANGE = r"(?:INSERT|UPDATE|DELETE|MERGE|REPLACE(?!\s*\())\b"
@@ -27,8 +30,10 @@ _LONGEST_CACHED = 10_000
 
 
 def effect_of(statement: str) -> Effect:
-    if statement.startswith(("INSERT", "UPDATE", "DELETE")):
+    if statement.startswith(("INSERT INTO", "UPDATE")):
         return Effect.WRITES
+    if statement.startswith("DELETE"):
+        return _MAY_DELETE
     return _parse(statement) if len(statement) <= _LONGEST_CACHED else _parse.__wrapped__(statement)
 
 
@@ -36,7 +41,7 @@ def effect_of(statement: str) -> Effect:
 def _parse(statement: str) -> Effect:
     text, locks = _LOCKING.subn(" ", _QUOTED.sub(" ", statement))
     if _WRITE.search(text):
-        return Effect.WRITES
+        return _MAY_DELETE
     return (Effect.LOCKS_ROWS if locks else Effect.NONE) | (
         Effect.CALLS_FUNCTION if _CALL.search(text) else Effect.NONE
     )

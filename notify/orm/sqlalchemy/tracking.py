@@ -2,19 +2,23 @@
 
 import threading
 import weakref
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, event
-from sqlalchemy.orm import InstanceState, Session, SessionTransaction
+from sqlalchemy.exc import UnboundExecutionError
+from sqlalchemy.orm import InstanceState, Mapper, Session, SessionTransaction
 from sqlalchemy.orm.attributes import instance_state
 
 from notify.orm import holds
 from notify.orm.holds import Hold, inside_send
 from notify.orm.sqlalchemy import compat, connections, here
+from notify.orm.sqlalchemy.origins import Origin
 from notify.orm.sqlalchemy.outer import outer_of
 from notify.orm.sqlalchemy.statements import Effect, effect_of
 
 _INFO_KEY = "notify.watch"
+_ORIGIN = "notify_origin"
 
 
 class _Savepoint(NamedTuple):
@@ -175,9 +179,34 @@ def _after_create(session: Session, transaction: SessionTransaction) -> None:
         watch.enter_savepoint(transaction)
 
 
-@event.listens_for(Session, "after_begin")
+# Ahead of users' own listeners, which may set the search path.
+@event.listens_for(Session, "after_begin", insert=True)
 def _after_begin(session: Session, _transaction: SessionTransaction, connection: Connection) -> None:
     watch_of(session).follow(connection)
+    binds = (session.bind, *compat.binds_of(session).values())
+    connections.note_begin(connection, was_in_use=connection in binds)
+
+
+@event.listens_for(Session, "loaded_as_persistent")
+def _after_load(session: Session, model: object) -> None:
+    state, watch = instance_state(model), session.info.get(_INFO_KEY)
+    used: dict[Connection, Effect] = watch.effects if watch else {}
+    if len(used) > 1:
+        with suppress(UnboundExecutionError):
+            engine = session.get_bind(state.mapper).engine
+            used = {connection: effect for connection, effect in used.items() if connection.engine is engine} or used
+    for connection in used:
+        vars(state)[_ORIGIN] = connections.origin_of(connection)
+
+
+@event.listens_for(Mapper, "after_insert", raw=True)
+def _after_row(_mapper: object, connection: Connection, state: InstanceState[Any]) -> None:
+    vars(state)[_ORIGIN] = connections.origin_of(connection)
+
+
+def origin_of(state: InstanceState[Any]) -> Origin | None:
+    """It outlasts the transaction and the session. None for a model that came from a cache, or was built by hand."""
+    return vars(state).get(_ORIGIN)
 
 
 @event.listens_for(Session, "transient_to_pending")
@@ -222,4 +251,6 @@ def _after_end(session: Session, transaction: SessionTransaction) -> None:
     if transaction.nested:
         watch_of(session).end_savepoint(transaction)
     elif transaction.parent is None and (watch := session.info.pop(_INFO_KEY, None)):
+        if not watch.open:  # by a commit or rollback, and not by closing
+            here.note_idle(session)
         watch.end()

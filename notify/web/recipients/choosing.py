@@ -53,7 +53,8 @@ def routes(portal: Portal) -> list[Route]:
             token = request.path_params["token"]
             subscription = _subscription(token)
             _, category, channel, _, locale = subscription
-            chosen = current_app().notifier.preferences_of(subscription.chooser)
+            with current_app().tenants.entered(None):  # the link's key is whole, whichever tenant's host it is on
+                chosen = current_app().notifier.preferences_of(subscription.chooser)
             if request.method == "POST":
                 chosen.change([Rule(category, channel, allowed)])
 

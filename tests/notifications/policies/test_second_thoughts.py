@@ -127,7 +127,7 @@ def test_unless_read_goes_while_the_item_has_not_arrived(app, user):
 def test_cancel_stops_what_waits_is_delayed_or_is_retrying(app, user, push):
     push.script = [ValueError("again")]
     sent, other = (
-        user.notify(Note("a", "push", "database", Via("mail", delay=1e9))),
+        user.notify(Note("a", "push", "database", Via("mail", delay=1e8))),
         user.notify(Note("b", "sms"), delay=5),
     )
     app.drain()

@@ -1,0 +1,133 @@
+"""Compares where a model came from with where a worker would look for its key: its class's home."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, Table, false, inspect, select, text
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError, UnboundExecutionError
+from sqlalchemy.orm import Mapper, Session
+
+from notify.errors import NotifyError, PayloadError
+from notify.orm.adapter import HOME, Host, Place
+from notify.orm.sqlalchemy.connections import origin_of
+from notify.orm.sqlalchemy.origins import Origin
+from notify.store.database import first_line
+from notify.store.engines import engine_identity, plain_engine, sync_url
+
+_MOST_REMEMBERED = 50_000
+_ASK_AGAIN_AFTER = 60.0
+
+
+class Homes:
+    def __init__(self, open_session: Callable[[], Session], host: Host) -> None:
+        self._open_session = open_session
+        self._host = host
+        self._places: dict[tuple[Origin, Mapper[Any], object], tuple[Place, float]] = {}
+
+    def place_of(self, origin: Origin | None, mapper: Mapper[Any]) -> Place:
+        if origin is None or self._host.is_faked():
+            return HOME
+        tenant = self._host.tenants.current()
+        place, found_at = self._places.get((origin, mapper, tenant), (None, 0.0))
+        if place is not HOME and (place is None or time.monotonic() - found_at > _ASK_AGAIN_AFTER):
+            try:
+                place = self._host.as_worker(lambda: self._compare(origin, mapper, tenant is None), tenant)
+            except NotifyError:
+                raise
+            except Exception as error:
+                cause = first_line(error) if isinstance(error, SQLAlchemyError) else repr(error)
+                if origin.may_move or origin.schema_map or tenant is not None:
+                    name = mapper.class_.__name__
+                    raise PayloadError(f"A worker could not open a session for {name}: {cause}") from None
+                return place or Place(f"could not be looked for as a worker would ({cause})")
+            if len(self._places) >= _MOST_REMEMBERED:
+                self._places.clear()
+            self._places[origin, mapper, tenant] = place, time.monotonic()
+        return place
+
+    def _compare(self, origin: Origin, mapper: Mapper[Any], has_no_tenant: bool) -> Place:
+        tables = _tables_of(mapper)
+        with closing(self._open_session()) as session:
+            try:
+                bind = session.get_bind(mapper)
+            except UnboundExecutionError:
+                return Place("is in a database that session_factory does not open", is_in_another_database=True)
+            # Most apps end here, and so need no second connection from a pool that may have none to spare.
+            is_sqlite = bind.dialect.name == "sqlite"
+            if not tables or (origin.is_as_bound(bind) and (has_no_tenant or is_sqlite)):
+                return HOME
+            if is_sqlite and not _file_exists(engine_identity(bind.engine)):
+                return _elsewhere(origin, has_twin=False)
+            connection = session.connection(bind_arguments={"mapper": mapper})
+            try:
+                # Through the ORM, whose hooks may be what picks the schema.
+                session.execute(select(mapper).where(false())).close()
+                has_table = True
+            except DBAPIError:
+                has_table = False
+            home = origin_of(connection)
+            if not has_table:
+                session.rollback()
+                connection = session.connection(bind_arguments={"mapper": mapper})
+            if home is None or not _is_same_database(origin, home, connection):
+                return _elsewhere(origin, has_twin=has_table)
+            return _compare_schemas(origin, home, tables, connection)
+
+
+def _tables_of(mapper: Mapper[Any]) -> list[Table]:
+    """Its own first, then those that a renderer's lazy loads would read."""
+    tables = [*mapper.tables, *(table for link in mapper.relationships for table in link.mapper.tables)]
+    return [table for table in dict.fromkeys(tables) if isinstance(table, Table)]
+
+
+def _compare_schemas(origin: Origin, home: Origin, tables: list[Table], connection: Connection) -> Place:
+    inspector = inspect(connection.execution_options(schema_translate_map=None))
+    for table in tables:
+        schema, homes = (each.schema_of(table, inspector.has_table) for each in (origin, home))
+        if schema != homes:
+            problem = f"reads {table.name} in the schema {schema!r}, but a worker would in {homes!r}"
+            return Place(problem, f"{schema}." if table is tables[0] else "")
+    return HOME
+
+
+def _elsewhere(origin: Origin, *, has_twin: bool) -> Place:
+    name = str(origin.url.database).replace("\\", "/").rpartition("/")[2]
+    return Place(f"is from the database {name!r}, which a worker would not look in", f"{name}." * has_twin, True)
+
+
+def _file_exists(identity: tuple[object, ...]) -> bool:
+    return identity[1] is None or Path(str(identity[1])).exists()
+
+
+def _is_same_database(origin: Origin, home: Origin, connection: Connection) -> bool:
+    """A replica or a pooler has another address than the primary, so then the servers are asked."""
+    backend = home.database[0]
+    if origin.database == home.database or backend == "sqlite" or backend != origin.database[0]:
+        return origin.database == home.database
+    try:
+        own = _identity_at(origin.url)
+        return own == _identity_of(connection) or (own[0] is None and own[1] == home.database[-1])
+    except (SQLAlchemyError, NotifyError):
+        return origin.database[-1] == home.database[-1]
+
+
+def _identity_at(url: URL) -> tuple[object, object]:
+    engine = plain_engine(sync_url(url))
+    try:
+        with engine.connect() as connection:
+            return _identity_of(connection)
+    finally:
+        engine.dispose()
+
+
+def _identity_of(connection: Connection) -> tuple[object, object]:
+    """The cluster and the database's name. A MySQL replica cannot name its cluster."""
+    if connection.dialect.name == "postgresql":
+        ask = "SELECT system_identifier, current_database() FROM pg_control_system()"
+    else:
+        ask = "SELECT IF(@@read_only, NULL, CONCAT(@@hostname, ':', @@port)), database()"
+    cluster, name = connection.execute(text(ask)).one()
+    return cluster, name

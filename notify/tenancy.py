@@ -1,0 +1,135 @@
+"""Tenants: which one a call belongs to, and how a worker enters it."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+from uuid import UUID
+
+from notify.errors import ConfigurationError, OptionError, UsageError
+
+TenantId = str | int | UUID
+StoredTenant = str | int | dict[str, str]
+_LONGEST = 100
+_PREFIX = re.compile(r"tenant:[^/]+/")
+_NOTHING = nullcontext()
+_UNREADABLE = object()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Tenancy:
+    """A tenancy tells the library which tenant a call belongs to, and how a worker enters that tenant."""
+
+    current: Callable[[], TenantId | None] | None = None
+    """Read at each send, dispatch and inbox call."""
+    enter: Callable[[Any], AbstractContextManager[object]] | None = None
+    """A worker loads models, renders and runs hooks inside `enter(tenant)`."""
+    shared_users: bool = False
+    """Whether a recipient is the same person in every tenant, as with one table of users."""
+
+    def __post_init__(self) -> None:
+        for name, example in (("current", "org_id.get"), ("enter", "a @contextmanager that takes the tenant")):
+            if not (getattr(self, name) is None or callable(getattr(self, name))):
+                raise ConfigurationError(f"Tenancy({name}=...) takes a function, such as {example}.")
+        if not isinstance(self.shared_users, bool):
+            raise ConfigurationError("Tenancy(shared_users=...) takes True or False.")
+
+
+class Tenants:
+    """The tenants of one app. Without a `Tenancy` there is none, and nothing is scoped."""
+
+    def __init__(self, tenancy: Tenancy | None) -> None:
+        self.tenancy = tenancy
+        # The tenant that was entered, and what the user's `current` gave just after.
+        self._entered: ContextVar[tuple[TenantId | None, object] | None] = ContextVar("notify_tenant", default=None)
+
+    def current(self) -> TenantId | None:
+        if self.tenancy is None:
+            return None
+        if (entered := self._entered.get()) is None:
+            return _checked(self._read(), "Tenancy.current gave")
+        tenant, at_entry = entered
+        now = self._try_to_read()
+        # The user's code may have moved on to another tenant since.
+        return tenant if now is _UNREADABLE or now == at_entry else _checked(now, "Tenancy.current gave")
+
+    def _read(self) -> object:
+        try:
+            return self.tenancy.current() if self.tenancy and self.tenancy.current else None
+        except LookupError as error:
+            if type(error) is not LookupError:
+                raise
+            return None  # a ContextVar that is not set
+
+    def _try_to_read(self) -> object:
+        try:
+            return self._read()
+        except Exception:
+            return _UNREADABLE  # it may need a request, and a worker has none
+
+    def entered(self, tenant: TenantId | None) -> AbstractContextManager[object]:
+        """A block that belongs to `tenant`, or to none."""
+        if self.tenancy is None and tenant is None:
+            return _NOTHING
+        return self._inside(tenant)
+
+    @contextmanager
+    def _inside(self, tenant: TenantId | None) -> Iterator[None]:
+        if self.tenancy is None:
+            raise ConfigurationError("This job belongs to a tenant, but this process has no configure(tenancy=...).")
+        block = _NOTHING if tenant is None or self.tenancy.enter is None else self.tenancy.enter(tenant)
+        if not isinstance(block, AbstractContextManager):
+            raise ConfigurationError("Tenancy.enter must return a sync context manager. Put @contextmanager on it.")
+        with block:
+            token = self._entered.set((tenant, self._try_to_read()))
+            try:
+                yield
+            finally:
+                self._entered.reset(token)
+
+    def of_call(self, options: Mapping[str, Any]) -> AbstractContextManager[object]:
+        """A block for a call, which may name its tenant."""
+        if "tenant" not in options:
+            return _NOTHING
+        if self.tenancy is None and options["tenant"] is not None:
+            raise OptionError("tenant= needs configure(tenancy=Tenancy(...)).")
+        return self.entered(_checked(options["tenant"], "tenant= is"))
+
+    def key_parts(self) -> tuple[str, ...]:
+        """What keeps the current tenant's keys, such as idempotency keys, apart from those of others."""
+        return () if (tenant := self.current()) is None else (str(tenant),)
+
+    def own_key(self, key: str, *, may_be_anothers: bool = False) -> str:
+        """A recipient's key in the current tenant. With `may_be_anothers`, one that names a tenant stays as it is."""
+        if self.tenancy is None or self.tenancy.shared_users or (may_be_anothers and _PREFIX.match(key)):
+            return key
+        if (tenant := self.current()) is None:
+            return key
+        prefix = f"tenant:{quote(str(tenant), safe='')}/"
+        return key if key.startswith(prefix) else prefix + key
+
+
+def without_tenant(options: Mapping[str, Any]) -> Mapping[str, Any]:
+    return {name: value for name, value in options.items() if name != "tenant"} if "tenant" in options else options
+
+
+def dump_tenant(tenant: TenantId | None) -> StoredTenant | None:
+    return {"uuid": str(tenant)} if isinstance(tenant, UUID) else tenant
+
+
+def load_tenant(stored: StoredTenant | None) -> TenantId | None:
+    return UUID(stored["uuid"]) if isinstance(stored, dict) else stored
+
+
+def _checked(tenant: object, source: str) -> TenantId | None:
+    if tenant is None or isinstance(tenant, UUID):
+        return tenant
+    if isinstance(tenant, bool) or not isinstance(tenant, str | int):
+        raise UsageError(f"{source} a {type(tenant).__name__}. A tenant goes by its id: a str, int, UUID or None.")
+    plain = "".join(tenant) if isinstance(tenant, str) else int(tenant)  # also from an enum
+    if not (0 < len(str(plain)) <= _LONGEST and str(plain).isprintable()):
+        raise UsageError(f"{source} {plain!r:.40}. A tenant's id is printable text of 1 to {_LONGEST} characters.")
+    return plain
