@@ -53,10 +53,3 @@ def limits(app: Examined) -> Iterator[Finding]:
         "A queue is as durable as its database or broker is set up to be: a failover or a restored backup can lose "
         "the newest jobs.",
     )
-    applies = " session_factory is set, so this may be your case." if app.settings.session_factory else ""
-    yield Finding(
-        "limits",
-        "note",
-        "A send that follows a transaction in another database is queued just after the commit, so a crash at that "
-        f"moment can lose it.{applies}",
-    )

@@ -2,7 +2,6 @@ import socket
 
 import pytest
 from sqlalchemy import text
-from sqlalchemy.orm import sessionmaker
 
 from notify import configure
 from tests.monitoring.examining import found, only
@@ -45,10 +44,7 @@ def test_a_server_that_is_down_leaves_the_other_checks():
         only(app, "mail", "note")
 
 
-def test_both_limits_of_the_promise_are_stated(make_app, engine):
-    [(_, broker), (_, other_database)] = found(make_app(), "limits")
-    assert "as durable as its database or broker is set up to be" in broker
-    assert "another database" in other_database
-    assert "your case" not in other_database
-    assert "your case" in found(make_app(session_factory=sessionmaker(engine)), "limits")[-1][1]
+def test_the_limit_of_the_promise_is_stated(make_app):
+    [(_, broker)] = found(make_app(), "limits")
+    assert "as durable as its database or broker" in broker
     assert "deferred" in found(make_app(queue_url="deferred"), "limits")[0][1]
