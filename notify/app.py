@@ -289,8 +289,8 @@ class App:
         self.threads.start(lambda: Context().run(run))
         return result_of(result)
 
-    def release_held_jobs(self) -> None:
-        self.dispatcher.held.release_waiting()
+    def release_held_jobs(self, batch: str | None = None) -> None:
+        self.dispatcher.held.release_waiting(batch)
 
     def before_fork(self) -> None:
         # SQLite tracks its locks per process, so a connection that crosses a fork can lose writes on both sides.

@@ -129,34 +129,40 @@ class Dispatcher:
 
     def follow(self, write: Write, transaction: Transaction | None, label: str | None) -> Sequence[NewJob] | None:
         """Make `write` if and only if `transaction` commits. Returns None if it is held until then."""
-        store, apply = self._app.store, lambda connection: write.apply(connection, self, self._app.clock.now())
+
+        def apply(connection: Connection) -> Sequence[NewJob]:
+            return write.apply(connection, self, self._app.clock.now())
+
         if transaction is None:
             return self.write_now(apply)
         self.refuse_if_closed()
-        connection = transaction.connection_to(store)
-        if connection is None:
+        if (connection := transaction.connection_to(self._app.store)) is None:
             self.held.add(write, transaction, label)
             return None
-        queued = store.inside(connection, apply)
-        inline = [job for job in queued if job.connection != "database"]
-        transaction.hold(Hold(label if queued else None, (lambda: self.run_inline(inline)) if inline else None))
+        queued = self._app.store.inside(connection, apply)
+        self._after_commit(queued, transaction, label)
         return queued
 
-    def record(self, write: Write, transaction: Transaction | None) -> None:
-        """Make a write of the library's own bookkeeping, for which the user's work must not fail or wait."""
-        store = self._app.store
-        connection = transaction.connection_to(store) if transaction is not None else None
+    def record(self, write: Write, transaction: Transaction | None, label: str | None = None) -> None:
+        """As `follow`, for a write that must not make the user's own flush or commit fail."""
+        store, queued = self._app.store, list[NewJob]()
 
         def apply(connection: Connection) -> None:
-            write.apply(connection, self, self._app.clock.now())
+            queued[:] = write.apply(connection, self, self._app.clock.now())
 
         if transaction is None:
             try:
                 store.transact(apply)
             except NotifyError:
-                self.held.write_late(write, None)
-        elif connection is None or not store.try_inside(connection, apply):
-            self.held.add(write, transaction, None, raises=False)
+                self.held.write_late(write, label)
+        elif (connection := transaction.connection_to(store)) is None or not store.try_inside(connection, apply):
+            self.held.add(write, transaction, label, raises=False)
+        elif queued:
+            self._after_commit(queued, transaction, label)
+
+    def _after_commit(self, queued: Sequence[NewJob], transaction: Transaction, label: str | None) -> None:
+        inline = [job for job in queued if job.connection != "database"]
+        transaction.hold(Hold(label if queued else None, (lambda: self.run_inline(inline)) if inline else None))
 
     def write_now(self, write: Callable[[Connection], Sequence[NewJob]]) -> Sequence[NewJob]:
         """Run `write`, which returns the jobs that it has queued, in a transaction of its own."""

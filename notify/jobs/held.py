@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Literal
@@ -58,6 +59,7 @@ class _Held:
     row: QueuedJob
     packed: str
     release_at: float
+    batch: str | None
     is_stored: bool | None = False
     """None if that is not known, as for a row that went into the transaction which holds SQLite's lock."""
     step: Step | None = None
@@ -106,8 +108,8 @@ class HeldJobs:
             self._plan(held, "withdraw" if is_ours and held.is_stored is not None else "mark")
 
         def join(transaction: Transaction) -> None:
-            if held.is_stored is False and raises:
-                self._dispatcher.follow(writes.unpack(held.packed), transaction, label)
+            if held.is_stored is False:
+                self._dispatcher.record(writes.unpack(held.packed), transaction, label)
                 holds.end(hold)
                 self._open.pop(hold, None)
 
@@ -128,9 +130,9 @@ class HeldJobs:
         self._watch(hold, held)
         self._write([hold])
 
-    def release_waiting(self) -> None:
-        """Release the jobs whose transaction has only read, and repeat the writes that failed."""
-        if waiting := list(self._open):
+    def release_waiting(self, batch: str | None = None) -> None:
+        """Release the jobs whose transaction has only read, and repeat the writes that failed: all, or a batch's."""
+        if waiting := [hold for hold, held in list(self._open.items()) if batch in (None, held.batch)]:
             holds.stop_waiting(waiting)
             self._write(waiting)
             # Those that the thread has in hand.
@@ -153,7 +155,7 @@ class HeldJobs:
         packed = writes.pack(write)
         row = _row_of(write, packed, self._app.clock.now())
         row.token = self._token
-        return Hold(label, then=self._write), _Held(row, packed, release_at or math.inf)
+        return Hold(label, then=self._write), _Held(row, packed, release_at or math.inf, write.batch_id())
 
     def _store(self, held: _Held) -> None:
         store = self._app.store
@@ -210,7 +212,12 @@ class HeldJobs:
         except StoreError as error:
             report_outage("Held jobs could not be written", error)
         else:
-            self._dispatcher.run_inline(queued)
+            if threading.current_thread() is not self._thread:
+                self._dispatcher.run_inline(queued)
+            elif inline := [job for job in queued if job.connection != "database"]:
+                # Not here, where leases are renewed. No daemon, so that the process does not end in the middle of it.
+                run = partial(copy_context().run, self._dispatcher.run_inline, inline)
+                threading.Thread(target=run, name="notify-released-jobs", daemon=False).start()
 
     def _write_now(self, told: list[Hold]) -> list[NewJob]:
         with self._lock:

@@ -49,7 +49,7 @@ class Parts(Protocol):
     def run_here(self, jobs: Sequence[NewJob]) -> None:
         """Run these queued jobs in this process, and wait for them."""
 
-    def release_held_jobs(self) -> None:
+    def release_held_jobs(self, batch: str | None = None) -> None:
         """Queue the jobs that wait for a transaction which has only read."""
 
     def after_response(self, work: Callable[[], object]) -> None: ...

@@ -59,12 +59,11 @@ def note_use(app: Parts, dispatcher: Dispatcher, models: Iterable[Any], transact
         return
     write = Note(names, app.clock.now())
     dispatcher.refuse_if_closed()
-    if transaction is not None and transaction.is_busy:
+    if transaction is not None and (transaction.is_busy or transaction.connection_to(app.store)):
         dispatcher.follow(write, transaction, None)
+        transaction.hold(Hold(None, lambda: known.update(new)))
     elif app.store.transact(lambda c: write.apply(c, dispatcher, write.at) or c.engine is app.store.engine):
         known.update(new)
-    elif transaction is not None and transaction.connection_to(app.store) is not None:
-        transaction.hold(Hold(None, lambda: known.update(new)))
 
 
 def _use_name(app: Parts, model: Any) -> str:

@@ -27,6 +27,9 @@ class Write(msgspec.Struct, tag_field="write", omit_defaults=True):
     def all_jobs(self) -> Sequence[NewJob]:
         return ()
 
+    def batch_id(self) -> str | None:
+        return None
+
     def own_keys(self) -> Sequence[str]:
         """The names of the keys that it takes beside its jobs'."""
         return ()

@@ -1,7 +1,7 @@
 """Makes the jobs of one send call: one for each recipient and channel."""
 
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from datetime import datetime
 from typing import Any, cast
 
@@ -115,7 +115,8 @@ class Fanout:
             return None
         with suppress(Exception):
             try:
-                route = route_of(channel, choice.name, self.selector.notification, recipient)
+                with orm.reading(recipient) if is_model else nullcontext():
+                    route = route_of(channel, choice.name, self.selector.notification, recipient)
             except Exception:  # as for a model that has expired and has no session
                 route = off_loop(self._route_afresh, recipient, choice)
             try:

@@ -157,8 +157,10 @@ class _Listener:
             if app.notifier.fake is not None or not _may_have_stored(app):
                 return
             # A key of the user's own making may have nothing to do with the id.
-            named = ((self.name_of(model) or "", (app.orm.key_of(model) or (None,))[0]) for model in models)
-            names = [name for name, id in named if name.endswith(str(id)) and not name[: -len(str(id))][-1:].isalnum()]
+            usual = ((self.name_of(m), f"{app.orm.table_of(m)}:{(app.orm.key_of(m) or (None,))[0]}") for m in models)
+            names = [
+                name for name, key in usual if name and name.endswith(key) and not name[: -len(key)][-1:].isalnum()
+            ]
             now, with_rows = app.clock.now(), set()
             with suppress(StoreError):  # the tombstones still keep the former owners' messages from the new ones
                 with_rows = app.store.query(lambda connection: _having_rows(connection, names))

@@ -1,6 +1,7 @@
 """What the library needs of an ORM: identify a model, load many, stream a query, join a transaction."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from notify.orm.holds import Transaction
@@ -101,6 +102,9 @@ class Orm(Protocol):
         """By a key as it was typed, with commas between the parts of a composite one."""
 
     def workspace(self) -> Workspace: ...
+
+    def reading(self, model: Any) -> AbstractContextManager[object]:
+        """A block that may load the model's attributes, and leaves its session as it was."""
 
     def is_query(self, value: object) -> bool: ...
 

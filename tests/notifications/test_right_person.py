@@ -1,9 +1,11 @@
 """A delivery reaches the person whom the call meant, whatever happens to rows and addresses meanwhile."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import phonenumbers
 import pytest
 from sqlalchemy import Enum, ForeignKey, create_engine, event, select, text
-from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, sessionmaker
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, sessionmaker, with_loader_criteria
 
 from notify import Notifiable, PartialSend, TransactionError, UsageError, Via, send_to_many
 from notify.store import tables
@@ -209,14 +211,64 @@ def test_a_fault_that_all_share_is_raised_as_it_is(app):
     assert "Customer:1" in raised.value.__notes__[0]
 
 
-def test_of_two_sessions_that_could_read_the_recipients_one_must_be_named(app, user, session, engine):
-    session.refresh(user)
-    with Session(engine) as other:
+def filtered(engine):
+    session = Session(engine)
+
+    @event.listens_for(session, "do_orm_execute")
+    def only_the_first(state):
+        state.statement = state.statement.options(with_loader_criteria(User, User.id == 1))
+
+    return session
+
+
+def test_of_two_sessions_with_different_filters_one_must_be_named(app, save, session, engine):
+    save(User(), User())
+    session.get(Invoice, 1)
+    with Session(engine) as alike:
+        alike.get(User, 1)
+        assert send_to_many(select(User), Note()).queued == 2
+    with filtered(engine) as other:
         other.get(User, 1)
         with pytest.raises(TransactionError, match="filters may differ"):
             send_to_many(select(User), Note())
         assert send_to_many(select(User), Note(), session=other).queued == 1
         other.commit()
+
+
+def test_a_filtered_session_that_has_run_nothing_on_this_thread_is_not_passed_over(app, save, session, engine):
+    save(User(), User())
+    session.close()
+    with filtered(engine) as theirs, ThreadPoolExecutor(1) as dependency:
+        for _ in ("unused", "used elsewhere"):
+            with pytest.raises(TransactionError, match="cannot tell whether it is yours"):
+                send_to_many(select(User), Note())
+            dependency.submit(theirs.get, User, 1).result()
+    assert send_to_many(select(User), Note()).queued == 2
+
+
+@pytest.mark.parametrize(
+    "send", [lambda user: user.notify(Note("x", "mail")), lambda _: send_to_many(select(User), Note())]
+)
+def test_a_send_leaves_an_idle_session_idle(app, user, session, send):
+    assert send(user).queued == 1
+    with session.begin():
+        user.name = "Grace"
+
+
+def test_reading_the_address_flushes_nothing(app, user, session):
+    session.add(half_built := Invoice(total=object()))
+    user.notify(Note("x", "mail"))
+    half_built.total = "1.00"
+    session.commit()
+    assert app.drain() == 1
+
+
+def test_an_insert_erases_nothing_under_a_key_of_the_users_own_making(app, user, save, engine, monkeypatch):
+    Base.metadata.create_all(engine)
+    user.notification_preferences.disable("news")
+    monkeypatch.setattr(Player, "notifiable_key", lambda self: "users:1")
+    assert save(Player()).id == 1
+    assert not user.notification_preferences.allows("news", "mail")
 
 
 @pytest.mark.databases("sqlite", "postgres")

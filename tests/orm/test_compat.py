@@ -95,3 +95,13 @@ def test_no_other_module_of_the_adapter_reads_a_private_attribute():
             if node.attr[0] == "_" and node.attr[1] != "_" and getattr(node.value, "id", "") != "self"
         ]
     assert found == []
+
+
+def test_sessions_and_their_hooks_are_listed(session):
+    def hook(*_):
+        pass
+
+    for name in ("do_orm_execute", "after_begin"):
+        event.listen(session, name, hook)
+    assert session in compat.all_sessions()
+    assert compat.hooks_of(session).count(hook) == 2

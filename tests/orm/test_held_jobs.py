@@ -178,13 +178,48 @@ def test_jobs_flows_and_bulk_sends_follow_it_too(world):
 
 
 def test_a_held_batch_can_be_asked_about(app, user, session):
-    assert user.name == "Ada"
+    session.scalar(select(User))
+    user.notify(Note())
     assert batch([Task(), Task()]).dispatch().total == 2
+    user.name = "Grace"
+    session.rollback()
+    assert len(rows(app)) == 2, "asking released no other send"
+
+
+@everywhere
+def test_a_send_about_what_was_just_committed_outlives_the_next_rollback(world):
+    session = world.session()
+    session.add(user := User(id=1))
+    session.commit()
+    world.send(user, user.name)
+    WRITES["flushed"](session)
+    session.rollback()
+    assert world.delivered() == ["Ada"]
+
+
+@on("postgresql+psycopg", places=["same"])
+def test_a_key_taken_since_the_snapshot_does_not_fail_the_commit(world):
+    session = world.session(world.new_engine(isolation_level="REPEATABLE READ"))
+    world.send(user := ada(session), "first", idempotency_key="k")
+    world.send(user, "second", idempotency_key="k", session=False)
+    user.name = "Grace"
+    session.commit()
+    assert world.delivered() == ["second"]
+
+
+def test_a_slow_job_that_the_wait_has_released_holds_up_no_other(app, user, session, push, monkeypatch, eventually):
+    monkeypatch.setattr(holds, "READ_ONLY_SECONDS", 0.01)
+    push.script.append(lambda _: eventually(lambda: any(row.leased_until == 0 for row in rows(app))))
+    session.scalar(select(User))
+    user.notify(Note("slow"), connection="sync")
+    eventually(lambda: push.calls)
+    user.notify(Note("other"))
+    assert eventually(lambda: push.messages) == ["slow"]
 
 
 def test_a_fake_shows_it_at_once_and_takes_it_back(app, user, session):
     with Notification.fake() as fake:
-        session.refresh(user)
+        session.scalar(select(User))
         user.notify(Note())
         fake.assert_sent_to(user, Note)
         user.name = "Grace"
@@ -195,7 +230,7 @@ def test_a_fake_shows_it_at_once_and_takes_it_back(app, user, session):
 @pytest.mark.parametrize("end", ["rollback", "commit", "nothing"])
 def test_a_deferred_send_follows_it_and_stores_nothing_before_the_response(app, user, session, push, end):
     def view(environ, start_response):
-        session.refresh(user)
+        session.scalar(select(User))
         user.notify(Note(), connection="deferred")
         assert rows(app) == []
         if end != "nothing":
@@ -290,7 +325,7 @@ def test_what_a_vanished_sender_had_written_is_in_the_failed_list(make_app, mode
 
 
 def test_what_a_vanished_sender_had_only_read_for_is_sent(app, user, session, push):
-    session.refresh(user)
+    session.scalar(select(User))
     user.notify(Note())
     vanish(app)
     app.drain()
@@ -298,7 +333,7 @@ def test_what_a_vanished_sender_had_only_read_for_is_sent(app, user, session, pu
 
 
 def test_a_send_that_a_worker_has_taken_over_is_not_repeated_by_its_sender(app, user, session, push):
-    session.refresh(user)
+    session.scalar(select(User))
     user.notify(Note())
     app.store.write_alone(lambda connection: connection.execute(update(tables.jobs).values(leased_until=1)))
     app.queue.reclaim(app.queue.lapsed())

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from sqlalchemy import create_engine, event, func, select
+from sqlalchemy.ext.horizontal_shard import ShardedSession
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
 from notify import PayloadError
@@ -187,3 +188,24 @@ def test_a_transaction_that_was_open_before_the_import_is_joined(app, database_u
     (tmp_path / "late.py").write_text(_IMPORTED_LATE)
     result = subprocess.run([sys.executable, "late.py", database_url], capture_output=True, text=True)
     assert result.stdout == "0\n", result.stderr
+
+
+def test_a_sharded_session_works_as_before(make_app, engine, tmp_path, push):
+    shards = {name: create_engine(f"sqlite:///{tmp_path / name}.db") for name in ("even", "odd")}
+    maker = sessionmaker(
+        class_=ShardedSession,
+        shards=shards,
+        shard_chooser=lambda _mapper, user, **_: "odd" if user.id % 2 else "even",
+        identity_chooser=lambda *_, **__: list(shards),
+        execute_chooser=lambda _: list(shards),
+    )
+    app = make_app(session_factory=maker)
+    for shard in shards.values():
+        User.__table__.create(shard)
+    with maker.begin() as session:
+        session.add_all([User(id=1), User(id=2)])
+    with maker() as session:
+        for user in session.scalars(select(User)):
+            user.notify(Note())
+    app.drain()
+    assert sorted(route for route, _ in push.sent) == ["device-1", "device-2"]

@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from sqlalchemy import create_engine, event, inspect
@@ -141,3 +142,19 @@ def test_with_sqlalchemys_begin_recipe_savepoints_hold_rows(app, engine, databas
             end()
     app.drain()
     assert push.messages == ["commit"]
+
+
+def test_the_first_send_of_a_model_joins_a_transaction_that_another_thread_began(app, session, push):
+    session.add(user := User())
+    with ThreadPoolExecutor(1) as dependency:
+        dependency.submit(session.flush).result()
+    with ThreadPoolExecutor(1) as endpoint:
+        endpoint.submit(user.notify, Note()).result()
+    session.commit()
+    assert app.drain() == 1
+
+
+def test_and_one_that_has_read_under_an_explicit_begin(app, user, database_url):
+    with Session(emit_begin(create_engine(database_url))) as session, session.begin():
+        session.get(User, 1).notify(Note())
+    assert app.drain() == 1

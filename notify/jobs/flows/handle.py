@@ -48,7 +48,7 @@ class Batch:
 
     def _group(self) -> groups.Group:
         if self.queued:  # its jobs may be held, and so not counted yet
-            self._app.release_held_jobs()
+            self._app.release_held_jobs(self.id)
         group = self._app.store.query(lambda connection: groups.read(connection, self.id))
         if group is None or not group.is_batch:
             raise NotFound(f"No batch has the id {self.id!r}. It may be uncommitted still, or finished and pruned.")

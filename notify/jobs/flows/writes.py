@@ -33,6 +33,9 @@ class StartFlow(Write, tag="start_flow"):
     def all_jobs(self) -> Sequence[NewJob]:
         return list(_leaves(self.plan))
 
+    def batch_id(self) -> str | None:
+        return self.plan.id
+
     def own_keys(self) -> Sequence[str]:
         return [self.key.name] if self.key else []
 
@@ -54,6 +57,9 @@ class AddSteps(Write, tag="add_steps"):
     def all_jobs(self) -> Sequence[NewJob]:
         return [job for step in self.steps for job in _leaves(step)]
 
+    def batch_id(self) -> str | None:
+        return self.path[-1] if self.path else None
+
 
 class FillBatch(Enqueue, tag="fill_batch"):
     """A chunk of `send_to_many(batch=True)`."""
@@ -64,6 +70,9 @@ class FillBatch(Enqueue, tag="fill_batch"):
 
     def apply(self, connection: Connection, dispatcher: Dispatcher, now: float) -> Sequence[NewJob]:
         return Ledger(connection, dispatcher, now).fill(self.batch, self.name, self.send, self.jobs)
+
+    def batch_id(self) -> str | None:
+        return self.batch
 
 
 def _leaves(step: Step) -> Iterator[NewJob]:

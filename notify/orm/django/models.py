@@ -1,7 +1,7 @@
 """Identifies, checks, loads and streams Django models."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
 from functools import cache
 from typing import Any
@@ -81,6 +81,9 @@ class DjangoOrm:
 
     def workspace(self) -> "NoSession":
         return NoSession()
+
+    def reading(self, model: Any) -> AbstractContextManager[object]:
+        return nullcontext()
 
     def is_query(self, value: object) -> bool:
         return isinstance(value, QuerySet | Manager)

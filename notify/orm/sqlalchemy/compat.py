@@ -8,6 +8,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine
 from sqlalchemy.orm import InstanceState, Session, SessionTransaction
+from sqlalchemy.orm.session import _sessions
 
 
 def is_mapped(cls: type) -> bool:
@@ -70,3 +71,12 @@ def watch_changes(session: Session) -> Callable[[], bool]:
 def has_checkout_hooks(engine: Engine) -> bool:
     """Whether the user's code runs on a connection before a session gets it, as to set its search path."""
     return bool(engine.pool.dispatch.checkout or engine.dispatch.engine_connect or engine.dispatch.begin)
+
+
+def all_sessions() -> list[Session]:
+    return [session for ref in list(_sessions.data.values()) if (session := ref()) is not None]  # type: ignore[attr-defined]
+
+
+def hooks_of(session: Session) -> list[Any]:
+    """The listeners with which a session may filter what it reads."""
+    return [*session.dispatch.do_orm_execute, *session.dispatch.after_begin]

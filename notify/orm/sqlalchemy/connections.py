@@ -1,6 +1,7 @@
 """What is going on in one of the user's connections."""
 
 import weakref
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -16,7 +17,7 @@ from notify.store.sql import in_sqlite_transaction, is_mysql
 
 
 class Observer(Protocol):
-    def saw(self, connection: Connection, effect: Effect) -> None: ...
+    def saw(self, connection: Connection, effect: Effect, options: Mapping[str, Any]) -> None: ...
 
     def lost(self, connection: Connection) -> None:
         """The connection has broken, or its task was cancelled, in the middle of a call."""
@@ -65,7 +66,7 @@ def _before_statement(
     elif is_mysql(connection):
         traffic.streams = bool(options.get("stream_results"))
     for observer in list(traffic.observers):
-        observer.saw(connection, effect)
+        observer.saw(connection, effect, options)
 
 
 @event.listens_for(Engine, "handle_error")
@@ -96,7 +97,8 @@ def has_written(connection: Connection, effect: Effect, twin: str) -> bool:
     if connection.dialect.name == "sqlite":
         return Effect.UNSEEN in effect and in_sqlite_transaction(connection)
     # Taking a row lock makes PostgreSQL answer as if the transaction had written.
-    if connection.dialect.name != "postgresql" or not (Effect.UNSEEN in effect or effect is Effect.CALLS_FUNCTION):
+    only_calls = effect & ~Effect.CONFIGURES is Effect.CALLS_FUNCTION
+    if connection.dialect.name != "postgresql" or not (Effect.UNSEEN in effect or only_calls):
         return False
     refuse_unawaited(connection.dialect.is_async, twin)
     try:

@@ -17,9 +17,8 @@ class Used(Protocol):
 T = TypeVar("T", bound=Used)
 # A context alone would leak to child tasks, and a thread alone to the next request that the thread serves.
 _used: ContextVar[tuple[tuple[object, "weakref.ref[Used]"], ...]] = ContextVar("notify_sessions", default=())
-_idle: ContextVar[tuple[object, "weakref.ref[Session]", "weakref.ref[object]"] | None] = ContextVar(
-    "notify_idle_session", default=None
-)
+_idle: ContextVar[tuple[object, "weakref.ref[Session]"] | None] = ContextVar("notify_idle_session", default=None)
+_IDENTITY_MAP = "notify_identity_map"
 
 
 def note_use(transaction: Used) -> None:
@@ -35,16 +34,25 @@ def open_here(kind: type[T]) -> list[T]:
     return [transaction for transaction in found if isinstance(transaction, kind) and transaction.open]
 
 
+def note_begin(session: Session) -> None:
+    vars(session)[_IDENTITY_MAP] = weakref.ref(session.identity_map)
+
+
+def is_closed(session: Session) -> bool:
+    """Whether it has been closed since its last transaction began. Closing replaces the identity map."""
+    known = vars(session).get(_IDENTITY_MAP)
+    return known is not None and known() is not session.identity_map
+
+
 def note_idle(session: Session) -> None:
     """Its transaction has ended. Until it is closed it is still the session that this thread or task works with."""
-    _idle.set((_user(), weakref.ref(session), weakref.ref(session.identity_map)))
+    _idle.set((_user(), weakref.ref(session)))
 
 
 def idle_here() -> Session | None:
-    if (entry := _idle.get()) is None or entry[0] not in (_user(), threading.current_thread()):
-        return None
-    session = entry[1]()
-    return session if session is not None and session.identity_map is entry[2]() else None  # closing replaces it
+    entry = _idle.get()
+    session = entry[1]() if entry and entry[0] in (_user(), threading.current_thread()) else None
+    return None if session is None or is_closed(session) else session
 
 
 def forget_all() -> None:

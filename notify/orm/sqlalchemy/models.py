@@ -1,7 +1,7 @@
 """Identifies, checks, loads and streams SQLAlchemy models."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -15,7 +15,7 @@ from notify.errors import PayloadError, StoreError
 from notify.orm.adapter import Host, Key, Place, Workspace
 from notify.orm.holds import Transaction
 from notify.orm.lending import lent
-from notify.orm.sqlalchemy import compat, connections, transactions
+from notify.orm.sqlalchemy import compat, connections, readers, transactions
 from notify.orm.sqlalchemy.connections import autocommits
 from notify.orm.sqlalchemy.deletions import report_inserts
 from notify.orm.sqlalchemy.finding import load_model
@@ -36,6 +36,7 @@ class SqlAlchemyOrm:
         self._has_factory = session_factory is not None
         # The store's URL is absolute, so it still names the same file after a chdir.
         self._sessions = Sessions(database if hasattr(database, "url") else store.url, session_factory)
+        self._host = host
         self._homes = Homes(self._sessions.open, host)
         self._tables_found: set[type] = set()
 
@@ -166,6 +167,14 @@ class SqlAlchemyOrm:
     def workspace(self) -> JobSession:
         return JobSession(self.open_session)
 
+    @contextmanager
+    def reading(self, model: Any) -> Iterator[None]:
+        if (session := instance_state(model).session) is None:
+            yield
+        else:
+            with readers.leaving_idle(session), session.no_autoflush:
+                yield
+
     def is_query(self, value: object) -> bool:
         return isinstance(value, Select | Query)
 
@@ -177,11 +186,15 @@ class SqlAlchemyOrm:
         borrowed = transaction.connection if isinstance(transaction, ConnectionJoin) else None
         if theirs is None and not (isinstance(transaction, ConnectionJoin) and transaction.is_named):
             joined = transaction.session if isinstance(transaction, SessionJoin) else None
-            theirs = transactions.find_reader(pager.mapper, joined, models)
+            theirs = readers.find_reader(pager.mapper, joined, models)
+
+        if theirs is None and borrowed is None and self._host.tenants.current() is None:
+            with self.open_session() as own:
+                readers.refuse_unseen_filters(own)
 
         def opened() -> AbstractContextManager[Session]:
             if theirs is not None:
-                return nullcontext(theirs)
+                return readers.leaving_idle(theirs)
             # A session a page, so that no transaction stays open and no model stays in memory for the whole send.
             return Session(borrowed, join_transaction_mode="rollback_only") if borrowed else self.open_session()
 

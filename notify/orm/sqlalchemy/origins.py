@@ -14,6 +14,7 @@ from notify.store.engines import engine_identity
 
 _SCHEMA, _MOVES = "notify.schema", "notify.moves"
 _MOVING = re.compile(r"search_path|\bSET\b[^;=]*\b(?:SCHEMA|ROLE|AUTHORIZATION)\b|^\s*(?:USE|RESET)\b", re.IGNORECASE)
+_BARE_CALL = re.compile(r"\s*(?:ROLLBACK|CALL|DO|SELECT\s+(?:\*\s+FROM\s+)?[\w.]+\((?!.*\bFROM\b))", re.I | re.DOTALL)
 _ASK = {
     "postgresql": "SELECT unnest(current_schemas(false))::text",
     **dict.fromkeys(("mysql", "mariadb"), "SELECT database()"),
@@ -56,6 +57,7 @@ class OriginTracker:
         self.origin: Origin | None = None
         self._schema_map: SchemaMap | None = None
         self._is_stale = True
+        self._must_ask = False
         self._asks = _ASK.get(connection.dialect.name)
 
     def begin(self, connection: Connection, *, was_in_use: bool) -> None:
@@ -68,23 +70,25 @@ class OriginTracker:
         schema_map = options.get("schema_translate_map")
         if self._asks and (_may_move(statement) or ("set_config" in statement and "search_path" in str(parameters))):
             connection.info[_MOVES] = self._is_stale = True
-        elif statement.startswith("ROLLBACK"):  # to a savepoint, which undoes a SET
-            self._is_stale = True
+        elif self._asks and _may_call(statement):
+            self._is_stale = self._must_ask = True
         elif (self._is_stale or schema_map is not self._schema_map) and _USES_TABLES.match(statement):
             self._update(connection, schema_map)  # not earlier, since SET TRANSACTION must come before any query
 
     def _update(self, connection: Connection, schema_map: SchemaMap | None) -> None:
         info, engine = connection.info, connection.engine
-        may_move = bool(info.get(_MOVES))
-        if self._asks and self._is_stale and (may_move or _SCHEMA not in info):
+        if self._asks and self._is_stale and (self._must_ask or _MOVES in info or _SCHEMA not in info):
             try:
                 # The driver's own cursor, so that the user's listeners and logs see only their own statements.
                 with closing(connection.connection.cursor()) as cursor:
                     cursor.execute(self._asks)
-                    info[_SCHEMA] = tuple(row[0] for row in cursor.fetchall())
+                    path = tuple(row[0] for row in cursor.fetchall())
             except connection.dialect.loaded_dbapi.Error:
                 return  # the user's statement is about to meet the same fault
-        self._is_stale, self._schema_map = False, schema_map
+            if path != info.get(_SCHEMA, None if self._must_ask else path):
+                info[_MOVES] = True
+            info[_SCHEMA] = path
+        self._is_stale, self._must_ask, self._schema_map, may_move = False, False, schema_map, _MOVES in info
         pairs = frozenset(schema_map.items()) if schema_map else None
         self.origin = _origin(
             engine_identity(engine), engine.url, id(engine.pool), info.get(_SCHEMA, ()), pairs, may_move
@@ -93,6 +97,16 @@ class OriginTracker:
 
 def _may_move(statement: str) -> bool:
     return not statement.startswith(("INSERT", "UPDATE", "DELETE")) and _search(statement[:300])
+
+
+def _may_call(statement: str) -> bool:
+    """A function may set the search path, and a rollback to a savepoint may undo that."""
+    return len(statement) < 300 and _is_bare_call(statement)
+
+
+@lru_cache(maxsize=512)
+def _is_bare_call(statement: str) -> bool:
+    return _BARE_CALL.match(statement) is not None
 
 
 @lru_cache(maxsize=512)

@@ -42,7 +42,7 @@ class OuterTransaction:
     def open(self) -> bool:
         return (connection := self.connection) is not None and connection.in_transaction()
 
-    def saw(self, connection: Connection, effect: Effect) -> None:
+    def saw(self, connection: Connection, effect: Effect, options: object) -> None:
         here.note_use(self)
         self.levels[-1].effect |= effect
 

@@ -10,6 +10,13 @@ from notify.errors import ConfigurationError
 from notify.orm.sqlalchemy import compat
 from notify.store.engines import plain_engine, sync_url
 
+_OWN = "notify_own"
+
+
+def is_own(session: Session) -> bool:
+    """Whether the library opened it."""
+    return _OWN in vars(session)
+
 
 class Sessions:
     def __init__(self, database: Any, factory: Any) -> None:
@@ -29,7 +36,7 @@ class Sessions:
             raise ConfigurationError(
                 f"session_factory made a {type(session).__name__}; give a sessionmaker or an async_sessionmaker."
             )
-        session.expire_on_commit, session.autobegin = False, True
+        session.expire_on_commit, session.autobegin, vars(session)[_OWN] = False, True, True
         return session
 
     def _rebind(self, session: Session) -> Session:

@@ -13,6 +13,8 @@ class Effect(Flag):
     LOCKS_ROWS = auto()
     DELETES = auto()
     """Beside WRITES, for a write that may remove rows."""
+    CONFIGURES = auto()
+    """It changes a setting of the connection, on which row-level security may rest."""
     UNSEEN = auto()
     """Statements that ran before anyone was watching."""
 
@@ -25,6 +27,7 @@ _WRITE = re.compile(
     rf"(?:^|;)[\s(]*(?:{_CHANGE}|(?:CREATE|ALTER|DROP|TRUNCATE|CALL|DO|COPY|LOAD|REFRESH)\b|WITH\b.*\b{_CHANGE})",
     re.IGNORECASE | re.DOTALL,
 )
+_SETTING = re.compile(r"\s*(?:SET\b(?!\s+TRANSACTION)|SELECT\s+(?:pg_catalog\.)?set_config\b)", re.IGNORECASE)
 _CALL = re.compile(r"\b(?!count\()\w+\(", re.IGNORECASE)
 _LONGEST_CACHED = 10_000
 
@@ -42,6 +45,8 @@ def _parse(statement: str) -> Effect:
     text, locks = _LOCKING.subn(" ", _QUOTED.sub(" ", statement))
     if _WRITE.search(text):
         return _MAY_DELETE
+    if _SETTING.match(text):
+        return Effect.CONFIGURES
     return (Effect.LOCKS_ROWS if locks else Effect.NONE) | (
         Effect.CALLS_FUNCTION if _CALL.search(text) else Effect.NONE
     )

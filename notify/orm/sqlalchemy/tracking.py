@@ -2,12 +2,13 @@
 
 import threading
 import weakref
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, event
 from sqlalchemy.exc import UnboundExecutionError
-from sqlalchemy.orm import InstanceState, Mapper, Session, SessionTransaction
+from sqlalchemy.orm import InstanceState, Mapper, ORMExecuteState, Session, SessionTransaction
 from sqlalchemy.orm.attributes import instance_state
 
 from notify.orm import holds
@@ -19,6 +20,8 @@ from notify.orm.sqlalchemy.statements import Effect, effect_of
 
 _INFO_KEY = "notify.watch"
 _ORIGIN = "notify_origin"
+_RELOAD = "notify_reload"
+_HAS_SAVED = "notify_has_saved"
 
 
 class _Savepoint(NamedTuple):
@@ -40,7 +43,8 @@ class Watch:
         """Run however it ends."""
         self.waiting_keys: dict[str, str] = {}
         self.is_used = False
-        """Whether the user's own code has run a statement in it, and not only a send that loaded expired models."""
+        """Whether the user's code has run a statement in it, other than to reload what it has just committed."""
+        self.last_used: Connection | None = None
         self.is_committing = False
         self._may_be_tentative = False
         self.outer: Connection | None = None
@@ -65,12 +69,13 @@ class Watch:
         self.is_used |= effect is Effect.UNSEEN
         connections.observe(connection, self)
 
-    def saw(self, connection: Connection, effect: Effect) -> None:
+    def saw(self, connection: Connection, effect: Effect, options: Mapping[str, Any]) -> None:
         if self.open:
             here.note_use(self)
             if self._may_be_tentative and Effect.WRITES in effect and not connections.autocommits(connection):
                 self._note_write(connection)
-            self.is_used = self.is_used or not inside_send.get()
+            self.is_used = self.is_used or not (inside_send.get() or _RELOAD in options or effect is Effect.CONFIGURES)
+            self.last_used = connection
             self.effects[connection] |= effect
 
     def _note_write(self, connection: Connection) -> None:
@@ -166,6 +171,12 @@ def watch_of(session: Session) -> Watch:
     return watch
 
 
+def effects_of(session: Session) -> list[Effect]:
+    """What its transaction has done so far. Safe from any thread."""
+    watch = session.info.get(_INFO_KEY)
+    return list(watch.effects.values()) if watch else []
+
+
 def forget_inherited() -> None:
     """A forked child must not join its parent's transactions."""
     here.forget_all()
@@ -175,7 +186,9 @@ def forget_inherited() -> None:
 def _after_create(session: Session, transaction: SessionTransaction) -> None:
     watch = watch_of(session)
     here.note_use(watch)
-    if transaction.nested:
+    if transaction.parent is None:
+        here.note_begin(session)
+    elif transaction.nested:
         watch.enter_savepoint(transaction)
 
 
@@ -190,18 +203,26 @@ def _after_begin(session: Session, _transaction: SessionTransaction, connection:
 @event.listens_for(Session, "loaded_as_persistent")
 def _after_load(session: Session, model: object) -> None:
     state, watch = instance_state(model), session.info.get(_INFO_KEY)
-    used: dict[Connection, Effect] = watch.effects if watch else {}
-    if len(used) > 1:
+    if watch is None or (connection := watch.last_used) is None:
+        return
+    if len(watch.effects) > 1 and type(session).get_bind is Session.get_bind:  # the user's own may not take a class
         with suppress(UnboundExecutionError):
             engine = session.get_bind(state.mapper).engine
-            used = {connection: effect for connection, effect in used.items() if connection.engine is engine} or used
-    for connection in used:
-        vars(state)[_ORIGIN] = connections.origin_of(connection)
+            connection = next((each for each in watch.effects if each.engine is engine), connection)
+    _note_origin(state.mapper, connection, state)
 
 
 @event.listens_for(Mapper, "after_insert", raw=True)
-def _after_row(_mapper: object, connection: Connection, state: InstanceState[Any]) -> None:
-    vars(state)[_ORIGIN] = connections.origin_of(connection)
+def _note_origin(_mapper: object, connection: Connection, state: InstanceState[Any]) -> None:
+    if state.identity_token is None:  # else a ShardedSession has picked its database, as it will in a worker
+        vars(state)[_ORIGIN] = connections.origin_of(connection)
+
+
+@event.listens_for(Session, "do_orm_execute")
+def _before_query(state: ORMExecuteState) -> None:
+    """A send after a commit is about what was committed, although reading its models opens the next transaction."""
+    if vars(state.session).get(_HAS_SAVED) and state.is_select and (state.is_column_load or state.is_relationship_load):
+        state.update_execution_options(**{_RELOAD: True})
 
 
 def origin_of(state: InstanceState[Any]) -> Origin | None:
@@ -253,4 +274,5 @@ def _after_end(session: Session, transaction: SessionTransaction) -> None:
     elif transaction.parent is None and (watch := session.info.pop(_INFO_KEY, None)):
         if not watch.open:  # by a commit or rollback, and not by closing
             here.note_idle(session)
+            vars(session)[_HAS_SAVED] = watch.committed and any(Effect.WRITES in e for e in watch.effects.values())
         watch.end()

@@ -3,16 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Table, inspect
-from sqlalchemy.exc import UnboundExecutionError
+from sqlalchemy import Connection
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession, async_scoped_session, async_session
-from sqlalchemy.orm import Mapper, Session, SessionTransactionOrigin, object_session, scoped_session
+from sqlalchemy.orm import Session, SessionTransactionOrigin, object_session, scoped_session
 from sqlalchemy.orm.attributes import instance_state
 
 from notify.errors import TransactionError
 from notify.orm.holds import Hold
 from notify.orm.sqlalchemy import connections
-from notify.orm.sqlalchemy.here import idle_here, open_here
+from notify.orm.sqlalchemy.here import open_here
 from notify.orm.sqlalchemy.joins import ConnectionJoin, ReadingJoin, SessionJoin, is_another_tasks
 from notify.orm.sqlalchemy.outer import OuterTransaction
 from notify.orm.sqlalchemy.tracking import Watch, watch_of
@@ -42,42 +41,11 @@ def find(models: Sequence[Any], named: Any, twin: str) -> Join | None:
 def find_reading(models: Sequence[Any]) -> ReadingJoin | None:
     """The transaction that has only read: that of a model's session, or else the latest of this thread or task."""
     for session in (*sessions_of(models), *(watch.session for watch in reversed(open_here(Watch)))):
-        if session is not None and session.in_transaction() and _is_open(session):
+        if session is not None and session.in_transaction() and is_open(session):
             watch = watch_of(session)
             if watch.is_used and not all(map(connections.autocommits, list(watch.effects))):
                 return ReadingJoin(session)
     return None
-
-
-def find_reader(mapper: Mapper[Any], joined: Session | None, models: Sequence[Any]) -> Session | None:
-    """The session through which the caller would run a query for `mapper`."""
-    in_use = [watch.session for watch in open_here(Watch) if watch.is_used]
-    for sessions in ([joined], sessions_of(models), in_use, [idle_here()]):
-        found = [session for session in sessions if session is not None and _can_read(session, mapper)]
-        if len(found) > 1:
-            raise TransactionError(
-                f"{len(found)} sessions here could run this query, and their filters may differ. "
-                "Pass session=<the one to read through>."
-            )
-        if found:
-            return found[0]
-    return None
-
-
-def _can_read(session: Session, mapper: Mapper[Any]) -> bool:
-    """Not one that has failed, or that is on a database without that table."""
-    if not (_is_open(session) if session.in_transaction() else session.autobegin):
-        return False
-    try:
-        session.get_bind(mapper)
-    except UnboundExecutionError:
-        return False
-    refuse_unawaited(session, "asend_to_many")
-    connection, table = session.connection(bind_arguments={"mapper": mapper}), mapper.tables[0]
-    origin = connections.origin_of(connection)
-    if not isinstance(table, Table) or (origin is not None and origin.schema_map):
-        return True
-    return inspect(connection).has_table(table.name, connection.schema_for_object(table))
 
 
 def sessions_of(models: Sequence[Any]) -> list[Session]:
@@ -123,7 +91,7 @@ def _named(named: Any, twin: str) -> Join:
             f"session= takes a session or a connection, sync or async, or False; not {type(named).__name__}."
         )
     refuse_unawaited(named, twin)
-    if named.in_transaction() and not _is_open(named):
+    if named.in_transaction() and not is_open(named):
         raise TransactionError("The transaction of session= has already ended or failed; pass session=False.")
     return SessionJoin(named)
 
@@ -135,7 +103,7 @@ def _sessions_to_join(sessions: Sequence[Session | None], twin: str) -> list[Joi
     return [SessionJoin(session) for session in found]
 
 
-def _is_open(session: Session) -> bool:
+def is_open(session: Session) -> bool:
     # One is inactive after a failure, but also while its own task is awaiting the commit.
     return watch_of(session).open and (session.is_active or is_another_tasks(session))
 
@@ -143,7 +111,7 @@ def _is_open(session: Session) -> bool:
 def _will_commit(session: Session, twin: str) -> bool:
     """Whether somebody is going to end this transaction on purpose. Nobody commits one that has only read."""
     transaction = session.get_transaction()
-    if transaction is None or not _is_open(session):
+    if transaction is None or not is_open(session):
         return False
     watch = watch_of(session)
     return bool(
