@@ -9,27 +9,35 @@ import logging
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from contextvars import copy_context
-from typing import ParamSpec, TypeVar
-
-from sqlalchemy.util import concurrency
-from sqlalchemy.util.concurrency import greenlet_spawn, in_greenlet
+from functools import cache
+from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
-# SQLAlchemy 2.0 has only the second name, which 2.1 means to retire.
-_await = getattr(concurrency, "await_", None) or concurrency.await_only
+
+
+@cache
+def _greenlets() -> Any:
+    """SQLAlchemy's greenlet functions, imported late so that `notify --help` stays quick."""
+    from sqlalchemy.util import concurrency
+
+    return concurrency
 
 
 async def as_async(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    return await greenlet_spawn(lambda: function(*args, **kwargs))
+    result: T = await _greenlets().greenlet_spawn(lambda: function(*args, **kwargs))
+    return result
 
 
 def can_await() -> bool:
-    return in_greenlet()
+    is_inside: bool = _greenlets().in_greenlet()
+    return is_inside
 
 
 def awaited(awaitable: Awaitable[T]) -> T:
-    return _await(awaitable)
+    # SQLAlchemy 2.0 has only the second name, which 2.1 means to retire.
+    result: T = (getattr(_greenlets(), "await_", None) or _greenlets().await_only)(awaitable)
+    return result
 
 
 def off_loop(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
