@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo demo-web test lint chaos bench
+.PHONY: demo demo-web test test-lowest lint chaos bench
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/quickstart.py
@@ -17,6 +17,29 @@ unexport PYTHONDONTWRITEBYTECODE
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest --numprocesses 4 --dist worksteal $(ARGS)
+
+# With the lowest version that pyproject.toml allows of each dependency and extra, the tests that use them most.
+LOWEST_TESTS = $(addprefix tests/, \
+	orm channels i18n jobs/payload jobs/test_tracing.py scheduler/test_timing.py monitoring/test_metrics.py \
+	store/test_schema.py store/test_hosted_urls.py store/test_pgbouncer.py test_settings.py cli/test_main.py \
+	queues/test_redis.py queues/test_sqs.py queues/test_beanstalk.py \
+	queues/test_celery.py::test_queues_are_mapped_and_no_message_has_an_eta \
+	queues/test_celery.py::test_a_worker_that_is_stopped_during_a_restart_stays_stopped \
+	worker/test_deploying.py::test_reload_follows_the_code_and_survives_a_mistake_in_it \
+	integrations/test_django.py::test_djangos_private_api_is_as_we_expect \
+	integrations/test_flask.py web/test_portal.py)
+
+test-lowest: $(VENV)/lowest/.installed
+	$(VENV)/lowest/bin/python -m pytest --numprocesses 4 --dist worksteal $(or $(ARGS),$(LOWEST_TESTS))
+
+# floors.txt makes it fail, rather than move up, if two floors cannot be installed together.
+$(VENV)/lowest/.installed: pyproject.toml | $(VENV)/.installed-dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	grep -oE '[][a-z0-9-]+>=[0-9.]+' pyproject.toml | sed -E 's/>=(.*)/==\1.*/' > $(@D)/floors.txt
+	$(BIN)/uv pip compile --quiet --python $(@D) --resolution lowest-direct --constraint $(@D)/floors.txt \
+		--all-extras pyproject.toml --output-file $(@D)/pins.txt
+	$(BIN)/uv pip install --quiet --python $(@D) --requirement $(@D)/pins.txt --group dev --editable .
+	touch $@
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -105,6 +105,7 @@ async def test_cancelling_a_request_once_it_has_committed_loses_no_send(world, m
     monkeypatch.setattr(world.app.queue.sql, "push", cancel_and_push)
     task = asyncio.create_task(request())
     await asyncio.wait([task])
+    await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})  # SQLAlchemy 2.0 commits on in another
     await loop.shutdown_default_executor()
     assert task.cancelled()
     assert world.delivered() == ["a", "b", "c"]

@@ -10,7 +10,8 @@ import pytest
 from sqlalchemy import ForeignKey, NullPool, create_engine, event, insert, make_url, select, text
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, relationship, with_loader_criteria
-from sqlalchemy.util.concurrency import await_, greenlet_spawn
+from sqlalchemy.util.concurrency import await_only as await_
+from sqlalchemy.util.concurrency import greenlet_spawn
 
 from notify import (
     ConfigurationError,

@@ -7,7 +7,8 @@ import pytest
 from sqlalchemy import NullPool, create_engine, delete, func, make_url, select
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
-from sqlalchemy.util.concurrency import await_, greenlet_spawn
+from sqlalchemy.util.concurrency import await_only as await_
+from sqlalchemy.util.concurrency import greenlet_spawn
 
 from notify import App, Recipient, asend_to_many, context, send_to_many
 from notify.store import tables
