@@ -15,23 +15,35 @@ import notify
 SITE = Path(__file__).with_name("django_site")
 
 
-def run(database_url, *arguments):
+def run(database_url, *arguments, **variables):
     own = {"SITE_DATABASE": database_url, "DJANGO_SETTINGS_MODULE": "site_settings", "PYTHONPATH": str(SITE)}
     done = subprocess.run(
-        [sys.executable, "-m", *arguments], env=os.environ | own, capture_output=True, text=True, check=False
+        [sys.executable, "-m", *arguments],
+        env=os.environ | own | variables,
+        capture_output=True,
+        text=True,
+        check=False,
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout + done.stderr
 
 
-def run_tests(database_url, file, *more):
+def run_tests(database_url, file, *more, **variables):
     options = ["-q", "--tb=short", "--noconftest", "-p", "no:cacheprovider", "--import-mode=importlib"]
-    run(database_url, "pytest", *options, *more, SITE / file)
+    run(database_url, "pytest", *options, *more, SITE / file, **variables)
 
 
 @pytest.mark.databases
 def test_the_scenarios(database_url):
     run_tests(database_url, "scenarios.py")
+
+
+@pytest.mark.databases("postgres")
+def test_the_scenarios_with_tenants(database_url, postgres):
+    second = postgres.new_database()
+    variables = {"DJANGO_SETTINGS_MODULE": "tenant_settings", "SITE_SECOND_DATABASE": second.rpartition("/")[2]}
+    run_tests(database_url, "tenant_scenarios.py", **variables)
+    postgres.drop_database(second)
 
 
 def test_djangos_private_api_is_as_we_expect(database_url):

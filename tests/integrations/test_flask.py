@@ -1,17 +1,20 @@
+from contextlib import contextmanager
 from dataclasses import dataclass
 from email import message_from_bytes
 
 import pytest
-from flask import Flask, abort, current_app, redirect
+from flask import Flask, abort, current_app, g, redirect, request
 from flask_babel import Babel, format_decimal
 from flask_sqlalchemy import SQLAlchemy
-from sqlalchemy.orm import Mapped, mapped_column
+from sqlalchemy import event, select
+from sqlalchemy.orm import Mapped, mapped_column, with_loader_criteria
 from werkzeug.local import LocalProxy
 
-from notify import Channel, Job, Notifiable, Notification, Recipient, current_job, schedule
+from notify import Channel, Job, Notifiable, Notification, Recipient, Tenancy, current_job, schedule, send_to_many
 from notify.integrations.flask import Notify
 from notify.integrations.flask.blueprints import dashboard, portal
 from tests.support.forum import News
+from tests.support.shop import Note
 
 db = SQLAlchemy()
 seen = []
@@ -146,3 +149,102 @@ def test_each_app_of_a_factory_sends_through_its_own(site, tmp_path):
     assert seen == [("1.234,5", 1), "other", "other"]
     with other.app_context():
         db.engine.dispose()
+
+
+def texts(site):
+    site.extensions["notify"].drain()
+    with site.app_context():
+        return [[item.data["text"] for item in member.inbox.all()] for member in Member.query.order_by(Member.id)]
+
+
+@pytest.mark.databases("sqlite", "postgres")
+def test_a_views_send_before_its_first_write_follows_a_rollback_and_is_released_at_teardown(site):
+    def waiting():
+        return sum(queue.waiting for queue in site.extensions["notify"].queues.status())
+
+    @site.post("/<end>")
+    def view(end):
+        (member := Member.query.one()).notify(Note(end, "database"))
+        assert waiting() == 0
+        if end == "rollback":
+            member.visits += 1
+            db.session.flush()
+            db.session.rollback()
+        return ""
+
+    for end, count in (("rollback", 0), ("teardown", 1)):
+        assert site.test_client().post(f"/{end}").status_code == 200
+        assert waiting() == count
+    assert texts(site) == [["teardown"]]
+
+
+def test_send_to_many_reads_through_db_session(site):
+    with site.app_context():
+        db.session.add(Member(visits=7))
+        db.session.commit()
+    with site.app_context():
+
+        @event.listens_for(db.session(), "do_orm_execute")
+        def only_regulars(state):
+            state.statement = state.statement.options(with_loader_criteria(Member, Member.visits > 0))
+
+        assert Member.query.one().visits == 7
+        send_to_many(select(Member), Note("regular", "database"))
+    assert texts(site) == [[], ["regular"]]
+
+
+@contextmanager
+def use_org(name):
+    before, g.org = g.get("org"), name
+    try:
+        yield
+    finally:
+        g.org = before
+
+
+class Tally(Notification):
+    def via(self, member):
+        return ["database"]
+
+    def to_database(self, member):
+        return {"org": g.org, "visits": member.visits, "total": db.session.scalar(select(Member.visits))}
+
+
+@pytest.mark.databases("postgres")
+def test_a_tenant_that_lives_in_g_has_its_own_schema_and_inbox(database_url):
+    site = Flask("club")
+    tenancy = Tenancy(current=lambda: g.get("org"), enter=use_org)
+    site.config.update(SQLALCHEMY_DATABASE_URI=database_url, NOTIFY={"tenancy": tenancy})
+    db.init_app(site)
+    Notify(site)
+    site.register_blueprint(portal(authenticate=lambda request: Member.query.one()), url_prefix="/notify")
+    app = site.extensions["notify"]
+    app.migrate()
+    with site.app_context(), db.engine.begin() as connection:
+        for visits, name in enumerate("ab"):
+            connection.exec_driver_sql(f"CREATE SCHEMA {name}; SET LOCAL search_path TO {name}")
+            db.metadata.create_all(connection)
+            connection.execute(Member.__table__.insert().values(visits=visits))
+        engine = db.engine
+
+    @event.listens_for(engine, "begin")
+    def use_schema(connection):
+        connection.exec_driver_sql(f"SET LOCAL search_path TO {g.org}")
+
+    @site.before_request
+    def find_org():
+        g.org = request.host
+
+    @site.post("/tally")
+    def tally():
+        Member.query.one().notify(Tally(), idempotency_key="once")
+        send_to_many(select(Member), Tally())
+        return ""
+
+    client = site.test_client()
+    assert [client.post(f"http://{name}/tally").status_code for name in "ab"] == [200, 200]
+    app.drain()
+    for visits, name in enumerate("ab"):
+        items = client.get(f"http://{name}/notify/inbox").json["items"]
+        assert [item["data"] for item in items] == [{"org": name, "visits": visits, "total": visits}] * 2
+    engine.dispose()

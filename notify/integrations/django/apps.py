@@ -17,9 +17,13 @@ from notify.i18n import locales
 from notify.integrations import hosting
 from notify.integrations.django import configuring
 from notify.integrations.django.framework import in_locale
+from notify.jobs.reused_ids import _Listener
 from notify.notifications.forgetting import forget_deleted
 from notify.notifications.recipients import Notifiable
 from notify.orm.django import compat, signals
+from notify.orm.django.models import may_reuse_keys
+
+_note_reused_ids = _Listener()
 
 
 class NotifyConfig(AppConfig):
@@ -32,7 +36,10 @@ class NotifyConfig(AppConfig):
         hosting.trust(each.name for each in apps.get_app_configs())
         _make_users_notifiable()
         _wait_for_sqlite_lock()
+        signals.follow_models()
         for model in apps.get_models():
+            if any(may_reuse_keys(model, alias) for alias in connections):
+                signals.on_delete(model, _note_reused_ids)
             if issubclass(model, Notifiable):
                 signals.on_delete(model, forget_deleted)
                 _route_by_email_field(model)

@@ -11,10 +11,11 @@ from django.utils.module_loading import module_has_submodule
 from notify.app import App
 from notify.errors import ConfigurationError
 from notify.integrations import hosting
-from notify.integrations.django.framework import Django
+from notify.integrations.django.framework import Django, across_threads
 from notify.orm.django.compat import is_under_test
 from notify.orm.django.databases import url_of
 from notify.settings import Settings
+from notify.tenancy import Tenancy
 from notify.testing.apps import throwaway_app
 
 
@@ -35,6 +36,8 @@ def read_settings() -> Settings:
     given = _given()
     if "session_factory" in given:
         raise ConfigurationError("Under Django, models are loaded by Django. Leave out session_factory.")
+    if isinstance(given.get("tenancy"), Tenancy):
+        given["tenancy"] = across_threads(given["tenancy"])
     alias = store_alias()
     if alias and "database" in given:
         given["database"] = url_of(alias)

@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import replace
 from gettext import NullTranslations
 from typing import Any
 
@@ -11,18 +13,22 @@ from django.db import connections
 from django.utils import translation
 from sqlalchemy import Connection
 
+from notify.context import current_app
 from notify.errors import UsageError
 from notify.i18n.catalogs import Borrowed
 from notify.jobs.framework import NOTHING, Framework
 from notify.orm.adapter import Host, Orm, Workspace
-from notify.orm.django import compat, transactions
+from notify.orm.django import async_queries, compat, transactions
 from notify.orm.django.models import DjangoOrm
 from notify.store.database import Store
+from notify.tenancy import Tenancy, TenantId
+
+_pinned: ContextVar[tuple[TenantId | None] | None] = ContextVar("notify_pinned_tenant", default=None)
 
 
 class Django(Framework):
     def orm(self, store: Store, database: Any, session_factory: Any, host: Host) -> Orm:
-        return DjangoOrm(store)
+        return DjangoOrm(store, host)
 
     def callers_writer(self, store: Store) -> Connection | None:
         writer = transactions.writer(store)
@@ -48,6 +54,26 @@ class Django(Framework):
 
     def catalog(self, locale: str) -> NullTranslations | None:
         return Borrowed(compat.catalog(translation.to_language(locale))) if settings.USE_I18N else None
+
+
+def across_threads(tenancy: Tenancy) -> Tenancy:
+    """Django keeps a connection for each thread, and many projects keep their tenant on it."""
+    current, enter = tenancy.current, tenancy.enter
+    return replace(
+        tenancy,
+        current=current and (lambda: pinned[0] if (pinned := _pinned.get()) else current()),
+        enter=enter and async_queries.entering(enter),
+    )
+
+
+@contextmanager
+def tenant_pinned() -> Iterator[None]:
+    """The threads that work for this block have its tenant."""
+    token = _pinned.set((current_app().tenants.current(),))
+    try:
+        yield
+    finally:
+        _pinned.reset(token)
 
 
 def in_locale(locale: str) -> AbstractContextManager[object]:

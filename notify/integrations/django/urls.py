@@ -1,6 +1,7 @@
 """`path("notify/", portal())` and `path("ops/", dashboard(authorize=...))`."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 from django.contrib.auth.decorators import login_not_required
@@ -10,6 +11,7 @@ from django.urls import include, re_path
 from django.views.decorators.clickjacking import xframe_options_sameorigin
 from django.views.decorators.csrf import csrf_exempt
 
+from notify.integrations.django.framework import tenant_pinned
 from notify.web import hosted
 from notify.web.hosted import Hosted
 
@@ -35,7 +37,8 @@ def _patterns(site: Hosted, decorate: Callable[[Any], Any]) -> Any:
         if isinstance(verdict, HttpResponseBase):
             return verdict
         environ = {**request.META, "wsgi.url_scheme": request.scheme, "HTTP_HOST": request.get_host()}
-        status, headers, body = site.answer(environ, request.path, rest, request.read, verdict)
+        with tenant_pinned() if verdict else nullcontext():  # an unsubscribe link may come in outside any tenant
+            status, headers, body = site.answer(environ, request.path, rest, request.read, verdict)
         return HttpResponse(body, status=status, headers=dict(headers))
 
     for alias in connections:  # it works on other threads, which would wait for this one's lock

@@ -1,15 +1,21 @@
 """Every use of a part of Django that is private or undocumented. A test of each fails when Django changes it."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import Context
+from functools import partial, wraps
 from gettext import NullTranslations
+from itertools import chain
 from typing import Any
 
 from asgiref.local import Local
-from asgiref.sync import SyncToAsync
+from asgiref.sync import SyncToAsync, ThreadSensitiveContext, _restore_context
 from django.db import connections
-from django.db.models.query import ModelIterable
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.models import Model, QuerySet
+from django.db.models.query import ModelIterable, RawModelIterable
 from django.utils.translation import trans_real
 
 
@@ -27,10 +33,108 @@ def submit_to_query_thread(call: Callable[[], object]) -> None:
     SyncToAsync.single_thread_executor.submit(call)
 
 
+@contextmanager
+def querying_on(executor: ThreadPoolExecutor, variables: Context) -> Iterator[None]:
+    """In this block async code runs its queries on that executor, and sees those context variables."""
+    tokens = [variable.set(value) for variable, value in variables.items() if variable.get(None) is not value]
+    _restore_context(variables)  # or an asgiref Local would show only on the thread that set it
+    own = ThreadSensitiveContext()  # type: ignore[no-untyped-call, unused-ignore]
+    SyncToAsync.context_to_thread_executor[own] = executor
+    tokens.append(SyncToAsync.thread_sensitive_context.set(own))
+    try:
+        yield
+    finally:
+        for token in reversed(tokens):
+            token.var.reset(token)
+
+
 def renew_thread_state() -> None:
     """Django's thread-local connections and its query thread are made anew, for after gevent has patched threads."""
     vars(connections)["_connections"] = Local(thread_critical=True)
     SyncToAsync.single_thread_executor = ThreadPoolExecutor(1)
+
+
+def before_first_statement(listener: Callable[[Any], object]) -> None:
+    """The listener gets each connection as it opens, ahead of every receiver of `connection_created`."""
+    prepare = BaseDatabaseWrapper.init_connection_state
+
+    @wraps(prepare)
+    def init_connection_state(self: Any) -> None:
+        listener(self)
+        prepare(self)
+
+    BaseDatabaseWrapper.init_connection_state = init_connection_state  # type: ignore[method-assign]
+
+
+def on_read(listener: Callable[[str], Callable[[Any], object] | None]) -> None:
+    """The listener gets the alias of each query that finds models. If it returns a function, that gets each model."""
+
+    def wrap(read: Any) -> Any:
+        @wraps(read)
+        def iterate(self: Any) -> Iterator[Any]:
+            models = read(self)
+            if (first := next(models, None)) is None:
+                return
+            if (note := listener(first._state.db)) is None:
+                yield from chain([first], models)
+                return
+            known = getattr(self.queryset, "_known_related_objects", {}).values()
+            read_before = {id(model) for models_by_key in known for model in models_by_key.values()}
+            for model in chain([first], models):
+                for each in _with_selected(model, read_before):
+                    note(each)
+                yield model
+
+        return iterate
+
+    for iterable in (ModelIterable, RawModelIterable):
+        iterable.__iter__ = wrap(iterable.__iter__)  # type: ignore[method-assign]
+
+
+def _with_selected(model: Any, read_before: set[int]) -> list[Any]:
+    """The model, and those that `select_related` has read with it."""
+    found = [model]
+    for each in found:
+        for related in vars(each._state).get("fields_cache", {}).values():
+            if isinstance(related, Model) and id(related) not in read_before and all(related is not f for f in found):
+                found.append(related)
+    return found
+
+
+def after_refresh(listener: Callable[[Any], object]) -> None:
+    """The listener gets each model that `refresh_from_db` has read whole."""
+    refresh = Model.refresh_from_db
+
+    @wraps(refresh)
+    def refresh_from_db(self: Any, using: Any = None, fields: Any = None, from_queryset: Any = None) -> None:
+        refresh(self, using, fields, from_queryset)
+        if fields is None:
+            listener(self)
+
+    Model.refresh_from_db = refresh_from_db  # type: ignore[method-assign]
+
+
+def after_bulk_create(listener: Callable[[list[Any], list[Any]], object]) -> None:
+    """The listener gets the models of each `bulk_create`, and those of them that are sure to be new and had no key."""
+    create = QuerySet.bulk_create
+
+    @wraps(create)
+    def bulk_create(self: Any, objs: Any, *arguments: Any, **named: Any) -> Any:
+        may_exist = any(arguments[1:]) or named.get("ignore_conflicts") or named.get("update_conflicts")
+        objs = list(objs)
+        new = [] if may_exist else [model for model in objs if model.pk is None]
+        if created := create(self, objs, *arguments, **named):
+            listener(created, new)
+        return created
+
+    QuerySet.bulk_create = bulk_create  # type: ignore[method-assign]
+
+
+def connect_first(signal: Any, receiver: Callable[..., object]) -> None:
+    """As `signal.connect` for every sender, but the receiver goes before those that are connected already."""
+    signal.connect(receiver, weak=False)
+    signal.receivers.insert(0, signal.receivers.pop())
+    signal.sender_receivers_cache.clear()
 
 
 def yields_models(rows: Any) -> bool:
@@ -88,6 +192,12 @@ def on_commit_first(connection: Any, callback: Callable[[], object]) -> None:
     while place and not isinstance(waiting[place - 1][1], type(callback)):
         place -= 1
     waiting.insert(place, waiting.pop())
+
+
+def around_commit(connection: Any, wrapper: Callable[[Any, Callable[[], None]], None]) -> None:
+    """The wrapper gets the connection and the function that commits. A connection keeps its first wrapper."""
+    if "notify_commit" not in vars(connection):
+        connection.notify_commit = connection.commit = partial(wrapper, connection, connection.commit)
 
 
 def after_savepoint_commit(connection: Any, listener: Callable[[Any, str], object]) -> None:

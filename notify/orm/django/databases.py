@@ -1,5 +1,7 @@
 """Django's databases as the store sees them: by URL, and as connections to write through."""
 
+import re
+from collections.abc import Mapping
 from copy import copy
 from datetime import datetime
 from functools import cache
@@ -45,6 +47,20 @@ def url_of(alias: str) -> URL:
     port = int(settings["PORT"]) if settings["PORT"] else None
     user, password = settings["USER"] or None, settings["PASSWORD"] or None
     return URL.create(driver, user, password, host, port, settings["NAME"] or None, query)
+
+
+def ask(connection: Any, statement: str, values: Mapping[str, Any]) -> Any:
+    """The first row of a statement that has `:name` parameters, or None."""
+    with connection.cursor() as cursor:
+        cursor.execute(re.sub(r":(\w+)", r"%(\1)s", statement), values or None)
+        return cursor.fetchone()
+
+
+def split_table(connection: Any, cls: Any) -> tuple[str | None, str]:
+    """The schema, if the model's `db_table` names one, and the table."""
+    quoted = connection.ops.quote_name(cls._meta.db_table)
+    schema, _, table = quoted[1:-1].rpartition(f"{quoted[0]}.{quoted[0]}")
+    return schema or None, table
 
 
 @cache

@@ -3,27 +3,31 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from django.core.exceptions import ValidationError
-from django.db import DatabaseError, connections, router
+from django.db import DEFAULT_DB_ALIAS, DatabaseError, connections, router
 from django.db.models import Manager, Model, QuerySet
 from django.db.transaction import atomic
 
-from notify.bridge import can_await, off_loop
 from notify.errors import NotFound, PayloadError, StoreError, UsageError
-from notify.orm.adapter import HOME, Key, Place
-from notify.orm.django import compat, transactions
+from notify.orm.adapter import HOME, Host, Key, Place
+from notify.orm.django import async_queries, compat, homes, transactions
+from notify.orm.django.databases import ask, split_table
+from notify.orm.django.origins import origin_of
 from notify.orm.holds import Hold, Transaction
+from notify.orm.homes import Places
 from notify.orm.lending import lent
+from notify.orm.visibility import may_hide_rows
 from notify.store.database import Store
 from notify.store.sql import chunks
 
 
 class DjangoOrm:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, host: Host) -> None:
         self._store = store
+        self._places = Places(host)
 
     def is_model_class(self, cls: type) -> bool:
         return issubclass(cls, Model)
@@ -37,13 +41,14 @@ class DjangoOrm:
         return _table_of(model._meta.model)
 
     def place_of(self, model: Any) -> Place:
-        return HOME
+        if (origin := origin_of(model)) is None:
+            return HOME
+        compare = partial(homes.compare, origin, model._meta.model)
+        return self._places.find(origin, model._meta.model, compare, is_usual=origin == (DEFAULT_DB_ALIAS, None))
 
     def reusing_database(self, model: Any) -> str | None:
-        return None  # its SQLite keys are AUTOINCREMENT
-
-    def hidden(self, cls: type, keys: Collection[Key]) -> Collection[Key]:
-        return ()
+        alias: str | None = model._state.db
+        return alias if alias and may_reuse_keys(model._meta.model, alias) else None
 
     def names_of(self, cls: type) -> Collection[str]:
         return cls.__name__, _table_of(cls)
@@ -53,23 +58,39 @@ class DjangoOrm:
 
     def check_loadable(self, models: Iterable[Any], transaction: Transaction | None) -> None:
         for model in models:
-            name, home = type(model).__name__, router.db_for_write(type(model))
+            name = type(model).__name__
             if model._state.adding or self.key_of(model) is None:
                 raise PayloadError(
                     f"This {name} is not saved, or is deleted, so a worker could not load it. Save it first, pass the "
                     "values you need, or send a notification with snapshot=True."
                 )
-            if router.db_for_write(type(model), instance=model) != home:
+            if problem := self.place_of(model).problem:
                 raise PayloadError(
-                    f"This {name} is from the database {model._state.db!r}, but a worker would look in {home!r}. "
-                    "Write a database router for it."
+                    f'This {name} {problem}. If that depends on the tenant, set NOTIFY["tenancy"] and send inside that '
+                    "tenant. Otherwise write a database router, whose db_for_read also names any replica."
                 )
 
     def load(self, cls: Any, keys: Collection[Key]) -> dict[Key, Any]:
         # Not from a replica, which may not have the row yet.
         rows = cls._base_manager.using(router.db_for_write(cls))
-        wanted = (key[0] if len(key) == 1 else key for key in keys)
-        return {self.key_of(model) or (): model for chunk in chunks(wanted) for model in rows.filter(pk__in=chunk)}
+        if not keys:  # the caller wants to know whether the table can be read at all
+            rows.exists()
+        return {self.key_of(model) or (): model for chunk in _pks(keys) for model in rows.filter(pk__in=chunk)}
+
+    def hidden(self, cls: Any, keys: Collection[Key]) -> Collection[Key]:
+        connection = connections[router.db_for_write(cls)]
+
+        def views() -> list[str]:
+            with connection.cursor() as cursor:
+                return [each.name for each in connection.introspection.get_table_list(cursor) if each.type == "v"]
+
+        for each in (cls, *cls._meta.get_parent_list()):
+            schema, table = split_table(connection, each)
+            if may_hide_rows(connection.vendor, partial(ask, connection), views, table, schema):
+                return keys
+        rows: Any = QuerySet(cls, using=connection.alias).order_by().values_list("pk", flat=True)  # past any filter
+        found = {pk if isinstance(pk, tuple) else (pk,) for chunk in _pks(keys) for pk in rows.filter(pk__in=chunk)}
+        return [key for key in keys if key in found]
 
     def find(self, cls: Any, key: str, workspace: object) -> Any:
         try:
@@ -91,18 +112,15 @@ class DjangoOrm:
     def pages(
         self, query: Any, size: int, transaction: Transaction | None, models: Sequence[Any] = ()
     ) -> Iterator[list[Any]]:
-        pages, is_elsewhere = _pages(query.all(), size), can_await()
+        pages = _pages(query.all(), size)
 
         def next_page() -> list[Any] | None:
             try:
                 return next(pages, None)
             except DatabaseError as error:
                 raise StoreError(f"The query for recipients failed: {str(error).splitlines()[0]}.") from None
-            finally:
-                if is_elsewhere:  # no request will end in that thread
-                    connections.close_all()
 
-        while (page := off_loop(next_page)) is not None:
+        while (page := async_queries.query(next_page)) is not None:
             yield page
 
     def refuse_unawaited(self, models: Sequence[Any], twin: str) -> None:
@@ -111,7 +129,8 @@ class DjangoOrm:
     def transaction(
         self, models: Sequence[Any], session: Any, twin: str, *, tentative: bool = False
     ) -> Transaction | None:
-        return transactions.find(models, session, self._store) or lent(session, tentative)
+        joined = transactions.find(models, session, self._store) or lent(session, tentative)
+        return joined or (async_queries.lent_transaction() if session is None else None)
 
     def after_callers_write(self, label: str | None, work: Callable[[], object]) -> bool:
         writer = transactions.writer(self._store) if self._store.is_sqlite else None
@@ -124,6 +143,15 @@ class DjangoOrm:
 
     def after_fork(self) -> None:
         pass
+
+
+def may_reuse_keys(cls: Any, alias: str) -> bool:
+    """The SQLite tables that Django makes itself have AUTOINCREMENT keys."""
+    return not cls._meta.concrete_model._meta.managed and connections[alias].vendor == "sqlite"
+
+
+def _pks(keys: Collection[Key]) -> Iterable[list[Any]]:
+    return chunks(key[0] if len(key) == 1 else key for key in keys)
 
 
 def _pages(rows: Any, size: int) -> Iterator[list[Any]]:

@@ -1,24 +1,81 @@
-"""Reports the models that are saved and deleted."""
+"""Reports the models that are read, saved and deleted."""
 
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from copy import copy
+from functools import cache, partial
 from typing import Any
 
 from django.db import connections
 from django.db.models import signals
 
 from notify.orm.adapter import ChangeListener, DeletionListener
+from notify.orm.django import compat, origins
 from notify.orm.django.transactions import AtomicJoin, is_open
+
+_listeners: defaultdict[type, list[DeletionListener]] = defaultdict(list)
+
+
+@cache
+def follow_models() -> None:
+    """Each model's origin is noted, and the `on_delete` listeners hear of keys that may have had another owner."""
+
+    def reading(alias: str) -> Callable[[Any], None] | None:
+        origin = origins.last_used(alias)
+        return None if origin[1] is None else partial(origins.note, origin=origin)
+
+    def before_save(sender: type, instance: Any, **_: Any) -> None:
+        if sender in _listeners and instance.pk is None:
+            vars(instance)["_notify_is_new"] = True
+
+    def after_save(instance: Any, created: bool, **_: Any) -> None:
+        _written([instance], [instance] if vars(instance).pop("_notify_is_new", False) and created else [])
+
+    compat.before_first_statement(origins.track)
+    compat.on_read(reading)
+    compat.after_refresh(lambda model: _written([model], []))
+    compat.after_bulk_create(_written)
+    signals.pre_save.connect(before_save, weak=False)
+    compat.connect_first(signals.post_save, after_save)  # the user's receivers may send to the new model
+
+
+def _written(models: Sequence[Any], new: Sequence[Any]) -> None:
+    """No signal tells of a TRUNCATE or a raw delete. But a key can be handed out again only by an insert."""
+    origin = origins.last_used(models[0]._state.db)
+    for model in models:
+        origins.note(model, origin)
+    new = [model for model in new if type(model.pk) is int]
+    if new and (connection := connections[origin[0]]).vendor in ("sqlite", "mysql"):
+        # On SQLite the earlier row may have been deleted by this very transaction, and return if that is rolled back.
+        may_return = connection.vendor == "sqlite" and is_open(connection) and compat.reports_commit(connection)
+        for listener in _listeners.get(type(new[0]), ()):
+            listener.inserted(new, AtomicJoin(connection) if may_return else None)
 
 
 def on_delete(cls: Any, listener: DeletionListener) -> None:
-    def before(instance: Any, **_: Any) -> None:
-        vars(instance)["_notify_name"] = listener.name_of(instance) if listener.cares(False) else None
+    if listener in _listeners[cls]:
+        return
+    _listeners[cls].append(listener)
+    slot = f"_notify_name_{len(_listeners[cls])}"
+
+    def before(instance: Any, using: str, **_: Any) -> None:
+        if listener.cares(connections[using].vendor == "sqlite"):
+            vars(instance)[slot] = listener.name_of(instance)
 
     def after(instance: Any, using: str, **_: Any) -> None:
-        if name := vars(instance).pop("_notify_name", None):
+        if slot not in vars(instance):
+            return
+        name = vars(instance).pop(slot)
+        if (origin := origins.last_used(using)) != origins.origin_of(instance):  # it was read somewhere else
+            deleted = copy(instance)
+            deleted._state.db, deleted._state.adding = using, False
+            origins.note(deleted, origin)
+            name = listener.name_of(deleted)
+        if name:
             listener([name], AtomicJoin(connections[using]) if is_open(connections[using]) else None)
 
-    signals.pre_delete.connect(before, cls, weak=False, dispatch_uid="notify.deleted")
-    signals.post_delete.connect(after, cls, weak=False, dispatch_uid="notify.deleted")
+    signals.pre_delete.connect(before, cls, weak=False)
+    signals.post_delete.connect(after, cls, weak=False)
 
 
 def on_change(cls: Any, listener: ChangeListener) -> None:

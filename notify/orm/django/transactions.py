@@ -1,9 +1,9 @@
 """Sends follow `transaction.atomic`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from django.db import connections, router
+from django.db import Error, connections, router
 from django.db.backends.base.base import BaseDatabaseWrapper
 from sqlalchemy import Connection
 
@@ -19,16 +19,17 @@ class _Callback:
 
     def __init__(self, hold: Hold, savepoint: str | None, waiting_keys: dict[str, str]) -> None:
         self._waiting_keys = waiting_keys
-        self._holds = [hold]
+        self.holds = [hold]
         self.savepoint = savepoint
+        self.when_dropped: Callable[[Iterable[Hold]], None] = holds.discard
 
     def __call__(self) -> None:
-        own, self._holds = self._holds, []
+        own, self.holds = self.holds, []
         self._waiting_keys.clear()
         holds.commit(own)
 
     def __del__(self) -> None:
-        holds.discard(self._holds)
+        self.when_dropped(self.holds)
 
 
 class AtomicJoin(Transaction):
@@ -52,6 +53,7 @@ class AtomicJoin(Transaction):
 
         callback = _Callback(hold, compat.savepoint_under_test(connection), self.waiting_keys)
         if callback.savepoint is None:
+            compat.around_commit(connection, _commit)
             # Ahead of the user's callbacks, since one that raises stops those after it.
             compat.on_commit_first(connection, callback)
         else:
@@ -59,10 +61,27 @@ class AtomicJoin(Transaction):
             connection.on_commit(callback)
 
 
+def _callbacks(connection: Any) -> list[_Callback]:
+    return [callback for callback in compat.commit_callbacks(connection) if isinstance(callback, _Callback)]
+
+
+def _commit(connection: Any, commit: Callable[[], None]) -> None:
+    """Django also drops the callbacks if it loses the connection during the commit, or just after it."""
+    try:
+        commit()
+    except BaseException as error:
+        if not (isinstance(error, Error) and connection.is_usable()):  # else the server has refused it
+            holds.doubt(hold for callback in _callbacks(connection) for hold in callback.holds)
+        raise
+    for callback in _callbacks(connection):
+        callback.when_dropped = holds.commit
+        del callback  # a later error's traceback may keep this frame
+
+
 def _commit_under_test(connection: Any, savepoint: str) -> None:
     """A TestCase never commits, so there the outermost block of the user's own stands for the transaction."""
-    for callback in compat.commit_callbacks(connection):
-        if isinstance(callback, _Callback) and callback.savepoint == savepoint:
+    for callback in _callbacks(connection):
+        if callback.savepoint == savepoint:
             callback()
 
 

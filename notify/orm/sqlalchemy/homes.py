@@ -1,7 +1,6 @@
 """Compares where a model came from with where a worker would look for its key: its class's home."""
 
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -10,43 +9,27 @@ from sqlalchemy import URL, Connection, Table, false, inspect, select, text
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError, UnboundExecutionError
 from sqlalchemy.orm import Mapper, Session
 
-from notify.errors import NotifyError, PayloadError
+from notify.errors import NotifyError
+from notify.orm import homes
 from notify.orm.adapter import HOME, Host, Place
 from notify.orm.sqlalchemy.connections import origin_of
 from notify.orm.sqlalchemy.origins import Origin
 from notify.store.database import first_line
 from notify.store.engines import engine_identity, plain_engine, sync_url
 
-_MOST_REMEMBERED = 50_000
-_ASK_AGAIN_AFTER = 60.0
-
 
 class Homes:
     def __init__(self, open_session: Callable[[], Session], host: Host) -> None:
         self._open_session = open_session
-        self._host = host
-        self._places: dict[tuple[Origin, Mapper[Any], object], tuple[Place, float]] = {}
+        self._places = homes.Places(host, _describe)
 
     def place_of(self, origin: Origin | None, mapper: Mapper[Any]) -> Place:
-        if origin is None or self._host.is_faked():
+        if origin is None:
             return HOME
-        tenant = self._host.tenants.current()
-        place, found_at = self._places.get((origin, mapper, tenant), (None, 0.0))
-        if place is not HOME and (place is None or time.monotonic() - found_at > _ASK_AGAIN_AFTER):
-            try:
-                place = self._host.as_worker(lambda: self._compare(origin, mapper, tenant is None), tenant)
-            except NotifyError:
-                raise
-            except Exception as error:
-                cause = first_line(error) if isinstance(error, SQLAlchemyError) else repr(error)
-                if origin.may_move or origin.schema_map or tenant is not None:
-                    name = mapper.class_.__name__
-                    raise PayloadError(f"A worker could not open a session for {name}: {cause}") from None
-                return place or Place(f"could not be looked for as a worker would ({cause})")
-            if len(self._places) >= _MOST_REMEMBERED:
-                self._places.clear()
-            self._places[origin, mapper, tenant] = place, time.monotonic()
-        return place
+        is_usual = not (origin.may_move or origin.schema_map)
+        return self._places.find(
+            origin, mapper.class_, lambda tenant: self._compare(origin, mapper, tenant is None), is_usual=is_usual
+        )
 
     def _compare(self, origin: Origin, mapper: Mapper[Any], has_no_tenant: bool) -> Place:
         tables = _tables_of(mapper)
@@ -77,6 +60,10 @@ class Homes:
             return _compare_schemas(origin, home, tables, connection)
 
 
+def _describe(error: Exception) -> str:
+    return first_line(error) if isinstance(error, SQLAlchemyError) else repr(error)
+
+
 def _tables_of(mapper: Mapper[Any]) -> list[Table]:
     """Its own first, then those that a renderer's lazy loads would read."""
     tables = [*mapper.tables, *(table for link in mapper.relationships for table in link.mapper.tables)]
@@ -86,16 +73,15 @@ def _tables_of(mapper: Mapper[Any]) -> list[Table]:
 def _compare_schemas(origin: Origin, home: Origin, tables: list[Table], connection: Connection) -> Place:
     inspector = inspect(connection.execution_options(schema_translate_map=None))
     for table in tables:
-        schema, homes = (each.schema_of(table, inspector.has_table) for each in (origin, home))
-        if schema != homes:
-            problem = f"reads {table.name} in the schema {schema!r}, but a worker would in {homes!r}"
-            return Place(problem, f"{schema}." if table is tables[0] else "")
+        schema, at_home = (each.schema_of(table, inspector.has_table) for each in (origin, home))
+        if schema != at_home:
+            return homes.in_another_schema(table.name, schema, at_home, is_own_table=table is tables[0])
     return HOME
 
 
 def _elsewhere(origin: Origin, *, has_twin: bool) -> Place:
     name = str(origin.url.database).replace("\\", "/").rpartition("/")[2]
-    return Place(f"is from the database {name!r}, which a worker would not look in", f"{name}." * has_twin, True)
+    return homes.in_another_database(name, has_twin=has_twin)
 
 
 def _file_exists(identity: tuple[object, ...]) -> bool:
@@ -108,13 +94,12 @@ def _is_same_database(origin: Origin, home: Origin, connection: Connection) -> b
     if origin.database == home.database or backend == "sqlite" or backend != origin.database[0]:
         return origin.database == home.database
     try:
-        own = _identity_at(origin.url)
-        return own == _identity_of(connection) or (own[0] is None and own[1] == home.database[-1])
+        return homes.is_same_database(_identity_at(origin.url), _identity_of(connection))
     except (SQLAlchemyError, NotifyError):
         return origin.database[-1] == home.database[-1]
 
 
-def _identity_at(url: URL) -> tuple[object, object]:
+def _identity_at(url: URL) -> Sequence[Any]:
     engine = plain_engine(sync_url(url))
     try:
         with engine.connect() as connection:
@@ -123,11 +108,5 @@ def _identity_at(url: URL) -> tuple[object, object]:
         engine.dispose()
 
 
-def _identity_of(connection: Connection) -> tuple[object, object]:
-    """The cluster and the database's name. A MySQL replica cannot name its cluster."""
-    if connection.dialect.name == "postgresql":
-        ask = "SELECT system_identifier, current_database() FROM pg_control_system()"
-    else:
-        ask = "SELECT IF(@@read_only, NULL, CONCAT(@@hostname, ':', @@port)), database()"
-    cluster, name = connection.execute(text(ask)).one()
-    return cluster, name
+def _identity_of(connection: Connection) -> Sequence[Any]:
+    return connection.execute(text(homes.identity_query(connection.dialect.name))).one()

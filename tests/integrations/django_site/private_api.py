@@ -3,6 +3,8 @@
 import asyncio
 import operator
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context
 from queue import SimpleQueue
 
 import django
@@ -10,8 +12,10 @@ import pytest
 
 django.setup()
 
+from asgiref.local import Local
 from asgiref.sync import sync_to_async
 from django.db import connection, connections, transaction
+from django.dispatch import Signal
 from django.test import TestCase
 from django.test.utils import setup_test_environment, teardown_test_environment
 from django.utils.functional import SimpleLazyObject
@@ -37,6 +41,27 @@ def test_the_thread_of_async_queries():
     threads = SimpleQueue()
     compat.submit_to_query_thread(lambda: threads.put(threading.get_ident()))
     assert threads.get() == asyncio.run(sync_to_async(threading.get_ident)())
+
+
+def test_async_queries_can_be_given_a_thread_and_its_variables():
+    local, there = Local(), Context()
+
+    async def look(executor):
+        with compat.querying_on(executor, there):
+            inside = local.tenant, await sync_to_async(threading.get_ident)()
+        return *inside, hasattr(local, "tenant")
+
+    with ThreadPoolExecutor(1) as executor:
+        executor.submit(there.run, setattr, local, "tenant", "b").result()
+        assert asyncio.run(look(executor)) == ("b", executor.submit(threading.get_ident).result(), False)
+
+
+def test_a_receiver_can_go_first():
+    signal, heard = Signal(), []
+    signal.connect(lambda **_: heard.append("theirs"), weak=False)
+    compat.connect_first(signal, lambda **_: heard.append("ours"))
+    signal.send(None)
+    assert heard == ["ours", "theirs"]
 
 
 def test_thread_state_can_be_renewed():

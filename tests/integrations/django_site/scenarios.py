@@ -4,6 +4,7 @@ import asyncio
 import os
 import subprocess
 import sys
+import time
 from contextlib import suppress
 
 import django
@@ -13,10 +14,11 @@ django.setup()
 
 from django.contrib.auth.models import User
 from django.core.management import call_command
-from django.db import connection, transaction
+from django.db import Error, IntegrityError, connection, transaction
+from django.db.models.signals import post_save
 from django.utils.functional import SimpleLazyObject
 from django.utils.safestring import mark_safe
-from store.models import Client, Parcel, Regular, Supplier, Wholesaler
+from store.models import Adult, Client, Guest, Parcel, Regular, Supplier, Ticket, Wholesaler
 from store.notifications import (
     AsyncEnrol,
     AsyncEnrolAtomically,
@@ -35,17 +37,32 @@ from notify import (
     ModelUpdated,
     Notification,
     PayloadError,
+    StoreError,
     TransactionError,
     UsageError,
     asend_to_many,
     listen,
     send_to_many,
 )
+from notify.app import App
 from notify.context import current_app
+from notify.integrations.django.framework import Django
 from notify.orm.django.models import DjangoOrm
+from notify.store import tables
 
 call_command("migrate", run_syncdb=True, verbosity=0)
 app = current_app()
+
+
+def execute(statement):
+    with connection.cursor() as cursor:
+        cursor.execute(statement)
+
+
+KEY = {"sqlite": "integer", "postgresql": "serial", "mysql": "integer AUTO_INCREMENT"}[connection.vendor]
+execute(f"CREATE TABLE store_guest (id {KEY} PRIMARY KEY, name varchar(20))")
+execute(f"CREATE TABLE store_ticket (id {KEY} PRIMARY KEY, place varchar(20))")
+execute("CREATE VIEW store_adult AS SELECT id FROM store_guest WHERE name <> 'child'")
 
 
 @pytest.fixture
@@ -264,3 +281,189 @@ def test_atomic_as_middleware_leaves_no_thread_in_a_transaction(ada):
     app.failed.flush()
     EnrolAtomically().dispatch()
     assert (app.drain(), Client.objects.count()) == (2, 2)
+
+
+def only_on(*vendors):
+    return pytest.mark.skipif(connection.vendor not in vendors, reason=f"it concerns {' and '.join(vendors)}")
+
+
+@pytest.fixture
+def guest(ada):
+    app.failed.flush()
+    execute("DELETE FROM store_guest" if connection.vendor == "sqlite" else "TRUNCATE store_guest")
+    return Guest.objects.create()
+
+
+def test_a_row_that_a_view_hides_fails_and_one_that_is_gone_is_skipped(ada, guest):
+    Adult.objects.get().notify(Told())
+    sent = ada.notify(Told())
+    Guest.objects.update(name="child")
+    execute("DELETE FROM store_client")
+    app.drain()
+    assert ["cannot see Adult" in job.error for job in app.failed.list()] == [True]
+    assert [row.reason for row in app.deliveries(notification_id=sent.id)] == ["recipient_deleted"]
+
+
+@only_on("mysql")
+def test_a_row_that_is_missing_on_a_replica_is_looked_for_again(ada):
+    sent = ada.notify(Told())
+    execute("DELETE FROM store_client")
+    execute("SET GLOBAL read_only = 1")
+    try:
+        app.drain()
+    finally:
+        execute("SET GLOBAL read_only = 0")
+    assert [row.state for row in app.deliveries(notification_id=sent.id)] == ["retrying"]
+    Client.objects.create(pk=ada.pk)
+    app.drain(advance=600)
+    assert told(ada) == ["hello 🌍"]
+
+
+@only_on("mysql")
+def test_a_row_that_was_read_after_use_of_another_database_is_refused(ada):
+    name = connection.settings_dict["NAME"]
+    execute(f"CREATE DATABASE {name}_b")
+    execute(f"CREATE TABLE {name}_b.store_client AS SELECT * FROM store_client")
+    execute(f"USE {name}_b")
+    other = Client.objects.get()
+    execute(f"USE {name}")
+    with pytest.raises(PayloadError, match="worker would"):
+        other.notify(Told())
+    assert Client.objects.get().notify(Told()).queued == 1
+
+
+def give_history(guest):
+    guest.notify(Told("old"), idempotency_key="welcome")
+    guest.notification_preferences.disable("news")
+    app.drain()
+    guest.notify(Told("waiting"), delay=60)
+
+
+def welcome(instance, **_):
+    instance.notify(Told("welcome"), idempotency_key="welcome", category="news")
+
+
+@only_on("sqlite", "mysql")
+@pytest.mark.parametrize("way", ["save", "atomic", "bulk_create"])
+def test_the_next_owner_of_an_id_that_no_signal_saw_go_inherits_nothing(guest, way, request):
+    give_history(guest)
+    execute("DELETE FROM store_guest" if connection.vendor == "sqlite" else "TRUNCATE store_guest")
+    post_save.connect(welcome, Guest)
+    request.addfinalizer(lambda: post_save.disconnect(welcome, Guest))
+    if way == "bulk_create":
+        welcome(heir := Guest.objects.bulk_create([Guest()])[0])
+    else:
+        heir = (transaction.atomic(Guest.objects.create) if way == "atomic" else Guest.objects.create)()
+    app.drain(advance=60)
+    assert (heir.pk, told(heir)) == (guest.pk, ["welcome"])
+
+
+@only_on("sqlite")
+def test_an_insert_that_is_rolled_back_with_the_delete_before_it_erases_nothing(guest):
+    give_history(guest)
+    with transaction.atomic():
+        execute("DELETE FROM store_guest")
+        assert Guest.objects.create().pk == guest.pk
+        transaction.set_rollback(True)
+    app.drain(advance=60)
+    assert told(guest) == ["old", "waiting"]
+
+
+def test_an_upsert_that_finds_a_row_erases_nothing():
+    user = User.objects.create(username="upserted")
+    user.notify_now(Told("kept"))
+    unique = None if connection.vendor == "mysql" else ["username"]
+    [again] = User.objects.bulk_create(
+        [User(username="upserted")], update_conflicts=True, update_fields=["email"], unique_fields=unique
+    )
+    assert (again.pk, told(user)) == (user.pk, ["kept"])
+
+
+@only_on("sqlite")
+def test_a_job_is_not_handed_the_row_that_took_an_id_in_an_unmanaged_table(ada):
+    sent = ada.notify(Told(Ticket.objects.create(place="stalls")), delete_when_missing=True)
+    execute("DELETE FROM store_ticket")
+    assert Ticket.objects.create(place="circle").pk == 1
+    assert (told(ada), [row.reason for row in app.deliveries(notification_id=sent.id)]) == ([], ["missing_model"])
+
+
+@pytest.fixture
+def apart(ada, tmp_path):
+    """An app whose store is in another database than the models."""
+    with App(database=f"sqlite:///{tmp_path}/store.db", framework=Django(), sandbox=True).activate() as other:
+        other.migrate()
+        yield other
+    other.close()
+
+
+def stored(app):
+    with app.store.read() as own:
+        return len(own.execute(tables.jobs.select()).all())
+
+
+def delivered(app, client):
+    app.drain()
+    return sorted(item.data["what"] for item in client.inbox.all())
+
+
+def test_held_jobs_follow_atomic_and_its_savepoints(ada, apart):
+    with transaction.atomic():
+        ada.notify(Told("outer"))
+        with suppress(ZeroDivisionError), transaction.atomic():
+            ada.notify(Told("undone"), idempotency_key="once")
+            raise ZeroDivisionError
+        ada.notify(Told("after"), idempotency_key="once")
+        assert (stored(apart), delivered(apart, ada)) == (2, [])
+    with transaction.atomic():
+        ada.notify(Told("rolled back"))
+        transaction.set_rollback(True)
+    assert (delivered(apart, ada), stored(apart), apart.failed.list()) == (["after", "outer"], 0, [])
+
+
+@pytest.mark.parametrize("is_undone", [False, True])
+def test_an_outage_of_the_store_as_the_transaction_ends_is_waited_out(ada, apart, monkeypatch, is_undone):
+    def refuse():
+        raise StoreError("It is away.")
+
+    with transaction.atomic():
+        ada.notify(Told("kept"))
+        monkeypatch.setattr(apart.store, "write", refuse)
+        transaction.set_rollback(is_undone)
+    assert stored(apart) == 1
+    monkeypatch.undo()
+    while apart.dispatcher.held._open:
+        time.sleep(0.02)
+    assert (delivered(apart, ada), stored(apart), apart.failed.list()) == ([] if is_undone else ["kept"], 0, [])
+
+
+@only_on("sqlite", "postgresql")
+def test_a_commit_that_the_server_refuses_takes_the_held_job_back(ada, apart):
+    with pytest.raises(IntegrityError), transaction.atomic():
+        ada.notify(Told())
+        Parcel.objects.create(client_id=-1)
+    assert (stored(apart), delivered(apart, ada), apart.failed.list()) == (0, [], [])
+
+
+@only_on("postgresql", "mysql")
+@pytest.mark.parametrize("lost", ["before the reply", "after it"])
+def test_a_connection_that_is_lost_around_the_commit_loses_no_held_job(ada, apart, monkeypatch, lost):
+    commit = connection._commit
+    end_own = (
+        "KILL connection_id()" if connection.vendor == "mysql" else "SELECT pg_terminate_backend(pg_backend_pid())"
+    )
+
+    def commit_and_cut():
+        commit()
+        with suppress(*([Error] if lost == "after it" else [])):
+            execute(end_own)
+
+    with pytest.raises(Error), transaction.atomic():
+        (newest := Client.objects.create()).notify(Told("committed"))
+        monkeypatch.setattr(connection, "_commit", commit_and_cut)
+    monkeypatch.undo()
+    connection.close()
+    if lost == "before the reply":
+        assert delivered(apart, newest) == []
+        assert ["commit is unknown" in job.error for job in apart.failed.list()] == [True]
+        apart.failed.retry_all()
+    assert delivered(apart, newest) == ["committed"]

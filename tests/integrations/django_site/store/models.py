@@ -32,3 +32,26 @@ class Parcel(EmitsEvents, models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     client = models.ForeignKey(Client, models.CASCADE)
     place = models.CharField(max_length=20, default="depot")
+
+
+class Guest(Notifiable, models.Model):
+    """Its table has no AUTOINCREMENT on SQLite."""
+
+    name = models.CharField(max_length=20, default="Ada")
+
+    class Meta:
+        managed = False
+
+
+class Ticket(models.Model):
+    place = models.CharField(max_length=20)
+
+    class Meta:
+        managed = False
+
+
+class Adult(Notifiable, models.Model):
+    """A view of the guests."""
+
+    class Meta:
+        managed = False
