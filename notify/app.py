@@ -15,7 +15,7 @@ from zoneinfo import ZoneInfo
 
 from sqlalchemy import URL, Engine
 
-from notify import context
+from notify import context, gevent_support
 from notify.bridge import as_async, off_loop, result_of
 from notify.channels.base import Report
 from notify.channels.lifecycle import close_channels
@@ -335,6 +335,7 @@ def _for_each_app(action: Callable[[App], None]) -> Callable[[], None]:
 
 
 atexit.register(_for_each_app(App.close))
+gevent_support.after_late_patching(_for_each_app(App.after_fork))
 # While threads and executors still work, which jobs on the `sync` connection need. multiprocessing skips atexit.
 threading._register_atexit(_for_each_app(App.release_held_jobs))  # type: ignore[attr-defined]
 if hasattr(os, "register_at_fork"):

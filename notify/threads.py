@@ -10,7 +10,7 @@ from contextlib import suppress
 from contextvars import Context, copy_context
 from typing import Any, TypeVar
 
-from notify import context, gevent_support
+from notify import gevent_support
 
 T = TypeVar("T")
 _IDLE_SECONDS = 30
@@ -209,12 +209,3 @@ class LoopThread:
             with suppress(SystemExit, KeyboardInterrupt):
                 loop.run_forever()
                 loop.close()
-
-
-def _renew_default_app() -> None:
-    if (app := context.set_default(None)) is not None:
-        context.set_default(app)
-        app.after_fork()
-
-
-gevent_support.after_late_patching(_renew_default_app)

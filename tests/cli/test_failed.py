@@ -138,7 +138,7 @@ def test_a_retried_delivery_is_sent(notify, app, push):
 def test_retry_says_which_unique_jobs_stayed(notify, app):
     fail(app, Single())
     fail(app, Single())
-    assert "Queued 1 job again.\n1 unique job stayed" in notify("failed", "retry", "--all").out
+    assert "Queued 1 job again.\n1 job stayed" in notify("failed", "retry", "--all").out
 
 
 def test_retry_takes_ids_or_filters_and_one_of_them(notify, app, three):

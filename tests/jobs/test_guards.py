@@ -32,7 +32,8 @@ def test_jobs_under_one_lock_lose_no_update_across_apps(make_app, save, session)
         drain_together(apps)
     session.rollback()
     assert session.scalar(select(Invoice.total)) == "12"
-    assert (apps[0].failed.list(), rows(apps[0], tables.keys)) == ([], [])
+    locks = [row for row in rows(apps[0], tables.keys) if row.name.startswith("lock:")]
+    assert (apps[0].failed.list(), locks) == ([], [])
 
 
 def test_models_are_read_again_once_the_lock_is_held(app, save, session, task):

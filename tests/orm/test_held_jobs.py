@@ -21,7 +21,7 @@ from tests.support.shop import Base, Invoice, Note, User
 POSTGRES = ("postgresql+psycopg", "postgresql+asyncpg")
 
 
-class Greeting(Note):
+class ByName(Note):
     def to_push(self, user):
         return f"Hello {user.name}"
 
@@ -65,7 +65,7 @@ def test_a_send_before_the_first_write_is_taken_back_with_it(world, end, errors)
 @everywhere
 def test_it_renders_what_the_transaction_went_on_to_commit(world, errors):
     session = world.session()
-    world.send(ada(session), Greeting())
+    world.send(ada(session), ByName())
     assert (world.waiting(), stored(world)) == (0, 1)
     ada(session).name = "Grace"
     session.commit()

@@ -51,10 +51,10 @@ class Sessions:
     def _sync_engine(self, database: Any) -> Engine:
         if isinstance(database, Engine) and not database.dialect.is_async:
             return database
-        # By URL, since `execution_options` makes a new engine for each tenant's session.
-        url = getattr(database, "url", database)
-        engine = self._own_engines.get(url) or self._own_engines.setdefault(url, plain_engine(sync_url(url)))
-        options = database.get_execution_options() if url is not database else None
+        # By pool, since `execution_options` makes a new engine for each tenant's session.
+        key = getattr(database, "pool", database)
+        engine = self._own_engines.get(key) or self._own_engines.setdefault(key, plain_engine(sync_url(database)))
+        options = database.get_execution_options() if key is not database else None
         return engine.execution_options(**options) if options else engine
 
     def dispose(self, *, close: bool = True) -> None:

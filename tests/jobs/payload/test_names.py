@@ -24,11 +24,12 @@ RECORDED = Path(__file__).with_name("stored_fields.json")
 # Snapshots store what channels compose, though none of these is exported.
 COMPOSED = ["OutgoingMail", "ComposedSms", "ComposedSlack", "Conversation", "Webhook"]
 NEVER_STORED = ("notify.cli", "notify.testing", "notify.integrations", "notify.store", "notify.__main__")
+LIVE = (notify.CurrentJob, notify.Tenancy)
 
 
 def can_be_stored(cls):
     is_kind = issubclass(cls, Storable | Enum | pydantic.BaseModel) or dataclasses.is_dataclass(cls)
-    return (is_kind or hasattr(cls, "_make")) and cls.__module__.startswith("notify.") and cls is not notify.CurrentJob
+    return (is_kind or hasattr(cls, "_make")) and cls.__module__.startswith("notify.") and cls not in LIVE
 
 
 def classes_in(hint):
