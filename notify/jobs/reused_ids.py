@@ -74,7 +74,7 @@ def _has_jobs(connection: Connection) -> bool:
     return any(connection.scalar(select(table.c.id).limit(1)) for table in (tables.jobs, tables.failed_jobs))
 
 
-class _Listener:
+class ReusedIdListener:
     """Whatever goes wrong here is passed over: the user's own write must not fail for it."""
 
     def cares(self, reuses_keys: bool) -> bool:
@@ -110,4 +110,4 @@ class _Listener:
             self(names, transaction)
 
 
-on_delete(object, _Listener())
+on_delete(object, ReusedIdListener())

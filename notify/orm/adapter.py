@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
+from notify.errors import PayloadError, StoreError
 from notify.orm.holds import Transaction
 from notify.tenancy import TenantId, Tenants
 
@@ -22,6 +23,15 @@ class Place(NamedTuple):
     scope: str = ""
     """What keeps its key apart from that of the row with the same key at home."""
     is_in_another_database: bool = False
+    failure: str | None = None
+    """Why the home could not be asked."""
+
+    def check(self, name: str, advice: str) -> None:
+        """Raise unless a worker would load the model of the class `name`."""
+        if self.failure:
+            raise StoreError(self.failure)
+        if self.problem:
+            raise PayloadError(f"This {name} {self.problem}. {advice}")
 
 
 HOME = Place()

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from notify.errors import NotifyError, PayloadError
+from notify.errors import NotifyError, StoreError
 from notify.orm.adapter import HOME, Host, Place
 from notify.tenancy import TenantId
 
@@ -35,9 +35,10 @@ class Places:
                 raise
             except Exception as error:
                 cause = self._describe(error)
+                failure = f"A worker could not look for this {cls.__name__}: {cause}"
                 if not is_usual or tenant is not None:
-                    raise PayloadError(f"A worker could not look for this {cls.__name__}: {cause}") from None
-                return place or Place(f"could not be looked for as a worker would ({cause})")
+                    raise StoreError(failure) from None
+                return place or Place(failure=failure)
             if len(self._known) >= _MOST_REMEMBERED:
                 self._known.clear()
             self._known[origin, cls, tenant] = place, time.monotonic()

@@ -414,3 +414,31 @@ def test_mistakes_name_their_fix(make_app):
     make_app(tenancy=Tenancy(current=Customer))
     with pytest.raises(UsageError, match=r"gave a Customer\. A tenant goes by its id"):
         Customer().notify(Note())
+
+
+@pytest.mark.parametrize("statement", ["SET search_path TO b", "SELECT use_tenant('b')"])
+@pytest.mark.parametrize("site", [("schema_map", False)], indirect=True)
+def test_a_search_path_that_stays_on_the_pool_or_that_a_function_sets_is_seen(site, push, statement):
+    engine = create_engine(site.url, pool_size=1, max_overflow=0, pool_timeout=1)
+    site.configure(push, session_factory=lambda: Session(engine))
+    with Session(engine) as session:
+        body = "SELECT set_config(concat(''search'', ''_path''), name, false)"
+        session.execute(text(f"CREATE FUNCTION use_tenant(name text) RETURNS text LANGUAGE sql AS '{body}'"))
+        session.execute(text(statement))
+        session.commit()
+        with pytest.raises(PayloadError, match="worker would"):
+            session.get(Member, 1).notify(Note())
+    engine.dispose()
+
+
+@pytest.mark.parametrize("site", [("filter", False)], indirect=True)
+def test_the_check_needs_no_second_connection_of_the_pool_and_no_lock(site, push):
+    engine = create_engine(site.url, pool_size=1, max_overflow=0, pool_timeout=1)
+    app = site.configure(push, tenancy=TENANCY, session_factory=lambda: Session(engine))
+    with use_org("a"), Session(engine) as session:
+        session.execute(text("TRUNCATE members CASCADE"))
+        session.add(member := Member(id=1, org="a", email="new@example.com"))
+        member.notify(Note())
+        session.commit()
+    assert app.drain() == 1
+    engine.dispose()

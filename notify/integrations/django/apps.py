@@ -17,13 +17,13 @@ from notify.i18n import locales
 from notify.integrations import hosting
 from notify.integrations.django import configuring
 from notify.integrations.django.framework import in_locale
-from notify.jobs.reused_ids import _Listener
+from notify.jobs.reused_ids import ReusedIdListener
 from notify.notifications.forgetting import forget_deleted
 from notify.notifications.recipients import Notifiable
 from notify.orm.django import compat, signals
 from notify.orm.django.models import may_reuse_keys
 
-_note_reused_ids = _Listener()
+_note_reused_ids = ReusedIdListener()
 
 
 class NotifyConfig(AppConfig):

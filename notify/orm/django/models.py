@@ -64,11 +64,11 @@ class DjangoOrm:
                     f"This {name} is not saved, or is deleted, so a worker could not load it. Save it first, pass the "
                     "values you need, or send a notification with snapshot=True."
                 )
-            if problem := self.place_of(model).problem:
-                raise PayloadError(
-                    f'This {name} {problem}. If that depends on the tenant, set NOTIFY["tenancy"] and send inside that '
-                    "tenant. Otherwise write a database router, whose db_for_read also names any replica."
-                )
+            self.place_of(model).check(
+                name,
+                'If that depends on the tenant, set NOTIFY["tenancy"] and send inside that tenant. '
+                "Otherwise write a database router, whose db_for_read also names any replica.",
+            )
 
     def load(self, cls: Any, keys: Collection[Key]) -> dict[Key, Any]:
         # Not from a replica, which may not have the row yet.

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.db import connections
 
-from notify.orm.sqlalchemy.origins import _ASK, _may_move
+from notify.orm.sqlalchemy.origins import SEARCH_PATH_QUERIES, may_move_path
 
 Origin = tuple[str, tuple[str, ...] | None]
 """The path is None while it is the one that the alias connects with. Plain values, since models get pickled."""
@@ -31,7 +31,7 @@ class _Tracker:
         if statement == self._last_set:  # django-tenants repeats it before every query
             return
         sets_config = "set_config" in statement and "search_path" in str(parameters)
-        if sets_config or _may_move(statement) or statement.startswith("DISCARD"):
+        if sets_config or may_move_path(statement):
             self.is_stale = True
             self._last_set = statement if statement.startswith(("SET", "USE")) and not parameters else None
             self._may_be_undone = self._has_transactions and (not raw.autocommit or bool(raw.info.transaction_status))
@@ -62,7 +62,7 @@ def track(connection: Any) -> None:
 
 
 def search_path(connection: Any, cursor: Any) -> tuple[str, ...]:
-    cursor.execute(_ASK[connection.vendor])
+    cursor.execute(SEARCH_PATH_QUERIES[connection.vendor])
     return tuple(row[0] for row in cursor.fetchall())
 
 

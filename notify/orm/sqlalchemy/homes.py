@@ -1,15 +1,15 @@
 """Compares where a model came from with where a worker would look for its key: its class's home."""
 
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Table, false, inspect, select, text
-from sqlalchemy.exc import DBAPIError, SQLAlchemyError, UnboundExecutionError
+from sqlalchemy import URL, Connection, Engine, Table, event, inspect, select, text
+from sqlalchemy.exc import SQLAlchemyError, UnboundExecutionError
 from sqlalchemy.orm import Mapper, Session
 
-from notify.errors import NotifyError
+from notify.errors import NotifyError, StoreError
 from notify.orm import homes
 from notify.orm.adapter import HOME, Host, Place
 from notify.orm.sqlalchemy.connections import origin_of
@@ -44,20 +44,46 @@ class Homes:
                 return HOME
             if is_sqlite and not _file_exists(engine_identity(bind.engine)):
                 return _elsewhere(origin, has_twin=False)
-            connection = session.connection(bind_arguments={"mapper": mapper})
-            try:
-                # Through the ORM, whose hooks may be what picks the schema.
-                session.execute(select(mapper).where(false())).close()
-                has_table = True
-            except DBAPIError:
-                has_table = False
-            home = origin_of(connection)
-            if not has_table:
-                session.rollback()
-                connection = session.connection(bind_arguments={"mapper": mapper})
-            if home is None or not _is_same_database(origin, home, connection):
-                return _elsewhere(origin, has_twin=has_table)
-            return _compare_schemas(origin, home, tables, connection)
+            with _own_connection(session, bind, mapper) as connection:
+                home = _origin_of_query(session, mapper, connection)
+                if _is_same_database(origin, home, connection):
+                    return _compare_schemas(origin, home, tables, connection)
+                exists = inspect(connection.execution_options(schema_translate_map=None)).has_table
+                return _elsewhere(origin, has_twin=exists(tables[0].name, home.schema_of(tables[0], exists)))
+
+
+@contextmanager
+def _own_connection(session: Session, bind: Engine | Connection, mapper: Mapper[Any]) -> Iterator[Connection]:
+    """A new one, with the engine's hooks. The user's pool may be exhausted, or still be on a tenant's search path."""
+    if isinstance(bind, Connection) or bind.dialect.name == "sqlite" or session.in_transaction():
+        yield session.connection(bind_arguments={"mapper": mapper})
+        return
+    pool = bind.pool.recreate()
+    try:
+        with Connection(bind, pool.connect()) as connection, closing(session):
+            vars(session)["get_bind"] = lambda *_, **__: connection
+            yield session.connection()
+    finally:
+        pool.dispose()
+
+
+class _Stopped(Exception):
+    pass
+
+
+def _origin_of_query(session: Session, mapper: Mapper[Any], connection: Connection) -> Origin:
+    """The ORM's hooks may be what picks the schema. The query is not run: the caller may have locked its table."""
+
+    @event.listens_for(connection, "before_cursor_execute")
+    def stop(_connection: object, _cursor: object, _statement: str, _values: object, context: Any, _many: bool) -> None:
+        if context and context.execution_options.get("notify_probe"):
+            raise _Stopped
+
+    with suppress(_Stopped):
+        session.execute(select(mapper).execution_options(notify_probe=True))
+    if (origin := origin_of(connection)) is None:
+        raise StoreError(f"The search path for {mapper.class_.__name__} could not be read.")
+    return origin
 
 
 def _describe(error: Exception) -> str:

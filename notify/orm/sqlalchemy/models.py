@@ -111,11 +111,11 @@ class SqlAlchemyOrm:
             raise PayloadError(
                 f"This {name} is not committed yet, so a worker could not load it. Commit first, or join its session."
             )
-        if problem := self.place_of(model).problem:
-            raise PayloadError(
-                f"This {name} {problem}. Give configure() a session_factory that opens sessions like this one; "
-                "if that depends on the tenant, set tenancy too, and send inside that tenant."
-            )
+        self.place_of(model).check(
+            name,
+            "Give configure() a session_factory that opens sessions like this one; "
+            "if that depends on the tenant, set tenancy too, and send inside that tenant.",
+        )
         if origin_of(state) is None and not self._has_factory and not self._lives_in_store(state):
             raise PayloadError(
                 f"{name} is not in {self._store.name}, so a worker could not load it. "
@@ -186,7 +186,7 @@ class SqlAlchemyOrm:
         borrowed = transaction.connection if isinstance(transaction, ConnectionJoin) else None
         if theirs is None and not (isinstance(transaction, ConnectionJoin) and transaction.is_named):
             joined = transaction.session if isinstance(transaction, SessionJoin) else None
-            theirs = readers.find_reader(pager.mapper, joined, models)
+            theirs = readers.find_reader(pager.mapper, joined, models, self._sessions.scoped())
 
         if theirs is None and borrowed is None and self._host.tenants.current() is None:
             with self.open_session() as own:

@@ -12,10 +12,12 @@ from sqlalchemy import URL, Connection, Engine, Table
 from notify.orm.sqlalchemy import compat
 from notify.store.engines import engine_identity
 
-_SCHEMA, _MOVES = "notify.schema", "notify.moves"
-_MOVING = re.compile(r"search_path|\bSET\b[^;=]*\b(?:SCHEMA|ROLE|AUTHORIZATION)\b|^\s*(?:USE|RESET)\b", re.IGNORECASE)
+_SCHEMA, _MOVES, _UNSURE = "notify.schema", "notify.moves", "notify.unsure"
+_MOVING = re.compile(
+    r"search_path|\bSET\b[^;=]*\b(?:SCHEMA|ROLE|AUTHORIZATION)\b|^\s*(?:USE|RESET|DISCARD)\b", re.IGNORECASE
+)
 _BARE_CALL = re.compile(r"\s*(?:ROLLBACK|CALL|DO|SELECT\s+(?:\*\s+FROM\s+)?[\w.]+\((?!.*\bFROM\b))", re.I | re.DOTALL)
-_ASK = {
+SEARCH_PATH_QUERIES = {
     "postgresql": "SELECT unnest(current_schemas(false))::text",
     **dict.fromkeys(("mysql", "mariadb"), "SELECT database()"),
 }
@@ -57,8 +59,7 @@ class OriginTracker:
         self.origin: Origin | None = None
         self._schema_map: SchemaMap | None = None
         self._is_stale = True
-        self._must_ask = False
-        self._asks = _ASK.get(connection.dialect.name)
+        self._asks = SEARCH_PATH_QUERIES.get(connection.dialect.name)
 
     def begin(self, connection: Connection, *, was_in_use: bool) -> None:
         """A session's transaction begins on it. What ran before that has not been seen."""
@@ -68,16 +69,18 @@ class OriginTracker:
 
     def before(self, connection: Connection, statement: str, parameters: object, options: Mapping[str, Any]) -> None:
         schema_map = options.get("schema_translate_map")
-        if self._asks and (_may_move(statement) or ("set_config" in statement and "search_path" in str(parameters))):
+        if self._asks and (
+            may_move_path(statement) or ("set_config" in statement and "search_path" in str(parameters))
+        ):
             connection.info[_MOVES] = self._is_stale = True
         elif self._asks and _may_call(statement):
-            self._is_stale = self._must_ask = True
+            self._is_stale = connection.info[_UNSURE] = True
         elif (self._is_stale or schema_map is not self._schema_map) and _USES_TABLES.match(statement):
             self._update(connection, schema_map)  # not earlier, since SET TRANSACTION must come before any query
 
     def _update(self, connection: Connection, schema_map: SchemaMap | None) -> None:
         info, engine = connection.info, connection.engine
-        if self._asks and self._is_stale and (self._must_ask or _MOVES in info or _SCHEMA not in info):
+        if self._asks and self._is_stale and (_UNSURE in info or _MOVES in info or _SCHEMA not in info):
             try:
                 # The driver's own cursor, so that the user's listeners and logs see only their own statements.
                 with closing(connection.connection.cursor()) as cursor:
@@ -85,17 +88,17 @@ class OriginTracker:
                     path = tuple(row[0] for row in cursor.fetchall())
             except connection.dialect.loaded_dbapi.Error:
                 return  # the user's statement is about to meet the same fault
-            if path != info.get(_SCHEMA, None if self._must_ask else path):
+            if path != info.get(_SCHEMA, None if info.pop(_UNSURE, False) else path):
                 info[_MOVES] = True
             info[_SCHEMA] = path
-        self._is_stale, self._must_ask, self._schema_map, may_move = False, False, schema_map, _MOVES in info
+        self._is_stale, self._schema_map, may_move = False, schema_map, _MOVES in info
         pairs = frozenset(schema_map.items()) if schema_map else None
         self.origin = _origin(
             engine_identity(engine), engine.url, id(engine.pool), info.get(_SCHEMA, ()), pairs, may_move
         )
 
 
-def _may_move(statement: str) -> bool:
+def may_move_path(statement: str) -> bool:
     return not statement.startswith(("INSERT", "UPDATE", "DELETE")) and _search(statement[:300])
 
 

@@ -16,9 +16,11 @@ from notify.orm.sqlalchemy.tracking import Watch, effects_of, watch_of
 from notify.orm.sqlalchemy.transactions import is_open, refuse_unawaited, sessions_of
 
 
-def find_reader(mapper: Mapper[Any], joined: Session | None, models: Sequence[Any]) -> Session | None:
+def find_reader(
+    mapper: Mapper[Any], joined: Session | None, models: Sequence[Any], scoped: Session | None
+) -> Session | None:
     in_use = [w.session for w in here.open_here(Watch) if w.session and (w.is_used or not is_own(w.session))]
-    for sessions in ([joined], sessions_of(models), in_use, [here.idle_here()]):
+    for sessions in ([joined], sessions_of(models), in_use, [scoped], [here.idle_here()]):
         if found := [session for session in sessions if session is not None and _can_read(session, mapper)]:
             if any(
                 _filters_of(session) != _filters_of(found[-1]) or session.bind != found[-1].bind for session in found

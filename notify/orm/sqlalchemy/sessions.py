@@ -1,5 +1,6 @@
 """Opens sync sessions on the user's models, whatever form `session_factory` was given in."""
 
+from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import Engine
@@ -22,11 +23,18 @@ class Sessions:
     def __init__(self, database: Any, factory: Any) -> None:
         if factory is not None and not callable(factory):
             raise ConfigurationError("session_factory must make sessions when called, as a sessionmaker does.")
+        self._scoped = factory if isinstance(factory, scoped_session) else None
         if isinstance(factory, scoped_session | async_scoped_session):
             factory = factory.session_factory  # a job's session is its own, whichever thread it runs on
         self._database = database
         self._factory = factory
         self._own_engines: dict[Any, Engine] = {}
+
+    def scoped(self) -> Session | None:
+        """The caller's, if the factory is a scoped session that has one."""
+        with suppress(RuntimeError):  # Flask's, outside an app context
+            return self._scoped() if self._scoped is not None and self._scoped.registry.has() else None
+        return None
 
     def open(self) -> Session:
         session = Session(self._sync_engine(self._database)) if self._factory is None else self._factory()
