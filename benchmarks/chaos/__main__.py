@@ -15,7 +15,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks.chaos import endurance, interruptions, leases, outages
+from benchmarks.chaos import endurance, interruptions, leases, outages, sender_crashes
 from benchmarks.chaos.celery_stage import CeleryStage
 from benchmarks.chaos.stage import SIZES, Figure, Stage
 from tests.support.brokers import RabbitMq, Redis
@@ -28,6 +28,7 @@ SCENARIOS = {
     "sigkill": interruptions.sigkill,
     "sigterm": interruptions.sigterm,
     "restart": interruptions.restart,
+    "sender-crash": sender_crashes.sender_crash,
     "freeze": leases.freeze,
     "write-lock": leases.write_lock,
     "long-job": leases.long_job,
@@ -46,6 +47,7 @@ ONLY_ON = {
     "broker-restart": SETUPS[2:],
     "full-disk": ("sqlite",),
     "crowd": ("postgres", "redis"),
+    "sender-crash": SETUPS[:3],  # the Celery stage's app has no session_factory
     # These are about lanes and the supervisor, which are Celery's own business.
     **dict.fromkeys(("freeze", "endless-job", "hanging-smtp", "memory", "fork"), SETUPS[:3]),
 }

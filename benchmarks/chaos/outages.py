@@ -15,7 +15,7 @@ from notify import Recipient, StoreError
 from tests.support.slack_server import SlackServer
 
 _SENDS = 100
-_OUTAGE_SECONDS = 3
+OUTAGE_SECONDS = 3
 _ALERTS = 10
 
 
@@ -23,21 +23,22 @@ def database_restart(stage):
     """PostgreSQL is restarted in mid-run: once in good order, and once as after a crash."""
 
     def stopped_by(number):
-        @contextmanager
-        def outage(_pids):
-            stage.postgres.stop_signal = number
-            stage.postgres.stop()
-            try:
-                yield
-            finally:
-                stage.postgres.start()
-
-        return outage
+        return lambda _pids: postgres_stopped(stage, number)
 
     with stage.open(lease=stage.size.lease):
         _run_through(
             stage, stopped_by(signal.SIGINT), stopped_by(signal.SIGQUIT), refuses_sends=None if stage.broker else True
         )
+
+
+@contextmanager
+def postgres_stopped(stage, number):
+    stage.postgres.stop_signal = number
+    stage.postgres.stop()
+    try:
+        yield
+    finally:
+        stage.postgres.start()
 
 
 def broker_restart(stage):
@@ -61,7 +62,7 @@ def full_disk(stage):
 
     with _small_disk(disk, stage.may_mount) as mounted, stage.open(sqlite_folder=disk, lease=stage.size.lease):
         stage.note("filled by", "a file on a tmpfs" if mounted else "RLIMIT_FSIZE")
-        _run_through(stage, filled if mounted else _files_cannot_grow)
+        _run_through(stage, filled if mounted else files_cannot_grow)
 
 
 @contextmanager
@@ -76,7 +77,7 @@ def _small_disk(folder, may_mount):
 
 
 @contextmanager
-def _files_cannot_grow(pids):
+def files_cannot_grow(pids):
     usual = resource.getrlimit(resource.RLIMIT_FSIZE)
     try:
         for pid in (os.getpid(), *pids):
@@ -118,7 +119,7 @@ def _run_through(stage, *outages, refuses_sends=True):
             ):
                 refused += not send(users.pop())
             raised += refused
-            time.sleep(_OUTAGE_SECONDS)
+            time.sleep(OUTAGE_SECONDS)
         raised_after += sum(not send(user) for user in users[: _SENDS // 2])
     stage.at_least("sends in flight when it began", in_flight, 1)
     if refuses_sends:

@@ -6,10 +6,15 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from sqlalchemy import String
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+from sqlalchemy import String, create_engine
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, sessionmaker
 
-from notify import Job, MailMessage, Notifiable, Notification
+from notify import Job, MailMessage, Notifiable, Notification, configure
+
+MODELS_URL = Path("models-url")
+"""This file is in the workers' folder if the models are in another database than the store."""
+if MODELS_URL.exists():
+    configure(session_factory=sessionmaker(create_engine(MODELS_URL.read_text())))
 
 
 class Base(DeclarativeBase):
@@ -21,6 +26,12 @@ class User(Notifiable, Base):
 
     id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
     email: Mapped[str] = mapped_column(String(100))
+
+
+class Order(Base):
+    __tablename__ = "orders"
+
+    user_id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
 
 
 @dataclass

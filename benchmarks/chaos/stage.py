@@ -26,6 +26,7 @@ class Size:
     backlog: int
     memory_jobs: int
     crowd_jobs: int
+    sender_kills: int
     patience: int
     """Seconds after which a wait is in vain."""
 
@@ -40,10 +41,20 @@ SIZES = {
         backlog=10_000,
         memory_jobs=200_000,
         crowd_jobs=100_000,
+        sender_kills=132,
         patience=300,
     ),
     "short": Size(
-        400, workers=2, faults=4, concurrency=4, lease=3, backlog=200, memory_jobs=4_000, crowd_jobs=2000, patience=60
+        400,
+        workers=2,
+        faults=4,
+        concurrency=4,
+        lease=3,
+        backlog=200,
+        memory_jobs=4_000,
+        crowd_jobs=2000,
+        sender_kills=11,
+        patience=60,
     ),
 }
 
@@ -70,7 +81,7 @@ class Stage:
         self._users = 0
 
     @contextmanager
-    def open(self, *, sqlite_folder=None, **settings):
+    def open(self, *, sqlite_folder=None, models_url=None, **settings):
         with ExitStack() as stack:
             if self.postgres:
                 url = self.postgres.new_database()
@@ -84,7 +95,10 @@ class Stage:
             stack.callback(self.app.close)
             stack.enter_context(self.app.activate())
             self.app.migrate()
-            self.engine = create_engine(url, pool_pre_ping=True, connect_args={} if self.postgres else {"timeout": 60})
+            if models_url:
+                (self.folder / shop.MODELS_URL).write_text(models_url)
+            connect_args = {} if self.postgres else {"timeout": 60}
+            self.engine = create_engine(models_url or url, pool_pre_ping=True, connect_args=connect_args)
             stack.callback(self.engine.dispose)
             shop.Base.metadata.create_all(self.engine)
             stack.enter_context(self.workers)
@@ -144,6 +158,9 @@ class Stage:
         ids = self.rows(select(tables.workers.c.id).where(tables.workers.c.pid == pid))
         return Counter(job.line.lane for (id,) in ids for job in self.app.queue.sql.held_by(id))
 
+    def inbox_counts(self):
+        return dict(self.rows(select(tables.inbox.c.recipient, func.count()).group_by(tables.inbox.c.recipient)))
+
     def journal(self):
         path = self.folder / "journal"
         return Counter(path.read_text().splitlines() if path.exists() else ())
@@ -164,7 +181,7 @@ class Stage:
         """Once the queue is empty: what became of the mail and the inbox item of each of these users."""
         self.wait_until_empty()
         mails = [self.smtp.message_ids.get(address_of(id), []) for id in ids]
-        items = dict(self.rows(select(tables.inbox.c.recipient, func.count()).group_by(tables.inbox.c.recipient)))
+        items = self.inbox_counts()
         self.note("notifications", len(ids))
         self.exactly("mails lost", sum(not copies for copies in mails), 0)
         self.exactly("failed", len(self.rows(select(tables.failed_jobs.c.id))), 0)

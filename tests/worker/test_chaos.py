@@ -20,6 +20,7 @@ from tests.support.workers import ROOT, environment
         ("sigkill", "postgres"),
         ("sigterm", "postgres"),
         ("restart", "sqlite"),
+        ("sender-crash", "sqlite"),
         ("freeze", "postgres"),
         ("write-lock", "sqlite"),
         ("database-restart", "postgres"),
