@@ -20,12 +20,12 @@ test: $(VENV)/.installed-dev
 
 # With the lowest version that pyproject.toml allows of each dependency and extra, the tests that use them most.
 LOWEST_TESTS = $(addprefix tests/, \
-	orm channels i18n jobs/payload jobs/test_tracing.py scheduler/test_timing.py monitoring/test_metrics.py \
+	orm channels i18n payload jobs/test_tracing.py scheduler/test_timing.py monitoring/test_metrics.py \
 	store/test_schema.py store/test_hosted_urls.py store/test_pgbouncer.py test_settings.py cli/test_main.py \
 	queues/test_redis.py queues/test_sqs.py queues/test_beanstalk.py \
 	queues/test_celery.py::test_queues_are_mapped_and_no_message_has_an_eta \
 	queues/test_celery.py::test_a_worker_that_is_stopped_during_a_restart_stays_stopped \
-	worker/test_deploying.py::test_reload_follows_the_code_and_survives_a_mistake_in_it \
+	supervisor/test_deploying.py::test_reload_follows_the_code_and_survives_a_mistake_in_it \
 	integrations/test_django.py::test_djangos_private_api_is_as_we_expect \
 	integrations/test_flask.py web/test_portal.py)
 

@@ -11,10 +11,10 @@ from sqlalchemy import insert, select, text
 
 from benchmarks.scale import median_ms
 from notify import Fail, batch, configure, send_to_many
-from notify.clock import moment, new_id
+from notify._util.clock import moment, new_id
 from notify.monitoring import totals
 from notify.store import tables
-from notify.store.sql import chunks
+from notify.store.dialects import chunks
 from notify.web import dashboard
 from tests.support.databases import Postgres
 from tests.support.shop import Customer, Note, Push

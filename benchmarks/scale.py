@@ -16,7 +16,7 @@ from benchmarks.speed.processes import peak_megabytes
 from notify import App, configure, send_to_many
 from notify.notifications.inbox import Inbox
 from notify.store import tables
-from notify.store.sql import chunks
+from notify.store.dialects import chunks
 from tests.support.databases import Postgres
 from tests.support.shop import Base, Customer, Note, User
 from tests.support.smtp_server import SmtpServer

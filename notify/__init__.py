@@ -7,15 +7,15 @@ if TYPE_CHECKING:
     from notify.app import App, configure
     from notify.channels.apprise import AppriseMessage
     from notify.channels.base import Channel, Delivery, Receipt, Report
-    from notify.channels.links import Link, Mention
-    from notify.channels.mail.markup import Markdown
     from notify.channels.mail.message import MailMessage
-    from notify.channels.mail.rendered import Mailbox
-    from notify.channels.slack.markup import Mrkdwn
+    from notify.channels.mail.outgoing import Mailbox
+    from notify.channels.mail.render.fragments import Markdown
     from notify.channels.slack.message import SlackMessage
     from notify.channels.slack.routes import SlackRoute
+    from notify.channels.slack.text import Mrkdwn
     from notify.channels.sms.message import SmsMessage
-    from notify.channels.webhook.channel import WebhookRoute
+    from notify.channels.text import Link, Mention
+    from notify.channels.webhook import WebhookRoute
     from notify.errors import (
         AttemptTimeout,
         BrokerError,
@@ -44,37 +44,35 @@ if TYPE_CHECKING:
         UsageError,
         WorkerCrashed,
     )
-    from notify.events.base import Event
+    from notify.events.bus import Event
     from notify.events.models import Change, EmitsEvents, ModelCreated, ModelDeleted, ModelEvent, ModelUpdated
     from notify.i18n.catalogs import gettext, ngettext, npgettext, pgettext
     from notify.i18n.locales import current_locale, use_locale
     from notify.integrations.celery import CeleryQueue
-    from notify.jobs.base import Dispatched, Job
+    from notify.jobs.batches.builders import batch, chain
+    from notify.jobs.batches.handle import Batch, BatchStatus
     from notify.jobs.current import CurrentJob, current_job
     from notify.jobs.events import JobEvent, JobFailed, JobFinished, JobStarted
     from notify.jobs.failed import FailedJob
-    from notify.jobs.flows.builders import batch, chain
-    from notify.jobs.flows.handle import Batch, BatchStatus
-    from notify.jobs.functions import job
+    from notify.jobs.job import Dispatched, Job, job
     from notify.jobs.listeners import listen, subscribe, unlisten
-    from notify.jobs.payload.classes import aliases
     from notify.monitoring.events import LongWait, QueueBusy
-    from notify.monitoring.limits import Alerts
-    from notify.notifications.base import Notification
-    from notify.notifications.choices import Via
+    from notify.monitoring.thresholds import Alerts
     from notify.notifications.events import NotificationEvent, NotificationFailed, NotificationSending, NotificationSent
     from notify.notifications.inbox import Inbox, InboxItem
     from notify.notifications.log import DeliveryRecord
-    from notify.notifications.mailables import Mailable
-    from notify.notifications.many import asend_to_many, send_to_many
+    from notify.notifications.mailable import Mailable
+    from notify.notifications.notification import Notification, Via
     from notify.notifications.preferences import Preferences
     from notify.notifications.recipients import Notifiable, Recipient, Sent
+    from notify.notifications.send import asend_to_many, send_to_many
     from notify.notifications.suppressions import Suppression
+    from notify.payload.classes import aliases
     from notify.scheduler.tasks import schedule
     from notify.scheduler.ticks import TaskRun
-    from notify.store.autogenerate import skip_notify_tables
+    from notify.store.schema import skip_notify_tables
+    from notify.supervisor.pools import Pool
     from notify.tenancy import Tenancy
-    from notify.worker.pools import Pool
 
 __all__ = [
     "Alerts",
@@ -183,52 +181,50 @@ _HOMES = {
     "app": "App configure",
     "channels.apprise": "AppriseMessage",
     "channels.base": "Channel Delivery Receipt Report",
-    "channels.links": "Link Mention",
-    "channels.mail.markup": "Markdown",
     "channels.mail.message": "MailMessage",
-    "channels.mail.rendered": "Mailbox",
-    "channels.slack.markup": "Mrkdwn",
+    "channels.mail.outgoing": "Mailbox",
+    "channels.mail.render.fragments": "Markdown",
     "channels.slack.message": "SlackMessage",
     "channels.slack.routes": "SlackRoute",
+    "channels.slack.text": "Mrkdwn",
     "channels.sms.message": "SmsMessage",
-    "channels.webhook.channel": "WebhookRoute",
+    "channels.text": "Link Mention",
+    "channels.webhook": "WebhookRoute",
     "errors": (
-        "AttemptTimeout BrokerError ConfigurationError DeliveryError Fail InvalidRoute MissingModel "
-        "NotConfigured NotFound NotifyError OptionError PartialSend PayloadError ProviderDown Release "
-        "HiddenModel RenderError Retry SchemaError StepFailed StoreError TransactionError UnknownClass "
+        "AttemptTimeout BrokerError ConfigurationError DeliveryError Fail HiddenModel InvalidRoute "
+        "MissingModel NotConfigured NotFound NotifyError OptionError PartialSend PayloadError ProviderDown "
+        "Release RenderError Retry SchemaError StepFailed StoreError TransactionError UnknownClass "
         "UnknownOutcome UsageError WorkerCrashed"
     ),
-    "events.base": "Event",
+    "events.bus": "Event",
     "events.models": "Change EmitsEvents ModelCreated ModelDeleted ModelEvent ModelUpdated",
     "i18n.catalogs": "gettext ngettext npgettext pgettext",
     "i18n.locales": "current_locale use_locale",
     "integrations.celery": "CeleryQueue",
-    "jobs.base": "Dispatched Job",
+    "jobs.batches.builders": "batch chain",
+    "jobs.batches.handle": "Batch BatchStatus",
     "jobs.current": "CurrentJob current_job",
     "jobs.events": "JobEvent JobFailed JobFinished JobStarted",
     "jobs.failed": "FailedJob",
-    "jobs.flows.builders": "batch chain",
-    "jobs.flows.handle": "Batch BatchStatus",
-    "jobs.functions": "job",
+    "jobs.job": "Dispatched Job job",
     "jobs.listeners": "listen subscribe unlisten",
-    "jobs.payload.classes": "aliases",
     "monitoring.events": "LongWait QueueBusy",
-    "monitoring.limits": "Alerts",
-    "notifications.base": "Notification",
-    "notifications.choices": "Via",
+    "monitoring.thresholds": "Alerts",
     "notifications.events": "NotificationEvent NotificationFailed NotificationSending NotificationSent",
     "notifications.inbox": "Inbox InboxItem",
     "notifications.log": "DeliveryRecord",
-    "notifications.mailables": "Mailable",
-    "notifications.many": "asend_to_many send_to_many",
+    "notifications.mailable": "Mailable",
+    "notifications.notification": "Notification Via",
     "notifications.preferences": "Preferences",
-    "tenancy": "Tenancy",
     "notifications.recipients": "Notifiable Recipient Sent",
+    "notifications.send": "asend_to_many send_to_many",
     "notifications.suppressions": "Suppression",
+    "payload.classes": "aliases",
     "scheduler.tasks": "schedule",
     "scheduler.ticks": "TaskRun",
-    "store.autogenerate": "skip_notify_tables",
-    "worker.pools": "Pool",
+    "store.schema": "skip_notify_tables",
+    "supervisor.pools": "Pool",
+    "tenancy": "Tenancy",
 }
 
 if not TYPE_CHECKING:  # type checkers must go on reporting misspelt imports

@@ -15,58 +15,57 @@ from zoneinfo import ZoneInfo
 
 from sqlalchemy import URL, Engine
 
-from notify import context, gevent_support
-from notify.bridge import as_async, off_loop, result_of
+from notify import context
+from notify._util import gevent_support
+from notify._util.aio import as_async, off_loop, result_of
+from notify._util.project import app_name, project_root
+from notify._util.text import suggestion
+from notify._util.threads import LoopThread, ThreadPool
 from notify.channels.base import Report
 from notify.channels.lifecycle import close_channels
-from notify.channels.mail.renderer import MailRenderer
+from notify.channels.mail.render.renderer import MailRenderer
 from notify.errors import ConfigurationError, OptionError, UsageError
 from notify.events import discovery
 from notify.events.bus import Events
 from notify.i18n.catalogs import Translator
 from notify.jobs import deferred, held, planning
-from notify.jobs.dispatcher import Dispatcher
+from notify.jobs.batches.handle import Batch
+from notify.jobs.dispatch import JobService
+from notify.jobs.enqueue import Dispatcher
 from notify.jobs.envelope import NewJob, is_plain
+from notify.jobs.execution.handler import ALONE_LANE, JOBS_LANE
+from notify.jobs.execution.job_handler import HandlerKind
+from notify.jobs.execution.outcome import Defaults
+from notify.jobs.execution.runner import Runner
 from notify.jobs.failed import FailedJobs
-from notify.jobs.flows.handle import Batch
-from notify.jobs.handlers import HandlerKind
-from notify.jobs.kind import ALONE_LANE, JOBS_LANE
 from notify.jobs.options import checked_value, count, seconds
-from notify.jobs.payload.classes import app_module
-from notify.jobs.payload.encryption import Cipher
-from notify.jobs.runner import Runner
-from notify.jobs.service import JobService
-from notify.jobs.verdicts import Defaults
 from notify.monitoring.alerts import Alerter
 from notify.monitoring.queues import Queues
 from notify.monitoring.totals import Tally
-from notify.notifications import fanout, forgetting, log, receipts
-from notify.notifications.delivering import DeliveryKind
+from notify.notifications import fanout, forget, log, receipts
+from notify.notifications.delivery.handler import DeliveryKind
 from notify.notifications.keying import is_address, required_key
 from notify.notifications.log import DeliveryRecord
+from notify.notifications.preferences import UnsubscribeLinks
 from notify.notifications.recipients import Recipient, Sent, choosers_of
 from notify.notifications.sandbox import Sandbox
-from notify.notifications.sending import Notifier
+from notify.notifications.send import Notifier
 from notify.notifications.suppressions import Suppressions
-from notify.notifications.unsubscribing import UnsubscribeLinks
-from notify.orm.sqlalchemy import tracking
-from notify.project import app_name, project_root
+from notify.orm.sqlalchemy import session_hooks
+from notify.payload.classes import app_module
+from notify.payload.encryption import Cipher
+from notify.queues.base import BULK, DEFAULT, SINGLE, Line
 from notify.queues.broker import Broker
-from notify.queues.connections import Connections
-from notify.queues.driver import BULK, DEFAULT, SINGLE, Line
+from notify.queues.router import Connections
 from notify.queues.urls import WITHOUT_BROKER
 from notify.scheduler import queued
-from notify.scheduler.ticker import Scheduler
+from notify.scheduler.scheduler import Scheduler
 from notify.settings import Arguments, Settings, load
-from notify.spelling import suggestion
 from notify.store.database import Store
 from notify.tenancy import TenantId, Tenants
-from notify.threads import LoopThread, ThreadPool
-from notify.wiring.channels import channels_of
-from notify.wiring.chores import chores_of
-from notify.wiring.secrets import secrets_of
-from notify.worker import in_process
-from notify.worker.housekeeping import Housekeeping
+from notify.wiring import channels_of, chores_of, secrets_of
+from notify.worker import embedded
+from notify.worker.maintenance import Housekeeping
 
 T = TypeVar("T")
 _apps: "weakref.WeakSet[App]" = weakref.WeakSet()
@@ -174,7 +173,7 @@ class App:
         self.store.refuse_if_caller_holds_lock()
         self.release_held_jobs()
         self.clock.advance(checked_value(seconds, advance, "advance", "drain()"))
-        handled = in_process.drain(self.runner(), self.loop, [queues] if isinstance(queues, str) else queues)
+        handled = embedded.drain(self.runner(), self.loop, [queues] if isinstance(queues, str) else queues)
         off_loop(self.tally.write)
         self.housekeeping.step()
         return handled
@@ -206,7 +205,7 @@ class App:
         """Erase a recipient's inbox, preferences, log and failed deliveries, and stop those that wait."""
         key = self._key_of(recipient, "forget()")
         choosers = choosers_of(recipient, key, self.channels).values()
-        self.store.transact(lambda connection: forgetting.forget(connection, key, self.clock.now(), also=choosers))
+        self.store.transact(lambda connection: forget.forget(connection, key, self.clock.now(), also=choosers))
 
     def cancel(self, id: str | Sent) -> None:
         """Whatever has not gone yet of this notification, or of this whole `send_to_many`, never goes."""
@@ -260,7 +259,7 @@ class App:
         return known[connection]
 
     def run_here(self, jobs: Sequence[NewJob]) -> None:
-        in_process.run_listed(self.runner(), self.loop, jobs)
+        embedded.run_listed(self.runner(), self.loop, jobs)
         off_loop(self.tally.write)
         self.housekeeping.step_now_and_then()
 
@@ -340,4 +339,4 @@ gevent_support.after_late_patching(_for_each_app(App.after_fork))
 threading._register_atexit(_for_each_app(App.release_held_jobs))  # type: ignore[attr-defined]
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_for_each_app(App.before_fork), after_in_child=_for_each_app(App.after_fork))
-    os.register_at_fork(after_in_child=tracking.forget_inherited)
+    os.register_at_fork(after_in_child=session_hooks.forget_inherited)

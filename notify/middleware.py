@@ -1,8 +1,8 @@
 """Middleware for jobs and notifications, and for the web app that uses the `deferred` connection."""
 
 from notify.jobs.deferred import DeferredASGIMiddleware, DeferredWSGIMiddleware
-from notify.jobs.guards import RateLimited, ThrottleExceptions, WithoutOverlapping
-from notify.jobs.stack import Middleware
+from notify.jobs.execution.stack import Middleware
+from notify.jobs.middleware import RateLimited, ThrottleExceptions, WithoutOverlapping
 
 __all__ = [
     "DeferredASGIMiddleware",

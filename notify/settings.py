@@ -21,23 +21,23 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
+from notify._util.project import read_env_file
+from notify._util.text import suggestion
+from notify._util.timezones import zone_named
 from notify.channels.base import Channel
-from notify.channels.sms.reports import SignatureMethod
-from notify.env_file import read_env_file
+from notify.channels.sms.vonage import SignatureMethod
 from notify.errors import ConfigurationError, UsageError
 from notify.i18n.locales import normalize_locale
-from notify.jobs.framework import Framework
-from notify.jobs.kind import JOBS_LANE
+from notify.jobs.execution.handler import JOBS_LANE
 from notify.jobs.options import queue_name
-from notify.jobs.rates import Rate
-from notify.monitoring.limits import Alerts
+from notify.jobs.rate_limits import Rate
+from notify.jobs.runtime import Framework
+from notify.monitoring.thresholds import Alerts
+from notify.queues.base import DEFAULT
 from notify.queues.broker import Broker
-from notify.queues.driver import DEFAULT
 from notify.queues.urls import WITHOUT_BROKER, broker_for
-from notify.spelling import suggestion
+from notify.supervisor.pools import Pool
 from notify.tenancy import Tenancy
-from notify.wall_clock import zone_named
-from notify.worker.pools import Pool
 
 T = TypeVar("T")
 _CHANNEL_NAME = re.compile(r"[a-z][a-z0-9_]{0,31}")

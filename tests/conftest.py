@@ -36,7 +36,7 @@ def pytest_generate_tests(metafunc):
 def isolated(tmp_path, monkeypatch):
     """No test sees the developer's settings or AWS account, or another test's default app, listeners or tasks."""
     from notify import context, schedule
-    from notify.events import registry
+    from notify.events import bus
 
     for name in list(os.environ):
         if name.startswith(("NOTIFY_", "AWS_", "CELERY_")):
@@ -45,9 +45,9 @@ def isolated(tmp_path, monkeypatch):
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(tmp_path)
     context.set_default(None)
-    listeners = registry.all_listeners()
+    listeners = bus.all_listeners()
     yield
-    registry.unregister(lambda listener: listener not in listeners)
+    bus.unregister(lambda listener: listener not in listeners)
     schedule.clear()
     if (app := context.set_default(None)) is not None and hasattr(app, "close"):
         app.close()

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from notify.redaction import redact
+from notify._util.text import redact
 
 
 @pytest.mark.parametrize(

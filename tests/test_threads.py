@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from notify.threads import ThreadPool
+from notify._util.threads import ThreadPool
 
 
 def test_calls_that_run_together_neither_wait_behind_nor_share_the_fate_of_one_another():

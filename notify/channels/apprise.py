@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
+from notify._util.project import require
 from notify.channels.base import Channel, Delivery, wrong_result
-from notify.channels.http_replies import HttpReply, NoReply, temporary_failure, time_allowed, unconfirmed
-from notify.channels.webhook.guard import Network, is_address
+from notify.channels.http import HttpReply, Network, NoReply, is_address, temporary_failure, time_allowed, unconfirmed
 from notify.errors import InvalidRoute, NotConfigured, NotifyError, Retry, UnknownOutcome, UsageError
-from notify.extras import require
 
 if TYPE_CHECKING:
     from notify.channels.apprise_guard import Guard

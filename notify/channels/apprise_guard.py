@@ -17,8 +17,7 @@ from typing import Any, NoReturn
 import requests
 from apprise import AppriseAttachment
 
-from notify.channels.http_replies import HttpReply, NoReply, cause_of
-from notify.channels.webhook.guard import NOT_ALLOWED, Network, is_address, is_permitted
+from notify.channels.http import NOT_ALLOWED, HttpReply, Network, NoReply, cause_of, is_address, is_permitted
 
 NEEDS_ADDRESS = "can be checked only if its host is an IP address. Write the address in place of the name."
 _EVENTS = frozenset({"socket.connect", "socket.sendto", "socket.sendmsg", "http.client.send"})

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import wait
 from typing import Protocol
 
+from notify._util.text import redact
+from notify._util.threads import LoopThread, ThreadPool
 from notify.channels.base import Channel
-from notify.redaction import redact
-from notify.threads import LoopThread, ThreadPool
 
 log = logging.getLogger("notify")
 _CLOSE_SECONDS = 2.0

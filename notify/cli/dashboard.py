@@ -20,10 +20,10 @@ def dashboard(
     app: AppOption = None,
 ) -> None:
     """Serve the dashboard, and print its address with a token."""
-    from notify.web.operators.access import by_token  # isort: skip  # first, to name a missing extra
     import uvicorn
 
-    from notify.web.operators.site import dashboard as site
+    from notify.web.dashboard_app.access import by_token
+    from notify.web.dashboard_app.site import dashboard as site
 
     loaded = open_stored_app(app)
     loaded.store.check_schema()

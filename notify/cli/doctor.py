@@ -5,12 +5,12 @@ from contextlib import redirect_stdout
 
 import typer
 
+from notify._util.project import app_name
+from notify._util.text import counted
 from notify.cli import output
 from notify.cli.loading import load_app
 from notify.cli.options import AppOption, JsonOption
 from notify.errors import NotifyError
-from notify.monitoring.wording import counted
-from notify.project import app_name
 
 _STYLES = {"ok": "green", "note": "dim", "warn": "yellow", "fail": "bold red"}
 
@@ -20,8 +20,7 @@ def doctor(as_json: JsonOption = False, app: AppOption = None) -> None:
 
     Sends and stores nothing. Exits with 1 if a check fails; a warning does not count.
     """
-    from notify.monitoring.doctor import examine
-    from notify.monitoring.findings import Finding
+    from notify.monitoring.doctor import Finding, examine
 
     try:
         with redirect_stdout(sys.stderr):

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from notify._util.clock import moment
+from notify._util.text import counted
 from notify.cli import output
 from notify.cli.loading import open_stored_app
 from notify.cli.options import AppOption, JsonOption, LimitOption, YesOption, group, names_in
 from notify.cli.times import ago, local, parse_moment
-from notify.clock import moment
 from notify.errors import NotFound, UsageError
-from notify.monitoring.wording import counted
 
 if TYPE_CHECKING:
     from notify.app import App

@@ -10,8 +10,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from notify._util.project import app_name, project_root
 from notify.errors import ConfigurationError, NotifyError
-from notify.project import app_name, project_root
 
 if TYPE_CHECKING:
     from notify.app import App
@@ -21,7 +21,7 @@ def load_app(given: str | None) -> "App":
     """`given` is `module`, `module:attribute` or a script's path. With none, the environment has the settings."""
     from notify import context
     from notify.app import App
-    from notify.jobs.payload.classes import trust_app_module
+    from notify.payload.classes import trust_app_module
 
     name = app_name(given)
     extend_path()
@@ -140,7 +140,7 @@ def _refuse_taken_name(name: str) -> None:
 
 @contextmanager
 def refusing_sends(why: str) -> Iterator[None]:
-    from notify.jobs.dispatcher import Dispatcher
+    from notify.jobs.enqueue import Dispatcher
 
     before, Dispatcher.refusal = Dispatcher.refusal, why
     try:

@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from notify._util.clock import moment
+from notify._util.text import suggestion
 from notify.cli import output
 from notify.cli.loading import open_stored_app
 from notify.cli.options import AppOption, JsonOption, LimitOption
 from notify.cli.times import ago, local
-from notify.clock import moment
 from notify.errors import NotFound
-from notify.spelling import suggestion
 
 if TYPE_CHECKING:
     from notify.app import App

@@ -13,7 +13,7 @@ from notify.cli.doctor import doctor
 from notify.cli.log import log
 from notify.cli.migrate import migrate
 from notify.cli.options import AppOption
-from notify.cli.preview import preview
+from notify.cli.preview.command import preview
 from notify.cli.publish import publish
 from notify.cli.status import restart, status
 from notify.cli.work import work

@@ -10,12 +10,12 @@ from typing import Annotated
 
 import typer
 
-from notify.cli import output, skeletons
+from notify._util.project import app_name, project_root
+from notify._util.text import suggestion
+from notify.cli import output, templates
 from notify.cli.loading import extend_path, module_name_of, split_attribute
 from notify.cli.options import AppOption, group, names_in
 from notify.errors import UsageError
-from notify.project import app_name, project_root
-from notify.spelling import suggestion
 
 commands = group("Write a new notification, mail, job, event or listener.")
 
@@ -37,9 +37,9 @@ def notification(
 ) -> None:
     """Write a Notification, with a renderer for each channel."""
     name, channels = _class_name(name), names_in(channel) or ["mail"]
-    for unknown in (channel for channel in channels if channel not in skeletons.RENDERERS):
-        raise UsageError(f"{unknown!r} is not a built-in channel. {suggestion(unknown, skeletons.RENDERERS)}")
-    file = _write(name, skeletons.notification(name, channels), folder, "notifications", app)
+    for unknown in (channel for channel in channels if channel not in templates.RENDERERS):
+        raise UsageError(f"{unknown!r} is not a built-in channel. {suggestion(unknown, templates.RENDERERS)}")
+    file = _write(name, templates.notification(name, channels), folder, "notifications", app)
     output.say(f"Look at it: notify preview {file}:{name}")
 
 
@@ -47,7 +47,7 @@ def notification(
 def mail(name: _Name, folder: _Folder = None, app: AppOption = None) -> None:
     """Write a Mailable: a mail that can be reused."""
     name = _class_name(name)
-    file = _write(name, skeletons.mail(name), folder, "mail", app)
+    file = _write(name, templates.mail(name), folder, "mail", app)
     output.say(f"Look at it: notify preview {file}:{name}")
 
 
@@ -55,14 +55,14 @@ def mail(name: _Name, folder: _Folder = None, app: AppOption = None) -> None:
 def job(name: _Name, folder: _Folder = None, app: AppOption = None) -> None:
     """Write a Job."""
     name = _class_name(name)
-    _write(name, skeletons.job(name), folder, "jobs", app)
+    _write(name, templates.job(name), folder, "jobs", app)
 
 
 @commands.command()
 def event(name: _Name, folder: _Folder = None, app: AppOption = None) -> None:
     """Write an Event."""
     name = _class_name(name)
-    _write(name, skeletons.event(name), folder, "events", app)
+    _write(name, templates.event(name), folder, "events", app)
 
 
 @commands.command()
@@ -79,7 +79,7 @@ def listener(
     name, (module, _, cls) = _class_name(name), event.replace(":", ".").rpartition(".")
     if not all(part.isidentifier() for part in event.replace(":", ".").split(".")):
         raise UsageError(f"--event {event[:80]!r} is not a class, such as OrderShipped or shop.events:OrderShipped.")
-    source = skeletons.listener(name, module or _home_of_event(cls, app), cls, queued=queued)
+    source = templates.listener(name, module or _home_of_event(cls, app), cls, queued=queued)
     _write(name, source, folder, "listeners", app)
 
 
@@ -99,13 +99,13 @@ def _home_of_event(cls: str, app: str | None) -> str:
 
 
 def _class_name(given: str) -> str:
-    name = "".join(word[0].upper() + word[1:] for word in skeletons.words_in(given.strip().removesuffix(".py")))
+    name = "".join(word[0].upper() + word[1:] for word in templates.words_in(given.strip().removesuffix(".py")))
     if not name.isidentifier() or len(name) > _LONGEST_NAME:
         raise UsageError(
             f"{given[:80]!r} cannot name a class. Use up to {_LONGEST_NAME} letters and digits, such as InvoicePaid; "
             "--folder says where it goes."
         )
-    if name in skeletons.IMPORTED or keyword.iskeyword(name) or keyword.iskeyword(name.lower()):
+    if name in templates.IMPORTED or keyword.iskeyword(name) or keyword.iskeyword(name.lower()):
         raise UsageError(f"The name {name} is taken by Python or by notify. Add a word to it.")
     return name
 
@@ -114,7 +114,7 @@ def _write(name: str, source: str, chosen: Path | None, usual: str, app: str | N
     module = _app_module(app)
     package = _package_folder(module) if module else None
     folder = chosen.resolve() if chosen else _usual_folder(package, usual)
-    file = folder / f"{'_'.join(skeletons.words_in(name)).lower()}.py"
+    file = folder / f"{'_'.join(templates.words_in(name)).lower()}.py"
     if file.exists() or file.with_suffix("").is_dir():
         taken = output.shown_path(file if file.exists() else file.with_suffix(""))
         raise UsageError(f"{taken} exists already, and was left as it is. Choose another name.")

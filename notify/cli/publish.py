@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
+from notify._util.text import suggestion
 from notify.cli import output
 from notify.cli.loading import open_app
 from notify.cli.options import AppOption
 from notify.errors import UsageError
-from notify.spelling import suggestion
 
 
 def publish(
@@ -19,7 +19,7 @@ def publish(
     app: AppOption = None,
 ) -> None:
     """Copy the mail theme into your templates, to edit."""
-    from notify.channels.mail.renderer import THEME_FOLDER
+    from notify.channels.mail.render.renderer import THEME_FOLDER
 
     theme = sorted(path.relative_to(THEME_FOLDER).as_posix() for path in THEME_FOLDER.rglob("*.*") if path.is_file())
     for name in files or ():

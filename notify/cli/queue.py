@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
+from notify._util.text import counted, span
 from notify.cli import output
 from notify.cli.loading import open_stored_app
 from notify.cli.options import AppOption, JsonOption, YesOption, group, names_in
 from notify.cli.status import print_queues
 from notify.cli.times import parse_seconds
 from notify.errors import BrokerError, UsageError
-from notify.monitoring.wording import counted, span
 
 commands = group("Pause, resume, clear or monitor queues.")
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from notify._util.text import span
 from notify.cli import output
 from notify.cli.loading import open_app
 from notify.cli.options import AppOption, JsonOption, group
@@ -12,8 +13,7 @@ from notify.cli.times import ago, local
 from notify.cli.work import GraceOption, LogJsonOption, ReloadOption, supervise
 from notify.cli.worker_logs import keep_logging, start_logging
 from notify.cli.worker_process import WorkerProcess
-from notify.monitoring.wording import span
-from notify.worker.settings import GRACE, WorkerOptions
+from notify.worker.options import GRACE, WorkerOptions
 
 if TYPE_CHECKING:
     from notify.scheduler.ticks import TaskRun

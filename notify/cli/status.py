@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from notify._util.text import counted, span
 from notify.cli import output
 from notify.cli.loading import open_stored_app
 from notify.cli.options import AppOption, JsonOption
-from notify.monitoring.wording import counted, span
 
 if TYPE_CHECKING:
     from notify.monitoring.queues import QueueStatus

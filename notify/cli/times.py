@@ -4,9 +4,9 @@ import re
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 
-from notify.clock import moment
+from notify._util.clock import moment
+from notify._util.text import span
 from notify.errors import UsageError
-from notify.monitoring.wording import span
 
 _SPELLINGS = {
     1: "s sec secs second seconds",

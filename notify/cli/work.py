@@ -6,15 +6,14 @@ from typing import Annotated, Any
 
 import typer
 
+from notify._util.project import project_root, require
 from notify.cli.options import AppOption, names_in
 from notify.cli.worker_logs import start_logging
 from notify.cli.worker_process import WorkerProcess
 from notify.errors import UsageError
-from notify.extras import require
 from notify.jobs.options import checked_value, queue_name, seconds
-from notify.project import project_root
-from notify.worker.settings import GRACE, WorkerOptions
-from notify.worker.supervisor import Supervisor
+from notify.supervisor.supervisor import Supervisor
+from notify.worker.options import GRACE, WorkerOptions
 
 _RELOADED_SUFFIXES = (".py", ".md", ".html", ".txt", ".css", ".po", ".mo")
 GraceOption = Annotated[

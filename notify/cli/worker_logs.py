@@ -11,7 +11,7 @@ from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
 from typing import Any, TextIO
 
-from notify.redaction import redact
+from notify._util.text import redact
 
 _COLOURS = {"sent": 32, "done": 32, "skipped": 90, "released": 36, "retrying": 33, "failed": 31}
 _LEVEL_COLOURS = {logging.WARNING: 33, logging.ERROR: 31}

@@ -7,15 +7,14 @@ from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING
 
+from notify._util.text import counted, suggestion
 from notify.cli.loading import load_app, refuse_stray_database
 from notify.cli.worker_logs import keep_logging, start_logging
 from notify.errors import NotifyError, UsageError
-from notify.monitoring.wording import counted
-from notify.spelling import suggestion
-from notify.worker.garbage import collect_by_the_clock
-from notify.worker.messages import Orders, Report
-from notify.worker.settings import WorkerOptions
-from notify.worker.tether import Tether, exit_now
+from notify.supervisor.bootstrap import Tether, exit_now
+from notify.supervisor.messages import Orders, Report
+from notify.worker.maintenance import collect_by_the_clock
+from notify.worker.options import WorkerOptions
 
 if TYPE_CHECKING:
     from notify.app import App
@@ -51,12 +50,12 @@ class WorkerProcess:
 
     def _serve(self, tether: Tether, orders: Orders) -> None:
         # Imported here, so that the supervisor stays small.
-        from notify.jobs.verdicts import Defaults
+        from notify.jobs.execution.outcome import Defaults
         from notify.scheduler.child import SchedulerChild
         from notify.scheduler.tasks import schedule
-        from notify.worker.burial import bury
-        from notify.worker.child import Child
-        from notify.worker.lost_hosts import limit_idle_transactions
+        from notify.supervisor.child import Child
+        from notify.supervisor.recovery import bury
+        from notify.worker.maintenance import limit_idle_transactions
 
         try:
             app = load_app(self.app)

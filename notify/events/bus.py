@@ -1,24 +1,113 @@
-"""`app.events`: takes an event to its listeners."""
+"""Events, the registry of their listeners, and the bus that takes one to the other."""
 
 import inspect
 import logging
+import threading
 import traceback
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, Protocol
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from notify import context
-from notify.bridge import awaited, can_await
+from notify._util.aio import as_async, awaited, can_await
+from notify._util.objects import Storable, fields_of
+from notify._util.text import redact
+from notify._util.threads import LoopThread
+from notify.context import current_app
 from notify.errors import UsageError
-from notify.events import discovery, registry
-from notify.events.base import Event
-from notify.events.registry import Listener
-from notify.orm.adapter import Orm
-from notify.orm.holds import Hold, Transaction
-from notify.orm.lending import Loan
-from notify.redaction import redact
-from notify.storable import fields_of
-from notify.threads import LoopThread
+from notify.events import discovery
+from notify.orm.base import Orm
+from notify.orm.callbacks import Hold, Loan, Transaction
+
+if TYPE_CHECKING:
+    from notify.testing.events import EventFake
+
+
+class Event(Storable):
+    """Something that has happened. For a queued listener its fields are stored, as a job's are."""
+
+    __slots__ = ()
+
+    def dispatch(self, *, session: Any = None) -> bool:
+        """Run or queue its listeners. False if one of them stopped it."""
+        return current_app().events.dispatch(self, session) is None
+
+    async def adispatch(self, *, session: Any = None) -> bool:
+        return await as_async(self.dispatch, session=session)
+
+    @staticmethod
+    def fake(*only: type["Event"]) -> "EventFake":
+        """Record events in place of running their listeners: all, or those of the given classes."""
+        fake: EventFake = import_module("notify.testing.events").EventFake(only)
+        return fake
+
+
+class Interest(NamedTuple):
+    event: type[Event]
+    model: tuple[type, ...] = ()
+    """For model events, as in `ModelCreated[Order]`."""
+
+    def __str__(self) -> str:
+        models = " | ".join(cls.__name__ for cls in self.model)
+        return self.event.__name__ + (f"[{models}]" if models else "")
+
+
+@dataclass(frozen=True, slots=True)
+class Listener:
+    name: str
+    function: Callable[[Any], Any]
+    interests: Sequence[Interest]
+    priority: int = 0
+    after_commit: bool = False
+    enqueue: Callable[[Event, Any, bool], object] | None = None
+    """For a queued one. Takes the event, `session=` and whether to encrypt it."""
+
+    def wants(self, event: Event) -> bool:
+        return any(
+            isinstance(event, interest.event)
+            and (not interest.model or isinstance(getattr(event, "model", None), interest.model))
+            for interest in self.interests
+        )
+
+
+_listeners: dict[Hashable, Listener] = {}
+_by_event: dict[type, list[Listener]] = {}
+_lock = threading.Lock()
+
+
+def register(identity: Hashable, listener: Listener) -> None:
+    """One with the same identity is replaced, so that a module that is loaded twice does not act twice."""
+    with _lock:
+        if (earlier := _listeners.get(identity)) is not None:
+            # Such a module has two of each of its classes, and either may be dispatched.
+            listener = replace(listener, interests=list(dict.fromkeys([*earlier.interests, *listener.interests])))
+        _listeners[identity] = listener
+        _by_event.clear()
+
+
+def unregister(is_meant: Callable[[Listener], bool]) -> bool:
+    with _lock:
+        doomed = [identity for identity, listener in _listeners.items() if is_meant(listener)]
+        for identity in doomed:
+            del _listeners[identity]
+        _by_event.clear()
+    return bool(doomed)
+
+
+def all_listeners() -> list[Listener]:
+    """In the order in which they run."""
+    return sorted(_listeners.values(), key=lambda listener: -listener.priority)
+
+
+def listeners_of(cls: type) -> list[Listener]:
+    if (found := _by_event.get(cls)) is None:
+        with _lock:
+            found = [each for each in all_listeners() if any(issubclass(cls, i.event) for i in each.interests)]
+            _by_event[cls] = found
+    return found
+
 
 log = logging.getLogger("notify")
 _HOOKS = ("dispatch", "adispatch")
@@ -56,12 +145,12 @@ class Events:
 
     def listeners(self) -> list[Listener]:
         self.discover()
-        return registry.all_listeners()
+        return all_listeners()
 
     def hears(self, cls: type[Event]) -> bool:
         """Whether such an event is worth making."""
         self.discover()
-        return bool(registry.listeners_of(cls)) or self._is_faked(cls)
+        return bool(listeners_of(cls)) or self._is_faked(cls)
 
     def _is_faked(self, cls: type) -> bool:
         return self.fake is not None and self.fake.covers(cls)
@@ -71,7 +160,7 @@ class Events:
         if self.fake is not None and self._is_faked(type(event)):
             self.fake.record(event, transaction)
             return []
-        return [listener for listener in registry.listeners_of(type(event)) if listener.wants(event)]
+        return [listener for listener in listeners_of(type(event)) if listener.wants(event)]
 
     def dispatch(self, event: Event, session: Any = None, *, encrypted: bool = False) -> Listener | None:
         """Returns the listener that stopped it, if one did. What a listener raises reaches the caller."""

@@ -6,8 +6,7 @@ from types import SimpleNamespace, UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from notify.errors import UsageError
-from notify.events.base import Event
-from notify.events.registry import Interest
+from notify.events.bus import Event, Interest
 
 
 def interests_of(function: Callable[..., Any], named: Iterable[Any]) -> list[Interest]:

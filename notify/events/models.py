@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from notify.context import current_app
-from notify.events.base import Event
-from notify.orm.adapter import Kind
-from notify.orm.sqlalchemy.changes import on_change
+from notify.events.bus import Event
+from notify.orm.base import Kind
+from notify.orm.sqlalchemy.model_hooks import on_change
 
 M = TypeVar("M")
 

@@ -5,9 +5,9 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
+from notify._util.project import project_root
 from notify.errors import ConfigurationError
-from notify.jobs.payload.classes import trusted_packages
-from notify.project import project_root
+from notify.payload.classes import trusted_packages
 from notify.settings import SHORTEST_KEY, Settings, load
 
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from notify.errors import UsageError
-from notify.jobs.parts import Parts
-from notify.orm.adapter import Workspace
-from notify.queues.driver import QueuedJob
+from notify.jobs.runtime import Parts
+from notify.orm.base import Workspace
+from notify.queues.base import QueuedJob
 
 if TYPE_CHECKING:
-    from notify.jobs.flows.handle import Batch
+    from notify.jobs.batches.handle import Batch
 
 running: "ContextVar[CurrentJob | None]" = ContextVar("notify_job", default=None)
 

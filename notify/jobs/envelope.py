@@ -9,7 +9,7 @@ import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
 from notify.errors import PayloadError, UnknownClass
-from notify.queues.driver import Line, QueuedJob
+from notify.queues.base import Line, QueuedJob
 from notify.tenancy import StoredTenant
 
 VERSION = 1

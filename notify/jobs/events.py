@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from notify.events.base import Event
-from notify.jobs.attempt import Attempt
-from notify.jobs.payload.classes import short_name
+from notify.events.bus import Event
+from notify.jobs.execution.attempt import Attempt
+from notify.payload.classes import short_name
 
 SILENT = "job-listener"
 """The tag of a job that runs a listener of these events."""

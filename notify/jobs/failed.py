@@ -12,21 +12,20 @@ import msgspec
 from msgspec import structs
 from sqlalchemy import ColumnElement, Connection, Text, delete, func, literal, select, update
 
-from notify.clock import moment
+from notify._util.clock import moment
+from notify._util.text import suggestion
 from notify.errors import NotFound, NotifyError, UnknownClass, UsageError
 from notify.jobs import held, keys
-from notify.jobs.dispatcher import Dispatcher
+from notify.jobs.batches import resuming
+from notify.jobs.batches.tree import Path, Tree
+from notify.jobs.enqueue import Dispatcher
 from notify.jobs.envelope import NO_BODY, UNREADABLE, Envelope, History, Key, NewJob, dump, read_envelope, read_history
-from notify.jobs.flows import resuming
-from notify.jobs.flows.tree import Path, Tree
+from notify.jobs.execution.outcome import Outcome
 from notify.jobs.options import checked_value, count
-from notify.jobs.parts import Parts
-from notify.jobs.payload.classes import short_name
-from notify.jobs.verdicts import Outcome
-from notify.queues.driver import Line
-from notify.spelling import suggestion
-from notify.store.inserts import upsert
-from notify.store.sql import PRUNE_STEP, AnyRow, by_primary_key, chunks, delete_listed, has_item, has_text
+from notify.jobs.runtime import Parts
+from notify.payload.classes import short_name
+from notify.queues.base import Line
+from notify.store.dialects import PRUNE_STEP, AnyRow, by_primary_key, chunks, delete_listed, has_item, has_text, upsert
 from notify.store.tables import failed_jobs as table
 
 # Addresses, quoted values, ids and numbers, but not the status codes of HTTP and SMTP.

@@ -21,23 +21,23 @@ import msgspec
 from sqlalchemy import Connection
 
 from notify import context
-from notify.bridge import off_loop_to_the_end
-from notify.clock import new_id
+from notify._util.aio import off_loop_to_the_end
+from notify._util.clock import new_id
+from notify._util.text import report_outage
 from notify.errors import Fail, NotifyError, Release, StoreError
 from notify.jobs import keys, writes
-from notify.jobs.attempt import Attempt, Skip
 from notify.jobs.envelope import VERSION, Envelope, History, Key, NewJob, Policy, dump, read_envelope
-from notify.jobs.kind import JOBS_LANE, Kind
-from notify.jobs.parts import Parts
+from notify.jobs.execution.attempt import Attempt, Skip
+from notify.jobs.execution.handler import JOBS_LANE, Kind
+from notify.jobs.runtime import Parts
 from notify.jobs.writes import Write
-from notify.orm import holds
-from notify.orm.holds import Hold, Transaction
-from notify.outages import report_outage
-from notify.queues.driver import Line, QueuedJob
-from notify.queues.sql import HELD_TOKEN
+from notify.orm import callbacks
+from notify.orm.callbacks import Hold, Transaction
+from notify.queues.base import Line, QueuedJob
+from notify.queues.database import HELD_TOKEN
 
 if TYPE_CHECKING:
-    from notify.jobs.dispatcher import Dispatcher
+    from notify.jobs.enqueue import Dispatcher
 
 log = logging.getLogger("notify")
 KIND = "held"
@@ -110,7 +110,7 @@ class HeldJobs:
         def join(transaction: Transaction) -> None:
             if held.is_stored is False:
                 self._dispatcher.record(writes.unpack(held.packed), transaction, label)
-                holds.end(hold)
+                callbacks.end(hold)
                 self._open.pop(hold, None)
 
         hold.on_commit, hold.on_write, hold.before_commit = release, note_write, join
@@ -120,7 +120,7 @@ class HeldJobs:
             transaction.hold(hold)
         except BaseException:
             hold.tentative = False
-            holds.discard([hold])
+            callbacks.discard([hold])
             raise
 
     def write_late(self, write: Write, label: str | None) -> None:
@@ -133,7 +133,7 @@ class HeldJobs:
     def release_waiting(self, batch: str | None = None) -> None:
         """Release the jobs whose transaction has only read, and repeat the writes that failed: all, or a batch's."""
         if waiting := [hold for hold, held in list(self._open.items()) if batch in (None, held.batch)]:
-            holds.stop_waiting(waiting)
+            callbacks.stop_waiting(waiting)
             self._write(waiting)
             # Those that the thread has in hand.
             while any(held.is_writing for held in list(self._open.values())):
@@ -190,7 +190,7 @@ class HeldJobs:
                     return
                 now, all_open = time.monotonic(), list(self._open.items())
             try:
-                holds.stop_waiting(hold for hold, held in all_open if held.release_at <= now)
+                callbacks.stop_waiting(hold for hold, held in all_open if held.release_at <= now)
                 self._write([hold for hold, held in all_open if held.retry_at <= now])
                 if now - renewed_at > self._app.lease / 4:
                     if stored := [held.row for _, held in all_open if held.is_stored is not False]:
@@ -249,7 +249,7 @@ class HeldJobs:
             elif step == "mark":
                 held.is_stored = True
             else:
-                holds.end(hold)
+                callbacks.end(hold)
                 self._open.pop(hold, None)
             if held.step == step:
                 held.step = None

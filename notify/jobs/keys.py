@@ -7,8 +7,16 @@ from functools import cache
 from sqlalchemy import Connection, Executable, bindparam, delete, or_, select, update
 
 from notify.jobs.envelope import Key
-from notify.store.inserts import upsert
-from notify.store.sql import by_primary_key, chunks, delete_listed, delete_some, is_listed, is_mysql, starts_with
+from notify.store.dialects import (
+    by_primary_key,
+    chunks,
+    delete_listed,
+    delete_some,
+    is_listed,
+    is_mysql,
+    starts_with,
+    upsert,
+)
 from notify.store.tables import keys as table
 
 IDEMPOTENCY_SECONDS = 7 * 86400

@@ -6,14 +6,12 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, Unpack, get_origin, overload
 
 from notify.errors import OptionError, UnknownClass, UsageError
-from notify.events import registry
-from notify.events.base import Event
+from notify.events import bus
+from notify.events.bus import Event, Listener
 from notify.events.hints import hint_of, interests_of, names_events
-from notify.events.registry import Listener
-from notify.jobs.base import Job
 from notify.jobs.events import SILENT, JobEvent
-from notify.jobs.functions import FunctionOptions, job_class_for
-from notify.jobs.payload.classes import path_of
+from notify.jobs.job import FunctionOptions, Job, job_class_for
+from notify.payload.classes import path_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -107,7 +105,7 @@ def unlisten(listener: object) -> bool:
         owner = getattr(known.function, "__self__", None)
         return known.function == listener or (owner is not None and (listener is owner or listener is type(owner)))
 
-    return registry.unregister(is_meant)
+    return bus.unregister(is_meant)
 
 
 def _takes_an_event(method: Callable[..., Any]) -> bool:
@@ -130,7 +128,7 @@ def _register(function: Any, wish: _Wish, made_from: type | None = None) -> None
 
     name = f"{function.__module__}.{getattr(function, '__qualname__', type(function).__name__)}"
     listener = Listener(name, function, interests, wish.priority, wish.after_commit, enqueue if job_class else None)
-    registry.register((_identity(function, made_from), tuple(map(str, interests))), listener)
+    bus.register((_identity(function, made_from), tuple(map(str, interests))), listener)
 
 
 def _identity(function: Any, made_from: type | None) -> Hashable:

@@ -7,20 +7,20 @@ from typing import Any
 
 import msgspec
 
-from notify.clock import new_id
+from notify._util.clock import new_id
 from notify.context import current_app
 from notify.errors import UsageError
 from notify.jobs import keys
-from notify.jobs.base import HOOKS, Job
-from notify.jobs.declared import overrides, refuse_shadowed_hooks
-from notify.jobs.dispatcher import Dispatcher
+from notify.jobs.batches.builders import Flow, PendingBatch
+from notify.jobs.batches.state import GroupPlan, Step, member_id
+from notify.jobs.enqueue import Dispatcher
 from notify.jobs.envelope import VERSION, Envelope, Key, NewJob, policy_of
-from notify.jobs.flows.builders import Flow, PendingBatch
-from notify.jobs.flows.groups import GroupPlan, Step, member_id
-from notify.jobs.kind import JOBS_LANE
-from notify.jobs.parts import Parts
-from notify.jobs.payload.classes import key_names, name_combinations, path_of
-from notify.jobs.payload.encoding import Encoder
+from notify.jobs.execution.handler import JOBS_LANE
+from notify.jobs.job import HOOKS, Job
+from notify.jobs.options import overrides, refuse_shadowed_hooks
+from notify.jobs.runtime import Parts
+from notify.payload.classes import key_names, name_combinations, path_of
+from notify.payload.codec import Encoder
 
 KIND = "job"
 

@@ -6,11 +6,11 @@ from contextlib import AbstractContextManager, contextmanager
 
 from sqlalchemy import Connection
 
+from notify._util.text import report_outage
 from notify.errors import StoreError
 from notify.jobs import keys
 from notify.jobs.envelope import Key
-from notify.jobs.parts import Parts
-from notify.outages import report_outage
+from notify.jobs.runtime import Parts
 from notify.store.database import Store
 
 

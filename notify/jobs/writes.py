@@ -12,7 +12,7 @@ from notify.errors import UnknownClass
 from notify.jobs.envelope import NewJob
 
 if TYPE_CHECKING:
-    from notify.jobs.dispatcher import Dispatcher
+    from notify.jobs.enqueue import Dispatcher
 
 _by_tag: dict[object, type["Write"]] = {}
 

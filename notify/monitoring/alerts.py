@@ -13,21 +13,21 @@ from typing import Protocol
 from sqlalchemy import Connection
 
 from notify import context
+from notify._util.text import report_outage
 from notify.channels.mail.message import MailMessage
 from notify.errors import DeliveryError, StoreError
 from notify.events.bus import Events
 from notify.jobs import keys
 from notify.jobs.envelope import Key
 from notify.monitoring import health
+from notify.monitoring.doctor import Examined
 from notify.monitoring.events import LongWait, QueueBusy
-from notify.monitoring.findings import Examined
 from notify.monitoring.health import Problem
-from notify.monitoring.limits import CHANNELS
-from notify.notifications.base import Notification
-from notify.notifications.composing import NO_ROUTE
-from notify.notifications.policies import suppressing
+from notify.monitoring.thresholds import CHANNELS
+from notify.notifications.delivery import suppressing
+from notify.notifications.delivery.pipeline import NO_ROUTE
+from notify.notifications.notification import Notification
 from notify.notifications.recipients import Recipient
-from notify.outages import report_outage
 
 log = logging.getLogger("notify")
 CHECK_EVERY = 15.0

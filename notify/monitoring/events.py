@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from notify.events.base import Event
+from notify.events.bus import Event
 
 
 @dataclass

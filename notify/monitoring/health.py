@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from notify.clock import moment
+from notify._util.clock import moment
+from notify._util.text import counted, span
 from notify.monitoring import totals
-from notify.monitoring.findings import Examined
-from notify.monitoring.limits import Alerts, limit_for
+from notify.monitoring.doctor import Examined
 from notify.monitoring.queues import QueueStatus
-from notify.monitoring.wording import counted, span
+from notify.monitoring.thresholds import Alerts, limit_for
 from notify.worker.controls import LiveWorker
 
 FAILURE_SECONDS = 300

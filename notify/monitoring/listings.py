@@ -10,10 +10,10 @@ from sqlalchemy import ColumnElement, Connection, or_, select
 
 from notify.errors import NotifyError
 from notify.jobs.envelope import UNREADABLE, dump, read_envelope, read_history
-from notify.jobs.payload.classes import short_name
+from notify.payload.classes import short_name
+from notify.queues.base import Line, QueuedJob
 from notify.queues.broker import Broker
-from notify.queues.connections import Connections
-from notify.queues.driver import Line, QueuedJob
+from notify.queues.router import Connections
 from notify.store import tables
 from notify.store.database import Store
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from notify._util.project import require
 from notify.context import current_app
 from notify.errors import StoreError
-from notify.extras import require
 from notify.monitoring import health, totals
-from notify.monitoring.findings import Examined
+from notify.monitoring.doctor import Examined
 
 require("prometheus_client", "metrics", "Prometheus metrics")
 

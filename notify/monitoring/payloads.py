@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from notify._util.text import redact
 from notify.channels.base import Channel
 from notify.errors import NotifyError
-from notify.jobs.payload.classes import find, short_name
-from notify.jobs.payload.fields import Parameters
 from notify.notifications.recipients import Notifiable, Recipient
-from notify.redaction import redact
+from notify.payload.classes import find, short_name
+from notify.payload.fields import Parameters
 
 MASK = "***"
 _SECRET_NAME = re.compile(r"token|secret|passw|credential|authorization|webhook|(api|access|private).?key", re.I)

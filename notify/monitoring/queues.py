@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from notify.jobs.execution.runner import Runner
 from notify.jobs.options import checked_value, queue_name
-from notify.jobs.runner import Runner
-from notify.queues.driver import LineStats
+from notify.queues.base import LineStats
 from notify.worker import clearing, controls
 from notify.worker.controls import LiveWorker
 

@@ -12,14 +12,13 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
-from notify.clock import Clock
+from notify._util.clock import Clock
+from notify._util.text import report_outage
 from notify.errors import StoreError
-from notify.jobs.verdicts import Outcome
-from notify.notifications.policies.steps import IN_DIGEST
-from notify.outages import report_outage
+from notify.jobs.execution.outcome import Outcome
+from notify.notifications.delivery.checks import IN_DIGEST
 from notify.store.database import Store
-from notify.store.inserts import upsert
-from notify.store.sql import delete_some, is_listed
+from notify.store.dialects import delete_some, is_listed, upsert
 from notify.store.tables import totals as table
 
 EVER, MINUTE, HOUR = 0, 60, 3600

@@ -5,8 +5,8 @@ from typing import Any
 
 from notify.channels.base import Delivery, Receipt
 from notify.context import current_app
-from notify.events.base import Event
-from notify.jobs.attempt import Skip
+from notify.events.bus import Event
+from notify.jobs.execution.attempt import Skip
 
 
 @dataclass

@@ -7,27 +7,27 @@ from typing import Any, cast
 
 import msgspec
 
-from notify.bridge import off_loop
+from notify._util.aio import off_loop
 from notify.context import current_app
 from notify.errors import Fail, PayloadError
 from notify.jobs import keys
-from notify.jobs.attempt import Skip
-from notify.jobs.declared import overrides
-from notify.jobs.dispatcher import Dispatcher
+from notify.jobs.enqueue import Dispatcher
 from notify.jobs.envelope import VERSION, Envelope, Key, NewJob, policy_of
-from notify.jobs.payload.changes import Watch
-from notify.jobs.payload.classes import key_names, lasting_name, path_of
-from notify.jobs.payload.encoding import Encoder
-from notify.jobs.verdicts import describe
-from notify.notifications.base import Notification
-from notify.notifications.composing import compose, route_of
+from notify.jobs.execution.attempt import Skip
+from notify.jobs.execution.outcome import describe
+from notify.jobs.options import overrides
+from notify.notifications import digests, fallback
+from notify.notifications.delivery.pipeline import compose, route_of
 from notify.notifications.details import Details
 from notify.notifications.keying import unsaved_key
+from notify.notifications.notification import Notification
 from notify.notifications.parts import Parts
-from notify.notifications.policies import digests, fallback
+from notify.notifications.plan import Choice, Selected, Selector
 from notify.notifications.recipients import plain_route
-from notify.notifications.selection import Choice, Selected, Selector
-from notify.queues.driver import SINGLE
+from notify.payload.changes import Watch
+from notify.payload.classes import key_names, lasting_name, path_of
+from notify.payload.codec import Encoder
+from notify.queues.base import SINGLE
 
 KIND = "delivery"
 

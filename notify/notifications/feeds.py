@@ -14,8 +14,7 @@ from sqlalchemy import Connection, Executable, select
 
 from notify.jobs.envelope import dump
 from notify.jobs.keys import digest
-from notify.store.inserts import upsert
-from notify.store.sql import ServerNow, chunks, delete_some, is_listed
+from notify.store.dialects import ServerNow, chunks, delete_some, is_listed, upsert
 from notify.store.tables import broadcasts
 from notify.store.tables import feeds as table
 

@@ -8,17 +8,17 @@ from typing import Any
 import msgspec
 from sqlalchemy import ColumnElement, Connection, delete, func, literal, or_, select, update
 
-from notify.bridge import as_async
+from notify._util.aio import as_async
+from notify._util.clock import moment, time_of
 from notify.channels.base import Channel, Delivery
-from notify.channels.json_data import json_data
-from notify.clock import moment, time_of
+from notify.channels.text import json_data
 from notify.errors import UsageError
 from notify.jobs.envelope import dump
 from notify.jobs.options import checked_value, count
-from notify.jobs.parts import Parts
+from notify.jobs.runtime import Parts
 from notify.notifications import feeds
 from notify.notifications.details import NOTIFICATION_ID
-from notify.store.inserts import upsert
+from notify.store.dialects import upsert
 from notify.store.tables import inbox as table
 
 PAGE = 50

@@ -8,13 +8,12 @@ from typing import Literal, get_args
 import msgspec
 from sqlalchemy import ColumnElement, Connection, select, update
 
-from notify.clock import id_floor, moment, time_of
+from notify._util.clock import id_floor, moment, time_of
+from notify._util.text import suggestion
 from notify.errors import UsageError
 from notify.jobs.envelope import ErrorNote, dump
 from notify.notifications.details import notification_id_of
-from notify.spelling import suggestion
-from notify.store.inserts import upsert
-from notify.store.sql import AnyRow, chunks, delete_some, has_item
+from notify.store.dialects import AnyRow, chunks, delete_some, has_item, upsert
 from notify.store.tables import deliveries as table
 
 State = Literal["retrying", "sent", "delivered", "skipped", "failed"]

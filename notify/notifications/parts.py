@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Protocol
 from zoneinfo import ZoneInfo
 
+from notify._util.threads import LoopThread
 from notify.channels.base import Channel
-from notify.jobs.parts import Parts as JobParts
-from notify.jobs.rates import Rate
+from notify.jobs.rate_limits import Rate
+from notify.jobs.runtime import Parts as JobParts
+from notify.notifications.preferences import UnsubscribeLinks
 from notify.notifications.sandbox import Sandbox
-from notify.notifications.unsubscribing import UnsubscribeLinks
-from notify.threads import LoopThread
 
 
 class Parts(JobParts, Protocol):

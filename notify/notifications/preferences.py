@@ -1,24 +1,93 @@
-"""`recipient.notification_preferences`."""
+"""A recipient's preferences, and the signed links that change them."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from datetime import time
-from typing import Protocol
+import hashlib
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from datetime import datetime, time, timedelta
+from typing import NamedTuple, Protocol
 from zoneinfo import ZoneInfo
 
 import msgspec
+from itsdangerous import BadData, URLSafeSerializer
+from msgspec import Struct
 from sqlalchemy import Connection, select, update
 
-from notify.bridge import as_async
+from notify._util.aio import as_async
+from notify._util.text import suggestion
+from notify._util.timezones import first_moment_from, is_between, local, moments_of, time_of_day, zone_named
 from notify.errors import UsageError
 from notify.jobs.envelope import dump
 from notify.jobs.options import category_name, checked_value
-from notify.notifications.choosing import Choices, QuietHours, Rule
-from notify.spelling import suggestion
 from notify.store.database import Store
-from notify.store.inserts import upsert
-from notify.store.sql import is_listed
+from notify.store.dialects import is_listed, upsert
 from notify.store.tables import preferences as table
-from notify.wall_clock import time_of_day, zone_named
+
+_EVERYTHING = (None, None)
+
+
+class Rule(NamedTuple):
+    """None stands for every category, or every channel."""
+
+    category: str | None
+    channel: str | None
+    allowed: bool
+
+    @property
+    def scope(self) -> tuple[str | None, str | None]:
+        return self.category, self.channel
+
+    def covers(self, category: str | None, channel: str | None) -> bool:
+        return self.category in (None, category) and self.channel in (None, channel)
+
+
+class QuietHours(Struct, frozen=True):
+    start: time
+    end: time
+    timezone: str
+
+    def end_after(self, now: float) -> float | None:
+        """None outside them."""
+        zone = ZoneInfo(self.timezone)
+        shown = local(now, zone)
+        if not is_between(shown.time(), self.start, self.end):
+            return None
+        end = datetime.combine(shown.date() + timedelta(days=shown.time() >= self.end), self.end)
+        return next(each for each in (first_moment_from(end, zone), *moments_of(end, zone)) if each > now)
+
+
+class Choices(Struct, omit_defaults=True):
+    rules: list[Rule] = []
+    """The last one that covers a case decides it."""
+    quiet: QuietHours | None = None
+
+    def add(self, rules: Iterable[Rule]) -> None:
+        """Each rule is placed so that it lifts no opt-out that it does not name."""
+        for rule in rules:
+            self.rules = _with_enable(self.rules, rule) if rule.allowed else _with_disable(self.rules, rule)
+
+    def allows(self, category: str | None, channel: str | None) -> bool:
+        if category is None:
+            return True
+        return next((rule.allowed for rule in reversed(self.rules) if rule.covers(category, channel)), True)
+
+
+def _with_disable(rules: list[Rule], new: Rule) -> list[Rule]:
+    """Narrower opt-outs are kept, since they must outlast this one."""
+    others = [old for old in rules if old.scope != new.scope]
+    return [new, *(old for old in others if not old.allowed)] if new.scope == _EVERYTHING else [*others, new]
+
+
+def _with_enable(rules: list[Rule], new: Rule) -> list[Rule]:
+    if new.scope == _EVERYTHING:
+        return []
+    if None not in new.scope:
+        return [*(old for old in rules if old.scope != new.scope), new]
+    kept = [old for old in rules if old.allowed or not (old.category == new.category and new.covers(*old.scope))]
+    if new in kept:
+        return kept
+    # It overrides the rule for everything, which is always first, and yields to all others.
+    place = sum(old.scope == _EVERYTHING for old in kept)
+    return [*kept[:place], new, *kept[place:]]
+
 
 Edit = Callable[[Choices], object]
 _decode = msgspec.json.Decoder(Choices).decode
@@ -127,3 +196,33 @@ class Preferences:
         if name is not None and name not in self._channels:
             raise UsageError(f"There is no channel {name!r}. {suggestion(str(name), self._channels)}")
         return name and "".join(name)
+
+
+class Subscription(NamedTuple):
+    """Old mail keeps its links, so fields may only be added, at the end and with defaults."""
+
+    chooser: str
+    category: str
+    channel: str
+    sent_at: float
+    """A key that has since passed to someone else is no longer this link's."""
+    locale: str
+
+
+class UnsubscribeLinks:
+    def __init__(self, portal_url: str | None, secret_key: str | None, old_keys: Sequence[str]) -> None:
+        self._portal_url = portal_url and portal_url.rstrip("/")
+        options = {"digest_method": hashlib.sha256}
+        keys = [*old_keys, secret_key or ""]
+        self._signer = URLSafeSerializer(keys, "notify.unsubscribe", signer_kwargs=options) if secret_key else None
+
+    def url_for(self, subscription: Subscription) -> str | None:
+        if self._signer is None or not self._portal_url:
+            return None
+        return f"{self._portal_url}/unsubscribe/{self._signer.dumps(subscription)}"
+
+    def read(self, token: str) -> Subscription | None:
+        try:
+            return Subscription(*self._signer.loads(token)) if self._signer else None
+        except (BadData, UnicodeError):
+            return None

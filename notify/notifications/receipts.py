@@ -9,16 +9,14 @@ from typing import Any, NamedTuple
 import msgspec
 from sqlalchemy import Connection, select, update
 
+from notify._util.clock import moment
 from notify.channels.base import Report
-from notify.clock import moment
-from notify.jobs.dispatcher import Dispatcher
+from notify.jobs.enqueue import Dispatcher
 from notify.jobs.envelope import NewJob, dump
-from notify.notifications import suppressions
+from notify.notifications import fallback, suppressions
 from notify.notifications.events import NotificationFailed
 from notify.notifications.parts import Parts
-from notify.notifications.policies import fallback
-from notify.store.inserts import upsert
-from notify.store.sql import PRUNE_STEP, chunks, delete_some, is_listed
+from notify.store.dialects import PRUNE_STEP, chunks, delete_some, is_listed, upsert
 from notify.store.tables import deliveries
 from notify.store.tables import parts as table
 

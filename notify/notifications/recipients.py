@@ -6,20 +6,20 @@ from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
 from typing import Any, Generic, Self, TypeVar, Unpack, overload
 
-from notify.bridge import as_async
+from notify._util.aio import as_async
+from notify._util.objects import Storable, fields_of
 from notify.channels.base import Channel
 from notify.context import current_app
 from notify.errors import InvalidRoute, UsageError
 from notify.jobs.keys import digest
 from notify.jobs.options import NotificationOptions
-from notify.jobs.payload.classes import add_aliases, aliases_of, short_name
-from notify.notifications.base import Notification
-from notify.notifications.forgetting import forget_deleted
+from notify.notifications.forget import forget_deleted
 from notify.notifications.inbox import Inbox
 from notify.notifications.keying import required_key
+from notify.notifications.notification import Notification
 from notify.notifications.preferences import Preferences
-from notify.orm.sqlalchemy.deletions import on_delete
-from notify.storable import Storable, fields_of
+from notify.orm.sqlalchemy.model_hooks import on_delete
+from notify.payload.classes import add_aliases, aliases_of, short_name
 from notify.tenancy import TenantId
 
 T = TypeVar("T")

@@ -9,9 +9,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from notify._util.clock import id_floor
 from notify.channels.base import Channel, Delivery, Receipt
-from notify.clock import id_floor
-from notify.store.sql import PRUNE_STEP
+from notify.store.dialects import PRUNE_STEP
 
 _ID = re.compile(r"0[0-9a-f-]+\.[\w.-]+")
 _BEST_FIRST = ("html", "txt", "json")

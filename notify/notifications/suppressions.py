@@ -8,14 +8,13 @@ from functools import cache
 
 from sqlalchemy import Connection, Executable, delete, select
 
+from notify._util.clock import Clock, moment
+from notify._util.text import redact
 from notify.channels.base import Channel
-from notify.clock import Clock, moment
 from notify.errors import InvalidRoute, UsageError
 from notify.jobs.options import checked_value, count
-from notify.redaction import redact
 from notify.store.database import Store
-from notify.store.inserts import upsert
-from notify.store.sql import is_listed
+from notify.store.dialects import is_listed, upsert
 from notify.store.tables import suppressions as table
 
 

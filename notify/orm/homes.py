@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from notify.errors import NotifyError, StoreError
-from notify.orm.adapter import HOME, Host, Place
+from notify.orm.base import HOME, Host, Place
 from notify.tenancy import TenantId
 
 _MOST_REMEMBERED = 50_000

@@ -6,7 +6,7 @@ from threading import Event, Lock
 from typing import Any, Literal, NamedTuple
 
 from notify.errors import BrokerError
-from notify.queues.driver import Line, LineStats
+from notify.queues.base import Line, LineStats
 
 Note = tuple[Literal["ok", "note", "warn", "fail"], str]
 """For `notify doctor`. A worker refuses to start on a `fail`."""

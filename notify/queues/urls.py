@@ -7,10 +7,10 @@ from importlib.metadata import entry_points
 from typing import NamedTuple, cast
 from urllib.parse import parse_qsl, unquote
 
+from notify._util.project import require
+from notify._util.text import suggestion
 from notify.errors import ConfigurationError
-from notify.extras import require
 from notify.queues.broker import Broker
-from notify.spelling import suggestion
 
 ENTRY_POINTS = "notify.queues"
 WITHOUT_BROKER = ("database", "sync", "deferred")
@@ -19,8 +19,8 @@ REDIS_SCHEMES = [
 ]
 # The driver, the module that it needs, and the extra that has it.
 _BUILT_IN = {
-    **dict.fromkeys(REDIS_SCHEMES, ("redis.broker:RedisBroker", "redis", "redis")),
-    "sqs": ("sqs.broker:SqsBroker", "boto3", "sqs"),
+    **dict.fromkeys(REDIS_SCHEMES, ("redis:RedisBroker", "redis", "redis")),
+    "sqs": ("sqs:SqsBroker", "boto3", "sqs"),
     "beanstalk": ("beanstalk:BeanstalkBroker", "greenstalk", "beanstalk"),
 }
 _PREFIX = re.compile(r"[A-Za-z0-9_]+(-[A-Za-z0-9_]+)*")
@@ -33,7 +33,7 @@ def broker_for(url: str) -> Broker:
         path, module, extra = _BUILT_IN[scheme.lower()]
         require(module, extra, f"A {scheme}:// connection")
         home, _, name = path.partition(":")
-        return cast(Broker, getattr(import_module(f"notify.queues.{home}"), name)(url))
+        return cast(Broker, getattr(import_module(f"notify.queues.drivers.{home}"), name)(url))
     installed = {entry.name: entry for entry in entry_points(group=ENTRY_POINTS)}
     if is_url and scheme in installed:
         return cast(Broker, installed[scheme].load()(url))

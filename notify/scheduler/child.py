@@ -5,13 +5,13 @@ import math
 import threading
 import time
 
+from notify._util.text import report_outage
 from notify.errors import StoreError
-from notify.outages import report_outage
-from notify.scheduler.running import Parts
-from notify.scheduler.ticker import Ticker
+from notify.scheduler.run import Parts
+from notify.scheduler.scheduler import Ticker
+from notify.supervisor.bootstrap import Tether
+from notify.supervisor.messages import Report
 from notify.worker import controls
-from notify.worker.messages import Report
-from notify.worker.tether import Tether
 
 log = logging.getLogger("notify")
 _PULSE = 0.2

@@ -7,8 +7,8 @@ from itertools import takewhile
 
 from cronsim import CronSim, CronSimError
 
+from notify._util.timezones import first_moment_from, local, moments_of
 from notify.errors import UsageError
-from notify.wall_clock import first_moment_from, local, moments_of
 
 _SHORTHANDS = {
     "@hourly": "0 * * * *",

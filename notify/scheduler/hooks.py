@@ -6,13 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from notify._util.threads import as_failure
 from notify.channels.mail.message import MailMessage
 from notify.context import current_app
-from notify.jobs.verdicts import describe
-from notify.notifications.mailables import Mailable
+from notify.jobs.execution.outcome import describe
+from notify.notifications.mailable import Mailable
 from notify.scheduler.tasks import Task, takes
 from notify.scheduler.ticks import TaskRun
-from notify.threads import as_failure
 
 log = logging.getLogger("notify")
 _LINES_SHOWN = 30

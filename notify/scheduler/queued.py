@@ -6,19 +6,19 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from notify.clock import moment
+from notify._util.clock import moment
 from notify.errors import UnknownClass
 from notify.jobs import keys
-from notify.jobs.attempt import Attempt, Place
-from notify.jobs.base import Job
-from notify.jobs.dispatcher import Dispatcher
+from notify.jobs.enqueue import Dispatcher
 from notify.jobs.envelope import Key, NewJob, dump, read_envelope
-from notify.jobs.handlers import HandlerKind
-from notify.jobs.parts import Parts
+from notify.jobs.execution.attempt import Attempt, Place
+from notify.jobs.execution.job_handler import HandlerKind
+from notify.jobs.execution.outcome import Outcome
+from notify.jobs.job import Job
 from notify.jobs.planning import Planner
-from notify.jobs.verdicts import Outcome
-from notify.notifications.base import Notification
-from notify.notifications.many import send_to_many
+from notify.jobs.runtime import Parts
+from notify.notifications.notification import Notification
+from notify.notifications.send import send_to_many
 from notify.scheduler import hooks, ticks
 from notify.scheduler.tasks import QueueJob, Send, Task, schedule
 from notify.scheduler.ticks import State, TaskRun

@@ -11,15 +11,14 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, Self, Unpack
 
-from notify.channels.mail.addresses import checked_mailbox
+from notify._util.text import redact
+from notify.channels.mail.outgoing import checked_mailbox
 from notify.errors import InvalidRoute, UsageError
-from notify.jobs.base import Job
-from notify.jobs.functions import JobFunction
+from notify.jobs.job import Job, JobFunction
 from notify.jobs.options import Duration, JobOptions, NotificationOptions, checked, checked_value, positive_seconds
-from notify.jobs.payload.classes import aliases_of, short_name
 from notify.jobs.planning import check_job
-from notify.notifications.base import Notification
-from notify.redaction import redact
+from notify.notifications.notification import Notification
+from notify.payload.classes import aliases_of, short_name
 from notify.scheduler.timing import Timing
 
 _LONGEST_NAME = 200

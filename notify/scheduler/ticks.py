@@ -8,12 +8,11 @@ from typing import Literal
 
 from sqlalchemy import Connection, select, update
 
-from notify.clock import moment
+from notify._util.clock import moment
 from notify.jobs import keys
 from notify.jobs.envelope import Key
 from notify.scheduler.tasks import Task
-from notify.store.inserts import upsert
-from notify.store.sql import AnyRow, ServerNow, delete_listed, delete_some, starts_with
+from notify.store.dialects import AnyRow, ServerNow, delete_listed, delete_some, starts_with, upsert
 from notify.store.tables import ticks as table
 
 State = Literal["queued", "running", "done", "failed", "skipped", "interrupted"]

@@ -5,10 +5,10 @@ from datetime import datetime, time
 from typing import Self
 from zoneinfo import ZoneInfo
 
+from notify._util.timezones import is_between, time_of_day, zone_named
 from notify.errors import UsageError
 from notify.jobs.options import Duration, checked_value, count, seconds
 from notify.scheduler.frequencies import Cron, Interval
-from notify.wall_clock import is_between, time_of_day, zone_named
 
 DEFAULT_GRACE = 3600.0
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")

@@ -13,13 +13,13 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection, Engine, select, text
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
-from notify.bridge import can_await, off_loop
-from notify.clock import Clock, Reading
+from notify._util.aio import can_await, off_loop
+from notify._util.clock import Clock, Reading
+from notify._util.text import redact
 from notify.errors import StoreError, UsageError
-from notify.redaction import redact
 from notify.store import schema
+from notify.store.dialects import ServerNow, in_sqlite_transaction
 from notify.store.engines import LOCK_WAIT, database_identity, engine_identity, plain_engine, store_engine, sync_url
-from notify.store.sql import ServerNow, in_sqlite_transaction
 
 T = TypeVar("T")
 OWN_STATEMENTS = "notify_own"

@@ -12,8 +12,8 @@ from typing import Any
 from sqlalchemy import URL, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, MissingGreenlet
 
+from notify._util.text import suggestion
 from notify.errors import ConfigurationError
-from notify.spelling import suggestion
 from notify.store import url_options
 
 LOCK_WAIT = 15

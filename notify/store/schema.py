@@ -5,7 +5,7 @@ from pathlib import Path
 from sqlalchemy import Connection, inspect, text
 
 from notify.errors import SchemaError
-from notify.store.sql import is_mysql
+from notify.store.dialects import is_mysql
 
 VERSION = "0002"
 VERSION_TABLE = "notify_schema_version"
@@ -62,3 +62,10 @@ def _upgrade(connection: Connection, database: str) -> None:
         if version is None or script.revision > version:
             script.module.upgrade(Operations(context))
             context.stamp(scripts, script.revision)
+
+
+def skip_notify_tables(name: str | None, type_: str, _parent_names: object = None) -> bool:
+    """Pass as `context.configure(include_name=skip_notify_tables)`, so that autogenerate leaves our tables alone."""
+    from notify.store.tables import metadata
+
+    return not (type_ == "table" and (name in metadata.tables or name == VERSION_TABLE))

@@ -13,8 +13,8 @@ from typing import Any
 from sqlalchemy import URL
 
 from notify import context
+from notify._util.project import project_root
 from notify.app import App
-from notify.project import project_root
 from notify.settings import Settings, load
 
 # How messages look and what connections are called, and no credential of a provider.

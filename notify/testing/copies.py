@@ -9,9 +9,8 @@ from sqlalchemy import inspect
 from sqlalchemy.orm.attributes import set_committed_value
 
 from notify.errors import PayloadError
-from notify.jobs.payload.decoding import Decoder
-from notify.jobs.payload.encoding import Encoder
-from notify.orm.adapter import Key, Orm
+from notify.orm.base import Key, Orm
+from notify.payload.codec import Decoder, Encoder
 
 
 class Copies:

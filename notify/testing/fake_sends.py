@@ -4,11 +4,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
-from notify.channels.mail.addresses import checked_mailbox
-from notify.channels.mail.outgoing import OutgoingMail
-from notify.notifications.base import Notification
-from notify.notifications.composing import Parcel
+from notify.channels.mail.outgoing import OutgoingMail, checked_mailbox
+from notify.notifications.delivery.pipeline import Parcel
 from notify.notifications.keying import key_of
+from notify.notifications.notification import Notification
 from notify.notifications.recipients import Recipient
 from notify.testing.copies import Copies
 

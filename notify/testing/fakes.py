@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Generic, NoReturn, Self, TypeVar
 
-from notify.orm.holds import Hold, Transaction
+from notify.orm.callbacks import Hold, Transaction
 
 T = TypeVar("T")
 active: list["Fake[Any]"] = []

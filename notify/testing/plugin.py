@@ -9,9 +9,9 @@ import pytest
 
 if TYPE_CHECKING:
     from notify.app import App
-    from notify.testing.event_fake import EventFake
-    from notify.testing.job_fake import JobFake
-    from notify.testing.notification_fake import NotificationFake
+    from notify.testing.events import EventFake
+    from notify.testing.jobs import JobFake
+    from notify.testing.notifications import NotificationFake
 
 
 def _active_fakes() -> list[Any]:
@@ -47,7 +47,7 @@ def pytest_fixture_setup(request: pytest.FixtureRequest) -> Generator[None, obje
 @pytest.fixture
 def notify_fake() -> "NotificationFake":
     """`Notification.fake()`, for one test."""
-    from notify.notifications.base import Notification
+    from notify.notifications.notification import Notification
 
     return Notification.fake()
 
@@ -55,7 +55,7 @@ def notify_fake() -> "NotificationFake":
 @pytest.fixture
 def job_fake() -> "JobFake":
     """`Job.fake()`, for one test."""
-    from notify.jobs.base import Job
+    from notify.jobs.job import Job
 
     return Job.fake()
 
@@ -63,7 +63,7 @@ def job_fake() -> "JobFake":
 @pytest.fixture
 def event_fake() -> "EventFake":
     """`Event.fake()`, for one test."""
-    from notify.events.base import Event
+    from notify.events.bus import Event
 
     return Event.fake()
 

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from copy import copy
 from typing import Any
 
-from notify.clock import moment
+from notify._util.clock import moment
 from notify.i18n.locales import use_locale
-from notify.jobs.attempt import Skip
 from notify.jobs.envelope import policy_of
-from notify.notifications.choosing import Choices
-from notify.notifications.composing import compose
+from notify.jobs.execution.attempt import Skip
+from notify.notifications import fallback
+from notify.notifications.delivery import checks
+from notify.notifications.delivery.pipeline import compose
+from notify.notifications.delivery.summary import merged
 from notify.notifications.events import ask_listeners
-from notify.notifications.policies import fallback, steps
-from notify.notifications.preferences import Edit
-from notify.notifications.selection import Selected, Selector
-from notify.notifications.summarizing import merged
+from notify.notifications.plan import Selected, Selector
+from notify.notifications.preferences import Choices, Edit
 from notify.testing.fake_sends import FakeSend, Skipped
 
 
@@ -81,7 +81,7 @@ class Rehearsal:
             raise Skip("expired")
         choices = self._shelf.read(chooser) if chooser else Choices()
         if not choices.allows(choice.options.get("category"), choice.name):
-            raise Skip(steps.OPTED_OUT)
+            raise Skip(checks.OPTED_OUT)
         compose(parcel, send.notification, self._recipient, via_route=choice.route)
         ask_listeners(
             send.notification, self._recipient, parcel.delivery, encrypted=bool(choice.options.get("encrypted"))

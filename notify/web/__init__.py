@@ -1,11 +1,14 @@
 """ASGI apps to mount."""
 
-from notify.extras import require
+from notify._util.project import require
 
 require("sse_starlette", "web", "notify.web")
 
-from notify.web.operators.probes import health, metrics  # noqa: E402
-from notify.web.operators.site import dashboard  # noqa: E402
-from notify.web.recipients.site import portal  # noqa: E402
+from notify.web.dashboard_app.probes import (  # noqa: E402
+    health,
+    metrics,
+)
+from notify.web.dashboard_app.site import dashboard  # noqa: E402
+from notify.web.portal_app.site import portal  # noqa: E402
 
 __all__ = ["dashboard", "health", "metrics", "portal"]

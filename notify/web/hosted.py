@@ -8,12 +8,12 @@ from urllib.parse import quote
 from a2wsgi import ASGIMiddleware
 from starlette.requests import Request
 
+from notify._util.objects import resolved
 from notify.errors import ConfigurationError
-from notify.proxies import resolved
-from notify.web.guarding import LARGEST_BODY
-from notify.web.operators.site import dashboard as dashboard_site
-from notify.web.recipients.site import WITHOUT_LOGIN
-from notify.web.recipients.site import portal as portal_site
+from notify.web.dashboard_app.site import dashboard as dashboard_site
+from notify.web.portal_app.site import WITHOUT_LOGIN
+from notify.web.portal_app.site import portal as portal_site
+from notify.web.security import LARGEST_BODY
 
 _VERDICT = "notify.verdict"
 

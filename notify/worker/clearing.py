@@ -2,10 +2,10 @@
 
 import os
 
-from notify.jobs.attempt import Skip
-from notify.jobs.flows.groups import CLEARED
-from notify.jobs.runner import Runner
-from notify.queues.driver import QueuedJob
+from notify.jobs.batches.state import CLEARED
+from notify.jobs.execution.attempt import Skip
+from notify.jobs.execution.runner import Runner
+from notify.queues.base import QueuedJob
 
 _STEP = 500
 _ANY_TIME = 1e18

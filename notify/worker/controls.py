@@ -9,10 +9,9 @@ from datetime import UTC, datetime
 from sqlalchemy import Connection, delete, insert, select, update
 
 from notify.jobs.keys import digest
-from notify.store.inserts import upsert
-from notify.store.sql import ServerNow, delete_some
+from notify.store.dialects import ServerNow, delete_some, upsert
 from notify.store.tables import controls, workers
-from notify.worker.settings import WorkerOptions
+from notify.worker.options import WorkerOptions
 
 _RESTART = "restart"
 _LAPSED = "lapsed"

@@ -7,8 +7,8 @@ import pytest
 from standardwebhooks import Webhook
 
 from notify import ConfigurationError, Recipient, WebhookRoute
-from notify.channels.webhook.channel import WebhookChannel
-from notify.channels.webhook.guard import is_permitted
+from notify.channels.http import is_permitted
+from notify.channels.webhook import WebhookChannel
 from tests.support.http_stand_in import HttpStandIn, Reply
 from tests.support.shop import Note
 

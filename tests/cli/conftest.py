@@ -11,7 +11,7 @@ from textwrap import dedent
 import pytest
 
 from notify.cli.main import main
-from notify.jobs.payload.classes import trust_app_module
+from notify.payload.classes import trust_app_module
 
 
 @dataclass

@@ -6,7 +6,7 @@ from tests.cli.jobs import Fine
 @pytest.fixture(autouse=True)
 def no_categories(monkeypatch):
     """Other tests' classes declare some."""
-    monkeypatch.setattr("notify.monitoring.setting_checks.declared_categories", set())
+    monkeypatch.setattr("notify.monitoring.doctor.declared_categories", set())
 
 
 def test_warnings_alone_exit_with_0(notify, app):

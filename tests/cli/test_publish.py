@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from notify import MailMessage, configure
-from notify.channels.mail.renderer import THEME_FOLDER
+from notify.channels.mail.render.renderer import THEME_FOLDER
 
 
 def contents(folder):

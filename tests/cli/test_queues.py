@@ -5,7 +5,7 @@ import os
 import pytest
 
 from notify.worker import controls
-from notify.worker.settings import WorkerOptions
+from notify.worker.options import WorkerOptions
 from tests.cli.jobs import Fine, Single, fail, waiting
 from tests.support.shop import Customer, Note
 

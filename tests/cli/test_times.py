@@ -3,8 +3,8 @@ from datetime import UTC, datetime
 import pytest
 
 from notify import UsageError
+from notify._util.text import span
 from notify.cli.times import local, parse_moment, parse_seconds
-from notify.monitoring.wording import span
 
 NOW = datetime(2026, 7, 10, 12, tzinfo=UTC).timestamp()
 pytestmark = pytest.mark.usefixtures("in_berlin")

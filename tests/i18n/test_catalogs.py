@@ -6,7 +6,7 @@ import pytest
 from babel.messages.mofile import write_mo
 from babel.messages.pofile import read_po
 
-from notify.channels.mail.renderer import THEME_FOLDER
+from notify.channels.mail.render.renderer import THEME_FOLDER
 from notify.errors import ConfigurationError, UsageError
 from notify.i18n.catalogs import Translator, gettext, ngettext, npgettext, pgettext
 from notify.i18n.locales import use_locale

@@ -63,7 +63,7 @@ from gevent import monkey
 monkey.patch_all()
 import asyncio, gevent
 from notify import bridge
-from notify.threads import LoopThread
+from notify._util.threads import LoopThread
 
 def where():
     return bridge.can_await(), asyncio._get_running_loop()

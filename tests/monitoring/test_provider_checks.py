@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from notify import Channel, Recipient
-from notify.monitoring import provider_checks
+from notify.monitoring import doctor
 from notify.monitoring.doctor import examine
 from tests.monitoring.examining import only
 from tests.support.shop import Customer, Note
@@ -132,5 +132,5 @@ def test_the_users_own_channels(make_app):
 
 
 def test_a_provider_that_never_answers(make_app, monkeypatch):
-    monkeypatch.setattr(provider_checks, "PATIENCE", 0.05)
+    monkeypatch.setattr(doctor, "PATIENCE", 0.05)
     assert "no answer" in only(make_app(sandbox=False, channels={"silent": Silent()}), "silent", "fail")

@@ -1,5 +1,5 @@
 from notify.worker import controls
-from notify.worker.settings import WorkerOptions
+from notify.worker.options import WorkerOptions
 from tests.cli.jobs import Fine, fail
 from tests.monitoring.examining import found, only
 

@@ -8,8 +8,8 @@ from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
 from sqlalchemy.orm import Session, sessionmaker, with_loader_criteria
 
 from notify import Fail, Recipient, configure
-from notify.clock import moment, new_id
-from notify.jobs import dispatcher
+from notify._util.clock import moment, new_id
+from notify.jobs import enqueue
 from notify.notifications import inbox
 from notify.store import tables
 from tests.orm.zoo import Base as Zoo
@@ -249,7 +249,7 @@ def test_nor_when_the_settings_are_wrong(session, monkeypatch, caplog):
 
 def test_nor_while_sends_are_refused(app, user, session, monkeypatch):
     give_history(app, user)
-    monkeypatch.setattr(dispatcher.Dispatcher, "refusal", "importing")
+    monkeypatch.setattr(enqueue.Dispatcher, "refusal", "importing")
     session.delete(user)
     session.commit()
     assert remembered(app) == set()

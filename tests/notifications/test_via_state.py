@@ -6,7 +6,7 @@ import pydantic
 import pytest
 
 from notify import Notification, PayloadError, Via, send_to_many
-from notify.jobs.payload.encoding import Encoder
+from notify.payload.codec import Encoder
 from tests.support.shop import Customer, Note
 
 

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session, sessionmaker
 
 from notify import Notification, SchemaError, StoreError, batch, chain, configure, send_to_many
 from notify.jobs.deferred import DeferredWSGIMiddleware
-from notify.orm import holds
+from notify.orm import callbacks
 from notify.store import tables
 from tests.jobs.samples import Task, rows
 from tests.orm.world import ASYNC, STRANGER, SYNC, ada, everywhere, on
@@ -120,7 +120,7 @@ def test_a_savepoint_that_is_rolled_back_does_not_take_an_earlier_send(world):
 
 @on(*SYNC, places=["same"])
 def test_it_waits_only_so_long_for_a_transaction_that_just_reads(world, monkeypatch, eventually):
-    monkeypatch.setattr(holds, "READ_ONLY_SECONDS", 0.01)
+    monkeypatch.setattr(callbacks, "READ_ONLY_SECONDS", 0.01)
     changing, reading = world.session(), world.session()
     user, other = ada(changing), ada(reading)
     world.send(user, "changed", idempotency_key=1)
@@ -208,7 +208,7 @@ def test_a_key_taken_since_the_snapshot_does_not_fail_the_commit(world):
 
 
 def test_a_slow_job_that_the_wait_has_released_holds_up_no_other(app, user, session, push, monkeypatch, eventually):
-    monkeypatch.setattr(holds, "READ_ONLY_SECONDS", 0.01)
+    monkeypatch.setattr(callbacks, "READ_ONLY_SECONDS", 0.01)
     push.script.append(lambda _: eventually(lambda: any(row.leased_until == 0 for row in rows(app))))
     session.scalar(select(User))
     user.notify(Note("slow"), connection="sync")

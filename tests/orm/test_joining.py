@@ -5,7 +5,7 @@ from sqlalchemy import func, select, text, update
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from notify import PayloadError, TransactionError
-from notify.orm.sqlalchemy.statements import Effect, effect_of
+from notify.orm.sqlalchemy.connection_hooks import Effect, effect_of
 from tests.orm.world import STRANGER, SYNC, ada, everywhere, on
 from tests.support.shop import Invoice, InvoicePaid, User
 

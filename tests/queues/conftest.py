@@ -1,7 +1,7 @@
 import pytest
 from sqlalchemy import delete
 
-from notify.queues.sql import SqlQueue
+from notify.queues.database import SqlQueue
 from notify.store import tables
 from notify.store.database import Store
 

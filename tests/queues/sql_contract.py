@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from msgspec.structs import replace
 
-from notify.queues.driver import BULK, Line, LineStats, QueuedJob
+from notify.queues.base import BULK, Line, LineStats, QueuedJob
 
 MAIL, SMS = Line("default", "mail"), Line("default", "sms")
 LONG, LAPSED = 600, -1

@@ -1,4 +1,4 @@
-from notify.queues.driver import Line
+from notify.queues.base import Line
 from notify.testing.conformance.samples import Writes, lines_of
 from tests.queues.test_redis import broker_findings
 from tests.support.brokers import Beanstalkd
@@ -36,7 +36,7 @@ def test_a_receipt_from_before_a_restart_deletes_nobody_elses_job(make_app, even
 
 def test_a_sender_does_not_queue_up_behind_a_connection_that_hangs(make_app, beanstalkd, monkeypatch):
     app = make_app(queue_url=beanstalkd.url())
-    monkeypatch.setattr("notify.queues.beanstalk._TIMEOUT", 0.01)
+    monkeypatch.setattr("notify.queues.drivers.beanstalk._TIMEOUT", 0.01)
     with app.queue.broker_of("default")._lock:
         Writes("journal", "a").dispatch()
     assert list(app.queue.sql.heads()) == [Line("default", "jobs")]

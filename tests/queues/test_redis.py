@@ -5,8 +5,8 @@ import trustme
 
 from notify import BrokerError
 from notify.monitoring.doctor import examine
-from notify.queues.driver import Line
-from notify.queues.redis import broker
+from notify.queues.base import Line
+from notify.queues.drivers import redis as broker
 from notify.testing.conformance.samples import Writes, lines_of
 from tests.support.brokers import Redis, Sentinel, redis_cluster
 from tests.support.workers import Workers

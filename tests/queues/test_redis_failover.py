@@ -5,8 +5,8 @@ import threading
 import pytest
 
 from notify import BrokerError
-from notify.queues.driver import Line
-from notify.queues.redis import broker
+from notify.queues.base import Line
+from notify.queues.drivers import redis
 from notify.testing.conformance.samples import Writes, lines_of
 from tests.support.brokers import Forwarder, Redis
 from tests.support.databases import free_port
@@ -82,7 +82,7 @@ def test_a_worker_goes_on(make_app, pair, database_url, tmp_path, old_follows):
 
 
 def test_a_listener_that_is_left_behind_alone_moves_too(pair, monkeypatch, rings):
-    monkeypatch.setattr(broker, "_RESUBSCRIBE_EVERY", 1, raising=False)
+    monkeypatch.setattr(redis, "_RESUBSCRIBE_EVERY", 1, raising=False)
     app, rung = rings
     pair.fail_over(old_follows=False)
     wait_until(lambda: has_listener(pair.new), timeout=25)

@@ -5,7 +5,7 @@ import boto3
 import pytest
 
 from notify import BrokerError, OptionError, send_to_many
-from notify.queues.driver import Line
+from notify.queues.base import Line
 from notify.testing.conformance.samples import Notice, Reader, Writes, lines_of
 from tests.queues.test_redis import broker_findings
 

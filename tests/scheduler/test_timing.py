@@ -5,8 +5,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from notify import ConfigurationError, UsageError, configure, schedule
+from notify._util.timezones import time_of_day
 from notify.scheduler.timing import Timing
-from notify.wall_clock import time_of_day
 
 ZONES = ["Europe/Berlin", "America/New_York", "Australia/Lord_Howe"]
 

@@ -9,8 +9,9 @@ from types import SimpleNamespace
 import pytest
 from sqlalchemy import Engine, event
 
-from notify import App, Job, Notification, clock, schedule
-from notify.clock import Clock, Reading, time_of
+from notify import App, Job, Notification, schedule
+from notify._util import clock
+from notify._util.clock import Clock, Reading, time_of
 from notify.store import database
 from notify.testing.conformance.samples import Writes, lines_of
 from tests.support.shop import Customer, Note

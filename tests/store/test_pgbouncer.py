@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
 from sqlalchemy.orm import Session, sessionmaker
 
 from notify import Job, current_job, send_to_many
-from notify.worker.lost_hosts import limit_idle_transactions
+from notify.worker.maintenance import limit_idle_transactions
 from tests.integrations.test_django import run_tests
 from tests.support.databases import PgBouncer
 from tests.support.shop import Note, User

@@ -10,8 +10,8 @@ from sqlalchemy import MetaData, inspect, text
 
 from notify import SchemaError
 from notify.store import schema, tables
-from notify.store.autogenerate import skip_notify_tables
 from notify.store.database import Store
+from notify.store.schema import skip_notify_tables
 
 
 @pytest.fixture

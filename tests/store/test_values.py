@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import create_engine, insert, select, text
 from sqlalchemy.orm import Session
 
-from notify.store.sql import ServerNow
+from notify.store.dialects import ServerNow
 from notify.store.tables import workers
 from tests.support.shop import Customer, Note
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 from notify import context
 from notify.channels.mail.message import MailMessage
-from notify.channels.mail.renderer import MailRenderer
+from notify.channels.mail.render.renderer import MailRenderer
 from notify.i18n.catalogs import Translator
 
 

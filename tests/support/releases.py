@@ -5,14 +5,14 @@ from contextlib import contextmanager
 from types import ModuleType
 from unittest.mock import patch
 
-from notify.jobs.payload import classes
+from notify.payload import classes
 
 IMPORTS = """
 import enum, typing, pydantic
 from dataclasses import dataclass, field
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 from notify import *
-from notify.jobs.payload.classes import aliases
+from notify.payload.classes import aliases
 from tests.jobs.samples import ran
 """
 

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from werkzeug.serving import make_server
 
 from notify.integrations.flask.blueprints import portal
-from notify.web.recipients import stream
+from notify.web.portal_app import stream
 from tests.support.forum import News  # noqa: F401 (declares the category)
 from tests.support.shop import Customer, Note
 from tests.support.web import browser_page

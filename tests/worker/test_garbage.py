@@ -3,7 +3,7 @@ import sys
 
 LEAVES_A_CYCLE = """
 import threading, weakref
-from notify.worker.garbage import collect_by_the_clock
+from notify.worker.maintenance import collect_by_the_clock
 
 class Node: ...
 

@@ -1,7 +1,7 @@
 import psycopg
 import pytest
 
-from notify.worker.lost_hosts import limit_idle_transactions
+from notify.worker.maintenance import limit_idle_transactions
 from tests.support.shop import Customer, Note
 
 

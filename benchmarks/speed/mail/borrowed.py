@@ -3,9 +3,8 @@
 from benchmarks.speed.mail.content import APP_NAME, APP_URL, SENDER, TEMPLATES
 from benchmarks.speed.mail.ours import message_for
 from notify.channels.mail import mime
-from notify.channels.mail.outgoing import OutgoingMail
-from notify.channels.mail.rendered import Mailbox
-from notify.channels.mail.renderer import MailRenderer
+from notify.channels.mail.outgoing import Mailbox, OutgoingMail
+from notify.channels.mail.render.renderer import MailRenderer
 from notify.i18n.catalogs import Translator
 
 _SENDER = Mailbox(SENDER, APP_NAME)

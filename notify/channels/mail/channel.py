@@ -6,22 +6,27 @@ from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from notify._util.text import suggestion
 from notify.channels.base import Channel, Delivery, Receipt, wrong_result
-from notify.channels.links import without_personal_links
 from notify.channels.mail import mime
-from notify.channels.mail.addresses import checked_mailbox, mailboxes_in
-from notify.channels.mail.mailer_urls import SmtpUrl, parse_url
 from notify.channels.mail.message import MailMessage
-from notify.channels.mail.outgoing import OutgoingMail, address_mail, goes_to_several
-from notify.channels.mail.rendered import Mailbox
-from notify.channels.mail.smtp_envelope import envelope_for
-from notify.channels.mail.unsubscribe import fit_to_share
+from notify.channels.mail.outgoing import (
+    Mailbox,
+    OutgoingMail,
+    address_mail,
+    checked_mailbox,
+    goes_to_several,
+    mailboxes_in,
+)
+from notify.channels.mail.render.renderer import fit_to_share
+from notify.channels.mail.smtp.connection import envelope_for
+from notify.channels.mail.smtp.url import SmtpUrl, parse_url
+from notify.channels.text import without_personal_links
 from notify.errors import ConfigurationError, InvalidRoute, NotConfigured, ProviderDown
-from notify.spelling import suggestion
 
 if TYPE_CHECKING:
-    from notify.channels.mail.mailer import Mailer
-    from notify.channels.mail.renderer import MailRenderer
+    from notify.channels.mail.render.renderer import MailRenderer
+    from notify.channels.mail.smtp.provider import Mailer
 
 _DEFAULT = "default"
 _SANDBOX_SENDER = Mailbox("sandbox@localhost")
@@ -118,7 +123,7 @@ class MailChannel(Channel):
             if name not in self._urls:
                 hint = f" {suggestion(str(name), self._urls)}" if self._urls else ""
                 raise NotConfigured(f"There is no mailer called {name!r} in the mailers setting.{hint}")
-            from notify.channels.mail.mailer import Mailer
+            from notify.channels.mail.smtp.provider import Mailer
 
             self._mailers[name] = Mailer(_setting(name), self._urls[name], only_one=len(self._urls) == 1)
         return self._mailers[name]

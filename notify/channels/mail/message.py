@@ -9,12 +9,10 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from notify import context
-from notify.channels.links import Link
-from notify.channels.mail import fragments
-from notify.channels.mail.attachments import AttachedFile, content_type_of
-from notify.channels.mail.fragments import Fragment
-from notify.channels.mail.markup import Markdown
-from notify.channels.mail.rendered import Mailbox, RenderedMail
+from notify.channels.mail.outgoing import AttachedFile, Mailbox, RenderedMail, content_type_of
+from notify.channels.mail.render import fragments
+from notify.channels.mail.render.fragments import Fragment, Markdown
+from notify.channels.text import Link
 from notify.errors import UsageError
 
 Text = str | Markdown | Link

@@ -10,8 +10,7 @@ from functools import lru_cache
 from hashlib import sha256
 from urllib.parse import quote
 
-from notify.channels.mail.outgoing import OutgoingMail, fits_unencoded
-from notify.channels.mail.rendered import Attachment, Mailbox
+from notify.channels.mail.outgoing import Attachment, Mailbox, OutgoingMail, fits_unencoded
 
 _LINE = 78
 _BASE64_LINES = re.compile(rb".{1,76}", re.DOTALL)

@@ -4,12 +4,9 @@ import json
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
-from notify.channels.formatting import SLOT
-from notify.channels.links import checked_link
-from notify.channels.slack.cutting import length, shortened, split
-from notify.channels.slack.escaping import escaped, escaped_once, rendered
-from notify.channels.slack.markup import Mrkdwn
 from notify.channels.slack.message import Block, Words
+from notify.channels.slack.text import Mrkdwn, escaped, escaped_once, length, rendered, shortened, split
+from notify.channels.text import SLOT, checked_link
 from notify.errors import RenderError
 
 # Slack documents no limit for a post's blocks together, but refuses them from about 13,000 characters of JSON.

@@ -1,32 +1,132 @@
-"""The Slack channel: composes a `SlackMessage`, and posts it by bot token or webhook."""
+"""The Slack channel."""
 
 import asyncio
 import json
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from hashlib import sha256
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from notify.channels.base import Channel, Delivery, Receipt, wrong_result
-from notify.channels.http_replies import HttpReply, NoReply, time_allowed
-from notify.channels.slack.markup import Text
-from notify.channels.slack.message import SlackMessage
-from notify.channels.slack.posts import ComposedSlack, composed
-from notify.channels.slack.progress import Progress
-from notify.channels.slack.replies import outcome_of
+from notify.channels.http import HttpReply, Network, NoReply, time_allowed
+from notify.channels.slack.api import outcome_of
+from notify.channels.slack.blocks import finished, groups, words_in
+from notify.channels.slack.message import Block, SlackMessage, Words
 from notify.channels.slack.routes import Conversation, Target, Webhook, is_safe_url, is_token, secrets_in, target_of
-from notify.channels.webhook.guard import Network
+from notify.channels.slack.text import Text, escaped, rendered, shortened, split
 from notify.errors import (
     ConfigurationError,
+    Fail,
     InvalidRoute,
     NotConfigured,
     NotifyError,
     ProviderDown,
     Release,
+    RenderError,
     UnknownOutcome,
 )
 
 if TYPE_CHECKING:
-    from notify.channels.slack.transport import Transport
+    from notify.channels.slack.api import Transport
+
+_TEXT_LIMIT = 4000
+_MOST_BLOCKS = 50
+# Slack must find no markup or mention of its own accord, nor open a link that works only once.
+_AS_WRITTEN = {"mrkdwn": False, "parse": "none", "link_names": False, "unfurl_links": False, "unfurl_media": False}
+
+
+@dataclass(frozen=True, slots=True)
+class ComposedSlack:
+    text: str
+    """The whole fallback text, as Slack gets it: `&`, `<` and `>` are entities, except around links and mentions."""
+    blocks: list[dict[str, Any]]
+    """The blocks of all posts. A message of plain text alone has none."""
+    posts: list[dict[str, Any]]
+    """The body of each request, less the channel."""
+
+
+def composed(message: SlackMessage, link_schemes: Collection[str]) -> ComposedSlack:
+    summary = message.summary
+    is_plain = isinstance(summary, str)
+    text = escaped(summary) if isinstance(summary, str) else rendered(summary, link_schemes)
+    blocks = finished(message.parts, link_schemes)
+    if not message.has_body and (blocks or not is_plain):
+        blocks = _with_summary(blocks, text, finished([{"type": "section", "text": Words(summary)}], link_schemes))
+
+    if blocks:
+        posts = [_post(group) for group in groups(blocks, _MOST_BLOCKS)]
+        if text.strip():
+            posts[0] |= {"text": shortened(text, _TEXT_LIMIT), "mrkdwn": not is_plain}
+    else:
+        posts = [{"text": piece, **_AS_WRITTEN} for piece in split(text, _TEXT_LIMIT)]
+    if not posts:
+        raise RenderError("The Slack message is empty. Give it text or a block, or skip it in should_send().")
+
+    if message.thread_ts:
+        posts = [post | {"thread_ts": message.thread_ts} for post in posts]
+    if message.broadcast:
+        posts[0]["reply_broadcast"] = True
+    return ComposedSlack(text if text.strip() else words_in(blocks), blocks, posts)
+
+
+def _with_summary(blocks: list[Block], text: str, summary: list[Block]) -> list[Block]:
+    """Slack hides the text of a message that has blocks, so it goes in as one, under the header."""
+    if not blocks or blocks[0]["type"] != "header":
+        return summary + blocks
+    return blocks if words_in(blocks[0]) == text else [blocks[0], *summary, *blocks[1:]]
+
+
+def _post(blocks: list[Block]) -> dict[str, Any]:
+    return {"text": shortened(words_in(blocks), _TEXT_LIMIT) or "…", "blocks": blocks, **_AS_WRITTEN}
+
+
+Posts = list[dict[str, Any]]
+
+
+class Progress:
+    def __init__(self, saved: dict[str, Any], route_key: str, posts: Posts) -> None:
+        self._saved = saved
+        self._route_key = route_key
+        self._posts = posts
+        self.posted = self._resume_at()
+
+    @property
+    def first_ts(self) -> str | None:
+        return self._saved.get("first_ts")
+
+    def note_posted(self, ts: str | None) -> None:
+        if not self.posted:
+            self._saved["first_ts"] = ts
+        self.posted += 1
+        self._saved.update(
+            route=self._route_key,
+            posted=self.posted,
+            done=_digest(self._posts[: self.posted]),
+            left=_digest(self._posts[self.posted :]),
+        )
+
+    def _resume_at(self) -> int:
+        """Each attempt renders anew, so skipping by count alone could skip words that were never posted."""
+        posted: int = self._saved.get("posted", 0)
+        if self._saved.get("route") != self._route_key:
+            return 0
+        if self._saved["done"] == _digest(self._posts[:posted]) or self._saved["left"] == _digest(self._posts[posted:]):
+            return posted
+        # It is another message now, and goes whole; but only once, or one that always changes might never end.
+        if self._saved.get("restarted"):
+            self._saved.clear()
+            raise Fail(
+                f"The message has changed again since {posted} of its posts went out, so it cannot be finished. "
+                "A retry posts it from its start. With snapshot=True it stays the same between attempts."
+            )
+        self._saved.update(restarted=True, route=None)
+        return 0
+
+
+def _digest(posts: Posts) -> str:
+    return sha256(json.dumps(posts, sort_keys=True).encode()).hexdigest()[:20]
+
 
 _CHECK_SECONDS = 15
 _NO_TOKEN = "No Slack token is set. Set slack_token (NOTIFY_SLACK_TOKEN); only webhook URLs and SlackRoutes need none."
@@ -149,6 +249,6 @@ class SlackChannel(Channel):
 
 async def _transport_class() -> "type[Transport]":
     # Loading the SDK would hold up every other delivery on the loop.
-    module = await asyncio.to_thread(import_module, "notify.channels.slack.transport")
+    module = await asyncio.to_thread(import_module, "notify.channels.slack.api")
     transport: type[Transport] = module.Transport
     return transport

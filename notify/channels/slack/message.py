@@ -5,10 +5,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, Self
 
-from notify.channels.formatting import SLOT
-from notify.channels.links import Link, Mention
-from notify.channels.slack.markup import Mrkdwn, Text
 from notify.channels.slack.routes import SlackRoute
+from notify.channels.slack.text import Mrkdwn, Text
+from notify.channels.text import SLOT, Link, Mention
 from notify.errors import RenderError, UsageError
 
 MOST_CHARACTERS = 100_000

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
+from notify._util.text import redact
 from notify.channels.base import Channel, Delivery, Receipt, wrong_result
-from notify.channels.http_replies import HttpReply, NoReply, time_allowed
-from notify.channels.sms.encoding import Encoding, encoded, parts_in
-from notify.channels.sms.message import SmsMessage
+from notify.channels.http import HttpReply, NoReply, time_allowed
+from notify.channels.sms.message import Encoding, SmsMessage, encoded, parts_in
 from notify.channels.sms.numbers import checked_number, checked_region, checked_sender
-from notify.channels.sms.replies import http_failure, outcome_of
+from notify.channels.sms.vonage import http_failure, outcome_of
 from notify.errors import (
     ConfigurationError,
     InvalidRoute,
@@ -25,10 +25,9 @@ from notify.errors import (
     Retry,
     UsageError,
 )
-from notify.redaction import redact
 
 if TYPE_CHECKING:
-    from notify.channels.sms.transport import Transport
+    from notify.channels.sms.vonage import Transport
 
 _CHECK_SECONDS = 15
 _HOST = re.compile(r"(?:https://)?((?:[A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])(?::[0-9]{1,5})?)/?")
@@ -173,7 +172,7 @@ class SmsChannel(Channel):
         return sender
 
     def _transport(self) -> "Transport":
-        from notify.channels.sms.transport import Transport
+        from notify.channels.sms.vonage import Transport
 
         thread = threading.current_thread()
         with self._lock:

@@ -15,16 +15,16 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from notify.clock import time_of
+from notify._util.clock import time_of
+from notify._util.project import require
+from notify._util.text import report_outage
 from notify.errors import ConfigurationError, StoreError
-from notify.extras import require
-from notify.integrations.celery.steward import Steward
-from notify.jobs.verdicts import describe
-from notify.outages import report_outage
+from notify.integrations.celery.maintenance import Steward
+from notify.jobs.execution.outcome import describe
+from notify.queues.base import Line, LineStats, QueuedJob
 from notify.queues.broker import Broker, Message, Note, turn_at
-from notify.queues.driver import Line, LineStats, QueuedJob
-from notify.queues.messages import unpack
-from notify.worker import controls, in_process
+from notify.queues.broker_client import unpack
+from notify.worker import controls, embedded
 
 if TYPE_CHECKING:
     from notify.app import App
@@ -169,7 +169,7 @@ class CeleryQueue(Broker):
             for job in adopted:
                 if job.line.queue in told.paused:
                     self._put_back(job, 1.0)
-                elif not in_process.run_claimed(app.runner(), app.loop, job):
+                elif not embedded.run_claimed(app.runner(), app.loop, job):
                     # Rate limited. The longer a backlog has stood, the less often it goes round.
                     age = app.clock.now() - time_of(job.id)
                     self._put_back(job, min(2 + age / 4, _LONGEST_RATE_WAIT) * random.uniform(0.5, 1))

@@ -10,18 +10,19 @@ from django.db import connections
 from django.db.models.signals import post_migrate
 from django.utils.module_loading import autodiscover_modules
 
-from notify import context, gevent_support
+from notify import context
+from notify._util import gevent_support
 from notify.errors import NotifyError
 from notify.events.models import EmitsEvents, announcer
 from notify.i18n import locales
 from notify.integrations import hosting
-from notify.integrations.django import configuring
+from notify.integrations.django import config
 from notify.integrations.django.framework import in_locale
-from notify.jobs.reused_ids import ReusedIdListener
-from notify.notifications.forgetting import forget_deleted
+from notify.jobs.tombstones import ReusedIdListener
+from notify.notifications.forget import forget_deleted
 from notify.notifications.recipients import Notifiable
 from notify.orm.django import compat, signals
-from notify.orm.django.models import may_reuse_keys
+from notify.orm.django.adapter import may_reuse_keys
 
 _note_reused_ids = ReusedIdListener()
 
@@ -31,7 +32,7 @@ class NotifyConfig(AppConfig):
     label = "notify"
 
     def ready(self) -> None:
-        context.build_default_with(configuring.build_app)
+        context.build_default_with(config.build_app)
         locales.followers.add(in_locale)
         hosting.trust(each.name for each in apps.get_app_configs())
         _make_users_notifiable()
@@ -67,13 +68,13 @@ def _route_by_email_field(model: Any) -> None:
 
 def _wait_for_sqlite_lock() -> None:
     """Otherwise a transaction that reads first fails at once whenever a worker has written since."""
-    if (alias := configuring.store_alias()) and connections[alias].vendor == "sqlite":
+    if (alias := config.store_alias()) and connections[alias].vendor == "sqlite":
         connections.settings[alias]["OPTIONS"].setdefault("transaction_mode", "IMMEDIATE")
 
 
 def _check_settings(**_: Any) -> list[checks.Error]:
     try:
-        configuring.read_settings()
+        config.read_settings()
     except NotifyError as error:
         return [checks.Error(str(error), id="notify.E001")]
     return []
@@ -82,7 +83,7 @@ def _check_settings(**_: Any) -> list[checks.Error]:
 def _after_migrate(using: str, **_: Any) -> None:
     if compat.is_under_test():  # also sent after each TransactionTestCase
         _drop_app()
-    elif using == (configuring.store_alias() or "default"):
+    elif using == (config.store_alias() or "default"):
         context.current_app().migrate()
 
 

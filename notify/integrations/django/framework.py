@@ -16,10 +16,10 @@ from sqlalchemy import Connection
 from notify.context import current_app
 from notify.errors import UsageError
 from notify.i18n.catalogs import Borrowed
-from notify.jobs.framework import NOTHING, Framework
-from notify.orm.adapter import Host, Orm, Workspace
+from notify.jobs.runtime import NOTHING, Framework
+from notify.orm.base import Host, Orm, Workspace
 from notify.orm.django import async_queries, compat, transactions
-from notify.orm.django.models import DjangoOrm
+from notify.orm.django.adapter import DjangoOrm
 from notify.store.database import Store
 from notify.tenancy import Tenancy, TenantId
 

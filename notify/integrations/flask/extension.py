@@ -9,12 +9,12 @@ from flask import Flask, appcontext_pushed, appcontext_tearing_down, g
 from flask.cli import ScriptInfo, with_appcontext
 
 from notify import context
+from notify._util.project import project_root
 from notify.app import App
 from notify.events import discovery
 from notify.i18n import locales
 from notify.integrations import hosting
 from notify.integrations.flask.framework import FlaskFramework, in_locale
-from notify.project import project_root
 from notify.testing.apps import throwaway_app
 
 

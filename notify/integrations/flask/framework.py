@@ -11,8 +11,8 @@ from flask import Flask, current_app, has_app_context
 
 from notify.i18n.catalogs import Borrowed
 from notify.i18n.locales import fallbacks
-from notify.jobs.framework import NOTHING, Framework
-from notify.orm.adapter import Workspace
+from notify.jobs.runtime import NOTHING, Framework
+from notify.orm.base import Workspace
 
 
 class FlaskFramework(Framework):

@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 from asgiref.sync import sync_to_async
 from django.db import connections
 
-from notify.bridge import awaited, can_await, off_loop, result_of
+from notify._util.aio import awaited, can_await, off_loop, result_of
 from notify.context import current_app
+from notify.orm.callbacks import Loan
 from notify.orm.django import compat, transactions
-from notify.orm.lending import Loan
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from typing import Any
 from django.db import connections, router
 
 from notify.orm import homes
-from notify.orm.adapter import HOME, Place
+from notify.orm.base import HOME, Place
 from notify.orm.django import origins
 from notify.orm.django.databases import ask, split_table, url_of
 from notify.orm.django.origins import Origin

@@ -9,7 +9,7 @@ from typing import Any
 from django.db import connections
 from django.db.models import signals
 
-from notify.orm.adapter import ChangeListener, DeletionListener
+from notify.orm.base import ChangeListener, DeletionListener
 from notify.orm.django import compat, origins
 from notify.orm.django.transactions import AtomicJoin, is_open
 

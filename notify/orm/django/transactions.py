@@ -8,9 +8,9 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from sqlalchemy import Connection
 
 from notify.errors import TransactionError
-from notify.orm import holds
+from notify.orm import callbacks
+from notify.orm.callbacks import Hold, Transaction
 from notify.orm.django import compat, databases
-from notify.orm.holds import Hold, Transaction
 from notify.store.database import Store
 
 
@@ -21,12 +21,12 @@ class _Callback:
         self._waiting_keys = waiting_keys
         self.holds = [hold]
         self.savepoint = savepoint
-        self.when_dropped: Callable[[Iterable[Hold]], None] = holds.discard
+        self.when_dropped: Callable[[Iterable[Hold]], None] = callbacks.discard
 
     def __call__(self) -> None:
         own, self.holds = self.holds, []
         self._waiting_keys.clear()
-        holds.commit(own)
+        callbacks.commit(own)
 
     def __del__(self) -> None:
         self.when_dropped(self.holds)
@@ -71,10 +71,10 @@ def _commit(connection: Any, commit: Callable[[], None]) -> None:
         commit()
     except BaseException as error:
         if not (isinstance(error, Error) and connection.is_usable()):  # else the server has refused it
-            holds.doubt(hold for callback in _callbacks(connection) for hold in callback.holds)
+            callbacks.doubt(hold for callback in _callbacks(connection) for hold in callback.holds)
         raise
     for callback in _callbacks(connection):
-        callback.when_dropped = holds.commit
+        callback.when_dropped = callbacks.commit
         del callback  # a later error's traceback may keep this frame
 
 

@@ -11,8 +11,8 @@ from sqlalchemy.orm import Mapper, Session
 
 from notify.errors import NotifyError, StoreError
 from notify.orm import homes
-from notify.orm.adapter import HOME, Host, Place
-from notify.orm.sqlalchemy.connections import origin_of
+from notify.orm.base import HOME, Host, Place
+from notify.orm.sqlalchemy.connection_hooks import origin_of
 from notify.orm.sqlalchemy.origins import Origin
 from notify.store.database import first_line
 from notify.store.engines import engine_identity, plain_engine, sync_url

@@ -8,8 +8,8 @@ from sqlalchemy.orm import Mapper, Query, Session, aliased
 from sqlalchemy.orm.attributes import instance_state
 
 from notify.errors import UsageError
-from notify.orm.adapter import Key
-from notify.store.sql import chunks
+from notify.orm.base import Key
+from notify.store.dialects import chunks
 
 
 def among(columns: Sequence[Any], keys: Sequence[Key]) -> ColumnElement[bool]:

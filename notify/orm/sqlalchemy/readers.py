@@ -9,18 +9,18 @@ from sqlalchemy.exc import UnboundExecutionError
 from sqlalchemy.orm import Mapper, Session
 
 from notify.errors import TransactionError
-from notify.orm.sqlalchemy import compat, connections, here
+from notify.orm.sqlalchemy import compat, connection_hooks, session_hooks
+from notify.orm.sqlalchemy.connection_hooks import Effect
+from notify.orm.sqlalchemy.session_hooks import Watch, effects_of, watch_of
 from notify.orm.sqlalchemy.sessions import is_own
-from notify.orm.sqlalchemy.statements import Effect
-from notify.orm.sqlalchemy.tracking import Watch, effects_of, watch_of
 from notify.orm.sqlalchemy.transactions import is_open, refuse_unawaited, sessions_of
 
 
 def find_reader(
     mapper: Mapper[Any], joined: Session | None, models: Sequence[Any], scoped: Session | None
 ) -> Session | None:
-    in_use = [w.session for w in here.open_here(Watch) if w.session and (w.is_used or not is_own(w.session))]
-    for sessions in ([joined], sessions_of(models), in_use, [scoped], [here.idle_here()]):
+    in_use = [w.session for w in session_hooks.open_here(Watch) if w.session and (w.is_used or not is_own(w.session))]
+    for sessions in ([joined], sessions_of(models), in_use, [scoped], [session_hooks.idle_here()]):
         if found := [session for session in sessions if session is not None and _can_read(session, mapper)]:
             if any(
                 _filters_of(session) != _filters_of(found[-1]) or session.bind != found[-1].bind for session in found
@@ -32,7 +32,7 @@ def find_reader(
 
 def refuse_unseen_filters(own: Session) -> None:
     """The caller's session cannot be told if it has run nothing on this thread, as under a FastAPI dependency."""
-    others = (each for each in compat.all_sessions() if not is_own(each) and not here.is_closed(each))
+    others = (each for each in compat.all_sessions() if not is_own(each) and not session_hooks.is_closed(each))
     if any((filters := _filters_of(session)) and filters != _filters_of(own) for session in others):
         raise _ambiguous("A session with filters of its own is open, and this call cannot tell whether it is yours.")
 
@@ -70,7 +70,7 @@ def _can_read(session: Session, mapper: Mapper[Any]) -> bool:
         return True
     with suppress(UnboundExecutionError), leaving_idle(session):
         connection, table = session.connection(bind_arguments={"mapper": mapper}), mapper.tables[0]
-        origin = connections.origin_of(connection)
+        origin = connection_hooks.origin_of(connection)
         if not isinstance(table, Table) or (origin is not None and origin.schema_map):
             return True
         return inspect(connection).has_table(table.name, connection.schema_for_object(table))

@@ -1,21 +1,124 @@
-"""Decides which transaction a send joins."""
+"""The transactions that a send can follow, and the choice of the one that it does."""
 
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Engine, event
+from sqlalchemy.exc import UnboundExecutionError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession, async_scoped_session, async_session
-from sqlalchemy.orm import Session, SessionTransactionOrigin, object_session, scoped_session
+from sqlalchemy.orm import Session, SessionTransactionOrigin, object_mapper, object_session, scoped_session
 from sqlalchemy.orm.attributes import instance_state
 
 from notify.errors import TransactionError
-from notify.orm.holds import Hold
-from notify.orm.sqlalchemy import connections
-from notify.orm.sqlalchemy.here import open_here
-from notify.orm.sqlalchemy.joins import ConnectionJoin, ReadingJoin, SessionJoin, is_another_tasks
-from notify.orm.sqlalchemy.outer import OuterTransaction
-from notify.orm.sqlalchemy.tracking import Watch, watch_of
+from notify.orm import callbacks
+from notify.orm.callbacks import Hold, Transaction
+from notify.orm.sqlalchemy import compat, connection_hooks, session_hooks
+from notify.orm.sqlalchemy.connection_hooks import Effect
+from notify.orm.sqlalchemy.session_hooks import Level, OuterTransaction, Watch, open_here, outer_of, watch_of
 from notify.store.database import Store
+
+
+def is_another_tasks(session: Session) -> bool:
+    """As under gather() or create_task(). An AsyncSession cannot run two things at once."""
+    return async_session(session) is not None and watch_of(session) not in session_hooks.open_here(Watch)
+
+
+class SessionJoin(Transaction):
+    def __init__(self, session: Session) -> None:
+        if not session.in_transaction():
+            session.begin()
+        self.session = session
+        self._watch = watch_of(session)
+        self.waiting_keys = self._watch.waiting_keys
+
+    @property
+    def is_busy(self) -> bool:
+        return self._watch.open and not self._watch.is_committing and is_another_tasks(self.session)
+
+    def connection_to(self, store: Store) -> Connection | None:
+        if not self._watch.open or is_another_tasks(self.session):
+            return None
+        bind = next((bind for bind in self._binds() if store.is_behind(bind)), None)
+        if bind is None or self._writes_elsewhere(store):
+            return None
+        connection = self._connect(bind)
+        return connection if connection_hooks.takes_rows(connection) else None
+
+    def _binds(self) -> Iterator[Engine | Connection]:
+        # Those that have written come first, since a session may read through another engine than it writes.
+        effects = self._watch.effects
+        yield from (connection for connection in list(effects) if Effect.WRITES in effects[connection])
+        with suppress(UnboundExecutionError):
+            yield self.session.get_bind()
+        yield from compat.binds_of(self.session).values()
+
+    def _writes_elsewhere(self, store: Store) -> bool:
+        """Databases commit one after another, so a worker could get the job before its models exist."""
+        session = self.session
+        binds: list[Engine | Connection] = [c for c, effect in self._watch.effects.items() if Effect.WRITES in effect]
+        if compat.binds_of(session):
+            mappers = {object_mapper(model) for model in (*session.new, *session.dirty, *session.deleted)}
+            binds += map(session.get_bind, mappers)
+        return not all(map(store.is_behind, binds))
+
+    def _connect(self, bind: Engine | Connection) -> Connection:
+        connection = self.session.connection(bind_arguments={"bind": bind})
+        self._watch.follow(connection)
+        return connection
+
+    def hold(self, hold: Hold) -> None:
+        if self._watch.open and self._watch.outer is not None and not is_another_tasks(self.session):
+            self._connect(self._watch.outer)  # opens the savepoints that the session has put off
+        self._watch.hold(hold)
+
+
+class ReadingJoin(Transaction):
+    """A session's transaction that has only read. It may yet write and roll back, or may never be ended."""
+
+    def __init__(self, session: Session) -> None:
+        self._watch = watch_of(session)
+        self._has_changes = compat.watch_changes(session)
+        self.waiting_keys = self._watch.waiting_keys
+        self.tentative_until = time.monotonic() + callbacks.READ_ONLY_SECONDS
+
+    def hold(self, hold: Hold) -> None:
+        hold.tentative, hold.has_changes = True, self._has_changes
+        self._watch.hold(hold)
+
+
+class ConnectionJoin(Transaction):
+    def __init__(self, connection: Connection, level: Level | None = None) -> None:
+        """`level` is the part of the transaction to follow; by default the innermost savepoint."""
+        self.connection, self.is_named = connection, level is None
+        self._outer = outer_of(connection)
+        self._level = level or self._outer.levels[-1]
+        self.waiting_keys = self._outer.waiting_keys
+
+    def connection_to(self, store: Store) -> Connection | None:
+        connection = self.connection
+        fits = self._level is self._outer.levels[-1] and store.is_behind(connection)
+        return connection if fits and connection_hooks.takes_rows(connection) else None
+
+    def hold(self, hold: Hold) -> None:
+        if hold.outermost:
+            self._level.holds.append(hold)
+        else:
+            callbacks.commit([hold])
+
+
+@event.listens_for(Session, "before_commit")
+@event.listens_for(Session, "after_flush_postexec")
+def _offer_to_held_jobs(session: Session, *_: object) -> None:
+    """Also after the commit's own flush, which may be the transaction's first write."""
+    watch = watch_of(session)
+    if watch.holds and watch.is_committing and not session.in_nested_transaction():
+        session_hooks.note_use(watch)
+        for hold in list(watch.holds):
+            if hold.before_commit is not None and not (hold.ended or hold.tentative):
+                hold.before_commit(SessionJoin(session))
+
 
 Join = SessionJoin | ConnectionJoin
 
@@ -43,7 +146,7 @@ def find_reading(models: Sequence[Any]) -> ReadingJoin | None:
     for session in (*sessions_of(models), *(watch.session for watch in reversed(open_here(Watch)))):
         if session is not None and session.in_transaction() and is_open(session):
             watch = watch_of(session)
-            if watch.is_used and not all(map(connections.autocommits, list(watch.effects))):
+            if watch.is_used and not all(map(connection_hooks.autocommits, list(watch.effects))):
                 return ReadingJoin(session)
     return None
 
@@ -54,19 +157,19 @@ def sessions_of(models: Sequence[Any]) -> list[Session]:
 
 
 def refuse_unawaited(session: Session, twin: str) -> None:
-    connections.refuse_unawaited(async_session(session) is not None, twin)
+    connection_hooks.refuse_unawaited(async_session(session) is not None, twin)
 
 
 def callers_writer(store: Store) -> Connection | None:
     """The SQLite connection on which this thread or task holds the store's write lock."""
     used = [pair for watch in open_here(Watch) for pair in watch.effects.items()]
     used += [(c, level.effect) for o in open_here(OuterTransaction) if (c := o.connection) for level in o.levels]
-    return next((c for c, effect in used if connections.holds_write_lock(c, effect, store)), None)
+    return next((c for c, effect in used if connection_hooks.holds_write_lock(c, effect, store)), None)
 
 
 def after_callers_write(store: Store, label: str | None, work: Callable[[], object]) -> bool:
     for watch in open_here(Watch) if store.is_sqlite else ():
-        if any(connections.holds_write_lock(c, effect, store) for c, effect in watch.effects.items()):
+        if any(connection_hooks.holds_write_lock(c, effect, store) for c, effect in watch.effects.items()):
             watch.afterwards.append(Hold(label, work))
             return True
     return False
@@ -80,8 +183,8 @@ def _named(named: Any, twin: str) -> Join:
     elif isinstance(named, AsyncConnection):
         named = named.sync_connection
     if isinstance(named, Connection):
-        connections.refuse_unawaited(named.dialect.is_async, twin)
-        if not connections.is_usable(named):
+        connection_hooks.refuse_unawaited(named.dialect.is_async, twin)
+        if not connection_hooks.is_usable(named):
             raise TransactionError("The connection in session= is closed; pass session=False.")
         if not named.in_transaction():
             named.begin()
@@ -118,7 +221,7 @@ def _will_commit(session: Session, twin: str) -> bool:
         transaction.origin is not SessionTransactionOrigin.AUTOBEGIN
         or session.in_nested_transaction()
         or any(not hold.ended and hold.has_changes is None for hold in watch.holds)
-        or any(connections.has_written(c, effect, twin) for c, effect in list(watch.effects.items()))
+        or any(connection_hooks.has_written(c, effect, twin) for c, effect in list(watch.effects.items()))
         or session.new
         or session.deleted
         or any(session.is_modified(model) for model in session.dirty)
@@ -132,7 +235,7 @@ def _changes_in(outer: OuterTransaction, twin: str) -> ConnectionJoin | None:
     """
     if (connection := outer.connection) is not None:
         for level in reversed(outer.levels):
-            if connections.has_written(connection, level.effect, twin):
-                connections.refuse_unawaited(connection.dialect.is_async, twin)
+            if connection_hooks.has_written(connection, level.effect, twin):
+                connection_hooks.refuse_unawaited(connection.dialect.is_async, twin)
                 return ConnectionJoin(connection, level)
     return None

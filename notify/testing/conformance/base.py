@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from notify.app import App
-from notify.queues.driver import LineStats
+from notify.queues.base import LineStats
 from notify.testing.apps import temporary_app
 from notify.testing.conformance.samples import Reader, Writes, lines_of
 

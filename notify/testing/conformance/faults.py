@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from notify.errors import Retry
-from notify.queues.driver import Line, QueuedJob
-from notify.queues.messages import pack
-from notify.queues.sql import RELAY_TOKEN
+from notify.queues.base import Line, QueuedJob
+from notify.queues.broker_client import pack
+from notify.queues.database import RELAY_TOKEN
 from notify.testing.conformance.base import LEASE, Bench
 from notify.testing.conformance.samples import Notice
 

@@ -5,8 +5,8 @@ import os
 from sqlalchemy import create_engine
 from sqlalchemy.orm import Session
 
-from notify.jobs.flows.builders import batch, chain
-from notify.notifications.many import send_to_many
+from notify.jobs.batches.builders import batch, chain
+from notify.notifications.send import send_to_many
 from notify.testing.conformance.base import Bench
 from notify.testing.conformance.samples import Considerate, Notice, Reader, WritesAlone
 

@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from notify.channels.mail.message import MailMessage
-from notify.jobs.base import Job
-from notify.jobs.guards import WithoutOverlapping
-from notify.jobs.stack import Middleware
-from notify.notifications.base import Notification
-from notify.notifications.choices import Via
+from notify.jobs.execution.stack import Middleware
+from notify.jobs.job import Job
+from notify.jobs.middleware import WithoutOverlapping
+from notify.notifications.notification import Notification, Via
 from notify.notifications.recipients import Notifiable
 
 

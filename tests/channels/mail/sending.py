@@ -7,7 +7,7 @@ import traceback
 from notify.channels.base import Delivery
 from notify.channels.mail.channel import MailChannel
 from notify.channels.mail.message import MailMessage
-from notify.channels.mail.renderer import MailRenderer
+from notify.channels.mail.render.renderer import MailRenderer
 from notify.errors import NotifyError
 from notify.i18n.catalogs import Translator
 from tests.support.smtp_server import REMOTE_NAME

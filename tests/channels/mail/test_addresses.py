@@ -3,9 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from notify.channels.mail import addresses
-from notify.channels.mail.addresses import mailboxes_in
-from notify.channels.mail.rendered import Mailbox
+from notify.channels.mail import outgoing
+from notify.channels.mail.outgoing import Mailbox, mailboxes_in
 from notify.errors import InvalidRoute
 from tests.channels.mail.sending import ADA, BOB
 
@@ -94,7 +93,7 @@ def test_the_short_cut_agrees_with_the_validator(address):
         except InvalidRoute:
             return None
 
-    full = outcome(lambda: addresses._validated_fully(*address.split("@")))
+    full = outcome(lambda: outgoing._validated_fully(*address.split("@")))
     assert outcome(lambda: mailboxes_in(address)[0].address) == full
 
 

@@ -8,8 +8,7 @@ import msgspec
 import pytest
 
 from notify.channels.base import Receipt
-from notify.channels.mail.outgoing import OutgoingMail
-from notify.channels.mail.rendered import Mailbox
+from notify.channels.mail.outgoing import Mailbox, OutgoingMail
 from notify.errors import Fail, NotConfigured, ProviderDown, UsageError
 from tests.channels.mail.sending import ADA, BOB, EVE, a_delivery, a_message, channel_for, run, send
 from tests.support.smtp_server import SmtpServer

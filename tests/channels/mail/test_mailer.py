@@ -3,7 +3,7 @@ import json
 import pytest
 
 from notify.channels.base import Receipt
-from notify.channels.mail import mailer
+from notify.channels.mail.smtp import provider
 from notify.errors import Fail, InvalidRoute, ProviderDown, Retry, UnknownOutcome
 from tests.channels.mail.sending import ADA, BOB, EVE, a_delivery, a_message, channel_for, send
 from tests.support.smtp_server import SmtpServer
@@ -132,7 +132,7 @@ def test_a_silent_server_leaves_time_for_the_next_and_then_goes_last(server, bac
 
 
 def test_the_first_server_is_used_again_after_its_rest(server, backup, monkeypatch):
-    monkeypatch.setattr(mailer, "REST_SECONDS", 0)
+    monkeypatch.setattr(provider, "REST_SECONDS", 0)
     server.login = ("shop", "secret")
     server.reply("AUTH", "454 Not now", times=2)
     channel = channel_for(server.url, backup.url)

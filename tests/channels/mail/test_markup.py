@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from notify.channels.links import Link
-from notify.channels.mail.markup import Markdown
 from notify.channels.mail.message import MailMessage
+from notify.channels.mail.render.fragments import Markdown
+from notify.channels.text import Link
 from notify.errors import UsageError
 from tests.support.mail_rendering import Page, Project
 

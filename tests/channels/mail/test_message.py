@@ -3,11 +3,10 @@ import sys
 
 import pytest
 
-from notify.channels.links import Link
-from notify.channels.mail.attachments import MAX_ATTACHMENT_BYTES
-from notify.channels.mail.markup import Markdown
 from notify.channels.mail.message import MailMessage, default_subject
-from notify.channels.mail.rendered import Attachment, Mailbox
+from notify.channels.mail.outgoing import MAX_ATTACHMENT_BYTES, Attachment, Mailbox
+from notify.channels.mail.render.fragments import Markdown
+from notify.channels.text import Link
 from notify.errors import RenderError, UsageError
 from tests.support.mail_rendering import Page, Project
 
@@ -23,7 +22,7 @@ def test_building_a_message_and_a_renderer_imports_nothing_heavy():
     script = """
 import sys
 from notify.channels.mail.message import MailMessage
-from notify.channels.mail.renderer import MailRenderer, Translator
+from notify.channels.mail.render.renderer import MailRenderer, Translator
 MailMessage().line("a").table([[1]])
 MailRenderer(templates=None, translator=Translator(None, "ar"), app_name=None, url=None, link_schemes=())
 print(sorted({"jinja2", "markdown", "css_inline", "babel"} & set(sys.modules)))

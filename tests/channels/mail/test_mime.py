@@ -8,9 +8,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from notify.channels.mail import mime
-from notify.channels.mail.addresses import one_line
-from notify.channels.mail.outgoing import address_mail
-from notify.channels.mail.rendered import Attachment, Mailbox, RenderedMail
+from notify.channels.mail.outgoing import Attachment, Mailbox, RenderedMail, address_mail, one_line
 from notify.errors import InvalidRoute, RenderError
 from tests.channels.mail.sending import ADA, BOB, EVE
 

@@ -2,7 +2,7 @@ import asyncio
 from types import SimpleNamespace
 
 from notify.channels.base import Receipt
-from notify.channels.mail.smtp_pipeline import Replies
+from notify.channels.mail.smtp.connection import Replies
 from notify.errors import Fail
 from tests.channels.mail.sending import ADA, BOB, attempt, channel_for, run, send
 from tests.support.smtp_server import SmtpServer

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from notify.channels.base import Receipt
-from notify.channels.mail import smtp_pool, smtp_transaction
+from notify.channels.mail.smtp import provider
 from notify.errors import InvalidRoute, Release, Retry, UnknownOutcome
 from tests.channels.mail.sending import ADA, BOB, EVE, a_delivery, attempt, channel_for, run, send, until
 from tests.support.smtp_server import SmtpServer
@@ -45,7 +45,7 @@ def test_there_are_as_many_connections_as_run_at_once(server):
     ],
 )
 def test_a_stale_connection_is_replaced_within_the_attempt(go_stale, monkeypatch):
-    monkeypatch.setattr(smtp_transaction, "_STALE_SECONDS", 0.2)
+    monkeypatch.setattr(provider, "_STALE_SECONDS", 0.2)
 
     async def scenario():
         await attempt(channel, ADA)
@@ -101,7 +101,7 @@ def test_a_refused_recipient_does_not_cost_the_connection(server):
 
 
 def test_an_unused_connection_is_closed(server, monkeypatch):
-    monkeypatch.setattr(smtp_pool, "IDLE_SECONDS", 0.01)
+    monkeypatch.setattr(provider, "IDLE_SECONDS", 0.01)
     channel = channel_for(server.url)
 
     async def scenario():

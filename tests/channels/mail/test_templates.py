@@ -1,8 +1,8 @@
 import pytest
 
-from notify.channels.links import Link
-from notify.channels.mail.markup import Markdown
 from notify.channels.mail.message import MailMessage
+from notify.channels.mail.render.fragments import Markdown
+from notify.channels.text import Link
 from notify.errors import RenderError
 from notify.i18n.locales import use_locale
 from tests.support.mail_rendering import Page, Project

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from notify.channels.mail.message import MailMessage
-from notify.channels.mail.renderer import THEME_FOLDER
+from notify.channels.mail.render.renderer import THEME_FOLDER
 from notify.errors import RenderError
 from notify.i18n.locales import use_locale
 from tests.support.mail_rendering import Page, Project

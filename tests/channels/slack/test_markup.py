@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from notify.channels.links import Link, Mention
-from notify.channels.slack.markup import Mrkdwn
 from notify.channels.slack.message import SlackMessage
+from notify.channels.slack.text import Mrkdwn
+from notify.channels.text import Link, Mention
 from notify.errors import RenderError, UsageError
 from tests.channels.slack.helpers import compose
 

@@ -9,11 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from slack_sdk.models.blocks import ButtonElement, DividerBlock, HeaderBlock, SectionBlock
 
-from notify.channels.links import Link, Mention
-from notify.channels.slack.cutting import length, shortened, split
-from notify.channels.slack.markup import Mrkdwn
+from notify.channels.slack.channel import ComposedSlack
 from notify.channels.slack.message import SlackMessage
-from notify.channels.slack.posts import ComposedSlack
+from notify.channels.slack.text import Mrkdwn, length, shortened, split
+from notify.channels.text import Link, Mention
 from notify.errors import RenderError, UsageError
 from tests.channels.slack.helpers import channel_for, compose, new_delivery
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from urllib3.connection import HTTPSConnection
 
-from notify.channels.sms import transport
+from notify.channels.sms import vonage
 from notify.channels.sms.message import SmsMessage
 from notify.errors import (
     ConfigurationError,
@@ -197,7 +197,7 @@ def test_idle_connections_are_replaced(server, channel, monkeypatch):
     send(channel)
     asyncio.run(channel.close())
     send(channel)
-    monkeypatch.setattr(transport, "IDLE_SECONDS", 0)
+    monkeypatch.setattr(vonage, "IDLE_SECONDS", 0)
     send(channel)
     assert (len(server.messages), server.connections) == (4, 4)
 

@@ -21,8 +21,8 @@ from django.test.utils import setup_test_environment, teardown_test_environment
 from django.utils.functional import SimpleLazyObject
 from store.models import Client
 
+from notify._util.objects import resolved
 from notify.orm.django import compat
-from notify.proxies import resolved
 
 
 def test_the_test_environment_is_seen():

@@ -47,7 +47,7 @@ from notify import (
 from notify.app import App
 from notify.context import current_app
 from notify.integrations.django.framework import Django
-from notify.orm.django.models import DjangoOrm
+from notify.orm.django.adapter import DjangoOrm
 from notify.store import tables
 
 call_command("migrate", run_syncdb=True, verbosity=0)

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from notify import Job, MailMessage, Notification
-from notify.bridge import can_await
+from notify._util.aio import can_await
 
 
 @dataclass

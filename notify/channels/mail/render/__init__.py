@@ -1,0 +1,1 @@
+"""Rendering of mail: Markdown, templates and the theme."""

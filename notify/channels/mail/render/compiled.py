@@ -1,0 +1,305 @@
+"""A compiled mail is a shape of mail rendered once, with places where each mail's values are filled in."""
+
+import re
+import secrets
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Hashable, Sequence
+from html import escape, unescape
+from operator import itemgetter
+from typing import NamedTuple
+from urllib.parse import quote
+
+from notify.channels.mail.render.fragments import CONTROL
+from notify.channels.mail.render.plain_text import TextWriter, caption, lay_out_table
+from notify.channels.text import checked_link
+from notify.errors import RenderError
+
+# Lower-case letters and digits mean nothing to Markdown, HTML or CSS, so all three pass them through.
+MARK = f"zq{secrets.token_hex(5)}"
+PLACEHOLDER = re.compile(rf"{MARK}v(\d+)x")
+
+Derivation = Callable[[list[str]], str]
+
+
+def placeholder(index: int) -> str:
+    return f"{MARK}v{index}x"
+
+
+def picker(indices: Sequence[int]) -> Callable[[list[str]], Sequence[str]]:
+    if len(indices) > 1:
+        return itemgetter(*indices)
+    return itemgetter(slice(indices[0], indices[0] + 1) if indices else slice(0))
+
+
+class Pattern:
+    """Text with placeholders, ready to be filled from a list."""
+
+    __slots__ = ("_parts", "_pick")
+
+    def __init__(self, text: str) -> None:
+        self._parts = PLACEHOLDER.split(text)
+        if any(MARK in literal.lower() for literal in self._parts[::2]):
+            raise RenderError(
+                "A value's placeholder was altered. A theme file must not filter the content it is given."
+            )
+        self._pick = picker([int(index) for index in self._parts[1::2]])
+
+    def fill(self, values: list[str]) -> str:
+        parts = self._parts.copy()
+        parts[1::2] = self._pick(values)
+        return "".join(parts)
+
+
+class Derived:
+    """Values worked out from others on each render, such as a checked link. They are numbered on from `start`."""
+
+    def __init__(self, start: int) -> None:
+        self.start = start
+        self.steps: list[Derivation] = []
+
+    def add(self, step: Derivation) -> str:
+        self.steps.append(step)
+        return placeholder(self.start + len(self.steps) - 1)
+
+
+TAG = re.compile(r"""</?[A-Za-z](?:[^"'>]++|"[^"]*+"|'[^']*+')*+>""")
+_ATTRIBUTE = re.compile(r"""([^\s"'<>/=]++)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>]+))""")
+_CODE = re.compile(r"<(script|style)\b.*?</\1\s*>", re.DOTALL | re.IGNORECASE)
+_LINK_ATTRIBUTES = ("href", "action", "formaction", "xlink:href")
+_IMAGE_ATTRIBUTES = ("src", "background", "poster")
+_TEXT_ATTRIBUTE = re.compile(
+    r"alt|title|class|id|name|lang|dir|width|height|v?align|(col|row)span|(bg)?color|start|datetime|(aria|data)-[\w-]+"
+)
+_CSS_WORDS = re.compile(r"(?:[\w#%., -]|(?<=rgb)\(|(?<=rgba)\(|(?<=hsl)\(|\))*")
+_ENDS_IN_PARAMETER = re.compile(r"\?(.*&)?[^&=]*=[^&]*$")
+_HAS_SCHEME = re.compile(r"[^/?#]*:")
+
+
+class UrlEncoded(str):
+    """The result of a template's `urlencode`, which must not be encoded again."""
+
+
+class Places:
+    """Swaps each placeholder that is inside a tag for one whose value is checked and escaped for that place."""
+
+    def __init__(self, derived: Derived, link_schemes: Collection[str]) -> None:
+        self._derived = derived
+        self._schemes = link_schemes
+        self._targets: dict[tuple[str, bool], str] = {}
+
+    def secure(self, html: str) -> str:
+        if any(MARK in code[0] for code in _CODE.finditer(html)):
+            raise RenderError("A value cannot go inside <script> or <style>.")
+        return TAG.sub(self._secure_tag, html)
+
+    def target(self, address: str, *, image: bool = False) -> str:
+        """What stands for a link's checked address, not yet escaped."""
+        if MARK not in address:
+            if _HAS_SCHEME.match(address):
+                _check(address, self._schemes, image=image, written=True)
+            return address
+        if (address, image) not in self._targets:
+            pattern, schemes = Pattern(self._encode_parameters(address)), self._schemes
+            checked = self._derived.add(lambda values: _check(pattern.fill(values), schemes, image=image))
+            self._targets[address, image] = checked
+        return self._targets[address, image]
+
+    def _encode_parameters(self, address: str) -> str:
+        def encode(found: re.Match[str]) -> str:
+            if not _ENDS_IN_PARAMETER.search(address[: found.start()]):
+                return found[0]
+            index = int(found[1])
+            return self._derived.add(lambda values: _parameter(values[index]))
+
+        return PLACEHOLDER.sub(encode, address)
+
+    def _secure_tag(self, tag: re.Match[str]) -> str:
+        if MARK in tag[0] and MARK in _ATTRIBUTE.sub(lambda found: found[1] + (found[4] or ""), tag[0]):
+            raise RenderError("A value cannot be the name of an HTML tag or attribute, nor go outside its quotes.")
+        return _ATTRIBUTE.sub(self._secure_attribute, tag[0])
+
+    def _secure_attribute(self, found: re.Match[str]) -> str:
+        name, text = found[1].lower(), unescape(found[2] or found[3] or found[4] or "")
+        is_address = name in _LINK_ATTRIBUTES or name in _IMAGE_ATTRIBUTES
+        if is_address:
+            text = self.target(text, image=name in _IMAGE_ATTRIBUTES)
+        if MARK not in text:
+            return found[0]
+        if name == "style":
+            text = PLACEHOLDER.sub(self._css_value, text)
+        elif not is_address and not _TEXT_ATTRIBUTE.fullmatch(name):
+            raise RenderError(f"A value cannot go in the HTML attribute {name!r}.")
+        pattern = Pattern(text)
+        return f'{name}="{self._derived.add(lambda values: escape(pattern.fill(values)))}"'
+
+    def _css_value(self, found: re.Match[str]) -> str:
+        index = int(found[1])
+        return self._derived.add(lambda values: _css(values[index]))
+
+
+def check_links(html: str, link_schemes: Collection[str]) -> None:
+    """For finished HTML, where what was written can no longer be told from what was filled in."""
+    for name, address in _addresses(html):
+        if address and not address.startswith("#"):
+            _check(address, link_schemes, image=name in _IMAGE_ATTRIBUTES, written=True)
+
+
+def content_ids(html: str) -> set[str]:
+    """The embedded images that `html` shows."""
+    if "cid:" not in html:
+        return set()
+    return {address.removeprefix("cid:") for _, address in _addresses(html) if address.startswith("cid:")}
+
+
+def _addresses(html: str) -> list[tuple[str, str]]:
+    return [
+        (name.lower(), unescape("".join(spellings)).strip())
+        for tag in TAG.findall(html)
+        for name, *spellings in _ATTRIBUTE.findall(tag)
+        if name.lower() in _LINK_ATTRIBUTES or name.lower() in _IMAGE_ATTRIBUTES
+    ]
+
+
+def _check(address: str, schemes: Collection[str], *, image: bool, written: bool = False) -> str:
+    if image:
+        if written and address.startswith("data:image/"):
+            return address
+        schemes = [*schemes, "cid"]
+    # In the text part a space would cut the address short.
+    return checked_link(address, schemes).replace(" ", "%20")
+
+
+def _parameter(value: str) -> str:
+    return value if type(value) is UrlEncoded else quote(value, safe="")
+
+
+def _css(value: str) -> str:
+    if not _CSS_WORDS.fullmatch(value):
+        raise RenderError("A value in a style attribute must be a colour, a size or a keyword.")
+    return value
+
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_BETWEEN = "\0"
+
+
+class Skeleton:
+    """The HTML and text of every mail of one shape. `text_frame` has `TEXT_BODY` where the text goes."""
+
+    TEXT_BODY = f"{MARK}bodyx"
+
+    def __init__(
+        self,
+        *,
+        html: str,
+        bare_html: str,
+        text_frame: str,
+        value_count: int,
+        required: set[int],
+        link_schemes: Collection[str],
+    ) -> None:
+        if self.TEXT_BODY not in text_frame or not required <= set(map(int, PLACEHOLDER.findall(html))):
+            raise RenderError(
+                "Part of the mail was lost in rendering. Theme files must show all they are given, unfiltered, "
+                "a table's rows may have no more cells than its header, and a link reference must be used."
+            )
+        derived = Derived(value_count)
+        places = Places(derived, link_schemes)
+        self._html = Pattern(places.secure(html))
+        self._text = Pattern(text_frame.replace(self.TEXT_BODY, _PatternWriter(derived, places).write(bare_html)))
+        self._steps = derived.steps
+        self.size = len(html) + len(bare_html) + 200 * (value_count + len(derived.steps))
+        self.may_show_images = re.search("cid:|src=|background=", html, re.IGNORECASE) is not None
+
+    def fill(self, values: list[str]) -> tuple[str, str]:
+        """The HTML and the text. Extends `values`."""
+        if not "".join(values).isprintable():
+            values = list(map(clean, values))
+        # One pass over all the values costs far less than one over each.
+        escaped = (
+            _BETWEEN.join(values)
+            .replace("&", "&amp;")
+            .replace("<", "&lt;")
+            .replace(">", "&gt;")
+            .replace('"', "&quot;")
+            .replace("\n", "<br>\n")
+            .split(_BETWEEN)
+            if values
+            else []
+        )
+        for step in self._steps:
+            values.append(step(values))
+        # The HTML picks only those derived values that were escaped as they were made.
+        return self._html.fill(escaped + values[len(escaped) :]), self._text.fill(values)
+
+
+def clean(text: str) -> str:
+    """`text` with one kind of line break, and without what no mail can carry."""
+    if text.isprintable():
+        return text
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").replace("\v", "\n").replace("\f", "\n")
+    return _SURROGATE.sub("\ufffd", CONTROL.sub("", lines))
+
+
+class _PatternWriter(TextWriter):
+    """Puts off until each render what depends on the values."""
+
+    def __init__(self, derived: Derived, places: Places) -> None:
+        self._derived = derived
+        self._places = places
+
+    def link(self, label: str, address: str, is_button: bool) -> str:
+        label_of, address_of = Pattern(label).fill, Pattern(self._places.target(address)).fill
+        return self._derived.add(lambda values: caption(label_of(values), address_of(values), is_button))
+
+    def table(self, cells: Sequence[str], right_aligned: Sequence[bool], headed: bool) -> str:
+        lone_values = [found for cell in cells if (found := PLACEHOLDER.fullmatch(cell))]
+        if len(lone_values) == len(cells):
+            pick = picker([int(found[1]) for found in lone_values])
+            return self._derived.add(lambda values: lay_out_table(pick(values), right_aligned, headed))
+        joined = Pattern(_BETWEEN.join(cells)).fill
+        return self._derived.add(lambda values: lay_out_table(joined(values).split(_BETWEEN), right_aligned, headed))
+
+
+class CacheInfo(NamedTuple):
+    hits: int
+    misses: int
+    maxsize: int
+    currsize: int
+
+
+class SkeletonCache:
+    """The most recently used skeletons, bounded in number and in total size."""
+
+    def __init__(self, max_entries: int = 512, max_size: int = 16_000_000) -> None:
+        self._max_entries = max_entries
+        self._max_size = max_size
+        self._entries: OrderedDict[Hashable, Skeleton] = OrderedDict()
+        self._size = self._hits = self._misses = 0
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable) -> Skeleton | None:
+        try:
+            self._entries.move_to_end(key)
+            skeleton = self._entries[key]
+        except KeyError:
+            self._misses += 1
+            return None
+        self._hits += 1
+        return skeleton
+
+    def put(self, key: Hashable, skeleton: Skeleton) -> None:
+        # Never waits, so a lock inherited over a fork cannot hang a render.
+        if skeleton.size > self._max_size or not self._lock.acquire(blocking=False):
+            return
+        try:
+            if self._entries.setdefault(key, skeleton) is skeleton:
+                self._size += skeleton.size
+            while len(self._entries) > self._max_entries or self._size > self._max_size:
+                self._size -= self._entries.popitem(last=False)[1].size
+        finally:
+            self._lock.release()
+
+    def info(self) -> CacheInfo:
+        return CacheInfo(self._hits, self._misses, self._max_entries, len(self._entries))

@@ -1,0 +1,153 @@
+"""Finds and reads mail templates."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from jinja2 import BaseLoader, Environment, TemplateNotFound
+from jinja2.loaders import split_template_path
+
+from notify.channels.mail.render.fragments import CONTROL
+from notify.channels.text import SLOT
+from notify.errors import RenderError
+from notify.i18n.catalogs import Translator
+from notify.i18n.locales import fallbacks
+
+_FIELD = re.compile(r"%%|%\((\w+)\)([-+ #0]*\d*(?:\.\d+)?[sdifeg])")
+
+Assemble = Callable[[str, list[Any]], object]
+"""Makes a result of a translation with slots in it, and their values."""
+
+
+def gettext_functions(translator: Translator, assemble: Assemble) -> dict[str, Callable[..., object]]:
+    """The functions that templates and `{% trans %}` call, which take `%(name)s` values by keyword."""
+
+    def fill(translation: str, original: str, values: dict[str, Any]) -> object:
+        source, fields = _parse(translation)
+        try:
+            return assemble(
+                source, [values[name] if spec == "s" else f"%{spec}" % values[name] for name, spec in fields]
+            )
+        except KeyError as error:
+            raise RenderError(
+                f"The {translator.locale} text for {original[:60]!r} uses %({error.args[0]})s, which is not given. "
+                "Pass it by keyword, or correct the catalog."
+            ) from None
+
+    def gettext(message: str, /, **values: Any) -> object:
+        return fill(translator.gettext(str(message)), str(message), values)
+
+    def pgettext(context: str, message: str, /, **values: Any) -> object:
+        return fill(translator.pgettext(context, str(message)), str(message), values)
+
+    def ngettext(singular: str, plural: str, count: int, /, **values: Any) -> object:
+        return fill(translator.ngettext(singular, plural, count), singular, {"num": count, **values})
+
+    def npgettext(context: str, singular: str, plural: str, count: int, /, **values: Any) -> object:
+        return fill(translator.npgettext(context, singular, plural, count), singular, {"num": count, **values})
+
+    return {"_": gettext, "gettext": gettext, "pgettext": pgettext, "ngettext": ngettext, "npgettext": npgettext}
+
+
+def value_functions(translator: Translator, assemble: Assemble) -> dict[str, Callable[..., object]]:
+    """The same for a message that is itself a value. With nothing to fill in, its percent signs are just text."""
+    functions = gettext_functions(translator, assemble)
+    formatted = functions["gettext"]
+
+    def gettext(message: object, /, **values: Any) -> object:
+        return formatted(message, **values) if values else translator.gettext(str(message))
+
+    return {**functions, "_": gettext, "gettext": gettext}
+
+
+@lru_cache(maxsize=2048)
+def _parse(translation: str) -> tuple[str, list[tuple[str, str]]]:
+    translation = CONTROL.sub("", translation)
+    fields = [(name, spec) for name, spec in _FIELD.findall(translation) if name]
+    return _FIELD.sub(lambda found: SLOT if found[1] else "%", translation), fields
+
+
+_STATEMENT = r"(?:\{%(?![-+]?\s*(?:trans|pluralize|endtrans|raw)\b)(?:(?!%\}).)*+%\}|\{#(?:(?!#\}).)*+#\})"
+_VERBATIM = r"\{%[-+]?\s*(raw|trans)\b.*?\{%[-+]?\s*end\1\s*[-+]?%\}"
+_STATEMENT_LINE = re.compile(rf"{_VERBATIM}|^[ \t]*((?:{_STATEMENT}[ \t]*)+)\n", re.DOTALL | re.MULTILINE)
+
+
+class TemplateFiles(BaseLoader):
+    """The templates as one locale sees them."""
+
+    def __init__(self, folder: Path | None, theme_folder: Path, locale: str) -> None:
+        self._theme_folder = theme_folder
+        self._folder = folder
+        spellings = [tag for name in fallbacks(locale) for tag in dict.fromkeys([name, name.replace("_", "-")])]
+        self._endings = [*(f".{tag}" for tag in spellings), ""]
+        self._chosen: dict[tuple[str, str | None], str] = {}
+        self._texts: dict[str, str] = {}
+
+    def choose(self, name: str, parent: str | None = None) -> str:
+        """The best translation of `name`. One that extends or includes its own original gets that."""
+        if (name, parent) not in self._chosen:
+            variants = self._variants(name)
+            if parent in variants[:-1]:
+                variants = variants[variants.index(parent) + 1 :]
+            found = self._first(variants)
+            if found is None:
+                return name
+            self._chosen[name, parent] = found
+        return self._chosen[name, parent]
+
+    def text_sibling(self, html_name: str) -> str | None:
+        """The `.txt` that goes with a `.html`; never one in a more general language."""
+        depth = self._variants(html_name).index(self.choose(html_name))
+        return self._first(self._variants(html_name.removesuffix(".html") + ".txt")[: depth + 1])
+
+    def read(self, name: str) -> str:
+        if name not in self._texts:
+            self._texts[name] = _read(self._existing(name))
+        return self._texts[name]
+
+    def get_source(self, environment: Environment, template: str) -> tuple[str, str, None]:
+        path = self._existing(template)
+        return _STATEMENT_LINE.sub(_leave_no_line, _read(path)), str(path), None
+
+    def _variants(self, name: str) -> list[str]:
+        stem, dot, suffix = name.rpartition(".")
+        return [f"{stem}{ending}.{suffix}" for ending in self._endings] if dot else [name]
+
+    def _first(self, names: Sequence[str]) -> str | None:
+        return next((name for name in names if self._path(name)), None)
+
+    def _path(self, name: str) -> Path | None:
+        try:
+            parts = split_template_path(name)
+        except TemplateNotFound:
+            raise RenderError(f"The template name {name!r} must stay inside the templates folder.") from None
+        paths = [Path(self._folder, *parts)] if self._folder else []
+        if parts[:1] == ["mail"]:
+            paths.append(self._theme_folder.joinpath(*parts[1:]))
+        return next((path for path in paths if path.is_file()), None)
+
+    def _existing(self, name: str) -> Path:
+        if path := self._path(name):
+            return path
+        where = f" in {self._folder}" if self._folder else ", as the `templates` setting names no folder"
+        raise TemplateNotFound(name, f"There is no {name}{where}")
+
+
+def _read(path: Path) -> str:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        if "\0" in text:
+            raise UnicodeError
+    except UnicodeError:
+        raise RenderError(f"The template {path} is not UTF-8 text, or holds a NUL; save it as UTF-8.") from None
+    return CONTROL.sub("", text)
+
+
+def _leave_no_line(found: re.Match[str]) -> str:
+    """Drop a line that holds only statements. Jinja's `trim_blocks` would also join lines that end in one."""
+    if not found[2] or found[2].rstrip().endswith(("-%}", "-#}")):
+        return found[0]
+    # The line break moves into a comment, so errors keep their line numbers.
+    return found[2].rstrip() + "{#\n#}"

@@ -1,0 +1,83 @@
+"""Everything that renders a mail's body in one locale. Importing it brings in Jinja, Markdown and css-inline."""
+
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+from markupsafe import Markup
+
+from notify.channels.mail.message import MailMessage, TemplateUse
+from notify.channels.mail.render.compiled import Skeleton, SkeletonCache, check_links, clean
+from notify.channels.mail.render.fragments import Fragment, Markdown, fragment_of
+from notify.channels.mail.render.jinja import MarkdownEngine, StringEngine
+from notify.channels.mail.render.loader import TemplateFiles
+from notify.channels.mail.render.plain_text import TextWriter
+from notify.channels.mail.render.theme import bare_skeleton, themed_skeleton
+from notify.channels.text import Link
+from notify.i18n.catalogs import Translator
+
+
+class LocalizedRenderer:
+    """Bound to the locale that is current when it is built."""
+
+    def __init__(
+        self,
+        templates: Path | None,
+        theme_folder: Path,
+        translator: Translator,
+        shared: dict[str, Any],
+        link_schemes: Collection[str],
+        cache: SkeletonCache,
+    ) -> None:
+        self._locale = translator.locale
+        self._link_schemes = link_schemes
+        self._cache = cache
+        self._files = files = TemplateFiles(templates, theme_folder, self._locale)
+        self._markdown = MarkdownEngine(files, translator, shared)
+        self._html = StringEngine(files, translator, shared, html=True, show=lambda value: Markup(self._bare(value)[0]))
+        self._text = StringEngine(files, translator, shared, html=False, show=lambda value: self._bare(value)[1])
+
+    def fragment(self, template: TemplateUse) -> Fragment:
+        fragment: Fragment = self._markdown.run(template.name, template.values)
+        return fragment
+
+    def skeleton(self, source: str, message: MailMessage, *, has_unsubscribe: bool) -> Skeleton:
+        has_preheader = bool(message.preheader_text)
+        key = (source, self._locale, message.theme_name, message.level, has_preheader, has_unsubscribe)
+        skeleton = self._cache.get(key)
+        if skeleton is None:
+            skeleton = themed_skeleton(
+                source,
+                html_engine=self._html,
+                text_engine=self._text,
+                theme=message.theme_name,
+                level=message.level,
+                has_preheader=has_preheader,
+                has_unsubscribe=has_unsubscribe,
+                link_schemes=self._link_schemes,
+            )
+            self._cache.put(key, skeleton)
+        return skeleton
+
+    def standalone(
+        self, template: TemplateUse, subject: str, preheader: str | None, unsubscribe: str | None
+    ) -> tuple[str | None, str]:
+        """The HTML and text of a `.html` or `.txt` template."""
+        values = {"subject": subject, "preheader": preheader, "unsubscribe_url": unsubscribe, **template.values}
+        if template.name.endswith(".txt"):
+            return None, clean(self._text.run(template.name, values))
+        sibling = self._files.text_sibling(template.name)
+        if sibling:
+            # Both templates will want to loop over it.
+            values = {name: list(value) if isinstance(value, Iterator) else value for name, value in values.items()}
+        html = clean(self._html.run(template.name, values))
+        check_links(html, self._link_schemes)
+        return html, clean(self._text.run(sibling, values)) if sibling else TextWriter().write(html) + "\n"
+
+    def _bare(self, value: Link | Markdown) -> tuple[str, str]:
+        fragment = fragment_of(value)
+        skeleton = self._cache.get(fragment.source)
+        if skeleton is None:
+            skeleton = bare_skeleton(fragment.source, self._link_schemes)
+            self._cache.put(fragment.source, skeleton)
+        return skeleton.fill(list(fragment.values))

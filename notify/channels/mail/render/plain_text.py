@@ -1,0 +1,218 @@
+"""Makes a mail's text part from its HTML."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from html.parser import HTMLParser
+from unicodedata import category, east_asian_width
+
+_MAX_WIDTH = 76
+_GAP = "  "
+
+
+def lay_out_table(cells: Sequence[str], right_aligned: Sequence[bool], headed: bool) -> str:
+    """`cells`, row after row, in columns; or as labelled lines where columns would be wrapped out of shape."""
+    count = len(right_aligned)
+    everything = "".join(cells)
+    if "\n" in everything or "\t" in everything:
+        cells = [" ".join(cell.split()) for cell in cells]
+    lengths = list(map(len if everything.isascii() else _width, cells))
+    widths = [max(lengths[column::count]) for column in range(count)]
+    if sum(widths) + len(_GAP) * (count - 1) > _MAX_WIDTH:
+        return _as_records(cells, count, headed)
+
+    signed = [width if right else -width for width, right in zip(widths, right_aligned, strict=True)]
+    rows = len(cells) // count
+    if not everything.isascii():
+        # The % operator pads by characters, which are not all one column wide.
+        spaces = [" " * (width - length) for width, length in zip(widths * rows, lengths, strict=True)]
+        cells = [
+            space + cell if width > 0 else cell + space
+            for cell, space, width in zip(cells, spaces, signed * rows, strict=True)
+        ]
+        signed = [0] * count
+    row = _GAP.join([f"%{width}s" for width in signed])
+    lines = ("\n".join([row] * rows) % tuple(cells)).split("\n")
+    if headed:
+        lines.insert(1, _GAP.join(["-" * width for width in widths]))
+    return "\n".join(map(str.rstrip, lines))
+
+
+def _as_records(cells: Sequence[str], count: int, headed: bool) -> str:
+    rows = [cells[start : start + count] for start in range(0, len(cells), count)]
+    if not headed or len(rows) == 1:
+        return "\n".join((": " if count == 2 else " | ").join(filter(None, row)) for row in rows)
+    return "\n\n".join(
+        "\n".join(f"{header}: {cell}" if header else cell for header, cell in zip(rows[0], row, strict=True) if cell)
+        for row in rows[1:]
+    )
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(0 if category(char) in ("Mn", "Me", "Cf") else 1 + (east_asian_width(char) in "WF") for char in text)
+
+
+_VOID = {"area", "base", "br", "col", "hr", "img", "input", "link", "meta", "source", "wbr"}
+_UNSEEN = {"head", "title", "style", "script", "template"}
+_BLOCKS = {
+    *("p", "div", "center", "section", "article", "header", "footer", "main", "aside", "nav", "address", "figure"),
+    *("h1", "h2", "h3", "h4", "h5", "h6", "ul", "ol", "li", "dl", "dt", "dd", "blockquote", "pre", "hr"),
+    *("html", "body", "table", "caption", "thead", "tbody", "tfoot", "tr"),
+}
+_ENDS_OPEN = {"p": ("p",), "li": ("p", "li"), "td": ("p", "td", "th"), "th": ("p", "td", "th"), "body": ("head",)}
+_ENDS_OPEN["tr"] = (*_ENDS_OPEN["td"], "tr")
+_SPACE = re.compile(r"[ \t\r\n\f]+")
+_HIDDEN = re.compile(r"display\s*:\s*none")
+_RIGHT = re.compile(r"\b(right|end)\b")
+
+
+@dataclass
+class _Element:
+    tag: str
+    attributes: dict[str, str] = field(default_factory=dict)
+    children: list["_Element | str"] = field(default_factory=list)
+
+    def find(self, *tags: str) -> Iterator["_Element"]:
+        for child in self.children:
+            if isinstance(child, _Element):
+                yield from [child] if child.tag in tags else child.find(*tags)
+
+    def raw_text(self) -> str:
+        return "".join(child if isinstance(child, str) else child.raw_text() for child in self.children)
+
+
+class _Tree(HTMLParser):
+    def __init__(self, html: str) -> None:
+        super().__init__()
+        self.root = _Element("html")
+        self._open = [self.root]
+        self.feed(html)
+        self.close()
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        while self._open[-1].tag in _ENDS_OPEN.get(tag, ()):
+            self._open.pop()
+        element = _Element(tag, {name: value or "" for name, value in attrs})
+        if tag not in _UNSEEN and not _HIDDEN.search(element.attributes.get("style", "")):
+            self._open[-1].children.append(element)
+        if tag not in _VOID:
+            self._open.append(element)
+
+    def handle_endtag(self, tag: str) -> None:
+        for depth in range(len(self._open) - 1, 0, -1):
+            if self._open[depth].tag == tag:
+                del self._open[depth:]
+                return
+
+    def handle_data(self, data: str) -> None:
+        self._open[-1].children.append(data)
+
+
+def caption(label: str, address: str, is_button: bool) -> str:
+    """A link as text: its label and its address, or just one where they say the same."""
+    if not label or label.strip().replace(" ", "%20") == address:
+        return address
+    if address in (f"mailto:{label}", f"tel:{label}"):
+        return label
+    return f"{label}: {address}" if is_button else f"{label} ({address})"
+
+
+class TextWriter:
+    """Turns HTML into text that reads well alone. A skeleton overrides `link` and `table`, which need the values."""
+
+    def write(self, html: str) -> str:
+        return "\n\n".join(self._paragraphs(_Tree(html).root))
+
+    def link(self, label: str, address: str, is_button: bool) -> str:
+        return caption(label, address, is_button)
+
+    def table(self, cells: Sequence[str], right_aligned: Sequence[bool], headed: bool) -> str:
+        return lay_out_table(cells, right_aligned, headed)
+
+    def _paragraphs(self, parent: _Element) -> list[str]:
+        paragraphs: list[str] = []
+        run: list[str] = []
+
+        def end_run() -> None:
+            lines = re.sub(" +", " ", "".join(run)).split("\n")
+            paragraphs.append("\n".join(line.strip(" \xa0") for line in lines).strip("\n"))
+            run.clear()
+
+        for child in parent.children:
+            if isinstance(child, str):
+                run.append(_SPACE.sub(" ", child))
+            elif child.tag in _BLOCKS or (child.tag != "a" and any(child.find(*_BLOCKS))):
+                end_run()
+                paragraphs += self._block(child)
+            else:
+                run.append(self._inline(child))
+        end_run()
+        return list(filter(None, paragraphs))
+
+    def _inline(self, element: _Element) -> str:
+        if element.tag == "br":
+            return "\n"
+        if element.tag == "img":
+            alt = element.attributes.get("alt")
+            return f"[{alt}]" if alt and alt.strip() else ""
+        inner = "".join(
+            _SPACE.sub(" ", child) if isinstance(child, str) else self._inline(child) for child in element.children
+        )
+        address = element.attributes.get("href", "").strip()
+        if element.tag == "a" and address and not address.startswith("#"):
+            link = self.link(inner.strip(), address, "button" in element.attributes.get("class", "").split())
+            return " " * inner.startswith(" ") + link + " " * inner.endswith(" ")
+        return f" {inner} " if element.tag in _BLOCKS or element.tag in ("td", "th") else inner
+
+    def _block(self, element: _Element) -> list[str]:
+        match element.tag:
+            case "hr":
+                return ["-" * 20]
+            case "pre":
+                return [element.raw_text().strip("\n")]
+            case "blockquote":
+                lines = "\n\n".join(self._paragraphs(element)).split("\n")
+                return ["\n".join(f"> {line}".rstrip() for line in lines)]
+            case "ul" | "ol":
+                return [self._list(element)]
+            case "table" if _holds_data(element):
+                titles = [text for title in element.find("caption") for text in self._paragraphs(title)]
+                return [*titles, self._table(element)]
+        return self._paragraphs(element)
+
+    def _list(self, element: _Element) -> str:
+        start = element.attributes.get("start", "")
+        items = []
+        for number, item in enumerate(element.find("li"), int(start) if start.isdecimal() else 1):
+            bullet = f"{number}. " if element.tag == "ol" else "- "
+            items.append(bullet + "\n".join(self._paragraphs(item)).replace("\n", "\n" + " " * len(bullet)))
+        return "\n".join(items)
+
+    def _table(self, element: _Element) -> str:
+        rows: list[list[_Element]] = []
+        for row in element.find("tr"):
+            rows.append([])
+            for cell in row.find("td", "th"):
+                span = cell.attributes.get("colspan", "")
+                rows[-1] += [cell, *[_Element(cell.tag)] * (min(int(span), 50) - 1 if span.isdecimal() else 0)]
+        count = max(map(len, rows))
+        rows = [row + [_Element("td")] * (count - len(row)) for row in rows]
+        right_aligned = [
+            bool(
+                _RIGHT.search(cell.attributes.get("align", ""))
+                or "text-align: right" in cell.attributes.get("style", "")
+            )
+            for cell in rows[0]
+        ]
+        cells = [" ".join(self._paragraphs(cell)) for row in rows for cell in row]
+        return self.table(cells, right_aligned, all(cell.tag == "th" for cell in rows[0]))
+
+
+def _holds_data(table: _Element) -> bool:
+    """Whether a table is more than a means of layout."""
+    cells = [cell for row in table.find("tr") for cell in row.find("td", "th")]
+    if not cells or any(table.find("table")):
+        return False
+    return any(cell.tag == "th" for cell in cells) or table.attributes.get("role") == "table"

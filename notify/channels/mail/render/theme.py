@@ -1,0 +1,121 @@
+"""Dressing converted Markdown in the theme's files."""
+
+from collections.abc import Collection
+from typing import NoReturn
+
+import css_inline
+from jinja2 import TemplateNotFound
+from markupsafe import Markup
+
+from notify.channels.mail.render.compiled import Skeleton, placeholder
+from notify.channels.mail.render.jinja import StringEngine
+from notify.channels.mail.render.markdown import BareComponents, Conversion, Table
+from notify.errors import RenderError
+
+
+class _Unfilled:
+    """A value as a theme file sees it: a placeholder that can be shown, but not read."""
+
+    def __init__(self, html: str) -> None:
+        self._html = html
+
+    def __html__(self) -> str:
+        return self._html
+
+    def __bool__(self) -> bool:
+        return True
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise RenderError("A theme file can show a mail's values, but not filter or compare them; use CSS.")
+
+    __str__ = __len__ = __eq__ = __contains__ = _refuse
+
+
+class _ThemedComponents:
+    def __init__(self, engine: StringEngine, level: str) -> None:
+        self._engine = engine
+        self._level = level
+
+    def button(self, label: str, url: str, color: str) -> str:
+        return self._run("button", label=_Unfilled(label), url=_Unfilled(url), color=color or self._level)
+
+    def panel(self, content: str) -> str:
+        return self._run("panel", content=Markup(content))
+
+    def table(self, table: Table) -> str:
+        start, end = ("right", "left") if self._engine.globals["direction"] == "rtl" else ("left", "right")
+        return self._run(
+            "table",
+            headers=list(map(_Unfilled, table.headers)),
+            rows=[list(map(_Unfilled, row)) for row in table.rows],
+            align=[{"start": start, "end": end}.get(side, side) for side in table.align],
+        )
+
+    def _run(self, component: str, **values: object) -> str:
+        return str(self._engine.run(f"mail/{component}.html", {"level": self._level, **values}))
+
+
+def themed_skeleton(
+    source: str,
+    *,
+    html_engine: StringEngine,
+    text_engine: StringEngine,
+    theme: str,
+    level: str,
+    has_preheader: bool,
+    has_unsubscribe: bool,
+    link_schemes: Collection[str],
+) -> Skeleton:
+    """A whole mail. It is filled with the values of `source`, then the subject, the preheader and the link."""
+    conversion = Conversion(source)
+    count = conversion.value_count
+    frame = {
+        "level": level,
+        "subject": _Unfilled(placeholder(count)),
+        "preheader": _Unfilled(placeholder(count + 1)) if has_preheader else None,
+        "unsubscribe_url": _Unfilled(placeholder(count + 2)) if has_unsubscribe else None,
+        "content": Markup(conversion.html(_ThemedComponents(html_engine, level))),
+        "css": Markup(_stylesheet(html_engine, theme)),
+    }
+    text_frame = {"level": level, "content": Skeleton.TEXT_BODY}
+    return Skeleton(
+        html=_inline_css(html_engine.run("mail/layout.html", frame)),
+        bare_html=conversion.html(BareComponents()),
+        text_frame=text_engine.run("mail/layout.txt", text_frame).rstrip() + "\n",
+        value_count=count + 3,
+        required=conversion.required,
+        link_schemes=link_schemes,
+    )
+
+
+def bare_skeleton(source: str, link_schemes: Collection[str]) -> Skeleton:
+    """A `Markdown` or `Link` alone, for a template that stands outside the theme."""
+    # The space keeps a lone paragraph from being wrapped in <p>.
+    conversion = Conversion(f"{source}&#32;")
+    html = conversion.html(BareComponents()).removeprefix("<p>").removesuffix("&#32;</p>")
+    return Skeleton(
+        html=html,
+        bare_html=html,
+        text_frame=Skeleton.TEXT_BODY,
+        value_count=conversion.value_count,
+        required=conversion.required,
+        link_schemes=link_schemes,
+    )
+
+
+def _stylesheet(engine: StringEngine, theme: str) -> str:
+    files = engine.files
+    try:
+        return "\n".join(
+            files.read(files.choose(f"mail/themes/{name}.css")) for name in dict.fromkeys(["default", theme])
+        )
+    except TemplateNotFound as error:
+        raise RenderError(f"The theme {theme!r} is unknown. {error}.") from None
+
+
+def _inline_css(html: str) -> str:
+    try:
+        # Media queries are kept, and no linked stylesheet is loaded.
+        return css_inline.inline(html, style_tags="inline", link_tags="keep", keep_uninlined_css="at_rules")
+    except ValueError as error:
+        raise RenderError(f"The theme's CSS cannot be applied: {error}") from None

@@ -1,0 +1,137 @@
+"""Posts JSON, signed as the Standard Webhooks specification says."""
+
+import base64
+import binascii
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+import msgspec
+
+from notify._util.clock import moment
+from notify._util.project import require
+from notify.channels.base import Channel, Delivery, Receipt
+from notify.channels.http import MALFORMED, NOT_ALLOWED, REFUSED, Network, NoReply, temporary_failure, time_allowed
+from notify.channels.text import json_data
+from notify.errors import ConfigurationError, Fail, InvalidRoute, NotConfigured, Retry, UnknownOutcome
+
+if TYPE_CHECKING:
+    from notify.channels.http import Transport
+
+_HOST = re.compile(r"(?:[^.]{1,63}\.)*[^.]{1,63}\.?")
+_MAKE_ONE = "whsec_ and 24 to 64 random bytes in base64, such as from `openssl rand -base64 32`"
+
+
+@dataclass(frozen=True, slots=True)
+class WebhookRoute:
+    """A URL with the secret that its owner verifies with."""
+
+    url: str = field(repr=False)
+    secret: str | None = field(default=None, repr=False)
+
+
+class WebhookChannel(Channel):
+    route_attribute = "webhook_url"
+    keeps_connections = True
+
+    def __init__(self, *, secret: str | None, allowed: Sequence[Network], resolver: Any = None) -> None:
+        if secret is not None and not _is_secret(secret):
+            raise ConfigurationError(f"webhook_secret must be {_MAKE_ONE}.")
+        self._secret = secret
+        self._allowed = allowed
+        self._resolver = resolver
+        self._transport: Transport | None = None
+
+    def compose(self, route: object, message: object, delivery: Delivery, /) -> str:
+        _checked(route)
+        sent_at = moment(delivery.created_at)
+        return msgspec.json.encode(
+            {"type": delivery.notification, "timestamp": sent_at, "data": json_data(message, delivery)}
+        ).decode()
+
+    async def send(self, route: object, body: str, delivery: Delivery, /) -> Receipt:
+        delivery.may_have_sent = False
+        target, id = _checked(route), f"msg_{hashlib.sha256(delivery.id.encode()).hexdigest()[:32]}"
+        headers = {"content-type": "application/json", **self._signed(target, id, body)}
+        if self._transport is None:
+            from notify.channels.http import Transport
+
+            self._transport = Transport(self._allowed, self._resolver)
+        reply = await self._transport.post(target.url, body.encode(), headers, time_allowed(delivery.timeout), delivery)
+        where = self.describe(route)
+        if isinstance(reply, NoReply):
+            if reply.cause == REFUSED:
+                raise InvalidRoute(f"{where} is {NOT_ALLOWED}")
+            if reply.cause == MALFORMED:
+                raise InvalidRoute(f"The webhook's URL is invalid: {where} is {MALFORMED}.")
+            if reply.request_left:
+                raise UnknownOutcome(f"The reply of {where} was lost ({reply.cause}).")
+            raise Retry(f"Cannot connect to {where}: {reply.cause}.")
+        if reply.status // 100 == 2:
+            return Receipt(id)
+        delivery.may_have_sent = reply.status >= 500
+        if reply.status // 100 == 3:
+            raise Fail(
+                f"{where} answered with a redirect (HTTP {reply.status}), which is not followed. Use the final URL."
+            )
+        if reply.status == 410:
+            raise InvalidRoute(f"{where} says that it is gone for good (HTTP 410).")
+        raise temporary_failure(f"{where} answered HTTP {reply.status}.", reply)
+
+    def _signed(self, target: WebhookRoute, id: str, body: str) -> dict[str, str]:
+        if not (secret := target.secret or self._secret):
+            raise NotConfigured(
+                f"Webhooks are signed. Set webhook_secret, or use WebhookRoute(url, secret): {_MAKE_ONE}."
+            )
+        require("standardwebhooks", "webhook", "The webhook channel", NotConfigured)
+        from standardwebhooks import Webhook
+
+        now = datetime.now(UTC)
+        signature = Webhook(secret).sign(id, now, body)
+        return {"webhook-id": id, "webhook-timestamp": str(int(now.timestamp())), "webhook-signature": signature}
+
+    def preview(self, route: object, body: str, delivery: Delivery, /) -> dict[str, bytes]:
+        return {"json": msgspec.json.format(body.encode())}
+
+    def describe(self, route: object, /) -> str:
+        """Its host alone, since a path often holds a token."""
+        try:
+            return str(urlsplit(_checked(route).url).hostname)
+        except InvalidRoute:
+            return "an invalid URL"
+
+    def secrets(self, route: object, /) -> list[str]:
+        own = (route.url, route.secret) if isinstance(route, WebhookRoute) else (route,)
+        return [secret for secret in (*own, self._secret) if isinstance(secret, str)]
+
+    async def close(self) -> None:
+        transport, self._transport = self._transport, None
+        if transport is not None:
+            await transport.close()
+
+
+def _checked(route: object) -> WebhookRoute:
+    url, secret = (route.url, route.secret) if isinstance(route, WebhookRoute) else (route, None)
+    try:
+        parts = urlsplit(url := url.strip()) if isinstance(url, str) else None
+        is_url = parts and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_url = False
+    if not is_url or not isinstance(url, str) or re.search(r"[\x00-\x20\x7f\\]", url):
+        raise InvalidRoute("A webhook's route is an http or https URL, or a WebhookRoute(url, secret).")
+    if not _HOST.fullmatch((parts and parts.hostname) or ""):
+        raise InvalidRoute("The webhook's URL is invalid: a part of its host name is empty or over 63 characters.")
+    if secret is not None and not _is_secret(secret):
+        raise InvalidRoute(f"A WebhookRoute's secret must be {_MAKE_ONE}.")
+    return WebhookRoute(url, secret)
+
+
+def _is_secret(secret: object) -> bool:
+    try:
+        return isinstance(secret, str) and len(base64.b64decode(secret.removeprefix("whsec_"), validate=True)) >= 24
+    except (binascii.Error, ValueError):
+        return False

@@ -1,1 +1,0 @@
-"""What `notify preview` does. Apart from the command, since it needs the whole library."""

@@ -1,0 +1,83 @@
+"""The writes that start a chain or batch, or add to one."""
+
+from collections.abc import Iterator, Sequence
+
+from sqlalchemy import Connection
+
+from notify.jobs import keys
+from notify.jobs.batches.progress import Ledger
+from notify.jobs.batches.state import GroupPlan, Step, size_of
+from notify.jobs.enqueue import Dispatcher
+from notify.jobs.envelope import Key, NewJob
+from notify.jobs.writes import Enqueue, Write
+
+
+class StartFlow(Write, tag="start_flow"):
+    plan: GroupPlan
+    key: Key | None = None
+    """The idempotency key of the whole."""
+    result: tuple[str, int] | None = None
+    """Once it is applied: its id, or that of the flow which it duplicates, and how many jobs it has."""
+
+    def apply(self, connection: Connection, dispatcher: Dispatcher, now: float) -> Sequence[NewJob]:
+        plan, key = self.plan, self.key
+        if key is not None and (owner := keys.acquire(connection, [key], now).get(key.name)) != plan.id:
+            self.result = (owner or plan.id, 0)
+            return []
+        ledger = Ledger(connection, dispatcher, now)
+        ledger.start(plan)
+        queued = ledger.save()
+        self.result = (plan.id, size_of(plan) - ledger.duplicates)
+        return queued
+
+    def all_jobs(self) -> Sequence[NewJob]:
+        return list(_leaves(self.plan))
+
+    def batch_id(self) -> str | None:
+        return self.plan.id
+
+    def own_keys(self) -> Sequence[str]:
+        return [self.key.name] if self.key else []
+
+
+class AddSteps(Write, tag="add_steps"):
+    path: list[str]
+    """That of the batch; empty if the steps run alone."""
+    steps: list[Step]
+
+    def apply(self, connection: Connection, dispatcher: Dispatcher, now: float) -> Sequence[NewJob]:
+        ledger = Ledger(connection, dispatcher, now)
+        if self.path:
+            ledger.add(self.path, self.steps)
+        else:
+            for step in self.steps:
+                ledger.start(step)
+        return ledger.save()
+
+    def all_jobs(self) -> Sequence[NewJob]:
+        return [job for step in self.steps for job in _leaves(step)]
+
+    def batch_id(self) -> str | None:
+        return self.path[-1] if self.path else None
+
+
+class FillBatch(Enqueue, tag="fill_batch"):
+    """A chunk of `send_to_many(batch=True)`."""
+
+    batch: str
+    name: str
+    send: str
+
+    def apply(self, connection: Connection, dispatcher: Dispatcher, now: float) -> Sequence[NewJob]:
+        return Ledger(connection, dispatcher, now).fill(self.batch, self.name, self.send, self.jobs)
+
+    def batch_id(self) -> str | None:
+        return self.batch
+
+
+def _leaves(step: Step) -> Iterator[NewJob]:
+    if isinstance(step, NewJob):
+        yield step
+    else:
+        for child in step.steps:
+            yield from _leaves(child)

@@ -1,0 +1,199 @@
+"""The stored form of chains and batches. Both are groups: a tree whose leaves are jobs."""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, Literal, Union
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import Connection, bindparam, delete, or_, select, update
+
+from notify.jobs import keys
+from notify.jobs.envelope import Key, NewJob, dump
+from notify.store import tables
+from notify.store.dialects import PRUNE_STEP, by_primary_key, chunks, delete_listed, has_text, starts_with
+from notify.store.tables import groups as table
+
+CANCELLED = "cancelled"
+CLEARED = "cleared"
+_MARK_SECONDS = 2 * 365 * 86400
+CANCELS_NOTE = "notify:cancels"
+"""In a job's progress: the paths of the batches that it cancelled, by id, for the settling write to repeat."""
+_LOOK_AGAIN_SECONDS = 86400
+Ending = Literal["done", "skipped", "retryable", "failed", "cancelled"]
+"""An ending says how a step went. A `retryable` one has failed, but would succeed if its failed jobs did.
+
+A batch does not mind a skipped step, and `allow_failures` forgives a failed or retryable one.
+"""
+
+
+class GroupPlan(Struct, tag="group", omit_defaults=True):
+    """A group that has not started."""
+
+    id: str
+    is_batch: bool
+    steps: list[Union[NewJob, "GroupPlan"]]
+    callbacks: dict[str, NewJob] = {}
+    allow_failures: bool = False
+    name: str | None = None
+    options: dict[str, Any] = {}
+
+
+Step = NewJob | GroupPlan
+
+
+def size_of(step: Step) -> int:
+    return 1 if isinstance(step, NewJob) else sum(map(size_of, step.steps))
+
+
+class GroupState(Struct, omit_defaults=True):
+    """The counts are of jobs, however deep they lie."""
+
+    path: list[str]
+    """Its ancestors, outermost first, and itself."""
+    total: int
+    pending: int
+    open_steps: int
+    """Of a batch's own steps, how many have not ended."""
+    failed: int = 0
+    dropped: int = 0
+    allow_failures: bool = False
+    caught: bool = False
+    cause: str | None = None
+    """The first failure."""
+    ending: Ending = "done"
+    """The worst among a batch's own steps so far that no retry can change."""
+    name: str | None = None
+    options: dict[str, Any] = {}
+    """Those of a batch's dispatch call, for the jobs that are added later."""
+    sends: list[str] = []
+    """The `send_to_many` calls that have filled it. Their jobs' ids start with theirs."""
+    failures: int = 0
+    """The number of its failed jobs that no batch inside it forgives."""
+    awaits_retry: bool = False
+    """Whether it has ended as retryable. A chain then keeps its later steps."""
+    cancelled_by_failure: bool = False
+    """Whether its latest cancellation came from a failure, which a retry lifts, and not from `cancel()`."""
+    hastened: bool = False
+    """Whether its cancellation has made delayed jobs due."""
+    detached: bool = False
+    """Whether a retry has reopened it after the chain around it had gone on or ended."""
+    spent: list[str] = []
+    """The callbacks whose turn passed before a retry reopened it."""
+
+    @property
+    def job_prefixes(self) -> tuple[str, ...]:
+        """The id of each of its jobs starts with one of these."""
+        return tuple(self.sends or self.path[:1])
+
+
+class Group(Struct):
+    id: str
+    is_batch: bool
+    state: GroupState
+    cancelled_at: float | None = None
+    finished_at: float | None = None
+
+
+def read(connection: Connection, id: str, *, lock: bool = False) -> Group | None:
+    query = select(table.c.is_batch, table.c.state, table.c.cancelled_at, table.c.finished_at).where(table.c.id == id)
+    row = connection.execute(query.with_for_update() if lock else query).first()
+    return row and Group(id, bool(row[0]), msgspec.json.decode(row[1], type=GroupState), row[2], row[3])
+
+
+def starting_jobs(step: Step, *, in_chain: bool = False, followed: bool = False) -> Iterator[tuple[NewJob, bool]]:
+    """The jobs that are queued as it starts, and whether each would wait for a unique twin, not be left out."""
+    if isinstance(step, NewJob):
+        yield step, in_chain and followed
+        return
+    followed = followed or (not step.is_batch and len(step.steps) > 1)
+    for child in step.steps if step.is_batch else step.steps[:1]:
+        yield from starting_jobs(child, in_chain=not step.is_batch, followed=followed)
+
+
+def member_id(root: str) -> str:
+    """A job's id starts with that of its outermost group, so that a group's waiting jobs can be found."""
+    return f"{root}-{os.urandom(8).hex()}"
+
+
+def cancel(connection: Connection, path: Sequence[str], now: float) -> None:
+    group = read(connection, path[-1], lock=True)
+    if group is None or (group.cancelled_at and not group.state.cancelled_by_failure):
+        return
+    state = group.state
+    # A finished batch may still have jobs to retry or, if it is a send's, digests and fallbacks that it does not count.
+    if group.finished_at and not (state.sends or state.failed or state.pending):
+        return
+    state.cancelled_by_failure = False
+    connection.execute(update(table).where(table.c.id == group.id).values(cancelled_at=now, state=dump(state)))
+    if group.id not in group.state.sends:
+        hasten(connection, path, now)
+    for send in group.state.sends:
+        cancel_send(connection, send, now)
+
+
+def cancel_send(connection: Connection, id: str, now: float) -> None:
+    """No broker can search its queue, so a mark is left for the deliveries to find."""
+    keys.acquire(connection, [Key(cancel_mark(id), CANCELLED, _MARK_SECONDS)], now)
+    hasten(connection, [id], now)
+
+
+def cancel_mark(send: str) -> str:
+    return f"cancelled:{send}"
+
+
+def hasten(connection: Connection, path: Sequence[str], now: float, ids: Sequence[str] = ()) -> bool:
+    """Make a cancelled group's delayed jobs due, or just `ids`, and say whether there were any.
+
+    So they end now, free their keys and let it finish.
+    """
+    job = tables.jobs.c
+    own = job.id.in_(ids) if ids else starts_with(job.id, path[0])
+    delayed = by_primary_key(select(job.id), tables.jobs).where(own, job.leased_until == 0, job.due_at > now)
+    if len(path) > 1:
+        delayed = delayed.where(has_text(job.envelope, f'"groups":{dump(path).removesuffix("]")}'))
+    # Workers lock jobs before groups, so waiting for one here could deadlock.
+    found = connection.scalars(delayed.with_for_update(skip_locked=True)).all()
+    for chunk in chunks(found):
+        connection.execute(by_primary_key(update(tables.jobs), tables.jobs).where(job.id.in_(chunk)).values(due_at=now))
+    return bool(found)
+
+
+def cancelled_among(connection: Connection, ids: Collection[str]) -> set[str]:
+    query = select(table.c.id).where(table.c.cancelled_at.is_not(None))
+    return {id for chunk in chunks(ids) for id in connection.scalars(query.where(table.c.id.in_(chunk)))}
+
+
+def delete_steps(connection: Connection, chain_id: str, positions: Sequence[int]) -> None:
+    # Not by a range, with which MySQL also waits for the row after it: perhaps of an uncommitted chain.
+    one = delete(tables.steps).where(tables.steps.c.chain_id == chain_id, tables.steps.c.position == bindparam("at"))
+    if positions:
+        connection.execute(one, [{"at": position} for position in positions])
+
+
+def prune(connection: Connection, before: float) -> int:
+    """Delete finished groups with their kept steps, except those whose job can still be retried."""
+    is_old = table.c.finished_at < before
+    ids = connection.scalars(select(table.c.id).where(is_old).limit(PRUNE_STEP)).all()
+    # Locked, since a retry may be reopening one.
+    listed = by_primary_key(select(table.c.id, table.c.is_batch, table.c.state), table).where(
+        table.c.id.in_(ids), is_old
+    )
+    rows = connection.execute(listed.with_for_update(skip_locked=True)).all() if ids else []
+    kept = {row.id for row in rows if _has_failed_job(connection, row.state)}
+    for id in sorted(kept):
+        connection.execute(update(table).where(table.c.id == id).values(finished_at=before + _LOOK_AGAIN_SECONDS))
+    for id in (row.id for row in rows if not row.is_batch and row.id not in kept):
+        positions = select(tables.steps.c.position).where(tables.steps.c.chain_id == id)
+        delete_steps(connection, id, connection.scalars(positions).all())
+    delete_listed(connection, table, [row.id for row in rows if row.id not in kept])
+    return len(rows)
+
+
+def _has_failed_job(connection: Connection, stored_state: str) -> bool:
+    try:
+        state = msgspec.json.decode(stored_state, type=GroupState)
+    except msgspec.DecodeError:
+        return False
+    own = (starts_with(tables.failed_jobs.c.id, prefix) for prefix in state.job_prefixes)
+    return state.failed > 0 and connection.scalar(select(tables.failed_jobs.c.id).where(or_(*own)).limit(1)) is not None

@@ -1,0 +1,248 @@
+"""Puts jobs in the queue, following the caller's transaction."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, ClassVar
+
+import msgspec
+from sqlalchemy import Connection
+
+from notify._util.aio import can_await, off_loop
+from notify.errors import NotifyError, StoreError, UsageError
+from notify.jobs import keys
+from notify.jobs.deferred import keys_awaiting_response
+from notify.jobs.envelope import WITH_TENANT, Envelope, Key, NewJob, dump
+from notify.jobs.execution import tracing
+from notify.jobs.held import HeldJobs
+from notify.jobs.runtime import Parts
+from notify.jobs.writes import Enqueue, Write
+from notify.orm import callbacks
+from notify.orm.callbacks import Hold, Transaction
+from notify.payload.classes import short_name
+from notify.payload.codec import MAX_BYTES, too_large
+from notify.queues.base import DEFAULT, SINGLE, Line
+from notify.tenancy import dump_tenant
+
+log = logging.getLogger("notify")
+
+
+class Dispatcher:
+    refusal: ClassVar[str | None] = None
+    """Why nothing may be sent just now."""
+
+    def __init__(self, app: Parts) -> None:
+        self._app = app
+        self.held = HeldJobs(app, self)
+
+    def new_job(
+        self,
+        id: str,
+        lane: str,
+        envelope: Envelope,
+        options: Mapping[str, Any],
+        *,
+        delays: Sequence[float | datetime | None],
+        keys: Sequence[Key] = (),
+        rank: int = SINGLE,
+        faked: bool = False,
+    ) -> NewJob:
+        if len(envelope.body) > MAX_BYTES:
+            raise too_large(short_name(envelope.name))
+        if envelope.policy.encrypted and not faked:
+            envelope.body = msgspec.Raw(msgspec.json.encode(self._app.cipher.encrypt(bytes(envelope.body))))
+        envelope.trace = tracing.current_trace()
+        if (tenant := self._app.tenants.current()) is not None:
+            envelope.v, envelope.tenant = WITH_TENANT, dump_tenant(tenant)
+        name = options.get("connection", DEFAULT)
+        connection = self._app.driver_of(name)
+        if connection != "database" and self._app.user_loop.is_current and not can_await():
+            raise UsageError(f"On the {connection} connection, an async job must await adispatch() or anotify().")
+        # What a job that runs here leaves for later, such as a retry, goes where the workers are.
+        line = Line(options.get("queue", "default"), lane, rank, name if connection == "database" else DEFAULT)
+        if broker := self._app.queue.broker_of(line.connection):
+            broker.check_line(line)
+        job = NewJob(id, line, dump(envelope), keys=list(keys))
+        job.connection, job.not_after = connection, envelope.policy.expires_at
+        for delay in delays:
+            if isinstance(delay, datetime):
+                job.not_before = max(job.not_before, delay.timestamp())
+            elif delay:
+                job.wait += delay
+        return job
+
+    def submit(self, jobs: Sequence[NewJob], transaction: Transaction | None, label: str) -> int:
+        """Queue `jobs` and return how many were not duplicates."""
+        deferred = [job for job in jobs if job.connection == "deferred"]
+        stored = [job for job in jobs if job.connection != "deferred"] if deferred else jobs
+        queued = self._submit_stored(stored, transaction, label) if stored else 0
+        if deferred:
+            queued += self.count_free(deferred, transaction, deferred=True)
+            self.defer(Enqueue(deferred), transaction, label)
+        return queued
+
+    def _submit_stored(self, jobs: Sequence[NewJob], transaction: Transaction | None, label: str) -> int:
+        now = self._app.clock.now()
+        if transaction is None and all(self._needs_no_store(job, now) for job in jobs):
+            self.refuse_if_closed()
+            self._app.store.refuse_if_caller_holds_lock()
+            off_loop(self._app.queue.push_past_store, [job.queued(now) for job in jobs])
+            return len(jobs)
+        if transaction is not None and (waiting := transaction.waiting_keys):
+            # Or a row of the transaction would take the key from an earlier send that is still held.
+            jobs = [job for job in jobs if not any(key.name in waiting for key in job.keys)]
+        queued = self.follow(Enqueue(jobs), transaction, label) if jobs else ()
+        return self.count_free(jobs, transaction) if queued is None else len(queued)
+
+    def _needs_no_store(self, job: NewJob, now: float) -> bool:
+        has_broker = self._app.queue.broker_of(job.line.connection) is not None
+        return has_broker and job.connection == "database" and not job.keys and job.due_at(now) <= now
+
+    def count_free(self, jobs: Sequence[NewJob], transaction: Transaction | None, *, deferred: bool = False) -> int:
+        """How many of the jobs whose write is postponed will get their keys, as far as can be told now."""
+        names = [name for job in jobs for key in job.keys for name in (key.name, *key.aliases)]
+        if not names:
+            return len(jobs)
+        held, waiting = self._holders(names), _waiting_keys(transaction, deferred)
+        taken, count = dict[str, str](), 0
+        for job in jobs:
+            if any(alias in held for key in job.keys for alias in key.aliases):
+                continue
+            if not any(k.name in held or k.name in waiting or taken.get(k.name, k.owner) != k.owner for k in job.keys):
+                taken.update((key.name, key.owner) for key in job.keys)
+                count += 1
+        _note(waiting, taken, transaction)
+        return count
+
+    def likely_owner(self, key: Key, transaction: Transaction | None, *, deferred: bool = False) -> str:
+        """Who will have a key whose write is postponed, as far as can be told now."""
+        waiting = _waiting_keys(transaction, deferred)
+        if owner := waiting.get(key.name) or next(iter(self._holders([key.name, *key.aliases]).values()), None):
+            return owner
+        _note(waiting, {key.name: key.owner}, transaction)
+        return key.owner
+
+    def _holders(self, names: Sequence[str]) -> dict[str, str]:
+        try:
+            return self._app.store.query(lambda connection: keys.holders(connection, names, self._app.clock.now()))
+        except StoreError:
+            return {}  # the postponed write decides, and is retried
+
+    def follow(self, write: Write, transaction: Transaction | None, label: str | None) -> Sequence[NewJob] | None:
+        """Make `write` if and only if `transaction` commits. Returns None if it is held until then."""
+
+        def apply(connection: Connection) -> Sequence[NewJob]:
+            return write.apply(connection, self, self._app.clock.now())
+
+        if transaction is None:
+            return self.write_now(apply)
+        self.refuse_if_closed()
+        if (connection := transaction.connection_to(self._app.store)) is None:
+            self.held.add(write, transaction, label)
+            return None
+        queued = self._app.store.inside(connection, apply)
+        self._after_commit(queued, transaction, label)
+        return queued
+
+    def record(self, write: Write, transaction: Transaction | None, label: str | None = None) -> None:
+        """As `follow`, for a write that must not make the user's own flush or commit fail."""
+        store, queued = self._app.store, list[NewJob]()
+
+        def apply(connection: Connection) -> None:
+            queued[:] = write.apply(connection, self, self._app.clock.now())
+
+        if transaction is None:
+            try:
+                store.transact(apply)
+            except NotifyError:
+                self.held.write_late(write, label)
+        elif (connection := transaction.connection_to(store)) is None or not store.try_inside(connection, apply):
+            self.held.add(write, transaction, label, raises=False)
+        elif queued:
+            self._after_commit(queued, transaction, label)
+
+    def _after_commit(self, queued: Sequence[NewJob], transaction: Transaction, label: str | None) -> None:
+        inline = [job for job in queued if job.connection != "database"]
+        transaction.hold(Hold(label if queued else None, (lambda: self.run_inline(inline)) if inline else None))
+
+    def write_now(self, write: Callable[[Connection], Sequence[NewJob]]) -> Sequence[NewJob]:
+        """Run `write`, which returns the jobs that it has queued, in a transaction of its own."""
+        self.refuse_if_closed()
+        self._app.store.refuse_if_caller_holds_lock()
+        queued = off_loop(self._app.store.write_alone, write)
+        self.run_inline(queued)
+        return queued
+
+    def defer(self, write: Write, transaction: Transaction | None, label: str) -> None:
+        """Make `write` once the transaction has committed and the response has gone."""
+        self.refuse_if_closed()
+        hold = Hold(label, lambda: self._app.after_response(lambda: self.held.write_late(write, label)))
+        if transaction is None:
+            callbacks.commit([hold])
+        elif transaction.tentative_until is None:
+            transaction.hold(hold)
+        elif keys_awaiting_response() is None:
+            self.held.add(write, transaction, label)
+        else:
+            transaction.hold(hold)
+            self._app.after_response(lambda: callbacks.stop_waiting([hold]))
+
+    def enqueue(self, connection: Connection, jobs: Sequence[NewJob], *, reserve: bool = True) -> list[NewJob]:
+        """Write the jobs that get their keys. `reserve` keeps workers off those that this process is about to run."""
+        now = self._app.clock.now()
+        if wanted := [key for job in jobs for key in job.keys]:
+            owners = keys.acquire(connection, wanted, now, lambda names: self._still_held(connection, names, now))
+            won = [job for job in jobs if all(owners.get(key.name) == key.owner for key in job.keys)]
+            needed = {row for job in won for key in job.keys for row in keys.held_as(key)}
+            taken = {row for key in wanted if owners.get(key.name) == key.owner for row in keys.held_as(key)}
+            keys.release(connection, taken - needed)
+            jobs = won
+        rows = []
+        for job in jobs:
+            due_at = job.due_at(now)
+            if due_at > now:
+                job.connection = "database"  # whatever has to wait needs a worker
+            elif reserve and job.connection != "database":
+                due_at += self._app.lease
+            rows.append(job.queued(due_at))
+        self._app.queue.sql.push(connection, rows)
+        return list(jobs)
+
+    def _still_held(self, connection: Connection, names: list[str], now: float) -> set[str]:
+        """The user's transaction may read a snapshot from before a job ended and freed its key."""
+        store = self._app.store
+        if store.is_sqlite or connection.engine is store.engine:
+            return set(names)
+        return off_loop(store.read_alone, lambda fresh: set(keys.holders(fresh, names, now)))
+
+    def refuse_if_closed(self) -> None:
+        if self.refusal:
+            raise UsageError(self.refusal)
+
+    def run_inline(self, queued: Sequence[NewJob]) -> None:
+        if at_once := [job for job in queued if job.connection == "sync"]:
+            self._run_here(at_once)
+        if deferred := [job for job in queued if job.connection == "deferred"]:
+            self._app.after_response(lambda: self._run_here(deferred))
+
+    def _run_here(self, jobs: Sequence[NewJob]) -> None:
+        try:
+            self._app.run_here(jobs)
+        except StoreError as error:
+            log.error("%s The jobs are stored, and wait for a worker.", error)
+
+
+def _waiting_keys(transaction: Transaction | None, deferred: bool) -> dict[str, str]:
+    if deferred and (waiting := keys_awaiting_response()) is not None:
+        return waiting
+    return {} if transaction is None else transaction.waiting_keys
+
+
+def _note(waiting: dict[str, str], owners: Mapping[str, str], transaction: Transaction | None) -> None:
+    def forget() -> None:
+        for name in owners:
+            waiting.pop(name, None)
+
+    waiting.update(owners)
+    if transaction is not None and owners:
+        transaction.hold(Hold(None, on_discard=forget))

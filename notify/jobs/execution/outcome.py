@@ -1,0 +1,161 @@
+"""The retry policy: from how an attempt ended to what becomes of its job."""
+
+import random
+import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from msgspec import UNSET, structs
+
+from notify._util.text import redact
+from notify.errors import (
+    AttemptTimeout,
+    Fail,
+    MissingModel,
+    NotifyError,
+    PayloadError,
+    Release,
+    Retry,
+    UnknownOutcome,
+    WorkerCrashed,
+)
+from notify.jobs.envelope import ErrorNote, History
+from notify.jobs.execution.attempt import Attempt, Interrupted, Skip
+
+State = Literal["done", "skipped", "failed", "retrying", "released", "returned"]
+"""`released` is the job's own wish to wait; `returned` is the worker giving back a claim. Neither uses a try."""
+
+# Nine waits between ten tries: a little over 15 hours in all.
+_BACKOFF = (10, 30, 120, 300, 900, 3600, 7200, 14400, 28800)
+_JITTER = 0.15
+_KEPT_ERRORS = 100
+_RELEASE_SECONDS = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Defaults:
+    tries: int = 10
+    timeout: float = 60.0
+
+
+@dataclass(slots=True)
+class Verdict:
+    """Plain data, so that a dying process can leave it to another to write."""
+
+    state: State
+    history: History
+    reason: str | None = None
+    due_at: float = 0.0
+    traceback: str | None = None
+    error_type: str = ""
+    seconds: float = 0.0
+    """For which the attempt ran."""
+    result: Any = None
+    """What the kind wants recorded."""
+    freed_keys: Sequence[tuple[str, str]] = ()
+
+    @property
+    def is_final(self) -> bool:
+        return self.state in ("done", "skipped", "failed")
+
+
+@dataclass(slots=True)
+class Outcome:
+    attempt: Attempt
+    verdict: Verdict
+    error: Exception | None = None
+
+
+def deadline(attempt: Attempt) -> float | None:
+    """When `retry_until` ends."""
+    policy, history = attempt.envelope.policy, attempt.history
+    if policy.retry_by is not None and not history.retried:
+        return policy.retry_by
+    span = policy.retry_for if policy.retry_by is None else max(policy.retry_by - attempt.envelope.created_at, 60)
+    return None if span is None else (history.first_due or 0.0) + span
+
+
+def judge(attempt: Attempt, error: Exception | None, now: float, defaults: Defaults, *, sends: bool) -> Verdict:
+    """`sends` says that the job talks to a provider, where a repeat reaches a person twice."""
+    policy = attempt.envelope.policy
+    history = structs.replace(attempt.history)
+    if error is None:
+        history.attempts += 1
+        return Verdict("done", history)
+    if isinstance(error, Skip):
+        return Verdict("skipped", history, redact(str(error), [*attempt.current.app.secrets, *attempt.secrets]))
+    secrets = attempt.all_secrets()
+    if isinstance(error, MissingModel) and policy.delete_when_missing:
+        return Verdict("skipped", history, "missing_model")
+    if isinstance(error, Release):
+        wait = _RELEASE_SECONDS if error.after is None else error.after
+        return Verdict(
+            "released", history, redact(str(error), secrets, error=error) or "released", _capped(attempt, now + wait)
+        )
+    unknown = _is_unknown(attempt, error, sends)
+    if isinstance(error, Interrupted) and not (unknown and policy.at_most_once):
+        return Verdict("returned", history, str(error), min(attempt.job.due_at, now))
+
+    message = describe(error, secrets)
+    history.errors = [*history.errors[:1], *history.errors[1:][2 - _KEPT_ERRORS :], ErrorNote(now, message)]
+    permanent = isinstance(error, Fail | MissingModel | WorkerCrashed) or (
+        isinstance(error, PayloadError) and attempt.problem is error
+    )
+    # An unknown class or key, or models out of reach: the job has not run, so its own tries are not at stake.
+    false_start = attempt.problem is error and not permanent
+    if false_start:
+        history.false_starts += 1
+    else:
+        history.attempts += bool(attempt.started_at)
+        history.unknowns += unknown
+        history.exceptions += not isinstance(error, Retry | UnknownOutcome)
+    tries = defaults.tries if policy.tries is UNSET else policy.tries
+    if permanent or history.false_starts > len(_BACKOFF):
+        why = ""
+    elif false_start:
+        return Verdict("retrying", history, message, _capped(attempt, now + _backoff((), history.false_starts)))
+    elif unknown and policy.at_most_once:
+        why = " (The outcome is unknown, and at_most_once forbids a repeat.)"
+    elif unknown and sends and history.unknowns > 1:
+        why = " (The outcome is unknown for the second time, so it is not sent again.)"
+    elif policy.max_exceptions is not None and history.exceptions >= policy.max_exceptions:
+        why = " (max_exceptions is reached.)"
+    elif tries is not None and history.attempts >= tries:
+        why = ""
+    else:
+        asked = error.after if isinstance(error, Retry) else None
+        wait = _backoff(policy.backoff, history.attempts) if asked is None else asked
+        return Verdict("retrying", history, message, _capped(attempt, now + wait))
+    trace = redact("".join(traceback.format_exception(error)), secrets, limit=20_000, error=error)
+    return Verdict("failed", history, message + why, traceback=trace, error_type=type(error).__name__)
+
+
+def describe(error: Exception, secrets: Sequence[str]) -> str:
+    # The standard library's way, which survives an exception whose __str__ raises.
+    text = traceback.format_exception_only(error)[-1 if isinstance(error, SyntaxError) else 0].strip()
+    if isinstance(error, NotifyError) and type(error).__module__ == NotifyError.__module__:
+        text = str(error) or type(error).__name__
+    return redact(text, secrets, error=error)
+
+
+def _is_unknown(attempt: Attempt, error: Exception, sends: bool) -> bool:
+    if isinstance(error, UnknownOutcome):
+        return True
+    if isinstance(error, AttemptTimeout | Interrupted):
+        return attempt.in_doubt()
+    # A channel's unexpected exception says nothing of what the provider did.
+    return sends and attempt.envelope.policy.at_most_once and not isinstance(error, NotifyError) and attempt.in_doubt()
+
+
+def _backoff(waits: Sequence[float], attempts: int) -> float:
+    index = max(attempts - 1, 0)
+    if waits:
+        return waits[min(index, len(waits) - 1)]
+    return _BACKOFF[min(index, len(_BACKOFF) - 1)] * random.uniform(1 - _JITTER, 1 + _JITTER)
+
+
+def _capped(attempt: Attempt, due_at: float) -> float:
+    """No later than the moment at which the job is to fail or expire."""
+    limits = (due_at, deadline(attempt), attempt.envelope.policy.expires_at)
+    return min(limit for limit in limits if limit is not None)

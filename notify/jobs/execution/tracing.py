@@ -1,0 +1,62 @@
+"""OpenTelemetry: a job remembers the trace that queued it, and each attempt is a span of that trace.
+
+Nothing is imported here. A process that traces has loaded OpenTelemetry itself, and any other pays nothing.
+"""
+
+import sys
+from functools import cache
+from typing import Any
+
+from notify.jobs.execution.attempt import Attempt
+from notify.jobs.execution.outcome import Verdict
+from notify.payload.classes import short_name
+from notify.queues.base import BULK
+
+_API = "opentelemetry.trace"
+
+
+@cache
+def _propagator() -> Any:
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    return TraceContextTextMapPropagator()  # not the app's own, whose baggage may hold personal data
+
+
+def current_trace() -> dict[str, str]:
+    carrier: dict[str, str] = {}
+    if _API in sys.modules:
+        _propagator().inject(carrier)
+    return carrier
+
+
+def begin(attempt: Attempt) -> None:
+    """Makes its span the current one, in the attempt's own context."""
+    trace = sys.modules.get(_API)
+    if trace is None or isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider):
+        return
+    from opentelemetry.context import Context, attach
+
+    job, name = attempt.job, short_name(attempt.envelope.name)
+    sender, lane = _propagator().extract(attempt.envelope.trace, Context()), attempt.lane
+    attributes = {
+        "messaging.system": "notify",
+        "messaging.operation.type": "process",
+        "messaging.destination.name": job.line.queue,
+        "messaging.message.id": job.id,
+        "notify.lane": lane,
+        "notify.attempt": attempt.current.attempt,
+    }
+    # A million deliveries in one trace would be of no use, so a bulk send's are linked to it.
+    links = [trace.Link(trace.get_current_span(sender).get_span_context())] if job.line.rank == BULK else []
+    attempt.span = trace.get_tracer("notify").start_span(
+        f"{name} {lane}", Context() if links else sender, trace.SpanKind.CONSUMER, attributes, links
+    )
+    attach(trace.set_span_in_context(attempt.span))
+
+
+def end(attempt: Attempt, verdict: Verdict) -> None:
+    span, attempt.span = attempt.span, None
+    span.set_attribute("notify.state", verdict.state)
+    if verdict.state in ("failed", "retrying"):  # the reason has no secrets, while the exception may
+        span.set_status(sys.modules[_API].StatusCode.ERROR, verdict.reason)
+    span.end()

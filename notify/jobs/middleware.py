@@ -1,0 +1,197 @@
+"""The built-in middleware. Each keeps its state in the store, so it holds across processes, and waiting uses no try."""
+
+import random
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from types import TracebackType
+
+from sqlalchemy import Connection
+
+from notify._util.aio import off_loop
+from notify.errors import AttemptTimeout, Fail, OptionError, Release, StoreError
+from notify.jobs import keys, rate_limits
+from notify.jobs.current import CurrentJob, current_job
+from notify.jobs.envelope import Key
+from notify.jobs.execution.attempt import Interrupted, Skip
+from notify.jobs.options import Duration, checked_value, count, positive_seconds
+from notify.jobs.rate_limits import Rate, Throttle, Turn
+from notify.jobs.renewing import holding
+from notify.payload.codec import Encoder
+
+_LONGEST_SLEEP = 1.0
+_LOCK_ROW_SECONDS = 86400
+_inside: dict[tuple[str, str | None], list[Throttle]] = {}
+"""The throttles that each running job is inside and that count timeouts, by the job's id and token."""
+
+
+@contextmanager
+def _waiting_out_outages() -> Iterator[None]:
+    try:
+        yield
+    except StoreError as error:
+        raise Release(str(error)) from None
+
+
+def _names(kind: type, key: object, *more: object) -> list[str]:
+    """Equal keys name the same thing in every process, which their text may not: a model's holds its address."""
+    identities = Encoder(current_job().app.orm, "adispatch_now").identities(key, f"The key of {kind.__name__}", kind)
+    return [keys.digest(kind.__name__, identity, *more) for _, identity in identities]
+
+
+def _window_name(kind: type, key: object, per: float) -> str:
+    """A window that was opened under an alias of a class in the key goes on counting."""
+    name, *former = _names(kind, key, per)
+    with suppress(StoreError):  # the caller's own query reports it
+        for each in former:
+            if current_job().app.store.query(partial(rate_limits.peek, key=each)) != rate_limits.Window():
+                return each
+    return name
+
+
+class RateLimited:
+    """At most `limit` jobs with this key start in any `per` seconds. The others are each given a turn."""
+
+    def __init__(self, key: object, limit: int, per: Duration) -> None:
+        self._key = key
+        self._rate = Rate(
+            checked_value(count, limit, "limit", "RateLimited"),
+            checked_value(positive_seconds, per, "per", "RateLimited"),
+        )
+
+    def __enter__(self) -> None:
+        job, rate = current_job(), self._rate
+        name = _window_name(RateLimited, self._key, rate.per)
+        note = rate_limits.turn_note(name)
+        turn = Turn(*job.progress.pop(note)) if note in job.progress else None
+        give_up_at = time.monotonic() + min(_LONGEST_SLEEP, job.timeout / 4)
+
+        def ask(connection: Connection) -> Turn | float:
+            """Seconds to wait here, with 0 to go, or a turn to come back for."""
+            now = job.app.clock.now()
+            with rate_limits.window(connection, name, rate.per, now) as window:
+                line, late_line = (window.has_line(now, late=late) for late in (False, True))
+                # dispatch_now cannot come back, so it stands in no line.
+                is_next = not job.token or (not (line or late_line) if turn is None else turn.late or not late_line)
+                wait = window.opens_in(rate, now)
+                if is_next and not wait:
+                    window.count(1, rate, now)
+                    return 0.0
+                if not job.token:
+                    return Turn(now + wait, 0.0, late=False)
+                # A job that comes back for its turn a moment early should not lose its place.
+                if is_next and turn is not None and time.monotonic() + wait < give_up_at:
+                    return wait
+                return window.next_turn(rate, now, late=turn is not None or (late_line and not line))
+
+        while True:
+            with _waiting_out_outages():
+                answer = job.app.store.transact(ask)
+            if isinstance(answer, Turn):
+                job.progress[note] = list(answer)
+                raise Release("rate limited", after=max(answer.at - job.app.clock.now(), 0))
+            if not answer:
+                return
+            off_loop(time.sleep, answer)
+
+    def __exit__(self, *_: object) -> None:
+        return None
+
+
+class WithoutOverlapping:
+    """Only one job with this key runs at a time, whatever its class. The others ask again after `release_after`."""
+
+    def __init__(self, key: object, release_after: Duration = 1.0) -> None:
+        self._key = key
+        self._release_after = checked_value(positive_seconds, release_after, "release_after", "WithoutOverlapping")
+        self._renewals: dict[str, ExitStack] = {}  # by job, since many may share one instance
+
+    def __enter__(self) -> None:
+        job = current_job()
+        # A queued job's lock stands as long as its claim does. One taken by dispatch_now is renewed while the job runs.
+        name, *aliases = (f"lock:{each}" for each in _names(WithoutOverlapping, self._key))
+        key = Key(name, f"{job.id} {job.token}", job.timeout + (_LOCK_ROW_SECONDS if job.token else 0), aliases)
+
+        def take(connection: Connection) -> bool:
+            now = job.app.clock.now()
+            holder = keys.acquire(connection, [key], now).get(key.name)
+            if holder is None or holder == key.owner:
+                return holder is not None
+            id, _, token = holder.partition(" ")
+            if not token or job.app.queue.sql.holds(connection, id, token):
+                return False
+            keys.release(connection, [(each, holder) for each in (name, *aliases)])
+            return keys.take(connection, key, now)
+
+        with _waiting_out_outages():
+            if job.claim is not None and job.claim.receipt is not None:  # others ask the store whether it lives
+                job.workspace.commit()
+                off_loop(job.app.queue.secure, [job.claim])
+            if not job.app.store.transact(take):
+                raise Release("another job holds its lock", after=self._release_after * random.uniform(0.5, 1))
+        job.held_keys += keys.held_as(key)
+        # Its models were loaded before it had the lock, and the last holder may have changed them since.
+        job.workspace.refresh()
+        if not job.token:
+            self._renewals.setdefault(job.id, ExitStack()).enter_context(holding(job.app, key))
+
+    def __exit__(self, *_: object) -> None:
+        if renewal := self._renewals.pop(current_job().id, None):
+            renewal.close()
+
+
+class ThrottleExceptions:
+    """After `limit` errors within `per` seconds, jobs with this key wait for `pause` seconds (by default, `per`)."""
+
+    def __init__(
+        self,
+        key: object,
+        limit: int = 10,
+        per: Duration = 600,
+        *,
+        pause: Duration | None = None,
+        on: type[Exception] | tuple[type[Exception], ...] = Exception,
+    ) -> None:
+        place = "ThrottleExceptions"
+        self._key = key
+        self._rate = Rate(
+            checked_value(count, limit, "limit", place), checked_value(positive_seconds, per, "per", place)
+        )
+        self._pause = checked_value(positive_seconds, per if pause is None else pause, "pause", place)
+        kinds = on if isinstance(on, tuple) else (on,)
+        if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds):
+            raise OptionError(f"{place}: on={on!r} must be an exception class or a tuple of them.")
+        self._on = on
+
+    def _throttle(self) -> Throttle:
+        return Throttle(_window_name(ThrottleExceptions, self._key, self._rate.per), *self._rate, self._pause)
+
+    def __enter__(self) -> None:
+        job, throttle = current_job(), self._throttle()
+        with _waiting_out_outages():
+            wait = job.app.store.query(lambda c: rate_limits.peek(c, throttle.key)).closed_until - job.app.clock.now()
+        if wait > 0:
+            raise Release("throttled after repeated errors", after=wait)
+        if job.token and issubclass(AttemptTimeout, self._on):
+            _inside.setdefault((job.id, job.token), []).append(throttle)
+
+    def __exit__(self, _type: object, error: BaseException | None, _trace: TracebackType | None) -> None:
+        job = current_job()
+        if job.token and issubclass(AttemptTimeout, self._on):
+            if not (entered := _inside.get((job.id, job.token))):
+                return  # the attempt was ended without it
+            entered.pop()
+        # A permanent failure is about that one job, not about the service.
+        if not isinstance(error, self._on) or isinstance(error, Release | Fail | Skip | Interrupted):
+            return
+        throttle = self._throttle()
+        with suppress(StoreError):  # the job's own error is the one to report
+            job.app.store.transact(
+                lambda connection: rate_limits.count_error(connection, throttle, job.app.clock.now())
+            )
+
+
+def unexited_throttles(job: CurrentJob) -> list[Throttle]:
+    """The throttles that a job was still inside when its attempt ended, as a thread that hangs is. Ask only once."""
+    return _inside.pop((job.id, job.token), [])

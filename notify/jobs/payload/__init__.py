@@ -1,1 +1,0 @@
-"""Payloads: versioned JSON, never pickle."""

@@ -1,0 +1,1 @@
+"""The delivery pipeline: check, render, send and record."""

@@ -1,0 +1,181 @@
+"""`notify_now`: delivers in the caller's own thread or task, with no queue."""
+
+import inspect
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import Connection
+
+from notify._util.aio import off_loop, result_of
+from notify._util.clock import moment
+from notify.channels.lifecycle import note_use
+from notify.errors import DeliveryError, OptionError, StoreError
+from notify.jobs import keys
+from notify.jobs.enqueue import Dispatcher
+from notify.jobs.envelope import ErrorNote, Key
+from notify.jobs.execution.attempt import Interrupted, Skip
+from notify.jobs.execution.inline import Here, as_job, within
+from notify.jobs.execution.outcome import describe
+from notify.jobs.execution.stack import checked_stack
+from notify.notifications import fallback, feeds, inbox
+from notify.notifications.delivery import checks, suppressing
+from notify.notifications.delivery.pipeline import Parcel, compose
+from notify.notifications.delivery.record import Recording
+from notify.notifications.delivery.results import result_of_parcel
+from notify.notifications.events import NotificationFailed, NotificationSent, ask_listeners, facts_of
+from notify.notifications.fanout import idempotency_keys
+from notify.notifications.inbox import BroadcastChannel, InboxChannel, InboxItem
+from notify.notifications.log import DeliveryRecord
+from notify.notifications.parts import Parts
+from notify.notifications.plan import Selected, Selector
+from notify.notifications.preferences import StoredChoices
+from notify.payload.classes import key_names
+
+logger = logging.getLogger("notify")
+_OWNER = "now "
+_USABLE = ("locale", "category", "timeout", "tags", "idempotency_key")
+
+
+def refuse_queue_options(options: Mapping[str, Any], session: Any) -> None:
+    for name in (*options, *(["session"] if session else [])):
+        if name not in _USABLE:
+            raise OptionError(
+                f"notify_now uses no queue and cannot be taken back, so {name}= has no meaning. Use notify()."
+            )
+
+
+def deliver_now(app: Parts, dispatcher: Dispatcher, selector: Selector, selected: Selected) -> None:
+    errors: dict[str, Exception] = {}
+    reasons, unused = [], []
+    ended: dict[str, tuple[Exception | None, DeliveryRecord]] = {}
+    for first, held in _take_keys(app, selector, selected).items():
+        failures = []
+        for id in (first, *selected.fallbacks.get(first, ())):
+            error, record = ended[id] = ended.get(id) or _deliver(app, dispatcher, selector, selected, id)
+            failures += [(error, record)] if error is not None else []
+            if not fallback.is_called_for(record.state, record.reason):
+                break
+        if failures and record.state != "sent":
+            errors.update((failed.channel, error) for error, failed in failures)
+            reasons += [f"{failed.channel}: {failed.reason}" for _, failed in failures]
+            unused.append(held)
+    if errors:
+        # The call can be made again for the channels that failed. If all did, it can be queued too.
+        nothing_went = len(unused) == len(selected.choices)
+        if freed := [key for held in unused for key in (held if nothing_went else held[1:])]:
+            app.store.transact(lambda c: keys.release(c, [row for key in freed for row in keys.held_as(key)]))
+        message = f"{selector.name} was not delivered by " + "; ".join(reasons)
+        raise DeliveryError(message, errors) from next(iter(errors.values()))
+
+
+def _take_keys(app: Parts, selector: Selector, selected: Selected) -> dict[str, list[Key]]:
+    """The deliveries that are no duplicates. With an idempotency key, each holds that and one for its channel."""
+    owner = _OWNER + selected.notification_id
+    wanted: dict[str, list[Key]] = {id: [] for id in selected.choices}
+    for id, choice in selected.choices.items():
+        if choice.options.get("idempotency_key") is not None:
+            key, *former = idempotency_keys(selected, choice, *key_names(type(selector.notification)))
+            wanted[id] = [
+                Key(key.name + suffix, owner, key.lifetime, [each.name + suffix for each in former])
+                for suffix in ("", f":{id.partition('.')[2]}")
+            ]
+
+    def take(connection: Connection, shared: Key, own: Key) -> bool:
+        holder = keys.acquire(connection, [shared], selector.now).get(shared.name, "")
+        return holder.startswith(_OWNER) and keys.take(connection, own, selector.now)
+
+    if not any(wanted.values()):
+        return wanted
+    return app.store.transact(lambda c: {id: held for id, held in wanted.items() if not held or take(c, *held)})
+
+
+def _deliver(
+    app: Parts, dispatcher: Dispatcher, selector: Selector, selected: Selected, id: str
+) -> tuple[Exception | None, DeliveryRecord]:
+    parcel, choice = selector.parcel(selected, id), selected.choice(id)
+    notification, recipient, delivery = selector.notification, selected.recipient, parcel.delivery
+    here = Here(app, delivery.timeout, "anotify_now")
+    record = DeliveryRecord(delivery.id, selector.name, selected.key, choice.name, "sent", moment(selector.now))
+    record.tags, record.attempts = choice.options.get("tags", []), 1
+    failure, encrypted = None, bool(choice.options.get("encrypted"))
+    facts = (notification, recipient, *facts_of(delivery))
+
+    def send() -> None:
+        chooser = selector.chooser(selected, choice)
+        if chooser and not StoredChoices(app.store).read(chooser).allows(choice.options["category"], choice.name):
+            raise Skip(checks.OPTED_OUT)
+        compose(parcel, notification, recipient, via_route=choice.route)
+        with suppress(Interrupted):  # it may be the very alert that says the store is down
+            suppressing.Known(app).check(parcel)
+        ask_listeners(notification, recipient, delivery, encrypted=encrypted)
+        _send(app, here, parcel)
+
+    with as_job(app, delivery.id, delivery.timeout) as current:
+        try:
+            here.inside(checked_stack(notification.middleware(recipient, choice.name)), send)
+            if parcel.receipt is None:
+                raise Skip("middleware")
+        except Skip as skip:
+            record.state, record.reason, record.attempts = "skipped", str(skip), 0
+        except Exception as error:
+            reason = describe(error, [*app.secrets, *parcel.secrets()])
+            if parcel.receipt is not None:
+                logger.error(
+                    "%s was sent by %s, but its middleware then raised: %s", selector.name, choice.name, reason
+                )
+            else:
+                failure, record.state, record.reason = error, "failed", reason
+                record.timeline = [ErrorNote(app.clock.now(), reason)]
+        result = replace(result_of_parcel(parcel), inbox_data=None)  # that is stored already
+        result.fill(record)
+
+        def write(connection: Connection) -> None:
+            recording = Recording(connection, dispatcher, app.clock.now())
+            recording.add(record, result, selector.now)
+            recording.save()
+
+        try:
+            app.store.transact(write)
+        except StoreError as error:
+            logger.error("The delivery %s (%s) could not be logged: %s", delivery.id, record.state, error)
+        here.secrets += parcel.secrets()
+        if failure is not None:
+            current.error = failure
+            app.events.announce(NotificationFailed(*facts, record.reason or ""), here.secrets, encrypted=encrypted)
+            here.run_hook(notification.on_failure, recipient, choice.name, failure)
+        elif parcel.receipt is not None:
+            app.events.announce(NotificationSent(*facts, parcel.receipt), here.secrets, encrypted=encrypted)
+            if reported := result.reported_failure:
+                app.events.announce(NotificationFailed(*facts, reported), here.secrets, encrypted=encrypted)
+            here.run_hook(notification.after_sending, recipient, choice.name, parcel.receipt)
+        current.workspace.commit()
+    return failure, record
+
+
+def _send(app: Parts, here: Here, parcel: Parcel) -> None:
+    channel, delivery = parcel.channel, parcel.delivery
+    arguments = (parcel.route, parcel.message, delivery)
+    if isinstance(channel, InboxChannel):
+        item = InboxItem(
+            delivery.notification_id, delivery.notification, parcel.message, moment(delivery.created_at), None
+        )
+
+        def write(connection: Connection) -> None:
+            key = str(delivery.recipient_key)
+            if isinstance(channel, BroadcastChannel):
+                feeds.publish(connection, [], [(key, feeds.Broadcast(item.id, item.type, item.data))])
+            else:
+                inbox.add_items(connection, [(key, item)])
+                feeds.publish(connection, [key])
+
+        parcel.accept(app.store.transact(write))
+    elif channel.outbound and app.sandbox.enabled:
+        parcel.accept(off_loop(app.sandbox.keep, channel, *arguments))
+    elif channel.keeps_connections and inspect.iscoroutinefunction(channel.send):
+        parcel.accept(result_of(app.loop.submit(within(delivery.timeout, channel.send(*arguments)))))
+    else:
+        note_use(app, channel)
+        parcel.accept(here.run_as_worker(channel.send, *arguments))

@@ -1,0 +1,125 @@
+"""What the write that settles deliveries stores: the log, inbox items, digests, suppressions and fallbacks."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import Connection
+
+from notify._util.clock import moment
+from notify.jobs.enqueue import Dispatcher
+from notify.jobs.envelope import NewJob
+from notify.jobs.execution.outcome import Outcome
+from notify.notifications import digests, fallback, feeds, forget, inbox, log, receipts, suppressions
+from notify.notifications.delivery import checks
+from notify.notifications.delivery.results import Result
+from notify.notifications.details import details_of
+from notify.notifications.events import NotificationFailed
+from notify.notifications.inbox import InboxItem
+from notify.notifications.log import DeliveryRecord, State
+from notify.payload.classes import short_name
+
+_LOG_STATES: dict[str, State] = {"done": "sent", "skipped": "skipped", "failed": "failed"}
+
+
+class Recording:
+    def __init__(self, connection: Connection, dispatcher: Dispatcher, now: float) -> None:
+        self._connection = connection
+        self._dispatcher = dispatcher
+        self._now = now
+        self._at = moment(now)
+        self._records: list[DeliveryRecord] = []
+        self._items: list[tuple[str, InboxItem]] = []
+        self._broadcasts: list[tuple[str, feeds.Broadcast]] = []
+        self._awaited: list[receipts.Awaited] = []
+        self._awaiting: dict[str, Result] = {}
+        self._gone: dict[str, forget.Tombstone] = {}
+        self._fallbacks: list[object] = []
+        self._for_digests: list[tuple[Outcome, DeliveryRecord]] = []
+
+    def add_outcomes(self, outcomes: Sequence[Outcome]) -> None:
+        recipients = {key for outcome in outcomes if (key := outcome.attempt.envelope.recipient)}
+        gone = self._gone = forget.tombstones(self._connection, recipients)
+        for outcome in outcomes:
+            envelope, verdict = outcome.attempt.envelope, outcome.verdict
+            details, key, history = details_of(envelope), envelope.recipient, verdict.history
+            state, result = _LOG_STATES.get(verdict.state, "retrying"), verdict.result
+            record = DeliveryRecord(
+                outcome.attempt.job.id, short_name(envelope.name), key, details["channel"], state, self._at
+            )
+            record.attempts, record.timeline, record.tags = history.attempts, history.errors, envelope.policy.tags
+            record.reason = verdict.reason
+            result.fill(record)
+            is_gone = key in gone and envelope.created_at <= gone[key].deleted_at
+            if is_gone:
+                record.recipient = record.route = None
+                if result.inbox_data is not None or verdict.reason == checks.IN_DIGEST:
+                    record.state, record.reason = "skipped", checks.DELETED
+            elif verdict.reason == checks.IN_DIGEST and state == "skipped":
+                self._for_digests.append((outcome, record))
+            if "fallback" in details and fallback.is_called_for(state, verdict.reason):
+                self._fallbacks.append(details["fallback"])
+            logged_as = self._add_digest(outcome, record) if "sends_digest" in details else None
+            self.add(record, result, history.first_due or envelope.created_at, details.get("fallback"), logged_as)
+
+    def add(
+        self,
+        record: DeliveryRecord,
+        result: Result,
+        due_at: float,
+        next_choice: object = None,
+        logged_as: list[str] | None = None,
+    ) -> None:
+        if logged_as is None:
+            self._records.append(record)
+        if record.recipient is not None and result.inbox_data is not None:
+            facts = (record.notification_id, result.name or record.notification, result.inbox_data)
+            if result.is_broadcast:
+                self._broadcasts.append((record.recipient, feeds.Broadcast(*facts)))
+            else:
+                self._items.append((record.recipient, InboxItem(*facts, moment(due_at), None)))
+        if result.parts:
+            self._awaiting[record.id] = result
+            self._awaited.append(
+                receipts.Awaited(record.id, record.channel, result.parts, logged_as or [record.id], next_choice)
+            )
+        if result.dead_addresses or result.doubted:
+            dead = result.dead_addresses.items()
+            suppressions.lift(self._connection, result.doubted if record.state == "sent" else ())
+            suppressions.add(
+                self._connection,
+                [suppressions.Suppression(a, record.channel, why, self._at, record.id) for a, why in dead],
+            )
+
+    def _add_digest(self, outcome: Outcome, record: DeliveryRecord) -> list[str]:
+        """It has no row of its own: its items' rows say what became of it. Returns those that it holds."""
+        connection, id, dropped = self._connection, record.id, outcome.verdict.result.dropped
+        if outcome.verdict.is_final:
+            digests.close(connection, details_of(outcome.attempt.envelope)["sends_digest"], id)
+        items = digests.item_ids(connection, id)
+        held = [item for item in items if item not in dropped]
+        log.copy_to(connection, held, record)
+        log.skip(connection, {item: dropped[item] for item in items if item in dropped}, self._at)
+        digests.remove(connection, id, items if record.state in ("sent", "skipped") else list(dropped))
+        if record.state == "failed":
+            digests.keep_as_failed(connection, id)
+        return held
+
+    def save(self) -> list[NewJob]:
+        """Returns the jobs that it has queued."""
+        connection, queued = self._connection, list[NewJob]()
+        if self._for_digests:
+            homes, senders = digests.collect(
+                connection, [outcome.attempt for outcome, _ in self._for_digests], self._gone, self._now
+            )
+            for _, record in self._for_digests:
+                record.state, record.job_id = "retrying", homes[record.id]
+            queued += self._dispatcher.enqueue(connection, senders, reserve=False)
+        if self._items or self._broadcasts:
+            inbox.add_items(connection, self._items)
+            feeds.publish(connection, [key for key, _ in self._items], self._broadcasts)
+        early = receipts.expect(connection, self._awaited, self._now)
+        log.write(connection, self._records)
+        for id in early:
+            failures: list[NotificationFailed] = []
+            queued += receipts.conclude(connection, self._dispatcher, id, self._now, failures)
+            self._awaiting[id].reported_failure = failures[0].error if failures else None
+        return queued + fallback.start(connection, self._dispatcher, self._fallbacks)

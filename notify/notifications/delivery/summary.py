@@ -1,0 +1,135 @@
+"""Turns the items of a digest that has fallen due into the one notification to send."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from sqlalchemy import Connection
+
+from notify.channels.base import Channel
+from notify.errors import Fail, HiddenModel, MissingModel, NotifyError, StoreError
+from notify.i18n.locales import use_locale
+from notify.jobs import keys
+from notify.jobs.envelope import History, read_envelope
+from notify.jobs.execution import loading
+from notify.jobs.execution.attempt import Attempt, Interrupted, Skip
+from notify.jobs.execution.marks import mark_name
+from notify.notifications import digests
+from notify.notifications.delivery import checks
+from notify.notifications.delivery.pipeline import locale_for, renderer_name
+from notify.notifications.details import details_of
+from notify.notifications.notification import Notification
+from notify.notifications.parts import Parts
+from notify.payload.codec import texts_in
+from notify.queues.base import QueuedJob
+
+NOTHING_LEFT = "empty_digest"
+
+
+def open_digest(app: Parts, sender: Attempt, recipient: Any, dropped: dict[str, str]) -> tuple[Notification, Any]:
+    """What to send, and to whom. Fills `dropped` with the reasons of the items that are left out."""
+    details, items = details_of(sender.envelope), _loaded_items(app, sender)
+    if sender.envelope.policy.encrypted:
+        sender.secrets += {text for item in items for text in texts_in(item.body)}
+    # A recipient that is stored by value may have a new address by its latest item.
+    if latest := next((item for item in reversed(items) if item.problem is None), None):
+        with suppress(Exception):  # it becomes that item's problem
+            recipient = loading.decode(latest, "recipient")
+    kept: list[Notification] = []
+    broken: dict[str, Exception] = {}
+    has_failed = sender.current.error is not None  # and is opened again for its hooks
+    with use_locale(locale_for(recipient, details.get("locale"), app.locale)):
+        for item in items:
+            try:
+                kept.append(_opened(item, recipient, details["channel"], app.clock.now(), has_failed=has_failed))
+            except Skip as skip:
+                dropped[item.job.id] = str(skip)
+            except MissingModel as error:
+                if isinstance(error, HiddenModel) and not item.envelope.policy.delete_when_missing:
+                    broken[item.job.id] = error
+                else:
+                    dropped[item.job.id] = "missing_model"
+            except Exception as error:
+                broken[item.job.id] = error
+        if broken and not (kept and (has_failed or _set_aside(app, sender, list(broken)))):
+            raise next(iter(broken.values()))
+        if not kept:
+            raise Skip(NOTHING_LEFT)
+        try:
+            return merged(kept, details["channel"], app.channels[details["channel"]]), recipient
+        except Exception:
+            if not has_failed:
+                raise
+            return kept[0], recipient
+
+
+def _set_aside(app: Parts, sender: Attempt, items: Sequence[str]) -> bool:
+    """They are retried, and fail, as a digest of their own. Not if another attempt may send them, or may have."""
+    job, now = sender.job, app.clock.now()
+
+    def move(connection: Connection) -> bool:
+        if not app.queue.sql.holds(connection, job.id, job.token) or keys.holders(connection, [mark_name(sender)], now):
+            return False
+        app.queue.sql.push(connection, [digests.split_off(connection, sender, items, now).queued(now)])
+        return True
+
+    sender.current.workspace.commit()  # on SQLite, what `should_send` has written would block the move
+    try:
+        return app.store.write_alone(move)
+    except StoreError as error:
+        raise Interrupted(str(error)) from None
+
+
+def _loaded_items(app: Parts, sender: Attempt) -> list[Attempt]:
+    key = details_of(sender.envelope)["sends_digest"]
+    try:
+        app.store.write_alone(lambda connection: digests.close(connection, key, sender.job.id))
+        stored = app.store.read_alone(lambda connection: digests.items_of(connection, sender.job.id))
+        items = [_stand_in(sender, id, text) for id, text in stored]
+        checks.apply(app, items, checks.ITEM_STEPS)
+    except StoreError as error:
+        raise Interrupted(str(error)) from None
+    loading.load_models(app, [item for item in items if item.problem is None])
+    found = {name: model for item in items for name, model in item.models.items() if model is not None}
+    own = dict(zip(found, sender.current.workspace.adopt_all(list(found.values())), strict=True)) if found else {}
+    for item in items:
+        item.models = {name: None if model is None else own[name] for name, model in item.models.items()}
+    return items
+
+
+def _stand_in(sender: Attempt, id: str, text: str) -> Attempt:
+    """So that items are checked and loaded as a claim is. They share the sender's session."""
+    item = Attempt(QueuedJob(id, sender.job.line, 0, text), sender.envelope, History(), sender.current)
+    try:
+        item.envelope = read_envelope(text)
+    except NotifyError as error:
+        item.problem = error
+    return item
+
+
+def _opened(item: Attempt, recipient: Any, channel: str, now: float, *, has_failed: bool) -> Notification:
+    if (expires_at := item.envelope.policy.expires_at) is not None and now >= expires_at:
+        raise Skip("expired")
+    if item.problem is not None:
+        raise item.problem
+    notification: Notification = loading.decode(item, "notification")
+    try:
+        is_wanted = notification.should_send(recipient, channel)
+    except Exception:
+        if not has_failed:
+            raise
+        is_wanted = True  # the digest has failed for this very reason, and its hook must hear
+    if not is_wanted:
+        raise Skip("should_send")
+    return notification
+
+
+def merged(items: Sequence[Notification], name: str, channel: Channel) -> Notification:
+    """A lone item goes as itself."""
+    if len(items) == 1:
+        return items[0]
+    cls = type(items[0])
+    summary = cls.summarize(list(items))
+    if not isinstance(summary, Notification) or not hasattr(summary, renderer_name(summary, name, channel)):
+        raise Fail(f"{cls.__name__}.summarize must return a Notification that has to_{name}(self, recipient).")
+    return summary

@@ -1,0 +1,191 @@
+"""Digests: the open one of each key, its items, and the job that sends it.
+
+An item joins under the open digest's row lock, in the write that ends its own job. Sending first deletes that row, so
+from then on none joins, and every attempt has the same id.
+
+The keys that a digest had under the aliases of its classes get forwarding rows: their size is 0, and their `job_id` is
+the key of the open row. So items that were queued by code from before a rename find it too.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import NotRequired, cast
+
+import msgspec
+from msgspec.structs import replace
+from sqlalchemy import Connection, bindparam, delete, exists, or_, select, update
+
+from notify._util.clock import moment, new_id
+from notify.errors import NotifyError
+from notify.jobs.envelope import NewJob, dump, read_envelope
+from notify.jobs.execution import loading
+from notify.jobs.execution.attempt import Attempt
+from notify.jobs.execution.handler import ALONE_LANE
+from notify.jobs.keys import digest
+from notify.notifications.details import DigestDetails, details_of
+from notify.notifications.forget import Tombstone
+from notify.queues.base import Line
+from notify.store import tables
+from notify.store.dialects import PRUNE_STEP, AnyRow, chunks, delete_listed, delete_some, starts_with, upsert
+
+MOST_ITEMS = 5000
+MOST_BYTES = 5_000_000
+"""A digest that reaches either is full, and the next item opens another."""
+_OVERDUE = 86400
+"""A broker may have lost the job of a digest that is so late, and what joined it would be lost too."""
+_ORPHANS_KEPT = 14 * 86400  # the longest that SQS holds a job
+_open, _items, _log = tables.digests, tables.digest_items, tables.deliveries
+_OF_THE_ITEM_ALONE = ("digest", "unless_read")
+
+
+class Aliased(DigestDetails):
+    aliases: NotRequired[list[str]]
+
+
+def collect(
+    connection: Connection, items: Sequence[Attempt], gone: Mapping[str, Tombstone], now: float
+) -> tuple[dict[str, str], list[NewJob]]:
+    """Returns the id of each item's digest, and the jobs that are to send those that were opened."""
+    by_keys: defaultdict[tuple[str, ...], list[Attempt]] = defaultdict(list)
+    for item in sorted(items, key=lambda item: item.job.id):
+        details = cast(Aliased, details_of(item.envelope)["digest"])
+        names = (details["key"], *details.get("aliases", ()))
+        # A digest that was opened just as its recipient was forgotten will be skipped, so later items must not join it.
+        if tombstone := gone.get(item.envelope.recipient or ""):
+            names = tuple(digest(name, tombstone.deleted_at) for name in names)
+        by_keys[names].append(item)
+    if any(len(names) > 1 for names in by_keys):  # in one order, so that two workers cannot deadlock
+        for name, first in sorted({name: own[0] for names, own in by_keys.items() for name in names}.items()):
+            _lock(connection, name, first)
+    homes, senders, rows = {}, [], []
+    for names, own in sorted(by_keys.items()):
+        key, id, size, weight, due_at = _lock_open(connection, names, own[0])
+        for item in own:
+            is_full = size >= MOST_ITEMS or weight + len(item.job.envelope) > MOST_BYTES
+            if not size or is_full or now > due_at + _OVERDUE:
+                senders.append(_sender(item, key, now))
+                id, size, weight, due_at = senders[-1].id, 0, 0, max(senders[-1].not_before or now, now)
+            homes[item.job.id], size, weight = id, size + 1, weight + len(item.job.envelope)
+            rows.append(
+                {"id": f"{id}/{item.job.id}", "recipient": item.envelope.recipient, "envelope": item.job.envelope}
+            )
+        state = {"job_id": id, "size": size, "weight": weight, "due_at": due_at}
+        connection.execute(update(_open).where(_open.c.id == key).values(state))
+        if others := [name for name in names if name != key]:
+            forward = update(_open).where(_open.c.id.in_(others), _open.c.size == 0)
+            connection.execute(forward.values(job_id=key, due_at=due_at))
+    upsert(connection, _items, rows, replace=())
+    return homes, senders
+
+
+def _lock_open(connection: Connection, names: Sequence[str], first: Attempt) -> tuple[str, str, int, int, float]:
+    """The key and the state of the digest that is open under one of these names, or else of the one to open."""
+    rows = [_lock(connection, name, first) for name in names]
+    for target in sorted({row.job_id for row in rows if row.job_id and not row.size}.difference(names)):
+        rows += connection.execute(select(_open).where(_open.c.id == target).with_for_update()).all()
+    row = next((row for row in rows if row.size), rows[0])
+    return row.id, row.job_id, row.size, row.weight, row.due_at
+
+
+def _lock(connection: Connection, key: str, first: Attempt) -> AnyRow:
+    locking = select(_open).where(_open.c.id == key).with_for_update()
+    empty = {"id": key, "recipient": first.envelope.recipient, "job_id": "", "size": 0, "weight": 0, "due_at": 0}
+    while (row := connection.execute(locking).first()) is None:
+        upsert(connection, _open, [empty], replace=())
+    return row
+
+
+def _sender(first: Attempt, key: str, now: float) -> NewJob:
+    details = details_of(first.envelope)
+    kept = {name: value for name, value in details.items() if name not in _OF_THE_ITEM_ALONE}
+    policy = replace(first.envelope.policy, expires_at=None, retry_by=None)
+    envelope = replace(first.envelope, policy=policy, details={**kept, "sends_digest": key}, groups=[], batch=None)
+    with suppress(NotifyError, msgspec.DecodeError):  # what this worker cannot read, the digest's own job reports
+        envelope.body = _without_notification(first)
+    id, line = _new_place(first, now)
+    opened_at = min(first.history.first_due or now, now)
+    return NewJob(id, line, dump(envelope), not_before=opened_at + details["digest"]["seconds"])
+
+
+def _without_notification(item: Attempt) -> msgspec.Raw:
+    """A copy of it in the digest's job would outlast the item's expiry, and fail all if it became unreadable."""
+    loading.read_body(item)
+    body = msgspec.json.encode({**item.body, "notification": None} if isinstance(item.body, dict) else item.body)
+    if item.envelope.policy.encrypted:
+        body = msgspec.json.encode(item.current.app.cipher.encrypt(body))
+    return msgspec.Raw(body)
+
+
+def _new_place(beside: Attempt, now: float) -> tuple[str, Line]:
+    channel, line = details_of(beside.envelope)["channel"], beside.job.line
+    return f"{new_id(now)}.{channel}", line._replace(lane=channel) if line.lane == ALONE_LANE else line
+
+
+def split_off(connection: Connection, sender: Attempt, items: Sequence[str], now: float) -> NewJob:
+    """Move these items to a digest of their own, and return the job that is to send it."""
+    id, line = _new_place(sender, now)
+    moves = [{"old": f"{sender.job.id}/{item}", "new": f"{id}/{item}"} for item in items]
+    move = update(_items).where(_items.c.id == bindparam("old"))
+    connection.execute(move.values(id=bindparam("new"), failed_job=None, orphaned_at=None), moves)
+    for chunk in chunks(items):
+        waiting = {"job_id": id, "state": "retrying", "updated_at": moment(now)}
+        connection.execute(update(_log).where(_log.c.id.in_(chunk)).values(waiting))
+    return NewJob(id, line, sender.job.envelope)
+
+
+def close(connection: Connection, key: str, id: str) -> None:
+    connection.execute(delete(_open).where(_open.c.id == key, _open.c.job_id == id))
+
+
+def items_of(connection: Connection, id: str) -> list[tuple[str, str]]:
+    """Each one's delivery id and envelope, oldest first."""
+    rows: Sequence[AnyRow] = connection.execute(
+        select(_items).where(starts_with(_items.c.id, f"{id}/")).order_by(_items.c.id)
+    ).all()
+    return [(row.id.partition("/")[2], row.envelope) for row in rows]
+
+
+def item_ids(connection: Connection, id: str) -> list[str]:
+    return [
+        each.partition("/")[2]
+        for each in connection.scalars(select(_items.c.id).where(starts_with(_items.c.id, f"{id}/")))
+    ]
+
+
+def remove(connection: Connection, id: str, items: Sequence[str]) -> None:
+    delete_listed(connection, _items, [f"{id}/{item}" for item in items])
+
+
+def keep_as_failed(connection: Connection, id: str) -> None:
+    own = starts_with(_items.c.id, f"{id}/")
+    connection.execute(update(_items).where(own).values(failed_job=id, orphaned_at=None))
+    expiring = select(_items.c.id, _items.c.envelope).where(own, _items.c.envelope.contains('"expires_at"'))
+    for item in connection.execute(expiring).all():
+        with suppress(NotifyError):
+            if (expires_at := read_envelope(item.envelope).policy.expires_at) is not None:
+                # Dated so that its time as an orphan ends as it expires.
+                dated = update(_items).where(_items.c.id == item.id).values(orphaned_at=expires_at - _ORPHANS_KEPT)
+                connection.execute(dated)
+
+
+def prune(connection: Connection, now: float) -> int:
+    """A failed digest's items, as they expire or once it has left the failed list.
+
+    In the second case not at once: a retry may be in a broker. Forwarding rows go once their digest is overdue.
+    """
+    if forwarding := delete_some(connection, _open, _open.c.size == 0, _open.c.due_at < now - _OVERDUE):
+        return forwarding
+    not_queued, not_failed = (~exists().where(t.c.id == _items.c.failed_job) for t in (tables.jobs, tables.failed_jobs))
+    unmarked = or_(_items.c.orphaned_at.is_(None), _items.c.orphaned_at > now)
+    failed = select(_items.c.id).where(_items.c.failed_job.is_not(None), not_queued).limit(PRUNE_STEP)
+    if ids := connection.scalars(failed.where(unmarked, not_failed)).all():
+        connection.execute(update(_items).where(_items.c.id.in_(ids)).values(orphaned_at=now))
+        return len(ids)
+    is_over = _items.c.orphaned_at < now - _ORPHANS_KEPT
+    if ids := connection.scalars(failed.where(is_over)).all():
+        # The retry that is on its way will not find them, and so could not end their rows.
+        unended = (_log.c.id.in_([id.partition("/")[2] for id in ids]), _log.c.state == "retrying")
+        ending = {"state": "skipped", "reason": "expired", "updated_at": moment(now)}
+        connection.execute(update(_log).where(*unended).values(ending))
+    return delete_listed(connection, _items, ids, is_over)

@@ -1,0 +1,41 @@
+"""`Via(fallback=...)`. The fallback's job is made at the send call, and travels in the envelope of the first choice."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection
+
+from notify.jobs.enqueue import Dispatcher
+from notify.jobs.envelope import Key, NewJob, read_envelope
+from notify.notifications.delivery import suppressing
+from notify.notifications.delivery.checks import OPTED_OUT
+from notify.notifications.delivery.pipeline import NO_INBOX, NO_ROUTE
+
+_UNREACHABLE = (NO_ROUTE, NO_INBOX, OPTED_OUT, suppressing.REASON)
+_REMEMBERED = 90 * 86400
+
+
+def is_called_for(state: str, reason: str | None) -> bool:
+    """Not for a skip that means the message itself is no longer wanted."""
+    return state == "failed" or (state == "skipped" and reason in _UNREACHABLE)
+
+
+def stored(job: NewJob) -> dict[str, Any]:
+    fields: dict[str, Any] = msgspec.to_builtins(job)
+    return fields
+
+
+def expiry_of(fields: Any) -> float | None:
+    return read_envelope(msgspec.convert(fields, NewJob).envelope).policy.expires_at
+
+
+def start(connection: Connection, dispatcher: Dispatcher, waiting: Iterable[Any]) -> list[NewJob]:
+    """Each of these stored fallbacks starts once, whoever calls for it and how often."""
+    jobs = {}
+    for fields in waiting:
+        job = msgspec.convert(fields, NewJob)
+        job.keys = [Key(f"fallback:{job.id}", os.urandom(8).hex(), _REMEMBERED)]
+        jobs[job.id] = job
+    return dispatcher.enqueue(connection, list(jobs.values()), reserve=False) if jobs else []

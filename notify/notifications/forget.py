@@ -1,0 +1,205 @@
+"""Erases what is stored about a recipient, and stops the deliveries that still wait.
+
+No driver can search its queue by recipient. So a tombstone says when the recipient went, and a delivery from before
+then is skipped when its turn comes. Someone who is later given the same id is not affected.
+"""
+
+import logging
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Executable, delete, select, union, update
+
+from notify._util.clock import id_floor
+from notify.context import current_app
+from notify.errors import NotifyError, StoreError
+from notify.jobs import failed, held, keys
+from notify.jobs.enqueue import Dispatcher
+from notify.jobs.envelope import NO_BODY, NewJob, dump, read_envelope, read_history
+from notify.jobs.execution.commit import OWN_NOTES
+from notify.jobs.runtime import Parts
+from notify.jobs.writes import Write
+from notify.notifications.keying import key_of
+from notify.orm.callbacks import Transaction
+from notify.store import tables
+from notify.store.dialects import PRUNE_STEP, by_primary_key, chunks, delete_listed, is_listed, is_mysql, upsert
+from notify.store.tables import deliveries, inbox
+from notify.store.tables import forgotten as table
+
+log = logging.getLogger("notify")
+_SECOND_PASS_AFTER = 600
+
+
+class Tombstone(NamedTuple):
+    deleted_at: float
+    erased_at: float
+    """Set by `app.forget` alone, which stops snapshots too. A deleted model's "goodbye" must still go."""
+
+
+def forget(connection: Connection, recipient: str, now: float, *, also: Iterable[str]) -> None:
+    """On request. `also` are the keys of its preferences."""
+    _forget(connection, [recipient], now, on_request=True)
+    failed.erase_recipient(connection, recipient)
+    connection.execute(delete(tables.preferences).where(tables.preferences.c.recipient.in_(list(also))))
+
+
+def _forget(connection: Connection, recipients: Sequence[str], now: float, *, on_request: bool = False) -> None:
+    _bury(connection, recipients, now, on_request=on_request)
+    _erase(connection, recipients, "~" if on_request else id_floor(now) + "~")
+    _erase_jobs(connection, recipients, Tombstone(now, now if on_request else 0.0))
+    for chunk in chunks(recipients):
+        for rows in (tables.preferences, tables.digests, tables.digest_items, tables.feeds, tables.broadcasts):
+            connection.execute(delete(rows).where(rows.c.recipient.in_(chunk)))
+    keys.release_recipients(connection, recipients)
+
+
+def _bury(connection: Connection, recipients: Sequence[str], now: float, *, on_request: bool = False) -> None:
+    times = {"deleted_at": now, "erased_at": now if on_request else 0}
+    rows = [{"digest": keys.digest(recipient), "recipient": recipient, **times} for recipient in sorted(recipients)]
+    upsert(connection, table, rows, replace=None if on_request else ["deleted_at", "recipient"])
+
+
+def _erase(connection: Connection, recipients: Sequence[str], below_id: str) -> None:
+    parts = tables.parts
+    for chunk in chunks(recipients):
+        # A part that awaits its receipt holds the payload of its fallback.
+        awaited = select(parts.c.id).join(deliveries, deliveries.c.id == parts.c.delivery_id)
+        own = awaited.where(deliveries.c.recipient.in_(chunk), deliveries.c.id < below_id)
+        delete_listed(connection, parts, connection.scalars(own).all())
+        for rows in (inbox, deliveries):
+            connection.execute(delete(rows).where(rows.c.recipient.in_(chunk), rows.c.id < below_id))
+
+
+def _erase_jobs(connection: Connection, recipients: Sequence[str], tombstone: Tombstone) -> None:
+    """Empty the jobs that the tombstone stops, and make them due. A worker then ends them, as their batches need."""
+    job = tables.jobs.c
+    queries = (select(job.id).where(job.recipient.in_(chunk)) for chunk in chunks(recipients))
+    stored = by_primary_key(select(job.id, job.envelope, job.history, job.due_at), tables.jobs)
+    for ids in chunks(sorted(id for query in queries for id in connection.scalars(query))):
+        found = stored.where(job.id.in_(ids))
+        if not tombstone.erased_at:  # the user's transaction may be long, and must not hold up a worker's leases
+            found = found.where(job.leased_until == 0)
+        for row in connection.execute(found.with_for_update(skip_locked=True)).all():
+            with suppress(NotifyError):  # one that cannot be read is stopped when its turn comes
+                envelope, history = read_envelope(row.envelope), read_history(row.history)
+                may_outlive = "snapshot" in envelope.details or envelope.kind == held.KIND
+                if envelope.created_at <= (tombstone.erased_at if may_outlive else tombstone.deleted_at):
+                    envelope.body, history.errors = NO_BODY, []
+                    envelope.details.pop("fallback", None)
+                    history.progress = {k: v for k, v in history.progress.items() if k.startswith(OWN_NOTES)}
+                    emptied = {"envelope": dump(envelope), "history": dump(history), "recipient": None}
+                    due_at = min(row.due_at, tombstone.deleted_at)
+                    connection.execute(update(tables.jobs).where(job.id == row.id).values(due_at=due_at, **emptied))
+
+
+class ForgetDeleted(Write, tag="forget_deleted"):
+    recipients: list[str]
+    at: float
+    without_rows: list[str] = []  # noqa: RUF012
+    """Those under whose keys the store has nothing. A broker may have, and a link may be out."""
+
+    def apply(self, connection: Connection, dispatcher: Dispatcher, now: float) -> Sequence[NewJob]:
+        if self.recipients:
+            _forget(connection, self.recipients, self.at)
+        rows = [{"digest": keys.digest(key), "deleted_at": self.at, "erased_at": 0} for key in self.without_rows]
+        upsert(connection, table, rows, replace=["deleted_at"])
+        return ()
+
+    def __str__(self) -> str:
+        return f"erasing deleted recipients. Call app.forget() for each: {', '.join(self.recipients)}"
+
+
+class _Listener:
+    """Databases reuse ids, so a deleted model's inbox must not wait for the next owner of its key.
+
+    Whatever goes wrong here is logged: the user's own write must not fail for it.
+    """
+
+    def cares(self, reuses_keys: bool) -> bool:
+        try:
+            app = current_app()
+            return app.notifier.fake is None and bool(app.queue.links or app.store.may_exist())
+        except NotifyError as error:
+            log.error("What is stored about a deleted recipient could not be erased: %s", error)
+            return False
+
+    def name_of(self, model: Any) -> str | None:
+        try:
+            return None if current_app().orm.place_of(model).is_in_another_database else key_of(model)
+        except Exception:
+            return None  # then nothing can have been stored under its key
+
+    def __call__(self, names: Sequence[str], transaction: Transaction | None) -> None:
+        app = current_app()
+        if not _may_have_stored(app):
+            return
+        write = ForgetDeleted(list(names), app.clock.now())
+        if transaction is not None and (connection := transaction.connection_to(app.store)) and is_mysql(connection):
+            # Deleting ranges would lock gaps, and a deadlock there undoes the user's whole transaction.
+            app.store.try_inside(connection, lambda connection: _bury(connection, names, write.at))
+            app.dispatcher.held.add(write, transaction, None, raises=False)
+        else:
+            app.dispatcher.record(write, transaction)
+
+    def inserted(self, models: Sequence[Any], transaction: Transaction | None) -> None:
+        with suppress(NotifyError):
+            app = current_app()
+            if app.notifier.fake is not None or not _may_have_stored(app):
+                return
+            # A key of the user's own making may have nothing to do with the id.
+            usual = ((self.name_of(m), f"{app.orm.table_of(m)}:{(app.orm.key_of(m) or (None,))[0]}") for m in models)
+            names = [
+                name for name, key in usual if name and name.endswith(key) and not name[: -len(key)][-1:].isalnum()
+            ]
+            now, with_rows = app.clock.now(), set()
+            with suppress(StoreError):  # the tombstones still keep the former owners' messages from the new ones
+                with_rows = app.store.query(lambda connection: _having_rows(connection, names))
+            if names:
+                others = [name for name in names if name not in with_rows]
+                app.dispatcher.record(ForgetDeleted(sorted(with_rows), now, others), transaction)
+
+
+forget_deleted = _Listener()
+
+
+def _may_have_stored(app: Parts) -> bool:
+    try:
+        return bool(app.queue.links) or app.store.has_tables()
+    except NotifyError:
+        return True  # the write is retried
+
+
+def _having_rows(connection: Connection, recipients: Sequence[str]) -> set[str]:
+    query = _having_rows_query(connection.dialect.name)
+    return {key for chunk in chunks(recipients) for key in connection.scalars(query, {"ids": chunk})}
+
+
+@cache
+def _having_rows_query(dialect: str) -> Executable:
+    own = (tables.jobs, deliveries, inbox, tables.preferences, tables.digests, tables.feeds)
+    return union(*(select(rows.c.recipient).where(is_listed(rows.c.recipient, dialect)) for rows in own))
+
+
+def tombstones(connection: Connection, recipients: Collection[str]) -> dict[str, Tombstone]:
+    by_digest = {keys.digest(recipient): recipient for recipient in recipients}
+    rows = connection.execute(_tombstones_query(connection.dialect.name), {"ids": list(by_digest)}) if by_digest else ()
+    return {by_digest[digest]: Tombstone(*times) for digest, *times in rows}
+
+
+@cache
+def _tombstones_query(dialect: str) -> Executable:
+    return select(table.c.digest, table.c.deleted_at, table.c.erased_at).where(is_listed(table.c.digest, dialect))
+
+
+def sweep(connection: Connection, now: float) -> int:
+    """Erase what a worker wrote while the deleting transaction was still open."""
+    due = select(table).where(table.c.recipient.is_not(None), table.c.deleted_at < now - _SECOND_PASS_AFTER)
+    rows = connection.execute(due.limit(PRUNE_STEP // 5)).all()
+    for row in rows:
+        _erase(connection, [row.recipient], id_floor(row.deleted_at))
+        _erase_jobs(connection, [row.recipient], Tombstone(row.deleted_at, row.erased_at))
+        unchanged = (table.c.digest == row.digest, table.c.deleted_at == row.deleted_at)
+        connection.execute(update(table).where(*unchanged).values(recipient=None))
+    return len(rows)

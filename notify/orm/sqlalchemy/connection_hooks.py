@@ -1,0 +1,196 @@
+"""Hooks on the user's connections, which tell from each statement what a transaction has done."""
+
+import re
+import weakref
+from collections.abc import Mapping
+from contextlib import suppress
+from enum import Flag, auto
+from functools import lru_cache
+from typing import Any, Protocol
+
+from sqlalchemy import Connection, Engine, ExceptionContext, event, text
+from sqlalchemy.exc import DBAPIError
+
+from notify._util.aio import can_await
+from notify.errors import TransactionError
+from notify.orm.sqlalchemy.origins import Origin, OriginTracker
+from notify.store.database import OWN_STATEMENTS, Store
+from notify.store.dialects import in_sqlite_transaction, is_mysql
+
+
+class Effect(Flag):
+    NONE = 0
+    WRITES = auto()
+    CALLS_FUNCTION = auto()
+    """Only the database can say whether it wrote."""
+    LOCKS_ROWS = auto()
+    DELETES = auto()
+    """Beside WRITES, for a write that may remove rows."""
+    CONFIGURES = auto()
+    """It changes a setting of the connection, on which row-level security may rest."""
+    UNSEEN = auto()
+    """Statements that ran before anyone was watching."""
+
+
+_MAY_DELETE = Effect.WRITES | Effect.DELETES
+_QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"|`[^`]*`|--[^\n]*|/\*.*?\*/", re.DOTALL)
+_LOCKING = re.compile(r"\bFOR\s+(?:NO\s+KEY\s+|KEY\s+)?(?:UPDATE|SHARE)\b", re.IGNORECASE)
+_CHANGE = r"(?:INSERT|UPDATE|DELETE|MERGE|REPLACE(?!\s*\())\b"
+_WRITE = re.compile(
+    rf"(?:^|;)[\s(]*(?:{_CHANGE}|(?:CREATE|ALTER|DROP|TRUNCATE|CALL|DO|COPY|LOAD|REFRESH)\b|WITH\b.*\b{_CHANGE})",
+    re.IGNORECASE | re.DOTALL,
+)
+_SETTING = re.compile(r"\s*(?:SET\b(?!\s+TRANSACTION)|SELECT\s+(?:pg_catalog\.)?set_config\b)", re.IGNORECASE)
+_CALL = re.compile(r"\b(?!count\()\w+\(", re.IGNORECASE)
+_LONGEST_CACHED = 10_000
+
+
+def effect_of(statement: str) -> Effect:
+    if statement.startswith(("INSERT INTO", "UPDATE")):
+        return Effect.WRITES
+    if statement.startswith("DELETE"):
+        return _MAY_DELETE
+    return _parse(statement) if len(statement) <= _LONGEST_CACHED else _parse.__wrapped__(statement)
+
+
+@lru_cache(maxsize=512)
+def _parse(statement: str) -> Effect:
+    text, locks = _LOCKING.subn(" ", _QUOTED.sub(" ", statement))
+    if _WRITE.search(text):
+        return _MAY_DELETE
+    if _SETTING.match(text):
+        return Effect.CONFIGURES
+    return (Effect.LOCKS_ROWS if locks else Effect.NONE) | (
+        Effect.CALLS_FUNCTION if _CALL.search(text) else Effect.NONE
+    )
+
+
+class Observer(Protocol):
+    def saw(self, connection: Connection, effect: Effect, options: Mapping[str, Any]) -> None: ...
+
+    def lost(self, connection: Connection) -> None:
+        """The connection has broken, or its task was cancelled, in the middle of a call."""
+
+
+class _Traffic:
+    def __init__(self, connection: Connection) -> None:
+        # Weakly: a session may be bound to a connection that outlives it.
+        self.observers: weakref.WeakSet[Observer] = weakref.WeakSet()
+        self.begun_by_savepoint = connection.dialect.name == "sqlite" and connection.in_nested_transaction()
+        """Releasing that savepoint will commit, whatever the session does later."""
+        self.origins = OriginTracker(connection)
+        self.streams = False
+        """MySQL drops the rest of a streamed result when it is given another statement."""
+
+
+_traffic: "weakref.WeakKeyDictionary[Connection, _Traffic]" = weakref.WeakKeyDictionary()
+
+
+def observe(connection: Connection, observer: Observer) -> None:
+    if connection not in _traffic:
+        _traffic[connection] = _Traffic(connection)
+        event.listen(connection, "before_cursor_execute", _before_statement)
+    _traffic[connection].observers.add(observer)
+
+
+def note_begin(connection: Connection, *, was_in_use: bool) -> None:
+    _traffic[connection].origins.begin(connection, was_in_use=was_in_use)
+
+
+def origin_of(connection: Connection) -> Origin | None:
+    """That of the rows which its last statement read or wrote."""
+    traffic = _traffic.get(connection)
+    return traffic.origins.origin if traffic else None
+
+
+def _before_statement(
+    connection: Connection, _cursor: object, statement: str, parameters: object, context: Any, _many: bool
+) -> None:
+    traffic, effect = _traffic[connection], effect_of(statement)
+    options = context.execution_options if context else {}
+    if not options.get(OWN_STATEMENTS):
+        traffic.origins.before(connection, statement, parameters, options)
+    if connection.dialect.name == "sqlite" and not in_sqlite_transaction(connection):
+        traffic.begun_by_savepoint = statement.startswith("SAVEPOINT")
+    elif is_mysql(connection):
+        traffic.streams = bool(options.get("stream_results"))
+    for observer in list(traffic.observers):
+        observer.saw(connection, effect, options)
+
+
+@event.listens_for(Engine, "handle_error")
+def _on_error(context: ExceptionContext) -> None:
+    is_commit = context.statement is None and context.is_disconnect
+    if is_commit and context.connection is not None and (traffic := _traffic.get(context.connection)):
+        for observer in list(traffic.observers):
+            observer.lost(context.connection)
+
+
+def takes_rows(connection: Connection) -> bool:
+    """Whether a row written here now would be stored unharmed, and would share the transaction's fate."""
+    traffic = _traffic[connection]
+    return not (
+        traffic.begun_by_savepoint
+        or traffic.streams
+        or autocommits(connection)
+        or (is_mysql(connection) and connection.engine.url.query.get("charset", "utf8mb4") != "utf8mb4")
+    )
+
+
+def has_written(connection: Connection, effect: Effect, twin: str) -> bool:
+    """Whether statements with this `effect` have left uncommitted changes."""
+    if Effect.WRITES in effect:
+        return not autocommits(connection)
+    if not is_usable(connection):
+        return False
+    if connection.dialect.name == "sqlite":
+        return Effect.UNSEEN in effect and in_sqlite_transaction(connection)
+    # Taking a row lock makes PostgreSQL answer as if the transaction had written.
+    only_calls = effect & ~Effect.CONFIGURES is Effect.CALLS_FUNCTION
+    if connection.dialect.name != "postgresql" or not (Effect.UNSEEN in effect or only_calls):
+        return False
+    refuse_unawaited(connection.dialect.is_async, twin)
+    try:
+        return connection.scalar(text("SELECT txid_current_if_assigned()")) is not None
+    except DBAPIError:
+        return False  # an aborted transaction cannot commit
+
+
+def holds_write_lock(connection: Connection, effect: Effect, store: Store) -> bool:
+    return (
+        bool(effect & (Effect.WRITES | Effect.UNSEEN))
+        and store.is_behind(connection)
+        and is_usable(connection)
+        and in_sqlite_transaction(connection)
+    )
+
+
+def is_aborted(connection: Connection) -> bool:
+    """After a failed statement, PostgreSQL answers COMMIT with a rollback and no error."""
+    if connection.dialect.name == "postgresql" and is_usable(connection):
+        try:
+            connection.scalar(text("SELECT 1"))
+        except DBAPIError:
+            return True
+    return False
+
+
+def autocommits(connection: Connection) -> bool:
+    if not is_usable(connection):
+        return False
+    driver: Any = connection.connection.dbapi_connection
+    if connection.dialect.name == "sqlite":
+        unmanaged = driver.isolation_level is None or getattr(driver, "autocommit", None) is True
+        return unmanaged and not in_sqlite_transaction(connection)
+    with suppress(NotImplementedError):
+        return connection.dialect.detect_autocommit_setting(driver)
+    return False
+
+
+def is_usable(connection: Connection) -> bool:
+    return not (connection.closed or connection.invalidated)
+
+
+def refuse_unawaited(is_async: bool, twin: str) -> None:
+    if is_async and not can_await():
+        raise TransactionError(f"An AsyncSession is involved, which sync code cannot use. Write `await {twin}(...)`.")

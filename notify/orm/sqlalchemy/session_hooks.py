@@ -1,0 +1,427 @@
+"""Hooks on the user's sessions, which track each transaction: who uses it, whether it has written, and how it ends."""
+
+import asyncio
+import threading
+import weakref
+from collections.abc import Mapping
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from sqlalchemy import Connection, event
+from sqlalchemy.exc import DBAPIError, UnboundExecutionError
+from sqlalchemy.orm import InstanceState, Mapper, ORMExecuteState, Session, SessionTransaction
+from sqlalchemy.orm.attributes import instance_state
+
+from notify.orm import callbacks
+from notify.orm.callbacks import Hold, inside_send
+from notify.orm.sqlalchemy import compat, connection_hooks
+from notify.orm.sqlalchemy.connection_hooks import Effect, effect_of
+from notify.orm.sqlalchemy.origins import Origin
+
+
+class Used(Protocol):
+    @property
+    def open(self) -> bool: ...
+
+
+T = TypeVar("T", bound=Used)
+# A context alone would leak to child tasks, and a thread alone to the next request that the thread serves.
+_used: ContextVar[tuple[tuple[object, "weakref.ref[Used]"], ...]] = ContextVar("notify_sessions", default=())
+_idle: ContextVar[tuple[object, "weakref.ref[Session]"] | None] = ContextVar("notify_idle_session", default=None)
+_IDENTITY_MAP = "notify_identity_map"
+
+
+def note_use(transaction: Used) -> None:
+    entry = (_user(), weakref.ref(transaction))
+    entries = _used.get()
+    if entry not in entries:
+        _used.set((*(old for old in entries if (other := old[1]()) and other.open), entry))
+
+
+def open_here(kind: type[T]) -> list[T]:
+    users = (_user(), threading.current_thread())
+    found = dict.fromkeys(ref() for user, ref in _used.get() if user in users)
+    return [transaction for transaction in found if isinstance(transaction, kind) and transaction.open]
+
+
+def note_begin(session: Session) -> None:
+    vars(session)[_IDENTITY_MAP] = weakref.ref(session.identity_map)
+
+
+def is_closed(session: Session) -> bool:
+    """Whether it has been closed since its last transaction began. Closing replaces the identity map."""
+    known = vars(session).get(_IDENTITY_MAP)
+    return known is not None and known() is not session.identity_map
+
+
+def note_idle(session: Session) -> None:
+    """Its transaction has ended. Until it is closed it is still the session that this thread or task works with."""
+    _idle.set((_user(), weakref.ref(session)))
+
+
+def idle_here() -> Session | None:
+    entry = _idle.get()
+    session = entry[1]() if entry and entry[0] in (_user(), threading.current_thread()) else None
+    return None if session is None or is_closed(session) else session
+
+
+def forget_all() -> None:
+    _used.set(())
+    _idle.set(None)
+
+
+def _user() -> object:
+    try:
+        return asyncio.current_task() or threading.current_thread()
+    except RuntimeError:
+        return threading.current_thread()
+
+
+@dataclass(slots=True)
+class Level:
+    """The transaction itself, or one savepoint in it."""
+
+    effect: Effect = Effect.NONE
+    holds: list[Hold] = field(default_factory=list)
+
+
+class OuterTransaction:
+    """One for each connection, serving its transactions in turn."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = weakref.ref(connection)
+        self.levels = [Level(Effect.UNSEEN)]
+        self.waiting_keys: dict[str, str] = {}
+        connection_hooks.observe(connection, self)
+        event.listen(connection, "commit", self._commit)
+        event.listen(connection, "rollback", self._roll_back)
+        event.listen(connection, "savepoint", self._enter_savepoint)
+        event.listen(connection, "release_savepoint", self._release_savepoint)
+        event.listen(connection, "rollback_savepoint", self._roll_back_savepoint)
+
+    @property
+    def connection(self) -> Connection | None:
+        return self._connection()
+
+    @property
+    def open(self) -> bool:
+        return (connection := self.connection) is not None and connection.in_transaction()
+
+    def saw(self, connection: Connection, effect: Effect, options: object) -> None:
+        note_use(self)
+        self.levels[-1].effect |= effect
+
+    def lost(self, connection: Connection) -> None:
+        """`_commit` makes the commit itself, and sees to that."""
+
+    def _end(self) -> list[Hold]:
+        levels, self.levels, self.waiting_keys = self.levels, [Level()], {}
+        return [hold for level in levels for hold in level.holds]
+
+    def _commit(self, connection: Connection) -> None:
+        waiting = any(hold.on_commit for level in self.levels for hold in level.holds)
+        if waiting and connection_hooks.is_aborted(connection):
+            self._roll_back(connection)
+            return
+        ended = self._end()
+        if not waiting:
+            return
+        # A connection announces its commit beforehand only. So make it here; SQLAlchemy's own then finds nothing to do.
+        driver_error = connection.dialect.loaded_dbapi.Error
+        try:
+            connection.dialect.do_commit(connection.connection)
+        except driver_error as error:
+            if connection.dialect.is_disconnect(error, connection.connection, None):
+                callbacks.doubt(ended)
+            callbacks.discard(ended)
+            raise DBAPIError.instance(None, None, error, driver_error, dialect=connection.dialect) from error
+        callbacks.commit(ended)
+
+    def _roll_back(self, _connection: Connection) -> None:
+        callbacks.discard(self._end())
+
+    def _enter_savepoint(self, *_: object) -> None:
+        self.levels.append(Level())
+
+    def _release_savepoint(self, *_: object) -> None:
+        if len(self.levels) > 1:
+            released = self.levels.pop()
+            self.levels[-1].effect |= released.effect
+            self.levels[-1].holds += released.holds
+
+    def _roll_back_savepoint(self, *_: object) -> None:
+        callbacks.discard(self.levels.pop().holds)
+        if not self.levels:  # that savepoint was older than this watch
+            self.levels.append(Level(Effect.UNSEEN))
+
+
+_watched: "weakref.WeakKeyDictionary[Connection, OuterTransaction]" = weakref.WeakKeyDictionary()
+
+
+def outer_of(connection: Connection) -> OuterTransaction:
+    if connection not in _watched:
+        _watched[connection] = OuterTransaction(connection)
+    note_use(_watched[connection])
+    return _watched[connection]
+
+
+_INFO_KEY = "notify.watch"
+_ORIGIN = "notify_origin"
+_RELOAD = "notify_reload"
+_HAS_SAVED = "notify_has_saved"
+
+
+class _Savepoint(NamedTuple):
+    first_hold: int
+    effects: dict[Connection, Effect]
+
+
+class Watch:
+    """One outermost transaction of one session."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = weakref.ref(session)
+        self.open = True
+        self.committed = False
+        self.effects: dict[Connection, Effect] = {}
+        self.inserted: weakref.WeakSet[InstanceState[Any]] = weakref.WeakSet()
+        self.holds: list[Hold] = []
+        self.afterwards: list[Hold] = []
+        """Run however it ends."""
+        self.waiting_keys: dict[str, str] = {}
+        self.is_used = False
+        """Whether the user's code has run a statement in it, other than to reload what it has just committed."""
+        self.last_used: Connection | None = None
+        self.is_committing = False
+        self._may_be_tentative = False
+        self.outer: Connection | None = None
+        """A connection whose transaction was open before the session's, and will outlast it."""
+        self._savepoints: dict[int, _Savepoint] = {}
+        self._reports_loss = False
+        transaction = session.get_transaction()
+        # There are some only if this library was imported in the middle of the transaction.
+        for connection in compat.connections_of(transaction) if transaction else ():
+            self.follow(connection, Effect.UNSEEN)
+        for bind in (session.bind, *compat.binds_of(session).values()):
+            if isinstance(bind, Connection) and bind.in_transaction() and bind not in self.effects:
+                self.outer = bind
+                outer_of(bind)
+
+    @property
+    def session(self) -> Session | None:
+        return self._session()
+
+    def follow(self, connection: Connection, effect: Effect = Effect.NONE) -> None:
+        self.effects.setdefault(connection, effect)
+        self.is_used |= effect is Effect.UNSEEN
+        connection_hooks.observe(connection, self)
+
+    def saw(self, connection: Connection, effect: Effect, options: Mapping[str, Any]) -> None:
+        if self.open:
+            note_use(self)
+            if self._may_be_tentative and Effect.WRITES in effect and not connection_hooks.autocommits(connection):
+                self._note_write(connection)
+            self.is_used = self.is_used or not (inside_send.get() or _RELOAD in options or effect is Effect.CONFIGURES)
+            self.last_used = connection
+            self.effects[connection] |= effect
+
+    def _note_write(self, connection: Connection) -> None:
+        session, self._may_be_tentative = self.session, False
+        will_offer = session and self.outer is None and (not self.is_committing or compat.is_flushing(session))
+        callbacks.note_write(self.holds, connection if will_offer else None)
+
+    def _after_statement(self, connection: Connection, _cursor: object, statement: str, *_: object) -> None:
+        """Only PostgreSQL can say whether a function has written, and only before the transaction ends."""
+        if self.open and self._may_be_tentative and effect_of(statement) is Effect.CALLS_FUNCTION:
+            self._may_be_tentative = False  # the question calls a function too
+            if connection_hooks.has_written(connection, self.effects[connection], ""):
+                self.effects[connection] |= Effect.WRITES
+                self._note_write(connection)
+            else:
+                self._may_be_tentative = True
+
+    def lost(self, connection: Connection) -> None:
+        if self.open and self.is_committing:
+            callbacks.doubt(self.holds)
+
+    def hold(self, hold: Hold) -> None:
+        if not self.open:  # another task has ended it since the send began
+            (callbacks.commit if self.committed else callbacks.discard)([hold])
+            return
+        if not self._reports_loss:
+            self._reports_loss = True
+            weakref.finalize(self, _abandon_collected, self.holds)
+        self.holds.append(hold)
+        if hold.tentative and not self._may_be_tentative:
+            self._may_be_tentative = True
+            for connection in self.effects:
+                if connection.dialect.name == "postgresql":
+                    event.listen(connection, "after_cursor_execute", self._after_statement)
+        if self.outer is not None:
+            _pass_on(hold, self.outer)
+
+    def enter_savepoint(self, savepoint: SessionTransaction) -> None:
+        self._savepoints[id(savepoint)] = _Savepoint(len(self.holds), dict(self.effects))
+
+    def release_savepoint(self, savepoint: SessionTransaction) -> None:
+        self._savepoints.pop(id(savepoint), None)
+
+    def end_savepoint(self, savepoint: SessionTransaction) -> None:
+        """Closing one undoes it, with no rollback event. Its sends stay listed, to be reported."""
+        if start := self._savepoints.pop(id(savepoint), None):
+            callbacks.discard(self.holds[start.first_hold :])
+
+    def roll_back(self, savepoint: SessionTransaction | None) -> None:
+        start = self._savepoints.pop(id(savepoint), None)
+        first = start.first_hold if start else 0
+        callbacks.discard(self.holds[first:])
+        del self.holds[first:]
+        self.open = savepoint is not None
+        for connection in self.effects:
+            # SQLite keeps its write lock, so there a send still has no way but to join.
+            if start and connection.dialect.name != "sqlite":
+                self.effects[connection] = start.effects.get(connection, Effect.NONE)
+        if start and not any(Effect.WRITES in effect for effect in self.effects.values()):
+            for hold in self.holds:
+                if hold.has_changes is not None:  # all that it had written is undone
+                    hold.tentative = self._may_be_tentative = True
+
+    def end(self) -> None:
+        self.open = False
+        kept = [hold for hold in self.holds if not hold.discarded] if self.committed else []
+        if self.committed:
+            self.holds[:] = [hold for hold in self.holds if hold.discarded]
+        callbacks.abandon(self.holds)
+        # A get_bind() of the user's own can hand out a connection that `outer` knows nothing of.
+        if outer := next((c for c in self.effects if not c.closed and c.in_transaction()), None):
+            for hold in (*kept, *self.afterwards):
+                _pass_on(hold, outer)
+        callbacks.commit(hold for hold in (*self.afterwards, *kept) if hold.tentative or not hold.passed_on)
+
+
+def _abandon_collected(waiting: list[Hold]) -> None:
+    # A collection may interrupt code that holds the store's lock. At exit it is the main thread that calls.
+    callbacks.abandon(waiting, may_block=not threading.main_thread().is_alive())
+
+
+def _pass_on(hold: Hold, connection: Connection) -> None:
+    if hold.outermost and not hold.passed_on:
+        hold.passed_on = True
+        outer_of(connection).levels[-1].holds.append(hold)
+
+
+def watch_of(session: Session) -> Watch:
+    watch: Watch | None = session.info.get(_INFO_KEY)
+    if watch is None:
+        watch = session.info[_INFO_KEY] = Watch(session)
+        note_use(watch)
+    return watch
+
+
+def effects_of(session: Session) -> list[Effect]:
+    """What its transaction has done so far. Safe from any thread."""
+    watch = session.info.get(_INFO_KEY)
+    return list(watch.effects.values()) if watch else []
+
+
+def forget_inherited() -> None:
+    """A forked child must not join its parent's transactions."""
+    forget_all()
+
+
+@event.listens_for(Session, "after_transaction_create")
+def _after_create(session: Session, transaction: SessionTransaction) -> None:
+    watch = watch_of(session)
+    note_use(watch)
+    if transaction.parent is None:
+        note_begin(session)
+    elif transaction.nested:
+        watch.enter_savepoint(transaction)
+
+
+# Ahead of users' own listeners, which may set the search path.
+@event.listens_for(Session, "after_begin", insert=True)
+def _after_begin(session: Session, _transaction: SessionTransaction, connection: Connection) -> None:
+    watch_of(session).follow(connection)
+    binds = (session.bind, *compat.binds_of(session).values())
+    connection_hooks.note_begin(connection, was_in_use=connection in binds)
+
+
+@event.listens_for(Session, "loaded_as_persistent")
+def _after_load(session: Session, model: object) -> None:
+    state, watch = instance_state(model), session.info.get(_INFO_KEY)
+    if watch is None or (connection := watch.last_used) is None:
+        return
+    if len(watch.effects) > 1 and type(session).get_bind is Session.get_bind:  # the user's own may not take a class
+        with suppress(UnboundExecutionError):
+            engine = session.get_bind(state.mapper).engine
+            connection = next((each for each in watch.effects if each.engine is engine), connection)
+    _note_origin(state.mapper, connection, state)
+
+
+@event.listens_for(Mapper, "after_insert", raw=True)
+def _note_origin(_mapper: object, connection: Connection, state: InstanceState[Any]) -> None:
+    if state.identity_token is None:  # else a ShardedSession has picked its database, as it will in a worker
+        vars(state)[_ORIGIN] = connection_hooks.origin_of(connection)
+
+
+@event.listens_for(Session, "do_orm_execute")
+def _before_query(state: ORMExecuteState) -> None:
+    """A send after a commit is about what was committed, although reading its models opens the next transaction."""
+    if vars(state.session).get(_HAS_SAVED) and state.is_select and (state.is_column_load or state.is_relationship_load):
+        state.update_execution_options(**{_RELOAD: True})
+
+
+def origin_of(state: InstanceState[Any]) -> Origin | None:
+    """It outlasts the transaction and the session. None for a model that came from a cache, or was built by hand."""
+    return vars(state).get(_ORIGIN)
+
+
+@event.listens_for(Session, "transient_to_pending")
+def _after_add(session: Session, _model: object) -> None:
+    note_use(watch_of(session))
+
+
+@event.listens_for(Session, "pending_to_persistent")
+def _after_insert(session: Session, model: object) -> None:
+    watch_of(session).inserted.add(instance_state(model))
+
+
+@event.listens_for(Session, "before_commit")
+def _before_commit(session: Session) -> None:
+    watch = watch_of(session)
+    if session.in_nested_transaction():
+        return
+    watch.is_committing = True
+    waiting = any(hold.on_commit and not (hold.ended or hold.tentative) for hold in watch.holds)
+    if waiting and any(map(connection_hooks.is_aborted, list(watch.effects))):
+        callbacks.discard(watch.holds)
+        watch.holds.clear()
+
+
+# Ahead of users' own listeners, whose sends come too late to join.
+@event.listens_for(Session, "after_commit", insert=True)
+def _after_commit(session: Session) -> None:
+    watch = watch_of(session)
+    if savepoint := session.get_nested_transaction():
+        watch.release_savepoint(savepoint)
+    else:
+        watch.open, watch.committed = False, True
+
+
+@event.listens_for(Session, "after_rollback", insert=True)
+def _after_rollback(session: Session) -> None:
+    watch_of(session).roll_back(session.get_nested_transaction())
+
+
+@event.listens_for(Session, "after_transaction_end", insert=True)
+def _after_end(session: Session, transaction: SessionTransaction) -> None:
+    if transaction.nested:
+        watch_of(session).end_savepoint(transaction)
+    elif transaction.parent is None and (watch := session.info.pop(_INFO_KEY, None)):
+        if not watch.open:  # by a commit or rollback, and not by closing
+            note_idle(session)
+            vars(session)[_HAS_SAVED] = watch.committed and any(Effect.WRITES in e for e in watch.effects.values())
+        watch.end()

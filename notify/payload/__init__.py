@@ -1,0 +1,1 @@
+"""Payloads are JSON that names classes. Nothing is unpickled."""

@@ -1,0 +1,184 @@
+"""Names classes in payloads and finds them again, without importing whatever a payload asks for."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from importlib import import_module
+from itertools import product
+from math import prod
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+from notify.errors import OptionError, PayloadError, UnknownClass
+from notify.payload.names import LOCATIONS, STORED_NAMES
+
+T = TypeVar("T")
+_MOST_COMBINATIONS = 256
+_aliases: dict[str, type] = {}
+_app_module: str | None = None
+trusted_packages = {"notify"}
+"""Those that a payload may import from, besides the app's own."""
+_SCRIPT = "__main__."
+
+
+def trust_app_module(name: str) -> None:
+    """Let payloads import from this module's package, and find a script's classes in it."""
+    global _app_module
+    _app_module = name
+
+
+def app_module() -> str | None:
+    return _app_module
+
+
+def aliases(*paths: str) -> Callable[[T], T]:
+    """`@aliases("shop.models.Order")` gives a class's former import paths, oldest first."""
+    if not paths or not isinstance(paths[0], str):
+        raise OptionError('@aliases takes former import paths, such as @aliases("shop.models.Order").')
+
+    def decorate(target: T) -> T:
+        cls = getattr(target, "job_class", target)
+        if not isinstance(cls, type):
+            raise OptionError("@aliases goes on a class, or above @job or @listen(queued=True).")
+        add_aliases(cls, paths)
+        return target
+
+    return decorate
+
+
+def add_aliases(cls: Any, paths: Sequence[str]) -> None:
+    if not isinstance(paths, list | tuple) or not all(isinstance(path, str) and path for path in paths):
+        raise OptionError(f'class {cls.__name__}: aliases takes a list of former paths, such as ["shop.models.Order"].')
+    if merged := tuple(dict.fromkeys([*aliases_of(cls), *paths])):
+        cls.__notify_aliases__ = merged
+        _aliases.update({_dotted(path): cls for path in merged})
+
+
+def aliases_of(cls: type) -> Sequence[str]:
+    paths: Sequence[str] = vars(cls).get("__notify_aliases__", ())
+    return paths
+
+
+def any_aliases() -> bool:
+    return bool(_aliases)
+
+
+def key_names(cls: type) -> list[str]:
+    """The names under which a class's keys may be stored: the current one, then its aliases."""
+    names = [lasting_name(path_of(cls))]
+    for alias in aliases_of(cls):
+        # Two classes that claim one alias must not share keys, or each would drop the other's sends as duplicates.
+        heir = _heir(alias) or cls
+        if heir is cls or _dotted(names[0]) in map(_dotted, aliases_of(heir)):
+            names += [path for path in _readings(alias) if path not in names]
+    return names
+
+
+def name_combinations(classes: Iterable[type]) -> list[dict[str, str]]:
+    """The ways in which a key may have named these classes, each by its current name. The current way is first."""
+    names = sorted(map(key_names, classes))
+    ways: Iterable[Sequence[str]] = product(*names)
+    if prod(map(len, names)) > _MOST_COMBINATIONS:  # so many are taken to have moved together
+        ways = ([own[min(n, len(own) - 1)] for own in names] for n in range(max(map(len, names))))
+    return [{own[0]: name for own, name in zip(names, way, strict=True)} for way in ways]
+
+
+def _dotted(path: str) -> str:
+    return path.removeprefix(_SCRIPT).replace(":", ".")
+
+
+def _readings(alias: str) -> Iterator[str]:
+    """An alias as `module:Name`. With dots alone, any capitalized part may be an outer class."""
+    if ":" in alias:
+        yield lasting_name(alias)
+        return
+    parts = _dotted(alias).split(".")
+    for n in range(1, len(parts)):
+        if n == len(parts) - 1 or parts[n].lstrip("_")[:1].isupper():
+            yield f"{'.'.join(parts[:n])}:{'.'.join(parts[n:])}"
+
+
+def _heir(path: str) -> type | None:
+    """The class that has this alias. `@dataclass(slots=True)` may have replaced the one that was registered."""
+    cls = _aliases.get(_dotted(path))
+    if cls is None or (module := sys.modules.get(cls.__module__)) is None:
+        return cls
+    rebuilt = _attribute(module, cls.__qualname__)
+    return rebuilt if isinstance(rebuilt, type) else cls
+
+
+def path_of(cls: type) -> str:
+    """`module:Name`, for a class that `find` will give back."""
+    module = sys.modules.get(cls.__module__)
+    if module is None or _attribute(module, cls.__qualname__) is not cls:
+        where = "inside a function" if "<locals>" in cls.__qualname__ else f"under another name than {cls.__qualname__}"
+        raise PayloadError(
+            f"{cls.__name__} is defined {where}, so a worker could not import it. "
+            "Define it at the top level of a module."
+        )
+    name = _script_name(module) if cls.__module__ in ("__main__", "__mp_main__") else cls.__module__
+    path = f"{name}:{cls.__qualname__}"
+    return STORED_NAMES.get(path, path)
+
+
+@lru_cache(maxsize=1024)
+def short_name(path: str) -> str:
+    return path.rpartition(":")[2].rpartition(".")[2]
+
+
+def lasting_name(path: str) -> str:
+    """The same for a class whether its file was run as a script or imported. For keys."""
+    module, _, name = path.partition(":")
+    return f"{module.removeprefix(_SCRIPT)}:{name}"
+
+
+def find(path: str, *, may_import: bool = True) -> type:
+    module_name, _, name = LOCATIONS.get(path, path).partition(":")
+    module = _module(module_name, may_import)
+    found = module and _attribute(module, name)
+    if found is None:
+        found = _heir(path)
+    if found is None:
+        raise UnknownClass(
+            f"This process has no {path}. Import it from the module that --app names. If it has moved or been renamed, "
+            f"list its old path: aliases=[{_dotted(path)!r}] for a job, a notification or a Notifiable, "
+            f"or @notify.aliases({_dotted(path)!r}) above any other class."
+        )
+    if not isinstance(found, type):
+        raise PayloadError(f"A payload names {path}, which is not a class.")
+    return found
+
+
+def _module(name: str, may_import: bool) -> ModuleType | None:
+    if name in sys.modules:
+        return sys.modules[name]
+    main = sys.modules["__main__"]
+    if name == _script_name(main):
+        return main
+    if name.startswith(_SCRIPT):
+        script = name.removeprefix(_SCRIPT)
+        return sys.modules.get(_app_module if _app_module and _app_module.rpartition(".")[2] == script else script)
+    packages = (*trusted_packages, (_app_module or "notify").partition(".")[0])
+    if not may_import or name.partition(".")[0] not in packages or "__main__" in name:
+        return None
+    try:
+        return import_module(name)
+    except ModuleNotFoundError as error:
+        if f"{name}.".startswith(f"{error.name}."):
+            return None
+        raise
+
+
+def _script_name(main: ModuleType) -> str:
+    if main.__spec__ is not None:
+        return main.__spec__.name
+    return _SCRIPT + Path(getattr(main, "__file__", None) or "interactive").stem
+
+
+def _attribute(module: ModuleType, qualified_name: str) -> Any:
+    found: Any = module
+    for part in qualified_name.split("."):
+        found = getattr(found, "__dict__", {}).get(part)
+    # An @job function stands where its class would.
+    return found if isinstance(found, type) else getattr(found, "__dict__", {}).get("job_class", found)

@@ -1,0 +1,417 @@
+"""The payload codec turns values into JSON and back. What JSON lacks becomes an object whose "$" names its kind."""
+
+import base64
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from functools import lru_cache
+from ipaddress import IPv4Address, IPv6Address
+from pathlib import Path
+from types import MemberDescriptorType
+from typing import Any, NamedTuple
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import msgspec
+from pydantic import AnyUrl, BaseModel, SecretBytes, SecretStr
+
+from notify._util.objects import Storable, fields_of, resolved
+from notify.errors import PayloadError, UnknownClass
+from notify.orm.base import Key, Orm
+from notify.payload.classes import aliases_of, any_aliases, find, lasting_name, name_combinations, path_of
+from notify.payload.fields import fit_model, fit_named_tuple, shape_of
+
+
+class Scalar(NamedTuple):
+    tag: str
+    type: type
+    dump: Callable[[Any], Any]
+    load: Callable[[Any], Any]
+
+
+def _dump_zoned(value: datetime | time) -> list[Any]:
+    zone = value.tzinfo.key if isinstance(value.tzinfo, ZoneInfo) else None
+    return [value.isoformat(), zone, value.fold]
+
+
+def _load_zoned(cls: type[datetime] | type[time], stored: list[Any]) -> datetime | time:
+    text, zone, fold = stored
+    value = cls.fromisoformat(text)
+    return value.replace(tzinfo=ZoneInfo(zone) if zone else value.tzinfo, fold=fold)
+
+
+# A subclass matches too, so datetime stands before date.
+SCALARS = [
+    Scalar("float", float, float.__repr__, float),
+    Scalar("bytes", bytes, lambda value: base64.b64encode(value).decode(), base64.b64decode),
+    Scalar("decimal", Decimal, str, Decimal),
+    Scalar("uuid", UUID, str, UUID),
+    Scalar("datetime", datetime, _dump_zoned, lambda stored: _load_zoned(datetime, stored)),
+    Scalar("date", date, date.isoformat, date.fromisoformat),
+    Scalar("time", time, _dump_zoned, lambda stored: _load_zoned(time, stored)),
+    Scalar("timedelta", timedelta, lambda span: [span.days, span.seconds, span.microseconds], lambda p: timedelta(*p)),
+    Scalar("zone", ZoneInfo, str, ZoneInfo),
+    Scalar("path", Path, str, Path),
+    Scalar("ipv4", IPv4Address, str, IPv4Address),
+    Scalar("ipv6", IPv6Address, str, IPv6Address),
+]
+SCALARS_BY_TAG = {scalar.tag: scalar for scalar in SCALARS}
+
+
+MAX_BYTES = 1024 * 1024
+MAX_DEPTH = 100
+_CONTAINERS = (tuple, set, frozenset)
+_LONGEST_INT_BITS = 14_000  # Python will not read a number of over 4,300 digits
+_HIDDEN_STATE = (list, dict, tuple, set, frozenset, str, bytes, int, float, BaseException, msgspec.Struct)
+
+
+def too_large(name: str) -> PayloadError:
+    return PayloadError(
+        f"{name} is over the 1 MiB that a job may hold. Store the data elsewhere, and pass its key or path."
+    )
+
+
+class _Refused(Exception):
+    """Collects the way to the value on its way up, so that values that are fine pay nothing for it."""
+
+    def __init__(self, problem: str) -> None:
+        self.problem = problem
+        self.way: list[str] = []
+
+
+class _TooLarge(Exception):
+    pass
+
+
+class Encoder:
+    """Encodes the values of one call, and collects the models among them."""
+
+    def __init__(self, orm: Orm, twin: str) -> None:
+        self._orm = orm
+        self._twin = twin
+        self._room = MAX_BYTES
+        self._paths: dict[type, str] = {}
+        self.models: list[Any] = []
+
+    def json(self, value: object, name: str | None = None) -> msgspec.Raw:
+        name = name or type(value).__name__
+        self._room = MAX_BYTES
+        try:
+            encoded = msgspec.json.encode(self._encode(value, 0))
+        except _Refused as refusal:
+            way = "".join(reversed(refusal.way[-8:]))
+            raise PayloadError(f"{name}{way} {refusal.problem}") from None
+        except _TooLarge:
+            raise too_large(name) from None
+        except UnicodeEncodeError:
+            raise PayloadError(f"{name} holds text with a lone surrogate, which is not Unicode. Pass bytes.") from None
+        if len(encoded) > MAX_BYTES:
+            raise too_large(name)
+        return msgspec.Raw(encoded)
+
+    def model_json(self, model: Any) -> msgspec.Raw:
+        """As `json`, and quicker, for a model that the caller has seen to be usable here."""
+        key = self._orm.key_of(model)
+        if key is None or len(key) != 1 or type(key[0]) is not int or key[0].bit_length() > 64:
+            return self.json(model)
+        self.models.append(model)
+        cls = type(model)
+        path = self._paths.get(cls) or self._paths.setdefault(cls, path_of(cls))
+        return msgspec.Raw(msgspec.json.encode({"$": "model", "class": path, "v": key}))
+
+    def identities(self, value: object, name: str, owner: type) -> list[tuple[str, bytes]]:
+        """What a key is made of: its class's name and a form of the value that is the same in every process.
+
+        The first pair has the current names of the classes, and the others their aliases.
+        """
+        tree, own = msgspec.json.decode(self.json(value, name)), lasting_name(path_of(owner))
+        found = [(own, msgspec.json.encode(_canonical(tree)))]
+        if any_aliases() and (renamed := set(filter(aliases_of, [owner, *map(find, set(_paths_in(tree)))]))):
+            for names in name_combinations(renamed)[1:]:
+                found.append((names.get(own, own), msgspec.json.encode(_canonical(_renamed(tree, names)))))
+        return found
+
+    def _use(self, size: int) -> None:
+        """Counts no more than the JSON will take, so that a huge value is refused before it is built."""
+        self._room -= size
+        if self._room < 0:
+            raise _TooLarge
+
+    def _encode(self, value: Any, depth: int) -> Any:
+        cls = type(value)
+        self._use(len(value) + 1 if cls is str or cls is bytes else value.bit_length() // 4 + 1 if cls is int else 1)
+        if cls is int and value.bit_length() > _LONGEST_INT_BITS:
+            raise _Refused("is a number too long for JSON. Pass it as bytes.")
+        if cls is str or cls is int or cls is bool or value is None or (cls is float and math.isfinite(value)):
+            return value
+        if depth > MAX_DEPTH:
+            raise _Refused(f"is nested over {MAX_DEPTH} levels deep, or contains itself. Flatten it.")
+        if self._orm.is_model_class(cls):
+            return self._model(value, depth)
+        if (plain := resolved(value)) is not value:
+            return self._encode(plain, depth + 1)
+        if isinstance(value, BaseModel):
+            return self._pydantic(value, depth)
+        if isinstance(value, Enum):
+            # By name where it has one: auto() renumbers members when one is inserted.
+            if value.name in cls.__members__:
+                return {"$": "member", "class": path_of(cls), "v": value.name}
+            return {"$": "enum", "class": path_of(cls), "v": self._encode(value.value, depth + 1)}
+        if isinstance(value, Storable) or dataclasses.is_dataclass(cls):
+            if isinstance(value, _HIDDEN_STATE):
+                raise _Refused(
+                    "derives from a built-in type or a Struct, so its fields are not all of it. Hold that in a field."
+                )
+            return self._object(value, depth)
+        if isinstance(value, list):
+            return self._items(value, depth)
+        if isinstance(value, dict):
+            return self._dict(value, depth)
+        if cls in _CONTAINERS:
+            items = self._items(value, depth)
+            return {"$": cls.__name__, "v": items if cls is tuple else sorted(items, key=repr)}
+        if isinstance(value, tuple) and hasattr(cls, "_make"):
+            return {"$": "namedtuple", "class": path_of(cls), "v": self._items(value, depth), "names": cls._fields}
+        return self._scalar(value, depth)
+
+    def _object(self, value: object, depth: int) -> Any:
+        cls: type = type(value)
+        fields, shape = fields_of(value), shape_of(cls)
+        tree: dict[str, Any] = {"$": "object", "class": path_of(cls), "v": self._fields(fields, depth)}
+        # Beside "v", where they are no part of a key, and where a worker of 0.1 ignores them.
+        if shape.parameters is not None:
+            tree["names"] = shape.parameters.names
+        if fields.keys() != shape.expected and (irregular := shape.irregular(fields)):
+            tree["irregular"] = irregular
+        return tree
+
+    def _scalar(self, value: Any, depth: int) -> Any:
+        for scalar in SCALARS:
+            if isinstance(value, scalar.type):
+                stored = scalar.dump(value)
+                self._use(0 if type(value) is bytes else len(stored))
+                return {"$": scalar.tag, "v": stored}
+        if isinstance(value, AnyUrl | SecretStr | SecretBytes):
+            plain = str(value) if isinstance(value, AnyUrl) else value.get_secret_value()
+            return {"$": "wrapped", "class": path_of(type(value)), "v": self._encode(plain, depth + 1)}
+        raise _Refused(
+            f"is a {type(value).__name__}, which cannot be stored in a job. "
+            "Use JSON types, dates, Decimal, UUID, bytes, enums, dataclasses, pydantic models or saved ORM models."
+        )
+
+    def _pydantic(self, model: BaseModel, depth: int) -> Any:
+        # Box[int] exists only in a process that has written it; its instances equal those of Box.
+        cls = model.__pydantic_generic_metadata__["origin"] or type(model)
+        return {
+            "$": "pydantic",
+            "class": path_of(cls),
+            "v": self._fields({**fields_of(model), **(model.__pydantic_extra__ or {})}, depth),
+            "private": self._fields(model.__pydantic_private__ or {}, depth),
+            "set": sorted(model.model_fields_set),
+            **({} if model.__pydantic_extra__ is None else {"irregular": sorted(model.__pydantic_extra__)}),
+        }
+
+    def _model(self, model: Any, depth: int) -> Any:
+        self._orm.refuse_unawaited([model], self._twin)
+        self.models.append(model)
+        key = self._orm.key_of(model)
+        return {"$": "model", "class": path_of(type(model)), "v": self._items(key or (), depth)}
+
+    def _items(self, items: Any, depth: int) -> list[Any]:
+        encoded: list[Any] = []
+        try:
+            for item in items:
+                encoded.append(self._encode(item, depth + 1))
+        except _Refused as refusal:
+            refusal.way.append(f"[{len(encoded)}]")
+            raise
+        return encoded
+
+    def _fields(self, fields: dict[str, Any], depth: int, shown_as: str = ".{}") -> dict[str, Any]:
+        encoded = {}
+        for name, value in fields.items():
+            self._room -= len(name)
+            try:
+                encoded[name] = self._encode(value, depth + 1)
+            except _Refused as refusal:
+                refusal.way.append(shown_as.format(name[:40]))
+                raise
+        return encoded
+
+    def _dict(self, value: dict[Any, Any], depth: int) -> Any:
+        if "$" not in value and all(type(key) is str for key in value):
+            return self._fields(value, depth, "[{!r}]")
+        return {"$": "dict", "keys": self._items(value, depth), "v": self._items(value.values(), depth)}
+
+
+def _paths_in(tree: Any) -> Iterator[str]:
+    if type(tree) is dict and "$" in tree and "class" in tree:
+        yield tree["class"]
+    for child in tree.values() if type(tree) is dict else tree if type(tree) is list else ():
+        yield from _paths_in(child)
+
+
+def _renamed(tree: Any, names: dict[str, str]) -> Any:
+    if type(tree) is list:
+        return [_renamed(item, names) for item in tree]
+    if type(tree) is not dict:
+        return tree
+    fields = {name: _renamed(child, names) for name, child in tree.items()}
+    if "$" in fields and "class" in fields:
+        fields["class"] = names.get(lasting_name(fields["class"]), fields["class"])
+    elif fields.get("$") in ("set", "frozenset"):
+        fields["v"].sort(key=repr)
+    return fields
+
+
+def _canonical(tree: Any) -> Any:
+    if type(tree) is list:
+        return [_canonical(item) for item in tree]
+    if type(tree) is not dict:
+        return tree
+    fields = {name: _canonical(tree[name]) for name in sorted(tree)}
+    if fields.get("$") == "dict":
+        return {"$": "dict", "v": sorted(zip(fields["keys"], fields["v"], strict=True), key=repr)}
+    if "$" in fields and "class" in fields:
+        return {"$": lasting_name(fields["class"]), "v": fields["v"]}
+    return fields
+
+
+ModelLookup = Callable[[type, Key], Any]
+_NESTED = (list, dict)
+_CONTAINERS_BY_TAG = {"tuple": tuple, "set": set, "frozenset": frozenset}
+
+
+class Decoder:
+    def __init__(self, orm: Orm, lookup: ModelLookup = lambda _cls, _key: None) -> None:
+        self._orm = orm
+        self._lookup = lookup
+
+    def models_in(self, tree: Any) -> Iterator[tuple[type, Key]]:
+        if type(tree) is dict and tree.get("$") == "model":
+            yield self._model_reference(tree)
+        elif type(tree) is dict or type(tree) is list:
+            for child in tree.values() if type(tree) is dict else tree:
+                if type(child) is dict or type(child) is list:
+                    yield from self.models_in(child)
+
+    def decode(self, tree: Any) -> Any:
+        if type(tree) is list:
+            return [self.decode(item) if type(item) in _NESTED else item for item in tree]
+        if type(tree) is not dict:
+            return tree
+        tag = tree.get("$")
+        if tag is None:
+            return self._fields(tree)
+        stored = tree["v"]
+        if tag == "model":
+            return self._lookup(*self._model_reference(tree))
+        if tag == "object":
+            return _rebuild(_class(tree, self._is_stored_by_fields), self._fields(stored), tree)
+        if tag in SCALARS_BY_TAG:
+            return SCALARS_BY_TAG[tag].load(stored)
+        if tag in _CONTAINERS_BY_TAG:
+            return _CONTAINERS_BY_TAG[tag](self.decode(stored))
+        if tag == "dict":
+            return dict(zip(self.decode(tree["keys"]), self.decode(stored), strict=True))
+        if tag == "enum":
+            return _class(tree, lambda cls: issubclass(cls, Enum))(self.decode(stored))
+        if tag == "member":
+            members = _class(tree, lambda cls: issubclass(cls, Enum)).__members__
+            if stored not in members:
+                raise UnknownClass(f"In this process {tree['class']} has no member {stored}. Add it, or an alias.")
+            return members[stored]
+        if tag == "namedtuple":
+            cls = _class(tree, lambda cls: issubclass(cls, tuple) and hasattr(cls, "_make"))
+            return fit_named_tuple(cls, self.decode(stored), tree.get("names"))
+        if tag == "wrapped":
+            return _class(tree, lambda cls: issubclass(cls, AnyUrl | SecretStr | SecretBytes))(self.decode(stored))
+        if tag == "pydantic":
+            return self._pydantic(tree)
+        raise PayloadError(f"A payload holds the unknown kind {tag!r}.")
+
+    def _is_stored_by_fields(self, cls: type) -> bool:
+        return (issubclass(cls, Storable) or dataclasses.is_dataclass(cls)) and not self._orm.is_model_class(cls)
+
+    def _fields(self, stored: dict[str, Any]) -> dict[str, Any]:
+        return {name: self.decode(value) for name, value in stored.items()}
+
+    def _model_reference(self, tree: dict[str, Any]) -> tuple[type, Key]:
+        return _class(tree, self._orm.is_model_class), tuple(self.decode(tree["v"]))
+
+    def _pydantic(self, tree: dict[str, Any]) -> BaseModel:
+        # Not validated again: a validator that changes its value would change it twice.
+        cls = _class(tree, lambda cls: issubclass(cls, BaseModel))
+        fields = self._fields(tree["v"])
+        fit_model(cls, fields, tree.get("irregular"))
+        model: BaseModel = cls.model_construct(_fields_set=set(tree["set"]), **fields)
+        model.__dict__.update((name, value) for name, value in fields.items() if name in cls.model_fields)
+        if model.__pydantic_private__ is not None:
+            model.__pydantic_private__.update(self._fields(tree["private"]))
+        return model
+
+
+def _class(tree: dict[str, Any], is_of_kind: Callable[[type], bool]) -> Any:
+    cls = find(tree["class"])
+    if not is_of_kind(cls):
+        raise PayloadError(f"A payload names {tree['class']} as a stored {tree['$']}, which that class is not.")
+    return cls
+
+
+def _rebuild(cls: type, fields: dict[str, Any], tree: dict[str, Any]) -> Any:
+    shape = shape_of(cls)
+    if fields.keys() != shape.expected or shape.has_other_fields:
+        shape.complete(fields, tree.get("irregular", ()))
+    if shape.parameters is not None:
+        shape.parameters.fit(fields, tree.get("names"))
+    instance: Any = object.__new__(cls)
+    if not _has_slots(cls):
+        vars(instance).update(fields)
+        return instance
+    # Straight to where each was read from, so that no setter runs twice. A removed field may have no place left.
+    for name, value in fields.items():
+        if isinstance(slot := getattr(cls, name, None), MemberDescriptorType):
+            slot.__set__(instance, value)
+        elif hasattr(instance, "__dict__"):
+            instance.__dict__[name] = value
+    return instance
+
+
+@lru_cache(maxsize=1024)
+def _has_slots(cls: type) -> bool:
+    return not cls.__dictoffset__ or any(
+        isinstance(m, MemberDescriptorType) for base in cls.__mro__ for m in vars(base).values()
+    )
+
+
+def texts_in(body: Any) -> Iterator[str]:
+    """A payload's values and the keys of its dicts, as an error might quote them. The names of fields are left out."""
+    return _texts(list(body.values()) if type(body) is dict else body)
+
+
+def _texts(tree: Any) -> Iterator[str]:
+    if type(tree) is list:
+        for child in tree:
+            yield from _texts(child)
+    elif type(tree) is not dict:
+        if tree is not None and type(tree) is not bool:
+            yield str(tree)
+    elif (tag := tree.get("$")) is None:
+        yield from _texts([*tree, *tree.values()])
+    elif tag in ("object", "pydantic"):
+        yield from _texts([*tree["v"].values(), *tree.get("private", {}).values()])
+    elif tag not in ("model", "member"):
+        yield from _texts([tree["v"], tree.get("keys")])
+        if tag in SCALARS_BY_TAG:
+            with suppress(ValueError, LookupError):  # what cannot be loaded is quoted only as it is stored
+                yield from _spellings(SCALARS_BY_TAG[tag].load(tree["v"]))
+
+
+def _spellings(value: object) -> list[str]:
+    if isinstance(value, bytes):
+        return [repr(value)[2:-1], value.decode(errors="replace"), value.hex()]
+    return [str(value), repr(value)]

@@ -1,0 +1,189 @@
+"""The client of one broker: it packs jobs into messages, and backs off while the broker is down."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+import msgspec
+
+from notify._util.clock import new_id
+from notify._util.text import redact
+from notify.errors import BrokerError
+from notify.queues.base import DEFAULT, Line, LineStats, QueuedJob
+from notify.queues.broker import Broker, Message, Note, PartlyPushed
+
+IN_STORE = ""
+"""Stands for an envelope that is too large for the broker."""
+
+
+class _Body(msgspec.Struct, omit_defaults=True):
+    id: str
+    line: tuple[str, str, int]
+    due_at: float
+    envelope: str
+    history: str | None = None
+    crashes: int = 0
+    leg: int = 0
+
+
+_decode = msgspec.json.Decoder(_Body).decode
+
+
+def pack(job: QueuedJob, *, whole: bool = True) -> Message:
+    envelope, history = (job.envelope, job.history) if whole else (IN_STORE, None)
+    body = _Body(job.id, job.line[:3], job.due_at, envelope, history, job.crashes, job.leg)
+    return Message(job.line._replace(connection=DEFAULT), job.ticket, job.due_at, msgspec.json.encode(body))
+
+
+def unpack(data: bytes, line: Line, token: str) -> QueuedJob:
+    """What is no message of ours becomes a job that fails as unreadable, so that it is kept and blocks nothing."""
+    try:
+        body = _decode(data)
+    except (msgspec.DecodeError, UnicodeError):
+        return QueuedJob(new_id(time.time()), line, time.time(), repr(data), token=token)
+    if body.line != line[:3]:
+        line = Line(*body.line, line.connection)
+    return QueuedJob(body.id, line, body.due_at, body.envelope, body.history, body.crashes, token, body.leg)
+
+
+T = TypeVar("T")
+_SHORTEST_REST = 0.5
+_HANG = 1.0
+_PROBE_PATIENCE = 0.1
+_AFTER_LISTENING_FAILED = 1.0
+
+
+class Rest:
+    """After a failure the broker is left alone for a while, so that callers do not each wait for its timeout."""
+
+    def __init__(self, probe: Callable[[], object] | None = None) -> None:
+        """With a `probe`, a rest after a hang lasts until that has returned or been refused, in a thread of its own."""
+        self.trouble: str | None = None
+        self._until = 0.0
+        self._probe = probe
+        self._hangs = False
+        self._prober: threading.Thread | None = None
+
+    def begin(self, trouble: str, took: float) -> None:
+        self.trouble, self._until = trouble, time.monotonic() + _SHORTEST_REST + 2 * took
+        self._hangs = took >= _HANG
+
+    def refuse_while_it_lasts(self) -> None:
+        if (trouble := self.trouble) is not None and (time.monotonic() < self._until or self._still_hangs()):
+            raise BrokerError(trouble)
+
+    def _still_hangs(self) -> bool:
+        if self._probe is None:
+            return False
+        if self._hangs and not (self._prober and self._prober.is_alive()):
+            self._prober = prober = threading.Thread(
+                target=self._ask, args=[self._probe], name="notify-probe", daemon=True
+            )
+            prober.start()
+            prober.join(_PROBE_PATIENCE)
+        return self._hangs
+
+    def _ask(self, probe: Callable[[], object]) -> None:
+        began = time.monotonic()
+        try:
+            probe()
+        except Exception:
+            if time.monotonic() - began >= _HANG:
+                self._until = time.monotonic() + _HANG
+                return
+        self._hangs = False
+
+
+class Link:
+    def __init__(self, name: str, broker: Broker, lease: float) -> None:
+        self.name = name
+        self.broker = broker
+        # A process whose own workers run the jobs forks at any time, which a stray thread must not be caught in.
+        probe = None if broker.runs_jobs else lambda: broker.stats()
+        # Apart, since a broker that is full must still be drained.
+        self.pushing, self.taking = Rest(probe), Rest(probe)
+        self._lease = lease
+        self._served_at: dict[Line, float] = {}
+
+    def call(self, operation: Callable[..., T], *arguments: Any, rest: Rest | None = None) -> T:
+        began, rest = time.monotonic(), rest or Rest()
+        rest.refuse_while_it_lasts()
+        try:
+            result = operation(*arguments)
+        except PartlyPushed as error:
+            rest.trouble = None
+            raise PartlyPushed(self._explain(error), error.refused) from None
+        except Exception as error:
+            rest.begin(self._explain(error), time.monotonic() - began)
+            raise BrokerError(self._explain(error)) from None
+        rest.trouble = None
+        return result
+
+    def _explain(self, error: Exception) -> str:
+        return redact(f"{self.broker.name}: {(str(error) or type(error).__name__).rstrip('.')}.", self.broker.secrets)
+
+    def push(self, messages: Sequence[Message]) -> tuple[set[str], BrokerError | None]:
+        """The tickets of those that the broker may not have, and why."""
+        try:
+            self.call(self.broker.push, messages, self._lease, rest=self.pushing)
+        except BrokerError as error:
+            refused = error.refused if isinstance(error, PartlyPushed) else messages
+            return {message.ticket for message in refused}, error
+        return set(), None
+
+    def heads(self, now: float) -> dict[Line, float]:
+        # Where the age of a line is unknown, lines take turns.
+        return {
+            self._own(line): min(now, self._served_at.get(line, 0.0) if due_at is None else due_at)
+            for line, due_at in self.call(self.broker.heads, rest=self.taking).items()
+        }
+
+    def claim(self, line: Line, limit: int, now: float, token: str, lease: float) -> list[tuple[QueuedJob, bool]]:
+        """Each with whether the broker has handed it out before."""
+        self._served_at[_bare(line)] = now
+        claimed = []
+        for received in self.call(self.broker.claim, _bare(line), limit, lease, rest=self.taking):
+            job = unpack(received.body, line, token)
+            job.receipt = (line, received.receipt)
+            job.crashes += received.redelivered and self.broker.redelivery_is_crash
+            claimed.append((job, received.redelivered))
+        return claimed
+
+    def renew(self, line: Line, receipts: Sequence[Any], lease: float) -> set[Any]:
+        return set(self.call(self.broker.renew, _bare(line), receipts, lease))
+
+    def acknowledge(self, line: Line, receipts: Sequence[Any]) -> None:
+        self.call(self.broker.acknowledge, _bare(line), receipts, rest=self.taking)
+
+    def stats(self) -> list[LineStats]:
+        return [replace(stats, line=self._own(stats.line)) for stats in self.call(self.broker.stats)]
+
+    def listed(self, queue: str | None, limit: int, *, running: bool) -> list[QueuedJob]:
+        if type(self.broker).peek is Broker.peek:
+            return []
+        lines = [stats.line for stats in self.stats() if queue in (None, stats.line.queue)]
+        peek = partial(self.broker.peek, running=running)
+        return [unpack(body, line, "") for line in lines for body in self.call(peek, _bare(line), limit)]
+
+    def examine(self) -> list[Note]:
+        return self.call(self.broker.examine)
+
+    def listen(self, ring: Callable[[], object], stop: threading.Event) -> None:
+        def run() -> None:
+            while not stop.is_set():
+                try:
+                    self.broker.listen(ring, stop)
+                except Exception:  # only a hint: the worker's next look reports the outage
+                    stop.wait(_AFTER_LISTENING_FAILED)
+
+        threading.Thread(target=run, name=f"notify-listener-{self.name}", daemon=True).start()
+
+    def _own(self, line: Line) -> Line:
+        return line._replace(connection=self.name)
+
+
+def _bare(line: Line) -> Line:
+    return line._replace(connection=DEFAULT)

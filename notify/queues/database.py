@@ -1,0 +1,318 @@
+"""The queue in the store's own `notify_jobs` table, which is also the brokers' waiting room."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cache, lru_cache
+from itertools import groupby
+from operator import attrgetter
+from typing import Annotated, Any
+
+import msgspec
+from msgspec.structs import replace
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Executable,
+    any_,
+    bindparam,
+    case,
+    delete,
+    func,
+    select,
+    update,
+)
+from sqlalchemy.exc import DBAPIError
+
+from notify.queues.base import DEFAULT, Claims, Line, LineStats, QueuedJob
+from notify.store.database import Store
+from notify.store.dialects import (
+    AnyRow,
+    ServerNow,
+    by_primary_key,
+    chunks,
+    delete_listed,
+    insert_rows,
+    is_listed,
+    starts_with,
+    upsert,
+)
+from notify.store.tables import jobs as table
+
+RELAY_TOKEN = "relay-"
+HELD_TOKEN = "held-"
+_c = table.c
+_WAITING = _c.leased_until == 0
+_LEASED = _c.leased_until > 0
+_HELD = _c.token.startswith(HELD_TOKEN)
+_LAPSED = _LEASED & (_c.leased_until < ServerNow())
+_LISTED = _c.id.in_(bindparam("ids", expanding=True))
+_FIELDS = (_c.id, _c.line, _c.due_at, _c.envelope, _c.history, _c.crashes, _c.leg)
+
+_NEXT_HEAD = (
+    select(_c.line, _c.due_at).where(_WAITING, _c.line > bindparam("after")).order_by(_c.line, _c.due_at).limit(1)
+)
+_FIRST_DUE = (
+    select(*_FIELDS)
+    .where(_WAITING, _c.line == bindparam("line_name"), _c.due_at <= bindparam("due_by"))
+    .order_by(_c.due_at)
+    .limit(bindparam("limit"))
+    .with_for_update(skip_locked=True)
+)
+_UPDATE_LISTED = by_primary_key(update(table), table).where(_LISTED)
+_RENEW = _UPDATE_LISTED.values(leased_until=ServerNow() + bindparam("lease"))
+_LEASE = _RENEW.values(token=bindparam("new_token"))
+# Rows are always locked by token and then by id, so renewing and settling cannot deadlock.
+_TOKENS = by_primary_key(select(_c.id, _c.token), table).where(_LISTED).order_by(_c.id).with_for_update()
+_LOCK_LISTED = by_primary_key(select(*_FIELDS), table).where(_LISTED).with_for_update(skip_locked=True)
+# The order keeps PostgreSQL on the index when its statistics date from a time when every job was running.
+_FIRST_LAPSED = select(_c.id).where(_LAPSED).order_by(_c.leased_until).limit(5000)
+_PUT_BACK = update(table).where(_c.id == bindparam("job_id"))
+
+# Where the database has RETURNING, each is one statement.
+_CLAIM = (
+    update(table)
+    .values(leased_until=ServerNow() + bindparam("lease"), token=bindparam("new_token"))
+    .returning(*_FIELDS)
+)
+
+
+@cache
+def _claim_statement(dialect: str) -> Executable:
+    first_due = _FIRST_DUE.with_only_columns(_c.id)
+    if dialect == "sqlite":
+        return _CLAIM.where(_c.id.in_(first_due))
+    # An array is built once, while PostgreSQL may run an IN's subquery again or join it to a scan.
+    return _CLAIM.where(_c.id == any_(func.array(first_due.correlate(None).scalar_subquery())))
+
+
+@cache
+def _remove_statement(dialect: str) -> Executable:
+    own: ColumnElement[bool] = is_listed(_c.id, dialect) & (_c.token == bindparam("own_token"))
+    if dialect == "postgresql":
+        locked = select(_c.id).where(own).order_by(_c.id).with_for_update().correlate(None)
+        own = _c.id == any_(func.array(locked.scalar_subquery()))
+    return delete(table).where(own).returning(_c.id)
+
+
+class SqlQueue:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def push(self, connection: Connection, jobs: Sequence[QueuedJob]) -> None:
+        insert_rows(connection, table, list(map(_row, jobs)))
+
+    def push_missing(self, connection: Connection, jobs: Sequence[QueuedJob]) -> None:
+        upsert(connection, table, list(map(_row, jobs)), replace=())
+
+    def push_leased(self, connection: Connection, jobs: Sequence[QueuedJob], until: float) -> None:
+        """Replaces the rows that a relay has not yet deleted."""
+        in_order = sorted(jobs, key=attrgetter("id"))
+        upsert(connection, table, [{**_row(job), "leased_until": until, "token": job.token} for job in in_order])
+
+    def hold(self, connection: Connection, job: QueuedJob, lease: float) -> None:
+        """Store it as leased under its token, in place of an earlier try at that."""
+        self.push_leased(connection, [job], self._store.clock.server_now() + lease)
+
+    def note(self, connection: Connection, job: QueuedJob) -> None:
+        """Store the history of a job that is still leased under its token."""
+        connection.execute(update(table).where(_c.id == job.id, _c.token == job.token).values(history=job.history))
+
+    def filled_in(self, connection: Connection, pointer: QueuedJob) -> QueuedJob | None:
+        """The job that stayed here when `pointer` went to a broker, unless it has been cleared."""
+        stored = select(_c.envelope, _c.history).where(_c.id == pointer.id, _c.leg == pointer.leg)
+        row = connection.execute(stored).first()
+        return row and replace(pointer, envelope=row.envelope, history=row.history)
+
+    def heads(self) -> dict[Line, float]:
+        # One index probe a line, however many jobs wait.
+        heads, after = {}, ""
+        with self._store.read() as connection:
+            while row := connection.execute(_NEXT_HEAD, {"after": after}).first():
+                after = row.line
+                heads[_line(after)] = row.due_at
+        return heads
+
+    def marks(self) -> Iterator[object]:
+        # Ids start with the time, so a new job nearly always has the highest.
+        with self._store.read() as connection:
+            connection.execution_options(isolation_level="AUTOCOMMIT")
+            connection.detach()  # it is kept for good, and the pool may be small
+            # The driver's own cursor, since this is most of what an idle worker costs.
+            own = connection.connection.dbapi_connection
+            assert own is not None
+            try:
+                cursor = own.cursor()
+                while True:
+                    cursor.execute(f"SELECT max(id) FROM {table.name}")
+                    yield cursor.fetchall()[0][0]
+            except connection.dialect.loaded_dbapi.Error as error:
+                connection.invalidate()  # which does not close one that is detached
+                with suppress(connection.dialect.loaded_dbapi.Error):
+                    own.close()
+                raise DBAPIError(None, None, error) from None
+
+    def claim(self, line: Line, limit: int, due_by: float, token: str, lease: float) -> list[QueuedJob]:
+        wanted = {"line_name": _name(line), "due_by": due_by, "limit": limit}
+
+        def take(connection: Connection) -> list[QueuedJob]:
+            if not connection.dialect.update_returning:
+                return _lease(connection, connection.execute(_FIRST_DUE, wanted).all(), token, lease)
+            statement = _claim_statement(connection.dialect.name)
+            rows = connection.execute(statement, {**wanted, "new_token": token, "lease": lease}).all()
+            jobs = [QueuedJob(id, line, at, text, past, n, token, leg) for id, _, at, text, past, n, leg in rows]
+            return sorted(jobs, key=attrgetter("due_at", "id"))
+
+        return self._store.write_alone(take)
+
+    def claim_listed(self, ids: Sequence[str], token: str, lease: float) -> list[QueuedJob]:
+        """Claim these very jobs, due or not, for the `sync` connection."""
+        listed = _LOCK_LISTED.where(_c.token.is_(None))
+        return self._store.write_alone(lambda c: _lease(c, c.execute(listed, {"ids": ids}).all(), token, lease))
+
+    def renew(self, jobs: Sequence[QueuedJob], lease: float) -> Claims:
+        def extend(connection: Connection) -> Claims:
+            held = _still_held(connection, jobs)
+            for ids in chunks(held):
+                connection.execute(_RENEW, {"ids": ids, "lease": lease})
+            return held
+
+        return self._store.write_alone(extend)
+
+    def settle(self, connection: Connection, ended: Sequence[QueuedJob], again: Sequence[QueuedJob]) -> Claims:
+        """Remove `ended` and put `again` back as given. Returns the claims that still stood."""
+        if not again and connection.dialect.update_returning:
+            return _remove(connection, ended)
+        held = _still_held(connection, [*ended, *again])
+        delete_listed(connection, table, [job.id for job in ended if held.get(job.id) == job.token])
+        if rows := [{"job_id": job.id, **_waiting(job)} for job in again if held.get(job.id) == job.token]:
+            connection.execute(_PUT_BACK, rows)
+        return held
+
+    def lapsed(self) -> list[str]:
+        with self._store.read() as connection:
+            return list(connection.scalars(_FIRST_LAPSED))
+
+    def reclaim(self, ids: Sequence[str]) -> int:
+        free = _LOCK_LISTED.with_only_columns(_c.id).where(_LAPSED)
+        crash = case((_c.token.startswith(RELAY_TOKEN) | _HELD, 0), else_=1)  # neither had begun to run it
+        # In this order, since MySQL lets each assignment see those before it.
+        changes = (_c.crashes, _c.crashes + crash), (_c.leased_until, 0), (_c.token, None)
+        put_back = _UPDATE_LISTED.ordered_values(*changes)
+        return self._store.write_alone(
+            lambda c: c.execute(put_back, {"ids": c.scalars(free, {"ids": ids}).all()}).rowcount
+        )
+
+    def held_by(self, worker_id: str) -> list[QueuedJob]:
+        own = select(*_FIELDS, _c.token).where(_LEASED, _c.token.startswith(worker_id, autoescape=True))
+        with self._store.read() as connection:
+            return [_job(row, row.token) for row in connection.execute(own)]
+
+    def listed(self, state: str, now: float, limit: int, queue: str | None) -> list[QueuedJob]:
+        """For operators: the first of each line that are `waiting` or `delayed`, or some that are `running`."""
+        due = _c.due_at <= now if state == "waiting" else _c.due_at > now
+        in_queue = [starts_with(_c.line, f"{queue}:")] if queue else []
+        lines = [] if state == "running" else [line for line in self.heads() if queue in (None, line.queue)]
+        with self._store.read() as connection:
+            if state == "running":
+                return self.matching(connection, _LEASED, ~_HELD, *in_queue, limit=limit)
+            return [
+                job
+                for line in lines
+                for job in self.matching(connection, _WAITING, _c.line == _name(line), due, limit=limit)
+            ]
+
+    def matching(self, connection: Connection, *conditions: ColumnElement[bool], limit: int) -> list[QueuedJob]:
+        return [
+            _job(row, "")
+            for row in connection.execute(select(*_FIELDS).where(*conditions).order_by(_c.due_at).limit(limit))
+        ]
+
+    def holds(self, connection: Connection, id: str, token: str) -> bool:
+        return bool(connection.scalar(select(_c.token).where(_c.id == id)) == token)
+
+    def stats(self, now: float) -> list[LineStats]:
+        def count(condition: ColumnElement[bool]) -> Any:
+            return func.count(case((condition, 1)))
+
+        due = _WAITING & (_c.due_at <= now)
+        delayed = (_WAITING & (_c.due_at > now)) | _HELD
+        totals = (count(due), count(delayed), count(_LEASED & ~_HELD), func.min(case((due, _c.due_at))))
+        with self._store.read() as connection:
+            rows = connection.execute(select(_c.line, *totals).group_by(_c.line))
+            return [LineStats(_line(row[0]), *row[1:]) for row in rows]
+
+
+def _lease(connection: Connection, rows: Sequence[AnyRow], token: str, lease: float) -> list[QueuedJob]:
+    jobs = [_job(row, token) for row in rows]
+    if jobs:
+        connection.execute(_LEASE, {"ids": [job.id for job in jobs], "new_token": token, "lease": lease})
+    return jobs
+
+
+def _remove(connection: Connection, jobs: Sequence[QueuedJob]) -> Claims:
+    by_token: defaultdict[str, list[str]] = defaultdict(list)
+    for job in jobs:
+        by_token[job.token].append(job.id)
+    statement, held = _remove_statement(connection.dialect.name), {}
+    for token in sorted(by_token):
+        removed = connection.scalars(statement, {"ids": by_token[token], "own_token": token}).all()
+        held.update(dict.fromkeys(removed, token))
+    return held
+
+
+def _still_held(connection: Connection, jobs: Sequence[QueuedJob]) -> Claims:
+    claims = {(job.id, job.token) for job in jobs}
+    return {
+        id: token
+        for _, claim in groupby(sorted(jobs, key=attrgetter("token", "id")), attrgetter("token"))
+        for ids in chunks(job.id for job in claim)
+        for id, token in connection.execute(_TOKENS, {"ids": ids})
+        if (id, token) in claims
+    }
+
+
+def _row(job: QueuedJob) -> dict[str, Any]:
+    recipient = _recipient_in(job.envelope) if '"recipient":"' in job.envelope else None
+    return {"id": job.id, "envelope": job.envelope, "leg": job.leg, "recipient": recipient, **_waiting(job)}
+
+
+class _Addressed(msgspec.Struct):
+    recipient: Annotated[str, msgspec.Meta(max_length=255)] | None = None
+
+
+_decode_addressed = msgspec.json.Decoder(_Addressed).decode
+
+
+def _recipient_in(envelope: str) -> str | None:
+    try:
+        return _decode_addressed(envelope).recipient
+    except msgspec.DecodeError:
+        return None  # the worker reports it
+
+
+def _waiting(job: QueuedJob) -> dict[str, Any]:
+    return {
+        "line": _name(job.line),
+        "due_at": job.due_at,
+        "history": job.history,
+        "crashes": job.crashes,
+        "leased_until": 0,
+        "token": None,
+    }
+
+
+def _job(row: AnyRow, token: str) -> QueuedJob:
+    id, line, due_at, envelope, history, crashes, leg = row[:7]
+    return QueuedJob(id, _line(line), due_at, envelope, history, crashes, token, leg)
+
+
+@lru_cache(maxsize=1024)
+def _name(line: Line) -> str:
+    return ":".join(map(str, line[:3] if line.connection == DEFAULT else line))
+
+
+@lru_cache(maxsize=1024)
+def _line(name: str) -> Line:
+    queue, lane, rank, *connection = name.split(":")
+    return Line(queue, lane, int(rank), *connection)

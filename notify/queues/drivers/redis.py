@@ -1,0 +1,192 @@
+"""The driver. `scripts` describes the keys."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from threading import Event
+from typing import Any, TypeVar
+
+from notify.errors import BrokerError
+from notify.queues.base import Line, LineStats
+from notify.queues.broker import Broker, Message, Note, Received
+from notify.queues.drivers import redis_clients, redis_scripts
+from notify.store.dialects import chunks
+
+T = TypeVar("T")
+_RECHECK_POLICY = 60.0
+_RECHECK_ROLE = 4.0
+_RESUBSCRIBE_EVERY = 30.0
+_TRUST_SILENCE = 5.0
+_PRUNE_EVERY = 600.0
+_IDLE_KEPT = 3600.0
+
+
+class RedisBroker(Broker):
+    def __init__(self, url: str) -> None:
+        self._url = redis_clients.checked_url(url)
+        self._prefix = self._url.prefix
+        self._bell, self._lines, self._idle = (f"{self._prefix}:{key}" for key in ("bell", "lines", "idle"))
+        self.name = self._url.shown
+        self.secrets = [secret for secret in (self._url.password, self._url.options.get("sentinel_password")) if secret]
+        self.after_fork()
+
+    def after_fork(self) -> None:
+        self.__dict__.pop("_client", None)
+        self._scripts: dict[str, Any] = {}
+        self._policy_checked_at = self._role_checked_at = self._empty_at = self._pruned_at = float("-inf")
+        self._is_listening = False
+        self._rings = self._rings_when_empty = 0
+
+    @cached_property
+    def _client(self) -> Any:
+        return redis_clients.connect(self._url)
+
+    def close(self) -> None:
+        if "_client" in self.__dict__:
+            self._client.close()
+
+    def _on_primary(self, command: Callable[[Any], T]) -> T:
+        """A failover moves the host name but leaves our connections, so a replica's refusal is met with new ones."""
+        client = self._client
+        try:
+            return command(client)
+        except Exception as error:
+            if not redis_clients.is_from_replica(error):
+                raise
+        if self.__dict__.get("_client") is client:
+            self.__dict__.pop("_client", None)
+            self._scripts, self._policy_checked_at = {}, float("-inf")
+            redis_clients.close_idle(client)
+        return command(self._client)
+
+    def _run(self, script: str, line: Line, arguments: Sequence[Any] = ()) -> Any:
+        return self._script(
+            script, [f"{self._prefix}:{{{_name(line)}}}:{key}" for key in redis_scripts.KEYS], arguments
+        )
+
+    def _script(self, script: str, keys: Sequence[str], arguments: Sequence[Any]) -> Any:
+        if (registered := self._scripts.get(script)) is None:
+            registered = self._scripts[script] = self._client.register_script(script)
+        return self._on_primary(lambda client: registered(keys, arguments, client))
+
+    def examine(self) -> list[Note]:
+        nodes = redis_clients.server_info(self._client)
+        if problem := self._eviction_problem(nodes):
+            return [("fail", f"{self.name}: {problem}")]
+        if not all(node.get("aof_enabled") for node in nodes):
+            advice = "so a restart loses the jobs since its last snapshot. Set appendonly yes."
+            return [("warn", f"{self.name} has no append-only file, {advice}")]
+        return [("ok", f"{self.name} evicts no jobs and has an append-only file. {self._sync_note()}")]
+
+    def _sync_note(self) -> str:
+        from redis import RedisError
+
+        try:
+            policy = self._client.config_get("appendfsync").get("appendfsync")
+        except RedisError:
+            policy = None
+        if policy == "always":
+            return "Every write is synced."
+        return f"appendfsync is {policy or 'hidden'}; unless it is always, a crash can lose the newest jobs."
+
+    def _eviction_problem(self, nodes: Sequence[dict[str, Any]]) -> str | None:
+        # The volatile policies evict only keys that expire, and ours do not.
+        for policy in (str(node.get("maxmemory_policy")) for node in nodes):
+            if policy.startswith("allkeys"):
+                return f"maxmemory-policy is {policy}, which can drop jobs. Set it to noeviction."
+        return None
+
+    def push(self, messages: Sequence[Message], lease: float) -> None:
+        if time.monotonic() - self._policy_checked_at > _RECHECK_POLICY:
+            if problem := self._eviction_problem(redis_clients.server_info(self._client)):
+                raise BrokerError(problem)
+            self._policy_checked_at = time.monotonic()
+        by_line: defaultdict[Line, list[Message]] = defaultdict(list)
+        for message in messages:
+            by_line[message.line].append(message)
+        # First, and each time: a line that is not listed would never be looked at.
+        self._on_primary(lambda client: client.sadd(self._lines, *map(_name, by_line)))
+        for line, own in by_line.items():
+            for chunk in chunks(own, redis_scripts.MOST_AT_ONCE):
+                entries = (part for message in chunk for part in (message.ticket, max(message.due_at, 1), message.body))
+                self._run(redis_scripts.PUSH, line, [self._bell, *entries])
+
+    def _survey(self, *, prune: bool = False) -> list[tuple[LineStats, int]]:
+        """The lines that hold jobs, each with how many of its leases have lapsed."""
+        listed, found = set(self._client.smembers(self._lines)), []  # first, since a line moves from here to there
+        for name in listed.union(self._client.zrange(self._idle, 0, -1)):
+            queue, lane, rank = name.decode().split(":")
+            line = Line(queue, lane, int(rank))
+            waiting, leased, lapsed, *first = self._run(redis_scripts.SURVEY, line)
+            if waiting or leased:
+                found.append((LineStats(line, waiting, 0, leased, float(first[0]) if first else None), lapsed))
+            elif prune:
+                self._prune(name, is_listed=name in listed)
+        return found
+
+    def _prune(self, name: bytes, *, is_listed: bool) -> None:
+        """In two steps, far apart: a sender lists a line before it pushes, and a cluster cannot do both at once."""
+        from redis import ResponseError
+
+        with suppress(ResponseError):  # a full server must still be drained
+            if is_listed:
+                self._script(redis_scripts.NOTE_IDLE, [self._idle], [name])
+                self._client.srem(self._lines, name)
+            else:
+                self._script(redis_scripts.FORGET_IDLE, [self._idle], [name, _IDLE_KEPT])
+
+    def heads(self) -> dict[Line, float | None]:
+        rings, is_listening = self._rings, self._is_listening
+        if is_listening and rings == self._rings_when_empty and time.monotonic() - self._empty_at < _TRUST_SILENCE:
+            return {}
+        if time.monotonic() - self._role_checked_at > _RECHECK_ROLE:
+            # A former primary that is cut off answers reads, and would show an empty queue for ever.
+            self._on_primary(redis_clients.refuse_replica)
+            self._role_checked_at = time.monotonic()
+        if prune := time.monotonic() - self._pruned_at >= _PRUNE_EVERY:
+            self._pruned_at = time.monotonic()
+        surveyed = self._survey(prune=prune)
+        self._rings_when_empty, self._empty_at = rings, float("-inf") if surveyed else time.monotonic()
+        return {stats.line: stats.oldest_due_at for stats, lapsed in surveyed if stats.due or lapsed}
+
+    def stats(self) -> list[LineStats]:
+        return [stats for stats, _ in self._survey()]
+
+    def peek(self, line: Line, limit: int, *, running: bool) -> list[bytes]:
+        return [body for body in self._run(redis_scripts.PEEK, line, [1 + running, limit]) if body]
+
+    def listen(self, ring: Callable[[], object], stop: Event) -> None:
+        """It returns now and then, to be called again: a subscription cannot tell that its server was replaced."""
+        client, began = self._client, time.monotonic()
+        subscription = client.pubsub()
+        try:
+            subscription.subscribe(self._bell)
+            while not stop.is_set() and client is self._client and time.monotonic() - began < _RESUBSCRIBE_EVERY:
+                # The subscription's own confirmation rings too, for what came while nobody listened.
+                if subscription.get_message(timeout=2) is not None:
+                    self._rings += 1
+                    self._is_listening = True
+                    ring()
+        finally:
+            self._is_listening = False
+            subscription.close()
+
+    def claim(self, line: Line, limit: int, lease: float) -> list[Received]:
+        if not (reply := self._run(redis_scripts.CLAIM, line, [min(limit, redis_scripts.MOST_AT_ONCE), lease])):
+            return []
+        tickets, bodies, again = reply[0].split(b"\n"), reply[1].split(b"\n"), reply[2].decode()
+        return [Received(body, ticket, flag == "1") for ticket, body, flag in zip(tickets, bodies, again, strict=True)]
+
+    def renew(self, line: Line, receipts: Sequence[Any], lease: float) -> Sequence[Any]:
+        parts = chunks(receipts, redis_scripts.MOST_AT_ONCE)
+        return [ticket for chunk in parts for ticket in self._run(redis_scripts.RENEW, line, [lease, *chunk])]
+
+    def acknowledge(self, line: Line, receipts: Sequence[Any]) -> None:
+        for chunk in chunks(receipts, redis_scripts.MOST_AT_ONCE):
+            self._run(redis_scripts.ACKNOWLEDGE, line, chunk)
+
+
+def _name(line: Line) -> str:
+    return f"{line.queue}:{line.lane}:{line.rank}"

@@ -1,0 +1,1 @@
+"""The supervisor keeps worker processes running."""

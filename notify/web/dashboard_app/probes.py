@@ -1,0 +1,52 @@
+"""The health endpoint and Prometheus metrics."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from notify.context import current_app
+from notify.errors import StoreError
+from notify.monitoring.health import check
+from notify.web.dashboard_app.access import Authorize, Gate, checked
+from notify.web.security import Surroundings
+
+if TYPE_CHECKING:
+    from notify.app import App
+
+
+def health(*, app: "App | None" = None) -> ASGIApp:
+    """200 while notifications are flowing, else 503. It names only kinds of trouble, so it needs no login."""
+    return Surroundings(_serving(health_response), app)
+
+
+def metrics(*, authorize: Authorize, app: "App | None" = None) -> ASGIApp:
+    return Surroundings(Gate(_serving(metrics_response), checked(authorize)), app)
+
+
+def _serving(respond: Callable[[Request], Response]) -> ASGIApp:
+    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+        await (await run_in_threadpool(respond, Request(scope)))(scope, receive, send)
+
+    return answer
+
+
+def health_response(_request: Request) -> Response:
+    try:
+        kinds: list[str] = sorted({problem.kind for problem in check(current_app()).problems})
+    except StoreError:
+        kinds = ["database"]
+    return JSONResponse({"ok": not kinds, "problems": kinds}, 503 if kinds else 200)
+
+
+def metrics_response(_request: Request) -> Response:
+    from notify.monitoring.metrics import PrometheusCollector  # isort: skip  # first, to name a missing extra
+
+    from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+
+    registry = CollectorRegistry()
+    registry.register(PrometheusCollector())
+    return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)

@@ -1,0 +1,131 @@
+"""Who is asking, and the pages that answer them."""
+
+import hmac
+import secrets
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from sqlalchemy import select
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse
+
+from notify.context import current_app
+from notify.errors import ConfigurationError
+from notify.i18n.catalogs import gettext
+from notify.i18n.locales import normalize_locale, text_direction, use_locale
+from notify.notifications import forget
+from notify.notifications.delivery.pipeline import locale_for
+from notify.notifications.keying import required_key
+from notify.notifications.notification import declared_categories
+from notify.notifications.preferences import Preferences
+from notify.notifications.recipients import Notifiable
+from notify.store.dialects import upsert
+from notify.store.tables import controls
+from notify.web.security import ask, base_of, refuse_cross_site
+
+if TYPE_CHECKING:
+    from notify.app import App
+
+_pages = Environment(
+    loader=FileSystemLoader(Path(__file__).with_name("pages")),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+)
+_CHANNEL_LABELS = {"mail": "Email", "database": "In the app", "sms": "SMS", "slack": "Slack"}
+_SECRET = "portal_secret"
+
+
+@dataclass(frozen=True, slots=True)
+class Visitor:
+    key: str
+    id: str
+    """The id ties a form, a request or an event to this person. It grants nothing, and does not reveal the key."""
+    preferences: Preferences
+    locale: str
+
+
+@dataclass(frozen=True, slots=True)
+class Portal:
+    authenticate: Callable[[Request], Any]
+    categories: Mapping[str, str] | None
+    channels: Mapping[str, str] | None
+    origins: Collection[str]
+
+    async def visitor(self, request: Request) -> Visitor:
+        """Every route but unsubscribing and receipts begins here, and uses no key but this one."""
+        refuse_cross_site(request, self.origins)
+        who = await ask(self.authenticate, request)
+        if not who:
+            is_reading = request.method in ("GET", "HEAD")
+            raise HTTPException(
+                401, "Sign in to see this." if is_reading else "Nothing was saved. Sign in, and try again."
+            )
+        if not isinstance(who, Notifiable | str):
+            raise ConfigurationError(
+                f"authenticate must return a recipient, its key or None, not a {type(who).__name__}."
+            )
+        return await run_in_threadpool(_visitor, who)
+
+    def category_labels(self, chosen: Collection[str | None] = ()) -> dict[str, str]:
+        """Also of those that the visitor has chosen before, so that every choice can be undone."""
+        known = sorted(declared_categories) if self.categories is None else self.categories
+        names = dict.fromkeys([*known, *filter(None, chosen)])
+        return {name: gettext((self.categories or {}).get(name) or _in_words(name)) for name in names}
+
+    def channel_labels(self) -> dict[str, str]:
+        settings = current_app().settings
+        in_use = {"mail": True, "database": True, "sms": settings.vonage_key, "slack": settings.slack_token}
+        names = self.channels or [*(name for name, used in in_use.items() if used), *settings.channels]
+        return {name: self.channel_label(name) for name in names}
+
+    def channel_label(self, name: str) -> str:
+        return gettext((self.channels or {}).get(name) or _CHANNEL_LABELS.get(name) or _in_words(name))
+
+
+def _visitor(who: Notifiable | str) -> Visitor:
+    app, key = current_app(), required_key(who, "The portal")
+    return Visitor(key, _id_of(app, key), app.notifier.preferences_of(who), locale_for(who, None, app.locale))
+
+
+def _id_of(app: "App", key: str) -> str:
+    secret, deleted_at = app.settings.secret_key or "", None
+    if app.notifier.fake is None:  # the fake needs no store
+        secret = secret or _stored_secret(app)
+        # A database may give a deleted user's key to the next one.
+        gone = app.store.query(lambda connection: forget.tombstones(connection, [key])).get(key)
+        deleted_at = gone and gone.deleted_at
+    return hmac.digest(secret.encode(), ascii(("notify.visitor", key, deleted_at)).encode(), "sha256").hex()[:32]
+
+
+def _stored_secret(app: "App") -> str:
+    """An app without a `secret_key` gets a random one, since a plain hash of `users:42` is easy to guess."""
+    query = select(controls.c.value).where(controls.c.name == _SECRET)
+    while (secret := app.store.query(lambda connection: connection.scalar(query))) is None:
+        app.store.transact(
+            lambda connection: upsert(
+                connection, controls, [{"name": _SECRET, "value": secrets.token_hex()}], replace=()
+            )
+        )
+    return str(secret)
+
+
+def _in_words(name: str) -> str:
+    words = name.replace("_", " ").replace("-", " ")
+    return words[:1].upper() + words[1:]
+
+
+def page(
+    request: Request, name: str, locale: str, values: Callable[[], Mapping[str, Any]], status: int = 200
+) -> HTMLResponse:
+    """`values` is called in the page's locale."""
+    settings, direction = current_app().settings, text_direction(normalize_locale(locale))
+    frame = {"base": base_of(request), "app_name": settings.app_name, "app_url": settings.url, "_": gettext}
+    with use_locale(locale):
+        html = _pages.get_template(f"{name}.html").render(locale=locale, direction=direction, **frame, **values())
+    return HTMLResponse(html, status)

@@ -1,0 +1,103 @@
+"""What the app builds from its settings: the channels, the maintenance tasks and the list of secrets."""
+
+from collections.abc import Callable, Mapping
+from typing import Protocol
+from urllib.parse import unquote
+
+from sqlalchemy import URL, Connection
+
+from notify._util.clock import Clock
+from notify.channels.apprise import AppriseChannel
+from notify.channels.base import Channel
+from notify.channels.mail.channel import MailChannel
+from notify.channels.mail.render.renderer import MailRenderer
+from notify.channels.slack.channel import SlackChannel
+from notify.channels.sms.channel import SmsChannel
+from notify.channels.webhook import WebhookChannel
+from notify.jobs import failed, keys, rate_limits
+from notify.jobs.batches import state
+from notify.monitoring import totals
+from notify.notifications import digests, feeds, forget, log, receipts
+from notify.notifications.inbox import BroadcastChannel, InboxChannel
+from notify.notifications.sandbox import Sandbox
+from notify.queues import outbox
+from notify.scheduler import ticks
+from notify.settings import Settings
+from notify.store.database import Store
+from notify.worker import controls
+
+
+def channels_of(settings: Settings, renderer: MailRenderer) -> Mapping[str, Channel]:
+    mailers = {**({"default": settings.mail_url} if settings.mail_url else {}), **settings.mailers}
+    return {
+        "mail": MailChannel(renderer=renderer, mailers=mailers, sender=settings.mail_from),
+        "database": InboxChannel(),
+        "slack": SlackChannel(
+            token=settings.slack_token,
+            api_url=settings.slack_api_url,
+            link_schemes=settings.link_schemes,
+            allowed=settings.webhook_allow,
+        ),
+        "sms": SmsChannel(
+            key=settings.vonage_key,
+            secret=settings.vonage_secret,
+            host=settings.vonage_host,
+            sender=settings.sms_from,
+            region=settings.sms_region,
+            gets_receipts=bool(settings.vonage_signature_secret),
+        ),
+        "broadcast": BroadcastChannel(),
+        "webhook": WebhookChannel(secret=settings.webhook_secret, allowed=settings.webhook_allow),
+        "apprise": AppriseChannel(allowed=settings.webhook_allow),
+        **settings.channels,
+    }
+
+
+class Kept(Protocol):
+    clock: Clock
+    settings: Settings
+    store: Store
+    sandbox: Sandbox
+
+
+def chores_of(app: Kept) -> list[Callable[[], int]]:
+    def kept_since() -> float:
+        return app.clock.now() - app.settings.keep_days * 86400
+
+    def in_store(chore: Callable[[Connection, float], int], moment: Callable[[], float]) -> Callable[[], int]:
+        return lambda: app.store.transact(lambda connection: chore(connection, moment()))
+
+    return [
+        *(
+            in_store(chore, app.clock.now)
+            for chore in (
+                keys.prune,
+                rate_limits.prune,
+                failed.erase_expired,
+                forget.sweep,
+                ticks.prune,
+                receipts.prune,
+                digests.prune,
+                feeds.prune,
+            )
+        ),
+        *(in_store(chore, kept_since) for chore in (log.prune, state.prune, outbox.prune)),
+        lambda: app.store.transact(controls.prune_workers),
+        lambda: app.store.transact(lambda connection: totals.prune(connection, kept_since(), app.clock.now())),
+        lambda: app.sandbox.prune(kept_since()),
+    ]
+
+
+def secrets_of(settings: Settings, database: URL) -> list[str]:
+    urls = [*settings.mail_url, *(url for urls in settings.mailers.values() for url in urls)]
+    passwords = [url.rpartition("@")[0].partition("://")[2].partition(":")[2] for url in urls]
+    plain = (
+        settings.slack_token,
+        settings.vonage_secret,
+        settings.secret_key,
+        database.password,
+        settings.vonage_signature_secret,
+        settings.webhook_secret,
+        settings.dashboard_token,
+    )
+    return [secret for secret in (*passwords, *map(unquote, passwords), *plain, *settings.old_secret_keys) if secret]

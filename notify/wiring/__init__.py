@@ -1,1 +1,0 @@
-"""The parts that an app builds from its settings."""

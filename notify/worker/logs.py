@@ -1,0 +1,61 @@
+"""What a worker logs: one record for each job."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any, Protocol, cast
+
+from notify.jobs.execution.outcome import Outcome
+from notify.jobs.execution.runner import Runner
+from notify.payload.classes import short_name
+
+log = logging.getLogger("notify.jobs")
+_LEVELS = {"failed": logging.ERROR, "retrying": logging.WARNING, "returned": logging.DEBUG}
+
+
+class BulkHandler(Protocol):
+    """A handler that takes many routine entries at once. A record for each would cost more than a quick job does."""
+
+    def emit_jobs(self, jobs: Sequence[dict[str, Any]]) -> None: ...
+
+
+def note(outcomes: Sequence[Outcome], runner: Runner) -> None:
+    now, routine = runner.app.clock.now(), []
+    bulk = _sole_bulk_handler()
+    for outcome in outcomes:
+        level = _LEVELS.get(outcome.verdict.state, logging.INFO)
+        if not log.isEnabledFor(level):
+            continue
+        job = _entry(outcome, runner.kind_of(outcome.attempt).sends, now)
+        if bulk is not None and level == logging.INFO:
+            routine.append(job)
+            continue
+        reason = f": {job['reason']}" if job["reason"] else ""
+        log.log(
+            level, "%s (%s, %s) %s%s", job["name"], job["lane"], job["id"], job["state"], reason, extra={"job": job}
+        )
+    if bulk is not None and routine:
+        bulk.emit_jobs(routine)
+
+
+def _sole_bulk_handler() -> BulkHandler | None:
+    """None as soon as anyone else listens or filters."""
+    parent = logging.getLogger("notify")
+    if log.handlers or log.filters or not log.propagate or parent.propagate or len(parent.handlers) != 1:
+        return None
+    return cast(BulkHandler, parent.handlers[0]) if getattr(parent.handlers[0], "takes_bulk", False) else None
+
+
+def _entry(outcome: Outcome, sends: bool, now: float) -> dict[str, Any]:
+    attempt, verdict = outcome.attempt, outcome.verdict
+    return {
+        "id": attempt.job.id,
+        "name": short_name(attempt.envelope.name),
+        "queue": attempt.job.line.queue,
+        "lane": attempt.lane,
+        "recipient": attempt.envelope.recipient,
+        "state": "sent" if sends and verdict.state == "done" else verdict.state,
+        "attempt": attempt.current.attempt,
+        "ms": round(verdict.seconds * 1000),
+        "reason": verdict.reason,
+        "again_in": None if verdict.is_final else round(max(verdict.due_at - now, 0), 1),
+    }

@@ -1,0 +1,108 @@
+"""What a worker does besides running jobs: pruning rows, collecting garbage, and limiting idle transactions."""
+
+import gc
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Any
+
+from sqlalchemy import Connection, event
+
+from notify._util.aio import off_loop
+from notify.errors import StoreError
+from notify.store.database import Store
+
+log = logging.getLogger("notify")
+Chore = Callable[[], int]
+"""Does one small step, and returns how many rows it dealt with."""
+
+_EVERY = 60.0
+_PAUSE = 0.05
+
+
+class Housekeeping:
+    def __init__(self, chores: Sequence[Chore]) -> None:
+        self._chores = chores
+        self._first = 0
+        self._next_step_at = 0.0
+
+    def step(self) -> bool:
+        """One step of each chore. Returns whether there may be more to do."""
+        rows = refusals = 0
+        for place in (*range(self._first, len(self._chores)), *range(self._first)):
+            try:
+                rows += self._chores[place]()
+            except (StoreError, OSError) as error:
+                log.warning("Old rows could not be pruned, and it will be tried again: %s", error)
+                refusals += 1
+            except Exception:
+                log.exception("Old rows could not be pruned, and it will be tried again.")
+            if refusals == 2:
+                # It looks like an outage, which each chore would wait out. The next step starts with the others.
+                self._first = place + 1
+                return False
+        self._first = 0
+        return rows > 0
+
+    def step_now_and_then(self) -> None:
+        """For a process that runs its own jobs, where there may be no worker at all."""
+        if time.monotonic() >= self._next_step_at:
+            self._next_step_at = time.monotonic() + (0 if off_loop(self.step) else _EVERY)
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="notify-housekeeping", daemon=True).start()
+
+    def _run(self) -> None:
+        while True:
+            time.sleep(_PAUSE if self.step() else _EVERY)
+
+
+_THRESHOLD = 100_000
+_COLLECT_EVERY = 1.0
+_TURNS_TO_FULL = 60
+
+
+def collect_by_the_clock() -> None:
+    gc.collect()
+    gc.freeze()  # the imported modules
+    gc.set_threshold(_THRESHOLD, 1, 10)
+    threading.Thread(target=_collect, name="notify-garbage", daemon=True).start()
+
+
+def _collect() -> None:
+    for turn in count(1):
+        time.sleep(_COLLECT_EVERY)
+        gc.collect(1 if turn % _TURNS_TO_FULL else 2)
+
+
+_SHORTEST = 5
+
+
+def limit_idle_transactions(store: Store, lease: float) -> None:
+    """Have the server end a transaction of this process that has been silent for a lease."""
+    seconds = max(math.ceil(lease), _SHORTEST)
+
+    def for_transaction(connection: Connection) -> None:
+        # LOCAL, since behind PgBouncer the session is someone else's next.
+        connection.exec_driver_sql(f"SET LOCAL idle_in_transaction_session_timeout = {seconds * 1000}")
+
+    def for_session(connection: Any, _record: object) -> None:
+        with connection.cursor() as cursor:
+            cursor.execute(f"SET SESSION wait_timeout = {seconds}")
+
+    if store.url.get_backend_name() == "postgresql":
+        event.listen(store.engine, "begin", for_transaction)
+        event.listen(store.engine, "do_executemany", _one_by_one)
+    elif not store.is_sqlite:
+        store.engine.dispose()  # of connections that the user's module has opened
+        event.listen(store.engine, "connect", for_session)
+
+
+def _one_by_one(cursor: Any, statement: str, rows: Any, _context: object) -> bool:
+    """psycopg would send them as a pipeline, and PostgreSQL does not count silence in the middle of one as idle."""
+    for row in rows:
+        cursor.execute(statement, row)
+    return True

@@ -1,0 +1,38 @@
+"""How a worker is asked to run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # the supervisor imports this, and stays small
+    from notify.queues.base import Line
+
+GRACE = 25  # under the 30 s that Kubernetes and Heroku allow
+_PRIORITIES = {"high": 0, "low": 2}
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerOptions:
+    queues: Sequence[str] = ()
+    """In order of priority. Empty means every queue, `high` first and `low` last."""
+    concurrency: int | None = None
+    """For each lane."""
+    stop_when_empty: bool = False
+    max_jobs: int | None = None
+    memory: int | None = None
+    """Megabytes, over which the process is replaced."""
+    connection: str | None = None
+    """None means every connection."""
+    pool: str | None = None
+    alone: bool = False
+    """Run only crash suspects, one at a time."""
+    supervised: bool = False
+    """False inside the user's own process, for `drain()` and the `sync` connection."""
+
+    def serves(self, queue: str) -> bool:
+        return not self.queues or queue in self.queues
+
+    def order(self, line: "Line", due_at: float, preferred: str | None = None) -> tuple[float, ...]:
+        """Single sends come before bulk ones in any queue, so a newsletter never delays a password reset."""
+        priority = self.queues.index(line.queue) if self.queues else _PRIORITIES.get(line.queue, 1)
+        return line.rank, line.queue != preferred, priority, due_at

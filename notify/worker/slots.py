@@ -1,0 +1,329 @@
+"""Slots take attempts from their start to their committed outcome, and deal with those that will not stop."""
+
+import asyncio
+import contextvars
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+from notify._util.threads import resolve
+from notify.errors import Fail
+from notify.jobs.current import running
+from notify.jobs.envelope import NewJob
+from notify.jobs.execution.attempt import Attempt, Interrupted
+from notify.jobs.execution.commit import is_suspect
+from notify.jobs.execution.outcome import Outcome
+from notify.jobs.execution.runner import Runner
+from notify.worker import logs
+from notify.worker.committer import Settler
+from notify.worker.heartbeat import Heartbeat
+from notify.worker.lane import Lane
+
+SECONDS = 0.05
+"""After this long it is halted, and the job that is running goes on as any other, under its timeout."""
+_TASKS_AT_ONCE = 25
+
+
+class Sprint:
+    def __init__(self, runner: Runner, attempts: Sequence[Attempt], report: Callable[[Outcome], None]) -> None:
+        """`report` is called from another thread, as each job ends."""
+        self._runner = runner
+        self._waiting = deque(attempts)
+        self._report = report
+        self._context = contextvars.copy_context()
+        self._loop = asyncio.get_running_loop()
+        self._lock = threading.Lock()
+        self._running: Attempt | None = None
+        self._handover: asyncio.Future[Outcome] | None = None
+        self._unstarted_tasks = 0
+        self._has_waited = False
+
+    def start(self) -> None:
+        if self._waiting[0].quick_place == "thread":
+            self._runner.app.threads.start(self._run_in_thread)
+        else:
+            self._runner.app.user_loop.loop.call_soon_threadsafe(self._start_tasks, 1)
+
+    def halt(self) -> tuple[list[Attempt], "tuple[Attempt, asyncio.Future[Outcome]] | None"]:
+        """The jobs that have not started, and the one that is running with its outcome to come."""
+        with self._lock:
+            rest = list(self._waiting)
+            self._waiting.clear()
+            if self._running is None:
+                return rest, None
+            self._handover = self._loop.create_future()
+            return rest, (self._running, self._handover)
+
+    def _next(self) -> Attempt | None:
+        with self._lock:
+            self._running = attempt = self._waiting.popleft() if self._waiting else None
+            if attempt is not None:
+                attempt.move_to_quick_place(self._loop)
+            return attempt
+
+    def _end(self, outcome: Outcome) -> None:
+        with self._lock:
+            self._running = None
+            if self._handover is None:
+                self._report(outcome)
+            else:
+                resolve(self._handover, outcome, None)
+
+    def _run_in_thread(self) -> None:
+        while (attempt := self._next()) is not None:
+            self._end(self._context.copy().run(self._runner.perform_in_thread, attempt))
+
+    def _start_tasks(self, count: int) -> None:
+        """A task each, since a job may cancel its own, and sessions belong to the task that uses them.
+
+        Several are made at once, so that jobs which never wait do not each cost a turn of the loop.
+        """
+        loop = asyncio.get_running_loop()
+        self._unstarted_tasks, self._has_waited = min(count, len(self._waiting)), False
+        self._tasks = [
+            loop.create_task(self._run_in_task(), context=self._context.copy()) for _ in range(self._unstarted_tasks)
+        ]
+
+    async def _run_in_task(self) -> None:
+        self._unstarted_tasks -= 1
+        if self._running is not None:
+            self._has_waited = True
+        elif (attempt := self._next()) is not None:
+            self._end(await self._runner.perform_on_user_loop(attempt))
+            if not self._unstarted_tasks:
+                self._start_tasks(1 if self._has_waited else _TASKS_AT_ONCE)
+
+
+T = TypeVar("T")
+log = logging.getLogger("notify")
+CANCEL_SECONDS = 1.0
+"""How long cancelled async code may take to clean up."""
+_STOPPED = "the worker was stopped"
+
+
+@dataclass(eq=False, slots=True)
+class _Step:
+    """One timed stretch of user code: the job itself, or its hook."""
+
+    is_hook: bool
+
+
+@dataclass(eq=False, slots=True)
+class _Slot:
+    """Kept until the outcomes of its attempts are safe, which bounds what a crash can repeat."""
+
+    lane: Lane
+    open: int
+    ended: int = 0
+    hook_turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Execution:
+    def __init__(
+        self,
+        runner: Runner,
+        heartbeat: Heartbeat,
+        on_written: Callable[[Sequence[Outcome], Sequence[NewJob]], None],
+        on_idle: Callable[[], None],
+        on_stuck: Callable[[Outcome], None] | None,
+    ) -> None:
+        """Without `on_stuck` nobody can end this process, so a job that will not stop is failed and left behind."""
+        self._runner = runner
+        self._heartbeat = heartbeat
+        self._on_idle = on_idle
+        self._on_stuck = on_stuck
+        self._on_written = on_written
+        self.settler = Settler(runner, self._after_write)
+        self._open: dict[Attempt, _Slot | None] = {}
+        self._tasks: dict[asyncio.Task[None], Attempt] = {}
+        self._sprints: dict[Sprint, Lane] = {}
+        self._steps: dict[Attempt, _Step] = {}
+        self._unwritten: dict[Attempt, Outcome] = {}
+        self.stuck: dict[Attempt, Outcome] = {}
+
+    @cached_property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return asyncio.get_running_loop()
+
+    @property
+    def active(self) -> int:
+        """Attempts that will end by themselves."""
+        return len(self._open) - len(self.stuck)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._open
+
+    @property
+    def only_writing(self) -> bool:
+        return self.active == len(self._unwritten)
+
+    def begin(self, attempts: Sequence[Attempt], lane: Lane) -> None:
+        """They share one slot. Several must have the same `quick_place`."""
+        self._open.update(dict.fromkeys(attempts, _Slot(lane, len(attempts))))
+        if len(attempts) > 1:
+            sprint = Sprint(self._runner, attempts, self._submit)
+            self._sprints[sprint] = lane
+            self._loop.call_later(SECONDS, self._halt, sprint)
+            sprint.start()
+            return
+        [attempt] = attempts
+        if is_suspect(attempt):
+            attempt.problem = Interrupted("it was present at repeated crashes, and is to run alone")
+        self._spawn(attempt, self._run(attempt, self._runner.perform(attempt)))
+
+    def conclude(self, outcome: Outcome) -> None:
+        self._open[outcome.attempt] = None
+        self._submit(outcome)
+
+    def halt_sprints(self) -> None:
+        for sprint in list(self._sprints):
+            self._halt(sprint)
+
+    def _halt(self, sprint: Sprint) -> None:
+        if (lane := self._sprints.pop(sprint, None)) is None:
+            return
+        rest, running = sprint.halt()
+        if running is not None:
+            self._spawn(running[0], self._run(*running))
+        slots = [self._open.pop(attempt) for attempt in rest]
+        lane.take_back(rest)
+        for slot in slots:
+            self._leave(slot, ended=False)
+
+    def interrupt(self) -> None:
+        for attempt in list(self._steps):
+            if self._on_stuck is None:
+                attempt.stop(Interrupted(_STOPPED))  # a thread keeps its lease, and its time until the timeout
+            else:
+                self._stop(attempt, Interrupted(_STOPPED))
+
+    def leftovers(self) -> list[Outcome]:
+        """What another process must write once this one is dead."""
+        interrupted = {attempt: self._runner.conclude(attempt, Interrupted(_STOPPED)) for attempt in self._steps}
+        return list({**interrupted, **self.stuck, **self._unwritten}.values())
+
+    def _spawn(self, attempt: Attempt, coroutine: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.Task(coroutine, loop=self._loop)
+        self._tasks[task] = attempt
+        task.add_done_callback(self._after_task)
+
+    def _after_task(self, task: asyncio.Task[None]) -> None:
+        attempt = self._tasks.pop(task)
+        if task.cancelled() or task.exception():
+            message = "The job %s was dropped, and will be taken back when its lease ends."
+            log.error(message, attempt.job.id, exc_info=not task.cancelled() and task.exception())
+            self._forget(attempt)
+
+    def _forget(self, attempt: Attempt) -> None:
+        self._heartbeat.let_go([attempt])
+        self._leave(self._open.pop(attempt, None), ended=True)
+
+    def _leave(self, slot: _Slot | None, *, ended: bool) -> None:
+        if slot is not None:
+            slot.open -= 1
+            slot.ended += ended
+            if not slot.open:
+                slot.lane.free_slot(slot.ended)
+        if len(self._open) == len(self.stuck):
+            self._on_idle()
+
+    async def _run(self, attempt: Attempt, performance: Awaitable[Outcome]) -> None:
+        outcome = await self._timed(attempt, performance, is_hook=False)
+        if attempt in self._open:  # else it was left behind, and has its outcome already
+            self._submit(outcome)
+
+    def _submit(self, outcome: Outcome) -> None:
+        self._unwritten[outcome.attempt] = outcome
+        self.settler.write(outcome, self._loop)
+
+    def _after_write(self, written: Sequence[Outcome], lost: Sequence[Outcome], followers: Sequence[NewJob]) -> None:
+        runner = self._runner
+        self._heartbeat.let_go(outcome.attempt for outcome in (*written, *lost))
+        self._on_written(written, followers)
+        with suppress(Exception):  # a user's broken log handler must not stop outcomes from being written
+            logs.note(written, runner)
+        for outcome in lost:
+            if outcome.verdict.state != "returned":
+                log.warning("The lease on %s was lost while it ran, so its outcome is dropped.", outcome.attempt.job.id)
+            del self._unwritten[outcome.attempt]
+            self._forget(outcome.attempt)
+        for outcome in written:
+            attempt = outcome.attempt
+            del self._unwritten[attempt]
+            if slot := self._open[attempt]:
+                slot.lane.note(outcome)
+            if runner.has_hook(outcome):
+                self._spawn(attempt, self._run_hook(outcome))
+            else:
+                self._leave(self._open.pop(attempt), ended=True)
+
+    async def _run_hook(self, outcome: Outcome) -> None:
+        slot = self._open.get(outcome.attempt)
+        async with slot.hook_turn if slot else nullcontext():
+            await self._timed(outcome.attempt, self._runner.run_hook(outcome), is_hook=True)
+        self._forget(outcome.attempt)
+
+    async def _timed(self, attempt: Attempt, work: Awaitable[T], *, is_hook: bool) -> T:
+        timer = self._loop.call_later(attempt.current.timeout, self._time_out, attempt)
+        self._steps[attempt] = _Step(is_hook)
+        try:
+            return await work
+        finally:
+            timer.cancel()
+            self._steps.pop(attempt, None)
+            self.stuck.pop(attempt, None)
+
+    def _time_out(self, attempt: Attempt) -> None:
+        if attempt in self._steps:
+            self._stop(attempt, self._runner.timeout_error(attempt))
+
+    def _stop(self, attempt: Attempt, reason: Exception) -> None:
+        loop_answered = threading.Event()
+        if attempt.place == "user_loop":
+            self._runner.app.user_loop.loop.call_soon_threadsafe(loop_answered.set)
+        else:
+            loop_answered.set()
+        attempt.stop(reason)
+        wait = 0 if attempt.place == "thread" else CANCEL_SECONDS
+        check = (attempt, self._steps[attempt], reason, loop_answered)
+        asyncio.get_running_loop().call_later(wait, self._check_stopped, *check)
+
+    def _check_stopped(self, attempt: Attempt, step: _Step, reason: Exception, loop_answered: threading.Event) -> None:
+        if self._steps.get(attempt) is not step or attempt in self.stuck:
+            return
+        if not loop_answered.is_set():
+            # Only the job whose code is blocking the loop pays for it.
+            context = self._runner.app.user_loop.running_context()
+            blocker = (context.get(running) if context else None) or attempt.current
+            blocked = Interrupted("another job blocked the event loop")
+            if blocker is not attempt.current:
+                attempt.stopped = reason = blocked
+            else:
+                for other in [other for other in self._steps if other.place == "user_loop" and other is not attempt]:
+                    other.stop(blocked)
+                    other.stopped = blocked
+                    self._give_up_on(other, blocked)
+        self._give_up_on(attempt, reason)
+
+    def _give_up_on(self, attempt: Attempt, reason: Exception) -> None:
+        if attempt in self.stuck:
+            return
+        if self._on_stuck is not None:
+            outcome = self.stuck[attempt] = self._runner.conclude(attempt, reason)
+            self._on_stuck(outcome)
+            return
+        if not self._steps.pop(attempt).is_hook:
+            # A retry could run beside it, so there is none. Its hook must not share the stuck code's session.
+            failure = Fail(f"{str(reason).rstrip('.')}, and it cannot be stopped outside `notify work`.")
+            stand_in = self._runner.open(attempt.job)
+            stand_in.started_at = attempt.started_at
+            self._heartbeat.hold([stand_in], time.monotonic())
+            self.conclude(Outcome(stand_in, self._runner.conclude(attempt, failure).verdict, failure))
+        self._forget(attempt)

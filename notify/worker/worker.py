@@ -1,0 +1,347 @@
+"""The worker's loop finds the partitions with due jobs, offers them to the lanes, and knows when to stop."""
+
+import asyncio
+import logging
+import math
+import os
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Literal
+
+from notify._util.text import report_outage
+from notify.errors import Release, StoreError
+from notify.jobs.envelope import NewJob
+from notify.jobs.execution.attempt import Attempt, Interrupted
+from notify.jobs.execution.handler import ALONE_LANE
+from notify.jobs.execution.outcome import Outcome
+from notify.jobs.execution.runner import Runner
+from notify.jobs.rate_limits import Rate
+from notify.queues.base import Driver, Line
+from notify.worker import controls
+from notify.worker.heartbeat import Heartbeat
+from notify.worker.lane import Lane, SharedRate
+from notify.worker.options import WorkerOptions
+from notify.worker.slots import CANCEL_SECONDS, Execution
+
+_EVERY = 0.05
+_AFTER_ERROR = 2.0
+
+
+class Doorbell:
+    """Only a hint: the worker still looks now and then, and that reports any outage."""
+
+    def __init__(self, queue: Driver, ring: Callable[[], object]) -> None:
+        self._queue = queue
+        self._ring = ring
+        self._stop = threading.Event()
+        self.wanted = threading.Event()
+        """Set while the worker is idle."""
+
+    def start(self, loop: asyncio.AbstractEventLoop, *, listens: bool) -> None:
+        """One that `listens` lets a broker's silence pass for an empty queue."""
+        if listens:
+            self._queue.listen(lambda: loop.call_soon_threadsafe(self._ring), self._stop)
+        threading.Thread(target=self._run, args=[loop], name="notify-doorbell", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stop.set()
+        self.wanted.set()
+
+    def _run(self, loop: asyncio.AbstractEventLoop) -> None:
+        last: object = None
+        while not self._stop.is_set():
+            try:
+                for mark in self._queue.marks():
+                    if mark != last:
+                        last = mark
+                        loop.call_soon_threadsafe(self._ring)
+                    self.wanted.wait()
+                    if self._stop.wait(_EVERY):
+                        break
+            except StoreError:
+                self._stop.wait(_AFTER_ERROR)
+
+
+log = logging.getLogger("notify")
+Ending = Literal["finished", "replace"]
+"""`finished`: it has done what it was asked to. `replace`: another process should take over."""
+
+_POLL, _IDLE_POLL = 0.05, 0.5
+_IDLE_AFTER = 1.0
+_CONTROLS_EVERY = 0.5
+_UNKNOWN_LANE_CONCURRENCY = 4
+_WORTH_WAITING = 2.0
+_BLOCKED_WRITE_SECONDS = 5.0
+
+
+class Watcher:
+    """What a worker tells whoever runs it."""
+
+    def on_stuck(self, outcome: Outcome) -> None: ...
+
+    def on_retiring(self) -> None: ...
+
+    def on_suspects(self) -> None: ...
+
+    def on_written(self, outcomes: Sequence[Outcome], followers: Sequence[NewJob]) -> None: ...
+
+
+class Worker:
+    def __init__(
+        self,
+        runner: Runner,
+        queue: Driver,
+        options: WorkerOptions,
+        watcher: Watcher,
+        *,
+        id: str | None = None,
+        reclaims: bool = True,
+    ) -> None:
+        self.id = id or os.urandom(8).hex()
+        self.runner = runner
+        self.handled = 0
+        self.restart_mark: str | None = None
+        self.preferred: str | None = None
+        """The queue that its pool wants served first."""
+        self._behind_since: dict[Line, float] = {}
+        self._app = runner.app
+        self._queue = queue
+        self._options = options
+        self._watcher = watcher
+        self._reclaims = reclaims
+        self._budget = options.max_jobs
+        self._claims = count()
+        self._lanes: dict[str, Lane] = {}
+        self._controls, self._controls_at = controls.Controls(), 0.0
+        self._wake = asyncio.Event()
+        self._ending: Ending | None = None
+        self._interrupt_at: float | None = None
+        self._has_returned = False
+        self._busy_at = time.monotonic()
+        self._doorbell = Doorbell(queue, self._wake.set)
+        self.heartbeat = Heartbeat(queue, self._app.lease, self.announce if reclaims else None)
+        on_stuck = self._on_stuck if options.supervised else None
+        self.execution = Execution(runner, self.heartbeat, self._on_written, self._on_idle, on_stuck)
+
+    async def run(self) -> Ending:
+        """Returns when nothing is left that will end by itself. The heartbeat goes on for what is left."""
+        self.heartbeat.thread.start()
+        if self._options.supervised:
+            self._doorbell.start(asyncio.get_running_loop(), listens=not self._options.stop_when_empty)
+        try:
+            while self._ending is None:
+                await self._look()
+            await self._wind_down()
+        finally:
+            # After an error too, what has been sent is still recorded, or it would be sent again.
+            self.stop(None)
+            self._doorbell.stop()
+            self._has_returned = True
+            self._on_idle()
+        return self._ending
+
+    def _on_idle(self) -> None:
+        self._wake.set()
+        if self._has_returned and self.execution.is_empty:
+            self.heartbeat.stop()
+
+    def stop(self, grace: float | None, ending: Ending = "replace") -> None:
+        """Claim no more. What is running gets `grace` seconds, or with None its own timeout."""
+        self._ending = self._ending or ending
+        if grace is not None:
+            self._interrupt_at = min(self._interrupt_at or float("inf"), time.monotonic() + grace)
+        for lane in self._lanes.values():
+            lane.close()
+        self.execution.halt_sprints()
+        self._wake.set()
+
+    def retire(self, why: str) -> None:
+        """Finish what is running while a replacement starts."""
+        if self._ending is None:
+            log.warning("Worker %s finishes its jobs and is replaced: %s.", os.getpid(), why)
+            self._watcher.on_retiring()
+            self.stop(None)
+
+    def waits(self) -> dict[str, float]:
+        """By queue, for how long it has not caught up. Every broker can tell that, while not all know a job's age."""
+        latest_first = sorted(self._behind_since.copy().items(), key=lambda item: -item[1])
+        return {line.queue: time.monotonic() - since for line, since in latest_first}
+
+    def look_again(self) -> None:
+        self._wake.set()
+
+    async def _look(self) -> None:
+        self._wake.clear()
+        was_idle = self._is_idle()
+        try:
+            heads, awaits_more = await self._app.threads.run(self._read, was_idle)
+        except StoreError as error:
+            if not self._options.supervised:
+                raise
+            report_outage("The queue could not be read", error)
+            await self._sleep(1.0)
+            return
+        if self._options.supervised and self._controls.restart != self.restart_mark:
+            self.retire("a restart was asked for")
+        if self._ending is not None:
+            return
+        now = self._app.clock.now()
+        due = self._due_lines(heads, now)
+        for name in due.keys() - self._lanes.keys():
+            self._lanes[name] = self._new_lane(name)
+        lines = (line for name, own in due.items() if self._lanes[name].wants_help for line in own)
+        self._behind_since = {line: self._behind_since.get(line, time.monotonic()) for line in lines}
+        finished = was_idle and self._options.stop_when_empty and not awaits_more
+        if (finished and not any(map(self._expects_work, due))) or (self._budget == 0 and self._is_idle()):
+            self.stop(None, "finished")
+            return
+        # In order of priority, which decides who gets the last of `--max-jobs`.
+        for name in dict.fromkeys([*due, *self._lanes]):
+            self._lanes[name].offer(due.get(name, []))
+        if due or not was_idle:
+            self._busy_at = time.monotonic()
+        is_resting = self._options.supervised and time.monotonic() - self._busy_at > _IDLE_AFTER
+        (self._doorbell.wanted.set if is_resting else self._doorbell.wanted.clear)()
+        poll = _IDLE_POLL if is_resting else _POLL
+        waits = [*(at - now for at in heads.values()), *(lane.opens_in for lane in self._lanes.values())]
+        await self._sleep(min([poll, *(wait for wait in waits if wait > 0)]))
+
+    def _read(self, was_idle: bool) -> tuple[dict[Line, float], bool]:
+        if self._reclaims and time.monotonic() - self._controls_at > _CONTROLS_EVERY:
+            with self._app.store.read() as connection:
+                self._controls, self._controls_at = controls.read(connection), time.monotonic()
+        awaits_more = was_idle and self._options.stop_when_empty and self._reclaims and bool(self._queue.lapsed())
+        heads, outage = self._queue.heads(), self._queue.outage()
+        if outage is not None and self._options.supervised:
+            report_outage("A broker could not be used", outage)
+        elif outage is not None and was_idle and min(heads.values(), default=math.inf) > self._app.clock.now():
+            raise outage
+        return heads, awaits_more or outage is not None
+
+    def _due_lines(self, heads: dict[Line, float], now: float) -> dict[str, list[Line]]:
+        options = self._options
+        lines = [
+            line
+            for line, due_at in heads.items()
+            if due_at <= now and options.serves(line.queue) and line.queue not in self._controls.paused
+        ]
+        due: defaultdict[str, list[Line]] = defaultdict(list)
+        for line in sorted(lines, key=lambda line: options.order(line, heads[line], self.preferred)):
+            due[line.lane].append(line)
+        if options.alone:
+            return {ALONE_LANE: due[ALONE_LANE]} if ALONE_LANE in due else {}
+        if options.supervised and ALONE_LANE in due:
+            del due[ALONE_LANE]
+            self._watcher.on_suspects()
+        return due
+
+    def _new_lane(self, name: str) -> Lane:
+        kinds = self.runner.kinds.values()
+        own = next(filter(None, (kind.concurrency(name) for kind in kinds)), _UNKNOWN_LANE_CONCURRENCY)
+        if name == ALONE_LANE:
+            return Lane(self, name, 1, None, waits_for_provider=False, claims_ahead=False)
+        concurrency = self._options.concurrency or own
+        return Lane(self, name, concurrency, self._rate_of(name), waits_for_provider=self._options.supervised)
+
+    def _rate_of(self, lane: str) -> Rate | None:
+        return next(filter(None, (kind.rate(lane) for kind in self.runner.kinds.values())), None)
+
+    def _expects_work(self, name: str) -> bool:
+        lane = self._lanes[name]
+        return not lane.provider_is_down and (self._options.supervised or lane.opens_in < _WORTH_WAITING)
+
+    def _is_idle(self) -> bool:
+        return not self.execution.active and all(lane.is_idle for lane in self._lanes.values())
+
+    async def _sleep(self, seconds: float) -> None:
+        timer = asyncio.get_running_loop().call_later(seconds, self._wake.set)
+        await self._wake.wait()
+        timer.cancel()
+
+    async def _wind_down(self) -> None:
+        execution, interrupted, blocked_since = self.execution, False, None
+        while execution.active or any(lane.is_claiming for lane in self._lanes.values()):
+            now = time.monotonic()
+            if self._interrupt_at is not None and now >= self._interrupt_at:
+                if not interrupted:
+                    interrupted = True
+                    execution.interrupt()
+                if now >= self._interrupt_at + CANCEL_SECONDS * 2:
+                    return
+            # A stuck job may hold SQLite's write lock, which only this process's death frees.
+            blocked_since = (blocked_since or now) if execution.stuck and execution.only_writing else None
+            if blocked_since and now - blocked_since > _BLOCKED_WRITE_SECONDS:
+                return
+            self._wake.clear()
+            await self._sleep(_POLL)
+
+    def announce(self, lapsed: Sequence[str] | None = None) -> float:
+        """Returns for how long workers have been seeing the `lapsed` jobs."""
+        with self._app.store.write() as connection:
+            if self._options.supervised and not self._options.alone and self._ending is None:
+                controls.announce(connection, self.id, self._options, self._app.lease)
+            else:
+                controls.withdraw(connection, self.id)
+            return 0.0 if lapsed is None else controls.note_lapsed(connection, lapsed)
+
+    def _on_stuck(self, outcome: Outcome) -> None:
+        self._watcher.on_stuck(outcome)
+        self.retire(f"the job {outcome.attempt.job.id} cannot be stopped")
+        self._wake.set()
+
+    def _on_written(self, outcomes: Sequence[Outcome], followers: Sequence[NewJob]) -> None:
+        returned = sum(outcome.verdict.state == "returned" for outcome in outcomes)
+        self.handled += len(outcomes) - returned
+        self.reserve(-returned)
+        self.runner.count(outcomes)
+        self._watcher.on_written(outcomes, followers)
+        if followers:
+            self._wake.set()
+
+    def reserve(self, wanted: int) -> int:
+        if self._budget is None:
+            return wanted
+        granted = min(wanted, self._budget)
+        self._budget -= granted
+        return granted
+
+    def claim(self, lines: Sequence[Line], limit: int) -> tuple[list[Attempt], list[Line]]:
+        attempts: list[Attempt] = []
+        dry = []
+        try:
+            for line in lines:
+                asked_at, token = time.monotonic(), f"{self.id}-{next(self._claims):x}"
+                jobs = self._queue.claim(line, limit - len(attempts), self._app.clock.now(), token, self._app.lease)
+                opened = [self.runner.open(job) for job in jobs]
+                self.heartbeat.hold(opened, asked_at)
+                attempts += opened
+                if len(attempts) == limit:
+                    break
+                dry.append(line)
+                self._behind_since.pop(line, None)
+            self.runner.prepare(attempts)
+            for attempt in attempts:
+                self._keep_own_rate(attempt)
+        except Exception as error:
+            if not attempts:
+                raise
+            for attempt in attempts:
+                attempt.problem = Interrupted(str(error)) if isinstance(error, StoreError) else error
+        return attempts, dry
+
+    def _keep_own_rate(self, attempt: Attempt) -> None:
+        """A crash suspect runs outside its lane, but still counts against that lane's limit."""
+        lane = attempt.history.lane
+        if lane and attempt.problem is None and (rate := self._rate_of(lane)):
+            shared = SharedRate(self._app, lane, rate)
+            if not shared.take(1):
+                attempt.problem = Release("rate limited", after=max(shared.opens_in, 0))
+
+    def begin(self, attempts: Sequence[Attempt], lane: Lane) -> None:
+        self.execution.begin(attempts, lane)
+
+    def give_back(self, attempt: Attempt, why: str) -> None:
+        self.execution.conclude(self.runner.conclude(attempt, Interrupted(why)))
