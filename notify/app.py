@@ -31,7 +31,7 @@ from notify.i18n.catalogs import Translator
 from notify.jobs import deferred, held, planning
 from notify.jobs.batches.handle import Batch
 from notify.jobs.dispatch import JobService
-from notify.jobs.enqueue import Dispatcher
+from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import NewJob, is_plain
 from notify.jobs.execution.handler import ALONE_LANE, JOBS_LANE
 from notify.jobs.execution.job_handler import HandlerKind
@@ -47,25 +47,25 @@ from notify.notifications.delivery.handler import DeliveryKind
 from notify.notifications.keying import is_address, required_key
 from notify.notifications.log import DeliveryRecord
 from notify.notifications.preferences import UnsubscribeLinks
-from notify.notifications.recipients import Recipient, Sent, choosers_of
+from notify.notifications.recipients import Recipient, Sent, preference_keys_of
 from notify.notifications.sandbox import Sandbox
 from notify.notifications.send import Notifier
 from notify.notifications.suppressions import Suppressions
 from notify.orm.sqlalchemy import session_hooks
 from notify.payload.classes import app_module
 from notify.payload.encryption import Cipher
-from notify.queues.base import BULK, DEFAULT, SINGLE, Line
+from notify.queues.base import BULK, DEFAULT, SINGLE, Partition
 from notify.queues.broker import Broker
-from notify.queues.router import Connections
+from notify.queues.router import QueueRouter
 from notify.queues.urls import WITHOUT_BROKER
 from notify.scheduler import queued
 from notify.scheduler.scheduler import Scheduler
 from notify.settings import Arguments, Settings, load
 from notify.store.database import Store
 from notify.tenancy import TenantId, Tenants
-from notify.wiring import channels_of, chores_of, secrets_of
+from notify.wiring import channels_of, maintenance_tasks_of, secrets_of
 from notify.worker import embedded
-from notify.worker.maintenance import Housekeeping
+from notify.worker.maintenance import Maintenance
 
 T = TypeVar("T")
 _apps: "weakref.WeakSet[App]" = weakref.WeakSet()
@@ -100,7 +100,7 @@ class App:
         self.store = Store(self._database, self.framework.callers_writer, self.is_faked)
         self.clock = self.store.clock
         self.orm = self.framework.orm(self.store, self._database, settings.session_factory, self)
-        self.queue = Connections(self.store, brokers, self.clock, self.lease, is_plain)
+        self.queue = QueueRouter(self.store, brokers, self.clock, self.lease, is_plain)
         self.secrets = [*secrets_of(settings, self.store.url), *(s for b in brokers.values() for s in b.secrets)]
         self.sandbox = Sandbox(self.root / settings.sandbox_folder, enabled=settings.sandbox)
         self.templates = self.root / settings.templates
@@ -119,17 +119,17 @@ class App:
             )
         self.home = _calling_module()
         self.events = Events(self, self._listener_modules)
-        self.dispatcher = Dispatcher(self)
+        self.enqueuer = Enqueuer(self)
         self.scheduler = Scheduler(self, settings.timezone)
-        self.jobs = JobService(self, self.dispatcher)
-        self.notifier = Notifier(self, self.dispatcher)
-        self.failed = FailedJobs(self, self.dispatcher)
+        self.jobs = JobService(self, self.enqueuer)
+        self.notifier = Notifier(self, self.enqueuer)
+        self.failed = FailedJobs(self, self.enqueuer)
         self.suppressions = Suppressions(self.store, self.clock, self.channels)
         self.queues = Queues(self.runner())
         self.alerts = Alerter(self)
-        self.housekeeping = Housekeeping(chores_of(self))
-        for link in self.queue.links:
-            link.broker.attach(self)
+        self.maintenance = Maintenance(maintenance_tasks_of(self))
+        for client in self.queue.clients:
+            client.broker.attach(self)
         _apps.add(self)
 
     def __repr__(self) -> str:
@@ -159,8 +159,11 @@ class App:
         """Make the tables and the brokers' queues, or bring them up to date."""
         self.store.migrate()
         lanes = (*self.channels, JOBS_LANE, ALONE_LANE)
-        for link in self.queue.links:
-            link.call(link.broker.prepare, [Line("default", lane, rank) for lane in lanes for rank in (SINGLE, BULK)])
+        for client in self.queue.clients:
+            client.call(
+                client.broker.prepare,
+                [Partition("default", lane, priority) for lane in lanes for priority in (SINGLE, BULK)],
+            )
 
     def drain(self, *, advance: float | timedelta = 0, queues: Sequence[str] = ()) -> int:
         """Run what is due, in this process, until nothing is, and return how many attempts that took.
@@ -169,13 +172,13 @@ class App:
         """
         if self.user_loop.is_current:
             raise UsageError("drain() cannot be called from inside a job.")
-        self.dispatcher.refuse_if_closed()
+        self.enqueuer.refuse_if_closed()
         self.store.refuse_if_caller_holds_lock()
         self.release_held_jobs()
         self.clock.advance(checked_value(seconds, advance, "advance", "drain()"))
         handled = embedded.drain(self.runner(), self.loop, [queues] if isinstance(queues, str) else queues)
         off_loop(self.tally.write)
-        self.housekeeping.step()
+        self.maintenance.step()
         return handled
 
     async def adrain(self, *, advance: float | timedelta = 0, queues: Sequence[str] = ()) -> int:
@@ -204,8 +207,8 @@ class App:
     def forget(self, recipient: Any) -> None:
         """Erase a recipient's inbox, preferences, log and failed deliveries, and stop those that wait."""
         key = self._key_of(recipient, "forget()")
-        choosers = choosers_of(recipient, key, self.channels).values()
-        self.store.transact(lambda connection: forget.forget(connection, key, self.clock.now(), also=choosers))
+        preference_keys = preference_keys_of(recipient, key, self.channels).values()
+        self.store.transact(lambda connection: forget.forget(connection, key, self.clock.now(), also=preference_keys))
 
     def cancel(self, id: str | Sent) -> None:
         """Whatever has not gone yet of this notification, or of this whole `send_to_many`, never goes."""
@@ -217,7 +220,7 @@ class App:
     def report(self, channel: str, report: Report) -> None:
         """Take a provider's final word on a message that it had accepted. It may come early, and more than once."""
         with self.activate():
-            receipts.take(self, self.dispatcher, channel, report)
+            receipts.take(self, self.enqueuer, channel, report)
 
     def _key_of(self, recipient: Any, what: str) -> str:
         with self.activate():
@@ -230,14 +233,14 @@ class App:
 
     def close(self) -> None:
         """Drop connections and stop threads. It happens unasked at exit; the app can still be used afterwards."""
-        self.dispatcher.held.close()
+        self.enqueuer.held.close()
         close_channels(self)
         for loop in (self.loop, self.user_loop):
             if not loop.is_current:
                 loop.stop()
         self.tally.write()
-        for link in self.queue.links:
-            link.broker.close()
+        for client in self.queue.clients:
+            client.broker.close()
         self.orm.close()
         self.store.close()
 
@@ -246,11 +249,11 @@ class App:
     def runner(self, defaults: Defaults | None = None) -> Runner:
         kinds = {
             planning.KIND: HandlerKind(),
-            fanout.KIND: DeliveryKind(self, self.dispatcher),
-            held.KIND: held.HeldKind(self, self.dispatcher),
+            fanout.KIND: DeliveryKind(self, self.enqueuer),
+            held.KIND: held.HeldKind(self, self.enqueuer),
             queued.KIND: queued.ScheduledKind(),
         }
-        return Runner(self, self.dispatcher, kinds, defaults or Defaults(), self.tally.note)
+        return Runner(self, self.enqueuer, kinds, defaults or Defaults(), self.tally.note)
 
     def driver_of(self, connection: str) -> str:
         known = self._connections
@@ -261,7 +264,7 @@ class App:
     def run_here(self, jobs: Sequence[NewJob]) -> None:
         embedded.run_listed(self.runner(), self.loop, jobs)
         off_loop(self.tally.write)
-        self.housekeeping.step_now_and_then()
+        self.maintenance.step_now_and_then()
 
     def after_response(self, work: Callable[[], object]) -> None:
         deferred.after_response(work)
@@ -289,7 +292,7 @@ class App:
         return result_of(result)
 
     def release_held_jobs(self, batch: str | None = None) -> None:
-        self.dispatcher.held.release_waiting(batch)
+        self.enqueuer.held.release_waiting(batch)
 
     def before_fork(self) -> None:
         # SQLite tracks its locks per process, so a connection that crosses a fork can lose writes on both sides.
@@ -303,9 +306,9 @@ class App:
         _inherited.append((self.loop, self.user_loop, self.channels))
         self.store.after_fork()
         self.orm.after_fork()
-        self.dispatcher.held.after_fork()
-        for link in self.queue.links:
-            link.broker.after_fork()
+        self.enqueuer.held.after_fork()
+        for client in self.queue.clients:
+            client.broker.after_fork()
         self._start_process_parts()
 
 

@@ -60,7 +60,7 @@ class Kept(Protocol):
     sandbox: Sandbox
 
 
-def chores_of(app: Kept) -> list[Callable[[], int]]:
+def maintenance_tasks_of(app: Kept) -> list[Callable[[], int]]:
     def kept_since() -> float:
         return app.clock.now() - app.settings.keep_days * 86400
 

@@ -36,4 +36,4 @@ class CeleryStage(Stage):
 
     def claimed_by(self, pid):
         """By any process, since a task's claim does not name its own."""
-        return Counter({stats.line.lane: stats.running for stats in self.app.queue.sql.stats(0)})
+        return Counter({stats.line.lane: stats.running for stats in self.app.queue.database.stats(0)})

@@ -142,7 +142,7 @@ class Stage:
 
         def is_empty():
             nonlocal busy_at
-            if self.rows(select(tables.jobs.c.id).limit(1)) or any(link.stats() for link in self.app.queue.links):
+            if self.rows(select(tables.jobs.c.id).limit(1)) or any(link.stats() for link in self.app.queue.clients):
                 busy_at = time.monotonic()
                 return False
             return not self.broker or time.monotonic() - busy_at > self.quiet_seconds
@@ -156,7 +156,7 @@ class Stage:
     def claimed_by(self, pid):
         """By lane, how many jobs that process holds."""
         ids = self.rows(select(tables.workers.c.id).where(tables.workers.c.pid == pid))
-        return Counter(job.line.lane for (id,) in ids for job in self.app.queue.sql.held_by(id))
+        return Counter(job.partition.lane for (id,) in ids for job in self.app.queue.database.held_by(id))
 
     def inbox_counts(self):
         return dict(self.rows(select(tables.inbox.c.recipient, func.count()).group_by(tables.inbox.c.recipient)))

@@ -140,10 +140,10 @@ def _refuse_taken_name(name: str) -> None:
 
 @contextmanager
 def refusing_sends(why: str) -> Iterator[None]:
-    from notify.jobs.enqueue import Dispatcher
+    from notify.jobs.enqueue import Enqueuer
 
-    before, Dispatcher.refusal = Dispatcher.refusal, why
+    before, Enqueuer.refusal = Enqueuer.refusal, why
     try:
         yield
     finally:
-        Dispatcher.refusal = before
+        Enqueuer.refusal = before

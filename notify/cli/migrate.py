@@ -18,6 +18,6 @@ def migrate(app: AppOption = None) -> None:
         output.say(f"The tables in {loaded.store.name} are up to date.")
     else:
         output.say(f"Brought the tables in {loaded.store.name} up to date.")
-    for link in loaded.queue.links:
+    for link in loaded.queue.clients:
         if type(link.broker).prepare is not Broker.prepare:
             output.say(f"The queues in {link.broker.name} are ready.")

@@ -18,7 +18,7 @@ def status(as_json: JsonOption = False, app: AppOption = None) -> None:
     """Show the queues, the workers and the failed count."""
     loaded = open_stored_app(app)
     queues, workers, failed = loaded.queues.status(), loaded.queues.workers(), loaded.failed.count()
-    brokers = {link.name: link.broker.name for link in loaded.queue.links}
+    brokers = {link.name: link.broker.name for link in loaded.queue.clients}
     if as_json:
         facts = {"database": loaded.store.name, "sandbox": loaded.sandbox.enabled}
         output.print_json({**facts, "brokers": brokers, "queues": queues, "workers": workers, "failed": failed})

@@ -86,7 +86,7 @@ class WorkerProcess:
         served = app.queue.only(name) if name and not options.pool else app.queue
         if orders.announces:
             served.refuse_unfit_brokers()
-            brokers = "".join(f"  Broker: {link.broker.name}" for link in served.links)
+            brokers = "".join(f"  Broker: {link.broker.name}" for link in served.clients)
             queues = ", ".join(self.options.queues) or "all (high first, low last)"
             sandbox = f"  Sandbox: {app.sandbox.folder}" if app.sandbox.enabled else ""
             work = (
@@ -99,7 +99,7 @@ class WorkerProcess:
             if orders.suspects_of and (pool := app.settings.own_pools().get(orders.suspects_of)):
                 options = replace(options, queues=pool.queues, connection=pool.connection)
         else:
-            app.housekeeping.start()
+            app.maintenance.start()
             app.alerts.keep_checking()
         app.tally.keep_writing()
         collect_by_the_clock()

@@ -19,7 +19,7 @@ from notify.context import current_app
 from notify.errors import UsageError
 from notify.events import discovery
 from notify.orm.base import Orm
-from notify.orm.callbacks import Hold, Loan, Transaction
+from notify.orm.callbacks import CommitCallback, ForwardedTransaction, Transaction
 
 if TYPE_CHECKING:
     from notify.testing.events import EventFake
@@ -173,7 +173,7 @@ class Events:
                 if self._call(listener, event, session) is False:
                     return listener
             elif (transaction := self._transaction_of(event, session)) is not None:
-                transaction.hold(Hold(listener.name, partial(self._run_after_the_fact, [listener], event)))
+                transaction.hold(CommitCallback(listener.name, partial(self._run_after_the_fact, [listener], event)))
             else:
                 self._run_after_the_fact([listener], event)
         return None
@@ -193,7 +193,7 @@ class Events:
         if transaction is None:
             self._run_after_the_fact(plain, event)
         elif plain:
-            transaction.hold(Hold(None, partial(self._run_after_the_fact, plain, event)))
+            transaction.hold(CommitCallback(None, partial(self._run_after_the_fact, plain, event)))
 
     def _run_after_the_fact(
         self, listeners: Sequence[Listener], event: Event, secrets: Sequence[str] = (), encrypted: bool = False
@@ -225,8 +225,8 @@ class Events:
         if self._app.user_loop.is_current:
             getattr(result, "close", lambda: None)()
             raise UsageError(f"{listener.name} is async, and so is this code. Write `await event.adispatch()`.")
-        with Loan(lambda: self._transaction_of(event, session, tentative=True)) as loan:
-            return self._app.user_loop.submit(loan.during(_result_of(result))).result()
+        with ForwardedTransaction(lambda: self._transaction_of(event, session, tentative=True)) as forwarded:
+            return self._app.user_loop.submit(forwarded.during(_result_of(result))).result()
 
 
 async def _result_of(awaitable: Awaitable[Any]) -> Any:

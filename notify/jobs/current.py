@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from notify.errors import UsageError
 from notify.jobs.runtime import Parts
-from notify.orm.base import Workspace
+from notify.orm.base import JobSession
 from notify.queues.base import QueuedJob
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ class CurrentJob:
     """1 on the first try."""
     timeout: float
     app: Parts = field(repr=False)
-    workspace: Workspace = field(repr=False)
+    job_session: JobSession = field(repr=False)
     batch: "Batch | None" = None
     error: Exception | None = None
     """In `on_failure` or a `catch` callback: what went wrong."""
@@ -40,7 +40,7 @@ class CurrentJob:
     @property
     def session(self) -> Any:
         """The job's own ORM session: committed when the job succeeds, rolled back when it raises."""
-        return self.workspace.session
+        return self.job_session.session
 
 
 def current_job() -> CurrentJob:

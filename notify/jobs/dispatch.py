@@ -14,12 +14,12 @@ from notify.jobs.batches.progress import already_finished
 from notify.jobs.batches.stand_in import StandInBatch
 from notify.jobs.batches.state import Step, size_of
 from notify.jobs.current import running
-from notify.jobs.enqueue import Dispatcher
+from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import Key, NewJob
 from notify.jobs.execution.inline import run_now
 from notify.jobs.job import Dispatched, Job
 from notify.jobs.options import JobOptions, checked
-from notify.jobs.planning import Planner, check_job, flow_key
+from notify.jobs.planning import JobPlanner, check_job, flow_key
 from notify.jobs.runtime import Parts
 from notify.orm.callbacks import Transaction
 from notify.tenancy import without_tenant
@@ -39,9 +39,9 @@ class Interceptor(Protocol):
 class JobService:
     fake: ClassVar[Interceptor | None] = None
 
-    def __init__(self, app: Parts, dispatcher: Dispatcher) -> None:
+    def __init__(self, app: Parts, enqueuer: Enqueuer) -> None:
         self._app = app
-        self._dispatcher = dispatcher
+        self._enqueuer = enqueuer
 
     def dispatch(self, item: Job | Flow, session: Any, given: Mapping[str, Any]) -> Dispatched:
         with self._app.tenants.of_call(given):
@@ -51,7 +51,7 @@ class JobService:
         options = checked(given, JobOptions, "dispatch()")
         whole_key = options.pop("idempotency_key", None) if isinstance(item, Flow) else None
         fake = self._fake_for(item)
-        planner = Planner(self._app, self._dispatcher, "adispatch", faked=fake is not None)
+        planner = JobPlanner(self._app, self._enqueuer, "adispatch", faked=fake is not None)
         plan = planner.plan(item, options)
         key = flow_key(item, plan.id, whole_key) if isinstance(item, Flow) and whole_key is not None else None
         if fake is not None:
@@ -59,21 +59,21 @@ class JobService:
             return Dispatched(plan.id, fake.record(item, plan, checked(given, JobOptions, ""), key, transaction))
         transaction = self._transaction(planner, session, "adispatch")
         if isinstance(plan, NewJob):
-            return Dispatched(plan.id, self._dispatcher.submit([plan], transaction, type(item).__name__))
+            return Dispatched(plan.id, self._enqueuer.submit([plan], transaction, type(item).__name__))
         write, label = StartFlow(plan, key), "a batch" if plan.is_batch else "a chain"
         if (jobs := write.all_jobs()) and all(job.connection == "deferred" for job in jobs):
             expected = self._foresee(plan, key, transaction, deferred=True)
-            self._dispatcher.defer(write, transaction, label)
+            self._enqueuer.defer(write, transaction, label)
             return expected
-        self._dispatcher.follow(write, transaction, label)
+        self._enqueuer.follow(write, transaction, label)
         return Dispatched(*write.result) if write.result else self._foresee(plan, key, transaction, deferred=False)
 
     def _foresee(self, plan: Step, key: Key | None, transaction: Transaction | None, *, deferred: bool) -> Dispatched:
         """What a write that is postponed will come to."""
-        if key is not None and (owner := self._dispatcher.likely_owner(key, transaction, deferred=deferred)) != plan.id:
+        if key is not None and (owner := self._enqueuer.likely_owner(key, transaction, deferred=deferred)) != plan.id:
             return Dispatched(owner, 0)
         jobs = [job for job, waits in state.starting_jobs(plan) if not waits]
-        duplicates = len(jobs) - self._dispatcher.count_free(jobs, transaction, deferred=deferred)
+        duplicates = len(jobs) - self._enqueuer.count_free(jobs, transaction, deferred=deferred)
         return Dispatched(plan.id, size_of(plan) - duplicates)
 
     def dispatch_batch(self, batch: PendingBatch, session: Any, given: Mapping[str, Any]) -> Batch:
@@ -87,7 +87,7 @@ class JobService:
         if (fake := self._fake_for(job)) is not None:
             fake.record_now(job)
             return None
-        self._dispatcher.refuse_if_closed()
+        self._enqueuer.refuse_if_closed()
         return run_now(self._app, job)
 
     def add_to_batch(self, path: Sequence[str], items: Iterable[Any], session: Any) -> None:
@@ -102,19 +102,19 @@ class JobService:
         for name in ("retry_until", "expires"):
             if isinstance(options.get(name), str):
                 options[name] = datetime.fromisoformat(options[name])
-        planner = Planner(self._app, self._dispatcher, "aadd")
+        planner = JobPlanner(self._app, self._enqueuer, "aadd")
         within, batch = ((), None) if alone else (path, path[-1])
         steps = [planner.plan(item, options, within, batch) for item in steps_of(items)]
         write = AddSteps(list(within), steps)
-        self._dispatcher.follow(write, self._transaction(planner, session, "aadd"), "jobs added to a batch")
+        self._enqueuer.follow(write, self._transaction(planner, session, "aadd"), "jobs added to a batch")
 
     def _fake_for(self, item: Job | Flow) -> Interceptor | None:
         return self.fake if self.fake is not None and self.fake.covers(item) else None
 
-    def _transaction(self, planner: Planner, session: Any, twin: str) -> Transaction | None:
+    def _transaction(self, planner: JobPlanner, session: Any, twin: str) -> Transaction | None:
         transaction = self._app.orm.transaction(planner.encoder.models, session, twin, tentative=True)
         self._app.orm.check_loadable(planner.encoder.models, transaction)
-        tombstones.note_use(self._app, self._dispatcher, planner.encoder.models, transaction)
+        tombstones.note_use(self._app, self._enqueuer, planner.encoder.models, transaction)
         return transaction
 
 

@@ -18,16 +18,16 @@ from notify.jobs.held import HeldJobs
 from notify.jobs.runtime import Parts
 from notify.jobs.writes import Enqueue, Write
 from notify.orm import callbacks
-from notify.orm.callbacks import Hold, Transaction
+from notify.orm.callbacks import CommitCallback, Transaction
 from notify.payload.classes import short_name
 from notify.payload.codec import MAX_BYTES, too_large
-from notify.queues.base import DEFAULT, SINGLE, Line
+from notify.queues.base import DEFAULT, SINGLE, Partition
 from notify.tenancy import dump_tenant
 
 log = logging.getLogger("notify")
 
 
-class Dispatcher:
+class Enqueuer:
     refusal: ClassVar[str | None] = None
     """Why nothing may be sent just now."""
 
@@ -44,7 +44,7 @@ class Dispatcher:
         *,
         delays: Sequence[float | datetime | None],
         keys: Sequence[Key] = (),
-        rank: int = SINGLE,
+        priority: int = SINGLE,
         faked: bool = False,
     ) -> NewJob:
         if len(envelope.body) > MAX_BYTES:
@@ -59,10 +59,12 @@ class Dispatcher:
         if connection != "database" and self._app.user_loop.is_current and not can_await():
             raise UsageError(f"On the {connection} connection, an async job must await adispatch() or anotify().")
         # What a job that runs here leaves for later, such as a retry, goes where the workers are.
-        line = Line(options.get("queue", "default"), lane, rank, name if connection == "database" else DEFAULT)
-        if broker := self._app.queue.broker_of(line.connection):
-            broker.check_line(line)
-        job = NewJob(id, line, dump(envelope), keys=list(keys))
+        partition = Partition(
+            options.get("queue", "default"), lane, priority, name if connection == "database" else DEFAULT
+        )
+        if broker := self._app.queue.broker_of(partition.connection):
+            broker.check_line(partition)
+        job = NewJob(id, partition, dump(envelope), keys=list(keys))
         job.connection, job.not_after = connection, envelope.policy.expires_at
         for delay in delays:
             if isinstance(delay, datetime):
@@ -95,7 +97,7 @@ class Dispatcher:
         return self.count_free(jobs, transaction) if queued is None else len(queued)
 
     def _needs_no_store(self, job: NewJob, now: float) -> bool:
-        has_broker = self._app.queue.broker_of(job.line.connection) is not None
+        has_broker = self._app.queue.broker_of(job.partition.connection) is not None
         return has_broker and job.connection == "database" and not job.keys and job.due_at(now) <= now
 
     def count_free(self, jobs: Sequence[NewJob], transaction: Transaction | None, *, deferred: bool = False) -> int:
@@ -163,7 +165,9 @@ class Dispatcher:
 
     def _after_commit(self, queued: Sequence[NewJob], transaction: Transaction, label: str | None) -> None:
         inline = [job for job in queued if job.connection != "database"]
-        transaction.hold(Hold(label if queued else None, (lambda: self.run_inline(inline)) if inline else None))
+        transaction.hold(
+            CommitCallback(label if queued else None, (lambda: self.run_inline(inline)) if inline else None)
+        )
 
     def write_now(self, write: Callable[[Connection], Sequence[NewJob]]) -> Sequence[NewJob]:
         """Run `write`, which returns the jobs that it has queued, in a transaction of its own."""
@@ -176,7 +180,7 @@ class Dispatcher:
     def defer(self, write: Write, transaction: Transaction | None, label: str) -> None:
         """Make `write` once the transaction has committed and the response has gone."""
         self.refuse_if_closed()
-        hold = Hold(label, lambda: self._app.after_response(lambda: self.held.write_late(write, label)))
+        hold = CommitCallback(label, lambda: self._app.after_response(lambda: self.held.write_late(write, label)))
         if transaction is None:
             callbacks.commit([hold])
         elif transaction.tentative_until is None:
@@ -205,7 +209,7 @@ class Dispatcher:
             elif reserve and job.connection != "database":
                 due_at += self._app.lease
             rows.append(job.queued(due_at))
-        self._app.queue.sql.push(connection, rows)
+        self._app.queue.database.push(connection, rows)
         return list(jobs)
 
     def _still_held(self, connection: Connection, names: list[str], now: float) -> set[str]:
@@ -245,4 +249,4 @@ def _note(waiting: dict[str, str], owners: Mapping[str, str], transaction: Trans
 
     waiting.update(owners)
     if transaction is not None and owners:
-        transaction.hold(Hold(None, on_discard=forget))
+        transaction.hold(CommitCallback(None, on_discard=forget))

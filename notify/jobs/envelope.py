@@ -9,7 +9,7 @@ import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
 from notify.errors import PayloadError, UnknownClass
-from notify.queues.base import Line, QueuedJob
+from notify.queues.base import Partition, QueuedJob
 from notify.tenancy import StoredTenant
 
 VERSION = 1
@@ -98,7 +98,7 @@ class NewJob(Struct, tag="job", omit_defaults=True):
     """A job that is ready to queue, now or when its chain gets to it."""
 
     id: str
-    line: Line
+    partition: Partition = msgspec.field(name="line")
     envelope: str
     wait: float = 0.0
     not_before: float = 0.0
@@ -107,10 +107,10 @@ class NewJob(Struct, tag="job", omit_defaults=True):
     """It is queued only if it gets them all."""
     connection: str = "database"
     history: str | None = None
-    leg: int = 0
+    hop: int = msgspec.field(default=0, name="leg")
 
     def queued(self, due_at: float) -> QueuedJob:
-        return QueuedJob(self.id, self.line, due_at, self.envelope, self.history, leg=self.leg)
+        return QueuedJob(self.id, self.partition, due_at, self.envelope, self.history, hop=self.hop)
 
     def due_at(self, now: float) -> float:
         due = max(now, self.not_before) + self.wait

@@ -42,7 +42,7 @@ class JobFailed(JobEvent):
 
 def facts_of(attempt: Attempt) -> tuple[str, str, str, str, int, list[str]]:
     job, envelope, tags = attempt.job, attempt.envelope, attempt.envelope.policy.tags
-    return job.id, short_name(envelope.name), job.line.queue, attempt.lane, attempt.current.attempt, tags
+    return job.id, short_name(envelope.name), job.partition.queue, attempt.lane, attempt.current.attempt, tags
 
 
 def is_told(attempt: Attempt, event: type[JobEvent]) -> bool:

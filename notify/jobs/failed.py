@@ -18,13 +18,13 @@ from notify.errors import NotFound, NotifyError, UnknownClass, UsageError
 from notify.jobs import held, keys
 from notify.jobs.batches import resuming
 from notify.jobs.batches.tree import Path, Tree
-from notify.jobs.enqueue import Dispatcher
+from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import NO_BODY, UNREADABLE, Envelope, History, Key, NewJob, dump, read_envelope, read_history
 from notify.jobs.execution.outcome import Outcome
 from notify.jobs.options import checked_value, count
 from notify.jobs.runtime import Parts
 from notify.payload.classes import short_name
-from notify.queues.base import Line
+from notify.queues.base import Partition
 from notify.store.dialects import PRUNE_STEP, AnyRow, by_primary_key, chunks, delete_listed, has_item, has_text, upsert
 from notify.store.tables import failed_jobs as table
 
@@ -71,16 +71,18 @@ def add(connection: Connection, outcomes: Sequence[Outcome], now: float) -> None
         rows.append(
             {
                 "id": job.id,
-                "queue": job.line.queue,
-                "lane": verdict.history.lane or job.line.lane,
-                "connection": job.line.connection,
-                "ranking": job.line.rank,
+                "queue": job.partition.queue,
+                "lane": verdict.history.lane or job.partition.lane,
+                "connection": job.partition.connection,
+                "ranking": job.partition.priority,
                 "name": envelope.name[-255:],
                 "recipient": envelope.recipient,
                 "envelope": job.envelope,
                 "history": dump(verdict.history),
                 "error": verdict.reason,
-                "cause": keys.digest(envelope.name, job.line.lane, _PARTICULARS.sub("", verdict.reason or "")[:300]),
+                "cause": keys.digest(
+                    envelope.name, job.partition.lane, _PARTICULARS.sub("", verdict.reason or "")[:300]
+                ),
                 "traceback": verdict.traceback,
                 "failed_at": moment(now),
                 "tags": dump(envelope.policy.tags) if envelope.policy.tags else None,
@@ -163,9 +165,9 @@ def erase_recipient(connection: Connection, recipient: str) -> None:
 class FailedJobs:
     """`app.failed`. A job stays here until it is retried or forgotten."""
 
-    def __init__(self, app: Parts, dispatcher: Dispatcher) -> None:
+    def __init__(self, app: Parts, enqueuer: Enqueuer) -> None:
         self._app = app
-        self._dispatcher = dispatcher
+        self._enqueuer = enqueuer
 
     def list(self, *, limit: int | None = None, **filters: Unpack[Filters]) -> builtins.list[FailedJob]:
         """Newest first."""
@@ -240,7 +242,7 @@ class FailedJobs:
                 resumes = resuming.can_resume(path, row.id)
                 if not (resumes and resuming.is_being_cancelled(path)):
                     jobs.append(_revived(row, resumes=resumes))
-            queued = self._dispatcher.enqueue(connection, jobs)
+            queued = self._enqueuer.enqueue(connection, jobs)
             for job in queued:
                 path = paths[job.id]
                 (resuming.resume if resuming.can_resume(path, job.id) else resuming.abandon)(tree, path)
@@ -284,9 +286,9 @@ def _revived(row: AnyRow, *, resumes: bool) -> NewJob:
     history = History(errors=old.errors, progress=old.progress, cause=old.cause)
     # A worker that could not read the job could not tell its batch either.
     history.retried = not resumes and (old.retried or row.name != UNREADABLE)
-    line = Line(row.queue, row.lane, row.ranking, row.connection)
+    partition = Partition(row.queue, row.lane, row.ranking, row.connection)
     # Its earlier trips through a broker have used up their tickets.
-    job = NewJob(row.id, line, row.envelope, history=dump(history), leg=time.time_ns() // 1000)
+    job = NewJob(row.id, partition, row.envelope, history=dump(history), hop=time.time_ns() // 1000)
     if envelope is not None and envelope.unique:
         job.keys = [Key(envelope.unique, row.id, keys.UNTIL_RELEASED, envelope.unique_aliases)]
     if envelope is not None and resumes and (policy := envelope.policy).retry_by is not None:

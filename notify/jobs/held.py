@@ -32,12 +32,12 @@ from notify.jobs.execution.handler import JOBS_LANE, Kind
 from notify.jobs.runtime import Parts
 from notify.jobs.writes import Write
 from notify.orm import callbacks
-from notify.orm.callbacks import Hold, Transaction
-from notify.queues.base import Line, QueuedJob
+from notify.orm.callbacks import CommitCallback, Transaction
+from notify.queues.base import Partition, QueuedJob
 from notify.queues.database import HELD_TOKEN
 
 if TYPE_CHECKING:
-    from notify.jobs.enqueue import Dispatcher
+    from notify.jobs.enqueue import Enqueuer
 
 log = logging.getLogger("notify")
 KIND = "held"
@@ -71,14 +71,14 @@ class _Held:
 class HeldJobs:
     """The held jobs of this process. A thread renews their leases, ends their wait, and repeats writes that failed."""
 
-    def __init__(self, app: Parts, dispatcher: "Dispatcher") -> None:
+    def __init__(self, app: Parts, enqueuer: "Enqueuer") -> None:
         self._app = app
-        self._dispatcher = dispatcher
+        self._enqueuer = enqueuer
         self.after_fork()
 
     def after_fork(self) -> None:
         self._token = HELD_TOKEN + os.urandom(8).hex()
-        self._open: dict[Hold, _Held] = {}
+        self._open: dict[CommitCallback, _Held] = {}
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
 
@@ -109,7 +109,7 @@ class HeldJobs:
 
         def join(transaction: Transaction) -> None:
             if held.is_stored is False:
-                self._dispatcher.record(writes.unpack(held.packed), transaction, label)
+                self._enqueuer.record(writes.unpack(held.packed), transaction, label)
                 callbacks.end(hold)
                 self._open.pop(hold, None)
 
@@ -151,17 +151,17 @@ class HeldJobs:
                 elif held.step != "delete":
                     log.error("The store is out of reach, so this was not done: %s", what)
 
-    def _new(self, write: Write, label: str | None, release_at: float | None) -> tuple[Hold, _Held]:
+    def _new(self, write: Write, label: str | None, release_at: float | None) -> tuple[CommitCallback, _Held]:
         packed = writes.pack(write)
         row = _row_of(write, packed, self._app.clock.now())
         row.token = self._token
-        return Hold(label, then=self._write), _Held(row, packed, release_at or math.inf, write.batch_id())
+        return CommitCallback(label, then=self._write), _Held(row, packed, release_at or math.inf, write.batch_id())
 
     def _store(self, held: _Held) -> None:
         store = self._app.store
 
         def write(connection: Connection) -> None:
-            self._app.queue.sql.hold(connection, held.row, self._app.lease)
+            self._app.queue.database.hold(connection, held.row, self._app.lease)
             held.is_stored = True if connection.engine is store.engine else None
 
         store.transact(write)
@@ -170,7 +170,7 @@ class HeldJobs:
         """Safe during a garbage collection. The thread does it if the caller does not."""
         held.step, held.retry_at = step, time.monotonic() + _RETRY_AFTER
 
-    def _watch(self, hold: Hold, held: _Held) -> None:
+    def _watch(self, hold: CommitCallback, held: _Held) -> None:
         with self._lock:
             self._open[hold] = held
             if self._thread is None:
@@ -194,12 +194,12 @@ class HeldJobs:
                 self._write([hold for hold, held in all_open if held.retry_at <= now])
                 if now - renewed_at > self._app.lease / 4:
                     if stored := [held.row for _, held in all_open if held.is_stored is not False]:
-                        self._app.queue.sql.renew(stored, self._app.lease)
+                        self._app.queue.database.renew(stored, self._app.lease)
                     renewed_at = now
             except Exception as error:
                 report_outage("The leases of held jobs could not be renewed", error)
 
-    def _write(self, told: list[Hold]) -> None:
+    def _write(self, told: list[CommitCallback]) -> None:
         """Do what has been planned for them. A forked child finds none of its parent's."""
         app = self._app
         if not any(hold in self._open for hold in told):
@@ -213,13 +213,13 @@ class HeldJobs:
             report_outage("Held jobs could not be written", error)
         else:
             if threading.current_thread() is not self._thread:
-                self._dispatcher.run_inline(queued)
+                self._enqueuer.run_inline(queued)
             elif inline := [job for job in queued if job.connection != "database"]:
                 # Not here, where leases are renewed. No daemon, so that the process does not end in the middle of it.
-                run = partial(copy_context().run, self._dispatcher.run_inline, inline)
+                run = partial(copy_context().run, self._enqueuer.run_inline, inline)
                 threading.Thread(target=run, name="notify-released-jobs", daemon=False).start()
 
-    def _write_now(self, told: list[Hold]) -> list[NewJob]:
+    def _write_now(self, told: list[CommitCallback]) -> list[NewJob]:
         with self._lock:
             planned = [(hold, held) for hold in told if (held := self._open.get(hold)) and held.step]
             planned = [(hold, held) for hold, held in planned if not held.is_writing]
@@ -231,7 +231,7 @@ class HeldJobs:
             for _, held in planned:
                 held.is_writing, held.retry_at = False, time.monotonic() + _RETRY_AFTER
 
-    def _write_together(self, planned: list[tuple[Hold, _Held]]) -> list[NewJob]:
+    def _write_together(self, planned: list[tuple[CommitCallback, _Held]]) -> list[NewJob]:
         steps = [(hold, held, held.step) for hold, held in planned]
         try:
             done = self._app.store.write_alone(lambda c: [self._do(c, held, step) for _, held, step in steps])
@@ -257,7 +257,7 @@ class HeldJobs:
 
     def _do(self, connection: Connection, held: _Held, step: Step | None) -> Sequence[NewJob] | None:
         """The jobs that were queued, or None if a worker has taken the held job over."""
-        queue, row = self._app.queue.sql, held.row
+        queue, row = self._app.queue.database, held.row
         if step in ("mark", "hand_over"):
             if not held.is_stored:
                 queue.hold(connection, row, self._app.lease)
@@ -271,10 +271,10 @@ class HeldJobs:
             return None
         if step != "release":
             return ()
-        return writes.unpack(held.packed).apply(connection, self._dispatcher, self._app.clock.now())
+        return writes.unpack(held.packed).apply(connection, self._enqueuer, self._app.clock.now())
 
 
-def _by_size(planned: Iterable[tuple[Hold, _Held]]) -> Iterator[list[tuple[Hold, _Held]]]:
+def _by_size(planned: Iterable[tuple[CommitCallback, _Held]]) -> Iterator[list[tuple[CommitCallback, _Held]]]:
     """In groups that are small enough for no other writer to wait long."""
     chunk, size = [], 0
     for hold, held in planned:
@@ -290,23 +290,30 @@ def _by_size(planned: Iterable[tuple[Hold, _Held]]) -> Iterator[list[tuple[Hold,
 def _row_of(write: Write, packed: str, now: float) -> QueuedJob:
     """It goes by its first job's name and queue, and is erased as its jobs would be."""
     jobs, body = write.all_jobs(), msgspec.Raw(msgspec.json.encode({"write": packed}))
-    envelope, line = Envelope(VERSION, KIND, type(write).__name__, now, Policy(), body), Line("default", JOBS_LANE)
+    envelope, partition = (
+        Envelope(VERSION, KIND, type(write).__name__, now, Policy(), body),
+        Partition("default", JOBS_LANE),
+    )
     if jobs:
         first, last = read_envelope(jobs[0].envelope), read_envelope(jobs[-1].envelope)
-        envelope.name, envelope.policy.tags, line = first.name, first.policy.tags, jobs[0].line._replace(lane=JOBS_LANE)
+        envelope.name, envelope.policy.tags, partition = (
+            first.name,
+            first.policy.tags,
+            jobs[0].partition._replace(lane=JOBS_LANE),
+        )
         if len(jobs) == 1:
             envelope.policy.expires_at = first.policy.expires_at
         if first.recipient == last.recipient and len({job.id.partition(".")[0] for job in jobs}) == 1:
             envelope.recipient = first.recipient
-    return QueuedJob(new_id(now), line, now, dump(envelope))
+    return QueuedJob(new_id(now), partition, now, dump(envelope))
 
 
 class HeldKind(Kind):
     """Runs a held job whose sender has vanished or has handed it over."""
 
-    def __init__(self, app: Parts, dispatcher: "Dispatcher") -> None:
+    def __init__(self, app: Parts, enqueuer: "Enqueuer") -> None:
         self._app = app
-        self._dispatcher = dispatcher
+        self._enqueuer = enqueuer
 
     async def perform(self, attempt: Attempt) -> None:
         await attempt.in_thread(self._perform, attempt)
@@ -323,9 +330,9 @@ class HeldKind(Kind):
             if not keys.take(connection, Key(f"released:{job.id}", job.token, _REMEMBERED), now):
                 return
             if not parts:
-                write.apply(connection, self._dispatcher, now)
+                write.apply(connection, self._enqueuer, now)
             rows = [_row_of(part, writes.pack(part), now) for part in parts]
-            self._app.queue.sql.push(connection, [msgspec.structs.replace(row, history=_IN_DOUBT) for row in rows])
+            self._app.queue.database.push(connection, [msgspec.structs.replace(row, history=_IN_DOUBT) for row in rows])
 
         try:
             self._app.store.write_alone(once)

@@ -119,20 +119,20 @@ class WithoutOverlapping:
             if holder is None or holder == key.owner:
                 return holder is not None
             id, _, token = holder.partition(" ")
-            if not token or job.app.queue.sql.holds(connection, id, token):
+            if not token or job.app.queue.database.holds(connection, id, token):
                 return False
             keys.release(connection, [(each, holder) for each in (name, *aliases)])
             return keys.take(connection, key, now)
 
         with _waiting_out_outages():
             if job.claim is not None and job.claim.receipt is not None:  # others ask the store whether it lives
-                job.workspace.commit()
+                job.job_session.commit()
                 off_loop(job.app.queue.secure, [job.claim])
             if not job.app.store.transact(take):
                 raise Release("another job holds its lock", after=self._release_after * random.uniform(0.5, 1))
         job.held_keys += keys.held_as(key)
         # Its models were loaded before it had the lock, and the last holder may have changed them since.
-        job.workspace.refresh()
+        job.job_session.refresh()
         if not job.token:
             self._renewals.setdefault(job.id, ExitStack()).enter_context(holding(job.app, key))
 

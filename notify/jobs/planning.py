@@ -13,7 +13,7 @@ from notify.errors import UsageError
 from notify.jobs import keys
 from notify.jobs.batches.builders import Flow, PendingBatch
 from notify.jobs.batches.state import GroupPlan, Step, member_id
-from notify.jobs.enqueue import Dispatcher
+from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import VERSION, Envelope, Key, NewJob, policy_of
 from notify.jobs.execution.handler import JOBS_LANE
 from notify.jobs.job import HOOKS, Job
@@ -25,13 +25,13 @@ from notify.payload.codec import Encoder
 KIND = "job"
 
 
-class Planner:
-    def __init__(self, app: Parts, dispatcher: Dispatcher, twin: str, *, faked: bool = False) -> None:
+class JobPlanner:
+    def __init__(self, app: Parts, enqueuer: Enqueuer, async_name: str, *, faked: bool = False) -> None:
         self._faked = faked
-        self._dispatcher = dispatcher
+        self._enqueuer = enqueuer
         self._clock = app.clock
         self._now = app.clock.now()
-        self.encoder = Encoder(app.orm, twin)
+        self.encoder = Encoder(app.orm, async_name)
 
     def plan(
         self, item: Job | Flow, options: Mapping[str, Any], path: Sequence[str] = (), batch: str | None = None
@@ -70,7 +70,7 @@ class Planner:
             needed.append(Key(envelope.unique, id, keys.UNTIL_RELEASED, envelope.unique_aliases or ()))
         if (key := options.get("idempotency_key")) is not None:
             needed += [keys.idempotency_key(None, id, each, key, *_tenant()) for each in key_names(type(job))]
-        return self._dispatcher.new_job(
+        return self._enqueuer.new_job(
             id, JOBS_LANE, envelope, options, delays=[options.get("delay")], keys=needed, faked=self._faked
         )
 

@@ -11,11 +11,11 @@ from notify._util.clock import Clock
 from notify._util.threads import LoopThread, ThreadPool
 from notify.events.bus import Events
 from notify.jobs.envelope import NewJob
-from notify.orm.base import Host, Orm, Workspace
+from notify.orm.base import Host, JobSession, Orm
 from notify.orm.sqlalchemy.adapter import SqlAlchemyOrm
 from notify.orm.sqlalchemy.transactions import callers_writer
 from notify.payload.encryption import Cipher
-from notify.queues.router import Connections
+from notify.queues.router import QueueRouter
 from notify.store.database import Store
 from notify.tenancy import Tenants
 
@@ -31,7 +31,7 @@ class Framework:
         return callers_writer(store)
 
     def around(
-        self, workspace: Workspace | None = None, tenant: AbstractContextManager[object] = NOTHING
+        self, job_session: JobSession | None = None, tenant: AbstractContextManager[object] = NOTHING
     ) -> AbstractContextManager[object]:
         """What a request would give the user's code, with `tenant` entered inside. For each step of a job."""
         return tenant
@@ -47,7 +47,7 @@ class Parts(Protocol):
     @property
     def store(self) -> Store: ...
     @property
-    def queue(self) -> Connections: ...
+    def queue(self) -> QueueRouter: ...
     @property
     def orm(self) -> Orm: ...
     @property

@@ -12,12 +12,12 @@ from sqlalchemy import Connection, select
 from notify.context import current_app
 from notify.errors import NotifyError
 from notify.jobs import keys
-from notify.jobs.enqueue import Dispatcher
+from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import NewJob
 from notify.jobs.runtime import Parts
 from notify.jobs.writes import Write
 from notify.orm.base import Key
-from notify.orm.callbacks import Hold, Transaction
+from notify.orm.callbacks import CommitCallback, Transaction
 from notify.orm.sqlalchemy.model_hooks import on_delete
 from notify.store import tables
 from notify.store.database import Store
@@ -31,7 +31,7 @@ class Note(Write, tag="note_gone"):
     names: list[str]
     at: float
 
-    def apply(self, connection: Connection, dispatcher: Dispatcher, now: float) -> Sequence[NewJob]:
+    def apply(self, connection: Connection, enqueuer: Enqueuer, now: float) -> Sequence[NewJob]:
         rows = [{"name": name, "owner": repr(self.at), "expires_at": self.at + _KEPT_SECONDS} for name in self.names]
         upsert(connection, tables.keys, rows)
         return ()
@@ -50,7 +50,7 @@ def gone_at(app: Parts, names: Collection[str]) -> dict[str, float]:
     return {name: float(moment) for name, moment in found.items()}
 
 
-def note_use(app: Parts, dispatcher: Dispatcher, models: Iterable[Any], transaction: Transaction | None) -> None:
+def note_use(app: Parts, enqueuer: Enqueuer, models: Iterable[Any], transaction: Transaction | None) -> None:
     """Say that jobs name rows of these models' tables. Inserts into other tables then need no note."""
     known = _in_use.setdefault(app.store, set())
     new = {type(model): model for model in models if type(model) not in known}
@@ -58,11 +58,11 @@ def note_use(app: Parts, dispatcher: Dispatcher, models: Iterable[Any], transact
         known.update(new)
         return
     write = Note(names, app.clock.now())
-    dispatcher.refuse_if_closed()
+    enqueuer.refuse_if_closed()
     if transaction is not None and (transaction.is_busy or transaction.connection_to(app.store)):
-        dispatcher.follow(write, transaction, None)
-        transaction.hold(Hold(None, lambda: known.update(new)))
-    elif app.store.transact(lambda c: write.apply(c, dispatcher, write.at) or c.engine is app.store.engine):
+        enqueuer.follow(write, transaction, None)
+        transaction.hold(CommitCallback(None, lambda: known.update(new)))
+    elif app.store.transact(lambda c: write.apply(c, enqueuer, write.at) or c.engine is app.store.engine):
         known.update(new)
 
 
@@ -80,7 +80,7 @@ class ReusedIdListener:
     def cares(self, reuses_keys: bool) -> bool:
         try:
             app = current_app() if reuses_keys else None
-            return bool(app and (app.queue.links or (app.store.has_tables() and app.store.query(_has_jobs))))
+            return bool(app and (app.queue.clients or (app.store.has_tables() and app.store.query(_has_jobs))))
         except NotifyError:
             return False
 
@@ -94,7 +94,7 @@ class ReusedIdListener:
 
     def __call__(self, names: Sequence[str], transaction: Transaction | None) -> None:
         app = current_app()
-        app.dispatcher.record(Note(list(names), app.clock.now()), transaction)
+        app.enqueuer.record(Note(list(names), app.clock.now()), transaction)
 
     def inserted(self, models: Sequence[Any], transaction: Transaction | None) -> None:
         try:

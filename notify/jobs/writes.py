@@ -12,7 +12,7 @@ from notify.errors import UnknownClass
 from notify.jobs.envelope import NewJob
 
 if TYPE_CHECKING:
-    from notify.jobs.enqueue import Dispatcher
+    from notify.jobs.enqueue import Enqueuer
 
 _by_tag: dict[object, type["Write"]] = {}
 
@@ -20,7 +20,7 @@ _by_tag: dict[object, type["Write"]] = {}
 class Write(msgspec.Struct, tag_field="write", omit_defaults=True):
     """A write is stored under its subclass's tag, so tags stay as they are and fields may only be added."""
 
-    def apply(self, connection: Connection, dispatcher: "Dispatcher", now: float) -> Sequence[NewJob]:
+    def apply(self, connection: Connection, enqueuer: "Enqueuer", now: float) -> Sequence[NewJob]:
         """Write it, and return the jobs that were queued."""
         raise NotImplementedError
 
@@ -42,8 +42,8 @@ class Write(msgspec.Struct, tag_field="write", omit_defaults=True):
 class Enqueue(Write, tag="enqueue"):
     jobs: Sequence[NewJob]
 
-    def apply(self, connection: Connection, dispatcher: "Dispatcher", now: float) -> Sequence[NewJob]:
-        return dispatcher.enqueue(connection, self.jobs)
+    def apply(self, connection: Connection, enqueuer: "Enqueuer", now: float) -> Sequence[NewJob]:
+        return enqueuer.enqueue(connection, self.jobs)
 
     def all_jobs(self) -> Sequence[NewJob]:
         return self.jobs

@@ -27,7 +27,7 @@ from notify.monitoring.queues import Queues, QueueStatus
 from notify.notifications.log import DeliveryRecord
 from notify.notifications.notification import declared_categories
 from notify.notifications.sandbox import Sandbox
-from notify.queues.router import Connections
+from notify.queues.router import QueueRouter
 from notify.store.database import Store
 from notify.store.schema import VERSION, check_version
 from notify.store.tables import metadata
@@ -61,7 +61,7 @@ class Examined(Protocol):
     def secrets(self) -> Sequence[str]: ...
 
     @property
-    def queue(self) -> Connections: ...
+    def queue(self) -> QueueRouter: ...
 
     def deliveries(
         self, *, notification_id: str | None = None, channel: str, state: str, limit: int
@@ -143,7 +143,7 @@ def queues(app: Examined) -> Iterator[Finding]:
 
 
 def brokers(app: Examined) -> Iterator[Finding]:
-    for link in app.queue.links:
+    for link in app.queue.clients:
         try:
             yield from (Finding("broker", level, message) for level, message in link.examine())
         except BrokerError as error:

@@ -11,9 +11,9 @@ from sqlalchemy import ColumnElement, Connection, or_, select
 from notify.errors import NotifyError
 from notify.jobs.envelope import UNREADABLE, dump, read_envelope, read_history
 from notify.payload.classes import short_name
-from notify.queues.base import Line, QueuedJob
+from notify.queues.base import Partition, QueuedJob
 from notify.queues.broker import Broker
-from notify.queues.router import Connections
+from notify.queues.router import QueueRouter
 from notify.store import tables
 from notify.store.database import Store
 
@@ -27,7 +27,7 @@ _BROKER_JOBS_SEARCHED = 2000
 class ListedJob:
     id: str
     name: str
-    line: Line
+    partition: Partition
     recipient: str | None
     due_at: float
     attempts: int
@@ -43,16 +43,16 @@ class Queued:
     """The brokers that may hold more: they cannot list their jobs, have too many, or are down."""
 
 
-def jobs(queue: Connections, state: State, now: float, name: str | None) -> list[ListedJob]:
-    """Those that are first in line, of the queue called `name` or of all."""
-    found = queue.sql.listed(state, now, PAGE, name)
-    for link in queue.links if state != "delayed" else ():
+def jobs(queue: QueueRouter, state: State, now: float, name: str | None) -> list[ListedJob]:
+    """Those that are first in their partition, of the queue called `name` or of all."""
+    found = queue.database.listed(state, now, PAGE, name)
+    for client in queue.clients if state != "delayed" else ():
         with suppress(NotifyError):  # the page says that a broker is down
-            found += link.listed(name, PAGE, running=state == "running")
+            found += client.listed(name, PAGE, running=state == "running")
     return list(map(_shown, sorted(found, key=lambda job: job.due_at)[:PAGE]))
 
 
-def queued_for(store: Store, queue: Connections, recipients: Collection[str], id: str | None, before: str) -> Queued:
+def queued_for(store: Store, queue: QueueRouter, recipients: Collection[str], id: str | None, before: str) -> Queued:
     """These recipients' jobs, and those of the notification `id`. The log has one only from its first attempt on."""
     table, found = tables.jobs, Queued()
     marks = [f'"recipient":{dump(key)}' for key in recipients]
@@ -66,15 +66,15 @@ def queued_for(store: Store, queue: Connections, recipients: Collection[str], id
         ids = connection.scalars(newest.where(table.c.id >= (found.older or ""), or_(*wanted)).limit(PAGE + 1)).all()
         if len(ids) > PAGE:
             found.older = ids[PAGE - 1]
-        candidates = queue.sql.matching(connection, table.c.id.in_(ids[:PAGE]), limit=PAGE)
-    for link in queue.links:
+        candidates = queue.database.matching(connection, table.c.id.in_(ids[:PAGE]), limit=PAGE)
+    for client in queue.clients:
         try:
-            held = [link.listed(None, _BROKER_JOBS_SEARCHED, running=running) for running in (False, True)]
+            held = [client.listed(None, _BROKER_JOBS_SEARCHED, running=running) for running in (False, True)]
         except NotifyError:
-            found.unsearched.append(link.broker.name)
+            found.unsearched.append(client.broker.name)
             continue
-        if type(link.broker).peek is Broker.peek or max(map(len, held)) >= _BROKER_JOBS_SEARCHED:
-            found.unsearched.append(link.broker.name)
+        if type(client.broker).peek is Broker.peek or max(map(len, held)) >= _BROKER_JOBS_SEARCHED:
+            found.unsearched.append(client.broker.name)
         if not before:
             candidates += chain(*held)
     for job in {job.id: job for job in candidates}.values():
@@ -100,4 +100,4 @@ def _shown(job: QueuedJob) -> ListedJob:
         envelope = read_envelope(job.envelope)
         name, recipient = short_name(envelope.name), envelope.recipient
     error = history.errors[-1].message if history.errors else None
-    return ListedJob(job.id, name, job.line, recipient, job.due_at, history.attempts, error)
+    return ListedJob(job.id, name, job.partition, recipient, job.due_at, history.attempts, error)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from notify.jobs.execution.runner import Runner
 from notify.jobs.options import checked_value, queue_name
-from notify.queues.base import LineStats
+from notify.queues.base import PartitionStats
 from notify.worker import clearing, controls
 from notify.worker.controls import LiveWorker
 
@@ -44,30 +44,34 @@ class Queues:
         """Every queue that has jobs, is paused or is named by a worker, and `default`."""
         now, workers = self._app.clock.now(), self.workers()
         paused = self.paused()
-        lines: defaultdict[str, list[LineStats]] = defaultdict(list)
+        partitions: defaultdict[str, list[PartitionStats]] = defaultdict(list)
         for stats in self._app.queue.stats(now, outages):
-            lines[stats.line.queue].append(stats)
+            partitions[stats.line.queue].append(stats)
         statuses = []
-        for name in sorted({"default", *lines, *paused, *(queue for worker in workers for queue in worker.queues)}):
+        for name in sorted(
+            {"default", *partitions, *paused, *(queue for worker in workers for queue in worker.queues)}
+        ):
             lanes: defaultdict[str, int] = defaultdict(int)
-            for stats in lines[name]:
+            for stats in partitions[name]:
                 lanes[stats.line.lane] += stats.due
             statuses.append(
                 QueueStatus(
                     name=name,
                     waiting=sum(lanes.values()),
-                    delayed=sum(stats.delayed for stats in lines[name]),
-                    running=sum(stats.running for stats in lines[name]),
-                    oldest_wait=max((now - s.oldest_due_at for s in lines[name] if s.oldest_due_at), default=None),
-                    workers=self._count_serving([worker for worker in workers if worker.serves(name)], lines[name]),
+                    delayed=sum(stats.delayed for stats in partitions[name]),
+                    running=sum(stats.running for stats in partitions[name]),
+                    oldest_wait=max((now - s.oldest_due_at for s in partitions[name] if s.oldest_due_at), default=None),
+                    workers=self._count_serving(
+                        [worker for worker in workers if worker.serves(name)], partitions[name]
+                    ),
                     paused=name in paused,
                     lanes={lane: waiting for lane, waiting in lanes.items() if waiting},
                 )
             )
         return statuses
 
-    def _count_serving(self, workers: Sequence[LiveWorker], lines: Sequence[LineStats]) -> int:
-        in_need = {stats.line.connection for stats in [stats for stats in lines if stats.due] or lines}
+    def _count_serving(self, workers: Sequence[LiveWorker], partitions: Sequence[PartitionStats]) -> int:
+        in_need = {stats.line.connection for stats in [stats for stats in partitions if stats.due] or partitions}
         counts = (sum(self._app.queue.is_run_by(name, worker.connection) for worker in workers) for name in in_need)
         return min(counts, default=len(workers))
 

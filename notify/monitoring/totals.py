@@ -66,15 +66,15 @@ class Tally:
         now = self._clock.now()
         minute, to_wall_clock = int(now) // MINUTE * MINUTE, now - time.monotonic()
         with self._lock:
-            line, totals = None, Totals()
+            partition, totals = None, Totals()
             for outcome in outcomes:
                 attempt, verdict = outcome.attempt, outcome.verdict
                 state = verdict.state
                 if state in ("returned", "released") or verdict.reason == IN_DIGEST:
                     continue
-                if attempt.job.line != line or attempt.history.lane:
-                    line = attempt.job.line
-                    totals = self._unwritten[Period(minute, line.queue, attempt.lane)]
+                if attempt.job.partition != partition or attempt.history.lane:
+                    partition = attempt.job.partition
+                    totals = self._unwritten[Period(minute, partition.queue, attempt.lane)]
                 if state == "done":
                     totals.done += 1
                 elif state == "skipped":

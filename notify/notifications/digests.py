@@ -25,7 +25,7 @@ from notify.jobs.execution.handler import ALONE_LANE
 from notify.jobs.keys import digest
 from notify.notifications.details import DigestDetails, details_of
 from notify.notifications.forget import Tombstone
-from notify.queues.base import Line
+from notify.queues.base import Partition
 from notify.store import tables
 from notify.store.dialects import PRUNE_STEP, AnyRow, chunks, delete_listed, delete_some, starts_with, upsert
 
@@ -103,9 +103,9 @@ def _sender(first: Attempt, key: str, now: float) -> NewJob:
     envelope = replace(first.envelope, policy=policy, details={**kept, "sends_digest": key}, groups=[], batch=None)
     with suppress(NotifyError, msgspec.DecodeError):  # what this worker cannot read, the digest's own job reports
         envelope.body = _without_notification(first)
-    id, line = _new_place(first, now)
+    id, partition = _new_place(first, now)
     opened_at = min(first.history.first_due or now, now)
-    return NewJob(id, line, dump(envelope), not_before=opened_at + details["digest"]["seconds"])
+    return NewJob(id, partition, dump(envelope), not_before=opened_at + details["digest"]["seconds"])
 
 
 def _without_notification(item: Attempt) -> msgspec.Raw:
@@ -117,21 +117,21 @@ def _without_notification(item: Attempt) -> msgspec.Raw:
     return msgspec.Raw(body)
 
 
-def _new_place(beside: Attempt, now: float) -> tuple[str, Line]:
-    channel, line = details_of(beside.envelope)["channel"], beside.job.line
-    return f"{new_id(now)}.{channel}", line._replace(lane=channel) if line.lane == ALONE_LANE else line
+def _new_place(beside: Attempt, now: float) -> tuple[str, Partition]:
+    channel, partition = details_of(beside.envelope)["channel"], beside.job.partition
+    return f"{new_id(now)}.{channel}", partition._replace(lane=channel) if partition.lane == ALONE_LANE else partition
 
 
 def split_off(connection: Connection, sender: Attempt, items: Sequence[str], now: float) -> NewJob:
     """Move these items to a digest of their own, and return the job that is to send it."""
-    id, line = _new_place(sender, now)
+    id, partition = _new_place(sender, now)
     moves = [{"old": f"{sender.job.id}/{item}", "new": f"{id}/{item}"} for item in items]
     move = update(_items).where(_items.c.id == bindparam("old"))
     connection.execute(move.values(id=bindparam("new"), failed_job=None, orphaned_at=None), moves)
     for chunk in chunks(items):
         waiting = {"job_id": id, "state": "retrying", "updated_at": moment(now)}
         connection.execute(update(_log).where(_log.c.id.in_(chunk)).values(waiting))
-    return NewJob(id, line, sender.job.envelope)
+    return NewJob(id, partition, sender.job.envelope)
 
 
 def close(connection: Connection, key: str, id: str) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection
 
-from notify.jobs.enqueue import Dispatcher
+from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import Key, NewJob, read_envelope
 from notify.notifications.delivery import suppressing
 from notify.notifications.delivery.checks import OPTED_OUT
@@ -31,11 +31,11 @@ def expiry_of(fields: Any) -> float | None:
     return read_envelope(msgspec.convert(fields, NewJob).envelope).policy.expires_at
 
 
-def start(connection: Connection, dispatcher: Dispatcher, waiting: Iterable[Any]) -> list[NewJob]:
+def start(connection: Connection, enqueuer: Enqueuer, waiting: Iterable[Any]) -> list[NewJob]:
     """Each of these stored fallbacks starts once, whoever calls for it and how often."""
     jobs = {}
     for fields in waiting:
         job = msgspec.convert(fields, NewJob)
         job.keys = [Key(f"fallback:{job.id}", os.urandom(8).hex(), _REMEMBERED)]
         jobs[job.id] = job
-    return dispatcher.enqueue(connection, list(jobs.values()), reserve=False) if jobs else []
+    return enqueuer.enqueue(connection, list(jobs.values()), reserve=False) if jobs else []

@@ -16,7 +16,7 @@ from notify._util.clock import id_floor
 from notify.context import current_app
 from notify.errors import NotifyError, StoreError
 from notify.jobs import failed, held, keys
-from notify.jobs.enqueue import Dispatcher
+from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import NO_BODY, NewJob, dump, read_envelope, read_history
 from notify.jobs.execution.commit import OWN_NOTES
 from notify.jobs.runtime import Parts
@@ -100,7 +100,7 @@ class ForgetDeleted(Write, tag="forget_deleted"):
     without_rows: list[str] = []  # noqa: RUF012
     """Those under whose keys the store has nothing. A broker may have, and a link may be out."""
 
-    def apply(self, connection: Connection, dispatcher: Dispatcher, now: float) -> Sequence[NewJob]:
+    def apply(self, connection: Connection, enqueuer: Enqueuer, now: float) -> Sequence[NewJob]:
         if self.recipients:
             _forget(connection, self.recipients, self.at)
         rows = [{"digest": keys.digest(key), "deleted_at": self.at, "erased_at": 0} for key in self.without_rows]
@@ -120,7 +120,7 @@ class _Listener:
     def cares(self, reuses_keys: bool) -> bool:
         try:
             app = current_app()
-            return app.notifier.fake is None and bool(app.queue.links or app.store.may_exist())
+            return app.notifier.fake is None and bool(app.queue.clients or app.store.may_exist())
         except NotifyError as error:
             log.error("What is stored about a deleted recipient could not be erased: %s", error)
             return False
@@ -139,9 +139,9 @@ class _Listener:
         if transaction is not None and (connection := transaction.connection_to(app.store)) and is_mysql(connection):
             # Deleting ranges would lock gaps, and a deadlock there undoes the user's whole transaction.
             app.store.try_inside(connection, lambda connection: _bury(connection, names, write.at))
-            app.dispatcher.held.add(write, transaction, None, raises=False)
+            app.enqueuer.held.add(write, transaction, None, raises=False)
         else:
-            app.dispatcher.record(write, transaction)
+            app.enqueuer.record(write, transaction)
 
     def inserted(self, models: Sequence[Any], transaction: Transaction | None) -> None:
         with suppress(NotifyError):
@@ -158,7 +158,7 @@ class _Listener:
                 with_rows = app.store.query(lambda connection: _having_rows(connection, names))
             if names:
                 others = [name for name in names if name not in with_rows]
-                app.dispatcher.record(ForgetDeleted(sorted(with_rows), now, others), transaction)
+                app.enqueuer.record(ForgetDeleted(sorted(with_rows), now, others), transaction)
 
 
 forget_deleted = _Listener()
@@ -166,7 +166,7 @@ forget_deleted = _Listener()
 
 def _may_have_stored(app: Parts) -> bool:
     try:
-        return bool(app.queue.links) or app.store.has_tables()
+        return bool(app.queue.clients) or app.store.has_tables()
     except NotifyError:
         return True  # the write is retried
 

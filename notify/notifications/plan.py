@@ -21,15 +21,15 @@ from notify.notifications.mailable import Mailable
 from notify.notifications.notification import HOOKS, Notification, Via, check_locale, check_method
 from notify.notifications.parts import Parts
 from notify.notifications.preferences import Subscription
-from notify.notifications.recipients import Notifiable, Recipient, choosers_of, plain_route
+from notify.notifications.recipients import Notifiable, Recipient, plain_route, preference_keys_of
 from notify.payload.codec import Encoder
 
-# These are about the message, not the way it takes, so a fallback has them from the choice before it.
+# These are about the message, not the way it takes, so a fallback has them from the delivery before it.
 _HANDED_DOWN = ("category", "encrypted", "expires", "locale", "unless_read")
 
 
 @dataclass(slots=True)
-class Choice:
+class PlannedDelivery:
     """A channel with all its options."""
 
     name: str
@@ -48,20 +48,20 @@ class Choice:
 
 
 @dataclass(slots=True)
-class Selected:
+class Plan:
     recipient: Notifiable
     key: str | None
     notification_id: str
-    choices: dict[str, Choice]
+    choices: dict[str, PlannedDelivery]
     """By delivery id."""
-    fallbacks: dict[str, dict[str, Choice]] = field(default_factory=dict)
-    """For a choice that has them, in their order, each by the id that its delivery would have."""
+    fallbacks: dict[str, dict[str, PlannedDelivery]] = field(default_factory=dict)
+    """For a delivery that has them, in their order, each by the id that its delivery would have."""
 
-    def choice(self, id: str) -> Choice:
+    def planned(self, id: str) -> PlannedDelivery:
         return self.choices.get(id) or next(chain[id] for chain in self.fallbacks.values() if id in chain)
 
 
-class Selector:
+class Planner:
     """Serves one send call."""
 
     def __init__(self, app: Parts, notification: Notification, given: Mapping[str, Any], *, faked: bool) -> None:
@@ -77,10 +77,10 @@ class Selector:
         self._app = app
         self._given = checked(given, NotificationOptions, "A send call")
         check_locale(self._given, "A send call")
-        self._plain: dict[str, Choice] = {}
+        self._plain: dict[str, PlannedDelivery] = {}
         self.sent_once: list[tuple[str, tuple[Any, ...]]] = []
 
-    def select(self, recipient: Notifiable, notification_id: str) -> Selected:
+    def select(self, recipient: Notifiable, notification_id: str) -> Plan:
         if not isinstance(recipient, Notifiable):
             raise UsageError(
                 f"A {type(recipient).__name__} is not a recipient. "
@@ -97,86 +97,90 @@ class Selector:
             raise UsageError(
                 f"{self.name}.via returned {asked!r}. Return a list of channels; an empty one sends nothing."
             )
-        choices: dict[str, Choice] = {}
+        choices: dict[str, PlannedDelivery] = {}
         for item in asked:
-            choice = self._choice(item)
-            siblings = [other for other in choices.values() if other.name == choice.name] if choices else []
-            if not self._is_repeat(choice, siblings) and self._is_first(choice, recipient):
-                self._check(choice, recipient, key)
-                choices[f"{notification_id}.{choice.name}{f'.{len(siblings) + 1}' if siblings else ''}"] = choice
-        selected = Selected(recipient, key, notification_id, choices)
-        for id, choice in choices.items():
-            if choice.via is not None and choice.options.get("fallback"):
-                selected.fallbacks[id] = self._fallbacks(choice, selected)
-        return selected
+            planned = self._choice(item)
+            siblings = [other for other in choices.values() if other.name == planned.name] if choices else []
+            if not self._is_repeat(planned, siblings) and self._is_first(planned, recipient):
+                self._check(planned, recipient, key)
+                choices[f"{notification_id}.{planned.name}{f'.{len(siblings) + 1}' if siblings else ''}"] = planned
+        plan = Plan(recipient, key, notification_id, choices)
+        for id, planned in choices.items():
+            if planned.via is not None and planned.options.get("fallback"):
+                plan.fallbacks[id] = self._fallbacks(planned, plan)
+        return plan
 
-    def _fallbacks(self, choice: Choice, selected: Selected) -> dict[str, Choice]:
+    def _fallbacks(self, planned: PlannedDelivery, plan: Plan) -> dict[str, PlannedDelivery]:
         """Without those that go anyway. Two choices that fall back on the same thing give it the same id."""
-        chain: dict[str, Choice] = {}
-        while (via := choice.options.get("fallback")) is not None:
-            before, choice = choice, self._merge(via.channel, via)
+        chain: dict[str, PlannedDelivery] = {}
+        while (via := planned.options.get("fallback")) is not None:
+            before, planned = planned, self._merge(via.channel, via)
             for name in _HANDED_DOWN:
                 if name in before.options and name not in via.options:
-                    choice.options[name] = before.options[name]
-            choice.delays = [via.options.get("delay")]  # the first choice has waited out the call's or the class's
-            if all((other.name, other.route) != (choice.name, choice.route) for other in selected.choices.values()):
-                self._check(choice, selected.recipient, selected.key)
-                own_route = f"-{digest(plain_route(choice.route))[:8]}" if choice.route else ""
-                chain.setdefault(f"{selected.notification_id}.{choice.name}.fallback{own_route}", choice)
+                    planned.options[name] = before.options[name]
+            planned.delays = [via.options.get("delay")]  # the first choice has waited out the call's or the class's
+            if all((other.name, other.route) != (planned.name, planned.route) for other in plan.choices.values()):
+                self._check(planned, plan.recipient, plan.key)
+                own_route = f"-{digest(plain_route(planned.route))[:8]}" if planned.route else ""
+                chain.setdefault(f"{plan.notification_id}.{planned.name}.fallback{own_route}", planned)
         return chain
 
-    def chooser(self, selected: Selected, choice: Choice) -> str | None:
+    def preference_key(self, plan: Plan, planned: PlannedDelivery) -> str | None:
         """The key of the preferences that apply."""
-        if not choice.options.get("category") or choice.options.get("once"):
+        if not planned.options.get("category") or planned.options.get("once"):
             return None
-        keys = choosers_of(selected.recipient, selected.key or unsaved_key(selected.recipient), self._app.channels)
-        return keys.get(choice.name) or next(iter(keys.values()))
+        keys = preference_keys_of(plan.recipient, plan.key or unsaved_key(plan.recipient), self._app.channels)
+        return keys.get(planned.name) or next(iter(keys.values()))
 
-    def digest_key(self, selected: Selected, choice: Choice) -> str:
+    def digest_key(self, plan: Plan, planned: PlannedDelivery) -> str:
         """Equal for the deliveries that may be merged."""
-        return self.digest_keys(selected, choice)[0]
+        return self.digest_keys(plan, planned)[0]
 
-    def digest_keys(self, selected: Selected, choice: Choice) -> list[str]:
+    def digest_keys(self, plan: Plan, planned: PlannedDelivery) -> list[str]:
         """The `digest_key`, then those that it was under the aliases of its classes."""
         owner = next(cls for cls in type(self.notification).__mro__ if "summarize" in vars(cls))
         encoder = Encoder(self._app.orm, "anotify")
         identities = encoder.identities(self.notification.digest_key(), f"{self.name}.digest_key()", owner)
-        alike = [choice.options.get(name) for name in ("category", "locale")]
-        alike += [bool(choice.options.get(name)) for name in ("encrypted", "at_most_once")]
-        who = selected.key or unsaved_key(selected.recipient)
-        route, sandbox = plain_route(choice.route), self._app.sandbox.enabled
+        alike = [planned.options.get(name) for name in ("category", "locale")]
+        alike += [bool(planned.options.get(name)) for name in ("encrypted", "at_most_once")]
+        who = plan.key or unsaved_key(plan.recipient)
+        route, sandbox = plain_route(planned.route), self._app.sandbox.enabled
         tenant = self._app.tenants.key_parts()  # also of a shared user, since a digest is rendered inside one tenant
-        return [digest(who, choice.name, route, name, own, alike, sandbox, *tenant) for name, own in identities]
+        return [digest(who, planned.name, route, name, own, alike, sandbox, *tenant) for name, own in identities]
 
-    def parcel(self, selected: Selected, id: str) -> Parcel:
+    def parcel(self, plan: Plan, id: str) -> Parcel:
         """For composing at the call."""
-        choice = selected.choice(id)
-        delivery = Delivery(id, selected.notification_id, self.name, choice.name, selected.key, created_at=self.now)
-        delivery.locale = locale_for(selected.recipient, choice.options.get("locale"), self._app.locale)
-        delivery.timeout = choice.options.get("timeout", Defaults().timeout)
-        if chooser := self.chooser(selected, choice):
-            subscription = Subscription(chooser, choice.options["category"], choice.name, self.now, delivery.locale)
+        planned = plan.planned(id)
+        delivery = Delivery(id, plan.notification_id, self.name, planned.name, plan.key, created_at=self.now)
+        delivery.locale = locale_for(plan.recipient, planned.options.get("locale"), self._app.locale)
+        delivery.timeout = planned.options.get("timeout", Defaults().timeout)
+        if preference_key := self.preference_key(plan, planned):
+            subscription = Subscription(
+                preference_key, planned.options["category"], planned.name, self.now, delivery.locale
+            )
             delivery.unsubscribe_url = self._app.unsubscribe_links.url_for(subscription)
-        return Parcel(choice.channel, delivery)
+        return Parcel(planned.channel, delivery)
 
-    def _is_repeat(self, choice: Choice, siblings: list[Choice]) -> bool:
+    def _is_repeat(self, planned: PlannedDelivery, siblings: list[PlannedDelivery]) -> bool:
         for other in siblings:
-            if (other.route, other.delays) == (choice.route, choice.delays):
-                if other.options != choice.options:
-                    raise UsageError(f"{self.name}.via names {choice.name!r} twice, with different options. Keep one.")
+            if (other.route, other.delays) == (planned.route, planned.delays):
+                if other.options != planned.options:
+                    raise UsageError(f"{self.name}.via names {planned.name!r} twice, with different options. Keep one.")
                 return True
         return False
 
-    def _is_first(self, choice: Choice, recipient: Notifiable) -> bool:
+    def _is_first(self, planned: PlannedDelivery, recipient: Notifiable) -> bool:
         """A `once` delivery goes with the first recipient whom `should_send` lets through."""
-        if not choice.options.get("once"):
+        if not planned.options.get("once"):
             return True
-        if (choice.name, choice.route) in self.sent_once or not self.notification.should_send(recipient, choice.name):
+        if (planned.name, planned.route) in self.sent_once or not self.notification.should_send(
+            recipient, planned.name
+        ):
             return False
-        self.sent_once.append((choice.name, choice.route))
+        self.sent_once.append((planned.name, planned.route))
         return True
 
-    def _choice(self, item: object) -> Choice:
+    def _choice(self, item: object) -> PlannedDelivery:
         if isinstance(item, Via):
             return self._merge(item.channel, item)
         if not isinstance(item, str):
@@ -185,7 +189,7 @@ class Selector:
             self._plain[item] = self._merge(item, None)
         return self._plain[item]
 
-    def _merge(self, name: str, via: Via | None) -> Choice:
+    def _merge(self, name: str, via: Via | None) -> PlannedDelivery:
         name = "".join(name)  # a plain str, also from a StrEnum
         channel = self._channel(name, f"{self.name}.via names")
         renderer = renderer_name(self.notification, name, channel)
@@ -201,7 +205,7 @@ class Selector:
         if options.get("digest"):
             self._check_digest(name, options)
         delays = [source["delay"] for source in (self._given, own) if "delay" in source] or [options.get("delay")]
-        return Choice(name, channel, options, delays, via)
+        return PlannedDelivery(name, channel, options, delays, via)
 
     def _check_digest(self, channel: str, options: Mapping[str, Any]) -> None:
         summarize = type(self.notification).summarize
@@ -222,23 +226,23 @@ class Selector:
             )
         return self._app.channels[name]
 
-    def _check(self, choice: Choice, recipient: Notifiable, key: str | None) -> None:
-        name, channel = choice.name, choice.channel
+    def _check(self, planned: PlannedDelivery, recipient: Notifiable, key: str | None) -> None:
+        name, channel = planned.name, planned.channel
         if key is None and not (self.faked and self._app.orm.is_model_class(type(recipient))):
             if isinstance(channel, InboxChannel):
                 required_key(recipient, f"The {name} channel")
             for option in (
-                () if choice.options.get("once") else ("idempotency_key", "category", "digest", "unless_read")
+                () if planned.options.get("once") else ("idempotency_key", "category", "digest", "unless_read")
             ):
-                if choice.options.get(option):
+                if planned.options.get(option):
                     required_key(recipient, option)
         cls: type = type(recipient)
-        if cls is choice.routed:
+        if cls is planned.routed:
             return
         _check_route_method(cls, name, channel.route_attribute)
         if can_route(channel, name, cls):
-            choice.routed = cls
-        if choice.route or can_route(channel, name, recipient):
+            planned.routed = cls
+        if planned.route or can_route(channel, name, recipient):
             return
         if not names_own_route(channel, name, self.notification, recipient):
             attribute = f"the attribute `{channel.route_attribute}` or " if channel.route_attribute else ""

@@ -54,7 +54,7 @@ class QuietHours(Struct, frozen=True):
         return next(each for each in (first_moment_from(end, zone), *moments_of(end, zone)) if each > now)
 
 
-class Choices(Struct, omit_defaults=True):
+class PreferenceRules(Struct, omit_defaults=True):
     rules: list[Rule] = []
     """The last one that covers a case decides it."""
     quiet: QuietHours | None = None
@@ -89,29 +89,29 @@ def _with_enable(rules: list[Rule], new: Rule) -> list[Rule]:
     return [*kept[:place], new, *kept[place:]]
 
 
-Edit = Callable[[Choices], object]
-_decode = msgspec.json.Decoder(Choices).decode
+Edit = Callable[[PreferenceRules], object]
+_decode = msgspec.json.Decoder(PreferenceRules).decode
 
 
-class Shelf(Protocol):
+class PreferenceStore(Protocol):
     """Where choices are kept: the store, or the fake."""
 
-    def read(self, key: str) -> Choices: ...
+    def read(self, key: str) -> PreferenceRules: ...
 
     def edit(self, keys: Sequence[str], edit: Edit) -> None: ...
 
 
-def read_many(connection: Connection, keys: Collection[str]) -> dict[str, Choices]:
+def read_many(connection: Connection, keys: Collection[str]) -> dict[str, PreferenceRules]:
     query = select(table).where(is_listed(table.c.recipient, connection.dialect.name))
     return {key: _decode(text) for key, text in connection.execute(query, {"ids": list(keys)})} if keys else {}
 
 
-class StoredChoices:
+class StoredPreferences:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def read(self, key: str) -> Choices:
-        return self._store.query(lambda connection: read_many(connection, [key])).get(key) or Choices()
+    def read(self, key: str) -> PreferenceRules:
+        return self._store.query(lambda connection: read_many(connection, [key])).get(key) or PreferenceRules()
 
     def edit(self, keys: Sequence[str], edit: Edit) -> None:
         def write(connection: Connection) -> None:
@@ -131,13 +131,13 @@ class Preferences:
 
     def __init__(
         self,
-        shelf: Shelf,
+        preference_store: PreferenceStore,
         keys: Mapping[str | None, str],
         channels: Collection[str],
         zone: Callable[[], str | ZoneInfo],
     ) -> None:
         """`keys` has one entry under None or, for a `Recipient`, one for each channel's address."""
-        self._shelf = shelf
+        self._store = preference_store
         self._keys = keys
         self._channels = channels
         self._zone = zone
@@ -152,7 +152,7 @@ class Preferences:
 
     def change(self, rules: Sequence[Rule]) -> None:
         checked = [Rule(self._category(rule.category), self._channel(rule.channel), rule.allowed) for rule in rules]
-        self._shelf.edit(list(self._keys.values()), lambda choices: choices.add(checked))
+        self._store.edit(list(self._keys.values()), lambda choices: choices.add(checked))
 
     def allows(self, category: str | None, channel: str) -> bool:
         return self.choices(self._channel(channel)).allows(self._category(category), channel)
@@ -162,14 +162,14 @@ class Preferences:
         quiet = QuietHours(time_of_day(start), time_of_day(end), zone_named(timezone or self._zone()).key)
         if quiet.start == quiet.end:
             raise UsageError("Quiet hours must end at another time than they start. To stop everything, use disable().")
-        self._shelf.edit(list(self._keys.values()), lambda choices: setattr(choices, "quiet", quiet))
+        self._store.edit(list(self._keys.values()), lambda choices: setattr(choices, "quiet", quiet))
 
     def clear_quiet_hours(self) -> None:
-        self._shelf.edit(list(self._keys.values()), lambda choices: setattr(choices, "quiet", None))
+        self._store.edit(list(self._keys.values()), lambda choices: setattr(choices, "quiet", None))
 
-    def choices(self, channel: str | None = None) -> Choices:
+    def choices(self, channel: str | None = None) -> PreferenceRules:
         """All that is stored: `.rules` and `.quiet`."""
-        return self._shelf.read(self._keys.get(channel) or next(iter(self._keys.values())))
+        return self._store.read(self._keys.get(channel) or next(iter(self._keys.values())))
 
     async def adisable(self, category: str | None = None, channel: str | None = None) -> None:
         await as_async(self.disable, category, channel)
@@ -186,7 +186,7 @@ class Preferences:
     async def aclear_quiet_hours(self) -> None:
         await as_async(self.clear_quiet_hours)
 
-    async def achoices(self, channel: str | None = None) -> Choices:
+    async def achoices(self, channel: str | None = None) -> PreferenceRules:
         return await as_async(self.choices, channel)
 
     def _category(self, name: str | None) -> str | None:
@@ -201,7 +201,7 @@ class Preferences:
 class Subscription(NamedTuple):
     """Old mail keeps its links, so fields may only be added, at the end and with defaults."""
 
-    chooser: str
+    preference_key: str
     category: str
     channel: str
     sent_at: float

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, select, update
 
 from notify._util.clock import moment
 from notify.channels.base import Report
-from notify.jobs.enqueue import Dispatcher
+from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import NewJob, dump
 from notify.notifications import fallback, suppressions
 from notify.notifications.events import NotificationFailed
@@ -60,7 +60,7 @@ def expect(connection: Connection, sent: Sequence[Awaited], now: float) -> list[
     return sorted(set(connection.scalars(early, {"ids": [row["id"] for row in rows]})))
 
 
-def take(app: Parts, dispatcher: Dispatcher, channel: str, report: Report) -> None:
+def take(app: Parts, enqueuer: Enqueuer, channel: str, report: Report) -> None:
     id, now, failures = f"{channel}:{report.part}", app.clock.now(), list[NotificationFailed]()
 
     def write(connection: Connection) -> Sequence[NewJob]:
@@ -71,15 +71,15 @@ def take(app: Parts, dispatcher: Dispatcher, channel: str, report: Report) -> No
             return []
         facts = {"state": report.state, "reason": report.reason, "is_dead": int(report.address_is_dead)}
         connection.execute(update(table).where(table.c.id == id).values(**facts))
-        return conclude(connection, dispatcher, part.delivery_id, now, failures) if part.delivery_id else []
+        return conclude(connection, enqueuer, part.delivery_id, now, failures) if part.delivery_id else []
 
-    dispatcher.write_now(write)
+    enqueuer.write_now(write)
     for failure in failures:
         app.events.announce(failure)
 
 
 def conclude(
-    connection: Connection, dispatcher: Dispatcher, delivery_id: str, now: float, failures: list[NotificationFailed]
+    connection: Connection, enqueuer: Enqueuer, delivery_id: str, now: float, failures: list[NotificationFailed]
 ) -> list[NewJob]:
     own = select(table).where(table.c.delivery_id == delivery_id)
     context = msgspec.json.decode(connection.execute(own).all()[0].context, type=_Context)
@@ -104,7 +104,7 @@ def conclude(
     failures.append(
         NotificationFailed(None, None, logged.channel, logged.id, logged.notification, logged.recipient, failed.reason)
     )
-    return fallback.start(connection, dispatcher, [context.fallback] if context.fallback else [])
+    return fallback.start(connection, enqueuer, [context.fallback] if context.fallback else [])
 
 
 def prune(connection: Connection, now: float) -> int:

@@ -161,7 +161,7 @@ class Recipient(Notifiable):
         return f"Recipient({', '.join(f'{name}={label!r}' if label else f'{name}=…' for name, label in shown.items())})"
 
 
-def choosers_of(recipient: Any, key: str, channels: Mapping[str, Channel]) -> dict[str | None, str]:
+def preference_keys_of(recipient: Any, key: str, channels: Mapping[str, Channel]) -> dict[str | None, str]:
     """The keys of its preferences. A `Recipient` has them by address, whatever other routes it is given."""
     if not isinstance(recipient, Recipient):
         return {None: key}

@@ -18,7 +18,7 @@ from notify.jobs.batches import state
 from notify.jobs.batches.changes import FillBatch
 from notify.jobs.batches.handle import Batch
 from notify.jobs.batches.stand_in import StandInBatch
-from notify.jobs.enqueue import Dispatcher
+from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import NewJob
 from notify.jobs.execution.outcome import describe
 from notify.notifications.delivery import checks
@@ -27,9 +27,9 @@ from notify.notifications.fanout import Fanout
 from notify.notifications.keying import key_of, required_key, unsaved_key
 from notify.notifications.notification import Notification
 from notify.notifications.parts import Parts
-from notify.notifications.plan import Selected, Selector
-from notify.notifications.preferences import Preferences, Shelf, StoredChoices
-from notify.notifications.recipients import Notifiable, SendOptions, Sent, choosers_of
+from notify.notifications.plan import Plan, Planner
+from notify.notifications.preferences import Preferences, PreferenceStore, StoredPreferences
+from notify.notifications.recipients import Notifiable, SendOptions, Sent, preference_keys_of
 from notify.orm.base import Orm
 from notify.orm.callbacks import Transaction, inside_send
 from notify.payload.classes import key_names
@@ -43,13 +43,11 @@ _MOST_KEPT = 1000
 
 class Interceptor(Protocol):
     @property
-    def shelf(self) -> Shelf: ...
+    def preference_store(self) -> PreferenceStore: ...
 
     def cancel(self, id: str) -> None: ...
 
-    def record(
-        self, selector: Selector, selected: Selected, transaction: Transaction | None, *, at_once: bool = False
-    ) -> int:
+    def record(self, planner: Planner, plan: Plan, transaction: Transaction | None, *, at_once: bool = False) -> int:
         """Returns how many jobs would have been queued."""
 
 
@@ -68,19 +66,19 @@ class SendCall:
     def __init__(
         self,
         app: Parts,
-        dispatcher: Dispatcher,
+        enqueuer: Enqueuer,
         fanout: Fanout,
         fake: Interceptor | None,
         session: Any,
-        twin: str,
+        async_name: str,
         send_id: str = "",
     ) -> None:
         self._app = app
-        self._dispatcher = dispatcher
+        self._enqueuer = enqueuer
         self._fanout = fanout
         self._fake = fake
         self._session = session
-        self._twin = twin
+        self._async_name = async_name
         self._send_id = send_id
         self._fixed: tuple[Transaction | None] | None = None
         self._tentative_until: float | None = None
@@ -95,7 +93,7 @@ class SendCall:
     def _find(self, models: Sequence[Any]) -> Transaction | None:
         if self._fixed is None:
             found = self._app.orm.transaction(
-                [*self._fanout.models, *models], self._session, self._twin, tentative=True
+                [*self._fanout.models, *models], self._session, self._async_name, tentative=True
             )
         else:
             [found] = self._fixed
@@ -107,10 +105,10 @@ class SendCall:
 
     def prepare(self, recipient: Any, notification_id: str) -> Prepared:
         fanout = self._fanout
-        selected = fanout.selector.select(recipient, notification_id)
-        jobs, models, to_load = fanout.jobs_for(selected)
+        plan = fanout.planner.select(recipient, notification_id)
+        jobs, models, to_load = fanout.jobs_for(plan)
         # Now, while the notification is as this recipient's `via` left it.
-        faked = self._fake.record(fanout.selector, selected, self._find(models)) if self._fake else 0
+        faked = self._fake.record(fanout.planner, plan, self._find(models)) if self._fake else 0
         return Prepared(recipient, jobs, models, to_load, faked)
 
     def queue(self, chunk: Sequence[Prepared], *, leaves_out: bool = False) -> int:
@@ -126,19 +124,19 @@ class SendCall:
             if not leaves_out:
                 raise
             chunk = [each for each in chunk if self._is_loadable(each, transaction)]
-        tombstones.note_use(app, self._dispatcher, to_load, transaction)
-        jobs, label = [job for each in chunk for job in each.jobs], fanout.selector.name
+        tombstones.note_use(app, self._enqueuer, to_load, transaction)
+        jobs, label = [job for each in chunk for job in each.jobs], fanout.planner.name
         if fanout.batch is None:
-            return self._dispatcher.submit(jobs, transaction, label)
-        queued = self._dispatcher.follow(FillBatch(jobs, fanout.batch, label, self._send_id), transaction, label)
-        return self._dispatcher.count_free(jobs, transaction) if queued is None else len(queued)
+            return self._enqueuer.submit(jobs, transaction, label)
+        queued = self._enqueuer.follow(FillBatch(jobs, fanout.batch, label, self._send_id), transaction, label)
+        return self._enqueuer.count_free(jobs, transaction) if queued is None else len(queued)
 
     def queue_all(self, chunks: Iterable[Sequence[Any]]) -> int:
         """A recipient at fault is left out, and is named in the error once the others are queued."""
-        queued, numbers, sent_once = 0, count(), self._fanout.selector.sent_once
+        queued, numbers, sent_once = 0, count(), self._fanout.planner.sent_once
         try:
             for recipients in chunks:
-                refuse_unawaited(self._app.orm, recipients, self._twin)
+                refuse_unawaited(self._app.orm, recipients, self._async_name)
                 chunk = []
                 for recipient in recipients:
                     before = len(sent_once)
@@ -196,8 +194,8 @@ class SendCall:
         )
 
 
-def refuse_unawaited(orm: Orm, recipients: Sequence[Any], twin: str) -> None:
-    orm.refuse_unawaited([recipient for recipient in recipients if orm.is_model_class(type(recipient))], twin)
+def refuse_unawaited(orm: Orm, recipients: Sequence[Any], async_name: str) -> None:
+    orm.refuse_unawaited([recipient for recipient in recipients if orm.is_model_class(type(recipient))], async_name)
 
 
 _CHUNK = 500
@@ -206,43 +204,43 @@ _CHUNK = 500
 class Notifier:
     fake: ClassVar[Interceptor | None] = None
 
-    def __init__(self, app: Parts, dispatcher: Dispatcher) -> None:
+    def __init__(self, app: Parts, enqueuer: Enqueuer) -> None:
         self._app = app
-        self._dispatcher = dispatcher
+        self._enqueuer = enqueuer
 
     def notify(
         self, recipient: Notifiable, notification: Notification, session: Any, options: Mapping[str, Any]
     ) -> Sent:
         with self._sending(options):
-            fanout = Fanout(self._app, self._dispatcher, self._selector(notification, options), "anotify")
-            id = self._begin(fanout.selector, [recipient], "anotify")
-            call = SendCall(self._app, self._dispatcher, fanout, self.fake, session, "anotify")
+            fanout = Fanout(self._app, self._enqueuer, self._selector(notification, options), "anotify")
+            id = self._begin(fanout.planner, [recipient], "anotify")
+            call = SendCall(self._app, self._enqueuer, fanout, self.fake, session, "anotify")
             return Sent(id, call.queue([call.prepare(recipient, id)]))
 
     def notify_now(
         self, recipient: Notifiable, notification: Notification, session: Any, options: Mapping[str, Any]
     ) -> Sent:
         with self._app.tenants.of_call(options):
-            selector = self._selector(notification, options)
+            planner = self._selector(notification, options)
             refuse_queue_options(without_tenant(options), session)
-            self._dispatcher.refuse_if_closed()
-            selected = selector.select(recipient, self._begin(selector, [recipient], "anotify_now"))
+            self._enqueuer.refuse_if_closed()
+            plan = planner.select(recipient, self._begin(planner, [recipient], "anotify_now"))
             if self.fake is not None:
-                self.fake.record(selector, selected, None, at_once=True)
+                self.fake.record(planner, plan, None, at_once=True)
             else:
-                deliver_now(self._app, self._dispatcher, selector, selected)
-            return Sent(selected.notification_id, 0)
+                deliver_now(self._app, self._enqueuer, planner, plan)
+            return Sent(plan.notification_id, 0)
 
     def send_to_many(
         self, recipients: Any, notification: Notification, session: Any, batch: bool, options: Mapping[str, Any]
     ) -> Sent | Batch:
         with self._sending(options):
-            orm, twin = self._app.orm, "asend_to_many"
-            selector = self._selector(notification, options)
-            fanout = Fanout(self._app, self._dispatcher, selector, twin, BULK)
-            id = self._begin(selector, recipients if isinstance(recipients, list) else [], twin)
+            orm, async_name = self._app.orm, "asend_to_many"
+            planner = self._selector(notification, options)
+            fanout = Fanout(self._app, self._enqueuer, planner, async_name, BULK)
+            id = self._begin(planner, recipients if isinstance(recipients, list) else [], async_name)
             fanout.batch = self._batch_id(notification, options, id) if batch and self.fake is None else None
-            call = SendCall(self._app, self._dispatcher, fanout, self.fake, session, twin, id)
+            call = SendCall(self._app, self._enqueuer, fanout, self.fake, session, async_name, id)
             if orm.is_query(recipients):
                 pages = orm.pages(recipients, _CHUNK, call.fix_transaction(), fanout.models)
             else:
@@ -251,7 +249,7 @@ class Notifier:
         if not batch:
             return Sent(id, queued)
         if fanout.batch is None:
-            return StandInBatch(self._app, id, queued, selector.name)
+            return StandInBatch(self._app, id, queued, planner.name)
         return Batch(self._app, fanout.batch, queued)
 
     @contextmanager
@@ -275,21 +273,23 @@ class Notifier:
         app, fake = self._app, self.fake
         is_unsaved = fake is not None and key_of(recipient) is None
         key = unsaved_key(recipient) if is_unsaved else required_key(recipient, "notification_preferences")
-        keys = choosers_of(recipient, key, app.channels)
-        shelf = StoredChoices(app.store) if fake is None else fake.shelf
-        return Preferences(shelf, keys, app.channels, lambda: getattr(recipient, "timezone", None) or app.timezone)
+        keys = preference_keys_of(recipient, key, app.channels)
+        preference_store = StoredPreferences(app.store) if fake is None else fake.preference_store
+        return Preferences(
+            preference_store, keys, app.channels, lambda: getattr(recipient, "timezone", None) or app.timezone
+        )
 
-    def _selector(self, notification: Notification, options: Mapping[str, Any]) -> Selector:
-        return Selector(self._app, notification, without_tenant(options), faked=self.fake is not None)
+    def _selector(self, notification: Notification, options: Mapping[str, Any]) -> Planner:
+        return Planner(self._app, notification, without_tenant(options), faked=self.fake is not None)
 
-    def _begin(self, selector: Selector, recipients: Sequence[Any], twin: str) -> str:
+    def _begin(self, planner: Planner, recipients: Sequence[Any], async_name: str) -> str:
         """The send's id. Its time comes after the flush that may delete the former owner of a model's key."""
-        refuse_unawaited(self._app.orm, recipients, twin)
+        refuse_unawaited(self._app.orm, recipients, async_name)
         for recipient in recipients:
             if self._app.orm.is_model_class(type(recipient)):
                 self._app.orm.key_of(recipient)
-        selector.now = self._app.clock.now()
-        return new_id(selector.now)
+        planner.now = self._app.clock.now()
+        return new_id(planner.now)
 
     def _each(self, recipients: Any) -> Iterable[Any]:
         if isinstance(recipients, Notifiable):

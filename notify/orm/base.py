@@ -49,7 +49,7 @@ class Host(Protocol):
         """Call it as a worker would: inside `tenant`, and with none of the caller's context."""
 
 
-class Workspace(Protocol):
+class JobSession(Protocol):
     """One job's own session."""
 
     @property
@@ -108,10 +108,10 @@ class Orm(Protocol):
     def hidden(self, cls: type, keys: Collection[Key]) -> Collection[Key]:
         """Of keys that `load` did not find, those whose rows are not known to be gone. Raises on a replica."""
 
-    def find(self, cls: type, key: str, workspace: Workspace) -> Any:
+    def find(self, cls: type, key: str, job_session: JobSession) -> Any:
         """By a key as it was typed, with commas between the parts of a composite one."""
 
-    def workspace(self) -> Workspace: ...
+    def job_session(self) -> JobSession: ...
 
     def reading(self, model: Any) -> AbstractContextManager[object]:
         """A block that may load the model's attributes, and leaves its session as it was."""
@@ -123,11 +123,11 @@ class Orm(Protocol):
     ) -> Iterator[list[Any]]:
         """Read through the caller's session, with its filters. `models` help to tell which that is."""
 
-    def refuse_unawaited(self, models: Sequence[Any], twin: str) -> None:
-        """Raise, naming the async `twin`, if sync code cannot use these models."""
+    def refuse_unawaited(self, models: Sequence[Any], async_name: str) -> None:
+        """Raise, naming the async variant `async_name`, if sync code cannot use these models."""
 
     def transaction(
-        self, models: Sequence[Any], session: Any, twin: str, *, tentative: bool = False
+        self, models: Sequence[Any], session: Any, async_name: str, *, tentative: bool = False
     ) -> Transaction | None:
         """The transaction that a send of these models joins, given the call's `session=`.
 

@@ -26,7 +26,7 @@ Callback = Callable[[], object]
 
 
 @dataclass(slots=True, eq=False)
-class Hold:
+class CommitCallback:
     """A hold is told once how its transaction has ended."""
 
     label: str | None
@@ -41,7 +41,7 @@ class Hold:
     """Called before a tentative hold's transaction first writes; with the connection, if `before_commit` will come."""
     before_commit: Callable[["Transaction"], object] | None = None
     """Called, perhaps repeatedly, when the transaction is about to commit and can be written in."""
-    then: Callable[[list["Hold"]], object] | None = None
+    then: Callable[[list["CommitCallback"]], object] | None = None
     """Called once for all the holds that have been told together, so that they can share one write."""
     tentative: bool = False
     """Its transaction has not written, so every ending counts as a commit."""
@@ -70,15 +70,15 @@ class Transaction:
         """Its connection, if a row written there to the store would share its fate."""
         return None
 
-    def hold(self, hold: Hold) -> None:
+    def hold(self, hold: CommitCallback) -> None:
         raise NotImplementedError
 
 
-def commit(holds: Iterable[Hold]) -> None:
+def commit(holds: Iterable[CommitCallback]) -> None:
     _tell([(hold, hold.on_commit) for hold in holds if end(hold)])
 
 
-def discard(holds: Iterable[Hold], *, may_block: bool = True) -> None:
+def discard(holds: Iterable[CommitCallback], *, may_block: bool = True) -> None:
     ended = [hold for hold in holds if end(hold)]
     for hold in ended:
         hold.discarded = not _has_not_written(hold)
@@ -87,12 +87,12 @@ def discard(holds: Iterable[Hold], *, may_block: bool = True) -> None:
     _tell([(hold, hold.on_discard if hold.discarded else hold.on_commit) for hold in told], may_block)
 
 
-def doubt(holds: Iterable[Hold]) -> None:
+def doubt(holds: Iterable[CommitCallback]) -> None:
     """The reply to the commit was lost, so the transaction may have committed."""
     _tell([(hold, hold.on_doubt) for hold in holds if hold.on_doubt and not hold.tentative and end(hold)])
 
 
-def abandon(holds: list[Hold], *, may_block: bool = True) -> None:
+def abandon(holds: list[CommitCallback], *, may_block: bool = True) -> None:
     """The session went away with neither commit nor rollback. Empties `holds`."""
     own = [hold for hold in holds if hold.discarded or hold.tentative or not hold.passed_on]
     holds.clear()
@@ -105,7 +105,7 @@ def abandon(holds: list[Hold], *, may_block: bool = True) -> None:
         )
 
 
-def note_write(holds: Iterable[Hold], connection: Connection | None) -> None:
+def note_write(holds: Iterable[CommitCallback], connection: Connection | None) -> None:
     """The transaction is about to write, so from now on only its commit releases them."""
     with _ending:
         waiting = [hold for hold in holds if hold.tentative and not hold.ended]
@@ -114,7 +114,7 @@ def note_write(holds: Iterable[Hold], connection: Connection | None) -> None:
     _tell([(hold, hold.on_write and partial(hold.on_write, connection)) for hold in waiting])
 
 
-def stop_waiting(holds: Iterable[Hold]) -> None:
+def stop_waiting(holds: Iterable[CommitCallback]) -> None:
     """Release those whose transaction has still only read."""
     waiting = [hold for hold in holds if hold.tentative]
     note_write([hold for hold in waiting if not _has_not_written(hold)], None)
@@ -123,19 +123,19 @@ def stop_waiting(holds: Iterable[Hold]) -> None:
     _tell([(hold, hold.on_commit) for hold in ended])
 
 
-def end(hold: Hold) -> bool:
+def end(hold: CommitCallback) -> bool:
     """False if it had ended already."""
     with _ending:
         had_ended, hold.ended = hold.ended, True
     return not had_ended
 
 
-def _has_not_written(hold: Hold) -> bool:
+def _has_not_written(hold: CommitCallback) -> bool:
     return hold.tentative and not (hold.has_changes and hold.has_changes())
 
 
-def _tell(told: list[tuple[Hold, Callback | None]], may_block: bool = True) -> None:
-    sharing: defaultdict[Callable[[list[Hold]], object], list[Hold]] = defaultdict(list)
+def _tell(told: list[tuple[CommitCallback, Callback | None]], may_block: bool = True) -> None:
+    sharing: defaultdict[Callable[[list[CommitCallback]], object], list[CommitCallback]] = defaultdict(list)
     for hold, _ in told:
         if hold.then is not None and may_block:
             sharing[hold.then].append(hold)
@@ -158,14 +158,14 @@ def _tell(told: list[tuple[Hold, Callback | None]], may_block: bool = True) -> N
 
 
 T = TypeVar("T")
-_current: "ContextVar[Loan | None]" = ContextVar("notify_loan", default=None)
+_current: "ContextVar[ForwardedTransaction | None]" = ContextVar("notify_loan", default=None)
 
 
-class Loan(Transaction):
+class ForwardedTransaction(Transaction):
     """The caller's connection belongs to its thread, so sends wait here and are handed over afterwards."""
 
     def __init__(self, find: Callable[[], Transaction | None]) -> None:
-        self._holds: list[Hold] = []
+        self._holds: list[CommitCallback] = []
         self._has_ended = False
         self._refusal: TransactionError | None = None
         try:
@@ -204,7 +204,7 @@ class Loan(Transaction):
     def is_busy(self) -> bool:
         return not self._has_ended
 
-    def hold(self, hold: Hold) -> None:
+    def hold(self, hold: CommitCallback) -> None:
         if self._has_ended:  # from a task that was left running
             commit([hold])
         else:
@@ -220,5 +220,5 @@ class Loan(Transaction):
 
 def lent(named: object, tentative: bool) -> Transaction | None:
     """For a send that has found no transaction of its own. `named` is its `session=`."""
-    loan = _current.get()
-    return loan._offer(tentative) if loan is not None and named is None else None
+    forwarded = _current.get()
+    return forwarded._offer(tentative) if forwarded is not None and named is None else None

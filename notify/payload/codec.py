@@ -90,9 +90,9 @@ class _TooLarge(Exception):
 class Encoder:
     """Encodes the values of one call, and collects the models among them."""
 
-    def __init__(self, orm: Orm, twin: str) -> None:
+    def __init__(self, orm: Orm, async_name: str) -> None:
         self._orm = orm
-        self._twin = twin
+        self._async_name = async_name
         self._room = MAX_BYTES
         self._paths: dict[type, str] = {}
         self.models: list[Any] = []
@@ -216,7 +216,7 @@ class Encoder:
         }
 
     def _model(self, model: Any, depth: int) -> Any:
-        self._orm.refuse_unawaited([model], self._twin)
+        self._orm.refuse_unawaited([model], self._async_name)
         self.models.append(model)
         key = self._orm.key_of(model)
         return {"$": "model", "class": path_of(type(model)), "v": self._items(key or (), depth)}

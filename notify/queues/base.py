@@ -15,19 +15,24 @@ Claims = dict[str, str]
 """Tokens by job id. A worker that lost a job may have claimed it again, so the id alone does not tell."""
 
 
-class Line(NamedTuple):
+class Partition(NamedTuple):
     """Where a job waits: first in, first out by due time."""
 
     queue: str
     lane: str
-    rank: int = SINGLE
+    priority: int = SINGLE
     connection: str = DEFAULT
     """A name, so that waiting jobs follow when it is given another URL."""
+
+    @property
+    def rank(self) -> int:
+        """The priority, as the interface for brokers' drivers calls it."""
+        return self.priority
 
 
 class QueuedJob(msgspec.Struct):
     id: str
-    line: Line
+    partition: Partition
     due_at: float
     envelope: str
     """What to run. Never changes."""
@@ -36,20 +41,20 @@ class QueuedJob(msgspec.Struct):
     crashes: int = 0
     token: str = ""
     """Names the claim that holds it. Starts with the worker's id."""
-    leg: int = 0
+    hop: int = 0
     """Differs for each of its trips through a broker."""
     receipt: Any = None
     """The broker's handle, while the claim is the broker's and not the store's."""
 
     @property
-    def ticket(self) -> str:
+    def dedup_id(self) -> str:
         """The same for every copy of one trip."""
-        return f"{self.id}/{self.leg}"
+        return f"{self.id}/{self.hop}"
 
 
 @dataclass(frozen=True, slots=True)
-class LineStats:
-    line: Line
+class PartitionStats:
+    line: Partition
     due: int
     delayed: int
     running: int
@@ -57,11 +62,11 @@ class LineStats:
 
 
 class Driver(Protocol):
-    def heads(self) -> dict[Line, float]:
-        """When the first waiting job of each line is due."""
+    def heads(self) -> dict[Partition, float]:
+        """When the first waiting job of each partition is due."""
 
     def outage(self) -> BrokerError | None:
-        """Why `heads` may have left out some lines."""
+        """Why `heads` may have left out some partitions."""
 
     def marks(self) -> Iterator[object]:
         """Endless. Each is read when asked for, cheaply, and differs from the last if a job has likely been stored."""
@@ -69,7 +74,7 @@ class Driver(Protocol):
     def listen(self, ring: Callable[[], object], stop: Event) -> None:
         """Have `ring` called, from other threads, when a broker has likely got a job."""
 
-    def claim(self, line: Line, limit: int, due_by: float, token: str, lease: float) -> list[QueuedJob]: ...
+    def claim(self, partition: Partition, limit: int, due_by: float, token: str, lease: float) -> list[QueuedJob]: ...
 
     def renew(self, jobs: Sequence[QueuedJob], lease: float) -> Claims:
         """Extend the leases, and return the claims that still stand."""

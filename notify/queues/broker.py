@@ -6,14 +6,15 @@ from threading import Event, Lock
 from typing import Any, Literal, NamedTuple
 
 from notify.errors import BrokerError
-from notify.queues.base import Line, LineStats
+from notify.queues.base import Partition, PartitionStats
 
+Line, LineStats = Partition, PartitionStats  # the names under which drivers import them
 Note = tuple[Literal["ok", "note", "warn", "fail"], str]
 """For `notify doctor`. A worker refuses to start on a `fail`."""
 
 
 class Message(NamedTuple):
-    line: Line
+    line: Partition
     ticket: str
     """A push that is repeated has the same one, so a broker may drop it."""
     due_at: float
@@ -63,10 +64,10 @@ class Broker:
     def attach(self, app: Any) -> None:
         """Called once, by the app that uses it."""
 
-    def check_line(self, line: Line) -> None:
+    def check_line(self, line: Partition) -> None:
         """Called at the send call. Raise `OptionError` for a queue name that the broker cannot have."""
 
-    def prepare(self, lines: Sequence[Line]) -> None:
+    def prepare(self, lines: Sequence[Partition]) -> None:
         """Called by `notify migrate`."""
 
     def examine(self) -> list[Note]:
@@ -76,7 +77,7 @@ class Broker:
         """Return only once the broker has them all."""
         raise NotImplementedError
 
-    def heads(self) -> dict[Line, float | None]:
+    def heads(self) -> dict[Partition, float | None]:
         """The lines worth a claim, each with the due time of its first message if that is known."""
         raise NotImplementedError
 
@@ -84,22 +85,22 @@ class Broker:
         """Block until `stop`, and call `ring` when a message has likely come. Without it, idle workers poll."""
         stop.wait()
 
-    def claim(self, line: Line, limit: int, lease: float) -> list[Received]:
+    def claim(self, line: Partition, limit: int, lease: float) -> list[Received]:
         """Hide up to `limit` from others. What is not renewed or acknowledged within the lease must come back."""
         raise NotImplementedError
 
-    def renew(self, line: Line, receipts: Sequence[Any], lease: float) -> Sequence[Any]:
+    def renew(self, line: Partition, receipts: Sequence[Any], lease: float) -> Sequence[Any]:
         """Returns the receipts that still stand."""
         raise NotImplementedError
 
-    def acknowledge(self, line: Line, receipts: Sequence[Any]) -> None:
+    def acknowledge(self, line: Partition, receipts: Sequence[Any]) -> None:
         """Remove them. One that is gone already is no error."""
         raise NotImplementedError
 
-    def stats(self) -> list[LineStats]:
+    def stats(self) -> list[PartitionStats]:
         raise NotImplementedError
 
-    def peek(self, line: Line, limit: int, *, running: bool) -> list[bytes]:
+    def peek(self, line: Partition, limit: int, *, running: bool) -> list[bytes]:
         """For the dashboard, where the broker can tell: the first bodies that wait, or some that are claimed."""
         return []
 

@@ -12,7 +12,7 @@ import msgspec
 from notify._util.clock import new_id
 from notify._util.text import redact
 from notify.errors import BrokerError
-from notify.queues.base import DEFAULT, Line, LineStats, QueuedJob
+from notify.queues.base import DEFAULT, Partition, PartitionStats, QueuedJob
 from notify.queues.broker import Broker, Message, Note, PartlyPushed
 
 IN_STORE = ""
@@ -20,6 +20,8 @@ IN_STORE = ""
 
 
 class _Body(msgspec.Struct, omit_defaults=True):
+    """The stored form of a broker's message. `line` is the partition and `leg` the hop."""
+
     id: str
     line: tuple[str, str, int]
     due_at: float
@@ -34,19 +36,19 @@ _decode = msgspec.json.Decoder(_Body).decode
 
 def pack(job: QueuedJob, *, whole: bool = True) -> Message:
     envelope, history = (job.envelope, job.history) if whole else (IN_STORE, None)
-    body = _Body(job.id, job.line[:3], job.due_at, envelope, history, job.crashes, job.leg)
-    return Message(job.line._replace(connection=DEFAULT), job.ticket, job.due_at, msgspec.json.encode(body))
+    body = _Body(job.id, job.partition[:3], job.due_at, envelope, history, job.crashes, job.hop)
+    return Message(job.partition._replace(connection=DEFAULT), job.dedup_id, job.due_at, msgspec.json.encode(body))
 
 
-def unpack(data: bytes, line: Line, token: str) -> QueuedJob:
+def unpack(data: bytes, partition: Partition, token: str) -> QueuedJob:
     """What is no message of ours becomes a job that fails as unreadable, so that it is kept and blocks nothing."""
     try:
         body = _decode(data)
     except (msgspec.DecodeError, UnicodeError):
-        return QueuedJob(new_id(time.time()), line, time.time(), repr(data), token=token)
-    if body.line != line[:3]:
-        line = Line(*body.line, line.connection)
-    return QueuedJob(body.id, line, body.due_at, body.envelope, body.history, body.crashes, token, body.leg)
+        return QueuedJob(new_id(time.time()), partition, time.time(), repr(data), token=token)
+    if body.line != partition[:3]:
+        partition = Partition(*body.line, partition.connection)
+    return QueuedJob(body.id, partition, body.due_at, body.envelope, body.history, body.crashes, token, body.leg)
 
 
 T = TypeVar("T")
@@ -56,7 +58,7 @@ _PROBE_PATIENCE = 0.1
 _AFTER_LISTENING_FAILED = 1.0
 
 
-class Rest:
+class Backoff:
     """After a failure the broker is left alone for a while, so that callers do not each wait for its timeout."""
 
     def __init__(self, probe: Callable[[], object] | None = None) -> None:
@@ -97,19 +99,19 @@ class Rest:
         self._hangs = False
 
 
-class Link:
+class BrokerClient:
     def __init__(self, name: str, broker: Broker, lease: float) -> None:
         self.name = name
         self.broker = broker
         # A process whose own workers run the jobs forks at any time, which a stray thread must not be caught in.
         probe = None if broker.runs_jobs else lambda: broker.stats()
         # Apart, since a broker that is full must still be drained.
-        self.pushing, self.taking = Rest(probe), Rest(probe)
+        self.pushing, self.taking = Backoff(probe), Backoff(probe)
         self._lease = lease
-        self._served_at: dict[Line, float] = {}
+        self._served_at: dict[Partition, float] = {}
 
-    def call(self, operation: Callable[..., T], *arguments: Any, rest: Rest | None = None) -> T:
-        began, rest = time.monotonic(), rest or Rest()
+    def call(self, operation: Callable[..., T], *arguments: Any, rest: Backoff | None = None) -> T:
+        began, rest = time.monotonic(), rest or Backoff()
         rest.refuse_while_it_lasts()
         try:
             result = operation(*arguments)
@@ -134,39 +136,43 @@ class Link:
             return {message.ticket for message in refused}, error
         return set(), None
 
-    def heads(self, now: float) -> dict[Line, float]:
-        # Where the age of a line is unknown, lines take turns.
+    def heads(self, now: float) -> dict[Partition, float]:
+        # Where the age of a partition is unknown, partitions take turns.
         return {
-            self._own(line): min(now, self._served_at.get(line, 0.0) if due_at is None else due_at)
-            for line, due_at in self.call(self.broker.heads, rest=self.taking).items()
+            self._own(partition): min(now, self._served_at.get(partition, 0.0) if due_at is None else due_at)
+            for partition, due_at in self.call(self.broker.heads, rest=self.taking).items()
         }
 
-    def claim(self, line: Line, limit: int, now: float, token: str, lease: float) -> list[tuple[QueuedJob, bool]]:
+    def claim(
+        self, partition: Partition, limit: int, now: float, token: str, lease: float
+    ) -> list[tuple[QueuedJob, bool]]:
         """Each with whether the broker has handed it out before."""
-        self._served_at[_bare(line)] = now
+        self._served_at[_bare(partition)] = now
         claimed = []
-        for received in self.call(self.broker.claim, _bare(line), limit, lease, rest=self.taking):
-            job = unpack(received.body, line, token)
-            job.receipt = (line, received.receipt)
+        for received in self.call(self.broker.claim, _bare(partition), limit, lease, rest=self.taking):
+            job = unpack(received.body, partition, token)
+            job.receipt = (partition, received.receipt)
             job.crashes += received.redelivered and self.broker.redelivery_is_crash
             claimed.append((job, received.redelivered))
         return claimed
 
-    def renew(self, line: Line, receipts: Sequence[Any], lease: float) -> set[Any]:
-        return set(self.call(self.broker.renew, _bare(line), receipts, lease))
+    def renew(self, partition: Partition, receipts: Sequence[Any], lease: float) -> set[Any]:
+        return set(self.call(self.broker.renew, _bare(partition), receipts, lease))
 
-    def acknowledge(self, line: Line, receipts: Sequence[Any]) -> None:
-        self.call(self.broker.acknowledge, _bare(line), receipts, rest=self.taking)
+    def acknowledge(self, partition: Partition, receipts: Sequence[Any]) -> None:
+        self.call(self.broker.acknowledge, _bare(partition), receipts, rest=self.taking)
 
-    def stats(self) -> list[LineStats]:
+    def stats(self) -> list[PartitionStats]:
         return [replace(stats, line=self._own(stats.line)) for stats in self.call(self.broker.stats)]
 
     def listed(self, queue: str | None, limit: int, *, running: bool) -> list[QueuedJob]:
         if type(self.broker).peek is Broker.peek:
             return []
-        lines = [stats.line for stats in self.stats() if queue in (None, stats.line.queue)]
+        partitions = [stats.line for stats in self.stats() if queue in (None, stats.line.queue)]
         peek = partial(self.broker.peek, running=running)
-        return [unpack(body, line, "") for line in lines for body in self.call(peek, _bare(line), limit)]
+        return [
+            unpack(body, partition, "") for partition in partitions for body in self.call(peek, _bare(partition), limit)
+        ]
 
     def examine(self) -> list[Note]:
         return self.call(self.broker.examine)
@@ -181,9 +187,9 @@ class Link:
 
         threading.Thread(target=run, name=f"notify-listener-{self.name}", daemon=True).start()
 
-    def _own(self, line: Line) -> Line:
-        return line._replace(connection=self.name)
+    def _own(self, partition: Partition) -> Partition:
+        return partition._replace(connection=self.name)
 
 
-def _bare(line: Line) -> Line:
-    return line._replace(connection=DEFAULT)
+def _bare(partition: Partition) -> Partition:
+    return partition._replace(connection=DEFAULT)

@@ -1,4 +1,4 @@
-"""The queue in the store's own `notify_jobs` table, which is also the brokers' waiting room."""
+"""The queue in the store's own `notify_jobs` table, which is also the brokers' outbox."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -24,7 +24,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.exc import DBAPIError
 
-from notify.queues.base import DEFAULT, Claims, Line, LineStats, QueuedJob
+from notify.queues.base import DEFAULT, Claims, Partition, PartitionStats, QueuedJob
 from notify.store.database import Store
 from notify.store.dialects import (
     AnyRow,
@@ -95,7 +95,7 @@ def _remove_statement(dialect: str) -> Executable:
     return delete(table).where(own).returning(_c.id)
 
 
-class SqlQueue:
+class DatabaseQueue:
     def __init__(self, store: Store) -> None:
         self._store = store
 
@@ -120,17 +120,17 @@ class SqlQueue:
 
     def filled_in(self, connection: Connection, pointer: QueuedJob) -> QueuedJob | None:
         """The job that stayed here when `pointer` went to a broker, unless it has been cleared."""
-        stored = select(_c.envelope, _c.history).where(_c.id == pointer.id, _c.leg == pointer.leg)
+        stored = select(_c.envelope, _c.history).where(_c.id == pointer.id, _c.leg == pointer.hop)
         row = connection.execute(stored).first()
         return row and replace(pointer, envelope=row.envelope, history=row.history)
 
-    def heads(self) -> dict[Line, float]:
-        # One index probe a line, however many jobs wait.
+    def heads(self) -> dict[Partition, float]:
+        # One index probe a partition, however many jobs wait.
         heads, after = {}, ""
         with self._store.read() as connection:
             while row := connection.execute(_NEXT_HEAD, {"after": after}).first():
                 after = row.line
-                heads[_line(after)] = row.due_at
+                heads[_partition(after)] = row.due_at
         return heads
 
     def marks(self) -> Iterator[object]:
@@ -152,15 +152,15 @@ class SqlQueue:
                     own.close()
                 raise DBAPIError(None, None, error) from None
 
-    def claim(self, line: Line, limit: int, due_by: float, token: str, lease: float) -> list[QueuedJob]:
-        wanted = {"line_name": _name(line), "due_by": due_by, "limit": limit}
+    def claim(self, partition: Partition, limit: int, due_by: float, token: str, lease: float) -> list[QueuedJob]:
+        wanted = {"line_name": _name(partition), "due_by": due_by, "limit": limit}
 
         def take(connection: Connection) -> list[QueuedJob]:
             if not connection.dialect.update_returning:
                 return _lease(connection, connection.execute(_FIRST_DUE, wanted).all(), token, lease)
             statement = _claim_statement(connection.dialect.name)
             rows = connection.execute(statement, {**wanted, "new_token": token, "lease": lease}).all()
-            jobs = [QueuedJob(id, line, at, text, past, n, token, leg) for id, _, at, text, past, n, leg in rows]
+            jobs = [QueuedJob(id, partition, at, text, past, n, token, hop) for id, _, at, text, past, n, hop in rows]
             return sorted(jobs, key=attrgetter("due_at", "id"))
 
         return self._store.write_alone(take)
@@ -209,17 +209,19 @@ class SqlQueue:
             return [_job(row, row.token) for row in connection.execute(own)]
 
     def listed(self, state: str, now: float, limit: int, queue: str | None) -> list[QueuedJob]:
-        """For operators: the first of each line that are `waiting` or `delayed`, or some that are `running`."""
+        """For operators: the first of each partition that are `waiting` or `delayed`, or some that are `running`."""
         due = _c.due_at <= now if state == "waiting" else _c.due_at > now
         in_queue = [starts_with(_c.line, f"{queue}:")] if queue else []
-        lines = [] if state == "running" else [line for line in self.heads() if queue in (None, line.queue)]
+        partitions = (
+            [] if state == "running" else [partition for partition in self.heads() if queue in (None, partition.queue)]
+        )
         with self._store.read() as connection:
             if state == "running":
                 return self.matching(connection, _LEASED, ~_HELD, *in_queue, limit=limit)
             return [
                 job
-                for line in lines
-                for job in self.matching(connection, _WAITING, _c.line == _name(line), due, limit=limit)
+                for partition in partitions
+                for job in self.matching(connection, _WAITING, _c.line == _name(partition), due, limit=limit)
             ]
 
     def matching(self, connection: Connection, *conditions: ColumnElement[bool], limit: int) -> list[QueuedJob]:
@@ -231,7 +233,7 @@ class SqlQueue:
     def holds(self, connection: Connection, id: str, token: str) -> bool:
         return bool(connection.scalar(select(_c.token).where(_c.id == id)) == token)
 
-    def stats(self, now: float) -> list[LineStats]:
+    def stats(self, now: float) -> list[PartitionStats]:
         def count(condition: ColumnElement[bool]) -> Any:
             return func.count(case((condition, 1)))
 
@@ -240,7 +242,7 @@ class SqlQueue:
         totals = (count(due), count(delayed), count(_LEASED & ~_HELD), func.min(case((due, _c.due_at))))
         with self._store.read() as connection:
             rows = connection.execute(select(_c.line, *totals).group_by(_c.line))
-            return [LineStats(_line(row[0]), *row[1:]) for row in rows]
+            return [PartitionStats(_partition(row[0]), *row[1:]) for row in rows]
 
 
 def _lease(connection: Connection, rows: Sequence[AnyRow], token: str, lease: float) -> list[QueuedJob]:
@@ -274,7 +276,7 @@ def _still_held(connection: Connection, jobs: Sequence[QueuedJob]) -> Claims:
 
 def _row(job: QueuedJob) -> dict[str, Any]:
     recipient = _recipient_in(job.envelope) if '"recipient":"' in job.envelope else None
-    return {"id": job.id, "envelope": job.envelope, "leg": job.leg, "recipient": recipient, **_waiting(job)}
+    return {"id": job.id, "envelope": job.envelope, "leg": job.hop, "recipient": recipient, **_waiting(job)}
 
 
 class _Addressed(msgspec.Struct):
@@ -293,7 +295,7 @@ def _recipient_in(envelope: str) -> str | None:
 
 def _waiting(job: QueuedJob) -> dict[str, Any]:
     return {
-        "line": _name(job.line),
+        "line": _name(job.partition),
         "due_at": job.due_at,
         "history": job.history,
         "crashes": job.crashes,
@@ -303,16 +305,16 @@ def _waiting(job: QueuedJob) -> dict[str, Any]:
 
 
 def _job(row: AnyRow, token: str) -> QueuedJob:
-    id, line, due_at, envelope, history, crashes, leg = row[:7]
-    return QueuedJob(id, _line(line), due_at, envelope, history, crashes, token, leg)
+    id, partition, due_at, envelope, history, crashes, hop = row[:7]
+    return QueuedJob(id, _partition(partition), due_at, envelope, history, crashes, token, hop)
 
 
 @lru_cache(maxsize=1024)
-def _name(line: Line) -> str:
-    return ":".join(map(str, line[:3] if line.connection == DEFAULT else line))
+def _name(partition: Partition) -> str:
+    return ":".join(map(str, partition[:3] if partition.connection == DEFAULT else partition))
 
 
 @lru_cache(maxsize=1024)
-def _line(name: str) -> Line:
-    queue, lane, rank, *connection = name.split(":")
-    return Line(queue, lane, int(rank), *connection)
+def _partition(name: str) -> Partition:
+    queue, lane, priority, *connection = name.split(":")
+    return Partition(queue, lane, int(priority), *connection)

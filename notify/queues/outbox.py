@@ -9,10 +9,10 @@ from sqlalchemy import Connection, select
 
 from notify._util.clock import Clock, id_floor
 from notify.errors import BrokerError
-from notify.queues.base import Line, QueuedJob
+from notify.queues.base import Partition, QueuedJob
 from notify.queues.broker import PartlyPushed
-from notify.queues.broker_client import IN_STORE, Link, pack
-from notify.queues.database import RELAY_TOKEN, SqlQueue
+from notify.queues.broker_client import IN_STORE, BrokerClient, pack
+from notify.queues.database import RELAY_TOKEN, DatabaseQueue
 from notify.store.database import Store
 from notify.store.dialects import ServerNow, delete_some, is_listed, upsert
 from notify.store.tables import tickets as table
@@ -25,37 +25,37 @@ _LARGE_WAIT = 3600.0
 class Relay:
     """Rows are leased, pushed and then deleted. If it dies in between they are pushed again, with the same tickets."""
 
-    def __init__(self, store: Store, room: SqlQueue, clock: Clock, lease: float) -> None:
+    def __init__(self, store: Store, room: DatabaseQueue, clock: Clock, lease: float) -> None:
         self._store = store
         self._room = room
         self._clock = clock
         self._lease = lease
-        self._failed_at: dict[Line, float] = {}
+        self._failed_at: dict[Partition, float] = {}
 
-    def in_turn(self, lines: Sequence[Line]) -> list[Line]:
-        """A failure rests the whole broker, so a line that always fails must not stand before the others."""
-        return sorted(lines, key=lambda line: (self._failed_at.get(line, 0.0), line.rank))
+    def in_turn(self, partitions: Sequence[Partition]) -> list[Partition]:
+        """A failure rests the whole broker, so a partition that always fails must not stand before the others."""
+        return sorted(partitions, key=lambda partition: (self._failed_at.get(partition, 0.0), partition.priority))
 
-    def move(self, line: Line, link: Link, until: float) -> None:
+    def move(self, partition: Partition, client: BrokerClient, until: float) -> None:
         """At least one step, and more until `until` by `time.monotonic()`. Raises what the broker said."""
-        link.pushing.refuse_while_it_lasts()
-        while self._step(line, link) == _STEP and time.monotonic() < until:
+        client.pushing.refuse_while_it_lasts()
+        while self._step(partition, client) == _STEP and time.monotonic() < until:
             pass
 
-    def _step(self, line: Line, link: Link) -> int:
+    def _step(self, partition: Partition, client: BrokerClient) -> int:
         now = self._clock.now()
-        jobs = self._room.claim(line, _STEP, now, RELAY_TOKEN + os.urandom(8).hex(), self._lease)
+        jobs = self._room.claim(partition, _STEP, now, RELAY_TOKEN + os.urandom(8).hex(), self._lease)
         if not jobs:
             return 0
         messages = {job.id: pack(job) for job in jobs}
-        large = {job.id: job for job in jobs if len(messages[job.id].body) > link.broker.most_bytes}
+        large = {job.id: job for job in jobs if len(messages[job.id].body) > client.broker.most_bytes}
         messages.update((id, pack(job, whole=False)) for id, job in large.items())
-        refused, error = link.push(list(messages.values()))
+        refused, error = client.push(list(messages.values()))
         gone: list[QueuedJob] = []
         kept: list[QueuedJob] = []
         for job in jobs:
-            if job.ticket in refused:
-                # One that the broker will never take must not stay at the head of its line.
+            if job.dedup_id in refused:
+                # One that the broker will never take must not stay at the head of its partition.
                 kept.append(replace(job, due_at=now + _REFUSED_WAIT) if isinstance(error, PartlyPushed) else job)
             elif job.id in large:
                 kept.append(replace(job, due_at=now + _LARGE_WAIT))  # until a worker follows the pointer
@@ -63,27 +63,27 @@ class Relay:
                 gone.append(job)
         self._settle(gone, kept)
         if error is not None:
-            self._failed_at[line] = time.monotonic()
+            self._failed_at[partition] = time.monotonic()
             raise BrokerError(f"{error} The jobs wait in {self._store.name}.")
-        self._failed_at.pop(line, None)
+        self._failed_at.pop(partition, None)
         return len(jobs)
 
     def _settle(self, gone: Sequence[QueuedJob], kept: Sequence[QueuedJob]) -> None:
         self._store.write_alone(lambda connection: self._room.settle(connection, gone, kept))
 
 
-def adopt(connection: Connection, queue: SqlQueue, jobs: Sequence[QueuedJob], lease: float) -> list[QueuedJob]:
+def adopt(connection: Connection, queue: DatabaseQueue, jobs: Sequence[QueuedJob], lease: float) -> list[QueuedJob]:
     """Returns the first copies, as they now stand in the store."""
     if not jobs:
         return []
-    by_ticket, taker = {job.ticket: job for job in jobs}, os.urandom(8).hex()
+    by_dedup_id, taker = {job.dedup_id: job for job in jobs}, os.urandom(8).hex()
     now = connection.execute(select(ServerNow())).scalar_one()
-    upsert(connection, table, [{"id": id, "taker": taker, "taken_at": now} for id in sorted(by_ticket)], replace=())
+    upsert(connection, table, [{"id": id, "taker": taker, "taken_at": now} for id in sorted(by_dedup_id)], replace=())
     own = select(table.c.id).where(is_listed(table.c.id, connection.dialect.name), table.c.taker == taker)
-    taken = set(connection.scalars(own, {"ids": list(by_ticket)}))
-    first = [job for ticket, job in by_ticket.items() if ticket in taken]
+    taken = set(connection.scalars(own, {"ids": list(by_dedup_id)}))
+    first = [job for dedup_id, job in by_dedup_id.items() if dedup_id in taken]
     whole = [job if job.envelope != IN_STORE else queue.filled_in(connection, job) for job in first]
-    adopted = [replace(job, leg=job.leg + 1, receipt=None) for job in whole if job is not None]
+    adopted = [replace(job, hop=job.hop + 1, receipt=None) for job in whole if job is not None]
     queue.push_leased(connection, adopted, now + lease)
     return adopted
 

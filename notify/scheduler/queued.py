@@ -9,13 +9,13 @@ from sqlalchemy import Connection
 from notify._util.clock import moment
 from notify.errors import UnknownClass
 from notify.jobs import keys
-from notify.jobs.enqueue import Dispatcher
+from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import Key, NewJob, dump, read_envelope
 from notify.jobs.execution.attempt import Attempt, Place
 from notify.jobs.execution.job_handler import HandlerKind
 from notify.jobs.execution.outcome import Outcome
 from notify.jobs.job import Job
-from notify.jobs.planning import Planner
+from notify.jobs.planning import JobPlanner
 from notify.jobs.runtime import Parts
 from notify.notifications.notification import Notification
 from notify.notifications.send import send_to_many
@@ -53,9 +53,9 @@ def job_of(task: Task, occasion: str) -> QueueJob:
     return QueueJob(ScheduledSend(task.label, occasion), placement)
 
 
-def plan(app: Parts, dispatcher: Dispatcher, task: Task, tick: int) -> NewJob:
+def plan(app: Parts, enqueuer: Enqueuer, task: Task, tick: int) -> NewJob:
     action = job_of(task, str(tick))
-    job = Planner(app, dispatcher, "adispatch").plan_job(action.job, action.options)
+    job = JobPlanner(app, enqueuer, "adispatch").plan_job(action.job, action.options)
     envelope = read_envelope(job.envelope)
     envelope.kind, envelope.details = KIND, {"task": task.label, "tick": ticks.id_of(task, tick), "due_at": tick}
     if not task.may_overlap and envelope.unique is None:

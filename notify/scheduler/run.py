@@ -24,7 +24,7 @@ from notify._util.threads import as_failure
 from notify.errors import SchemaError, StoreError
 from notify.jobs import keys
 from notify.jobs.dispatch import JobService
-from notify.jobs.enqueue import Dispatcher
+from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import Key, NewJob
 from notify.jobs.execution.outcome import describe
 from notify.jobs.renewing import renewing
@@ -88,7 +88,7 @@ class Parts(JobParts, Protocol):
     @property
     def root(self) -> Path: ...
     @property
-    def dispatcher(self) -> Dispatcher: ...
+    def enqueuer(self) -> Enqueuer: ...
     def close(self) -> None: ...
 
 
@@ -137,7 +137,7 @@ class TickRun:
                 wanted_job = queued.job_of(task, str(self._tick))
                 if JobService.fake is not None and JobService.fake.covers(wanted_job.job):
                     return self._give_to_fake(wanted_job)
-                job = queued.plan(self._app, self._app.dispatcher, task, self._tick)
+                job = queued.plan(self._app, self._app.enqueuer, task, self._tick)
         except StoreError:
             raise
         except (Exception, SystemExit) as error:
@@ -168,14 +168,14 @@ class TickRun:
             if not ticks.claim(connection, self._task, self._tick, "queued"):
                 run = None
                 return []
-            if jobs := self._app.dispatcher.enqueue(connection, [job]):
+            if jobs := self._app.enqueuer.enqueue(connection, [job]):
                 run = self._ended("queued")
             else:
                 run = self._ended("skipped", "it is a duplicate" if self._task.may_overlap else OVERLAP)
                 ticks.end(connection, self._id, run.state, run.reason)
             return jobs
 
-        self._app.dispatcher.write_now(write)
+        self._app.enqueuer.write_now(write)
         return run
 
     def _run_here(self, action: Call | Command) -> TaskRun | None:

@@ -35,7 +35,7 @@ def bury(runner: Runner, loop: LoopThread, orders: Orders) -> None:
 async def _settle_all(runner: Runner, orders: Orders) -> None:
     app = runner.app
     worker = Worker(runner, app.queue, WorkerOptions(), Watcher(), id=orders.worker_id)
-    for job in await app.threads.run(app.queue.sql.held_by, orders.worker_id):
+    for job in await app.threads.run(app.queue.database.held_by, orders.worker_id):
         worker.execution.conclude(_outcome_of(runner, job, orders.verdicts.get((job.id, job.token))))
     while worker.execution.active:
         await asyncio.sleep(0.02)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Generic, NoReturn, Self, TypeVar
 
-from notify.orm.callbacks import Hold, Transaction
+from notify.orm.callbacks import CommitCallback, Transaction
 
 T = TypeVar("T")
 active: list["Fake[Any]"] = []
@@ -52,7 +52,7 @@ class Fake(Generic[T]):
 
         if transaction is not None:
             # Suites often wrap each test in a transaction that never commits, so the session's own commit counts.
-            transaction.hold(Hold(label, commit, discard, outermost=False))
+            transaction.hold(CommitCallback(label, commit, discard, outermost=False))
 
     def _sections(self) -> dict[str, Sequence[object]]:
         raise NotImplementedError

@@ -10,7 +10,7 @@ from notify.notifications.fanout import idempotency_keys
 from notify.notifications.keying import key_of
 from notify.notifications.mailable import Mailable
 from notify.notifications.notification import Notification
-from notify.notifications.plan import Selected, Selector
+from notify.notifications.plan import Plan, Planner
 from notify.notifications.recipients import Notifiable
 from notify.notifications.send import Notifier
 from notify.orm.callbacks import Transaction
@@ -18,7 +18,7 @@ from notify.payload.classes import path_of
 from notify.testing.copies import Copies
 from notify.testing.fake_sends import FakeSend, N, Skipped, label_of
 from notify.testing.fakes import Fake, how_often
-from notify.testing.rehearsal import FakeShelf, Rehearsal, digests_of
+from notify.testing.rehearsal import FakePreferenceStore, Rehearsal, digests_of
 
 
 class NotificationFake(Fake[FakeSend[Any]]):
@@ -26,29 +26,27 @@ class NotificationFake(Fake[FakeSend[Any]]):
 
     def __init__(self) -> None:
         super().__init__(Notifier)
-        self.shelf = FakeShelf()
+        self.preference_store = FakePreferenceStore()
 
-    def record(
-        self, selector: Selector, selected: Selected, transaction: Transaction | None, *, at_once: bool = False
-    ) -> int:
+    def record(self, planner: Planner, plan: Plan, transaction: Transaction | None, *, at_once: bool = False) -> int:
         copies = Copies(current_app().orm)
-        notification, recipient = selector.notification, selected.recipient
+        notification, recipient = planner.notification, plan.recipient
         if not at_once:
             notification, recipient = copies.of(notification), copies.of(recipient)
-        send = FakeSend(notification, selected.recipient, selected.notification_id, selected.key, copies)
+        send = FakeSend(notification, plan.recipient, plan.notification_id, plan.key, copies)
         taken, queued, errors = [], 0, dict[str, Exception]()
-        for id, choice in selected.choices.items():
-            keys = [key.name for key in idempotency_keys(selected, choice, path_of(type(notification)))]
+        for id, planned in plan.choices.items():
+            keys = [key.name for key in idempotency_keys(plan, planned, path_of(type(notification)))]
             if self._keys.intersection(keys):
                 continue
             taken += keys
             queued += 1
-            errors |= Rehearsal(self.shelf, selector, selected, send, recipient, at_once=at_once).run(id)
+            errors |= Rehearsal(self.preference_store, planner, plan, send, recipient, at_once=at_once).run(id)
         if queued:
-            self._keep(send, taken, transaction, selector.name)
+            self._keep(send, taken, transaction, planner.name)
         if errors:
             reasons = "; ".join(f"{channel}: {error}" for channel, error in errors.items())
-            raise DeliveryError(f"{selector.name} was not delivered by {reasons}", errors) from next(
+            raise DeliveryError(f"{planner.name} was not delivered by {reasons}", errors) from next(
                 iter(errors.values())
             )
         return queued

@@ -14,18 +14,18 @@ from notify.notifications.delivery import checks
 from notify.notifications.delivery.pipeline import compose
 from notify.notifications.delivery.summary import merged
 from notify.notifications.events import ask_listeners
-from notify.notifications.plan import Selected, Selector
-from notify.notifications.preferences import Choices, Edit
+from notify.notifications.plan import Plan, Planner
+from notify.notifications.preferences import Edit, PreferenceRules
 from notify.testing.fake_sends import FakeSend, Skipped
 
 
-class FakeShelf:
+class FakePreferenceStore:
     """Preferences that are set during a test. They are kept in memory, so it needs no database."""
 
     def __init__(self) -> None:
-        self._choices: defaultdict[str, Choices] = defaultdict(Choices)
+        self._choices: defaultdict[str, PreferenceRules] = defaultdict(PreferenceRules)
 
-    def read(self, key: str) -> Choices:
+    def read(self, key: str) -> PreferenceRules:
         return copy(self._choices[key])
 
     def edit(self, keys: Sequence[str], edit: Edit) -> None:
@@ -36,17 +36,17 @@ class FakeShelf:
 class Rehearsal:
     def __init__(
         self,
-        shelf: FakeShelf,
-        selector: Selector,
-        selected: Selected,
+        preference_store: FakePreferenceStore,
+        planner: Planner,
+        plan: Plan,
         send: FakeSend[Any],
         recipient: Any,
         *,
         at_once: bool,
     ) -> None:
-        self._shelf = shelf
-        self._selector = selector
-        self._selected = selected
+        self._store = preference_store
+        self._selector = planner
+        self._selected = plan
         self._send = send
         self._recipient = recipient
         self._at_once = at_once
@@ -55,7 +55,7 @@ class Rehearsal:
         """Returns what `notify_now` would raise, by channel."""
         send, errors, has_gone = self._send, {}, False
         for id in (first, *self._selected.fallbacks.get(first, ())):
-            name = self._selected.choice(id).name
+            name = self._selected.planned(id).name
             try:
                 self._compose(id, send)
             except Skip as skip:
@@ -73,26 +73,26 @@ class Rehearsal:
         return {} if has_gone else errors
 
     def _compose(self, id: str, send: FakeSend[Any]) -> None:
-        selector, choice = self._selector, self._selected.choice(id)
-        parcel, chooser = selector.parcel(self._selected, id), selector.chooser(self._selected, choice)
+        planner, planned = self._selector, self._selected.planned(id)
+        parcel, preference_key = planner.parcel(self._selected, id), planner.preference_key(self._selected, planned)
         send.locale = send.locale or parcel.delivery.locale
-        expires_at = None if self._at_once else policy_of(choice.options, selector.now).expires_at
-        if expires_at is not None and expires_at <= selector.now:
+        expires_at = None if self._at_once else policy_of(planned.options, planner.now).expires_at
+        if expires_at is not None and expires_at <= planner.now:
             raise Skip("expired")
-        choices = self._shelf.read(chooser) if chooser else Choices()
-        if not choices.allows(choice.options.get("category"), choice.name):
+        choices = self._store.read(preference_key) if preference_key else PreferenceRules()
+        if not choices.allows(planned.options.get("category"), planned.name):
             raise Skip(checks.OPTED_OUT)
-        compose(parcel, send.notification, self._recipient, via_route=choice.route)
+        compose(parcel, send.notification, self._recipient, via_route=planned.route)
         ask_listeners(
-            send.notification, self._recipient, parcel.delivery, encrypted=bool(choice.options.get("encrypted"))
+            send.notification, self._recipient, parcel.delivery, encrypted=bool(planned.options.get("encrypted"))
         )
-        send.add(parcel, choice.options)
+        send.add(parcel, planned.options)
         if self._at_once:
             return
-        if choice.channel.disturbs and choices.quiet and (end := choices.quiet.end_after(selector.now)):
-            send.held[choice.name] = moment(end)
-        if choice.options.get("digest"):
-            send.in_digests[selector.digest_key(self._selected, choice)] = (parcel, choice, self._recipient)
+        if planned.channel.disturbs and choices.quiet and (end := choices.quiet.end_after(planner.now)):
+            send.held[planned.name] = moment(end)
+        if planned.options.get("digest"):
+            send.in_digests[planner.digest_key(self._selected, planned)] = (parcel, planned, self._recipient)
 
 
 def _blank_like(send: FakeSend[Any]) -> FakeSend[Any]:
@@ -106,18 +106,18 @@ def digests_of(sends: Sequence[FakeSend[Any]]) -> list[FakeSend[Any]]:
             by_key[key].append(send)
     digests = []
     for key, members in by_key.items():
-        first_parcel, choice, _ = members[0].in_digests[key]
+        first_parcel, planned, _ = members[0].in_digests[key]
         recipient = members[-1].in_digests[key][2]
         digest, parcel = _blank_like(members[0]), copy(first_parcel)
         digest.items = [member.notification for member in members]
         with use_locale(parcel.delivery.locale):
-            digest.notification = merged(digest.items, choice.name, choice.channel)
+            digest.notification = merged(digest.items, planned.name, planned.channel)
         parcel.delivery = copy(parcel.delivery)
         parcel.delivery.notification = type(digest.notification).__name__
         try:
-            compose(parcel, digest.notification, recipient, via_route=choice.route)
+            compose(parcel, digest.notification, recipient, via_route=planned.route)
         except Skip:
             continue
-        digest.add(parcel, choice.options)
+        digest.add(parcel, planned.options)
         digests.append(digest)
     return digests

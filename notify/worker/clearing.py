@@ -16,12 +16,16 @@ def clear(runner: Runner, queue: str) -> int:
     app, cleared = runner.app, 0
     callbacks: set[str] = set()
     spared: list[QueuedJob] = []  # callbacks that this clear queued stay claimed, so that it gets past them
-    claims = [(app.queue.sql.claim, line) for line in app.queue.sql.heads()]
-    for link in app.queue.links:
-        claims += [(app.queue.claim, line) for line in (() if link.broker.runs_jobs else link.heads(_ANY_TIME))]
+    claims = [(app.queue.database.claim, partition) for partition in app.queue.database.heads()]
+    for client in app.queue.clients:
+        claims += [
+            (app.queue.claim, partition) for partition in (() if client.broker.runs_jobs else client.heads(_ANY_TIME))
+        ]
     try:
-        for claim, line in claims:
-            while line.queue == queue and (jobs := claim(line, _STEP, _ANY_TIME, os.urandom(8).hex(), app.lease)):
+        for claim, partition in claims:
+            while partition.queue == queue and (
+                jobs := claim(partition, _STEP, _ANY_TIME, os.urandom(8).hex(), app.lease)
+            ):
                 spared += [job for job in jobs if job.id in callbacks]
                 ending = [runner.open(job) for job in jobs if job.id not in callbacks]
                 held, followers = runner.settle([runner.conclude(attempt, Skip(CLEARED)) for attempt in ending])
@@ -29,5 +33,5 @@ def clear(runner: Runner, queue: str) -> int:
                 cleared += len(held)
     finally:
         if spared:
-            app.store.write_alone(lambda connection: app.queue.sql.settle(connection, [], spared))
+            app.store.write_alone(lambda connection: app.queue.database.settle(connection, [], spared))
     return cleared

@@ -18,7 +18,7 @@ _MOST_AT_ONCE = 2000
 _LONGEST_WAIT = 2.0
 
 
-class Settler:
+class Committer:
     def __init__(self, runner: Runner, on_written: OnWritten) -> None:
         self._runner = runner
         self._on_written = on_written
@@ -37,7 +37,7 @@ class Settler:
 
     def _start(self) -> None:
         if self._task is None:
-            self._task = asyncio.create_task(self._run(), name="notify-settler")
+            self._task = asyncio.create_task(self._run(), name="notify-committer")
 
     def _has_more(self) -> bool:
         if not self._waiting:

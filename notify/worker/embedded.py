@@ -14,8 +14,8 @@ from notify.errors import StoreError
 from notify.jobs.envelope import NewJob
 from notify.jobs.execution.outcome import Outcome
 from notify.jobs.execution.runner import Runner
-from notify.queues.base import Line, QueuedJob
-from notify.queues.database import SqlQueue
+from notify.queues.base import Partition, QueuedJob
+from notify.queues.database import DatabaseQueue
 from notify.store.database import Store
 from notify.store.engines import LOCK_WAIT
 from notify.worker.options import WorkerOptions
@@ -24,7 +24,7 @@ from notify.worker.worker import Watcher, Worker
 _INTERRUPT_GRACE = 2.0
 
 
-class _StoreView(SqlQueue):
+class _StoreView(DatabaseQueue):
     def outage(self) -> None:
         return None
 
@@ -37,7 +37,7 @@ class _ListedJobs(_StoreView, Watcher):
 
     def __init__(self, store: Store, jobs: Sequence[NewJob]) -> None:
         super().__init__(store)
-        self._ids: defaultdict[Line, list[str]] = defaultdict(list)
+        self._ids: defaultdict[Partition, list[str]] = defaultdict(list)
         self.deferred: list[NewJob] = []
         """Those that follow from `sync` jobs, and must still wait for the response."""
         self._before_response = any(job.connection == "sync" for job in jobs)
@@ -51,14 +51,14 @@ class _ListedJobs(_StoreView, Watcher):
             inline = [job for job in inline if job.connection == "sync"]
         listed: list[QueuedJob | NewJob] = [*returned, *inline]
         for job in listed:
-            self._ids[job.line].append(job.id)
+            self._ids[job.partition].append(job.id)
 
-    def heads(self) -> dict[Line, float]:
-        return {line: 0.0 for line, ids in list(self._ids.items()) if ids}
+    def heads(self) -> dict[Partition, float]:
+        return {partition: 0.0 for partition, ids in list(self._ids.items()) if ids}
 
-    def claim(self, line: Line, limit: int, due_by: float, token: str, lease: float) -> list[QueuedJob]:
-        ids = self._ids[line][:limit]
-        del self._ids[line][: len(ids)]
+    def claim(self, partition: Partition, limit: int, due_by: float, token: str, lease: float) -> list[QueuedJob]:
+        ids = self._ids[partition][:limit]
+        del self._ids[partition][: len(ids)]
         return self.claim_listed(ids, token, lease)
 
 
@@ -71,10 +71,10 @@ class _HandedJob(_StoreView):
         self._since = time.monotonic()
         self._patience = lease / 2  # nothing renews it while it waits for its lane's rate limit
 
-    def heads(self) -> dict[Line, float]:
-        return {job.line: 0.0 for job in self.waiting if time.monotonic() - self._since < self._patience}
+    def heads(self) -> dict[Partition, float]:
+        return {job.partition: 0.0 for job in self.waiting if time.monotonic() - self._since < self._patience}
 
-    def claim(self, line: Line, limit: int, due_by: float, token: str, lease: float) -> list[QueuedJob]:
+    def claim(self, partition: Partition, limit: int, due_by: float, token: str, lease: float) -> list[QueuedJob]:
         jobs, self.waiting = self.waiting, []
         if jobs and time.monotonic() - self._since > self._patience / 10 and not self.renew(jobs, lease):
             return []
@@ -127,7 +127,7 @@ async def _unless_store_stays_away(worker: Worker) -> None:
     """A caller is waiting, so that is an error here, where a real worker would wait it out."""
     task = asyncio.ensure_future(worker.run())
     while not (await asyncio.wait([task], timeout=1))[0]:
-        since = worker.execution.settler.failing_since
+        since = worker.execution.committer.failing_since
         if since is not None and time.monotonic() - since > LOCK_WAIT:
             worker.stop(None)
             raise StoreError("The outcomes of jobs could not be written yet; the log says why.")

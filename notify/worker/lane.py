@@ -16,7 +16,7 @@ from notify.jobs.execution.outcome import Outcome
 from notify.jobs.execution.runner import Runner
 from notify.jobs.rate_limits import Rate
 from notify.jobs.runtime import Parts
-from notify.queues.base import Line
+from notify.queues.base import Partition
 
 _LOOK_AHEAD = 0.1
 _MOST_AHEAD = 2000
@@ -117,8 +117,8 @@ class Host(Protocol):
     def reserve(self, wanted: int) -> int:
         """How many of `wanted` jobs may be claimed. A negative number gives some back."""
 
-    def claim(self, lines: Sequence[Line], limit: int) -> tuple[list[Attempt], list[Line]]:
-        """Blocks. Returns prepared attempts, and the lines that ran dry."""
+    def claim(self, partitions: Sequence[Partition], limit: int) -> tuple[list[Attempt], list[Partition]]:
+        """Blocks. Returns prepared attempts, and the partitions that ran dry."""
 
     def begin(self, attempts: Sequence[Attempt], lane: "Lane") -> None: ...
 
@@ -148,7 +148,7 @@ class Lane:
         self._throughput = Throughput()
         self._breaker = Breaker()
         self._waits_for_provider = waits_for_provider
-        self._lines: list[Line] = []
+        self._partitions: list[Partition] = []
         self._claimed: deque[tuple[Attempt, float]] = deque()
         self._running = 0
         self._claiming: asyncio.Task[None] | None = None
@@ -176,9 +176,9 @@ class Lane:
         """Seconds until its rate limit has room."""
         return self._rate.opens_in if self._rate else 0.0
 
-    def offer(self, lines: list[Line]) -> None:
-        """These lines have due jobs, best first."""
-        self._lines = lines
+    def offer(self, partitions: list[Partition]) -> None:
+        """These partitions have due jobs, best first."""
+        self._partitions = partitions
         # Their models have gone stale, and another worker may be free.
         while self._claimed and time.monotonic() - self._claimed[0][1] > _STALE_AFTER:
             self._host.give_back(self._claimed.popleft()[0], "it waited too long for a slot")
@@ -216,7 +216,7 @@ class Lane:
             attempts = self._for_one_slot()
             self._running += 1
             self._host.begin(attempts, self)
-        if self._lines and not (self._closed or self._claiming) and (limit := self._host.reserve(self._room())):
+        if self._partitions and not (self._closed or self._claiming) and (limit := self._host.reserve(self._room())):
             self._claiming = asyncio.create_task(self._claim(limit), name=f"notify-claim-{self._name}")
 
     def _for_one_slot(self) -> list[Attempt]:
@@ -241,11 +241,11 @@ class Lane:
 
     async def _claim(self, limit: int) -> None:
         attempts: list[Attempt] = []
-        offered = self._lines
+        offered = self._partitions
         free = max(self._concurrency - self._running - len(self._claimed), 0)
         try:
             attempts, dry = await self._host.runner.app.threads.run(self._claim_within_rate, offered, limit)
-            self._lines = [line for line in self._lines if line not in dry]
+            self._partitions = [partition for partition in self._partitions if partition not in dry]
         except StoreError as error:
             report_outage("Jobs could not be claimed", error)
             await asyncio.sleep(0.5)
@@ -264,11 +264,11 @@ class Lane:
         if attempts and self.is_idle:
             self._host.look_again()
 
-    def _claim_within_rate(self, lines: Sequence[Line], limit: int) -> tuple[list[Attempt], list[Line]]:
+    def _claim_within_rate(self, partitions: Sequence[Partition], limit: int) -> tuple[list[Attempt], list[Partition]]:
         if self._rate is None:
-            return self._host.claim(lines, limit)
+            return self._host.claim(partitions, limit)
         granted = self._rate.take(limit)
-        attempts, dry = self._host.claim(lines, granted) if granted else ([], [])
+        attempts, dry = self._host.claim(partitions, granted) if granted else ([], [])
         # A refund that fails only slows the lane, while an error here would strand the jobs.
         with suppress(StoreError):
             self._rate.refund(granted - len(attempts))

@@ -50,7 +50,7 @@ def _entry(outcome: Outcome, sends: bool, now: float) -> dict[str, Any]:
     return {
         "id": attempt.job.id,
         "name": short_name(attempt.envelope.name),
-        "queue": attempt.job.line.queue,
+        "queue": attempt.job.partition.queue,
         "lane": attempt.lane,
         "recipient": attempt.envelope.recipient,
         "state": "sent" if sends and verdict.state == "done" else verdict.state,

@@ -16,15 +16,15 @@ from notify.errors import StoreError
 from notify.store.database import Store
 
 log = logging.getLogger("notify")
-Chore = Callable[[], int]
+MaintenanceTask = Callable[[], int]
 """Does one small step, and returns how many rows it dealt with."""
 
 _EVERY = 60.0
 _PAUSE = 0.05
 
 
-class Housekeeping:
-    def __init__(self, chores: Sequence[Chore]) -> None:
+class Maintenance:
+    def __init__(self, chores: Sequence[MaintenanceTask]) -> None:
         self._chores = chores
         self._first = 0
         self._next_step_at = 0.0
@@ -53,7 +53,7 @@ class Housekeeping:
             self._next_step_at = time.monotonic() + (0 if off_loop(self.step) else _EVERY)
 
     def start(self) -> None:
-        threading.Thread(target=self._run, name="notify-housekeeping", daemon=True).start()
+        threading.Thread(target=self._run, name="notify-maintenance", daemon=True).start()
 
     def _run(self) -> None:
         while True:

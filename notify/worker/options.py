@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # the supervisor imports this, and stays small
-    from notify.queues.base import Line
+    from notify.queues.base import Partition
 
 GRACE = 25  # under the 30 s that Kubernetes and Heroku allow
 _PRIORITIES = {"high": 0, "low": 2}
@@ -32,7 +32,7 @@ class WorkerOptions:
     def serves(self, queue: str) -> bool:
         return not self.queues or queue in self.queues
 
-    def order(self, line: "Line", due_at: float, preferred: str | None = None) -> tuple[float, ...]:
+    def order(self, partition: "Partition", due_at: float, preferred: str | None = None) -> tuple[float, ...]:
         """Single sends come before bulk ones in any queue, so a newsletter never delays a password reset."""
-        priority = self.queues.index(line.queue) if self.queues else _PRIORITIES.get(line.queue, 1)
-        return line.rank, line.queue != preferred, priority, due_at
+        place = self.queues.index(partition.queue) if self.queues else _PRIORITIES.get(partition.queue, 1)
+        return partition.priority, partition.queue != preferred, place, due_at

@@ -21,7 +21,7 @@ from notify.jobs.execution.commit import is_suspect
 from notify.jobs.execution.outcome import Outcome
 from notify.jobs.execution.runner import Runner
 from notify.worker import logs
-from notify.worker.committer import Settler
+from notify.worker.committer import Committer
 from notify.worker.heartbeat import Heartbeat
 from notify.worker.lane import Lane
 
@@ -139,7 +139,7 @@ class Execution:
         self._on_idle = on_idle
         self._on_stuck = on_stuck
         self._on_written = on_written
-        self.settler = Settler(runner, self._after_write)
+        self.committer = Committer(runner, self._after_write)
         self._open: dict[Attempt, _Slot | None] = {}
         self._tasks: dict[asyncio.Task[None], Attempt] = {}
         self._sprints: dict[Sprint, Lane] = {}
@@ -241,7 +241,7 @@ class Execution:
 
     def _submit(self, outcome: Outcome) -> None:
         self._unwritten[outcome.attempt] = outcome
-        self.settler.write(outcome, self._loop)
+        self.committer.write(outcome, self._loop)
 
     def _after_write(self, written: Sequence[Outcome], lost: Sequence[Outcome], followers: Sequence[NewJob]) -> None:
         runner = self._runner

@@ -19,7 +19,7 @@ from notify.jobs.execution.handler import ALONE_LANE
 from notify.jobs.execution.outcome import Outcome
 from notify.jobs.execution.runner import Runner
 from notify.jobs.rate_limits import Rate
-from notify.queues.base import Driver, Line
+from notify.queues.base import Driver, Partition
 from notify.worker import controls
 from notify.worker.heartbeat import Heartbeat
 from notify.worker.lane import Lane, SharedRate
@@ -30,7 +30,7 @@ _EVERY = 0.05
 _AFTER_ERROR = 2.0
 
 
-class Doorbell:
+class Wakeup:
     """Only a hint: the worker still looks now and then, and that reports any outage."""
 
     def __init__(self, queue: Driver, ring: Callable[[], object]) -> None:
@@ -106,7 +106,7 @@ class Worker:
         self.restart_mark: str | None = None
         self.preferred: str | None = None
         """The queue that its pool wants served first."""
-        self._behind_since: dict[Line, float] = {}
+        self._behind_since: dict[Partition, float] = {}
         self._app = runner.app
         self._queue = queue
         self._options = options
@@ -121,7 +121,7 @@ class Worker:
         self._interrupt_at: float | None = None
         self._has_returned = False
         self._busy_at = time.monotonic()
-        self._doorbell = Doorbell(queue, self._wake.set)
+        self._wakeup = Wakeup(queue, self._wake.set)
         self.heartbeat = Heartbeat(queue, self._app.lease, self.announce if reclaims else None)
         on_stuck = self._on_stuck if options.supervised else None
         self.execution = Execution(runner, self.heartbeat, self._on_written, self._on_idle, on_stuck)
@@ -130,7 +130,7 @@ class Worker:
         """Returns when nothing is left that will end by itself. The heartbeat goes on for what is left."""
         self.heartbeat.thread.start()
         if self._options.supervised:
-            self._doorbell.start(asyncio.get_running_loop(), listens=not self._options.stop_when_empty)
+            self._wakeup.start(asyncio.get_running_loop(), listens=not self._options.stop_when_empty)
         try:
             while self._ending is None:
                 await self._look()
@@ -138,7 +138,7 @@ class Worker:
         finally:
             # After an error too, what has been sent is still recorded, or it would be sent again.
             self.stop(None)
-            self._doorbell.stop()
+            self._wakeup.stop()
             self._has_returned = True
             self._on_idle()
         return self._ending
@@ -168,7 +168,7 @@ class Worker:
     def waits(self) -> dict[str, float]:
         """By queue, for how long it has not caught up. Every broker can tell that, while not all know a job's age."""
         latest_first = sorted(self._behind_since.copy().items(), key=lambda item: -item[1])
-        return {line.queue: time.monotonic() - since for line, since in latest_first}
+        return {partition.queue: time.monotonic() - since for partition, since in latest_first}
 
     def look_again(self) -> None:
         self._wake.set()
@@ -189,11 +189,13 @@ class Worker:
         if self._ending is not None:
             return
         now = self._app.clock.now()
-        due = self._due_lines(heads, now)
+        due = self._due_partitions(heads, now)
         for name in due.keys() - self._lanes.keys():
             self._lanes[name] = self._new_lane(name)
-        lines = (line for name, own in due.items() if self._lanes[name].wants_help for line in own)
-        self._behind_since = {line: self._behind_since.get(line, time.monotonic()) for line in lines}
+        partitions = (partition for name, own in due.items() if self._lanes[name].wants_help for partition in own)
+        self._behind_since = {
+            partition: self._behind_since.get(partition, time.monotonic()) for partition in partitions
+        }
         finished = was_idle and self._options.stop_when_empty and not awaits_more
         if (finished and not any(map(self._expects_work, due))) or (self._budget == 0 and self._is_idle()):
             self.stop(None, "finished")
@@ -204,12 +206,12 @@ class Worker:
         if due or not was_idle:
             self._busy_at = time.monotonic()
         is_resting = self._options.supervised and time.monotonic() - self._busy_at > _IDLE_AFTER
-        (self._doorbell.wanted.set if is_resting else self._doorbell.wanted.clear)()
+        (self._wakeup.wanted.set if is_resting else self._wakeup.wanted.clear)()
         poll = _IDLE_POLL if is_resting else _POLL
         waits = [*(at - now for at in heads.values()), *(lane.opens_in for lane in self._lanes.values())]
         await self._sleep(min([poll, *(wait for wait in waits if wait > 0)]))
 
-    def _read(self, was_idle: bool) -> tuple[dict[Line, float], bool]:
+    def _read(self, was_idle: bool) -> tuple[dict[Partition, float], bool]:
         if self._reclaims and time.monotonic() - self._controls_at > _CONTROLS_EVERY:
             with self._app.store.read() as connection:
                 self._controls, self._controls_at = controls.read(connection), time.monotonic()
@@ -221,16 +223,18 @@ class Worker:
             raise outage
         return heads, awaits_more or outage is not None
 
-    def _due_lines(self, heads: dict[Line, float], now: float) -> dict[str, list[Line]]:
+    def _due_partitions(self, heads: dict[Partition, float], now: float) -> dict[str, list[Partition]]:
         options = self._options
-        lines = [
-            line
-            for line, due_at in heads.items()
-            if due_at <= now and options.serves(line.queue) and line.queue not in self._controls.paused
+        partitions = [
+            partition
+            for partition, due_at in heads.items()
+            if due_at <= now and options.serves(partition.queue) and partition.queue not in self._controls.paused
         ]
-        due: defaultdict[str, list[Line]] = defaultdict(list)
-        for line in sorted(lines, key=lambda line: options.order(line, heads[line], self.preferred)):
-            due[line.lane].append(line)
+        due: defaultdict[str, list[Partition]] = defaultdict(list)
+        for partition in sorted(
+            partitions, key=lambda partition: options.order(partition, heads[partition], self.preferred)
+        ):
+            due[partition.lane].append(partition)
         if options.alone:
             return {ALONE_LANE: due[ALONE_LANE]} if ALONE_LANE in due else {}
         if options.supervised and ALONE_LANE in due:
@@ -308,20 +312,22 @@ class Worker:
         self._budget -= granted
         return granted
 
-    def claim(self, lines: Sequence[Line], limit: int) -> tuple[list[Attempt], list[Line]]:
+    def claim(self, partitions: Sequence[Partition], limit: int) -> tuple[list[Attempt], list[Partition]]:
         attempts: list[Attempt] = []
         dry = []
         try:
-            for line in lines:
+            for partition in partitions:
                 asked_at, token = time.monotonic(), f"{self.id}-{next(self._claims):x}"
-                jobs = self._queue.claim(line, limit - len(attempts), self._app.clock.now(), token, self._app.lease)
+                jobs = self._queue.claim(
+                    partition, limit - len(attempts), self._app.clock.now(), token, self._app.lease
+                )
                 opened = [self.runner.open(job) for job in jobs]
                 self.heartbeat.hold(opened, asked_at)
                 attempts += opened
                 if len(attempts) == limit:
                     break
-                dry.append(line)
-                self._behind_since.pop(line, None)
+                dry.append(partition)
+                self._behind_since.pop(partition, None)
             self.runner.prepare(attempts)
             for attempt in attempts:
                 self._keep_own_rate(attempt)

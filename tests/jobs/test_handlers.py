@@ -128,7 +128,7 @@ def test_a_sync_job_that_drain_gave_up_on_commits_nothing(app, user, session, ev
     go_on = threading.Event()
 
     def overrun(job):
-        seen["workspace"] = current_job().workspace
+        seen["job_session"] = current_job().job_session
         job.value.name = "Late"
         go_on.wait(60)
 
@@ -138,7 +138,7 @@ def test_a_sync_job_that_drain_gave_up_on_commits_nothing(app, user, session, ev
     assert (len(failures), rows(app)) == (1, [])
     assert "timeout" in app.failed.list()[0].error
     go_on.set()
-    eventually(lambda: not seen["workspace"].is_open)
+    eventually(lambda: not seen["job_session"].is_open)
     assert names(session) == ["Ada"]
 
 

@@ -249,7 +249,7 @@ def test_nor_when_the_settings_are_wrong(session, monkeypatch, caplog):
 
 def test_nor_while_sends_are_refused(app, user, session, monkeypatch):
     give_history(app, user)
-    monkeypatch.setattr(enqueue.Dispatcher, "refusal", "importing")
+    monkeypatch.setattr(enqueue.Enqueuer, "refusal", "importing")
     session.delete(user)
     session.commit()
     assert remembered(app) == set()

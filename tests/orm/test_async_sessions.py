@@ -91,7 +91,7 @@ async def test_a_task_that_races_the_commit_is_not_lost(world, errors):
 
 @on(*ASYNC, places=["other"])
 async def test_cancelling_a_request_once_it_has_committed_loses_no_send(world, monkeypatch):
-    push, loop = world.app.queue.sql.push, asyncio.get_running_loop()
+    push, loop = world.app.queue.database.push, asyncio.get_running_loop()
 
     async def request():
         async with async_sessionmaker(world.engine).begin():
@@ -102,7 +102,7 @@ async def test_cancelling_a_request_once_it_has_committed_loses_no_send(world, m
         loop.call_soon_threadsafe(task.cancel)
         push(connection, jobs)
 
-    monkeypatch.setattr(world.app.queue.sql, "push", cancel_and_push)
+    monkeypatch.setattr(world.app.queue.database, "push", cancel_and_push)
     task = asyncio.create_task(request())
     await asyncio.wait([task])
     await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})  # SQLAlchemy 2.0 commits on in another

@@ -33,7 +33,7 @@ def stored(world):
 
 def vanish(app):
     """As if the process had been killed, and a worker had taken its lapsed leases back."""
-    app.dispatcher.held._open.clear()
+    app.enqueuer.held._open.clear()
     app.store.write_alone(lambda connection: connection.execute(update(tables.jobs).values(leased_until=1)))
     app.queue.reclaim(app.queue.lapsed())
 
@@ -267,7 +267,7 @@ def test_an_outage_as_the_transaction_ends_is_waited_out(world, outage, eventual
     getattr(session, end)()
     assert (stored(world), world.waiting()) == (2, 0)
     outage.clear()
-    eventually(lambda: not world.app.dispatcher.held._open)
+    eventually(lambda: not world.app.enqueuer.held._open)
     assert world.delivered() == (["after it", "before the write"] if end == "commit" else [])
     assert world.app.failed.list() == []
 

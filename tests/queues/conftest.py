@@ -1,7 +1,7 @@
 import pytest
 from sqlalchemy import delete
 
-from notify.queues.database import SqlQueue
+from notify.queues.database import DatabaseQueue
 from notify.store import tables
 from notify.store.database import Store
 
@@ -25,4 +25,4 @@ def store(module_store):
 
 @pytest.fixture
 def driver(module_store):
-    return SqlQueue(module_store)
+    return DatabaseQueue(module_store)

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from msgspec.structs import replace
 
-from notify.queues.base import BULK, Line, LineStats, QueuedJob
+from notify.queues.base import BULK, Partition, PartitionStats, QueuedJob
 
-MAIL, SMS = Line("default", "mail"), Line("default", "sms")
+MAIL, SMS = Partition("default", "mail"), Partition("default", "sms")
 LONG, LAPSED = 600, -1
 
 
@@ -56,7 +56,7 @@ class SqlContract:
         assert [ids(self.claim(2)) for _ in range(3)] == [["z", "a"], ["c", "just"], []]
 
     def test_lines_are_apart_and_each_has_a_head(self):
-        lines = [MAIL, SMS, MAIL._replace(rank=BULK), Line("Default", "mail"), Line("default-2", "mail")]
+        lines = [MAIL, SMS, MAIL._replace(priority=BULK), Partition("Default", "mail"), Partition("default-2", "mail")]
         self.push(*(job(f"{n}.{later}", n + later, line) for n, line in enumerate(lines) for later in (500, 0)))
         assert self.driver.heads() == {line: n for n, line in enumerate(lines)}
         assert [ids(self.claim(line=line)) for line in lines] == [[f"{n}.0"] for n in range(5)]
@@ -74,7 +74,7 @@ class SqlContract:
     def test_settling_removes_or_puts_back_as_given(self):
         self.push(job("done", 1), job("again", 2))
         done, again = self.claim()
-        changed = replace(again, line=SMS, due_at=50, history="tried", crashes=1)
+        changed = replace(again, partition=SMS, due_at=50, history="tried", crashes=1)
         assert self.settle([done], [changed]) == {"done", "again"}
         assert self.settle([done], [again]) == set(), "a repeated write changes nothing"
         assert self.driver.heads() == {SMS: 50}
@@ -116,7 +116,7 @@ class SqlContract:
     def test_stats(self):
         self.push(job("running", 1), job("due", 2), job("due too", 10), job("delayed", 11), job("sms", 50, SMS))
         self.claim(1)
-        assert set(self.driver.stats(10)) == {LineStats(MAIL, 2, 1, 1, 2), LineStats(SMS, 0, 1, 0, None)}
+        assert set(self.driver.stats(10)) == {PartitionStats(MAIL, 2, 1, 1, 2), PartitionStats(SMS, 0, 1, 0, None)}
 
     def test_many_jobs_at_once(self):
         self.push(*(job(n) for n in range(1200)))

@@ -1,4 +1,4 @@
-from notify.queues.base import Line
+from notify.queues.base import Partition
 from notify.testing.conformance.samples import Writes, lines_of
 from tests.queues.test_redis import broker_findings
 from tests.support.brokers import Beanstalkd
@@ -23,7 +23,7 @@ def test_a_receipt_from_before_a_restart_deletes_nobody_elses_job(make_app, even
     with Beanstalkd() as server:
         app = make_app(queue_url=server.url())
         Writes("journal", "old").dispatch()
-        [old] = app.queue.claim(Line("default", "jobs"), 1, 1e18, "worker", 30)
+        [old] = app.queue.claim(Partition("default", "jobs"), 1, 1e18, "worker", 30)
         with server.down():
             pass
         Writes("journal", "same number").dispatch()
@@ -39,4 +39,4 @@ def test_a_sender_does_not_queue_up_behind_a_connection_that_hangs(make_app, bea
     monkeypatch.setattr("notify.queues.drivers.beanstalk._TIMEOUT", 0.01)
     with app.queue.broker_of("default")._lock:
         Writes("journal", "a").dispatch()
-    assert list(app.queue.sql.heads()) == [Line("default", "jobs")]
+    assert list(app.queue.database.heads()) == [Partition("default", "jobs")]

@@ -66,7 +66,7 @@ def test_with_the_broker_down_the_job_waits_in_the_store(make_app):
 def test_a_sender_uses_the_failover_url(make_app, redis):
     app = make_app(queue_url=celery_queue(f"redis://127.0.0.1:1/0;{redis.url()}", new_prefix())[0])
     Writes("journal", "a").dispatch()
-    assert (app.queue.sql.heads(), app.queues.status()[0].waiting) == ({}, 1)
+    assert (app.queue.database.heads(), app.queues.status()[0].waiting) == ({}, 1)
 
 
 def test_a_sender_does_not_queue_up_behind_a_connection_that_hangs(make_app, redis, monkeypatch):
@@ -74,7 +74,7 @@ def test_a_sender_does_not_queue_up_behind_a_connection_that_hangs(make_app, red
     monkeypatch.setattr("notify.integrations.celery.queue._TIMEOUT", 0.01)
     with queue._lock:
         Writes("journal", "a").dispatch()
-    assert len(app.queue.sql.heads()) == 1
+    assert len(app.queue.database.heads()) == 1
 
 
 def test_whatever_keeps_a_job_out_of_the_store_gives_its_message_back(make_app, monkeypatch):

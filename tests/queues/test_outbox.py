@@ -44,7 +44,10 @@ class RoutedJob(Writes, connection="tubes"):
 
 def places(app):
     """How many jobs are in the store, and in each broker by its connection's name."""
-    counts = {"store": app.queue.sql.stats(app.clock.now()), **{link.name: link.stats() for link in app.queue.links}}
+    counts = {
+        "store": app.queue.database.stats(app.clock.now()),
+        **{link.name: link.stats() for link in app.queue.clients},
+    }
     return {name: sum(s.due + s.delayed + s.running for s in stats) for name, stats in counts.items() if stats}
 
 
@@ -126,10 +129,10 @@ def test_a_job_that_ends_while_the_broker_is_down_does_not_run_again(make_app, o
 def test_a_dead_relay_costs_its_jobs_no_crash(make_app, redis):
     app = make_app(queue_url=redis.url())
     Writes("journal", "a").dispatch(idempotency_key="k")
-    [line] = app.queue.sql.heads()
-    app.queue.sql.claim(line, 1, 1e18, "relay-dead", -1)
+    [line] = app.queue.database.heads()
+    app.queue.database.claim(line, 1, 1e18, "relay-dead", -1)
     assert app.queue.reclaim(app.queue.lapsed()) == 1
-    assert [job.crashes for job in app.queue.sql.claim(line, 1, 1e18, "look", 1)] == [0]
+    assert [job.crashes for job in app.queue.database.claim(line, 1, 1e18, "look", 1)] == [0]
 
 
 def test_waiting_jobs_follow_a_change_of_url(make_app, redis):

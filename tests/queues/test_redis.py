@@ -5,7 +5,7 @@ import trustme
 
 from notify import BrokerError
 from notify.monitoring.doctor import examine
-from notify.queues.base import Line
+from notify.queues.base import Partition
 from notify.queues.drivers import redis as broker
 from notify.testing.conformance.samples import Writes, lines_of
 from tests.support.brokers import Redis, Sentinel, redis_cluster
@@ -20,7 +20,7 @@ def test_a_server_that_evicts_gets_no_job_and_no_worker(make_app, database_url, 
     with Redis("--maxmemory-policy", "allkeys-lru") as server, Workers(tmp_path, database=database_url) as workers:
         app = make_app(queue_url=(url := server.url()))
         Writes("journal", "a").dispatch()
-        assert (server.ask("DBSIZE"), len(app.queue.sql.heads())) == (0, 1)
+        assert (server.ask("DBSIZE"), len(app.queue.database.heads())) == (0, 1)
         command = workers.start(queue_url=url)
         assert command.wait() == 1
         assert "maxmemory-policy is allkeys-lru" in command.output
@@ -49,7 +49,7 @@ def test_a_full_server_loses_nothing_and_can_be_drained(make_app, eventually):
         Writes("journal", "before").dispatch()
         server.ask("CONFIG", "SET", "maxmemory", 1)
         Writes("journal", "while full").dispatch()
-        [held] = app.queue.claim(Line("default", "jobs"), 1, 1e18, "other", 30)
+        [held] = app.queue.claim(Partition("default", "jobs"), 1, 1e18, "other", 30)
         assert app.queue.renew([held], 30)
         with pytest.raises(BrokerError, match="maxmemory"):
             app.drain()
@@ -69,7 +69,7 @@ def test_a_listening_worker_is_rung_and_does_not_poll(make_app, eventually):
         assert server.ask("INFO", "commandstats")["cmdstat_smembers"]["calls"] < 5
         Writes("journal", "a").dispatch()
         eventually(lambda: len(rings) == 2)
-        assert (list(app.queue.heads()), app.drain()) == ([Line("default", "jobs")], 1)
+        assert (list(app.queue.heads()), app.drain()) == ([Partition("default", "jobs")], 1)
         stop.set()
         assert not {"cmdstat_keys", "cmdstat_scan"} & server.ask("INFO", "commandstats").keys()
 
@@ -88,14 +88,14 @@ def test_an_empty_line_is_forgotten_but_not_under_a_sender(make_app, redis, monk
     monkeypatch.setattr(driver, "_run", prune_before_the_push)
     Writes("journal", "a").dispatch()
     monkeypatch.setattr(broker, "_IDLE_KEPT", 0)
-    assert (list(driver.heads()), app.drain()) == ([Line("default", "jobs")], 1)
+    assert (list(driver.heads()), app.drain()) == ([Partition("default", "jobs")], 1)
     assert (driver.heads(), redis.ask("KEYS", f"{driver._prefix}:*")) == ({}, [])
 
 
 def test_leases_go_by_the_servers_clock(make_app, redis):
     app = make_app(queue_url=redis.url())
     Writes("journal", "a").dispatch()
-    assert len(app.queue.claim(Line("default", "jobs"), 1, 1e18, "other", 30)) == 1
+    assert len(app.queue.claim(Partition("default", "jobs"), 1, 1e18, "other", 30)) == 1
     assert app.drain(advance=86400) == 0
 
 
@@ -110,7 +110,7 @@ def test_tls_is_verified_and_the_password_is_never_shown(make_app, tmp_path):
         url = f"rediss://:{password}@127.0.0.1:{server.port}"
         app = make_app(queue_url=f"{url}?ca={tmp_path / 'ca.pem'}")
         Writes("journal", "a").dispatch()
-        assert (app.queue.sql.heads(), app.drain()) == ({}, 1)
+        assert (app.queue.database.heads(), app.drain()) == ({}, 1)
         [(level, message)] = broker_findings(app := make_app(queue_url=url))
         assert (level, "certificate verify failed" in message) == ("fail", True)
         assert password not in message + repr(app.settings)
@@ -150,5 +150,5 @@ def test_an_account_without_channels_pushes_a_job_once(make_app):
         server.ask("ACL", "SETUSER", "shop", "on", ">secret", "~*", "resetchannels", "+@all")
         app = make_app(queue_url=f"redis://shop:secret@127.0.0.1:{server.port}")
         Writes("journal", "a").dispatch()
-        assert app.queue.sql.heads() == {}
+        assert app.queue.database.heads() == {}
         assert (app.drain(), lines_of("journal")) == (1, ["a"])

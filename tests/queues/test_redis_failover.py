@@ -5,14 +5,14 @@ import threading
 import pytest
 
 from notify import BrokerError
-from notify.queues.base import Line
+from notify.queues.base import Partition
 from notify.queues.drivers import redis
 from notify.testing.conformance.samples import Writes, lines_of
 from tests.support.brokers import Forwarder, Redis
 from tests.support.databases import free_port
 from tests.support.workers import Workers, wait_until
 
-LINE = Line("default", "jobs")
+LINE = Partition("default", "jobs")
 
 
 class Pair:
@@ -54,7 +54,7 @@ def test_a_senders_next_push_reaches_the_new_primary(make_app, pair):
     Writes("journal", "before").dispatch()
     pair.fail_over(old_follows=True)
     Writes("journal", "after").dispatch()
-    assert app.queue.sql.heads() == {}
+    assert app.queue.database.heads() == {}
     assert (app.drain(), lines_of("journal")) == (2, ["before", "after"])
 
 

@@ -5,7 +5,7 @@ import boto3
 import pytest
 
 from notify import BrokerError, OptionError, send_to_many
-from notify.queues.base import Line
+from notify.queues.base import Partition
 from notify.testing.conformance.samples import Notice, Reader, Writes, lines_of
 from tests.queues.test_redis import broker_findings
 
@@ -65,7 +65,7 @@ def test_a_delete_that_fails_under_http_200_repeats_nothing(make_app, moto, even
 
     events_of(app).register("before-call.sqs.DeleteMessageBatch", refuse)
     runner = app.runner()
-    [job] = app.queue.claim(Line("default", "jobs"), 1, 1e18, "worker", 1)
+    [job] = app.queue.claim(Partition("default", "jobs"), 1, 1e18, "worker", 1)
     assert runner.settle([runner.conclude(runner.open(job), None)])[0] == {job.id: "worker"}
     events_of(app).unregister("before-call.sqs.DeleteMessageBatch", refuse)
     eventually(lambda: app.queue.heads())

@@ -146,7 +146,7 @@ def test_on_every_server(run_at, monkeypatch):
 def test_a_job_and_its_tick_are_one_write(app, run_at, monkeypatch):
     schedule.job(Writes("journal", "a")).hourly()
     with monkeypatch.context() as patch, pytest.raises(StoreError):
-        patch.setattr(app.queue.sql, "push", lambda *_: (_ for _ in ()).throw(StoreError("away")))
+        patch.setattr(app.queue.database, "push", lambda *_: (_ for _ in ()).throw(StoreError("away")))
         run_at("12:00")
     assert (last(app), run_at("12:01"), app.drain(), last(app).state) == (None, ["12:00 queued"], 1, "done")
 

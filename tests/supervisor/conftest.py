@@ -1,9 +1,3 @@
-import pytest
+from tests.worker.conftest import workers
 
-from tests.worker.site import workers_on
-
-
-@pytest.fixture
-def workers(app, database_url, tmp_path):
-    with workers_on(database_url, tmp_path) as workers:
-        yield workers
+__all__ = ["workers"]

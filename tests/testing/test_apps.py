@@ -20,7 +20,7 @@ def test_a_test_app_reaches_no_broker_and_keeps_what_runs_in_the_process(tmp_pat
     hosted = throwaway_app(real.settings)
     with temporary_app(tmp_path) as pinned:
         for app in (hosted, pinned):
-            assert not app.queue.links
+            assert not app.queue.clients
             with app.activate():
                 for connection in ("default", "far", "here"):
                     Recipient(mail="ada@example.com").notify(Note("hi", "mail"), connection=connection)

@@ -8,7 +8,7 @@ from sqlalchemy import insert, update
 
 from notify import Fail, StoreError
 from notify.store import tables
-from notify.worker.maintenance import Housekeeping
+from notify.worker.maintenance import Maintenance
 from tests.jobs.samples import Task, everything_stored, reset, rows, script
 from tests.support.shop import Customer, Note
 
@@ -28,7 +28,7 @@ def test_an_unreadable_failed_job_is_erased_and_stops_no_pruning(app, damage):
     )
     app.drain(advance=timedelta(days=31))
     assert ("secret" in everything_stored(app), app.deliveries(), app.failed.count()) == (False, [], 2)
-    assert not app.housekeeping.step()
+    assert not app.maintenance.step()
     if "new" in changed:
         [kept] = (json.loads(row.envelope) for row in rows(app, table) if row.id == odd)
         assert kept == {**json.loads(changed), "body": None}
@@ -46,7 +46,7 @@ def test_a_chore_that_raises_stops_no_other(error, caplog):
     def broken():
         raise error
 
-    assert Housekeeping([broken, lambda: 1]).step()
+    assert Maintenance([broken, lambda: 1]).step()
     assert str(error) in caplog.text
 
 
@@ -57,8 +57,8 @@ def test_an_outage_is_not_waited_out_by_every_chore_and_each_gets_its_turn():
         calls.append("broken")
         raise StoreError("down")
 
-    housekeeping = Housekeeping([broken, broken, broken, lambda: calls.append("sound") or 0])
-    housekeeping.step()
+    maintenance = Maintenance([broken, broken, broken, lambda: calls.append("sound") or 0])
+    maintenance.step()
     assert calls == ["broken"] * 2
-    housekeeping.step()
+    maintenance.step()
     assert "sound" in calls

@@ -4,7 +4,7 @@ import pytest
 from sqlalchemy import create_engine, event
 
 from notify.errors import StoreError
-from notify.worker.worker import Doorbell
+from notify.worker.worker import Wakeup
 from tests.support.shop import Customer, Note
 
 
@@ -15,7 +15,7 @@ def test_it_rings_for_a_new_job_and_takes_no_connection_from_the_pool(make_app, 
 
     async def main():
         rung = asyncio.Event()
-        doorbell = Doorbell(app.queue, rung.set)
+        doorbell = Wakeup(app.queue, rung.set)
         doorbell.wanted.set()
         doorbell.start(asyncio.get_running_loop(), listens=True)
         try:

@@ -115,7 +115,7 @@ def queue_noops(count, style):
     with Session(engine) as session, session.begin():
         for number in range(count):
             noop.job(number).dispatch(session=session)
-    while app.queue.links and app.queue.relay():
+    while app.queue.clients and app.queue.relay():
         pass
 
 
@@ -165,5 +165,5 @@ def time_claims(count):
         times.append((time.perf_counter() - started) / len(jobs))
         count -= len(jobs)
         with app.store.write() as connection:
-            app.queue.sql.settle(connection, jobs, [])
+            app.queue.database.settle(connection, jobs, [])
     return statistics.median(times)

@@ -25,7 +25,7 @@ from notify.jobs.execution.attempt import Skip
 from notify.jobs.execution.outcome import describe
 from notify.notifications.delivery.pipeline import compose
 from notify.notifications.notification import Notification
-from notify.notifications.plan import Selector
+from notify.notifications.plan import Planner
 from notify.notifications.recipients import Notifiable
 
 _NOT_THE_USERS = (f"{Path(__file__).parents[2]}{os.sep}", *map(sysconfig.get_path, ("stdlib", "purelib")), "<")
@@ -46,20 +46,20 @@ def render(
     app: App, recipient: Notifiable, notification: Notification, locale: str | None, only: Sequence[str]
 ) -> list[Rendered]:
     # As under the fake, models need not be saved.
-    selector = Selector(app, notification, {"locale": locale} if locale else {}, faked=True)
-    selected = selector.select(recipient, new_id(selector.now))
-    chosen = {choice.name for choice in selected.choices.values()}
+    planner = Planner(app, notification, {"locale": locale} if locale else {}, faked=True)
+    plan = planner.select(recipient, new_id(planner.now))
+    chosen = {planned.name for planned in plan.choices.values()}
     for name in only:
         if chosen and name not in chosen:
-            raise UsageError(f"{selector.name} does not go by {name!r} to this recipient. {suggestion(name, chosen)}")
+            raise UsageError(f"{planner.name} does not go by {name!r} to this recipient. {suggestion(name, chosen)}")
     results = []
-    for id, choice in selected.choices.items():
-        if only and choice.name not in only:
+    for id, planned in plan.choices.items():
+        if only and planned.name not in only:
             continue
-        parcel = selector.parcel(selected, id)
-        result = Rendered(id.partition(".")[2], choice.name, parcel.delivery.locale)
+        parcel = planner.parcel(plan, id)
+        result = Rendered(id.partition(".")[2], planned.name, parcel.delivery.locale)
         try:
-            compose(parcel, notification, recipient, via_route=choice.route)
+            compose(parcel, notification, recipient, via_route=planned.route)
             result.files = parcel.channel.preview(parcel.route, parcel.message, parcel.delivery)
         except Skip as skip:
             result.skipped = str(skip)
@@ -112,14 +112,14 @@ def preview(
 
     with redirect_stdout(sys.stderr):
         loaded = load_app(app)
-        workspace = loaded.orm.workspace()
+        job_session = loaded.orm.job_session()
         try:
             refusal = "A preview sends nothing. Return the notification in place of sending it."
-            with loaded.framework.around(workspace), refusing_sends(refusal):
-                recipient, notification = subject_of(loaded, workspace, target, fields or [], to)
+            with loaded.framework.around(job_session), refusing_sends(refusal):
+                recipient, notification = subject_of(loaded, job_session, target, fields or [], to)
                 results = render(loaded, recipient, notification, locale, names_in(channel))
         finally:
-            workspace.close()
+            job_session.close()
 
     name = type(notification).__name__
     folder = out.absolute() if out else loaded.root / ".notify" / "preview"

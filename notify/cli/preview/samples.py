@@ -18,7 +18,7 @@ from notify.context import current_app
 from notify.errors import UsageError
 from notify.notifications.notification import Notification
 from notify.notifications.recipients import Notifiable
-from notify.orm.base import Workspace
+from notify.orm.base import JobSession
 
 
 class SampleLacks(UsageError, AttributeError):
@@ -49,7 +49,7 @@ class Sample(Notifiable):
 _USE_A_FUNCTION = "Preview a function that builds the notification."
 
 
-def arguments_for(maker: Callable[..., Any], fields: Sequence[str], workspace: Workspace) -> dict[str, Any]:
+def arguments_for(maker: Callable[..., Any], fields: Sequence[str], job_session: JobSession) -> dict[str, Any]:
     owner = getattr(maker, "__name__", "It")
     parameters = {
         name: parameter
@@ -64,10 +64,10 @@ def arguments_for(maker: Callable[..., Any], fields: Sequence[str], workspace: W
             raise UsageError(f"Write {field!r} as FIELD=VALUE, such as {next(iter(parameters), 'invoice')}=7.")
         if name not in parameters:
             raise UsageError(f"{owner} has no field {name!r}. {suggestion(name, parameters) if parameters else ''}")
-        arguments[name] = _value(name, text, hints[name], workspace)
+        arguments[name] = _value(name, text, hints[name], job_session)
     for name, hint in hints.items():
         if name not in arguments and not isinstance(maker, type) and (hint is Session or name == "session"):
-            arguments[name] = workspace.session
+            arguments[name] = job_session.session
     missing = [name for name, p in parameters.items() if p.default is p.empty and name not in arguments]
     if missing:
         wanted = " ".join(f"{name}={'KEY' if _is_model(_required(hints[name])) else 'VALUE'}" for name in missing)
@@ -88,18 +88,18 @@ def _hint(maker: Callable[..., Any], parameter: inspect.Parameter) -> Any:
 
 def _required(hint: Any) -> Any:
     """X, of `X | None`."""
-    choices = [choice for choice in get_args(hint) if choice is not NoneType]
+    choices = [planned for planned in get_args(hint) if planned is not NoneType]
     return choices[0] if get_origin(hint) in (Union, UnionType) and len(choices) == 1 else hint
 
 
-def _value(name: str, text: str, hint: Any, workspace: Workspace) -> Any:
+def _value(name: str, text: str, hint: Any, job_session: JobSession) -> Any:
     required = _required(hint)
     if required is not hint and text in ("", "null", "None"):
         return None
     if _is_model(required):
-        return current_app().orm.find(required, text, workspace)
+        return current_app().orm.find(required, text, job_session)
     if get_origin(required) in (list, Sequence) and _is_model(model := next(iter(get_args(required)), None)):
-        return [current_app().orm.find(model, key.strip(), workspace) for key in text.split(",") if key.strip()]
+        return [current_app().orm.find(model, key.strip(), job_session) for key in text.split(",") if key.strip()]
     if isinstance(hint, str):
         raise UsageError(f"{name} is a {hint}, which its module does not import at run time. {_USE_A_FUNCTION}")
     try:
@@ -121,13 +121,13 @@ def _is_model(hint: object) -> bool:
 
 
 def subject_of(
-    app: App, workspace: Workspace, target: str, fields: Sequence[str], to: str | None
+    app: App, job_session: JobSession, target: str, fields: Sequence[str], to: str | None
 ) -> tuple[Notifiable, Notification]:
     made = _find(target.strip())
     if isinstance(made, type) and not issubclass(made, Notification):
         raise UsageError(f"{target} is not a Notification.")
     if callable(made):
-        made = made(**arguments_for(made, fields, workspace))
+        made = made(**arguments_for(made, fields, job_session))
         made = asyncio.run(made) if inspect.iscoroutine(made) else made
     elif fields:
         raise UsageError(f"{target} is no class or function, so it takes no FIELD=VALUE.")
@@ -137,7 +137,7 @@ def subject_of(
             f"{target} must give a notification or (recipient, notification), not a {type(made).__name__}."
         )
     if to is not None:
-        recipient = _stored_recipient(app, workspace, to)
+        recipient = _stored_recipient(app, job_session, to)
     return Sample(list(app.settings.channels)) if recipient is None else recipient, notification
 
 
@@ -173,7 +173,7 @@ def _notification_called(name: str) -> Callable[..., Any]:
     return found[0]
 
 
-def _stored_recipient(app: App, workspace: Workspace, key: str) -> Notifiable:
+def _stored_recipient(app: App, job_session: JobSession, key: str) -> Notifiable:
     name, colon, primary_key = key.strip().partition(":")
     models = [cls for cls in _subclasses(Notifiable) if app.orm.is_model_class(cls)]
     model = next((cls for cls in models if colon and name in app.orm.names_of(cls)), None)
@@ -183,7 +183,7 @@ def _stored_recipient(app: App, workspace: Workspace, key: str) -> Notifiable:
             f"--to takes a Notifiable model's table or class and its key, such as users:42.{known} "
             "For anyone else, preview a function that returns (recipient, notification)."
         )
-    recipient: Notifiable = app.orm.find(model, primary_key, workspace)
+    recipient: Notifiable = app.orm.find(model, primary_key, job_session)
     return recipient
 
 

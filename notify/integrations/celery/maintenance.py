@@ -28,8 +28,8 @@ _no_fork = threading.Lock()
 os.register_at_fork(before=_no_fork.acquire, after_in_parent=_no_fork.release, after_in_child=_no_fork.release)
 
 
-class Steward:
-    """Relays the waiting room, takes back the jobs of dead workers, prunes, and obeys `notify restart`."""
+class CeleryMaintenance:
+    """Relays the outbox, takes back the jobs of dead workers, prunes, and obeys `notify restart`."""
 
     def __init__(self, app: "App", connection: str) -> None:
         self._app = app
@@ -62,7 +62,7 @@ class Steward:
                     if self._app.settings.alerts and time.monotonic() >= self._alert_at:
                         self._check_alerts()
             except Exception as error:
-                report_outage("The waiting room could not be relayed", error)
+                report_outage("The outbox could not be relayed", error)
                 self._heartbeat.note_stall()
                 wait = _AFTER_ERROR
         try:
@@ -94,13 +94,17 @@ class Steward:
             self._heartbeat.beat()
             self._beat_at = now + app.lease / 4
         if now >= self._prune_at:
-            self._prune_at = now + (0 if app.housekeeping.step() else _PRUNE_EVERY)
+            self._prune_at = now + (0 if app.maintenance.step() else _PRUNE_EVERY)
         heads = self._queue.relay(held_back=told.paused)
         if (outage := self._queue.outage()) is not None:
             report_outage("Jobs could not be pushed to Celery", outage)
             return _AFTER_ERROR
-        own = (line for line in heads if line.connection == self._connection and line.queue not in told.paused)
-        return 0.001 if any(heads[line] <= app.clock.now() for line in own) else _POLL
+        own = (
+            partition
+            for partition in heads
+            if partition.connection == self._connection and partition.queue not in told.paused
+        )
+        return 0.001 if any(heads[partition] <= app.clock.now() for partition in own) else _POLL
 
     def _announce(self, lapsed: list[str]) -> float:
         with self._app.store.write() as connection:

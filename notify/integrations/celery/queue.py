@@ -1,7 +1,7 @@
 """`CeleryQueue`: a Celery fleet runs the deliveries and jobs.
 
 A Celery message only carries a due job to a worker. Its task first moves the job into the store, which turns away
-every later copy. Delays, retries and recovery from a crash then come from the waiting room, and never from Celery.
+every later copy. Delays, retries and recovery from a crash then come from the outbox, and never from Celery.
 """
 
 import logging
@@ -19,9 +19,9 @@ from notify._util.clock import time_of
 from notify._util.project import require
 from notify._util.text import report_outage
 from notify.errors import ConfigurationError, StoreError
-from notify.integrations.celery.maintenance import Steward
+from notify.integrations.celery.maintenance import CeleryMaintenance
 from notify.jobs.execution.outcome import describe
-from notify.queues.base import Line, LineStats, QueuedJob
+from notify.queues.base import Partition, PartitionStats, QueuedJob
 from notify.queues.broker import Broker, Message, Note, turn_at
 from notify.queues.broker_client import unpack
 from notify.worker import controls, embedded
@@ -62,7 +62,7 @@ class CeleryQueue(Broker):
         from celery import bootsteps
 
         self._app = app
-        [self._connection_name] = [link.name for link in app.queue.links if link.broker is self]
+        [self._connection_name] = [client.name for client in app.queue.clients if client.broker is self]
         self._task_name = TASK if self._connection_name == "default" else f"{TASK}.{self._connection_name}"
         # Acknowledged late, so that a process that dies before the job is in the store gives the message back.
         options = {"acks_late": True, "reject_on_worker_lost": True, "acks_on_failure_or_timeout": False}
@@ -72,7 +72,7 @@ class CeleryQueue(Broker):
             self._run(body)
 
         self._celery.task(name=self._task_name, ignore_result=True, shared=False, **options)(run)
-        steward = Steward(app, self._connection_name)
+        steward = CeleryMaintenance(app, self._connection_name)
 
         class Relay(bootsteps.StartStopStep):
             name = f"{self._task_name}.relay"
@@ -121,7 +121,7 @@ class CeleryQueue(Broker):
     def _routing(self, queue: str) -> dict[str, str]:
         return {"queue": self._queues[queue]} if queue in self._queues else {}
 
-    def stats(self) -> list[LineStats]:
+    def stats(self) -> list[PartitionStats]:
         routed = {
             self._celery.amqp.router.route(self._routing(queue), self._task_name)["queue"].name: queue
             for queue in (*self._queues, "default")
@@ -132,7 +132,7 @@ class CeleryQueue(Broker):
             except BaseException:
                 self.close()
                 raise
-        return [LineStats(Line(queue, LANE), depth, 0, 0, None) for queue, depth in depths.items() if depth]
+        return [PartitionStats(Partition(queue, LANE), depth, 0, 0, None) for queue, depth in depths.items() if depth]
 
     def _depth(self, name: str) -> int:
         with self._connection.channel() as channel:
@@ -156,7 +156,7 @@ class CeleryQueue(Broker):
         from celery.exceptions import Reject
 
         app = self._app
-        job = unpack(body.encode(), Line("default", "jobs", connection=self._connection_name), os.urandom(8).hex())
+        job = unpack(body.encode(), Partition("default", "jobs", connection=self._connection_name), os.urandom(8).hex())
         try:
             adopted, told = app.store.write_alone(lambda c: (app.queue.adopt(c, [job]), controls.read(c)))
         except Exception as error:  # a soft time limit too: Celery discards the message of a task that raises
@@ -167,7 +167,7 @@ class CeleryQueue(Broker):
         app.tally.keep_writing()
         try:
             for job in adopted:
-                if job.line.queue in told.paused:
+                if job.partition.queue in told.paused:
                     self._put_back(job, 1.0)
                 elif not embedded.run_claimed(app.runner(), app.loop, job):
                     # Rate limited. The longer a backlog has stood, the less often it goes round.
@@ -178,4 +178,4 @@ class CeleryQueue(Broker):
 
     def _put_back(self, job: QueuedJob, wait: float) -> None:
         later = replace(job, due_at=self._app.clock.now() + wait)
-        self._app.store.write_alone(lambda connection: self._app.queue.sql.settle(connection, [], [later]))
+        self._app.store.write_alone(lambda connection: self._app.queue.database.settle(connection, [], [later]))

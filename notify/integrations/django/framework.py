@@ -17,7 +17,7 @@ from notify.context import current_app
 from notify.errors import UsageError
 from notify.i18n.catalogs import Borrowed
 from notify.jobs.runtime import NOTHING, Framework
-from notify.orm.base import Host, Orm, Workspace
+from notify.orm.base import Host, JobSession, Orm
 from notify.orm.django import async_queries, compat, transactions
 from notify.orm.django.adapter import DjangoOrm
 from notify.store.database import Store
@@ -36,7 +36,7 @@ class Django(Framework):
 
     @contextmanager
     def around(
-        self, workspace: Workspace | None = None, tenant: AbstractContextManager[object] = NOTHING
+        self, job_session: JobSession | None = None, tenant: AbstractContextManager[object] = NOTHING
     ) -> Iterator[None]:
         _close_stale()
         depths = {each.alias: len(compat.atomic_blocks(each)) for each in _of_this_thread()}

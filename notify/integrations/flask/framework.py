@@ -12,7 +12,7 @@ from flask import Flask, current_app, has_app_context
 from notify.i18n.catalogs import Borrowed
 from notify.i18n.locales import fallbacks
 from notify.jobs.runtime import NOTHING, Framework
-from notify.orm.base import Workspace
+from notify.orm.base import JobSession
 
 
 class FlaskFramework(Framework):
@@ -22,21 +22,21 @@ class FlaskFramework(Framework):
 
     @contextmanager
     def around(
-        self, workspace: Workspace | None = None, tenant: AbstractContextManager[object] = NOTHING
+        self, job_session: JobSession | None = None, tenant: AbstractContextManager[object] = NOTHING
     ) -> Iterator[None]:
         with self._app.app_context(), tenant:
-            if workspace is None or self._db is None:
+            if job_session is None or self._db is None:
                 yield
                 return
-            was_open, session, registry = workspace.is_open, workspace.session, self._db.session.registry
+            was_open, session, registry = job_session.is_open, job_session.session, self._db.session.registry
             registry.set(session)
             try:
                 yield
             finally:
-                if workspace.is_open and workspace.session is session:
+                if job_session.is_open and job_session.session is session:
                     registry.clear()  # or the context's end would close it under the job's next step
                     if not (was_open or session.in_transaction() or session.identity_map):
-                        workspace.close()
+                        job_session.close()
 
     def catalog(self, locale: str) -> NullTranslations | None:
         if "babel" not in self._app.extensions:

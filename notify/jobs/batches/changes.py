@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 from notify.jobs import keys
 from notify.jobs.batches.progress import Ledger
 from notify.jobs.batches.state import GroupPlan, Step, size_of
-from notify.jobs.enqueue import Dispatcher
+from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import Key, NewJob
 from notify.jobs.writes import Enqueue, Write
 
@@ -19,12 +19,12 @@ class StartFlow(Write, tag="start_flow"):
     result: tuple[str, int] | None = None
     """Once it is applied: its id, or that of the flow which it duplicates, and how many jobs it has."""
 
-    def apply(self, connection: Connection, dispatcher: Dispatcher, now: float) -> Sequence[NewJob]:
+    def apply(self, connection: Connection, enqueuer: Enqueuer, now: float) -> Sequence[NewJob]:
         plan, key = self.plan, self.key
         if key is not None and (owner := keys.acquire(connection, [key], now).get(key.name)) != plan.id:
             self.result = (owner or plan.id, 0)
             return []
-        ledger = Ledger(connection, dispatcher, now)
+        ledger = Ledger(connection, enqueuer, now)
         ledger.start(plan)
         queued = ledger.save()
         self.result = (plan.id, size_of(plan) - ledger.duplicates)
@@ -45,8 +45,8 @@ class AddSteps(Write, tag="add_steps"):
     """That of the batch; empty if the steps run alone."""
     steps: list[Step]
 
-    def apply(self, connection: Connection, dispatcher: Dispatcher, now: float) -> Sequence[NewJob]:
-        ledger = Ledger(connection, dispatcher, now)
+    def apply(self, connection: Connection, enqueuer: Enqueuer, now: float) -> Sequence[NewJob]:
+        ledger = Ledger(connection, enqueuer, now)
         if self.path:
             ledger.add(self.path, self.steps)
         else:
@@ -68,8 +68,8 @@ class FillBatch(Enqueue, tag="fill_batch"):
     name: str
     send: str
 
-    def apply(self, connection: Connection, dispatcher: Dispatcher, now: float) -> Sequence[NewJob]:
-        return Ledger(connection, dispatcher, now).fill(self.batch, self.name, self.send, self.jobs)
+    def apply(self, connection: Connection, enqueuer: Enqueuer, now: float) -> Sequence[NewJob]:
+        return Ledger(connection, enqueuer, now).fill(self.batch, self.name, self.send, self.jobs)
 
     def batch_id(self) -> str | None:
         return self.batch

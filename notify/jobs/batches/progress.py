@@ -27,7 +27,7 @@ from notify.jobs.batches.state import (
     size_of,
 )
 from notify.jobs.batches.tree import Path, Tree, count_ended, is_cancelled, is_cancelled_by_user, reached_by_failure
-from notify.jobs.enqueue import Dispatcher
+from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import History, NewJob, dump, read_envelope
 from notify.jobs.execution.outcome import Outcome, Verdict
 from notify.store import tables
@@ -35,9 +35,9 @@ from notify.store.dialects import upsert
 
 
 class Ledger:
-    def __init__(self, connection: Connection, dispatcher: Dispatcher, now: float, *, reserve: bool = True) -> None:
+    def __init__(self, connection: Connection, enqueuer: Enqueuer, now: float, *, reserve: bool = True) -> None:
         self._connection = connection
-        self._dispatcher = dispatcher
+        self._enqueuer = enqueuer
         self._now = now
         self._reserve = reserve
         self._tree = Tree(connection)
@@ -94,7 +94,7 @@ class Ledger:
             group.state, group.cancelled_at = empty, None  # the key has lapsed, so this is no repeat
         for job in jobs if group.cancelled_at else ():
             job.wait = job.not_before = 0.0
-        if queued := self._dispatcher.enqueue(self._connection, jobs):
+        if queued := self._enqueuer.enqueue(self._connection, jobs):
             state, group.finished_at = group.state, None
             state.total += len(queued)
             state.pending += len(queued)
@@ -135,7 +135,7 @@ class Ledger:
         queued: list[NewJob] = []
         while self._starting:
             starting, self._starting = self._starting, []
-            accepted = self._dispatcher.enqueue(self._connection, [job for job, _ in starting], reserve=self._reserve)
+            accepted = self._enqueuer.enqueue(self._connection, [job for job, _ in starting], reserve=self._reserve)
             queued += accepted
             ids = {job.id for job in accepted}
             for job, path in starting:

@@ -77,7 +77,7 @@ class Attempt:
     @property
     def lane(self) -> str:
         """Its own, also while it runs alone."""
-        return self.history.lane or self.job.line.lane
+        return self.history.lane or self.job.partition.lane
 
     def all_secrets(self) -> list[str]:
         """What its errors must not show. That includes the values of an encrypted payload."""
@@ -135,7 +135,7 @@ class Attempt:
 
     def surroundings(self) -> AbstractContextManager[object]:
         app = self.current.app
-        return app.framework.around(self.current.workspace, app.tenants.entered(load_tenant(self.envelope.tenant)))
+        return app.framework.around(self.current.job_session, app.tenants.entered(load_tenant(self.envelope.tenant)))
 
     async def in_thread_after_user_loop(self, function: Callable[..., T], *args: Any) -> T:
         """From the task of an async job that has ended. It cannot be cancelled from here on, since a thread cannot."""

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from notify.jobs import failed, keys, rate_limits
 from notify.jobs.batches.progress import Ledger
-from notify.jobs.enqueue import Dispatcher
+from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import Key, NewJob, dump
 from notify.jobs.execution.attempt import Attempt
 from notify.jobs.execution.handler import ALONE_LANE, Kind
@@ -23,10 +23,10 @@ CRASHES_TO_SUSPECT = 2
 _NO_KIND = Kind()
 
 
-class Settlement:
-    def __init__(self, app: Parts, dispatcher: Dispatcher, kinds: Mapping[str, Kind]) -> None:
+class Commit:
+    def __init__(self, app: Parts, enqueuer: Enqueuer, kinds: Mapping[str, Kind]) -> None:
         self._app = app
-        self._dispatcher = dispatcher
+        self._enqueuer = enqueuer
         self._kinds = kinds
 
     def settle(self, outcomes: Sequence[Outcome]) -> tuple[Claims, list[NewJob]]:
@@ -35,7 +35,7 @@ class Settlement:
         lent = [outcome for outcome in outcomes if outcome.attempt.job.receipt is not None]
         if not lent:
             return self._write(outcomes, [])
-        # One that its broker does not remove is written like the others, so that its ticket stops a repeat.
+        # One that its broker does not remove is written like the others, so that its dedup id stops a repeat.
         done = queue.acknowledge([outcome.attempt.job for outcome in lent if _is_plain_success(outcome)])
         rest = [outcome for outcome in outcomes if done.get(outcome.attempt.job.id) != outcome.attempt.job.token]
         to_adopt = [outcome.attempt.job for outcome in rest if outcome.attempt.job.receipt is not None]
@@ -57,7 +57,7 @@ class Settlement:
                 again.append(self._put_back(outcome))
         with app.store.write() as connection:
             app.queue.adopt(connection, to_adopt)
-            held = app.queue.sql.settle(connection, ended, again)
+            held = app.queue.database.settle(connection, ended, again)
             now = app.clock.now()
             kept = [outcome for outcome in outcomes if held.get(outcome.attempt.job.id) == outcome.attempt.job.token]
             involved = [outcome for outcome in kept if not _is_plain_success(outcome)]
@@ -74,7 +74,7 @@ class Settlement:
             ]
             if not involved:
                 return held, followers
-            ledger = Ledger(connection, self._dispatcher, now, reserve=False)
+            ledger = Ledger(connection, self._enqueuer, now, reserve=False)
             ledger.count_endings(involved)
             return held, followers + ledger.save()
 
@@ -91,16 +91,16 @@ class Settlement:
 
     def _put_back(self, outcome: Outcome) -> QueuedJob:
         job, verdict = outcome.attempt.job, outcome.verdict
-        history, line, crashes = structs.replace(verdict.history), job.line, job.crashes
+        history, partition, crashes = structs.replace(verdict.history), job.partition, job.crashes
         if verdict.state != "returned":
-            line, history.lane, crashes = line._replace(lane=history.lane or line.lane), None, 0
+            partition, history.lane, crashes = partition._replace(lane=history.lane or partition.lane), None, 0
         elif is_suspect(outcome.attempt):
-            line, history.lane, crashes = line._replace(lane=ALONE_LANE), line.lane, 0
-        return QueuedJob(job.id, line, verdict.due_at, job.envelope, dump(history), crashes, job.token)
+            partition, history.lane, crashes = partition._replace(lane=ALONE_LANE), partition.lane, 0
+        return QueuedJob(job.id, partition, verdict.due_at, job.envelope, dump(history), crashes, job.token)
 
 
 def is_suspect(attempt: Attempt) -> bool:
-    return attempt.job.crashes >= CRASHES_TO_SUSPECT and attempt.job.line.lane != ALONE_LANE
+    return attempt.job.crashes >= CRASHES_TO_SUSPECT and attempt.job.partition.lane != ALONE_LANE
 
 
 def _is_plain_success(outcome: Outcome) -> bool:

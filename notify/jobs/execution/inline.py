@@ -24,7 +24,7 @@ from notify.jobs.job import Job
 from notify.jobs.planning import unique_names
 from notify.jobs.renewing import holding
 from notify.jobs.runtime import Parts
-from notify.orm.callbacks import Loan
+from notify.orm.callbacks import ForwardedTransaction
 from notify.payload.codec import Encoder, texts_in
 
 log = logging.getLogger("notify")
@@ -42,14 +42,14 @@ async def within(timeout: float, awaitable: Awaitable[T]) -> T:
 
 
 class Here:
-    """Calls sync or async user code from sync code or from an async twin, and waits for it."""
+    """Calls sync or async user code from sync code or from an async variant, and waits for it."""
 
     unwinds_on_interrupt = True
 
-    def __init__(self, app: Parts, timeout: float, twin: str) -> None:
+    def __init__(self, app: Parts, timeout: float, async_name: str) -> None:
         self._app = app
         self._timeout = timeout
-        self._twin = twin
+        self._async_name = async_name
         self.secrets = list(app.secrets)
         self._shared: contextvars.Context | None = None
 
@@ -63,23 +63,27 @@ class Here:
             return awaited(within(self._timeout, result))
         if self._app.user_loop.is_current:
             getattr(result, "close", lambda: None)()
-            raise UsageError(f"An async job would wait here for its own event loop. Write `await {self._twin}(...)`.")
-        with Loan(lambda: self._app.orm.transaction([], None, self._twin, tentative=True)) as loan:
-            return _wait_on(self._app.user_loop.loop, loan.during(within(self._timeout, result)), context)
+            raise UsageError(
+                f"An async job would wait here for its own event loop. Write `await {self._async_name}(...)`."
+            )
+        with ForwardedTransaction(
+            lambda: self._app.orm.transaction([], None, self._async_name, tentative=True)
+        ) as forwarded:
+            return _wait_on(self._app.user_loop.loop, forwarded.during(within(self._timeout, result)), context)
 
     def run_as_worker(self, function: Callable[..., Any], *args: Any) -> Any:
-        """As `run`, but an async twin's loop runs none of it: async code goes to the loop that a worker would use."""
+        """As `run`, but the caller's loop runs none of it: async code goes to the loop that a worker would use."""
         result = function(*args) if inspect.iscoroutinefunction(function) else off_loop(function, *args)
         if not (inspect.isawaitable(result) and can_await()) or self._app.user_loop.is_current:
             return self._wait(result, None)
-        with Loan(lambda: self._app.orm.transaction([], None, self._twin)) as loan:
-            return result_of(self._app.user_loop.submit(loan.during(within(self._timeout, result))))
+        with ForwardedTransaction(lambda: self._app.orm.transaction([], None, self._async_name)) as forwarded:
+            return result_of(self._app.user_loop.submit(forwarded.during(within(self._timeout, result))))
 
     def run_hook(self, function: Callable[..., Any], *args: Any) -> None:
         try:
             self.run(function, *args)
         except Exception as error:
-            current_job().workspace.close()
+            current_job().job_session.close()
             log.error("%s raised: %s", function.__qualname__, self._describe(error, function))
 
     def _describe(self, error: Exception, hook: Callable[..., Any]) -> str:
@@ -88,7 +92,7 @@ class Here:
         if not getattr(owner, "__notify_options__", {}).get("encrypted"):
             return describe(error, self.secrets)
         try:
-            stored = msgspec.json.decode(Encoder(self._app.orm, self._twin).json(owner))
+            stored = msgspec.json.decode(Encoder(self._app.orm, self._async_name).json(owner))
         except Exception:
             return type(error).__name__  # its values cannot be listed, so the message cannot be made safe
         return describe(error, [*self.secrets, *texts_in([stored])])
@@ -138,13 +142,13 @@ def _finished(coroutine: Coroutine[Any, Any, T]) -> T:
 
 @contextmanager
 def as_job(app: Parts, id: str, timeout: float) -> Iterator[CurrentJob]:
-    current = CurrentJob(id, 1, timeout, app, app.orm.workspace())
+    current = CurrentJob(id, 1, timeout, app, app.orm.job_session())
     token = running.set(current)
     try:
         yield current
     finally:
         running.reset(token)
-        current.workspace.close()
+        current.job_session.close()
         _free_keys(current)
 
 
@@ -171,23 +175,23 @@ def run_now(app: Parts, job: Job) -> Any:
         def handle() -> Any:
             try:
                 result = here.run(job.handle)
-                current.workspace.commit()
+                current.job_session.commit()
                 return result
             except BaseException:
-                current.workspace.rollback()
+                current.job_session.rollback()
                 raise
 
         try:
             result = here.inside(checked_stack(job.middleware()), handle)
-            current.workspace.commit()
+            current.job_session.commit()
             return result
         except Release:
             raise
         except Exception as error:
-            current.workspace.close()
+            current.job_session.close()
             with suppress(StoreError):  # tried again on leaving
                 _free_keys(current)
             current.error = error
             here.run_hook(job.on_failure, error)
-            current.workspace.commit()
+            current.job_session.commit()
             raise

@@ -50,18 +50,18 @@ class HandlerKind(Kind):
         try:
             _call_here(attempt, job.handle)
         finally:
-            attempt.current.workspace.close()
+            attempt.current.job_session.close()
 
     async def perform_on_user_loop(self, attempt: Attempt) -> None:
-        job, workspace = loading.decode(attempt, "job"), attempt.current.workspace
+        job, job_session = loading.decode(attempt, "job"), attempt.current.job_session
         attempt.in_doubt = _always
         try:
             await job.handle()
-            if workspace.is_open:
+            if job_session.is_open:
                 await attempt.in_thread_after_user_loop(_commit, attempt)
         finally:
-            if workspace.is_open:
-                await attempt.in_thread_after_user_loop(workspace.close)
+            if job_session.is_open:
+                await attempt.in_thread_after_user_loop(job_session.close)
 
     def has_hook(self, outcome: Outcome) -> bool:
         return outcome.verdict.state == "failed" and class_overrides(outcome.attempt, Job, "on_failure")
@@ -90,7 +90,7 @@ def _quick_place(cls: type | None) -> Place | None:
 
 def _run_sync_part(attempt: Attempt) -> tuple[Job, list[Middleware]] | None:
     """A wholly sync job runs here from start to end, on one thread. Any other is returned to the loop."""
-    workspace = attempt.current.workspace
+    job_session = attempt.current.job_session
     try:
         job = loading.decode(attempt, "job")
         if not isinstance(job, Job):
@@ -98,7 +98,7 @@ def _run_sync_part(attempt: Attempt) -> tuple[Job, list[Middleware]] | None:
             raise attempt.problem
         stack = checked_stack(job.middleware()) if overrides(job, Job, "middleware") else []
         if inspect.iscoroutinefunction(job.handle) or not is_sync(stack):
-            workspace.commit()
+            job_session.commit()
             return job, stack
         with ExitStack() as layers:
             for layer in stack:
@@ -108,56 +108,56 @@ def _run_sync_part(attempt: Attempt) -> tuple[Job, list[Middleware]] | None:
             _call_here(attempt, job.handle)
         _commit(attempt)  # what a middleware wrote on leaving
     except BaseException:
-        workspace.close()
+        job_session.close()
         raise
-    workspace.close()
+    job_session.close()
     return None
 
 
 def _call_here(attempt: Attempt, function: Callable[..., Any], *args: Any) -> None:
-    workspace = attempt.current.workspace
+    job_session = attempt.current.job_session
     try:
         result = function(*args)
         if result is not None and inspect.isawaitable(result):  # an async function behind a sync decorator
-            workspace.detach()
+            job_session.detach()
             attempt.wait_in_thread(result)
         _commit(attempt)
     except BaseException:
-        workspace.rollback()
+        job_session.rollback()
         raise
 
 
 def _commit(attempt: Attempt) -> None:
     if attempt.left_behind:
         raise Interrupted("it was given up on")
-    attempt.current.workspace.commit()
+    attempt.current.job_session.commit()
 
 
 async def _call(attempt: Attempt, function: Callable[..., Any], *args: Any) -> None:
-    workspace = attempt.current.workspace
+    job_session = attempt.current.job_session
     if not inspect.iscoroutinefunction(function):
         await attempt.in_thread(_call_here, attempt, function, *args)
         return
-    if workspace.is_open:
-        await attempt.in_thread(workspace.detach)
+    if job_session.is_open:
+        await attempt.in_thread(job_session.detach)
     try:
         await attempt.call(function, *args)
-        if workspace.is_open:
+        if job_session.is_open:
             await attempt.in_thread(_commit, attempt)
     except Exception:
-        if workspace.is_open:
-            await attempt.in_thread(workspace.rollback)
+        if job_session.is_open:
+            await attempt.in_thread(job_session.rollback)
         raise
 
 
 async def _closing(attempt: Attempt, work: Awaitable[object]) -> None:
     try:
         await work
-        if attempt.current.workspace.is_open:
+        if attempt.current.job_session.is_open:
             await attempt.in_thread(_commit, attempt)
     finally:
-        if attempt.current.workspace.is_open:
-            await attempt.in_thread(attempt.current.workspace.close)
+        if attempt.current.job_session.is_open:
+            await attempt.in_thread(attempt.current.job_session.close)
 
 
 async def call_in_session(attempt: Attempt, function: Callable[..., Any], *args: Any) -> None:

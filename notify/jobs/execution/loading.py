@@ -86,7 +86,7 @@ def decode(attempt: Attempt, part: str, *, missing_as_none: bool = False) -> Any
     def lookup(cls: type, key: Key) -> Any:
         model = attempt.models[cls, key]
         if model is not None:
-            return attempt.current.workspace.adopt(model, shared=attempt.shares_models)
+            return attempt.current.job_session.adopt(model, shared=attempt.shares_models)
         if missing_as_none:
             return None
         name = f"{cls.__name__} {', '.join(map(str, key))}"

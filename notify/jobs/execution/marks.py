@@ -16,7 +16,7 @@ def mark_start(attempt: Attempt) -> None:
     if not attempt.envelope.policy.at_most_once:
         return
     app = attempt.current.app
-    attempt.current.workspace.commit()  # on SQLite, what a middleware has written would block the mark
+    attempt.current.job_session.commit()  # on SQLite, what a middleware has written would block the mark
     name, owner = mark_name(attempt), attempt.job.token
     attempt.current.held_keys.append((name, owner))
     try:

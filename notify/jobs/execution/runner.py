@@ -24,12 +24,12 @@ from notify.jobs import keys, rate_limits
 from notify.jobs.batches import state
 from notify.jobs.batches.handle import Batch
 from notify.jobs.current import CurrentJob, running
-from notify.jobs.enqueue import Dispatcher
+from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import NO_BODY, UNREADABLE, Envelope, Key, Policy, dump, read_envelope, read_history
 from notify.jobs.events import JobEvent, JobFailed, JobFinished, JobStarted, facts_of, is_told
 from notify.jobs.execution import loading, tracing
 from notify.jobs.execution.attempt import Attempt, Interrupted, Skip
-from notify.jobs.execution.commit import Settlement
+from notify.jobs.execution.commit import Commit
 from notify.jobs.execution.handler import ALONE_LANE, Kind
 from notify.jobs.execution.job_handler import call_in_session
 from notify.jobs.execution.outcome import Defaults, Outcome, deadline, describe, judge
@@ -49,7 +49,7 @@ class Runner:
     def __init__(
         self,
         app: Parts,
-        dispatcher: Dispatcher,
+        enqueuer: Enqueuer,
         kinds: Mapping[str, Kind],
         defaults: Defaults,
         count: Callable[[Sequence[Outcome]], None],
@@ -58,7 +58,7 @@ class Runner:
         self.app = app
         self.count = count
         self.kinds = kinds
-        self.settle = Settlement(app, dispatcher, kinds).settle
+        self.settle = Commit(app, enqueuer, kinds).settle
         self._defaults = defaults
         self._classes: dict[str, type] = {}
 
@@ -79,7 +79,7 @@ class Runner:
         if history.first_due is None:
             history.first_due = min(job.due_at, app.clock.now())
         timeout = envelope.policy.timeout or self._defaults.timeout
-        current = CurrentJob(job.id, history.attempts + 1, timeout, app, app.orm.workspace())
+        current = CurrentJob(job.id, history.attempts + 1, timeout, app, app.orm.job_session())
         current.claim, current.progress = job, history.progress
         current.batch = Batch(app, envelope.batch) if envelope.batch else None
         current.error = StepFailed(history.cause) if history.cause else None
@@ -140,7 +140,7 @@ class Runner:
         now = app.clock.now()
         with app.store.write() as connection:
             key = Key(name, job.id, keys.UNTIL_RELEASED, attempt.envelope.unique_aliases)
-            if app.queue.sql.holds(connection, job.id, job.token) and keys.take(connection, key, now):
+            if app.queue.database.holds(connection, job.id, job.token) and keys.take(connection, key, now):
                 return None
         waited = now - (attempt.history.first_due or now)
         return Release("its unique twin has not ended", after=min(1 + waited / 4, _LONGEST_TWIN_WAIT))
@@ -259,6 +259,6 @@ def _event_after(outcome: Outcome) -> JobEvent | None:
 
 
 def _crashed(attempt: Attempt) -> Exception | None:
-    if attempt.job.line.lane == ALONE_LANE and attempt.job.crashes >= CRASHES_TO_FAIL:
+    if attempt.job.partition.lane == ALONE_LANE and attempt.job.crashes >= CRASHES_TO_FAIL:
         return WorkerCrashed(f"Its process died {attempt.job.crashes} times while running this job alone.")
     return None

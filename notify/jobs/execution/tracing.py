@@ -41,15 +41,19 @@ def begin(attempt: Attempt) -> None:
     attributes = {
         "messaging.system": "notify",
         "messaging.operation.type": "process",
-        "messaging.destination.name": job.line.queue,
+        "messaging.destination.name": job.partition.queue,
         "messaging.message.id": job.id,
         "notify.lane": lane,
         "notify.attempt": attempt.current.attempt,
     }
     # A million deliveries in one trace would be of no use, so a bulk send's are linked to it.
-    links = [trace.Link(trace.get_current_span(sender).get_span_context())] if job.line.rank == BULK else []
+    clients = (
+        [trace.BrokerClient(trace.get_current_span(sender).get_span_context())]
+        if job.partition.priority == BULK
+        else []
+    )
     attempt.span = trace.get_tracer("notify").start_span(
-        f"{name} {lane}", Context() if links else sender, trace.SpanKind.CONSUMER, attributes, links
+        f"{name} {lane}", Context() if clients else sender, trace.SpanKind.CONSUMER, attributes, clients
     )
     attach(trace.set_span_in_context(attempt.span))
 

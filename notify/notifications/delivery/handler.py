@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from notify.channels.base import Delivery
 from notify.errors import Fail, HiddenModel, MissingModel, NotConfigured, PayloadError, RenderError, UsageError
-from notify.jobs.enqueue import Dispatcher
+from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import NewJob
 from notify.jobs.execution import loading
 from notify.jobs.execution.attempt import Attempt, Skip
@@ -50,9 +50,9 @@ class _Work:
 class DeliveryKind(Kind):
     sends = True
 
-    def __init__(self, app: Parts, dispatcher: Dispatcher) -> None:
+    def __init__(self, app: Parts, enqueuer: Enqueuer) -> None:
         self._app = app
-        self._dispatcher = dispatcher
+        self._enqueuer = enqueuer
 
     def concurrency(self, lane: str) -> int | None:
         channel = self._app.channels.get(lane)
@@ -70,7 +70,7 @@ class DeliveryKind(Kind):
             attempt.prepared = suppressed
 
     async def perform(self, attempt: Attempt) -> None:
-        workspace = attempt.current.workspace
+        job_session = attempt.current.job_session
         work = attempt.work = _Work(self._parcel(attempt), attempt.prepared)
         parcel = work.parcel
 
@@ -83,12 +83,12 @@ class DeliveryKind(Kind):
         try:
             await attempt.in_shared_thread(self._open, attempt, work)
             await through(work.stack, attempt, deliver)
-            if (work.stack or not parcel.channel.keeps_connections) and workspace.is_open:
-                await attempt.in_thread(workspace.commit)
+            if (work.stack or not parcel.channel.keeps_connections) and job_session.is_open:
+                await attempt.in_thread(job_session.commit)
         except BaseException as error:
             attempt.secrets += parcel.secrets()
-            if workspace.is_open:
-                await attempt.in_thread(workspace.close)
+            if job_session.is_open:
+                await attempt.in_thread(job_session.close)
             # Once the provider has said yes, nothing may turn this into a retry.
             if parcel.receipt is None or not isinstance(error, Exception):
                 raise
@@ -147,7 +147,7 @@ class DeliveryKind(Kind):
             self._compose(attempt, work)
 
     def _compose(self, attempt: Attempt, work: _Work) -> None:
-        parcel, workspace = work.parcel, attempt.current.workspace
+        parcel, job_session = work.parcel, attempt.current.job_session
         channel = parcel.channel
         if "snapshot" in attempt.body:
             _unpack(parcel, loading.decode(attempt, "snapshot"))
@@ -166,9 +166,9 @@ class DeliveryKind(Kind):
         ask_listeners(work.notification, work.recipient, parcel.delivery, encrypted=attempt.envelope.policy.encrypted)
         # No connection is held while the provider is awaited.
         if work.stack or hooks.is_heard(self._app, attempt, "done"):
-            workspace.commit()
+            job_session.commit()
         else:
-            workspace.finish()
+            job_session.finish()
         attempt.checkpoint()
         if isinstance(channel, InboxChannel):
             if parcel.delivery.recipient_key is None:
@@ -198,7 +198,7 @@ class DeliveryKind(Kind):
         return result
 
     def record(self, connection: Connection, outcomes: Sequence[Outcome]) -> Sequence[NewJob]:
-        recording = Recording(connection, self._dispatcher, self._app.clock.now())
+        recording = Recording(connection, self._enqueuer, self._app.clock.now())
         recording.add_outcomes(outcomes)
         return recording.save()
 

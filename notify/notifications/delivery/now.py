@@ -14,7 +14,7 @@ from notify._util.clock import moment
 from notify.channels.lifecycle import note_use
 from notify.errors import DeliveryError, OptionError, StoreError
 from notify.jobs import keys
-from notify.jobs.enqueue import Dispatcher
+from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import ErrorNote, Key
 from notify.jobs.execution.attempt import Interrupted, Skip
 from notify.jobs.execution.inline import Here, as_job, within
@@ -30,8 +30,8 @@ from notify.notifications.fanout import idempotency_keys
 from notify.notifications.inbox import BroadcastChannel, InboxChannel, InboxItem
 from notify.notifications.log import DeliveryRecord
 from notify.notifications.parts import Parts
-from notify.notifications.plan import Selected, Selector
-from notify.notifications.preferences import StoredChoices
+from notify.notifications.plan import Plan, Planner
+from notify.notifications.preferences import StoredPreferences
 from notify.payload.classes import key_names
 
 logger = logging.getLogger("notify")
@@ -47,14 +47,14 @@ def refuse_queue_options(options: Mapping[str, Any], session: Any) -> None:
             )
 
 
-def deliver_now(app: Parts, dispatcher: Dispatcher, selector: Selector, selected: Selected) -> None:
+def deliver_now(app: Parts, enqueuer: Enqueuer, planner: Planner, plan: Plan) -> None:
     errors: dict[str, Exception] = {}
     reasons, unused = [], []
     ended: dict[str, tuple[Exception | None, DeliveryRecord]] = {}
-    for first, held in _take_keys(app, selector, selected).items():
+    for first, held in _take_keys(app, planner, plan).items():
         failures = []
-        for id in (first, *selected.fallbacks.get(first, ())):
-            error, record = ended[id] = ended.get(id) or _deliver(app, dispatcher, selector, selected, id)
+        for id in (first, *plan.fallbacks.get(first, ())):
+            error, record = ended[id] = ended.get(id) or _deliver(app, enqueuer, planner, plan, id)
             failures += [(error, record)] if error is not None else []
             if not fallback.is_called_for(record.state, record.reason):
                 break
@@ -64,28 +64,28 @@ def deliver_now(app: Parts, dispatcher: Dispatcher, selector: Selector, selected
             unused.append(held)
     if errors:
         # The call can be made again for the channels that failed. If all did, it can be queued too.
-        nothing_went = len(unused) == len(selected.choices)
+        nothing_went = len(unused) == len(plan.choices)
         if freed := [key for held in unused for key in (held if nothing_went else held[1:])]:
             app.store.transact(lambda c: keys.release(c, [row for key in freed for row in keys.held_as(key)]))
-        message = f"{selector.name} was not delivered by " + "; ".join(reasons)
+        message = f"{planner.name} was not delivered by " + "; ".join(reasons)
         raise DeliveryError(message, errors) from next(iter(errors.values()))
 
 
-def _take_keys(app: Parts, selector: Selector, selected: Selected) -> dict[str, list[Key]]:
+def _take_keys(app: Parts, planner: Planner, plan: Plan) -> dict[str, list[Key]]:
     """The deliveries that are no duplicates. With an idempotency key, each holds that and one for its channel."""
-    owner = _OWNER + selected.notification_id
-    wanted: dict[str, list[Key]] = {id: [] for id in selected.choices}
-    for id, choice in selected.choices.items():
-        if choice.options.get("idempotency_key") is not None:
-            key, *former = idempotency_keys(selected, choice, *key_names(type(selector.notification)))
+    owner = _OWNER + plan.notification_id
+    wanted: dict[str, list[Key]] = {id: [] for id in plan.choices}
+    for id, planned in plan.choices.items():
+        if planned.options.get("idempotency_key") is not None:
+            key, *former = idempotency_keys(plan, planned, *key_names(type(planner.notification)))
             wanted[id] = [
                 Key(key.name + suffix, owner, key.lifetime, [each.name + suffix for each in former])
                 for suffix in ("", f":{id.partition('.')[2]}")
             ]
 
     def take(connection: Connection, shared: Key, own: Key) -> bool:
-        holder = keys.acquire(connection, [shared], selector.now).get(shared.name, "")
-        return holder.startswith(_OWNER) and keys.take(connection, own, selector.now)
+        holder = keys.acquire(connection, [shared], planner.now).get(shared.name, "")
+        return holder.startswith(_OWNER) and keys.take(connection, own, planner.now)
 
     if not any(wanted.values()):
         return wanted
@@ -93,21 +93,23 @@ def _take_keys(app: Parts, selector: Selector, selected: Selected) -> dict[str, 
 
 
 def _deliver(
-    app: Parts, dispatcher: Dispatcher, selector: Selector, selected: Selected, id: str
+    app: Parts, enqueuer: Enqueuer, planner: Planner, plan: Plan, id: str
 ) -> tuple[Exception | None, DeliveryRecord]:
-    parcel, choice = selector.parcel(selected, id), selected.choice(id)
-    notification, recipient, delivery = selector.notification, selected.recipient, parcel.delivery
+    parcel, planned = planner.parcel(plan, id), plan.planned(id)
+    notification, recipient, delivery = planner.notification, plan.recipient, parcel.delivery
     here = Here(app, delivery.timeout, "anotify_now")
-    record = DeliveryRecord(delivery.id, selector.name, selected.key, choice.name, "sent", moment(selector.now))
-    record.tags, record.attempts = choice.options.get("tags", []), 1
-    failure, encrypted = None, bool(choice.options.get("encrypted"))
+    record = DeliveryRecord(delivery.id, planner.name, plan.key, planned.name, "sent", moment(planner.now))
+    record.tags, record.attempts = planned.options.get("tags", []), 1
+    failure, encrypted = None, bool(planned.options.get("encrypted"))
     facts = (notification, recipient, *facts_of(delivery))
 
     def send() -> None:
-        chooser = selector.chooser(selected, choice)
-        if chooser and not StoredChoices(app.store).read(chooser).allows(choice.options["category"], choice.name):
+        preference_key = planner.preference_key(plan, planned)
+        if preference_key and not StoredPreferences(app.store).read(preference_key).allows(
+            planned.options["category"], planned.name
+        ):
             raise Skip(checks.OPTED_OUT)
-        compose(parcel, notification, recipient, via_route=choice.route)
+        compose(parcel, notification, recipient, via_route=planned.route)
         with suppress(Interrupted):  # it may be the very alert that says the store is down
             suppressing.Known(app).check(parcel)
         ask_listeners(notification, recipient, delivery, encrypted=encrypted)
@@ -115,7 +117,7 @@ def _deliver(
 
     with as_job(app, delivery.id, delivery.timeout) as current:
         try:
-            here.inside(checked_stack(notification.middleware(recipient, choice.name)), send)
+            here.inside(checked_stack(notification.middleware(recipient, planned.name)), send)
             if parcel.receipt is None:
                 raise Skip("middleware")
         except Skip as skip:
@@ -124,7 +126,7 @@ def _deliver(
             reason = describe(error, [*app.secrets, *parcel.secrets()])
             if parcel.receipt is not None:
                 logger.error(
-                    "%s was sent by %s, but its middleware then raised: %s", selector.name, choice.name, reason
+                    "%s was sent by %s, but its middleware then raised: %s", planner.name, planned.name, reason
                 )
             else:
                 failure, record.state, record.reason = error, "failed", reason
@@ -133,8 +135,8 @@ def _deliver(
         result.fill(record)
 
         def write(connection: Connection) -> None:
-            recording = Recording(connection, dispatcher, app.clock.now())
-            recording.add(record, result, selector.now)
+            recording = Recording(connection, enqueuer, app.clock.now())
+            recording.add(record, result, planner.now)
             recording.save()
 
         try:
@@ -145,13 +147,13 @@ def _deliver(
         if failure is not None:
             current.error = failure
             app.events.announce(NotificationFailed(*facts, record.reason or ""), here.secrets, encrypted=encrypted)
-            here.run_hook(notification.on_failure, recipient, choice.name, failure)
+            here.run_hook(notification.on_failure, recipient, planned.name, failure)
         elif parcel.receipt is not None:
             app.events.announce(NotificationSent(*facts, parcel.receipt), here.secrets, encrypted=encrypted)
             if reported := result.reported_failure:
                 app.events.announce(NotificationFailed(*facts, reported), here.secrets, encrypted=encrypted)
-            here.run_hook(notification.after_sending, recipient, choice.name, parcel.receipt)
-        current.workspace.commit()
+            here.run_hook(notification.after_sending, recipient, planned.name, parcel.receipt)
+        current.job_session.commit()
     return failure, record
 
 

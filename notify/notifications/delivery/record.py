@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import Connection
 
 from notify._util.clock import moment
-from notify.jobs.enqueue import Dispatcher
+from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import NewJob
 from notify.jobs.execution.outcome import Outcome
 from notify.notifications import digests, fallback, feeds, forget, inbox, log, receipts, suppressions
@@ -21,9 +21,9 @@ _LOG_STATES: dict[str, State] = {"done": "sent", "skipped": "skipped", "failed":
 
 
 class Recording:
-    def __init__(self, connection: Connection, dispatcher: Dispatcher, now: float) -> None:
+    def __init__(self, connection: Connection, enqueuer: Enqueuer, now: float) -> None:
         self._connection = connection
-        self._dispatcher = dispatcher
+        self._enqueuer = enqueuer
         self._now = now
         self._at = moment(now)
         self._records: list[DeliveryRecord] = []
@@ -112,7 +112,7 @@ class Recording:
             )
             for _, record in self._for_digests:
                 record.state, record.job_id = "retrying", homes[record.id]
-            queued += self._dispatcher.enqueue(connection, senders, reserve=False)
+            queued += self._enqueuer.enqueue(connection, senders, reserve=False)
         if self._items or self._broadcasts:
             inbox.add_items(connection, self._items)
             feeds.publish(connection, [key for key, _ in self._items], self._broadcasts)
@@ -120,6 +120,6 @@ class Recording:
         log.write(connection, self._records)
         for id in early:
             failures: list[NotificationFailed] = []
-            queued += receipts.conclude(connection, self._dispatcher, id, self._now, failures)
+            queued += receipts.conclude(connection, self._enqueuer, id, self._now, failures)
             self._awaiting[id].reported_failure = failures[0].error if failures else None
-        return queued + fallback.start(connection, self._dispatcher, self._fallbacks)
+        return queued + fallback.start(connection, self._enqueuer, self._fallbacks)

@@ -68,12 +68,14 @@ def _set_aside(app: Parts, sender: Attempt, items: Sequence[str]) -> bool:
     job, now = sender.job, app.clock.now()
 
     def move(connection: Connection) -> bool:
-        if not app.queue.sql.holds(connection, job.id, job.token) or keys.holders(connection, [mark_name(sender)], now):
+        if not app.queue.database.holds(connection, job.id, job.token) or keys.holders(
+            connection, [mark_name(sender)], now
+        ):
             return False
-        app.queue.sql.push(connection, [digests.split_off(connection, sender, items, now).queued(now)])
+        app.queue.database.push(connection, [digests.split_off(connection, sender, items, now).queued(now)])
         return True
 
-    sender.current.workspace.commit()  # on SQLite, what `should_send` has written would block the move
+    sender.current.job_session.commit()  # on SQLite, what `should_send` has written would block the move
     try:
         return app.store.write_alone(move)
     except StoreError as error:
@@ -91,7 +93,7 @@ def _loaded_items(app: Parts, sender: Attempt) -> list[Attempt]:
         raise Interrupted(str(error)) from None
     loading.load_models(app, [item for item in items if item.problem is None])
     found = {name: model for item in items for name, model in item.models.items() if model is not None}
-    own = dict(zip(found, sender.current.workspace.adopt_all(list(found.values())), strict=True)) if found else {}
+    own = dict(zip(found, sender.current.job_session.adopt_all(list(found.values())), strict=True)) if found else {}
     for item in items:
         item.models = {name: None if model is None else own[name] for name, model in item.models.items()}
     return items
@@ -99,7 +101,7 @@ def _loaded_items(app: Parts, sender: Attempt) -> list[Attempt]:
 
 def _stand_in(sender: Attempt, id: str, text: str) -> Attempt:
     """So that items are checked and loaded as a claim is. They share the sender's session."""
-    item = Attempt(QueuedJob(id, sender.job.line, 0, text), sender.envelope, History(), sender.current)
+    item = Attempt(QueuedJob(id, sender.job.partition, 0, text), sender.envelope, History(), sender.current)
     try:
         item.envelope = read_envelope(text)
     except NotifyError as error:

@@ -13,7 +13,7 @@ from django.db.transaction import atomic
 
 from notify.errors import NotFound, PayloadError, StoreError, UsageError
 from notify.orm.base import HOME, Host, Key, Place
-from notify.orm.callbacks import Hold, Transaction, lent
+from notify.orm.callbacks import CommitCallback, Transaction, lent
 from notify.orm.django import async_queries, compat, homes, transactions
 from notify.orm.django.databases import ask, split_table
 from notify.orm.django.origins import origin_of
@@ -91,7 +91,7 @@ class DjangoOrm:
         found = {pk if isinstance(pk, tuple) else (pk,) for chunk in _pks(keys) for pk in rows.filter(pk__in=chunk)}
         return [key for key in keys if key in found]
 
-    def find(self, cls: Any, key: str, workspace: object) -> Any:
+    def find(self, cls: Any, key: str, job_session: object) -> Any:
         try:
             return cls._base_manager.get(pk=tuple(key.split(",")) if hasattr(cls._meta.pk, "fields") else key)
         except cls.DoesNotExist:
@@ -99,7 +99,7 @@ class DjangoOrm:
         except (ValidationError, ValueError):
             raise UsageError(f"{key!r} is not a key of {cls.__name__}.") from None
 
-    def workspace(self) -> "NoSession":
+    def job_session(self) -> "NoSession":
         return NoSession()
 
     def reading(self, model: Any) -> AbstractContextManager[object]:
@@ -122,11 +122,11 @@ class DjangoOrm:
         while (page := async_queries.query(next_page)) is not None:
             yield page
 
-    def refuse_unawaited(self, models: Sequence[Any], twin: str) -> None:
+    def refuse_unawaited(self, models: Sequence[Any], async_name: str) -> None:
         pass
 
     def transaction(
-        self, models: Sequence[Any], session: Any, twin: str, *, tentative: bool = False
+        self, models: Sequence[Any], session: Any, async_name: str, *, tentative: bool = False
     ) -> Transaction | None:
         joined = transactions.find(models, session, self._store) or lent(session, tentative)
         return joined or (async_queries.lent_transaction() if session is None else None)
@@ -134,7 +134,7 @@ class DjangoOrm:
     def after_callers_write(self, label: str | None, work: Callable[[], object]) -> bool:
         writer = transactions.writer(self._store) if self._store.is_sqlite else None
         if writer is not None:
-            writer.hold(Hold(label, work, work))
+            writer.hold(CommitCallback(label, work, work))
         return writer is not None
 
     def close(self) -> None:

@@ -13,7 +13,7 @@ from django.db import connections
 
 from notify._util.aio import awaited, can_await, off_loop, result_of
 from notify.context import current_app
-from notify.orm.callbacks import Loan
+from notify.orm.callbacks import ForwardedTransaction
 from notify.orm.django import compat, transactions
 
 T = TypeVar("T")
@@ -22,7 +22,7 @@ T = TypeVar("T")
 @dataclass(slots=True)
 class _QueryThread:
     executor: ThreadPoolExecutor
-    transaction: Loan | None = None
+    transaction: ForwardedTransaction | None = None
     """The transaction that the tenant's block has opened there, as it must for `SET LOCAL`."""
 
 
@@ -42,7 +42,7 @@ def _on_own_thread(enter: Callable[[Any], AbstractContextManager[object]], tenan
         blocks.callback(connections.close_all)
         blocks.enter_context(enter(tenant))
         if (opened := transactions.find((), None, current_app().store)) is not None:
-            thread.transaction = blocks.enter_context(Loan(lambda: opened))
+            thread.transaction = blocks.enter_context(ForwardedTransaction(lambda: opened))
 
     def end(*error: Any) -> bool:
         thread.transaction = None
@@ -57,7 +57,7 @@ def _on_own_thread(enter: Callable[[Any], AbstractContextManager[object]], tenan
         yield
 
 
-def lent_transaction() -> Loan | None:
+def lent_transaction() -> ForwardedTransaction | None:
     thread = _current.get()
     return thread.transaction if thread is not None and asyncio._get_running_loop() else None
 

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from notify.errors import TransactionError
 from notify.orm import callbacks
-from notify.orm.callbacks import Hold, Transaction
+from notify.orm.callbacks import CommitCallback, Transaction
 from notify.orm.django import compat, databases
 from notify.store.database import Store
 
@@ -17,11 +17,11 @@ from notify.store.database import Store
 class _Callback:
     """Django tells of no rollback: it drops the callbacks of that block, and that is the sign."""
 
-    def __init__(self, hold: Hold, savepoint: str | None, waiting_keys: dict[str, str]) -> None:
+    def __init__(self, hold: CommitCallback, savepoint: str | None, waiting_keys: dict[str, str]) -> None:
         self._waiting_keys = waiting_keys
         self.holds = [hold]
         self.savepoint = savepoint
-        self.when_dropped: Callable[[Iterable[Hold]], None] = callbacks.discard
+        self.when_dropped: Callable[[Iterable[CommitCallback]], None] = callbacks.discard
 
     def __call__(self) -> None:
         own, self.holds = self.holds, []
@@ -41,7 +41,7 @@ class AtomicJoin(Transaction):
     def connection_to(self, store: Store) -> Connection | None:
         return databases.borrow(self.alias, store) if databases.holds(self.alias, store) else None
 
-    def hold(self, hold: Hold) -> None:
+    def hold(self, hold: CommitCallback) -> None:
         connection = self._connection
         if hold.on_commit is None and hold.on_discard is None:
             return

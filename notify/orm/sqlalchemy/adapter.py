@@ -13,28 +13,28 @@ from sqlalchemy.orm.attributes import instance_state
 
 from notify._util.aio import off_loop
 from notify.errors import NotFound, PayloadError, StoreError, UsageError
-from notify.orm.base import Host, Key, Place, Workspace
+from notify.orm.base import Host, JobSession, Key, Place
 from notify.orm.callbacks import Transaction, lent
 from notify.orm.sqlalchemy import compat, connection_hooks, readers, transactions
 from notify.orm.sqlalchemy.connection_hooks import autocommits
 from notify.orm.sqlalchemy.homes import Homes
 from notify.orm.sqlalchemy.model_hooks import report_inserts
 from notify.orm.sqlalchemy.paging import Pager, among
-from notify.orm.sqlalchemy.session_hooks import origin_of, watch_of
-from notify.orm.sqlalchemy.sessions import JobSession, Sessions
+from notify.orm.sqlalchemy.session_hooks import origin_of, state_of_session
+from notify.orm.sqlalchemy.sessions import Sessions, SqlAlchemyJobSession
 from notify.orm.sqlalchemy.transactions import ConnectionJoin, SessionJoin
 from notify.orm.visibility import shows_every_row
 from notify.store.database import Store, first_line
 from notify.store.dialects import chunks
 
 
-def load_model(cls: type, key: str, workspace: Workspace) -> Any:
+def load_model(cls: type, key: str, job_session: JobSession) -> Any:
     """`key` has commas between the parts of a composite one."""
     columns: Any = inspect(cls).primary_key
     parts = key.split(",") if len(columns) > 1 else [key]
     try:
         typed = tuple(_typed(part, column) for part, column in zip(parts, columns, strict=True))
-        model = workspace.session.get(cls, typed)
+        model = job_session.session.get(cls, typed)
     except (ValidationError, ValueError, OverflowError):
         names = ",".join(column.name for column in columns)
         raise UsageError(f"{key!r} is not a key of {cls.__name__}. Give its {names}.") from None
@@ -185,11 +185,11 @@ class SqlAlchemyOrm:
             # Not through the ORM, and so past its filters.
             return [key for key in keys if connection.scalar(select(exists().where(among(root.primary_key, [key]))))]
 
-    def find(self, cls: type, key: str, workspace: Workspace) -> Any:
-        return load_model(cls, key, workspace)
+    def find(self, cls: type, key: str, job_session: JobSession) -> Any:
+        return load_model(cls, key, job_session)
 
-    def workspace(self) -> JobSession:
-        return JobSession(self.open_session)
+    def job_session(self) -> SqlAlchemyJobSession:
+        return SqlAlchemyJobSession(self.open_session)
 
     @contextmanager
     def reading(self, model: Any) -> Iterator[None]:
@@ -235,14 +235,14 @@ class SqlAlchemyOrm:
                     return
                 yield models
 
-    def refuse_unawaited(self, models: Sequence[Any], twin: str) -> None:
+    def refuse_unawaited(self, models: Sequence[Any], async_name: str) -> None:
         for session in transactions.sessions_of(models):
-            transactions.refuse_unawaited(session, twin)
+            transactions.refuse_unawaited(session, async_name)
 
     def transaction(
-        self, models: Sequence[Any], session: Any, twin: str, *, tentative: bool = False
+        self, models: Sequence[Any], session: Any, async_name: str, *, tentative: bool = False
     ) -> Transaction | None:
-        joined = transactions.find(models, session, twin) or lent(session, tentative)
+        joined = transactions.find(models, session, async_name) or lent(session, tentative)
         return joined or (transactions.find_reading(models) if tentative and session is None else None)
 
     def after_callers_write(self, label: str | None, work: Callable[[], object]) -> bool:
@@ -256,7 +256,7 @@ class SqlAlchemyOrm:
 
 
 def _has_only_read(session: Session) -> bool:
-    return not compat.pending_deletes(session) and not (session.in_transaction() and watch_of(session).inserted)
+    return not compat.pending_deletes(session) and not (session.in_transaction() and state_of_session(session).inserted)
 
 
 def _is_uncommitted(state: InstanceState[Any], session: Session) -> bool:
@@ -264,7 +264,7 @@ def _is_uncommitted(state: InstanceState[Any], session: Session) -> bool:
         return True
     if not session.in_transaction():
         return False
-    watch = watch_of(session)
+    watch = state_of_session(session)
     return watch.open and state in watch.inserted and not all(map(autocommits, watch.effects))
 
 

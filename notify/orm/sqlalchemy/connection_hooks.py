@@ -137,7 +137,7 @@ def takes_rows(connection: Connection) -> bool:
     )
 
 
-def has_written(connection: Connection, effect: Effect, twin: str) -> bool:
+def has_written(connection: Connection, effect: Effect, async_name: str) -> bool:
     """Whether statements with this `effect` have left uncommitted changes."""
     if Effect.WRITES in effect:
         return not autocommits(connection)
@@ -149,7 +149,7 @@ def has_written(connection: Connection, effect: Effect, twin: str) -> bool:
     only_calls = effect & ~Effect.CONFIGURES is Effect.CALLS_FUNCTION
     if connection.dialect.name != "postgresql" or not (Effect.UNSEEN in effect or only_calls):
         return False
-    refuse_unawaited(connection.dialect.is_async, twin)
+    refuse_unawaited(connection.dialect.is_async, async_name)
     try:
         return connection.scalar(text("SELECT txid_current_if_assigned()")) is not None
     except DBAPIError:
@@ -191,6 +191,8 @@ def is_usable(connection: Connection) -> bool:
     return not (connection.closed or connection.invalidated)
 
 
-def refuse_unawaited(is_async: bool, twin: str) -> None:
+def refuse_unawaited(is_async: bool, async_name: str) -> None:
     if is_async and not can_await():
-        raise TransactionError(f"An AsyncSession is involved, which sync code cannot use. Write `await {twin}(...)`.")
+        raise TransactionError(
+            f"An AsyncSession is involved, which sync code cannot use. Write `await {async_name}(...)`."
+        )

@@ -12,7 +12,7 @@ from notify.orm.base import ChangeListener, Columns, DeletionListener, Key, Kind
 from notify.orm.sqlalchemy import compat
 from notify.orm.sqlalchemy.connection_hooks import Effect, autocommits
 from notify.orm.sqlalchemy.paging import among
-from notify.orm.sqlalchemy.session_hooks import watch_of
+from notify.orm.sqlalchemy.session_hooks import state_of_session
 from notify.orm.sqlalchemy.transactions import SessionJoin
 from notify.store.dialects import chunks
 
@@ -163,7 +163,7 @@ def report_inserts(session: Session, *_: object) -> None:
             by_connection[connection].append(model)
     for connection, models in by_connection.items():
         # The earlier row is gone for good, unless this very transaction has deleted it.
-        effect = watch_of(session).effects.get(connection, Effect.NONE)
+        effect = state_of_session(session).effects.get(connection, Effect.NONE)
         may_return = connection.dialect.name == "sqlite" and Effect.DELETES in effect and not autocommits(connection)
         for base, listener in _listeners:
             if own := [model for model in models if isinstance(model, base)]:

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Mapper, Session
 from notify.errors import TransactionError
 from notify.orm.sqlalchemy import compat, connection_hooks, session_hooks
 from notify.orm.sqlalchemy.connection_hooks import Effect
-from notify.orm.sqlalchemy.session_hooks import Watch, effects_of, watch_of
+from notify.orm.sqlalchemy.session_hooks import SessionState, effects_of, state_of_session
 from notify.orm.sqlalchemy.sessions import is_own
 from notify.orm.sqlalchemy.transactions import is_open, refuse_unawaited, sessions_of
 
@@ -19,7 +19,9 @@ from notify.orm.sqlalchemy.transactions import is_open, refuse_unawaited, sessio
 def find_reader(
     mapper: Mapper[Any], joined: Session | None, models: Sequence[Any], scoped: Session | None
 ) -> Session | None:
-    in_use = [w.session for w in session_hooks.open_here(Watch) if w.session and (w.is_used or not is_own(w.session))]
+    in_use = [
+        w.session for w in session_hooks.open_here(SessionState) if w.session and (w.is_used or not is_own(w.session))
+    ]
     for sessions in ([joined], sessions_of(models), in_use, [scoped], [session_hooks.idle_here()]):
         if found := [session for session in sessions if session is not None and _can_read(session, mapper)]:
             if any(
@@ -85,7 +87,7 @@ def leaving_idle(session: Session) -> Iterator[Session]:
         yield session
     finally:
         if was_idle and (transaction := session.get_transaction()) is not None:
-            watch = watch_of(session)
+            watch = state_of_session(session)
             has_written = any(Effect.WRITES in effect for effect in watch.effects.values())
             if not (has_written or watch.holds or compat.watch_changes(session)()):
                 transaction.close()  # unlike a rollback, it expires nothing

@@ -15,7 +15,7 @@ from sqlalchemy.orm import InstanceState, Mapper, ORMExecuteState, Session, Sess
 from sqlalchemy.orm.attributes import instance_state
 
 from notify.orm import callbacks
-from notify.orm.callbacks import Hold, inside_send
+from notify.orm.callbacks import CommitCallback, inside_send
 from notify.orm.sqlalchemy import compat, connection_hooks
 from notify.orm.sqlalchemy.connection_hooks import Effect, effect_of
 from notify.orm.sqlalchemy.origins import Origin
@@ -84,7 +84,7 @@ class Level:
     """The transaction itself, or one savepoint in it."""
 
     effect: Effect = Effect.NONE
-    holds: list[Hold] = field(default_factory=list)
+    holds: list[CommitCallback] = field(default_factory=list)
 
 
 class OuterTransaction:
@@ -116,7 +116,7 @@ class OuterTransaction:
     def lost(self, connection: Connection) -> None:
         """`_commit` makes the commit itself, and sees to that."""
 
-    def _end(self) -> list[Hold]:
+    def _end(self) -> list[CommitCallback]:
         levels, self.levels, self.waiting_keys = self.levels, [Level()], {}
         return [hold for level in levels for hold in level.holds]
 
@@ -178,7 +178,7 @@ class _Savepoint(NamedTuple):
     effects: dict[Connection, Effect]
 
 
-class Watch:
+class SessionState:
     """One outermost transaction of one session."""
 
     def __init__(self, session: Session) -> None:
@@ -187,8 +187,8 @@ class Watch:
         self.committed = False
         self.effects: dict[Connection, Effect] = {}
         self.inserted: weakref.WeakSet[InstanceState[Any]] = weakref.WeakSet()
-        self.holds: list[Hold] = []
-        self.afterwards: list[Hold] = []
+        self.holds: list[CommitCallback] = []
+        self.afterwards: list[CommitCallback] = []
         """Run however it ends."""
         self.waiting_keys: dict[str, str] = {}
         self.is_used = False
@@ -246,7 +246,7 @@ class Watch:
         if self.open and self.is_committing:
             callbacks.doubt(self.holds)
 
-    def hold(self, hold: Hold) -> None:
+    def hold(self, hold: CommitCallback) -> None:
         if not self.open:  # another task has ended it since the send began
             (callbacks.commit if self.committed else callbacks.discard)([hold])
             return
@@ -301,21 +301,21 @@ class Watch:
         callbacks.commit(hold for hold in (*self.afterwards, *kept) if hold.tentative or not hold.passed_on)
 
 
-def _abandon_collected(waiting: list[Hold]) -> None:
+def _abandon_collected(waiting: list[CommitCallback]) -> None:
     # A collection may interrupt code that holds the store's lock. At exit it is the main thread that calls.
     callbacks.abandon(waiting, may_block=not threading.main_thread().is_alive())
 
 
-def _pass_on(hold: Hold, connection: Connection) -> None:
+def _pass_on(hold: CommitCallback, connection: Connection) -> None:
     if hold.outermost and not hold.passed_on:
         hold.passed_on = True
         outer_of(connection).levels[-1].holds.append(hold)
 
 
-def watch_of(session: Session) -> Watch:
-    watch: Watch | None = session.info.get(_INFO_KEY)
+def state_of_session(session: Session) -> SessionState:
+    watch: SessionState | None = session.info.get(_INFO_KEY)
     if watch is None:
-        watch = session.info[_INFO_KEY] = Watch(session)
+        watch = session.info[_INFO_KEY] = SessionState(session)
         note_use(watch)
     return watch
 
@@ -333,7 +333,7 @@ def forget_inherited() -> None:
 
 @event.listens_for(Session, "after_transaction_create")
 def _after_create(session: Session, transaction: SessionTransaction) -> None:
-    watch = watch_of(session)
+    watch = state_of_session(session)
     note_use(watch)
     if transaction.parent is None:
         note_begin(session)
@@ -344,7 +344,7 @@ def _after_create(session: Session, transaction: SessionTransaction) -> None:
 # Ahead of users' own listeners, which may set the search path.
 @event.listens_for(Session, "after_begin", insert=True)
 def _after_begin(session: Session, _transaction: SessionTransaction, connection: Connection) -> None:
-    watch_of(session).follow(connection)
+    state_of_session(session).follow(connection)
     binds = (session.bind, *compat.binds_of(session).values())
     connection_hooks.note_begin(connection, was_in_use=connection in binds)
 
@@ -381,17 +381,17 @@ def origin_of(state: InstanceState[Any]) -> Origin | None:
 
 @event.listens_for(Session, "transient_to_pending")
 def _after_add(session: Session, _model: object) -> None:
-    note_use(watch_of(session))
+    note_use(state_of_session(session))
 
 
 @event.listens_for(Session, "pending_to_persistent")
 def _after_insert(session: Session, model: object) -> None:
-    watch_of(session).inserted.add(instance_state(model))
+    state_of_session(session).inserted.add(instance_state(model))
 
 
 @event.listens_for(Session, "before_commit")
 def _before_commit(session: Session) -> None:
-    watch = watch_of(session)
+    watch = state_of_session(session)
     if session.in_nested_transaction():
         return
     watch.is_committing = True
@@ -404,7 +404,7 @@ def _before_commit(session: Session) -> None:
 # Ahead of users' own listeners, whose sends come too late to join.
 @event.listens_for(Session, "after_commit", insert=True)
 def _after_commit(session: Session) -> None:
-    watch = watch_of(session)
+    watch = state_of_session(session)
     if savepoint := session.get_nested_transaction():
         watch.release_savepoint(savepoint)
     else:
@@ -413,13 +413,13 @@ def _after_commit(session: Session) -> None:
 
 @event.listens_for(Session, "after_rollback", insert=True)
 def _after_rollback(session: Session) -> None:
-    watch_of(session).roll_back(session.get_nested_transaction())
+    state_of_session(session).roll_back(session.get_nested_transaction())
 
 
 @event.listens_for(Session, "after_transaction_end", insert=True)
 def _after_end(session: Session, transaction: SessionTransaction) -> None:
     if transaction.nested:
-        watch_of(session).end_savepoint(transaction)
+        state_of_session(session).end_savepoint(transaction)
     elif transaction.parent is None and (watch := session.info.pop(_INFO_KEY, None)):
         if not watch.open:  # by a commit or rollback, and not by closing
             note_idle(session)

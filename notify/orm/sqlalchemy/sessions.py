@@ -12,7 +12,7 @@ from sqlalchemy.orm.attributes import instance_state
 
 from notify.errors import ConfigurationError
 from notify.orm.sqlalchemy import compat
-from notify.orm.sqlalchemy.session_hooks import watch_of
+from notify.orm.sqlalchemy.session_hooks import state_of_session
 from notify.store.engines import plain_engine, sync_url
 
 _OWN = "notify_own"
@@ -77,7 +77,7 @@ class Sessions:
 _EAGER = ("joined", "selectin", "subquery", "immediate", False)
 
 
-class JobSession:
+class SqlAlchemyJobSession:
     """Opened on first use: many jobs need none."""
 
     def __init__(self, open_session: Callable[[], Session]) -> None:
@@ -128,7 +128,7 @@ class JobSession:
         if session is not None and (transaction := session.get_transaction()) is not None:
             # With nothing to write and no connection, closing does all that a commit would.
             has_changes = session.new or session.deleted or session.dirty
-            if compat.connections_of(transaction) or has_changes or watch_of(session).holds:
+            if compat.connections_of(transaction) or has_changes or state_of_session(session).holds:
                 session.commit()
             self._session = None
             session.close()

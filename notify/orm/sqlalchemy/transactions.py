@@ -13,16 +13,23 @@ from sqlalchemy.orm.attributes import instance_state
 
 from notify.errors import TransactionError
 from notify.orm import callbacks
-from notify.orm.callbacks import Hold, Transaction
+from notify.orm.callbacks import CommitCallback, Transaction
 from notify.orm.sqlalchemy import compat, connection_hooks, session_hooks
 from notify.orm.sqlalchemy.connection_hooks import Effect
-from notify.orm.sqlalchemy.session_hooks import Level, OuterTransaction, Watch, open_here, outer_of, watch_of
+from notify.orm.sqlalchemy.session_hooks import (
+    Level,
+    OuterTransaction,
+    SessionState,
+    open_here,
+    outer_of,
+    state_of_session,
+)
 from notify.store.database import Store
 
 
 def is_another_tasks(session: Session) -> bool:
     """As under gather() or create_task(). An AsyncSession cannot run two things at once."""
-    return async_session(session) is not None and watch_of(session) not in session_hooks.open_here(Watch)
+    return async_session(session) is not None and state_of_session(session) not in session_hooks.open_here(SessionState)
 
 
 class SessionJoin(Transaction):
@@ -30,15 +37,15 @@ class SessionJoin(Transaction):
         if not session.in_transaction():
             session.begin()
         self.session = session
-        self._watch = watch_of(session)
-        self.waiting_keys = self._watch.waiting_keys
+        self._state = state_of_session(session)
+        self.waiting_keys = self._state.waiting_keys
 
     @property
     def is_busy(self) -> bool:
-        return self._watch.open and not self._watch.is_committing and is_another_tasks(self.session)
+        return self._state.open and not self._state.is_committing and is_another_tasks(self.session)
 
     def connection_to(self, store: Store) -> Connection | None:
-        if not self._watch.open or is_another_tasks(self.session):
+        if not self._state.open or is_another_tasks(self.session):
             return None
         bind = next((bind for bind in self._binds() if store.is_behind(bind)), None)
         if bind is None or self._writes_elsewhere(store):
@@ -48,7 +55,7 @@ class SessionJoin(Transaction):
 
     def _binds(self) -> Iterator[Engine | Connection]:
         # Those that have written come first, since a session may read through another engine than it writes.
-        effects = self._watch.effects
+        effects = self._state.effects
         yield from (connection for connection in list(effects) if Effect.WRITES in effects[connection])
         with suppress(UnboundExecutionError):
             yield self.session.get_bind()
@@ -57,7 +64,7 @@ class SessionJoin(Transaction):
     def _writes_elsewhere(self, store: Store) -> bool:
         """Databases commit one after another, so a worker could get the job before its models exist."""
         session = self.session
-        binds: list[Engine | Connection] = [c for c, effect in self._watch.effects.items() if Effect.WRITES in effect]
+        binds: list[Engine | Connection] = [c for c, effect in self._state.effects.items() if Effect.WRITES in effect]
         if compat.binds_of(session):
             mappers = {object_mapper(model) for model in (*session.new, *session.dirty, *session.deleted)}
             binds += map(session.get_bind, mappers)
@@ -65,27 +72,27 @@ class SessionJoin(Transaction):
 
     def _connect(self, bind: Engine | Connection) -> Connection:
         connection = self.session.connection(bind_arguments={"bind": bind})
-        self._watch.follow(connection)
+        self._state.follow(connection)
         return connection
 
-    def hold(self, hold: Hold) -> None:
-        if self._watch.open and self._watch.outer is not None and not is_another_tasks(self.session):
-            self._connect(self._watch.outer)  # opens the savepoints that the session has put off
-        self._watch.hold(hold)
+    def hold(self, hold: CommitCallback) -> None:
+        if self._state.open and self._state.outer is not None and not is_another_tasks(self.session):
+            self._connect(self._state.outer)  # opens the savepoints that the session has put off
+        self._state.hold(hold)
 
 
 class ReadingJoin(Transaction):
     """A session's transaction that has only read. It may yet write and roll back, or may never be ended."""
 
     def __init__(self, session: Session) -> None:
-        self._watch = watch_of(session)
+        self._state = state_of_session(session)
         self._has_changes = compat.watch_changes(session)
-        self.waiting_keys = self._watch.waiting_keys
+        self.waiting_keys = self._state.waiting_keys
         self.tentative_until = time.monotonic() + callbacks.READ_ONLY_SECONDS
 
-    def hold(self, hold: Hold) -> None:
+    def hold(self, hold: CommitCallback) -> None:
         hold.tentative, hold.has_changes = True, self._has_changes
-        self._watch.hold(hold)
+        self._state.hold(hold)
 
 
 class ConnectionJoin(Transaction):
@@ -101,7 +108,7 @@ class ConnectionJoin(Transaction):
         fits = self._level is self._outer.levels[-1] and store.is_behind(connection)
         return connection if fits and connection_hooks.takes_rows(connection) else None
 
-    def hold(self, hold: Hold) -> None:
+    def hold(self, hold: CommitCallback) -> None:
         if hold.outermost:
             self._level.holds.append(hold)
         else:
@@ -112,7 +119,7 @@ class ConnectionJoin(Transaction):
 @event.listens_for(Session, "after_flush_postexec")
 def _offer_to_held_jobs(session: Session, *_: object) -> None:
     """Also after the commit's own flush, which may be the transaction's first write."""
-    watch = watch_of(session)
+    watch = state_of_session(session)
     if watch.holds and watch.is_committing and not session.in_nested_transaction():
         session_hooks.note_use(watch)
         for hold in list(watch.holds):
@@ -123,15 +130,15 @@ def _offer_to_held_jobs(session: Session, *_: object) -> None:
 Join = SessionJoin | ConnectionJoin
 
 
-def find(models: Sequence[Any], named: Any, twin: str) -> Join | None:
+def find(models: Sequence[Any], named: Any, async_name: str) -> Join | None:
     if named is False:
         return None
     if named is not None:
-        return _named(named, twin)
+        return _named(named, async_name)
     candidates: Sequence[Join] = (
-        _sessions_to_join(sessions_of(models), twin)
-        or _sessions_to_join([watch.session for watch in open_here(Watch)], twin)
-        or [join for outer in open_here(OuterTransaction) if (join := _changes_in(outer, twin))]
+        _sessions_to_join(sessions_of(models), async_name)
+        or _sessions_to_join([watch.session for watch in open_here(SessionState)], async_name)
+        or [join for outer in open_here(OuterTransaction) if (join := _changes_in(outer, async_name))]
     )
     if len(candidates) > 1:
         raise TransactionError(
@@ -143,9 +150,9 @@ def find(models: Sequence[Any], named: Any, twin: str) -> Join | None:
 
 def find_reading(models: Sequence[Any]) -> ReadingJoin | None:
     """The transaction that has only read: that of a model's session, or else the latest of this thread or task."""
-    for session in (*sessions_of(models), *(watch.session for watch in reversed(open_here(Watch)))):
+    for session in (*sessions_of(models), *(watch.session for watch in reversed(open_here(SessionState)))):
         if session is not None and session.in_transaction() and is_open(session):
-            watch = watch_of(session)
+            watch = state_of_session(session)
             if watch.is_used and not all(map(connection_hooks.autocommits, list(watch.effects))):
                 return ReadingJoin(session)
     return None
@@ -156,26 +163,26 @@ def sessions_of(models: Sequence[Any]) -> list[Session]:
     return [session for session in map(object_session, one_of_each.values()) if session is not None]
 
 
-def refuse_unawaited(session: Session, twin: str) -> None:
-    connection_hooks.refuse_unawaited(async_session(session) is not None, twin)
+def refuse_unawaited(session: Session, async_name: str) -> None:
+    connection_hooks.refuse_unawaited(async_session(session) is not None, async_name)
 
 
 def callers_writer(store: Store) -> Connection | None:
     """The SQLite connection on which this thread or task holds the store's write lock."""
-    used = [pair for watch in open_here(Watch) for pair in watch.effects.items()]
+    used = [pair for watch in open_here(SessionState) for pair in watch.effects.items()]
     used += [(c, level.effect) for o in open_here(OuterTransaction) if (c := o.connection) for level in o.levels]
     return next((c for c, effect in used if connection_hooks.holds_write_lock(c, effect, store)), None)
 
 
 def after_callers_write(store: Store, label: str | None, work: Callable[[], object]) -> bool:
-    for watch in open_here(Watch) if store.is_sqlite else ():
+    for watch in open_here(SessionState) if store.is_sqlite else ():
         if any(connection_hooks.holds_write_lock(c, effect, store) for c, effect in watch.effects.items()):
-            watch.afterwards.append(Hold(label, work))
+            watch.afterwards.append(CommitCallback(label, work))
             return True
     return False
 
 
-def _named(named: Any, twin: str) -> Join:
+def _named(named: Any, async_name: str) -> Join:
     if isinstance(named, scoped_session | async_scoped_session):
         named = named()
     if isinstance(named, AsyncSession):
@@ -183,7 +190,7 @@ def _named(named: Any, twin: str) -> Join:
     elif isinstance(named, AsyncConnection):
         named = named.sync_connection
     if isinstance(named, Connection):
-        connection_hooks.refuse_unawaited(named.dialect.is_async, twin)
+        connection_hooks.refuse_unawaited(named.dialect.is_async, async_name)
         if not connection_hooks.is_usable(named):
             raise TransactionError("The connection in session= is closed; pass session=False.")
         if not named.in_transaction():
@@ -193,49 +200,49 @@ def _named(named: Any, twin: str) -> Join:
         raise TransactionError(
             f"session= takes a session or a connection, sync or async, or False; not {type(named).__name__}."
         )
-    refuse_unawaited(named, twin)
+    refuse_unawaited(named, async_name)
     if named.in_transaction() and not is_open(named):
         raise TransactionError("The transaction of session= has already ended or failed; pass session=False.")
     return SessionJoin(named)
 
 
-def _sessions_to_join(sessions: Sequence[Session | None], twin: str) -> list[Join]:
-    found = [session for session in sessions if session is not None and _will_commit(session, twin)]
+def _sessions_to_join(sessions: Sequence[Session | None], async_name: str) -> list[Join]:
+    found = [session for session in sessions if session is not None and _will_commit(session, async_name)]
     for session in found:
-        refuse_unawaited(session, twin)
+        refuse_unawaited(session, async_name)
     return [SessionJoin(session) for session in found]
 
 
 def is_open(session: Session) -> bool:
     # One is inactive after a failure, but also while its own task is awaiting the commit.
-    return watch_of(session).open and (session.is_active or is_another_tasks(session))
+    return state_of_session(session).open and (session.is_active or is_another_tasks(session))
 
 
-def _will_commit(session: Session, twin: str) -> bool:
+def _will_commit(session: Session, async_name: str) -> bool:
     """Whether somebody is going to end this transaction on purpose. Nobody commits one that has only read."""
     transaction = session.get_transaction()
     if transaction is None or not is_open(session):
         return False
-    watch = watch_of(session)
+    watch = state_of_session(session)
     return bool(
         transaction.origin is not SessionTransactionOrigin.AUTOBEGIN
         or session.in_nested_transaction()
         or any(not hold.ended and hold.has_changes is None for hold in watch.holds)
-        or any(connection_hooks.has_written(c, effect, twin) for c, effect in list(watch.effects.items()))
+        or any(connection_hooks.has_written(c, effect, async_name) for c, effect in list(watch.effects.items()))
         or session.new
         or session.deleted
         or any(session.is_modified(model) for model in session.dirty)
     )
 
 
-def _changes_in(outer: OuterTransaction, twin: str) -> ConnectionJoin | None:
+def _changes_in(outer: OuterTransaction, async_name: str) -> ConnectionJoin | None:
     """What a session has committed into a connection's transaction is still uncommitted.
 
     A savepoint that has only read is passed over, since closing its session will roll it back.
     """
     if (connection := outer.connection) is not None:
         for level in reversed(outer.levels):
-            if connection_hooks.has_written(connection, level.effect, twin):
-                connection_hooks.refuse_unawaited(connection.dialect.is_async, twin)
+            if connection_hooks.has_written(connection, level.effect, async_name):
+                connection_hooks.refuse_unawaited(connection.dialect.is_async, async_name)
                 return ConnectionJoin(connection, level)
     return None

@@ -11,7 +11,7 @@ from typing import Any
 import greenstalk
 
 from notify.errors import BrokerError, ConfigurationError
-from notify.queues.base import Line, LineStats
+from notify.queues.base import Partition, PartitionStats
 from notify.queues.broker import Broker, Message, Note, PartlyPushed, Received, turn_at
 from notify.queues.urls import parse
 
@@ -76,8 +76,8 @@ class BeanstalkBroker(Broker):
                 socket.close(self._client._sock.detach())
         self._client, self._lock = None, threading.Lock()
 
-    def _tube(self, line: Line) -> str:
-        return f"{self._prefix}/{line.queue}/{line.lane}/{line.rank}"
+    def _tube(self, line: Partition) -> str:
+        return f"{self._prefix}/{line.queue}/{line.lane}/{line.priority}"
 
     def examine(self) -> list[Note]:
         with self._connected() as client:
@@ -96,25 +96,27 @@ class BeanstalkBroker(Broker):
                 except greenstalk.BeanstalkdError as error:
                     raise PartlyPushed(f"it refused a job ({type(error).__name__})", messages[place:]) from None
 
-    def _tubes(self, client: "greenstalk.Client[bytes]") -> Iterator[tuple[Line, "greenstalk.StatsTube"]]:
+    def _tubes(self, client: "greenstalk.Client[bytes]") -> Iterator[tuple[Partition, "greenstalk.StatsTube"]]:
         for tube in client.tubes():
             match tube.split("/"):
                 case [self._prefix, queue, lane, rank]:
                     with suppress(greenstalk.NotFoundError):  # an empty tube vanishes
-                        yield Line(queue, lane, int(rank)), client.stats_tube(tube)
+                        yield Partition(queue, lane, int(rank)), client.stats_tube(tube)
 
-    def heads(self) -> dict[Line, float | None]:
+    def heads(self) -> dict[Partition, float | None]:
         with self._connected() as client:
             return {line: None for line, tube in self._tubes(client) if tube["current-jobs-ready"]}
 
-    def stats(self) -> list[LineStats]:
+    def stats(self) -> list[PartitionStats]:
         with self._connected() as client:
             counts = [(line, t["current-jobs-ready"], t["current-jobs-reserved"]) for line, t in self._tubes(client)]
             return [
-                LineStats(line, due, 0, held, self._oldest(client, line)) for line, due, held in counts if due + held
+                PartitionStats(line, due, 0, held, self._oldest(client, line))
+                for line, due, held in counts
+                if due + held
             ]
 
-    def _oldest(self, client: "greenstalk.Client[bytes]", line: Line) -> float | None:
+    def _oldest(self, client: "greenstalk.Client[bytes]", line: Partition) -> float | None:
         client.use(self._tube(line))
         with suppress(greenstalk.NotFoundError):
             return time.time() - client.stats_job(client.peek_ready())["age"]
@@ -128,7 +130,7 @@ class BeanstalkBroker(Broker):
                 if puts != (puts := client.stats()["cmd-put"]):
                     ring()
 
-    def claim(self, line: Line, limit: int, lease: float) -> list[Received]:
+    def claim(self, line: Partition, limit: int, lease: float) -> list[Received]:
         received: list[Received] = []
         with self._connected() as client:
             if (tube := self._tube(line)) != self._watched:
@@ -143,7 +145,7 @@ class BeanstalkBroker(Broker):
                     )
         return received
 
-    def renew(self, line: Line, receipts: Sequence[Any], lease: float) -> Sequence[Any]:
+    def renew(self, line: Partition, receipts: Sequence[Any], lease: float) -> Sequence[Any]:
         kept = []
         with self._connected() as client:
             for connection, id in receipts:
@@ -153,7 +155,7 @@ class BeanstalkBroker(Broker):
                         kept.append((connection, id))
         return kept
 
-    def acknowledge(self, line: Line, receipts: Sequence[Any]) -> None:
+    def acknowledge(self, line: Partition, receipts: Sequence[Any]) -> None:
         with self._connected() as client:
             own = [id for connection, id in receipts if connection == self._connections]
             for id in own:

@@ -9,7 +9,7 @@ from threading import Event
 from typing import Any, TypeVar
 
 from notify.errors import BrokerError
-from notify.queues.base import Line, LineStats
+from notify.queues.base import Partition, PartitionStats
 from notify.queues.broker import Broker, Message, Note, Received
 from notify.queues.drivers import redis_clients, redis_scripts
 from notify.store.dialects import chunks
@@ -61,7 +61,7 @@ class RedisBroker(Broker):
             redis_clients.close_idle(client)
         return command(self._client)
 
-    def _run(self, script: str, line: Line, arguments: Sequence[Any] = ()) -> Any:
+    def _run(self, script: str, line: Partition, arguments: Sequence[Any] = ()) -> Any:
         return self._script(
             script, [f"{self._prefix}:{{{_name(line)}}}:{key}" for key in redis_scripts.KEYS], arguments
         )
@@ -103,7 +103,7 @@ class RedisBroker(Broker):
             if problem := self._eviction_problem(redis_clients.server_info(self._client)):
                 raise BrokerError(problem)
             self._policy_checked_at = time.monotonic()
-        by_line: defaultdict[Line, list[Message]] = defaultdict(list)
+        by_line: defaultdict[Partition, list[Message]] = defaultdict(list)
         for message in messages:
             by_line[message.line].append(message)
         # First, and each time: a line that is not listed would never be looked at.
@@ -113,15 +113,15 @@ class RedisBroker(Broker):
                 entries = (part for message in chunk for part in (message.ticket, max(message.due_at, 1), message.body))
                 self._run(redis_scripts.PUSH, line, [self._bell, *entries])
 
-    def _survey(self, *, prune: bool = False) -> list[tuple[LineStats, int]]:
+    def _survey(self, *, prune: bool = False) -> list[tuple[PartitionStats, int]]:
         """The lines that hold jobs, each with how many of its leases have lapsed."""
         listed, found = set(self._client.smembers(self._lines)), []  # first, since a line moves from here to there
         for name in listed.union(self._client.zrange(self._idle, 0, -1)):
             queue, lane, rank = name.decode().split(":")
-            line = Line(queue, lane, int(rank))
+            line = Partition(queue, lane, int(rank))
             waiting, leased, lapsed, *first = self._run(redis_scripts.SURVEY, line)
             if waiting or leased:
-                found.append((LineStats(line, waiting, 0, leased, float(first[0]) if first else None), lapsed))
+                found.append((PartitionStats(line, waiting, 0, leased, float(first[0]) if first else None), lapsed))
             elif prune:
                 self._prune(name, is_listed=name in listed)
         return found
@@ -137,7 +137,7 @@ class RedisBroker(Broker):
             else:
                 self._script(redis_scripts.FORGET_IDLE, [self._idle], [name, _IDLE_KEPT])
 
-    def heads(self) -> dict[Line, float | None]:
+    def heads(self) -> dict[Partition, float | None]:
         rings, is_listening = self._rings, self._is_listening
         if is_listening and rings == self._rings_when_empty and time.monotonic() - self._empty_at < _TRUST_SILENCE:
             return {}
@@ -151,10 +151,10 @@ class RedisBroker(Broker):
         self._rings_when_empty, self._empty_at = rings, float("-inf") if surveyed else time.monotonic()
         return {stats.line: stats.oldest_due_at for stats, lapsed in surveyed if stats.due or lapsed}
 
-    def stats(self) -> list[LineStats]:
+    def stats(self) -> list[PartitionStats]:
         return [stats for stats, _ in self._survey()]
 
-    def peek(self, line: Line, limit: int, *, running: bool) -> list[bytes]:
+    def peek(self, line: Partition, limit: int, *, running: bool) -> list[bytes]:
         return [body for body in self._run(redis_scripts.PEEK, line, [1 + running, limit]) if body]
 
     def listen(self, ring: Callable[[], object], stop: Event) -> None:
@@ -173,20 +173,20 @@ class RedisBroker(Broker):
             self._is_listening = False
             subscription.close()
 
-    def claim(self, line: Line, limit: int, lease: float) -> list[Received]:
+    def claim(self, line: Partition, limit: int, lease: float) -> list[Received]:
         if not (reply := self._run(redis_scripts.CLAIM, line, [min(limit, redis_scripts.MOST_AT_ONCE), lease])):
             return []
         tickets, bodies, again = reply[0].split(b"\n"), reply[1].split(b"\n"), reply[2].decode()
         return [Received(body, ticket, flag == "1") for ticket, body, flag in zip(tickets, bodies, again, strict=True)]
 
-    def renew(self, line: Line, receipts: Sequence[Any], lease: float) -> Sequence[Any]:
+    def renew(self, line: Partition, receipts: Sequence[Any], lease: float) -> Sequence[Any]:
         parts = chunks(receipts, redis_scripts.MOST_AT_ONCE)
         return [ticket for chunk in parts for ticket in self._run(redis_scripts.RENEW, line, [lease, *chunk])]
 
-    def acknowledge(self, line: Line, receipts: Sequence[Any]) -> None:
+    def acknowledge(self, line: Partition, receipts: Sequence[Any]) -> None:
         for chunk in chunks(receipts, redis_scripts.MOST_AT_ONCE):
             self._run(redis_scripts.ACKNOWLEDGE, line, chunk)
 
 
-def _name(line: Line) -> str:
-    return f"{line.queue}:{line.lane}:{line.rank}"
+def _name(line: Partition) -> str:
+    return f"{line.queue}:{line.lane}:{line.priority}"

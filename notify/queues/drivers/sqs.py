@@ -13,7 +13,7 @@ from typing import Any
 
 from notify._util.threads import side_by_side
 from notify.errors import BrokerError, ConfigurationError, OptionError
-from notify.queues.base import BULK, SINGLE, Line, LineStats
+from notify.queues.base import BULK, SINGLE, Partition, PartitionStats
 from notify.queues.broker import Broker, Message, Note, PartlyPushed, Received
 from notify.queues.urls import parse
 from notify.store.dialects import chunks
@@ -30,11 +30,11 @@ class Queues:
         self._client = client
         self._start, self._end = f"{prefix}--", ".fifo" if fifo else ""
         self._pattern = re.compile(rf".*/{re.escape(self._start)}([\w-]+)-(\w+)-(single|bulk){re.escape(self._end)}")
-        self._urls: dict[Line, str] = {}
+        self._urls: dict[Partition, str] = {}
         self._listed_at = float("-inf")
 
-    def name_of(self, line: Line) -> str:
-        name = f"{self._start}{line.queue}-{line.lane}-{_RANKS[line.rank]}{self._end}"
+    def name_of(self, line: Partition) -> str:
+        name = f"{self._start}{line.queue}-{line.lane}-{_RANKS[line.priority]}{self._end}"
         # Room for `_alone`, where any job may be moved.
         if "." in line.queue or len(name) + max(len("_alone") - len(line.lane), 0) > _LONGEST_NAME:
             raise OptionError(
@@ -43,16 +43,16 @@ class Queues:
             )
         return name
 
-    def all(self, *, fresh: bool = False) -> dict[Line, str]:
+    def all(self, *, fresh: bool = False) -> dict[Partition, str]:
         if fresh or time.monotonic() - self._listed_at > _LIST_EVERY:
             pages = self._client().get_paginator("list_queues").paginate(QueueNamePrefix=self._start, MaxResults=1000)
             found = (self._pattern.fullmatch(url) for page in pages for url in page.get("QueueUrls", ()))
             # A new queue may be missing from the list for a minute, so those known already stay.
-            self._urls |= {Line(m[1], m[2], BULK if m[3] == "bulk" else SINGLE): m[0] for m in found if m}
+            self._urls |= {Partition(m[1], m[2], BULK if m[3] == "bulk" else SINGLE): m[0] for m in found if m}
             self._listed_at = time.monotonic()
         return dict(self._urls)
 
-    def url_of(self, line: Line) -> str:
+    def url_of(self, line: Partition) -> str:
         """Makes the queue if there is none."""
         if line not in self._urls:
             client, name = self._client(), self.name_of(line)
@@ -63,7 +63,7 @@ class Queues:
                 self._urls[line] = client.create_queue(QueueName=name, Attributes=attributes)["QueueUrl"]
         return self._urls[line]
 
-    def forget(self, line: Line) -> None:
+    def forget(self, line: Partition) -> None:
         """It has been deleted."""
         self._urls.pop(line, None)
 
@@ -101,9 +101,9 @@ class SqsBroker(Broker):
         self._clients: dict[bool, Any] = {}
         self._lock = threading.Lock()
         self._queues = Queues(self._client, self._url.prefix, fifo=self._fifo)
-        self._watched: dict[Line, threading.Event] = {}
+        self._watched: dict[Partition, threading.Event] = {}
         """Set while the line is thought to be empty, and so is being polled."""
-        self._expected: set[Line] = set()
+        self._expected: set[Partition] = set()
 
     def _client(self, *, patient: bool = False) -> Any:
         with self._lock:
@@ -123,7 +123,7 @@ class SqsBroker(Broker):
                 )
             return self._clients[patient]
 
-    def _call(self, operation: str, line: Line, *, patient: bool = False, **arguments: Any) -> Any:
+    def _call(self, operation: str, line: Partition, *, patient: bool = False, **arguments: Any) -> Any:
         client = self._client(patient=patient)
         try:
             return getattr(client, operation)(QueueUrl=self._queues.url_of(line), **arguments)
@@ -135,10 +135,10 @@ class SqsBroker(Broker):
         for client in list(self._clients.values()):
             client.close()
 
-    def check_line(self, line: Line) -> None:
+    def check_line(self, line: Partition) -> None:
         self._queues.name_of(line)
 
-    def prepare(self, lines: Sequence[Line]) -> None:
+    def prepare(self, lines: Sequence[Partition]) -> None:
         names = filter(None, self._url.options.get("queues", "").split(","))
         for line in {*lines, *(line._replace(queue=name) for name in names for line in lines)}:
             self._queues.url_of(line)
@@ -157,7 +157,7 @@ class SqsBroker(Broker):
                 notes.append(("warn", f"{name} can move jobs to where no worker looks. Remove its RedrivePolicy."))
         return notes or [("ok", f"{self.name} has {len(lines)} queues, which keep a job for 14 days.")]
 
-    def _attributes(self, lines: Iterable[Line]) -> list[dict[str, str]]:
+    def _attributes(self, lines: Iterable[Partition]) -> list[dict[str, str]]:
         read = partial(self._call, "get_queue_attributes", AttributeNames=["All"])
         return [reply["Attributes"] for reply in side_by_side(read, list(lines), _CALLS_AT_ONCE)]
 
@@ -181,7 +181,7 @@ class SqsBroker(Broker):
         reply = self._call("send_message_batch", batch[0].line, Entries=entries)
         return [(batch[int(failure["Id"])], failure["Code"]) for failure in reply.get("Failed", ())]
 
-    def heads(self) -> dict[Line, float | None]:
+    def heads(self) -> dict[Partition, float | None]:
         watched = dict(self._watched)
         counted = [line for line in self._queues.all(fresh=not watched) if line not in watched]
         facts = zip(counted, self._attributes(counted), strict=True)
@@ -190,16 +190,16 @@ class SqsBroker(Broker):
             [*lines, *self._expected.copy(), *(n for n, empty in watched.items() if not empty.is_set())]
         )
 
-    def stats(self) -> list[LineStats]:
+    def stats(self) -> list[PartitionStats]:
         lines, stats = self._queues.all(fresh=True), []
         for line, facts in zip(lines, self._attributes(lines), strict=True):
             due, held = int(facts["ApproximateNumberOfMessages"]), int(facts["ApproximateNumberOfMessagesNotVisible"])
             if due or held:
                 sent = [int(m["Attributes"]["SentTimestamp"]) / 1000 for m in (self._peek(line, 0) if due else ())]
-                stats.append(LineStats(line, due, 0, held, min(sent, default=None)))
+                stats.append(PartitionStats(line, due, 0, held, min(sent, default=None)))
         return stats
 
-    def _peek(self, line: Line, wait: int) -> list[Any]:
+    def _peek(self, line: Partition, wait: int) -> list[Any]:
         arguments = {"VisibilityTimeout": 0, "WaitTimeSeconds": wait, "MessageSystemAttributeNames": ["SentTimestamp"]}
         return list(self._call("receive_message", line, patient=wait > 0, **arguments).get("Messages", ()))
 
@@ -211,7 +211,7 @@ class SqsBroker(Broker):
                 threading.Thread(target=self._watch, args=(line, ring, stop), name="notify-sqs", daemon=True).start()
             stop.wait(1)
 
-    def _watch(self, line: Line, ring: Callable[[], object], stop: threading.Event) -> None:
+    def _watch(self, line: Partition, ring: Callable[[], object], stop: threading.Event) -> None:
         """Takes nothing, since the lane may have no room, and the queue may be paused or another worker's."""
         is_empty = self._watched[line]
         with suppress(Exception):  # `heads` then counts the line, and reports the outage
@@ -222,7 +222,7 @@ class SqsBroker(Broker):
                     ring()
         del self._watched[line]
 
-    def claim(self, line: Line, limit: int, lease: float) -> list[Received]:
+    def claim(self, line: Partition, limit: int, lease: float) -> list[Received]:
         def receive(most: int, wait: int = 0) -> list[Received]:
             reply = self._call(
                 "receive_message",
@@ -248,17 +248,17 @@ class SqsBroker(Broker):
             is_empty.set()
         return received
 
-    def renew(self, line: Line, receipts: Sequence[Any], lease: float) -> Sequence[Any]:
+    def renew(self, line: Partition, receipts: Sequence[Any], lease: float) -> Sequence[Any]:
         failed = self._for_receipts(
             "change_message_visibility_batch", line, receipts, VisibilityTimeout=_seconds(lease)
         )
         return [receipt for receipt in receipts if receipt not in failed]
 
-    def acknowledge(self, line: Line, receipts: Sequence[Any]) -> None:
+    def acknowledge(self, line: Partition, receipts: Sequence[Any]) -> None:
         if codes := set(self._for_receipts("delete_message_batch", line, receipts).values()) - {_GONE}:
             raise BrokerError(f"some messages were not deleted ({', '.join(sorted(codes))})")
 
-    def _for_receipts(self, operation: str, line: Line, receipts: Sequence[Any], **more: Any) -> dict[Any, str]:
+    def _for_receipts(self, operation: str, line: Partition, receipts: Sequence[Any], **more: Any) -> dict[Any, str]:
         """The error code of each that failed, which a batch reports under HTTP 200."""
 
         def call(batch: list[Any]) -> dict[Any, str]:
@@ -276,7 +276,7 @@ def _seconds(lease: float) -> int:
 
 
 def _batches(messages: Sequence[Message]) -> Iterator[list[Message]]:
-    open_batches: defaultdict[Line, list[Message]] = defaultdict(list)
+    open_batches: defaultdict[Partition, list[Message]] = defaultdict(list)
     for message in messages:
         batch = open_batches[message.line]
         if len(batch) == _BATCH or sum(len(each.body) for each in (*batch, message)) > SqsBroker.most_bytes:

@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from notify.app import App
-from notify.queues.base import LineStats
+from notify.queues.base import PartitionStats
 from notify.testing.apps import temporary_app
 from notify.testing.conformance.samples import Reader, Writes, lines_of
 
@@ -42,7 +42,7 @@ class Bench:
     def lines(self) -> list[str]:
         return lines_of(self.journal)
 
-    def stats(self) -> list[LineStats]:
+    def stats(self) -> list[PartitionStats]:
         return [stats for stats in self.app.queue.stats(self.app.clock.now()) if stats.line.queue == self.queue]
 
     def wait_for(self, check: Callable[[], Any]) -> Any:

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from notify.errors import Retry
-from notify.queues.base import Line, QueuedJob
+from notify.queues.base import Partition, QueuedJob
 from notify.queues.broker_client import pack
 from notify.queues.database import RELAY_TOKEN
 from notify.testing.conformance.base import LEASE, Bench
@@ -19,14 +19,16 @@ class Faults(Bench):
     def claim(self, lane: str = "jobs", limit: int = 10) -> list[QueuedJob]:
         """As another worker would, which then does nothing more."""
         self.skip_without_claims()
-        return self.app.queue.claim(Line(self.queue, lane), limit, self.app.clock.now(), os.urandom(8).hex(), LEASE)
+        return self.app.queue.claim(
+            Partition(self.queue, lane), limit, self.app.clock.now(), os.urandom(8).hex(), LEASE
+        )
 
     def take_from_waiting_room(self) -> QueuedJob:
         """A delivery, as a relay holds it before the push."""
         if self.broker is None:
             pytest.skip("it has no waiting room")
         self.reader.notify(Notice(self.journal), queue=self.queue, delay=600)
-        [job] = self.app.queue.sql.claim(Line(self.queue, "mail"), 1, 1e18, RELAY_TOKEN, 3600)
+        [job] = self.app.queue.database.claim(Partition(self.queue, "mail"), 1, 1e18, RELAY_TOKEN, 3600)
         job.due_at = self.app.clock.now()
         return job
 
@@ -84,7 +86,7 @@ class Faults(Bench):
     def test_a_relay_that_dies_between_push_and_delete_repeats_no_delivery(self) -> None:
         job = self.take_from_waiting_room()
         self.push(job)
-        self.app.store.write_alone(lambda connection: self.app.queue.sql.settle(connection, [], [job]))
+        self.app.store.write_alone(lambda connection: self.app.queue.database.settle(connection, [], [job]))
         self.work_until(lambda: self.app.deliveries(recipient=self.reader))
         self.work_off()
         assert (self.lines(), self.stats()) == (["mail"], [])
@@ -93,7 +95,7 @@ class Faults(Bench):
         if self.broker is None:
             pytest.skip("it has no messages")
         before = self.app.failed.count()
-        self.broker.push([pack(QueuedJob("x", Line(self.queue, "jobs"), 1, ""))._replace(body=b"[1]")], LEASE)
+        self.broker.push([pack(QueuedJob("x", Partition(self.queue, "jobs"), 1, ""))._replace(body=b"[1]")], LEASE)
         self.job("next").dispatch(queue=self.queue)
         self.work_until(lambda: self.app.failed.count() > before and self.lines())
         assert "damaged" in self.app.failed.list(limit=1)[0].error

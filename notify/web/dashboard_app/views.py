@@ -178,7 +178,7 @@ def jobs(app: "App", request: Request) -> Response:
         counts={each: sum(getattr(queue, each) for queue in chosen) for each in get_args(listings.State)},
         jobs=listings.jobs(app.queue, cast(listings.State, state), app.clock.now(), name),
         outages=outages,
-        unlisted=[each.broker.name for each in app.queue.links if type(each.broker).peek is Broker.peek],
+        unlisted=[each.broker.name for each in app.queue.clients if type(each.broker).peek is Broker.peek],
     )
 
 

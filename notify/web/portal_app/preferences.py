@@ -52,7 +52,7 @@ def routes(portal: Portal) -> list[Route]:
             subscription = _subscription(token)
             _, category, channel, _, locale = subscription
             with current_app().tenants.entered(None):  # the link's key is whole, whichever tenant's host it is on
-                chosen = current_app().notifier.preferences_of(subscription.chooser)
+                chosen = current_app().notifier.preferences_of(subscription.preference_key)
             if request.method == "POST":
                 chosen.change([Rule(category, channel, allowed)])
 
@@ -78,7 +78,7 @@ def _subscription(token: str) -> Subscription:
     app = current_app()
     subscription: Subscription | None = app.unsubscribe_links.read(token)
     if subscription is not None:
-        key = subscription.chooser
+        key = subscription.preference_key
         gone = app.store.query(lambda connection: forget.tombstones(connection, [key])).get(key)
         if gone is None or gone.deleted_at < subscription.sent_at:
             return subscription

@@ -431,7 +431,7 @@ def test_an_outage_of_the_store_as_the_transaction_ends_is_waited_out(ada, apart
         transaction.set_rollback(is_undone)
     assert stored(apart) == 1
     monkeypatch.undo()
-    while apart.dispatcher.held._open:
+    while apart.enqueuer.held._open:
         time.sleep(0.02)
     assert (delivered(apart, ada), stored(apart), apart.failed.list()) == ([] if is_undone else ["kept"], 0, [])
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from notify.notifications.preferences import Choices, Rule
+from notify.notifications.preferences import PreferenceRules, Rule
 from notify.store import tables
 from tests.support.forum import News, states
 
@@ -79,7 +79,7 @@ def lifts(enable, opt_out):
 @settings(max_examples=500)
 @given(calls)
 def test_the_rules_agree_with_a_set_of_opt_outs_for_each_cell(calls):
-    choices, model = Choices(), {cell: set() for cell in CELLS}
+    choices, model = PreferenceRules(), {cell: set() for cell in CELLS}
     for scope, is_enable in calls:
         choices.add([Rule(*scope, is_enable)])
         in_force = set().union(*model.values())
@@ -102,7 +102,7 @@ def test_what_0_1_0_stored_means_the_same_and_changes_only_as_a_call_says(releas
         stored = [*(rule for rule in stored if not covers(scope, rule[:2])), (*scope, is_enable)]
         covered = {cell for cell in CELLS if covers(scope, cell)}
         expected = expected | covered if is_enable else expected - covered
-    choices = msgspec.convert({"rules": stored}, Choices)
+    choices = msgspec.convert({"rules": stored}, PreferenceRules)
     assert allowed(choices) == expected
     for scope, is_enable in later:
         before, covered = allowed(choices), {cell for cell in CELLS if covers(scope, cell)}
