@@ -88,7 +88,7 @@ class Enqueuer:
         if transaction is None and all(self._needs_no_store(job, now) for job in jobs):
             self.refuse_if_closed()
             self._app.store.refuse_if_caller_holds_lock()
-            off_loop(self._app.queue.push_past_store, [job.queued(now) for job in jobs])
+            off_loop(self._app.queue.push_direct, [job.queued(now) for job in jobs])
             return len(jobs)
         if transaction is not None and (waiting := transaction.waiting_keys):
             # Or a row of the transaction would take the key from an earlier send that is still held.

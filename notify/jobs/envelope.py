@@ -78,7 +78,7 @@ class History(Struct, omit_defaults=True):
     """Taken back from the failed list; its chain or batch has counted it already."""
     cause: str | None = None
     """For a `catch` callback: the failure that set it off."""
-    awaits_twin: bool = False
+    awaits_duplicate: bool = msgspec.field(default=False, name="awaits_twin")
     """A unique step of a chain, queued without its key. It runs once it gets that."""
     lane: str | None = None
     """Its own lane, while it waits to run alone."""

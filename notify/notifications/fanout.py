@@ -24,7 +24,7 @@ from notify.notifications.notification import Notification
 from notify.notifications.parts import Parts
 from notify.notifications.plan import Plan, PlannedDelivery, Planner
 from notify.notifications.recipients import plain_route
-from notify.payload.changes import Watch
+from notify.payload.changes import ChangeDetector
 from notify.payload.classes import key_names, lasting_name, path_of
 from notify.payload.codec import Encoder
 from notify.queues.base import SINGLE
@@ -73,7 +73,7 @@ class Fanout:
 
     def _store_notification(self) -> None:
         self._notification = _Stored(self._encoder, self._encoder.json, self.planner.notification)
-        self._watch = Watch(self.planner.notification, self._app.orm)
+        self._watch = ChangeDetector(self.planner.notification, self._app.orm)
 
     @property
     def models(self) -> list[Any]:

@@ -14,7 +14,7 @@ from notify.orm.base import Orm
 _ATOMS = {str, int, float, bool, bytes, type(None)}
 
 
-class Watch:
+class ChangeDetector:
     """A record of which objects a value holds, at every depth. Equality would miss a change from `1` to `True`."""
 
     def __init__(self, value: object, orm: Orm) -> None:

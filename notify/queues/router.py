@@ -68,7 +68,7 @@ class QueueRouter:
 
     # Sending
 
-    def push_past_store(self, jobs: Sequence[QueuedJob]) -> None:
+    def push_direct(self, jobs: Sequence[QueuedJob]) -> None:
         """For due jobs that all have a broker. What it does not take goes to the outbox."""
         by_client: defaultdict[BrokerClient, list[QueuedJob]] = defaultdict(list)
         for job in jobs:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from sqlalchemy import Connection
 
 from notify.jobs import keys
-from notify.jobs.batches.progress import Ledger
+from notify.jobs.batches.progress import GroupProgress
 from notify.jobs.batches.state import GroupPlan, Step, size_of
 from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import Key, NewJob
@@ -24,10 +24,10 @@ class StartFlow(Write, tag="start_flow"):
         if key is not None and (owner := keys.acquire(connection, [key], now).get(key.name)) != plan.id:
             self.result = (owner or plan.id, 0)
             return []
-        ledger = Ledger(connection, enqueuer, now)
-        ledger.start(plan)
-        queued = ledger.save()
-        self.result = (plan.id, size_of(plan) - ledger.duplicates)
+        progress = GroupProgress(connection, enqueuer, now)
+        progress.start(plan)
+        queued = progress.save()
+        self.result = (plan.id, size_of(plan) - progress.duplicates)
         return queued
 
     def all_jobs(self) -> Sequence[NewJob]:
@@ -46,13 +46,13 @@ class AddSteps(Write, tag="add_steps"):
     steps: list[Step]
 
     def apply(self, connection: Connection, enqueuer: Enqueuer, now: float) -> Sequence[NewJob]:
-        ledger = Ledger(connection, enqueuer, now)
+        progress = GroupProgress(connection, enqueuer, now)
         if self.path:
-            ledger.add(self.path, self.steps)
+            progress.add(self.path, self.steps)
         else:
             for step in self.steps:
-                ledger.start(step)
-        return ledger.save()
+                progress.start(step)
+        return progress.save()
 
     def all_jobs(self) -> Sequence[NewJob]:
         return [job for step in self.steps for job in _leaves(step)]
@@ -69,7 +69,7 @@ class FillBatch(Enqueue, tag="fill_batch"):
     send: str
 
     def apply(self, connection: Connection, enqueuer: Enqueuer, now: float) -> Sequence[NewJob]:
-        return Ledger(connection, enqueuer, now).fill(self.batch, self.name, self.send, self.jobs)
+        return GroupProgress(connection, enqueuer, now).fill(self.batch, self.name, self.send, self.jobs)
 
     def batch_id(self) -> str | None:
         return self.batch

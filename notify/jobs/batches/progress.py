@@ -34,7 +34,7 @@ from notify.store import tables
 from notify.store.dialects import upsert
 
 
-class Ledger:
+class GroupProgress:
     def __init__(self, connection: Connection, enqueuer: Enqueuer, now: float, *, reserve: bool = True) -> None:
         self._connection = connection
         self._enqueuer = enqueuer
@@ -150,7 +150,7 @@ class Ledger:
         others = [key for key in job.keys if key.name != unique]
         leads = not path[-1].is_batch and any(not group.is_batch and group.state.open_steps > 1 for group in path)
         if leads and others != job.keys:
-            job.keys, job.history = others, dump(History(awaits_twin=True))
+            job.keys, job.history = others, dump(History(awaits_duplicate=True))
             self._starting.append((job, path))
             return
         self.duplicates += 1

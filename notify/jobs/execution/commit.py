@@ -7,7 +7,7 @@ from msgspec import structs
 from sqlalchemy import Connection
 
 from notify.jobs import failed, keys, rate_limits
-from notify.jobs.batches.progress import Ledger
+from notify.jobs.batches.progress import GroupProgress
 from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import Key, NewJob, dump
 from notify.jobs.execution.attempt import Attempt
@@ -74,9 +74,9 @@ class Commit:
             ]
             if not involved:
                 return held, followers
-            ledger = Ledger(connection, self._enqueuer, now, reserve=False)
-            ledger.count_endings(involved)
-            return held, followers + ledger.save()
+            progress = GroupProgress(connection, self._enqueuer, now, reserve=False)
+            progress.count_endings(involved)
+            return held, followers + progress.save()
 
     def _release_and_fail(self, connection: Connection, outcomes: Sequence[Outcome], now: float) -> None:
         final = [outcome for outcome in outcomes if outcome.verdict.is_final]

@@ -135,7 +135,7 @@ class Runner:
 
     def _twin(self, attempt: Attempt) -> Release | None:
         app, job, name = self.app, attempt.job, attempt.envelope.unique
-        if name is None or not attempt.history.awaits_twin:
+        if name is None or not attempt.history.awaits_duplicate:
             return None
         now = app.clock.now()
         with app.store.write() as connection:
