@@ -1,49 +1,47 @@
-"""Builds the parts and wires them together."""
+"""The app builds the parts of the library and connects them."""
 
 import atexit
 import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import Context
 from datetime import timedelta
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, Self, Unpack
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import URL, Engine
+from sqlalchemy import Engine
 
 from notify import context
 from notify._util import gevent_support
-from notify._util.aio import as_async, off_loop, result_of
+from notify._util.aio import as_async, off_loop
 from notify._util.project import app_name, project_root
 from notify._util.text import suggestion
-from notify._util.threads import LoopThread, ThreadPool
 from notify.channels.base import Report
 from notify.channels.lifecycle import close_channels
 from notify.channels.mail.render.renderer import MailRenderer
-from notify.errors import ConfigurationError, OptionError, UsageError
+from notify.errors import ConfigurationError, UsageError
 from notify.events import discovery
 from notify.events.bus import Events
 from notify.i18n.catalogs import Translator
-from notify.jobs import deferred, held, planning
+from notify.jobs import held, planning
 from notify.jobs.batches.handle import Batch
 from notify.jobs.dispatch import JobService
 from notify.jobs.enqueue import Enqueuer
-from notify.jobs.envelope import NewJob, is_plain
-from notify.jobs.execution.handler import ALONE_LANE, JOBS_LANE
-from notify.jobs.execution.job_handler import HandlerKind
+from notify.jobs.envelope import NewJob
+from notify.jobs.execution.handler import JOBS_LANE, QUARANTINE_LANE, Handler
 from notify.jobs.execution.outcome import Defaults
+from notify.jobs.execution.plain_jobs import JobHandler
 from notify.jobs.execution.runner import Runner
 from notify.jobs.failed import FailedJobs
 from notify.jobs.options import checked_value, count, seconds
+from notify.jobs.runtime import Runtime
 from notify.monitoring.alerts import Alerter
 from notify.monitoring.queues import Queues
 from notify.monitoring.totals import Tally
 from notify.notifications import fanout, forget, log, receipts
-from notify.notifications.delivery.handler import DeliveryKind
+from notify.notifications.delivery.handler import DeliveryHandler
 from notify.notifications.keying import is_address, required_key
 from notify.notifications.log import DeliveryRecord
 from notify.notifications.preferences import UnsubscribeLinks
@@ -53,55 +51,36 @@ from notify.notifications.send import Notifier
 from notify.notifications.suppressions import Suppressions
 from notify.orm.sqlalchemy import session_hooks
 from notify.payload.classes import app_module
-from notify.payload.encryption import Cipher
-from notify.queues.base import BULK, DEFAULT, SINGLE, Partition
-from notify.queues.broker import Broker
-from notify.queues.router import QueueRouter
-from notify.queues.urls import WITHOUT_BROKER
+from notify.queues.base import BULK, SINGLE, Partition
 from notify.scheduler import queued
 from notify.scheduler.scheduler import Scheduler
 from notify.settings import Arguments, Settings, load
-from notify.store.database import Store
-from notify.tenancy import TenantId, Tenants
 from notify.wiring import channels_of, maintenance_tasks_of, secrets_of
 from notify.worker import embedded
 from notify.worker.maintenance import Maintenance
 
-T = TypeVar("T")
 _apps: "weakref.WeakSet[App]" = weakref.WeakSet()
 # Collecting a parent's loops and connections in a forked child would close them under the parent too.
 _inherited: list[object] = []
 
 
-class App:
-    """Made by `configure(...)`. Building one opens no database and no connection."""
+class App(Runtime):
+    """The app is what `configure(...)` makes. Building one opens no database and no connection."""
 
     def __init__(self, settings: Settings | None = None, /, **arguments: Unpack[Arguments]) -> None:
         if settings is not None and (arguments or not isinstance(settings, Settings)):
             raise ConfigurationError("App takes its settings by name, as configure does.")
-        self.root = project_root()
-        self.settings = settings = settings or load(arguments, self.root)
-        self.lease = settings.lease
+        root = project_root()
+        settings = settings or load(arguments, root)
+        super().__init__(settings, root)
         self.locale = settings.locale
         self.timezone: ZoneInfo = settings.timezone
         self.unsubscribe_links = UnsubscribeLinks(
             settings.portal_address, settings.secret_key, settings.old_secret_keys
         )
         self.rate_limits = settings.rate_limits
-        named = {**{name: name for name in WITHOUT_BROKER}, DEFAULT: settings.queue_url, **settings.connections}
-        brokers = {name: driver for name, driver in named.items() if isinstance(driver, Broker)}
-        self._connections = {
-            name: "database" if isinstance(driver, Broker) else driver for name, driver in named.items()
-        }
-        self.cipher = Cipher(settings.secret_key, settings.old_secret_keys)
-        self._database = settings.database or URL.create("sqlite", database=str(self.root / "notify.db"))
-        self.framework = settings.framework
-        self.tenants = Tenants(settings.tenancy)
-        self.store = Store(self._database, self.framework.callers_writer, self.is_faked)
-        self.clock = self.store.clock
-        self.orm = self.framework.orm(self.store, self._database, settings.session_factory, self)
-        self.queue = QueueRouter(self.store, brokers, self.clock, self.lease, is_plain)
-        self.secrets = [*secrets_of(settings, self.store.url), *(s for b in brokers.values() for s in b.secrets)]
+        of_brokers = (secret for client in self.queue.clients for secret in client.broker.secrets)
+        self.secrets = [*secrets_of(settings, self.store.url), *of_brokers]
         self.sandbox = Sandbox(self.root / settings.sandbox_folder, enabled=settings.sandbox)
         self.templates = self.root / settings.templates
         self.translator = Translator(self.root / settings.translations, settings.locale, self.framework.catalog)
@@ -136,11 +115,8 @@ class App:
         return f"<notify.App on {self.store.name}>"
 
     def _start_process_parts(self) -> None:
-        """What a forked process cannot share with its parent."""
-        self.threads = ThreadPool()
+        """Build the parts that a forked process cannot share with its parent."""
         self.tally = Tally(self.store, self.clock)
-        self.loop = LoopThread("notify-loop")
-        self.user_loop = LoopThread("notify-user-loop")
         self.channels = channels_of(self.settings, self.mail_renderer)
 
     def _listener_modules(self) -> Sequence[str]:
@@ -158,7 +134,7 @@ class App:
     def migrate(self) -> None:
         """Make the tables and the brokers' queues, or bring them up to date."""
         self.store.migrate()
-        lanes = (*self.channels, JOBS_LANE, ALONE_LANE)
+        lanes = (*self.channels, JOBS_LANE, QUARANTINE_LANE)
         for client in self.queue.clients:
             client.call(
                 client.broker.prepare,
@@ -232,7 +208,7 @@ class App:
         return handle
 
     def close(self) -> None:
-        """Drop connections and stop threads. It happens unasked at exit; the app can still be used afterwards."""
+        """Drop connections and stop threads. It happens automatically at exit; the app can still be used afterwards."""
         self.enqueuer.held.close()
         close_channels(self)
         for loop in (self.loop, self.user_loop):
@@ -244,55 +220,22 @@ class App:
         self.orm.close()
         self.store.close()
 
-    # What the lower floors ask of the app.
-
     def runner(self, defaults: Defaults | None = None) -> Runner:
-        kinds = {
-            planning.KIND: HandlerKind(),
-            fanout.KIND: DeliveryKind(self, self.enqueuer),
-            held.KIND: held.HeldKind(self, self.enqueuer),
-            queued.KIND: queued.ScheduledKind(),
+        handlers: dict[str, Handler] = {
+            planning.KIND: JobHandler(self),
+            fanout.KIND: DeliveryHandler(self),
+            held.KIND: held.HeldHandler(self),
+            queued.KIND: queued.ScheduledHandler(self),
         }
-        return Runner(self, self.enqueuer, kinds, defaults or Defaults(), self.tally.note)
-
-    def driver_of(self, connection: str) -> str:
-        known = self._connections
-        if connection not in known:
-            raise OptionError(f"There is no connection {connection!r}. {suggestion(connection, known)}")
-        return known[connection]
+        return Runner(self, handlers, defaults or Defaults(), self.tally.note)
 
     def run_here(self, jobs: Sequence[NewJob]) -> None:
         embedded.run_listed(self.runner(), self.loop, jobs)
         off_loop(self.tally.write)
         self.maintenance.step_now_and_then()
 
-    def after_response(self, work: Callable[[], object]) -> None:
-        deferred.after_response(work)
-
-    def add_to_batch(self, path: Sequence[str], jobs: Iterable[Any], session: Any) -> None:
-        self.jobs.add_to_batch(path, jobs, session)
-
-    @staticmethod
-    def is_faked() -> bool:
+    def is_faked(self) -> bool:
         return Notifier.fake is not None or JobService.fake is not None
-
-    def as_worker(self, function: Callable[[], T], tenant: TenantId | None) -> T:
-        result: Future[T] = Future()
-
-        def run() -> None:
-            try:
-                with self.activate(), self.framework.around(None, self.tenants.entered(tenant)):
-                    value = function()
-                result.set_result(value)
-            except BaseException as error:
-                result.set_exception(error)
-
-        result.set_running_or_notify_cancel()
-        self.threads.start(lambda: Context().run(run))
-        return result_of(result)
-
-    def release_held_jobs(self, batch: str | None = None) -> None:
-        self.enqueuer.held.release_waiting(batch)
 
     def before_fork(self) -> None:
         # SQLite tracks its locks per process, so a connection that crosses a fork can lose writes on both sides.
@@ -309,6 +252,7 @@ class App:
         self.enqueuer.held.after_fork()
         for client in self.queue.clients:
             client.broker.after_fork()
+        self._start_threads()
         self._start_process_parts()
 
 

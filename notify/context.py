@@ -1,37 +1,42 @@
-"""The current app. Each package declares the narrow protocol that it needs of it."""
+"""The current app is the one that sends, dispatches and listeners use in this thread or task."""
 
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
-_active: ContextVar[Any] = ContextVar("notify_app", default=None)
-_default: Any = None
-_pinned: Any = None
-_builder: Callable[[], Any] | None = None
+if TYPE_CHECKING:
+    from notify.app import App
+    from notify.jobs.runtime import Runtime
+
+_active: "ContextVar[App | None]" = ContextVar("notify_app", default=None)
+_default: "App | None" = None
+_pinned: "App | None" = None
+_builder: "Callable[[], App] | None" = None
 _building = threading.Lock()
 
 
-def current_app() -> Any:
+def current_app() -> "App":
     """The activated app, else the process's default, which is built from the environment on first use."""
-    app = _active.get() or _pinned or _default
-    if app is None:
-        build = _builder or import_module("notify.app").App
-        with _building:
-            if _default is None:
-                set_default(build())
-        return _default
+    return _active.get() or _pinned or _default or _build_default()
+
+
+def _build_default() -> "App":
+    global _default
+    build = _builder or import_module("notify.app").App
+    with _building:
+        app = _default = _default or build()
     return app
 
 
-def build_default_with(builder: Callable[[], Any]) -> None:
+def build_default_with(builder: Callable[[], "App"]) -> None:
     global _builder
     _builder = builder
 
 
-def set_default(app: Any) -> Any:
+def set_default(app: "App | None") -> "App | None":
     """Make `app` the process's default, and return the one it replaces."""
     global _default
     previous, _default = _default, app
@@ -39,7 +44,7 @@ def set_default(app: Any) -> Any:
 
 
 @contextmanager
-def pin(app: Any) -> Iterator[None]:
+def pin(app: "App") -> Iterator[None]:
     """For tests: the whole process uses `app` for a block, whatever is configured meanwhile."""
     global _pinned
     previous, _pinned = _pinned, app
@@ -50,14 +55,14 @@ def pin(app: Any) -> Iterator[None]:
 
 
 @contextmanager
-def activate(app: Any) -> Iterator[None]:
-    token = _active.set(app)
+def activate(app: "Runtime") -> Iterator[None]:
+    token = _active.set(cast("App", app))
     try:
         yield
     finally:
         _active.reset(token)
 
 
-def enter(app: Any) -> None:
+def enter(app: "Runtime") -> None:
     """Activate `app` for the rest of this task."""
-    _active.set(app)
+    _active.set(cast("App", app))

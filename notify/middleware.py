@@ -1,7 +1,7 @@
 """Middleware for jobs and notifications, and for the web app that uses the `deferred` connection."""
 
 from notify.jobs.deferred import DeferredASGIMiddleware, DeferredWSGIMiddleware
-from notify.jobs.execution.stack import Middleware
+from notify.jobs.job import Middleware
 from notify.jobs.middleware import RateLimited, ThrottleExceptions, WithoutOverlapping
 
 __all__ = [

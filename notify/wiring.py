@@ -1,12 +1,11 @@
 """What the app builds from its settings: the channels, the maintenance tasks and the list of secrets."""
 
 from collections.abc import Callable, Mapping
-from typing import Protocol
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from sqlalchemy import URL, Connection
 
-from notify._util.clock import Clock
 from notify.channels.apprise import AppriseChannel
 from notify.channels.base import Channel
 from notify.channels.mail.channel import MailChannel
@@ -19,12 +18,13 @@ from notify.jobs.batches import state
 from notify.monitoring import totals
 from notify.notifications import digests, feeds, forget, log, receipts
 from notify.notifications.inbox import BroadcastChannel, InboxChannel
-from notify.notifications.sandbox import Sandbox
 from notify.queues import outbox
 from notify.scheduler import ticks
 from notify.settings import Settings
-from notify.store.database import Store
 from notify.worker import controls
+
+if TYPE_CHECKING:
+    from notify.app import App
 
 
 def channels_of(settings: Settings, renderer: MailRenderer) -> Mapping[str, Channel]:
@@ -53,14 +53,7 @@ def channels_of(settings: Settings, renderer: MailRenderer) -> Mapping[str, Chan
     }
 
 
-class Kept(Protocol):
-    clock: Clock
-    settings: Settings
-    store: Store
-    sandbox: Sandbox
-
-
-def maintenance_tasks_of(app: Kept) -> list[Callable[[], int]]:
+def maintenance_tasks_of(app: "App") -> list[Callable[[], int]]:
     def kept_since() -> float:
         return app.clock.now() - app.settings.keep_days * 86400
 

@@ -11,10 +11,10 @@ def test_calls_that_run_together_neither_wait_behind_nor_share_the_fate_of_one_a
 
     async def main():
         pool = ThreadPool()
-        before = pool.run_together(lambda: "before")
-        blocked = pool.run_together(release.wait, 60)
-        broken = pool.run_together(lambda: 1 / 0)
-        after = pool.run_together(lambda: "after")
+        before = pool.run_in_batch(lambda: "before")
+        blocked = pool.run_in_batch(release.wait, 60)
+        broken = pool.run_in_batch(lambda: 1 / 0)
+        after = pool.run_in_batch(lambda: "after")
         assert (await before, await after, blocked.done()) == ("before", "after", False)
         with pytest.raises(ZeroDivisionError):
             await broken

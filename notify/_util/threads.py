@@ -1,58 +1,78 @@
-"""Daemon threads to run things on. A stuck job must not keep the process from ending, as an executor's thread would."""
+"""The library's threads are daemons, so that a stuck job cannot keep the process from ending."""
 
 import asyncio
+import operator
 import queue
 import threading
 from collections import deque
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context, copy_context
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, Generic, TypeVar
 
 from notify._util import gevent_support
 
 T = TypeVar("T")
+Item = TypeVar("Item")
+_Ended = tuple["asyncio.Future[Any]", object, BaseException | None]
+_TASKS_AT_ONCE = 25
 _IDLE_SECONDS = 30
 _BLOCKED_SECONDS = 0.008
 
 
 class ThreadPool:
-    """Grows on demand; the lanes bound how much runs at once."""
+    """The pool grows on demand. The lanes bound how much runs at once."""
 
     def __init__(self) -> None:
         # By way of its module, where gevent replaces it.
         self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._idle = 0
         self._lock = threading.Lock()
-        self._boarding: _Convoy | None = None
+        self._calls_by_loop: dict[asyncio.AbstractEventLoop, list[Callable[[], _Ended]]] = {}
 
-    def run_together(self, function: Callable[..., T], *args: Any) -> "asyncio.Future[T]":
-        """As `run`, for one event loop. Calls from the same turn of it share a thread, unless one of them blocks."""
+    def run_in_batch(self, function: Callable[..., T], *args: Any) -> "asyncio.Future[T]":
+        """Call it as `run` does. Calls from one turn of the event loop share a thread, unless one of them blocks."""
         loop = asyncio.get_running_loop()
-        if self._boarding is None or self._boarding.loop is not loop:
-            self._boarding = _Convoy(self, loop)
-            loop.call_soon(self._depart, self._boarding)
+        if loop not in self._calls_by_loop:
+            self._calls_by_loop[loop] = []
+            loop.call_soon(self._start_batch, loop)
         future: asyncio.Future[T] = loop.create_future()
-        self._boarding.waiting.append((future, function, args))
+        self._calls_by_loop[loop].append(partial(_call, future, function, args))
         return future
 
-    def _depart(self, convoy: "_Convoy") -> None:
-        self._boarding = None
-        convoy.depart()
+    def _start_batch(self, loop: asyncio.AbstractEventLoop) -> None:
+        calls, ended = self._calls_by_loop.pop(loop), deque[_Ended]()
+        batch = CallBatch(calls, ended.append)
+
+        def deliver() -> None:
+            while ended:
+                _finish(*ended.popleft())
+
+        def run() -> None:
+            batch.run(operator.call)
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(deliver)
+
+        def split() -> None:
+            waiting, running = batch.halt()
+            deliver()
+            if running is not None:
+                running[1].add_done_callback(lambda call: _finish(*call.result()))
+            for call in waiting:
+                self._start_alone(call)
+
+        if len(calls) > 1:
+            loop.call_later(_BLOCKED_SECONDS, split)
+        self.start(run)
+
+    def _start_alone(self, call: Callable[[], _Ended]) -> None:
+        self.start(lambda: resolve(*call()))
 
     def run(self, function: Callable[..., T], *args: Any) -> "asyncio.Future[T]":
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-
-        def call() -> None:
-            try:
-                result = function(*args)
-            except BaseException as error:
-                resolve(future, None, error)
-            else:
-                resolve(future, result, None)
-
-        self.start(call)
+        self._start_alone(partial(_call, future, function, args))
         return future
 
     def start(self, call: Callable[[], None]) -> None:
@@ -78,50 +98,80 @@ class ThreadPool:
                     self._idle += 1
 
 
-class _Convoy:
-    """Threads that wake for a short call each spend more on passing the GIL around than on the calls."""
+def _call(future: "asyncio.Future[Any]", function: Callable[..., object], args: tuple[object, ...]) -> _Ended:
+    try:
+        return future, function(*args), None
+    except BaseException as error:
+        return future, None, error
 
-    def __init__(self, pool: ThreadPool, loop: asyncio.AbstractEventLoop) -> None:
-        self.loop = loop
-        self.waiting: deque[tuple[asyncio.Future[Any], Callable[..., Any], tuple[Any, ...]]] = deque()
-        self._pool = pool
-        self._ended: deque[tuple[asyncio.Future[Any], object, BaseException | None]] = deque()
-        self._is_split = False
 
-    def depart(self) -> None:
-        if len(self.waiting) > 1:
-            self.loop.call_later(_BLOCKED_SECONDS, self._check)
-        self._pool.start(self._serve)
+class CallBatch(Generic[Item, T]):
+    """A batch runs short calls one after another, since waking a thread for each costs more than the calls do.
 
-    def _serve(self) -> None:
-        while True:
-            try:
-                future, function, args = self.waiting.popleft()
-            except IndexError:
-                break
-            try:
-                self._ended.append((future, function(*args), None))
-            except BaseException as error:
-                self._ended.append((future, None, error))
-            if self._is_split:
-                break
-        with suppress(RuntimeError):  # the loop has closed
-            self.loop.call_soon_threadsafe(self._deliver)
+    Its owner halts it after a moment, so that nothing waits long behind a call that blocks.
+    """
 
-    def _deliver(self) -> None:
-        while self._ended:
-            _finish(*self._ended.popleft())
+    def __init__(self, items: Sequence[Item], report: Callable[[T], None]) -> None:
+        """`report` takes each result, on the thread that made it."""
+        self._waiting = deque(items)
+        self._report = report
+        self._loop = asyncio.get_running_loop()
+        self._lock = threading.Lock()
+        self._running: Item | None = None
+        self._late: asyncio.Future[T] | None = None
+        self._unstarted_tasks = 0
+        self._has_waited = False
 
-    def _check(self) -> None:
-        """Nothing that has ended, or has yet to start, waits long behind a call that blocks."""
-        self._is_split = True
-        self._deliver()
-        for _ in range(len(self.waiting)):
-            self._pool.start(self._serve)
+    def run(self, function: Callable[[Item], T]) -> None:
+        """Call `function`, which must not raise, for each item on this thread."""
+        while (item := self._next()) is not None:
+            self._end(function(item))
+
+    def start_tasks(self, function: Callable[[Item], Awaitable[T]], count: int = 1) -> None:
+        """Await `function` for each item on this loop, in a task of its own, since a job may cancel its task.
+
+        Several tasks are made at once, so that calls which never wait do not each cost a turn of the loop.
+        """
+        loop, context = asyncio.get_running_loop(), copy_context()
+
+        async def run() -> None:
+            self._unstarted_tasks -= 1
+            if self._running is not None:
+                self._has_waited = True
+            elif (item := self._next()) is not None:
+                self._end(await function(item))
+                if not self._unstarted_tasks:
+                    context.run(self.start_tasks, function, 1 if self._has_waited else _TASKS_AT_ONCE)
+
+        self._unstarted_tasks, self._has_waited = min(count, len(self._waiting)), False
+        self._tasks = [loop.create_task(run(), context=context.copy()) for _ in range(self._unstarted_tasks)]
+
+    def halt(self) -> "tuple[list[Item], tuple[Item, asyncio.Future[T]] | None]":
+        """Start no more. Return the items that have not started, and the running one with its result to come."""
+        with self._lock:
+            waiting = list(self._waiting)
+            self._waiting.clear()
+            if self._running is None:
+                return waiting, None
+            self._late = self._loop.create_future()
+            return waiting, (self._running, self._late)
+
+    def _next(self) -> Item | None:
+        with self._lock:
+            self._running = self._waiting.popleft() if self._waiting else None
+            return self._running
+
+    def _end(self, result: T) -> None:
+        with self._lock:
+            self._running = None
+            if self._late is None:
+                self._report(result)
+            else:
+                resolve(self._late, result, None)
 
 
 def side_by_side(function: Callable[[Any], T], items: Sequence[Any], at_once: int) -> list[T]:
-    """Blocks until all have ended."""
+    """Call `function` for each item in parallel, and wait for all."""
     if len(items) < 2:
         return [function(item) for item in items]
     with ThreadPoolExecutor(at_once, "notify-call") as pool:
@@ -154,7 +204,7 @@ def _finish(future: "asyncio.Future[Any]", result: object, error: BaseException 
 
 
 def _new_task(loop: asyncio.AbstractEventLoop, coroutine: Any, /, **options: Any) -> "asyncio.Task[Any]":
-    """It shows its context, which Python 3.11's tasks do not."""
+    """Make a task that shows its context, which Python 3.11's tasks do not."""
     if options.get("context") is None:
         options["context"] = copy_context()
     task = asyncio.Task(coroutine, loop=loop, **options)

@@ -2,38 +2,21 @@
 
 import inspect
 import logging
-from collections.abc import Mapping, Sequence
 from concurrent.futures import wait
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from notify._util.text import redact
-from notify._util.threads import LoopThread, ThreadPool
+from notify._util.threads import LoopThread
 from notify.channels.base import Channel
+
+if TYPE_CHECKING:
+    from notify.app import App
 
 log = logging.getLogger("notify")
 _CLOSE_SECONDS = 2.0
 
 
-class Loops(Protocol):
-    @property
-    def loop(self) -> LoopThread: ...
-
-    @property
-    def user_loop(self) -> LoopThread: ...
-
-
-class Parts(Loops, Protocol):
-    @property
-    def channels(self) -> Mapping[str, Channel]: ...
-
-    @property
-    def threads(self) -> ThreadPool: ...
-
-    @property
-    def secrets(self) -> Sequence[str]: ...
-
-
-def loop_of(app: Loops, channel: Channel) -> LoopThread:
+def loop_of(app: "App", channel: Channel) -> LoopThread:
     """The loop is the same on every path, because a client works only on the loop that made it."""
     return app.loop if channel.keeps_connections else app.user_loop
 
@@ -42,13 +25,13 @@ def _needs_closing(channel: Channel) -> bool:
     return getattr(channel.close, "__func__", None) is not Channel.close
 
 
-def note_use(app: Loops, channel: Channel) -> None:
+def note_use(app: "App", channel: Channel) -> None:
     """Start the loop on which a channel that sends outside a worker will be closed."""
     if _needs_closing(channel):
         _ = loop_of(app, channel).loop
 
 
-def close_channels(app: Parts) -> None:
+def close_channels(app: "App") -> None:
     """Close them side by side. Every delivery starts a loop, so with none started there is nothing to close."""
     started = [loop for loop in (app.loop, app.user_loop) if loop.started]
     closing = {}
@@ -62,7 +45,7 @@ def close_channels(app: Parts) -> None:
         log.warning("The channel %r did not close within %g s.", closing[late], _CLOSE_SECONDS)
 
 
-async def _close(app: Parts, name: str, channel: Channel) -> None:
+async def _close(app: "App", name: str, channel: Channel) -> None:
     try:
         try:
             step = None if inspect.iscoroutinefunction(channel.close) else app.threads.run(channel.close)

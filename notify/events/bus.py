@@ -14,14 +14,13 @@ from notify import context
 from notify._util.aio import as_async, awaited, can_await
 from notify._util.objects import Storable, fields_of
 from notify._util.text import redact
-from notify._util.threads import LoopThread
 from notify.context import current_app
 from notify.errors import UsageError
 from notify.events import discovery
-from notify.orm.base import Orm
 from notify.orm.callbacks import CommitCallback, ForwardedTransaction, Transaction
 
 if TYPE_CHECKING:
+    from notify.jobs.runtime import Runtime
     from notify.testing.events import EventFake
 
 
@@ -113,15 +112,6 @@ log = logging.getLogger("notify")
 _HOOKS = ("dispatch", "adispatch")
 
 
-class Parts(Protocol):
-    @property
-    def orm(self) -> Orm: ...
-    @property
-    def user_loop(self) -> LoopThread: ...
-    @property
-    def secrets(self) -> Sequence[str]: ...
-
-
 class Interceptor(Protocol):
     def covers(self, cls: type) -> bool: ...
 
@@ -131,7 +121,7 @@ class Interceptor(Protocol):
 class Events:
     fake: ClassVar[Interceptor | None] = None
 
-    def __init__(self, app: Parts, find_modules: Callable[[], Sequence[str]]) -> None:
+    def __init__(self, app: "Runtime", find_modules: Callable[[], Sequence[str]]) -> None:
         self._app = app
         self._find_modules = find_modules
         self._has_discovered = False

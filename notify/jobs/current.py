@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from notify.errors import UsageError
-from notify.jobs.runtime import Parts
+from notify.jobs.runtime import Runtime
 from notify.orm.base import JobSession
 from notify.queues.base import QueuedJob
 
@@ -21,7 +21,7 @@ class CurrentJob:
     attempt: int
     """1 on the first try."""
     timeout: float
-    app: Parts = field(repr=False)
+    app: Runtime = field(repr=False)
     job_session: JobSession = field(repr=False)
     batch: "Batch | None" = None
     error: Exception | None = None

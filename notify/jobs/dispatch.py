@@ -16,11 +16,11 @@ from notify.jobs.batches.state import Step, size_of
 from notify.jobs.current import running
 from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import Key, NewJob
-from notify.jobs.execution.inline import run_now
+from notify.jobs.execution.plain_jobs import run_now
 from notify.jobs.job import Dispatched, Job
 from notify.jobs.options import JobOptions, checked
 from notify.jobs.planning import JobPlanner, check_job, flow_key
-from notify.jobs.runtime import Parts
+from notify.jobs.runtime import Runtime
 from notify.orm.callbacks import Transaction
 from notify.tenancy import without_tenant
 
@@ -39,7 +39,7 @@ class Interceptor(Protocol):
 class JobService:
     fake: ClassVar[Interceptor | None] = None
 
-    def __init__(self, app: Parts, enqueuer: Enqueuer) -> None:
+    def __init__(self, app: Runtime, enqueuer: Enqueuer) -> None:
         self._app = app
         self._enqueuer = enqueuer
 

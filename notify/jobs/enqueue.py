@@ -11,11 +11,11 @@ from sqlalchemy import Connection
 from notify._util.aio import can_await, off_loop
 from notify.errors import NotifyError, StoreError, UsageError
 from notify.jobs import keys
-from notify.jobs.deferred import keys_awaiting_response
+from notify.jobs.deferred import after_response, keys_awaiting_response
 from notify.jobs.envelope import WITH_TENANT, Envelope, Key, NewJob, dump
 from notify.jobs.execution import tracing
 from notify.jobs.held import HeldJobs
-from notify.jobs.runtime import Parts
+from notify.jobs.runtime import Runtime
 from notify.jobs.writes import Enqueue, Write
 from notify.orm import callbacks
 from notify.orm.callbacks import CommitCallback, Transaction
@@ -31,7 +31,7 @@ class Enqueuer:
     refusal: ClassVar[str | None] = None
     """Why nothing may be sent just now."""
 
-    def __init__(self, app: Parts) -> None:
+    def __init__(self, app: Runtime) -> None:
         self._app = app
         self.held = HeldJobs(app, self)
 
@@ -180,7 +180,7 @@ class Enqueuer:
     def defer(self, write: Write, transaction: Transaction | None, label: str) -> None:
         """Make `write` once the transaction has committed and the response has gone."""
         self.refuse_if_closed()
-        hold = CommitCallback(label, lambda: self._app.after_response(lambda: self.held.write_late(write, label)))
+        hold = CommitCallback(label, lambda: after_response(lambda: self.held.write_late(write, label)))
         if transaction is None:
             callbacks.commit([hold])
         elif transaction.tentative_until is None:
@@ -189,7 +189,7 @@ class Enqueuer:
             self.held.add(write, transaction, label)
         else:
             transaction.hold(hold)
-            self._app.after_response(lambda: callbacks.stop_waiting([hold]))
+            after_response(lambda: callbacks.stop_waiting([hold]))
 
     def enqueue(self, connection: Connection, jobs: Sequence[NewJob], *, reserve: bool = True) -> list[NewJob]:
         """Write the jobs that get their keys. `reserve` keeps workers off those that this process is about to run."""
@@ -227,7 +227,7 @@ class Enqueuer:
         if at_once := [job for job in queued if job.connection == "sync"]:
             self._run_here(at_once)
         if deferred := [job for job in queued if job.connection == "deferred"]:
-            self._app.after_response(lambda: self._run_here(deferred))
+            after_response(lambda: self._run_here(deferred))
 
     def _run_here(self, jobs: Sequence[NewJob]) -> None:
         try:

@@ -22,7 +22,7 @@ from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import NO_BODY, UNREADABLE, Envelope, History, Key, NewJob, dump, read_envelope, read_history
 from notify.jobs.execution.outcome import Outcome
 from notify.jobs.options import checked_value, count
-from notify.jobs.runtime import Parts
+from notify.jobs.runtime import Runtime
 from notify.payload.classes import short_name
 from notify.queues.base import Partition
 from notify.store.dialects import PRUNE_STEP, AnyRow, by_primary_key, chunks, delete_listed, has_item, has_text, upsert
@@ -67,23 +67,23 @@ class Filters(TypedDict, total=False):
 def add(connection: Connection, outcomes: Sequence[Outcome], now: float) -> None:
     rows = []
     for outcome in outcomes:
-        job, envelope, verdict = outcome.attempt.job, outcome.attempt.envelope, outcome.verdict
+        job, envelope = outcome.attempt.job, outcome.attempt.envelope
         rows.append(
             {
                 "id": job.id,
                 "queue": job.partition.queue,
-                "lane": verdict.history.lane or job.partition.lane,
+                "lane": outcome.history.lane or job.partition.lane,
                 "connection": job.partition.connection,
                 "ranking": job.partition.priority,
                 "name": envelope.name[-255:],
                 "recipient": envelope.recipient,
                 "envelope": job.envelope,
-                "history": dump(verdict.history),
-                "error": verdict.reason,
+                "history": dump(outcome.history),
+                "error": outcome.reason,
                 "cause": keys.digest(
-                    envelope.name, job.partition.lane, _PARTICULARS.sub("", verdict.reason or "")[:300]
+                    envelope.name, job.partition.lane, _PARTICULARS.sub("", outcome.reason or "")[:300]
                 ),
-                "traceback": verdict.traceback,
+                "traceback": outcome.traceback,
                 "failed_at": moment(now),
                 "tags": dump(envelope.policy.tags) if envelope.policy.tags else None,
                 "erase_at": envelope.policy.expires_at,
@@ -165,7 +165,7 @@ def erase_recipient(connection: Connection, recipient: str) -> None:
 class FailedJobs:
     """`app.failed`. A job stays here until it is retried or forgotten."""
 
-    def __init__(self, app: Parts, enqueuer: Enqueuer) -> None:
+    def __init__(self, app: Runtime, enqueuer: Enqueuer) -> None:
         self._app = app
         self._enqueuer = enqueuer
 

@@ -28,8 +28,9 @@ from notify.errors import Fail, NotifyError, Release, StoreError
 from notify.jobs import keys, writes
 from notify.jobs.envelope import VERSION, Envelope, History, Key, NewJob, Policy, dump, read_envelope
 from notify.jobs.execution.attempt import Attempt, Skip
-from notify.jobs.execution.handler import JOBS_LANE, Kind
-from notify.jobs.runtime import Parts
+from notify.jobs.execution.executors import WorkerExecutor
+from notify.jobs.execution.handler import JOBS_LANE, Handler
+from notify.jobs.runtime import Runtime
 from notify.jobs.writes import Write
 from notify.orm import callbacks
 from notify.orm.callbacks import CommitCallback, Transaction
@@ -71,7 +72,7 @@ class _Held:
 class HeldJobs:
     """The held jobs of this process. A thread renews their leases, ends their wait, and repeats writes that failed."""
 
-    def __init__(self, app: Parts, enqueuer: "Enqueuer") -> None:
+    def __init__(self, app: Runtime, enqueuer: "Enqueuer") -> None:
         self._app = app
         self._enqueuer = enqueuer
         self.after_fork()
@@ -308,20 +309,16 @@ def _row_of(write: Write, packed: str, now: float) -> QueuedJob:
     return QueuedJob(new_id(now), partition, now, dump(envelope))
 
 
-class HeldKind(Kind):
+class HeldHandler(Handler[None, None]):
     """Runs a held job whose sender has vanished or has handed it over."""
 
-    def __init__(self, app: Parts, enqueuer: "Enqueuer") -> None:
-        self._app = app
-        self._enqueuer = enqueuer
-
-    async def perform(self, attempt: Attempt) -> None:
-        await attempt.in_thread(self._perform, attempt)
+    async def run(self, attempt: Attempt[None], executor: WorkerExecutor) -> None:
+        await executor.in_thread(self._perform, attempt)
 
     def _perform(self, attempt: Attempt) -> None:
         if attempt.body is None:
             raise Skip("forgotten")
-        write, now, job = writes.unpack(attempt.body["write"]), self._app.clock.now(), attempt.job
+        write, now, job = writes.unpack(attempt.body["write"]), self._runtime.clock.now(), attempt.job
         parts = write.split() if attempt.history.in_doubt else []
         if len(parts) == 1:
             raise Fail(UNKNOWN_COMMIT)
@@ -330,11 +327,13 @@ class HeldKind(Kind):
             if not keys.take(connection, Key(f"released:{job.id}", job.token, _REMEMBERED), now):
                 return
             if not parts:
-                write.apply(connection, self._enqueuer, now)
+                write.apply(connection, self._runtime.enqueuer, now)
             rows = [_row_of(part, writes.pack(part), now) for part in parts]
-            self._app.queue.database.push(connection, [msgspec.structs.replace(row, history=_IN_DOUBT) for row in rows])
+            self._runtime.queue.database.push(
+                connection, [msgspec.structs.replace(row, history=_IN_DOUBT) for row in rows]
+            )
 
         try:
-            self._app.store.write_alone(once)
+            self._runtime.store.write_alone(once)
         except StoreError as error:
             raise Release(str(error)) from None

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass
 from functools import update_wrapper
 from importlib import import_module
@@ -11,13 +12,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, TypeVar, Un
 from notify._util.aio import as_async
 from notify.context import current_app
 from notify.errors import UsageError
-from notify.jobs.execution.stack import Middleware
 from notify.jobs.options import Declared, JobOptions, declare
 from notify.tenancy import TenantId
 
 if TYPE_CHECKING:
     from notify.testing.jobs import JobFake
 
+Middleware = AbstractContextManager[Any] | AbstractAsyncContextManager[Any]
 HOOKS = frozenset(
     {"handle", "on_failure", "middleware", "unique_id", "dispatch", "adispatch", "dispatch_now", "adispatch_now"}
 )

@@ -18,7 +18,7 @@ from notify.jobs.envelope import VERSION, Envelope, Key, NewJob, policy_of
 from notify.jobs.execution.handler import JOBS_LANE
 from notify.jobs.job import HOOKS, Job
 from notify.jobs.options import overrides, refuse_shadowed_hooks
-from notify.jobs.runtime import Parts
+from notify.jobs.runtime import Runtime
 from notify.payload.classes import key_names, name_combinations, path_of
 from notify.payload.codec import Encoder
 
@@ -26,7 +26,7 @@ KIND = "job"
 
 
 class JobPlanner:
-    def __init__(self, app: Parts, enqueuer: Enqueuer, async_name: str, *, faked: bool = False) -> None:
+    def __init__(self, app: Runtime, enqueuer: Enqueuer, async_name: str, *, faked: bool = False) -> None:
         self._faked = faked
         self._enqueuer = enqueuer
         self._clock = app.clock

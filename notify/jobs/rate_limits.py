@@ -16,8 +16,6 @@ from notify.store.tables import rates as table
 
 _BUCKETS = 50
 _TURN = "notify:turn:"
-TIMED_OUT_NOTE = "notify:timed-out"
-"""In a verdict's progress: the throttles that the settling write is to count an error for."""
 _LATENESS = 0.02
 
 

@@ -10,7 +10,7 @@ from notify._util.text import report_outage
 from notify.errors import StoreError
 from notify.jobs import keys
 from notify.jobs.envelope import Key
-from notify.jobs.runtime import Parts
+from notify.jobs.runtime import Runtime
 from notify.store.database import Store
 
 
@@ -33,7 +33,7 @@ def renewing(store: Store, lease: float, extend: Callable[[Connection], None]) -
         ended.set()
 
 
-def holding(app: Parts, key: Key) -> AbstractContextManager[None]:
+def holding(app: Runtime, key: Key) -> AbstractContextManager[None]:
     """Keep a key that has been taken, however long the block runs. After a crash it lapses by its lifetime."""
 
     def extend(connection: Connection) -> None:

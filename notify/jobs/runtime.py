@@ -1,30 +1,48 @@
 """The runtime holds the parts that jobs need, and a framework adds what a request would give them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
+from contextvars import Context
 from gettext import NullTranslations
-from typing import Any, Protocol
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from sqlalchemy import Connection
+from sqlalchemy import URL, Connection
 
-from notify._util.clock import Clock
+from notify import context
+from notify._util.aio import result_of
+from notify._util.text import suggestion
 from notify._util.threads import LoopThread, ThreadPool
-from notify.events.bus import Events
-from notify.jobs.envelope import NewJob
-from notify.orm.base import Host, JobSession, Orm
+from notify.errors import OptionError
+from notify.jobs.envelope import NewJob, is_plain
+from notify.orm.base import JobSession, Orm
 from notify.orm.sqlalchemy.adapter import SqlAlchemyOrm
 from notify.orm.sqlalchemy.transactions import callers_writer
 from notify.payload.encryption import Cipher
+from notify.queues.base import DEFAULT
+from notify.queues.broker import Broker
 from notify.queues.router import QueueRouter
+from notify.queues.urls import WITHOUT_BROKER
 from notify.store.database import Store
-from notify.tenancy import Tenants
+from notify.tenancy import TenantId, Tenants
 
+if TYPE_CHECKING:
+    from notify.events.bus import Events
+    from notify.jobs.dispatch import JobService
+    from notify.jobs.enqueue import Enqueuer
+    from notify.settings import Settings
+
+T = TypeVar("T")
 NOTHING = nullcontext()
 
 
 class Framework:
-    def orm(self, store: Store, database: Any, session_factory: Any, host: Host) -> Orm:
-        return SqlAlchemyOrm(store, database, session_factory, host)
+    """A framework picks the ORM, and gives each job what a request would. This one is plain SQLAlchemy."""
+
+    def orm(self, store: Store, database: Any, session_factory: Any, app: "Runtime") -> Orm:
+        return SqlAlchemyOrm(store, database, session_factory, app)
 
     def callers_writer(self, store: Store) -> Connection | None:
         """The connection on which this thread or task holds SQLite's write lock."""
@@ -37,47 +55,72 @@ class Framework:
         return tenant
 
     def catalog(self, locale: str) -> NullTranslations | None:
-        """Its own translations."""
+        """The framework's own translations, if it has any."""
         return None
 
 
-class Parts(Protocol):
-    @property
-    def clock(self) -> Clock: ...
-    @property
-    def store(self) -> Store: ...
-    @property
-    def queue(self) -> QueueRouter: ...
-    @property
-    def orm(self) -> Orm: ...
-    @property
-    def framework(self) -> Framework: ...
-    @property
-    def tenants(self) -> Tenants: ...
-    @property
-    def events(self) -> Events: ...
-    @property
-    def cipher(self) -> Cipher: ...
-    @property
-    def threads(self) -> ThreadPool: ...
-    @property
-    def user_loop(self) -> LoopThread:
-        """Runs users' async code, so that a handler that blocks cannot hold up the worker's own loop."""
+class Runtime(ABC):
+    """The runtime holds the parts that jobs need. `App` adds notifications, the scheduler and monitoring to it."""
 
-    @property
-    def lease(self) -> float: ...
-    @property
-    def secrets(self) -> Sequence[str]: ...
+    # These are built on the runtime, so `App` sets them.
+    events: "Events"
+    enqueuer: "Enqueuer"
+    jobs: "JobService"
+    secrets: list[str]
 
-    def driver_of(self, connection: str) -> str:
-        """`sync`, `deferred`, or `database` for any whose jobs wait for a worker."""
+    def __init__(self, settings: "Settings", root: Path) -> None:
+        self.root = root
+        self.settings = settings
+        self.lease = settings.lease
+        named = {**{name: name for name in WITHOUT_BROKER}, DEFAULT: settings.queue_url, **settings.connections}
+        brokers = {name: driver for name, driver in named.items() if isinstance(driver, Broker)}
+        self._drivers = {name: "database" if isinstance(driver, Broker) else driver for name, driver in named.items()}
+        self.cipher = Cipher(settings.secret_key, settings.old_secret_keys)
+        self._database = settings.database or URL.create("sqlite", database=str(root / "notify.db"))
+        self.framework = settings.framework
+        self.tenants = Tenants(settings.tenancy)
+        self.store = Store(self._database, self.framework.callers_writer, self.is_faked)
+        self.clock = self.store.clock
+        self.orm = self.framework.orm(self.store, self._database, settings.session_factory, self)
+        self.queue = QueueRouter(self.store, brokers, self.clock, self.lease, is_plain)
+        self._start_threads()
 
+    def _start_threads(self) -> None:
+        self.threads = ThreadPool()
+        self.loop = LoopThread("notify-loop")
+        """The loop of the worker, where the built-in channels keep their connections."""
+        self.user_loop = LoopThread("notify-user-loop")
+        """The loop of users' async code, so that a job that blocks cannot hold up the worker."""
+
+    @abstractmethod
     def run_here(self, jobs: Sequence[NewJob]) -> None:
         """Run these queued jobs in this process, and wait for them."""
 
+    @abstractmethod
+    def is_faked(self) -> bool: ...
+
+    def driver_of(self, connection: str) -> str:
+        """A connection's driver is `sync`, `deferred`, or `database` for any whose jobs wait for a worker."""
+        if connection not in self._drivers:
+            raise OptionError(f"There is no connection {connection!r}. {suggestion(connection, self._drivers)}")
+        return self._drivers[connection]
+
     def release_held_jobs(self, batch: str | None = None) -> None:
         """Queue the jobs that wait for a transaction which has only read."""
+        self.enqueuer.held.release_waiting(batch)
 
-    def after_response(self, work: Callable[[], object]) -> None: ...
+    def as_worker(self, function: Callable[[], T], tenant: TenantId | None) -> T:
+        """Call `function` as a worker would: inside `tenant`, and with none of the caller's context."""
+        result: Future[T] = Future()
 
-    def add_to_batch(self, path: Sequence[str], jobs: Iterable[Any], session: Any) -> None: ...
+        def run() -> None:
+            try:
+                with context.activate(self), self.framework.around(None, self.tenants.entered(tenant)):
+                    value = function()
+                result.set_result(value)
+            except BaseException as error:
+                result.set_exception(error)
+
+        result.set_running_or_notify_cancel()
+        self.threads.start(lambda: Context().run(run))
+        return result_of(result)

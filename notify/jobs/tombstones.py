@@ -5,16 +5,15 @@ So a note says when the old row was last known to be gone: at its delete, or whe
 
 import weakref
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection, select
 
 from notify.context import current_app
 from notify.errors import NotifyError
 from notify.jobs import keys
-from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import NewJob
-from notify.jobs.runtime import Parts
+from notify.jobs.runtime import Runtime
 from notify.jobs.writes import Write
 from notify.orm.base import Key
 from notify.orm.callbacks import CommitCallback, Transaction
@@ -22,6 +21,9 @@ from notify.orm.sqlalchemy.model_hooks import on_delete
 from notify.store import tables
 from notify.store.database import Store
 from notify.store.dialects import upsert
+
+if TYPE_CHECKING:
+    from notify.jobs.enqueue import Enqueuer
 
 _KEPT_SECONDS = 2 * 365 * 86400
 _in_use: "weakref.WeakKeyDictionary[Store, set[type]]" = weakref.WeakKeyDictionary()
@@ -31,13 +33,13 @@ class Note(Write, tag="note_gone"):
     names: list[str]
     at: float
 
-    def apply(self, connection: Connection, enqueuer: Enqueuer, now: float) -> Sequence[NewJob]:
+    def apply(self, connection: Connection, enqueuer: "Enqueuer", now: float) -> Sequence[NewJob]:
         rows = [{"name": name, "owner": repr(self.at), "expires_at": self.at + _KEPT_SECONDS} for name in self.names]
         upsert(connection, tables.keys, rows)
         return ()
 
 
-def name_of(app: Parts, model: Any, key: Key | None) -> str | None:
+def name_of(app: Runtime, model: Any, key: Key | None) -> str | None:
     """None for a key that its database does not hand out again."""
     if key is None or len(key) != 1 or type(key[0]) is not int or not (database := app.orm.reusing_database(model)):
         return None
@@ -45,12 +47,12 @@ def name_of(app: Parts, model: Any, key: Key | None) -> str | None:
     return f"deleted:{keys.digest(app.orm.table_of(model), key[0], *([database] if app.tenants.tenancy else []))}"
 
 
-def gone_at(app: Parts, names: Collection[str]) -> dict[str, float]:
+def gone_at(app: Runtime, names: Collection[str]) -> dict[str, float]:
     found = app.store.read_alone(lambda connection: keys.holders(connection, list(names), app.clock.now()))
     return {name: float(moment) for name, moment in found.items()}
 
 
-def note_use(app: Parts, enqueuer: Enqueuer, models: Iterable[Any], transaction: Transaction | None) -> None:
+def note_use(app: Runtime, enqueuer: "Enqueuer", models: Iterable[Any], transaction: Transaction | None) -> None:
     """Say that jobs name rows of these models' tables. Inserts into other tables then need no note."""
     known = _in_use.setdefault(app.store, set())
     new = {type(model): model for model in models if type(model) not in known}
@@ -66,7 +68,7 @@ def note_use(app: Parts, enqueuer: Enqueuer, models: Iterable[Any], transaction:
         known.update(new)
 
 
-def _use_name(app: Parts, model: Any) -> str:
+def _use_name(app: Runtime, model: Any) -> str:
     return f"in_jobs:{keys.digest(app.orm.table_of(model))}"
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection
 
@@ -16,11 +16,9 @@ from notify import context
 from notify._util.text import report_outage
 from notify.channels.mail.message import MailMessage
 from notify.errors import DeliveryError, StoreError
-from notify.events.bus import Events
 from notify.jobs import keys
 from notify.jobs.envelope import Key
 from notify.monitoring import health
-from notify.monitoring.doctor import Examined
 from notify.monitoring.events import LongWait, QueueBusy
 from notify.monitoring.health import Problem
 from notify.monitoring.thresholds import CHANNELS
@@ -28,6 +26,9 @@ from notify.notifications.delivery import suppressing
 from notify.notifications.delivery.pipeline import NO_ROUTE
 from notify.notifications.notification import Notification
 from notify.notifications.recipients import Recipient
+
+if TYPE_CHECKING:
+    from notify.app import App
 
 log = logging.getLogger("notify")
 CHECK_EVERY = 15.0
@@ -42,10 +43,6 @@ _UNREACHABLE = {
     suppressing.REASON: "its address is suppressed. `notify suppressions remove` lifts that.",
     NO_ROUTE: "its route in Alerts(to=...) is blank.",
 }
-
-
-class Watched(Examined, Protocol):
-    events: Events
 
 
 @dataclass
@@ -72,7 +69,7 @@ class QueueAlert(Notification, timeout=20):
 
 
 class Alerter:
-    def __init__(self, app: Watched) -> None:
+    def __init__(self, app: "App") -> None:
         self._app = app
 
     def check(self) -> list[Problem]:
@@ -123,8 +120,10 @@ class Alerter:
             app.store.write_alone(settle)
 
     def _send(self, alert: QueueAlert, channel: str) -> bool:
+        alerts = self._app.settings.alerts
+        assert alerts is not None
         try:
-            sent = Recipient(**{channel: self._app.settings.alerts.to[channel]}).notify_now(alert)
+            sent = Recipient(**{channel: alerts.to[channel]}).notify_now(alert)
         except DeliveryError as error:
             report_outage("An alert could not be sent", error)
             return False

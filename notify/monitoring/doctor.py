@@ -3,34 +3,30 @@
 import os
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from inspect import isawaitable
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Literal
 
 from sqlalchemy import inspect, text
 
-from notify._util.clock import Clock
 from notify._util.project import PREFIX, read_env_file
 from notify._util.text import counted, redact, span
-from notify._util.threads import LoopThread
 from notify.channels.base import Channel
 from notify.errors import BrokerError, NotConfigured, NotifyError, SchemaError
-from notify.jobs.execution.handler import ALONE_LANE, JOBS_LANE
+from notify.jobs.execution.handler import JOBS_LANE, QUARANTINE_LANE
 from notify.jobs.execution.outcome import describe
-from notify.jobs.failed import FailedJobs
-from notify.monitoring.queues import Queues, QueueStatus
-from notify.notifications.log import DeliveryRecord
+from notify.monitoring.queues import QueueStatus
 from notify.notifications.notification import declared_categories
-from notify.notifications.sandbox import Sandbox
-from notify.queues.router import QueueRouter
-from notify.store.database import Store
 from notify.store.schema import VERSION, check_version
 from notify.store.tables import metadata
+
+if TYPE_CHECKING:
+    from notify.app import App
 
 Level = Literal["ok", "note", "warn", "fail"]
 """`fail` means that something is not being delivered, or will not be, until someone acts."""
@@ -43,31 +39,6 @@ class Finding:
     message: str
 
 
-class Examined(Protocol):
-    root: Path
-    clock: Clock
-    store: Store
-    sandbox: Sandbox
-    failed: FailedJobs
-    queues: Queues
-    channels: Mapping[str, Channel]
-    loop: LoopThread
-    user_loop: LoopThread
-
-    @property
-    def settings(self) -> Any: ...
-
-    @property
-    def secrets(self) -> Sequence[str]: ...
-
-    @property
-    def queue(self) -> QueueRouter: ...
-
-    def deliveries(
-        self, *, notification_id: str | None = None, channel: str, state: str, limit: int
-    ) -> list[DeliveryRecord]: ...
-
-
 PATIENCE = 30.0
 """Seconds for all the providers, which are asked at once."""
 
@@ -75,7 +46,7 @@ PATIENCE = 30.0
 _SIGNS_OF_USE = {"mail": ("mail_url", "mailers"), "slack": ("slack_token",), "sms": ("vonage_key", "vonage_secret")}
 
 
-def providers(app: Examined, waiting: Counter[str]) -> Iterator[Finding]:
+def providers(app: "App", waiting: Counter[str]) -> Iterator[Finding]:
     """`waiting` counts each channel's queued deliveries."""
     answers = {
         name: (app.loop if channel.keeps_connections else app.user_loop).submit(_ask(channel))
@@ -104,7 +75,7 @@ async def _ask(channel: Channel) -> object:
     return await answer if isawaitable(answer) else answer
 
 
-def _finding(app: Examined, name: str, answer: Future[object], waiting: int) -> Finding:
+def _finding(app: "App", name: str, answer: Future[object], waiting: int) -> Finding:
     if answer.cancel():
         return Finding(name, "fail", f"The provider gave no answer in {PATIENCE:g} s.")
     secrets = list(app.secrets)
@@ -118,7 +89,7 @@ def _finding(app: Examined, name: str, answer: Future[object], waiting: int) -> 
         return Finding(name, "fail", describe(error, secrets))
 
 
-def _unconfigured(app: Examined, name: str, why: str, waiting: int) -> Finding:
+def _unconfigured(app: "App", name: str, why: str, waiting: int) -> Finding:
     if name not in app.settings.channels and any(getattr(app.settings, s) for s in _SIGNS_OF_USE.get(name, ())):
         return Finding(name, "fail", why)
     if not waiting:
@@ -130,7 +101,7 @@ def _unconfigured(app: Examined, name: str, why: str, waiting: int) -> Finding:
     return Finding(name, "fail", message)
 
 
-def queues(app: Examined) -> Iterator[Finding]:
+def queues(app: "App") -> Iterator[Finding]:
     troubles = [finding for queue in app.queues.status() if (finding := _trouble(queue))]
     yield from troubles
     if workers := app.queues.workers():
@@ -142,7 +113,7 @@ def queues(app: Examined) -> Iterator[Finding]:
         yield Finding("queues", "warn", "No worker is running. `notify work` starts one.")
 
 
-def brokers(app: Examined) -> Iterator[Finding]:
+def brokers(app: "App") -> Iterator[Finding]:
     for link in app.queue.clients:
         try:
             yield from (Finding("broker", level, message) for level, message in link.examine())
@@ -165,7 +136,7 @@ def _trouble(queue: QueueStatus) -> Finding | None:
     return Finding("queues", "fail", f"No worker serves {name}, which has {waiting}. {start}")
 
 
-def failed(app: Examined) -> Finding:
+def failed(app: "App") -> Finding:
     newest = app.failed.list(limit=1)
     if not newest:
         return Finding("failed", "ok", "There are no failed jobs.")
@@ -174,11 +145,11 @@ def failed(app: Examined) -> Finding:
     return Finding("failed", "warn", f"{count} failed, the last one {age} ago. See `notify failed list`.")
 
 
-def jobs_by_channel(app: Examined) -> Counter[str]:
+def jobs_by_channel(app: "App") -> Counter[str]:
     """Waiting and delayed deliveries."""
     jobs: Counter[str] = Counter()
     for stats in app.queue.stats(app.clock.now()):
-        if stats.line.lane not in (JOBS_LANE, ALONE_LANE):
+        if stats.line.lane not in (JOBS_LANE, QUARANTINE_LANE):
             jobs[stats.line.lane] += stats.due + stats.delayed
     return +jobs
 
@@ -188,7 +159,7 @@ _SYSTEMD = "NOTIFY_SOCKET"
 _ELSEWHERE = {"SMTP_URL": "MAIL_URL", "DB": "DATABASE", "DB_URL": "DATABASE", "SLACK_BOT_TOKEN": "SLACK_TOKEN"}
 
 
-def names(app: Examined) -> Iterator[Finding]:
+def names(app: "App") -> Iterator[Finding]:
     known = ["APP", *(name.upper() for name in type(app.settings).model_fields)]
     places = {name.upper(): "the environment" for name in os.environ if name.upper().startswith(PREFIX)}
     places.update(dict.fromkeys(read_env_file(app.root), ".env"))
@@ -204,13 +175,13 @@ def names(app: Examined) -> Iterator[Finding]:
         yield Finding("settings", "ok", f"The values are valid, and no {PREFIX}* name is unknown.")
 
 
-def sandbox(app: Examined) -> Iterator[Finding]:
+def sandbox(app: "App") -> Iterator[Finding]:
     if app.sandbox.enabled:
         yield Finding("sandbox", "warn", f"It is on, so nothing leaves. Messages are kept in {app.sandbox.folder}")
 
 
-def unsubscribing(app: Examined) -> Iterator[Finding]:
-    address = app.settings.portal_address
+def unsubscribing(app: "App") -> Iterator[Finding]:
+    address = app.settings.portal_address or ""
     missing = [name for name, value in (("url", address), ("secret_key", app.settings.secret_key)) if not value]
     if missing:
         # A category may also be given at a call, where this cannot see it.
@@ -235,7 +206,7 @@ _UNSAFE: dict[str, Mapping[str, tuple[str, tuple[str, ...]]]] = {
 }
 
 
-def schema(app: Examined) -> tuple[Finding, bool]:
+def schema(app: "App") -> tuple[Finding, bool]:
     """Also says whether the tables can be read. Raises what is wrong with them."""
     store = app.store
     if store.is_sqlite and not Path(store.url.database or "").parent.is_dir():
@@ -253,14 +224,14 @@ def schema(app: Examined) -> tuple[Finding, bool]:
     return Finding("database", "ok", f"{store.name} has the current tables."), True
 
 
-def durability(app: Examined) -> Iterator[Finding]:
+def durability(app: "App") -> Iterator[Finding]:
     with app.store.read() as connection:
         for name, (query, unsafe) in _UNSAFE.get(connection.dialect.name, {}).items():
             if (value := str(connection.scalar(text(query)))) in unsafe:
                 yield Finding("database", "warn", f"{name} is {value}, so a power cut can lose accepted jobs.")
 
 
-def limits(app: Examined) -> Iterator[Finding]:
+def limits(app: "App") -> Iterator[Finding]:
     if "deferred" in (app.settings.queue_url, *app.settings.connections.values()):
         yield Finding("limits", "note", "A job on the deferred connection is lost if its web process ends first.")
     yield Finding(
@@ -271,7 +242,7 @@ def limits(app: Examined) -> Iterator[Finding]:
     )
 
 
-def examine(app: Examined) -> list[Finding]:
+def examine(app: "App") -> list[Finding]:
     findings = [*names(app), *sandbox(app), *unsubscribing(app)]
     waiting: Counter[str] = Counter()
     try:

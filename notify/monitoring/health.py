@@ -3,15 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from notify._util.clock import moment
 from notify._util.text import counted, span
 from notify.monitoring import totals
-from notify.monitoring.doctor import Examined
 from notify.monitoring.queues import QueueStatus
 from notify.monitoring.thresholds import Alerts, limit_for
 from notify.worker.controls import LiveWorker
+
+if TYPE_CHECKING:
+    from notify.app import App
 
 FAILURE_SECONDS = 300
 _STALLED_AFTER = 5
@@ -33,7 +35,7 @@ class Health:
     problems: list[Problem]
 
 
-def check(app: Examined) -> Health:
+def check(app: "App") -> Health:
     """Raises if the store cannot be read."""
     limits: Alerts = app.settings.alerts or Alerts()
     outages: dict[str, str] = {}
@@ -53,7 +55,7 @@ def check(app: Examined) -> Health:
     return Health(queues, workers, problems)
 
 
-def _stalled_channels(app: Examined) -> Iterator[Problem]:
+def _stalled_channels(app: "App") -> Iterator[Problem]:
     """While a provider is down, deliveries are retried for hours before any reaches the failed list."""
     since, lanes = app.clock.now() - FAILURE_SECONDS, defaultdict[str, totals.Totals](totals.Totals)
     for period, sums in app.store.query(lambda connection: totals.read(connection, totals.MINUTE, since)).items():

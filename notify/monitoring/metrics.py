@@ -1,27 +1,31 @@
 """A Prometheus collector. It reads the store, so any one process reports for all the workers."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from notify._util.project import require
 from notify.context import current_app
 from notify.errors import StoreError
 from notify.monitoring import health, totals
-from notify.monitoring.doctor import Examined
 
 require("prometheus_client", "metrics", "Prometheus metrics")
 
+
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily  # noqa: E402
+
+if TYPE_CHECKING:
+    from notify.app import App
 
 
 class PrometheusCollector:
-    def __init__(self, app: Examined | None = None) -> None:
+    def __init__(self, app: "App | None" = None) -> None:
         self._app = app
 
     def describe(self) -> list[Metric]:
         return []  # or registering it would read the store
 
     def collect(self) -> Iterator[Metric]:
-        app: Examined = self._app or current_app()
+        app: App = self._app or current_app()
         try:
             found = [*_gauges(app), *_counters(app)]
         except StoreError:
@@ -30,7 +34,7 @@ class PrometheusCollector:
         yield from found
 
 
-def _gauges(app: Examined) -> Iterator[Metric]:
+def _gauges(app: "App") -> Iterator[Metric]:
     state = health.check(app)
     jobs = GaugeMetricFamily("notify_jobs", "Jobs in a queue.", labels=["queue", "state"])
     oldest = GaugeMetricFamily(
@@ -50,7 +54,7 @@ def _gauges(app: Examined) -> Iterator[Metric]:
     yield GaugeMetricFamily("notify_failed_jobs", "Jobs in the failed list.", app.failed.count())
 
 
-def _counters(app: Examined) -> Iterator[Metric]:
+def _counters(app: "App") -> Iterator[Metric]:
     labels = ["queue", "lane"]
     attempts = CounterMetricFamily("notify_attempts", "Attempts, by how they ended.", labels=[*labels, "outcome"])
     waits = SummaryMetricFamily("notify_wait_seconds", "From falling due to starting.", labels=labels)

@@ -68,9 +68,9 @@ class Tally:
         with self._lock:
             partition, totals = None, Totals()
             for outcome in outcomes:
-                attempt, verdict = outcome.attempt, outcome.verdict
-                state = verdict.state
-                if state in ("returned", "released") or verdict.reason == IN_DIGEST:
+                attempt = outcome.attempt
+                state = outcome.state
+                if state in ("returned", "released") or outcome.reason == IN_DIGEST:
                     continue
                 if attempt.job.partition != partition or attempt.history.lane:
                     partition = attempt.job.partition
@@ -86,7 +86,7 @@ class Tally:
                     totals.retried += 1
                 if attempt.started_at:
                     totals.wait_seconds += max(attempt.started_at + to_wall_clock - attempt.job.due_at, 0.0)
-                    totals.run_seconds += verdict.seconds
+                    totals.run_seconds += outcome.seconds
 
     def write(self) -> None:
         with self._lock:

@@ -21,7 +21,7 @@ from notify.errors import NotifyError
 from notify.jobs.envelope import NewJob, dump, read_envelope
 from notify.jobs.execution import loading
 from notify.jobs.execution.attempt import Attempt
-from notify.jobs.execution.handler import ALONE_LANE
+from notify.jobs.execution.handler import QUARANTINE_LANE
 from notify.jobs.keys import digest
 from notify.notifications.details import DigestDetails, details_of
 from notify.notifications.forget import Tombstone
@@ -119,7 +119,9 @@ def _without_notification(item: Attempt) -> msgspec.Raw:
 
 def _new_place(beside: Attempt, now: float) -> tuple[str, Partition]:
     channel, partition = details_of(beside.envelope)["channel"], beside.job.partition
-    return f"{new_id(now)}.{channel}", partition._replace(lane=channel) if partition.lane == ALONE_LANE else partition
+    return f"{new_id(now)}.{channel}", partition._replace(
+        lane=channel
+    ) if partition.lane == QUARANTINE_LANE else partition
 
 
 def split_off(connection: Connection, sender: Attempt, items: Sequence[str], now: float) -> NewJob:

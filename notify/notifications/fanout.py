@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext, suppress
 from datetime import datetime
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
 
@@ -21,13 +21,15 @@ from notify.notifications.delivery.pipeline import compose, route_of
 from notify.notifications.details import Details
 from notify.notifications.keying import unsaved_key
 from notify.notifications.notification import Notification
-from notify.notifications.parts import Parts
 from notify.notifications.plan import Plan, PlannedDelivery, Planner
 from notify.notifications.recipients import plain_route
 from notify.payload.changes import ChangeDetector
 from notify.payload.classes import key_names, lasting_name, path_of
 from notify.payload.codec import Encoder
 from notify.queues.base import SINGLE
+
+if TYPE_CHECKING:
+    from notify.app import App
 
 KIND = "delivery"
 
@@ -52,7 +54,7 @@ class _Stored:
 class Fanout:
     def __init__(
         self,
-        app: Parts,
+        app: "App",
         enqueuer: Enqueuer,
         planner: Planner,
         async_name: str,

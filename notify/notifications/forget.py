@@ -19,7 +19,7 @@ from notify.jobs import failed, held, keys
 from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import NO_BODY, NewJob, dump, read_envelope, read_history
 from notify.jobs.execution.commit import OWN_NOTES
-from notify.jobs.runtime import Parts
+from notify.jobs.runtime import Runtime
 from notify.jobs.writes import Write
 from notify.notifications.keying import key_of
 from notify.orm.callbacks import Transaction
@@ -164,7 +164,7 @@ class _Listener:
 forget_deleted = _Listener()
 
 
-def _may_have_stored(app: Parts) -> bool:
+def _may_have_stored(app: Runtime) -> bool:
     try:
         return bool(app.queue.clients) or app.store.has_tables()
     except NotifyError:

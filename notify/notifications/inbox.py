@@ -15,7 +15,7 @@ from notify.channels.text import json_data
 from notify.errors import UsageError
 from notify.jobs.envelope import dump
 from notify.jobs.options import checked_value, count
-from notify.jobs.runtime import Parts
+from notify.jobs.runtime import Runtime
 from notify.notifications import feeds
 from notify.notifications.details import NOTIFICATION_ID
 from notify.store.dialects import upsert
@@ -65,7 +65,7 @@ def add_items(connection: Connection, items: Sequence[tuple[str, InboxItem]]) ->
 class Inbox:
     """One recipient's items. Pages are newest first; pass a page's last item as `before` to get the next."""
 
-    def __init__(self, app: Parts, key: str) -> None:
+    def __init__(self, app: Runtime, key: str) -> None:
         self._app = app
         self._key = key
         self._own = table.c.recipient == key

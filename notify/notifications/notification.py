@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from notify.channels.base import Receipt
 from notify.errors import OptionError, UsageError
 from notify.i18n.locales import normalize_locale
-from notify.jobs.execution.stack import Middleware
+from notify.jobs.job import Middleware
 from notify.jobs.options import Declared, NotificationOptions, ViaOptions, checked, declare
 
 if TYPE_CHECKING:

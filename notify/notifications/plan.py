@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from notify._util.text import suggestion
 from notify.channels.base import Channel, Delivery
@@ -19,10 +19,12 @@ from notify.notifications.inbox import InboxChannel
 from notify.notifications.keying import key_of, required_key, unsaved_key
 from notify.notifications.mailable import Mailable
 from notify.notifications.notification import HOOKS, Notification, Via, check_locale, check_method
-from notify.notifications.parts import Parts
 from notify.notifications.preferences import Subscription
 from notify.notifications.recipients import Notifiable, Recipient, plain_route, preference_keys_of
 from notify.payload.codec import Encoder
+
+if TYPE_CHECKING:
+    from notify.app import App
 
 # These are about the message, not the way it takes, so a fallback has them from the delivery before it.
 _HANDED_DOWN = ("category", "encrypted", "expires", "locale", "unless_read")
@@ -64,7 +66,7 @@ class Plan:
 class Planner:
     """Serves one send call."""
 
-    def __init__(self, app: Parts, notification: Notification, given: Mapping[str, Any], *, faked: bool) -> None:
+    def __init__(self, app: "App", notification: Notification, given: Mapping[str, Any], *, faked: bool) -> None:
         if not isinstance(notification, Notification):
             hint = f"; write {notification.__name__}(...)" if isinstance(notification, type) else ""
             raise UsageError(f"What is sent must be a Notification, not a {type(notification).__name__}{hint}.")

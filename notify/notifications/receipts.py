@@ -4,7 +4,7 @@ Either side may come first, so each writes its own columns and then works out th
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 from sqlalchemy import Connection, select, update
@@ -15,10 +15,12 @@ from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import NewJob, dump
 from notify.notifications import fallback, suppressions
 from notify.notifications.events import NotificationFailed
-from notify.notifications.parts import Parts
 from notify.store.dialects import PRUNE_STEP, chunks, delete_some, is_listed, upsert
 from notify.store.tables import deliveries
 from notify.store.tables import parts as table
+
+if TYPE_CHECKING:
+    from notify.app import App
 
 _KEPT_SECONDS = 7 * 86400  # carriers give up after three days
 
@@ -60,7 +62,7 @@ def expect(connection: Connection, sent: Sequence[Awaited], now: float) -> list[
     return sorted(set(connection.scalars(early, {"ids": [row["id"] for row in rows]})))
 
 
-def take(app: Parts, enqueuer: Enqueuer, channel: str, report: Report) -> None:
+def take(app: "App", enqueuer: Enqueuer, channel: str, report: Report) -> None:
     id, now, failures = f"{channel}:{report.part}", app.clock.now(), list[NotificationFailed]()
 
     def write(connection: Connection) -> Sequence[NewJob]:

@@ -4,7 +4,7 @@ import time
 from collections.abc import AsyncIterable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Unpack, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, Unpack, overload
 
 from sqlalchemy import Connection
 
@@ -26,7 +26,6 @@ from notify.notifications.delivery.now import deliver_now, refuse_queue_options
 from notify.notifications.fanout import Fanout
 from notify.notifications.keying import key_of, required_key, unsaved_key
 from notify.notifications.notification import Notification
-from notify.notifications.parts import Parts
 from notify.notifications.plan import Plan, Planner
 from notify.notifications.preferences import Preferences, PreferenceStore, StoredPreferences
 from notify.notifications.recipients import Notifiable, SendOptions, Sent, preference_keys_of
@@ -36,6 +35,9 @@ from notify.payload.classes import key_names
 from notify.queues.base import BULK
 from notify.store.dialects import chunks
 from notify.tenancy import without_tenant
+
+if TYPE_CHECKING:
+    from notify.app import App
 
 _MOST_NAMED = 10
 _MOST_KEPT = 1000
@@ -65,7 +67,7 @@ class Prepared(NamedTuple):
 class SendCall:
     def __init__(
         self,
-        app: Parts,
+        app: "App",
         enqueuer: Enqueuer,
         fanout: Fanout,
         fake: Interceptor | None,
@@ -204,7 +206,7 @@ _CHUNK = 500
 class Notifier:
     fake: ClassVar[Interceptor | None] = None
 
-    def __init__(self, app: Parts, enqueuer: Enqueuer) -> None:
+    def __init__(self, app: "App", enqueuer: Enqueuer) -> None:
         self._app = app
         self._enqueuer = enqueuer
 

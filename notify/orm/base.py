@@ -6,7 +6,6 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from notify.errors import PayloadError, StoreError
 from notify.orm.callbacks import Transaction
-from notify.tenancy import TenantId, Tenants
 
 T = TypeVar("T")
 Key = tuple[Any, ...]
@@ -35,18 +34,6 @@ class Place(NamedTuple):
 
 
 HOME = Place()
-
-
-class Host(Protocol):
-    """What an adapter needs of the app."""
-
-    @property
-    def tenants(self) -> Tenants: ...
-
-    def is_faked(self) -> bool: ...
-
-    def as_worker(self, function: Callable[[], T], tenant: TenantId | None) -> T:
-        """Call it as a worker would: inside `tenant`, and with none of the caller's context."""
 
 
 class JobSession(Protocol):

@@ -2,11 +2,14 @@
 
 import time
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from notify.errors import NotifyError, StoreError
-from notify.orm.base import HOME, Host, Place
+from notify.orm.base import HOME, Place
 from notify.tenancy import TenantId
+
+if TYPE_CHECKING:
+    from notify.jobs.runtime import Runtime
 
 _MOST_REMEMBERED = 50_000
 _ASK_AGAIN_AFTER = 60.0
@@ -15,8 +18,8 @@ _ASK_AGAIN_AFTER = 60.0
 class Places:
     """The places of models, remembered by origin, class and tenant."""
 
-    def __init__(self, host: Host, describe: Callable[[Exception], str] = repr) -> None:
-        self._host = host
+    def __init__(self, app: "Runtime", describe: Callable[[Exception], str] = repr) -> None:
+        self._app = app
         self._describe = describe
         self._known: dict[tuple[Hashable, type, object], tuple[Place, float]] = {}
 
@@ -24,13 +27,13 @@ class Places:
         self, origin: Hashable, cls: type, compare: Callable[[TenantId | None], Place], *, is_usual: bool
     ) -> Place:
         """`compare` is called as a worker would call it. If it fails, only a usual origin keeps its plain keys."""
-        if self._host.is_faked():
+        if self._app.is_faked():
             return HOME
-        tenant = self._host.tenants.current()
+        tenant = self._app.tenants.current()
         place, found_at = self._known.get((origin, cls, tenant), (None, 0.0))
         if place is not HOME and (place is None or time.monotonic() - found_at > _ASK_AGAIN_AFTER):
             try:
-                place = self._host.as_worker(lambda: compare(tenant), tenant)
+                place = self._app.as_worker(lambda: compare(tenant), tenant)
             except NotifyError:
                 raise
             except Exception as error:

@@ -4,14 +4,17 @@ import logging
 import math
 import threading
 import time
+from typing import TYPE_CHECKING
 
 from notify._util.text import report_outage
 from notify.errors import StoreError
-from notify.scheduler.run import Parts
 from notify.scheduler.scheduler import Ticker
 from notify.supervisor.bootstrap import Tether
 from notify.supervisor.messages import Report
 from notify.worker import controls
+
+if TYPE_CHECKING:
+    from notify.app import App
 
 log = logging.getLogger("notify")
 _PULSE = 0.2
@@ -20,7 +23,7 @@ _LONGEST_SLEEP = 0.5
 
 
 class SchedulerChild:
-    def __init__(self, tether: Tether, app: Parts, ticker: Ticker) -> None:
+    def __init__(self, tether: Tether, app: "App", ticker: Ticker) -> None:
         self._tether = tether
         self._app = app
         self._ticker = ticker

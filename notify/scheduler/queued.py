@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from sqlalchemy import Connection
 
@@ -11,12 +12,13 @@ from notify.errors import UnknownClass
 from notify.jobs import keys
 from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import Key, NewJob, dump, read_envelope
-from notify.jobs.execution.attempt import Attempt, Place
-from notify.jobs.execution.job_handler import HandlerKind
+from notify.jobs.execution.executors import WorkerExecutor
+from notify.jobs.execution.handler import Hook
 from notify.jobs.execution.outcome import Outcome
+from notify.jobs.execution.plain_jobs import JobHandler
 from notify.jobs.job import Job
 from notify.jobs.planning import JobPlanner
-from notify.jobs.runtime import Parts
+from notify.jobs.runtime import Runtime
 from notify.notifications.notification import Notification
 from notify.notifications.send import send_to_many
 from notify.scheduler import hooks, ticks
@@ -53,7 +55,7 @@ def job_of(task: Task, occasion: str) -> QueueJob:
     return QueueJob(ScheduledSend(task.label, occasion), placement)
 
 
-def plan(app: Parts, enqueuer: Enqueuer, task: Task, tick: int) -> NewJob:
+def plan(app: Runtime, enqueuer: Enqueuer, task: Task, tick: int) -> NewJob:
     action = job_of(task, str(tick))
     job = JobPlanner(app, enqueuer, "adispatch").plan_job(action.job, action.options)
     envelope = read_envelope(job.envelope)
@@ -65,24 +67,21 @@ def plan(app: Parts, enqueuer: Enqueuer, task: Task, tick: int) -> NewJob:
     return job
 
 
-class ScheduledKind(HandlerKind):
-    def quick_place(self, attempt: Attempt) -> Place | None:
-        return None
-
+class ScheduledHandler(JobHandler):
     def record(self, connection: Connection, outcomes: Sequence[Outcome]) -> Sequence[NewJob]:
         for outcome in sorted(outcomes, key=lambda outcome: str(outcome.attempt.envelope.details["tick"])):
-            if state := _STATES.get(outcome.verdict.state):
-                ticks.end(connection, outcome.attempt.envelope.details["tick"], state, outcome.verdict.reason)
+            if state := _STATES.get(outcome.state):
+                ticks.end(connection, outcome.attempt.envelope.details["tick"], state, outcome.reason)
         return ()
 
-    def has_hook(self, outcome: Outcome) -> bool:
-        return outcome.verdict.is_final
+    def after(self, outcome: Outcome[None, None]) -> Hook | None:
+        return partial(self._follow_up, outcome, super().after(outcome)) if outcome.is_final else None
 
-    async def run_hook(self, outcome: Outcome) -> None:
-        attempt, verdict, details = outcome.attempt, outcome.verdict, outcome.attempt.envelope.details
+    async def _follow_up(self, outcome: Outcome[None, None], own_hook: Hook | None, executor: WorkerExecutor) -> None:
+        details = outcome.attempt.envelope.details
         if (task := schedule.named(details["task"])) is not None:
-            facts = (verdict.reason, verdict.seconds, socket.gethostname(), verdict.traceback or "")
-            run = TaskRun(task.label, moment(details["due_at"]), _STATES[verdict.state], *facts)
-            await attempt.in_thread(hooks.follow_up, task, run)
-        if super().has_hook(outcome):
-            await super().run_hook(outcome)
+            facts = (outcome.reason, outcome.seconds, socket.gethostname(), outcome.traceback or "")
+            run = TaskRun(task.label, moment(details["due_at"]), _STATES[outcome.state], *facts)
+            await executor.in_thread(hooks.follow_up, task, run)
+        if own_hook is not None:
+            await own_hook(executor)

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import replace
 from io import BufferedReader
 from pathlib import Path
-from typing import Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import psutil
 from sqlalchemy import Connection
@@ -24,14 +24,15 @@ from notify._util.threads import as_failure
 from notify.errors import SchemaError, StoreError
 from notify.jobs import keys
 from notify.jobs.dispatch import JobService
-from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import Key, NewJob
 from notify.jobs.execution.outcome import describe
 from notify.jobs.renewing import renewing
-from notify.jobs.runtime import Parts as JobParts
 from notify.scheduler import hooks, queued, ticks
 from notify.scheduler.tasks import Call, Command, QueueJob, Task
 from notify.scheduler.ticks import State, TaskRun
+
+if TYPE_CHECKING:
+    from notify.app import App
 
 KEPT_BYTES = 64 * 1024
 
@@ -84,18 +85,10 @@ log = logging.getLogger("notify")
 OVERLAP = "the last run has not ended"
 
 
-class Parts(JobParts, Protocol):
-    @property
-    def root(self) -> Path: ...
-    @property
-    def enqueuer(self) -> Enqueuer: ...
-    def close(self) -> None: ...
-
-
 class TickRun:
     """Blocks, so it gets a thread of its own."""
 
-    def __init__(self, app: Parts, task: Task, tick: int) -> None:
+    def __init__(self, app: "App", task: Task, tick: int) -> None:
         self._app = app
         self._task = task
         self._tick = tick

@@ -6,15 +6,19 @@ import threading
 from collections import deque
 from dataclasses import dataclass
 from datetime import datetime
+from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 from notify._util.clock import moment
 from notify._util.text import report_outage, suggestion
 from notify.errors import NotFound, StoreError
 from notify.scheduler import ticks
-from notify.scheduler.run import Parts, TickRun
+from notify.scheduler.run import TickRun
 from notify.scheduler.tasks import Task, schedule
 from notify.scheduler.ticks import TaskRun
+
+if TYPE_CHECKING:
+    from notify.app import App
 
 log = logging.getLogger("notify")
 ON_TIME = 10.0
@@ -31,7 +35,7 @@ class TaskStatus:
 
 
 class Scheduler:
-    def __init__(self, app: Parts, zone: ZoneInfo) -> None:
+    def __init__(self, app: "App", zone: ZoneInfo) -> None:
         self._app = app
         self._zone = zone
 
@@ -67,7 +71,7 @@ class Scheduler:
 
 
 class Ticker:
-    def __init__(self, app: Parts, zone: ZoneInfo, new_since: float) -> None:
+    def __init__(self, app: "App", zone: ZoneInfo, new_since: float) -> None:
         self._app = app
         self._zone = zone
         self._new_since = new_since

@@ -1,6 +1,5 @@
 """Runs a worker in a supervised process, and tells the supervisor how it stands."""
 
-import pickle
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -37,7 +36,7 @@ class Child(Watcher):
         self._suspects_reported_at = 0.0
 
     def on_stuck(self, outcome: Outcome) -> None:
-        self._outbox.put(_bequest([outcome]))
+        self._outbox.put(_bequest(self._worker.runner, [outcome]))
 
     def on_retiring(self) -> None:
         self._outbox.put(Report("retiring"))
@@ -58,8 +57,8 @@ class Child(Watcher):
         self._relay(running)
         tether.on_stop = lambda _: None  # the loop is about to close
         ending, handled, left = running.result()
-        tether.report(_bequest(left))
-        handled += sum(outcome.verdict.state != "returned" for outcome in left)
+        tether.report(_bequest(worker.runner, left))
+        handled += sum(outcome.state != "returned" for outcome in left)
         tether.report(Report("ending", (ending, handled, bool(left))))
         signing_off = threading.Thread(target=self._sign_off, args=(close, left), daemon=True)
         signing_off.start()
@@ -103,5 +102,7 @@ class Child(Watcher):
                 close()
 
 
-def _bequest(outcomes: Iterable[Outcome]) -> Report:
-    return Report("verdicts", {(o.attempt.job.id, o.attempt.job.token): pickle.dumps(o.verdict) for o in outcomes})
+def _bequest(runner: Runner, outcomes: Iterable[Outcome]) -> Report:
+    return Report(
+        "verdicts", {(o.attempt.job.id, o.attempt.job.token): runner.dump_outcome(o).encode() for o in outcomes}
+    )

@@ -2,14 +2,12 @@
 
 import asyncio
 import logging
-import pickle
 import time
 
-from notify import errors
 from notify._util.threads import LoopThread
-from notify.errors import NotifyError, StoreError
+from notify.errors import StoreError
 from notify.jobs.execution.attempt import Interrupted
-from notify.jobs.execution.outcome import Outcome, Verdict
+from notify.jobs.execution.outcome import Outcome
 from notify.jobs.execution.runner import Runner
 from notify.queues.base import QueuedJob
 from notify.supervisor.messages import Orders
@@ -43,10 +41,7 @@ async def _settle_all(runner: Runner, orders: Orders) -> None:
 
 
 def _outcome_of(runner: Runner, job: QueuedJob, bequest: bytes | None) -> Outcome:
-    attempt = runner.open(job)
-    if bequest is None:
-        job.crashes += 1
-        return runner.conclude(attempt, Interrupted("its process died"))
-    verdict: Verdict = pickle.loads(bequest)
-    error = getattr(errors, verdict.error_type, NotifyError)(verdict.reason) if verdict.state == "failed" else None
-    return Outcome(attempt, verdict, error)
+    if bequest is not None:
+        return runner.load_outcome(job, bequest.decode())
+    job.crashes += 1
+    return runner.conclude(runner.open(job), Interrupted("its process died"))

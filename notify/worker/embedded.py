@@ -11,6 +11,7 @@ from threading import Event
 from notify._util.aio import awaited, can_await
 from notify._util.threads import LoopThread
 from notify.errors import StoreError
+from notify.jobs.deferred import after_response
 from notify.jobs.envelope import NewJob
 from notify.jobs.execution.outcome import Outcome
 from notify.jobs.execution.runner import Runner
@@ -44,7 +45,7 @@ class _ListedJobs(_StoreView, Watcher):
         self.on_written((), jobs)
 
     def on_written(self, outcomes: Sequence[Outcome], followers: Sequence[NewJob]) -> None:
-        returned = [outcome.attempt.job for outcome in outcomes if outcome.verdict.state == "returned"]
+        returned = [outcome.attempt.job for outcome in outcomes if outcome.state == "returned"]
         inline = [job for job in followers if job.connection != "database"]
         if self._before_response:
             self.deferred += [job for job in inline if job.connection == "deferred"]
@@ -98,7 +99,7 @@ def run_listed(runner: Runner, loop: LoopThread, jobs: Sequence[NewJob]) -> None
     listed = _ListedJobs(runner.app.store, jobs)
     _run(Worker(runner, listed, WorkerOptions(stop_when_empty=True), listed, reclaims=False), loop)
     if listed.deferred:
-        runner.app.after_response(lambda: run_listed(runner, loop, listed.deferred))
+        after_response(lambda: run_listed(runner, loop, listed.deferred))
 
 
 def _run(worker: Worker, loop: LoopThread) -> None:

@@ -15,7 +15,7 @@ from notify.jobs.execution.attempt import Attempt
 from notify.jobs.execution.outcome import Outcome
 from notify.jobs.execution.runner import Runner
 from notify.jobs.rate_limits import Rate
-from notify.jobs.runtime import Parts
+from notify.jobs.runtime import Runtime
 from notify.queues.base import Partition
 
 _LOOK_AHEAD = 0.1
@@ -44,7 +44,7 @@ class Throughput:
 class SharedRate:
     """A lane's `rate_limits` entry, counted in the store so that it holds across processes."""
 
-    def __init__(self, app: Parts, lane: str, rate: Rate) -> None:
+    def __init__(self, app: Runtime, lane: str, rate: Rate) -> None:
         self._app = app
         self._key = f"lane:{lane}"
         self._rate = rate
@@ -102,7 +102,7 @@ class Breaker:
             if self.is_open and self.may_probe:
                 self._probe_at = time.monotonic() + self._interval
                 self._interval = min(self._interval * 2, _LAST_PROBE)
-        elif outcome.verdict.state == "done":
+        elif outcome.state == "done":
             self._failures, self._interval, self._probe_at = 0, _FIRST_PROBE, 0.0
 
 

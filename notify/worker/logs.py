@@ -22,10 +22,10 @@ def note(outcomes: Sequence[Outcome], runner: Runner) -> None:
     now, routine = runner.app.clock.now(), []
     bulk = _sole_bulk_handler()
     for outcome in outcomes:
-        level = _LEVELS.get(outcome.verdict.state, logging.INFO)
+        level = _LEVELS.get(outcome.state, logging.INFO)
         if not log.isEnabledFor(level):
             continue
-        job = _entry(outcome, runner.kind_of(outcome.attempt).sends, now)
+        job = _entry(outcome, runner.handler_of(outcome.attempt).sends, now)
         if bulk is not None and level == logging.INFO:
             routine.append(job)
             continue
@@ -46,16 +46,16 @@ def _sole_bulk_handler() -> BulkHandler | None:
 
 
 def _entry(outcome: Outcome, sends: bool, now: float) -> dict[str, Any]:
-    attempt, verdict = outcome.attempt, outcome.verdict
+    attempt = outcome.attempt
     return {
         "id": attempt.job.id,
         "name": short_name(attempt.envelope.name),
         "queue": attempt.job.partition.queue,
         "lane": attempt.lane,
         "recipient": attempt.envelope.recipient,
-        "state": "sent" if sends and verdict.state == "done" else verdict.state,
+        "state": "sent" if sends and outcome.state == "done" else outcome.state,
         "attempt": attempt.current.attempt,
-        "ms": round(verdict.seconds * 1000),
-        "reason": verdict.reason,
-        "again_in": None if verdict.is_final else round(max(verdict.due_at - now, 0), 1),
+        "ms": round(outcome.seconds * 1000),
+        "reason": outcome.reason,
+        "again_in": None if outcome.is_final else round(max(outcome.due_at - now, 0), 1),
     }

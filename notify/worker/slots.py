@@ -5,19 +5,19 @@ import contextvars
 import logging
 import threading
 import time
-from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
-from notify._util.threads import resolve
+from notify._util.threads import CallBatch
 from notify.errors import Fail
 from notify.jobs.current import running
 from notify.jobs.envelope import NewJob
 from notify.jobs.execution.attempt import Attempt, Interrupted
-from notify.jobs.execution.commit import is_suspect
+from notify.jobs.execution.commit import is_poison
+from notify.jobs.execution.executors import finished, timeout_error
 from notify.jobs.execution.outcome import Outcome
 from notify.jobs.execution.runner import Runner
 from notify.worker import logs
@@ -25,98 +25,25 @@ from notify.worker.committer import Committer
 from notify.worker.heartbeat import Heartbeat
 from notify.worker.lane import Lane
 
-SECONDS = 0.05
-"""After this long it is halted, and the job that is running goes on as any other, under its timeout."""
-_TASKS_AT_ONCE = 25
-
-
-class Sprint:
-    def __init__(self, runner: Runner, attempts: Sequence[Attempt], report: Callable[[Outcome], None]) -> None:
-        """`report` is called from another thread, as each job ends."""
-        self._runner = runner
-        self._waiting = deque(attempts)
-        self._report = report
-        self._context = contextvars.copy_context()
-        self._loop = asyncio.get_running_loop()
-        self._lock = threading.Lock()
-        self._running: Attempt | None = None
-        self._handover: asyncio.Future[Outcome] | None = None
-        self._unstarted_tasks = 0
-        self._has_waited = False
-
-    def start(self) -> None:
-        if self._waiting[0].quick_place == "thread":
-            self._runner.app.threads.start(self._run_in_thread)
-        else:
-            self._runner.app.user_loop.loop.call_soon_threadsafe(self._start_tasks, 1)
-
-    def halt(self) -> tuple[list[Attempt], "tuple[Attempt, asyncio.Future[Outcome]] | None"]:
-        """The jobs that have not started, and the one that is running with its outcome to come."""
-        with self._lock:
-            rest = list(self._waiting)
-            self._waiting.clear()
-            if self._running is None:
-                return rest, None
-            self._handover = self._loop.create_future()
-            return rest, (self._running, self._handover)
-
-    def _next(self) -> Attempt | None:
-        with self._lock:
-            self._running = attempt = self._waiting.popleft() if self._waiting else None
-            if attempt is not None:
-                attempt.move_to_quick_place(self._loop)
-            return attempt
-
-    def _end(self, outcome: Outcome) -> None:
-        with self._lock:
-            self._running = None
-            if self._handover is None:
-                self._report(outcome)
-            else:
-                resolve(self._handover, outcome, None)
-
-    def _run_in_thread(self) -> None:
-        while (attempt := self._next()) is not None:
-            self._end(self._context.copy().run(self._runner.perform_in_thread, attempt))
-
-    def _start_tasks(self, count: int) -> None:
-        """A task each, since a job may cancel its own, and sessions belong to the task that uses them.
-
-        Several are made at once, so that jobs which never wait do not each cost a turn of the loop.
-        """
-        loop = asyncio.get_running_loop()
-        self._unstarted_tasks, self._has_waited = min(count, len(self._waiting)), False
-        self._tasks = [
-            loop.create_task(self._run_in_task(), context=self._context.copy()) for _ in range(self._unstarted_tasks)
-        ]
-
-    async def _run_in_task(self) -> None:
-        self._unstarted_tasks -= 1
-        if self._running is not None:
-            self._has_waited = True
-        elif (attempt := self._next()) is not None:
-            self._end(await self._runner.perform_on_user_loop(attempt))
-            if not self._unstarted_tasks:
-                self._start_tasks(1 if self._has_waited else _TASKS_AT_ONCE)
-
-
+_BATCH_SECONDS = 0.05
+"""A batch is halted after this long, and its running job goes on as any other, under its timeout."""
 T = TypeVar("T")
 log = logging.getLogger("notify")
 CANCEL_SECONDS = 1.0
-"""How long cancelled async code may take to clean up."""
+"""The time that cancelled async code may take to clean up."""
 _STOPPED = "the worker was stopped"
 
 
 @dataclass(eq=False, slots=True)
 class _Step:
-    """One timed stretch of user code: the job itself, or its hook."""
+    """A step is one timed stretch of user code: the job itself, or its hook."""
 
     is_hook: bool
 
 
 @dataclass(eq=False, slots=True)
 class _Slot:
-    """Kept until the outcomes of its attempts are safe, which bounds what a crash can repeat."""
+    """A slot is kept until the outcomes of its attempts are committed, which bounds what a crash can repeat."""
 
     lane: Lane
     open: int
@@ -124,7 +51,7 @@ class _Slot:
     hook_turn: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
-class Execution:
+class Slots:
     def __init__(
         self,
         runner: Runner,
@@ -142,7 +69,7 @@ class Execution:
         self.committer = Committer(runner, self._after_write)
         self._open: dict[Attempt, _Slot | None] = {}
         self._tasks: dict[asyncio.Task[None], Attempt] = {}
-        self._sprints: dict[Sprint, Lane] = {}
+        self._batches: dict[CallBatch[Attempt, Outcome], Lane] = {}
         self._steps: dict[Attempt, _Step] = {}
         self._unwritten: dict[Attempt, Outcome] = {}
         self.stuck: dict[Attempt, Outcome] = {}
@@ -153,7 +80,7 @@ class Execution:
 
     @property
     def active(self) -> int:
-        """Attempts that will end by themselves."""
+        """The number of attempts that will end by themselves."""
         return len(self._open) - len(self.stuck)
 
     @property
@@ -165,35 +92,42 @@ class Execution:
         return self.active == len(self._unwritten)
 
     def begin(self, attempts: Sequence[Attempt], lane: Lane) -> None:
-        """They share one slot. Several must have the same `quick_place`."""
+        """Start attempts in one slot. Several must have the same `quick_place`."""
         self._open.update(dict.fromkeys(attempts, _Slot(lane, len(attempts))))
         if len(attempts) > 1:
-            sprint = Sprint(self._runner, attempts, self._submit)
-            self._sprints[sprint] = lane
-            self._loop.call_later(SECONDS, self._halt, sprint)
-            sprint.start()
+            self._start_batch(attempts, lane)
             return
         [attempt] = attempts
-        if is_suspect(attempt):
+        if is_poison(attempt):
             attempt.problem = Interrupted("it was present at repeated crashes, and is to run alone")
-        self._spawn(attempt, self._run(attempt, self._runner.perform(attempt)))
+        self._spawn(attempt, self._run(attempt, self._runner.perform(attempt, self._loop, "worker")))
+
+    def _start_batch(self, attempts: Sequence[Attempt], lane: Lane) -> None:
+        batch, context, app = CallBatch(attempts, self._submit), contextvars.copy_context(), self._runner.app
+        self._batches[batch] = lane
+        self._loop.call_later(_BATCH_SECONDS, self._halt, batch)
+        perform, loop = self._runner.perform, self._loop
+        if attempts[0].quick_place == "thread":
+            app.threads.start(lambda: batch.run(lambda one: context.copy().run(finished, perform(one, loop, "thread"))))
+        else:
+            app.user_loop.loop.call_soon_threadsafe(batch.start_tasks, lambda one: perform(one, loop, "user_loop"))
 
     def conclude(self, outcome: Outcome) -> None:
         self._open[outcome.attempt] = None
         self._submit(outcome)
 
-    def halt_sprints(self) -> None:
-        for sprint in list(self._sprints):
-            self._halt(sprint)
+    def halt_batches(self) -> None:
+        for batch in list(self._batches):
+            self._halt(batch)
 
-    def _halt(self, sprint: Sprint) -> None:
-        if (lane := self._sprints.pop(sprint, None)) is None:
+    def _halt(self, batch: CallBatch[Attempt, Outcome]) -> None:
+        if (lane := self._batches.pop(batch, None)) is None:
             return
-        rest, running = sprint.halt()
+        waiting, running = batch.halt()
         if running is not None:
             self._spawn(running[0], self._run(*running))
-        slots = [self._open.pop(attempt) for attempt in rest]
-        lane.take_back(rest)
+        slots = [self._open.pop(attempt) for attempt in waiting]
+        lane.take_back(waiting)
         for slot in slots:
             self._leave(slot, ended=False)
 
@@ -205,7 +139,7 @@ class Execution:
                 self._stop(attempt, Interrupted(_STOPPED))
 
     def leftovers(self) -> list[Outcome]:
-        """What another process must write once this one is dead."""
+        """The pending outcomes are those that another process must write once this one is dead."""
         interrupted = {attempt: self._runner.conclude(attempt, Interrupted(_STOPPED)) for attempt in self._steps}
         return list({**interrupted, **self.stuck, **self._unwritten}.values())
 
@@ -250,7 +184,7 @@ class Execution:
         with suppress(Exception):  # a user's broken log handler must not stop outcomes from being written
             logs.note(written, runner)
         for outcome in lost:
-            if outcome.verdict.state != "returned":
+            if outcome.state != "returned":
                 log.warning("The lease on %s was lost while it ran, so its outcome is dropped.", outcome.attempt.job.id)
             del self._unwritten[outcome.attempt]
             self._forget(outcome.attempt)
@@ -259,15 +193,15 @@ class Execution:
             del self._unwritten[attempt]
             if slot := self._open[attempt]:
                 slot.lane.note(outcome)
-            if runner.has_hook(outcome):
-                self._spawn(attempt, self._run_hook(outcome))
+            if hook := runner.after(outcome):
+                self._spawn(attempt, self._run_hook(outcome, hook))
             else:
                 self._leave(self._open.pop(attempt), ended=True)
 
-    async def _run_hook(self, outcome: Outcome) -> None:
+    async def _run_hook(self, outcome: Outcome, hook: Callable[[], Awaitable[None]]) -> None:
         slot = self._open.get(outcome.attempt)
         async with slot.hook_turn if slot else nullcontext():
-            await self._timed(outcome.attempt, self._runner.run_hook(outcome), is_hook=True)
+            await self._timed(outcome.attempt, hook(), is_hook=True)
         self._forget(outcome.attempt)
 
     async def _timed(self, attempt: Attempt, work: Awaitable[T], *, is_hook: bool) -> T:
@@ -282,7 +216,7 @@ class Execution:
 
     def _time_out(self, attempt: Attempt) -> None:
         if attempt in self._steps:
-            self._stop(attempt, self._runner.timeout_error(attempt))
+            self._stop(attempt, timeout_error(attempt.current.timeout))
 
     def _stop(self, attempt: Attempt, reason: Exception) -> None:
         loop_answered = threading.Event()
@@ -322,8 +256,8 @@ class Execution:
         if not self._steps.pop(attempt).is_hook:
             # A retry could run beside it, so there is none. Its hook must not share the stuck code's session.
             failure = Fail(f"{str(reason).rstrip('.')}, and it cannot be stopped outside `notify work`.")
-            stand_in = self._runner.open(attempt.job)
-            stand_in.started_at = attempt.started_at
-            self._heartbeat.hold([stand_in], time.monotonic())
-            self.conclude(Outcome(stand_in, self._runner.conclude(attempt, failure).verdict, failure))
+            reopened = self._runner.open(attempt.job)
+            reopened.started_at = attempt.started_at
+            self._heartbeat.hold([reopened], time.monotonic())
+            self.conclude(replace(self._runner.conclude(attempt, failure), attempt=reopened))
         self._forget(attempt)

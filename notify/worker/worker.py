@@ -15,16 +15,15 @@ from notify._util.text import report_outage
 from notify.errors import Release, StoreError
 from notify.jobs.envelope import NewJob
 from notify.jobs.execution.attempt import Attempt, Interrupted
-from notify.jobs.execution.handler import ALONE_LANE
+from notify.jobs.execution.handler import QUARANTINE_LANE
 from notify.jobs.execution.outcome import Outcome
 from notify.jobs.execution.runner import Runner
-from notify.jobs.rate_limits import Rate
 from notify.queues.base import Driver, Partition
 from notify.worker import controls
 from notify.worker.heartbeat import Heartbeat
 from notify.worker.lane import Lane, SharedRate
 from notify.worker.options import WorkerOptions
-from notify.worker.slots import CANCEL_SECONDS, Execution
+from notify.worker.slots import CANCEL_SECONDS, Slots
 
 _EVERY = 0.05
 _AFTER_ERROR = 2.0
@@ -72,7 +71,6 @@ Ending = Literal["finished", "replace"]
 _POLL, _IDLE_POLL = 0.05, 0.5
 _IDLE_AFTER = 1.0
 _CONTROLS_EVERY = 0.5
-_UNKNOWN_LANE_CONCURRENCY = 4
 _WORTH_WAITING = 2.0
 _BLOCKED_WRITE_SECONDS = 5.0
 
@@ -124,7 +122,7 @@ class Worker:
         self._wakeup = Wakeup(queue, self._wake.set)
         self.heartbeat = Heartbeat(queue, self._app.lease, self.announce if reclaims else None)
         on_stuck = self._on_stuck if options.supervised else None
-        self.execution = Execution(runner, self.heartbeat, self._on_written, self._on_idle, on_stuck)
+        self.execution = Slots(runner, self.heartbeat, self._on_written, self._on_idle, on_stuck)
 
     async def run(self) -> Ending:
         """Returns when nothing is left that will end by itself. The heartbeat goes on for what is left."""
@@ -155,7 +153,7 @@ class Worker:
             self._interrupt_at = min(self._interrupt_at or float("inf"), time.monotonic() + grace)
         for lane in self._lanes.values():
             lane.close()
-        self.execution.halt_sprints()
+        self.execution.halt_batches()
         self._wake.set()
 
     def retire(self, why: str) -> None:
@@ -236,22 +234,18 @@ class Worker:
         ):
             due[partition.lane].append(partition)
         if options.alone:
-            return {ALONE_LANE: due[ALONE_LANE]} if ALONE_LANE in due else {}
-        if options.supervised and ALONE_LANE in due:
-            del due[ALONE_LANE]
+            return {QUARANTINE_LANE: due[QUARANTINE_LANE]} if QUARANTINE_LANE in due else {}
+        if options.supervised and QUARANTINE_LANE in due:
+            del due[QUARANTINE_LANE]
             self._watcher.on_suspects()
         return due
 
     def _new_lane(self, name: str) -> Lane:
-        kinds = self.runner.kinds.values()
-        own = next(filter(None, (kind.concurrency(name) for kind in kinds)), _UNKNOWN_LANE_CONCURRENCY)
-        if name == ALONE_LANE:
+        own, rate = self.runner.limits(name)
+        if name == QUARANTINE_LANE:
             return Lane(self, name, 1, None, waits_for_provider=False, claims_ahead=False)
         concurrency = self._options.concurrency or own
-        return Lane(self, name, concurrency, self._rate_of(name), waits_for_provider=self._options.supervised)
-
-    def _rate_of(self, lane: str) -> Rate | None:
-        return next(filter(None, (kind.rate(lane) for kind in self.runner.kinds.values())), None)
+        return Lane(self, name, concurrency, rate, waits_for_provider=self._options.supervised)
 
     def _expects_work(self, name: str) -> bool:
         lane = self._lanes[name]
@@ -297,7 +291,7 @@ class Worker:
         self._wake.set()
 
     def _on_written(self, outcomes: Sequence[Outcome], followers: Sequence[NewJob]) -> None:
-        returned = sum(outcome.verdict.state == "returned" for outcome in outcomes)
+        returned = sum(outcome.state == "returned" for outcome in outcomes)
         self.handled += len(outcomes) - returned
         self.reserve(-returned)
         self.runner.count(outcomes)
@@ -341,7 +335,7 @@ class Worker:
     def _keep_own_rate(self, attempt: Attempt) -> None:
         """A crash suspect runs outside its lane, but still counts against that lane's limit."""
         lane = attempt.history.lane
-        if lane and attempt.problem is None and (rate := self._rate_of(lane)):
+        if lane and attempt.problem is None and (rate := self.runner.limits(lane)[1]):
             shared = SharedRate(self._app, lane, rate)
             if not shared.take(1):
                 attempt.problem = Release("rate limited", after=max(shared.opens_in, 0))

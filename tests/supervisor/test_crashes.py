@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from notify import batch, chain
-from notify.jobs.execution.handler import ALONE_LANE
+from notify.jobs.execution.handler import QUARANTINE_LANE
 from tests.support.shop import Customer, Note
 from tests.support.workers import wait_until
 from tests.worker.site import Crashes, Locked, Step, Unique, events, names, open_gate, queued, seen
@@ -95,4 +95,4 @@ def test_a_suspect_keeps_to_the_rate_limit_of_its_own_lane(workers, app):
     command = workers.start(rate_limits={"push": "4/hour"})  # three go on moving them out of the lane
     command.wait_for("rate limited", times=2)
     assert len(events("push")) == 1
-    assert ALONE_LANE not in {line.lane for line in app.queue.heads()}
+    assert QUARANTINE_LANE not in {line.lane for line in app.queue.heads()}

@@ -11,7 +11,7 @@ import pytest
 
 from notify import Fail, Job, Retry, batch, current_job, job
 from notify.worker.lane import Throughput
-from notify.worker.slots import Sprint
+from notify.worker.slots import Slots
 from tests.support.shop import Invoice, User
 from tests.support.workers import wait_until
 from tests.worker.site import AsyncStep, BlocksTheLoop, Crashes, Step, events, names, open_gate, queued, seen
@@ -22,11 +22,11 @@ ALWAYS_QUICK = "from notify.worker.lane import Throughput\nThroughput.ahead = la
 
 
 @pytest.fixture(autouse=True)
-def sprints(monkeypatch):
-    """However busy this machine is, lanes take their jobs for quick ones. Lists the sprints of this process."""
-    started, start = [], Sprint.start
+def batches(monkeypatch):
+    """However busy this machine is, lanes take their jobs for quick ones. Lists the batches of this process."""
+    started, start = [], Slots._start_batch
     monkeypatch.setattr(Throughput, "ahead", lambda self: 500)
-    monkeypatch.setattr(Sprint, "start", lambda self: (started.append(self), start(self)))
+    monkeypatch.setattr(Slots, "_start_batch", lambda self, *args: (started.append(args), start(self, *args)))
     ran.clear()
     return started
 
@@ -67,11 +67,11 @@ class AsyncQuick(Quick):
 
 
 @pytest.mark.parametrize("cls", [Quick, AsyncQuick])
-def test_each_has_its_own_outcome_context_and_session(app, session, sprints, cls):
+def test_each_has_its_own_outcome_context_and_session(app, session, batches, cls):
     for number in range(60):
         cls(number).dispatch()
     assert app.drain() == 62
-    assert sprints
+    assert batches
     again = [(7, 2), (9, 2), (8, "on_failure"), (11, "on_failure")]
     assert sorted(ran, key=str) == sorted([(*run, None) for run in (*((n, 1) for n in range(60)), *again)], key=str)
     assert [user.name for user in session.query(User)] == ["from 10"]
@@ -88,12 +88,12 @@ def look(number):
     ran.append(leak.get())
 
 
-def test_what_an_async_job_binds_reaches_no_job_that_starts_later(app, sprints, monkeypatch):
+def test_what_an_async_job_binds_reaches_no_job_that_starts_later(app, batches, monkeypatch):
     monkeypatch.setattr(Throughput, "ahead", lambda self: 40)
     for number in range(150):
         (bind if number < 60 else look).dispatch(number)
     app.drain()
-    assert (ran, bool(sprints)) == ([None] * 90, True)
+    assert (ran, bool(batches)) == ([None] * 90, True)
 
 
 @dataclass
@@ -110,11 +110,11 @@ class Doomed(Job):
         ran.append("leave")
 
 
-def test_hooks_keep_to_the_slots_even_with_unstorable_progress_and_a_broken_log(app, sprints, one_slot, monkeypatch):
+def test_hooks_keep_to_the_slots_even_with_unstorable_progress_and_a_broken_log(app, batches, one_slot, monkeypatch):
     monkeypatch.setattr(logging.getLogger("notify.jobs"), "filters", [lambda record: 1 / 0])
     for number in range(12):
         Doomed(number).dispatch()
-    assert (app.drain(), len(app.failed.list()), bool(sprints)) == (12, 12, True)
+    assert (app.drain(), len(app.failed.list()), bool(batches)) == (12, 12, True)
     assert ran == ["enter", "leave"] * 12
 
 
@@ -126,11 +126,11 @@ def meet(number):
 barrier = threading.Barrier(10)
 
 
-def test_jobs_that_turn_out_slow_still_get_all_the_slots(app, sprints):
+def test_jobs_that_turn_out_slow_still_get_all_the_slots(app, batches):
     for number in range(40):
         meet.job(number).dispatch(tries=1)
     assert (app.drain(), app.failed.list()) == (40, [])
-    assert sprints
+    assert batches
 
 
 @pytest.mark.parametrize("culprit", [Step, AsyncStep, BlocksTheLoop])
@@ -181,7 +181,7 @@ def maybe_cancel(number):
 
 @pytest.fixture
 def one_slot(monkeypatch):
-    monkeypatch.setattr("notify.jobs.execution.job_handler._CONCURRENCY", 1)
+    monkeypatch.setattr("notify.jobs.execution.plain_jobs._CONCURRENCY", 1)
 
 
 def test_a_job_that_waited_for_its_slot_sees_what_the_one_before_it_wrote(app, save, session, one_slot):

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from types import NoneType, SimpleNamespace, UnionType
-from typing import Any, Union, get_args, get_origin, get_type_hints
+from typing import Any, TypeGuard, Union, get_args, get_origin, get_type_hints
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from sqlalchemy.orm import Session
@@ -116,7 +116,7 @@ def _value(name: str, text: str, hint: Any, job_session: JobSession) -> Any:
         raise UsageError(f"{name} cannot be made from text. {_USE_A_FUNCTION}") from None
 
 
-def _is_model(hint: object) -> bool:
+def _is_model(hint: object) -> TypeGuard[type]:
     return isinstance(hint, type) and current_app().orm.is_model_class(hint)
 
 

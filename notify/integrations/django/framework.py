@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
 from gettext import NullTranslations
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from django.conf import settings
 from django.db import connections
@@ -17,18 +17,21 @@ from notify.context import current_app
 from notify.errors import UsageError
 from notify.i18n.catalogs import Borrowed
 from notify.jobs.runtime import NOTHING, Framework
-from notify.orm.base import Host, JobSession, Orm
+from notify.orm.base import JobSession, Orm
 from notify.orm.django import async_queries, compat, transactions
 from notify.orm.django.adapter import DjangoOrm
 from notify.store.database import Store
 from notify.tenancy import Tenancy, TenantId
 
+if TYPE_CHECKING:
+    from notify.jobs.runtime import Runtime
+
 _pinned: ContextVar[tuple[TenantId | None] | None] = ContextVar("notify_pinned_tenant", default=None)
 
 
 class Django(Framework):
-    def orm(self, store: Store, database: Any, session_factory: Any, host: Host) -> Orm:
-        return DjangoOrm(store, host)
+    def orm(self, store: Store, database: Any, session_factory: Any, app: "Runtime") -> Orm:
+        return DjangoOrm(store, app)
 
     def callers_writer(self, store: Store) -> Connection | None:
         writer = transactions.writer(store)

@@ -8,7 +8,7 @@ from notify._util.aio import as_async
 from notify.errors import NotFound
 from notify.jobs.batches import state
 from notify.jobs.current import running
-from notify.jobs.runtime import Parts
+from notify.jobs.runtime import Runtime
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +37,7 @@ class BatchStatus:
 class Batch:
     """Each attribute is read from the store when asked; `status()` reads them all at once."""
 
-    def __init__(self, app: Parts, id: str, queued: int = 0) -> None:
+    def __init__(self, app: Runtime, id: str, queued: int = 0) -> None:
         self._app = app
         self.id = id
         self.queued = queued
@@ -103,7 +103,7 @@ class Batch:
 
     def add(self, jobs: Iterable[Any], *, session: Any = None) -> None:
         """Add jobs, chains or batches, until the batch has finished. They get the options it was dispatched with."""
-        self._app.add_to_batch(self._group().state.path, jobs, session)
+        self._app.jobs.add_to_batch(self._group().state.path, jobs, session)
 
     async def astatus(self) -> BatchStatus:
         return await as_async(self.status)

@@ -29,7 +29,7 @@ from notify.jobs.batches.state import (
 from notify.jobs.batches.tree import Path, Tree, count_ended, is_cancelled, is_cancelled_by_user, reached_by_failure
 from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import History, NewJob, dump, read_envelope
-from notify.jobs.execution.outcome import Outcome, Verdict
+from notify.jobs.execution.outcome import Outcome
 from notify.store import tables
 from notify.store.dialects import upsert
 
@@ -106,20 +106,20 @@ class GroupProgress:
 
     def count_endings(self, outcomes: Sequence[Outcome]) -> None:
         for outcome in outcomes:
-            for ids in outcome.verdict.history.progress.get(CANCELS_NOTE, {}).values():
+            for ids in outcome.history.progress.get(CANCELS_NOTE, {}).values():
                 cancel(self._connection, ids, self._now)
-        members = [o for o in outcomes if o.attempt.envelope.groups and not o.verdict.history.retried]
-        endings = [outcome for outcome in members if outcome.verdict.is_final]
+        members = [o for o in outcomes if o.attempt.envelope.groups and not o.history.retried]
+        endings = [outcome for outcome in members if outcome.is_final]
         # In the order of their outermost groups, so that two workers cannot deadlock.
         for outcome in sorted(endings, key=lambda outcome: outcome.attempt.envelope.groups[0]):
             if not (path := self._tree.path(outcome.attempt.envelope.groups)):
                 continue
-            ending = _ending_of(outcome.verdict)
+            ending = _ending_of(outcome)
             count_ended(path, 1, failed=ending == "retryable", dropped=ending == "cancelled")
             if ending == "retryable":
-                self._catch(path, outcome.verdict.reason)
+                self._catch(path, outcome.reason)
             self._step_ended(path, ending)
-        self._hasten_cancelled([outcome for outcome in members if outcome.verdict.due_at > self._now])
+        self._hasten_cancelled([outcome for outcome in members if outcome.due_at > self._now])
 
     def _hasten_cancelled(self, put_back: Sequence[Outcome]) -> None:
         """These were running when their batch was cancelled, if it was."""
@@ -221,7 +221,7 @@ def _can_be_retried(path: Path, ending: Ending) -> bool:
     return ending == "retryable" and not is_cancelled_by_user(path)
 
 
-def _ending_of(verdict: Verdict) -> Ending:
-    if verdict.state == "skipped":
-        return "cancelled" if verdict.reason in (CANCELLED, CLEARED) else "skipped"
-    return "retryable" if verdict.state == "failed" else "done"
+def _ending_of(outcome: Outcome) -> Ending:
+    if outcome.state == "skipped":
+        return "cancelled" if outcome.reason in (CANCELLED, CLEARED) else "skipped"
+    return "retryable" if outcome.state == "failed" else "done"

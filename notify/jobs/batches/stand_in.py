@@ -5,14 +5,14 @@ from typing import Any
 
 from notify.jobs.batches.builders import Flow, steps_of
 from notify.jobs.batches.handle import Batch, BatchStatus
-from notify.jobs.runtime import Parts
+from notify.jobs.runtime import Runtime
 
 
 class StandInBatch(Batch):
     """It has no row and none of its jobs runs, so only `add` and `cancel` change it."""
 
     def __init__(
-        self, app: Parts, id: str, queued: int, name: str | None = None, options: Mapping[str, Any] | None = None
+        self, app: Runtime, id: str, queued: int, name: str | None = None, options: Mapping[str, Any] | None = None
     ) -> None:
         super().__init__(app, id, queued)
         self._name, self._total, self._cancelled = name, queued, False

@@ -1,64 +1,65 @@
-"""The seam between the runner and what it runs."""
+"""A handler runs one kind of envelope: a plain job, a delivery, a scheduled task or a held job."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Sequence
+from types import NoneType
+from typing import ClassVar, Generic
 
 from sqlalchemy import Connection
 
 from notify.jobs.envelope import NewJob
-from notify.jobs.execution.attempt import Attempt, Place
+from notify.jobs.execution import loading
+from notify.jobs.execution.attempt import Attempt, Result, State
+from notify.jobs.execution.executors import (
+    WorkerExecutor,
+)
 from notify.jobs.execution.outcome import Outcome
 from notify.jobs.rate_limits import Rate
+from notify.jobs.runtime import Runtime
 
 JOBS_LANE = "jobs"
-ALONE_LANE = "_alone"
-"""Where jobs that were present at repeated crashes wait for a process of their own."""
+QUARANTINE_LANE = "_alone"
+"""The lane where poison jobs wait for a process of their own."""
+
+Hook = Callable[[WorkerExecutor], Awaitable[object]]
 
 
-class Kind:
-    sends = False
+class Handler(Generic[State, Result]):
+    """A worker calls `prepare` for a claim, `run` for each job, `record` for a commit, and `after` for each outcome.
+
+    `State` is what the handler keeps in `attempt.state`, and `Result` what it passes from `run` to `record`.
+    """
+
+    sends: ClassVar[bool] = False
     """Whether a repeat reaches a person twice."""
+    result_type: ClassVar[type] = NoneType
 
-    def concurrency(self, lane: str) -> int | None:
-        """How many jobs of `lane` run at once, if the lane is this kind's."""
+    def __init__(self, app: Runtime) -> None:
+        self._runtime = app
+
+    def limits(self, lane: str) -> tuple[int, Rate | None] | None:
+        """The concurrency and the rate limit of `lane`, if it is this handler's."""
         return None
 
-    def rate(self, lane: str) -> Rate | None:
-        return None
+    def prepare(self, attempts: Sequence[Attempt[State]]) -> None:
+        """Do the bulk reads for one claim, in a thread. It may set an attempt's `problem`."""
+        loading.load_models(self._runtime, attempts)
 
-    def prepare(self, attempts: Sequence[Attempt]) -> None:
-        """Bulk reads for one claim, in a thread, before the models are loaded. May set an attempt's `problem`."""
-
-    def prepare_loaded(self, attempts: Sequence[Attempt]) -> None:
-        """More bulk reads, once the payloads and models are there."""
-
-    async def perform(self, attempt: Attempt) -> None:
+    async def run(self, attempt: Attempt[State], executor: WorkerExecutor) -> None:
         raise NotImplementedError
 
-    def minds_stale_models(self) -> bool:
-        """Whether its jobs change their models, and so must not be given ones that were loaded during a wait."""
-        return False
-
-    def quick_place(self, attempt: Attempt) -> Place | None:
-        """Set for a job that `perform_in_thread` or `perform_on_user_loop` can run."""
+    def result(self, attempt: Attempt[State]) -> Result | None:
+        """The result is what `record` needs of an attempt, however far it got. It must fit in JSON."""
         return None
 
-    def perform_in_thread(self, attempt: Attempt) -> None:
-        raise NotImplementedError
-
-    async def perform_on_user_loop(self, attempt: Attempt) -> None:
-        raise NotImplementedError
-
-    def result(self, attempt: Attempt) -> Any:
-        """Plain data for `record`."""
-        return None
-
-    def record(self, connection: Connection, outcomes: Sequence[Outcome]) -> Sequence[NewJob]:
-        """Called inside the settling transaction. Returns the jobs that it has queued."""
+    def record(self, connection: Connection, outcomes: Sequence[Outcome[State, Result]]) -> Sequence[NewJob]:
+        """Write what else the outcomes need, in the transaction that commits them. Return the jobs that it queued."""
         return ()
 
-    def has_hook(self, outcome: Outcome) -> bool:
-        return False
+    def after(self, outcome: Outcome[State, Result]) -> Hook | None:
+        """The hook is users' code to run once the outcome is committed, if there is any."""
+        return None
 
-    async def run_hook(self, outcome: Outcome) -> None:
-        """Tell the user's code, once the outcome is safely written."""
+
+def class_overrides(attempt: Attempt[State], base: type, hook: str) -> bool:
+    cls = attempt.cls
+    return cls is not None and issubclass(cls, base) and getattr(cls, hook) is not getattr(base, hook)

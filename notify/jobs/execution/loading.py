@@ -9,7 +9,7 @@ import msgspec
 from notify.errors import HiddenModel, MissingModel
 from notify.jobs import tombstones
 from notify.jobs.execution.attempt import Attempt
-from notify.jobs.runtime import Parts
+from notify.jobs.runtime import Runtime
 from notify.orm.base import Key
 from notify.payload.codec import Decoder
 from notify.tenancy import TenantId, load_tenant
@@ -25,7 +25,7 @@ def read_body(attempt: Attempt) -> None:
     attempt.body = body
 
 
-def load_models(app: Parts, attempts: Sequence[Attempt]) -> None:
+def load_models(app: Runtime, attempts: Sequence[Attempt]) -> None:
     """What cannot be read or loaded becomes the `problem` of the attempts that need it, and of no others."""
     decoder = Decoder(app.orm)
     wanted: defaultdict[tuple[TenantId | None, type], _Users] = defaultdict(lambda: defaultdict(list))
@@ -46,7 +46,7 @@ def load_models(app: Parts, attempts: Sequence[Attempt]) -> None:
             _blame(users, error)
 
 
-def _load_apart(app: Parts, cls: type, users: _Users) -> None:
+def _load_apart(app: Runtime, cls: type, users: _Users) -> None:
     """If they cannot be loaded together, each half is tried alone, until the rows at fault are found."""
     try:
         _load(app, cls, users)
@@ -66,7 +66,7 @@ def _blame(users: _Users, error: Exception) -> None:
             attempt.problem = error
 
 
-def _load(app: Parts, cls: type, users: _Users) -> None:
+def _load(app: Runtime, cls: type, users: _Users) -> None:
     found = app.orm.load(cls, [key for key in users if key])
     missing = [key for key in users if key and key not in found]
     hidden = app.orm.hidden(cls, missing) if missing else ()

@@ -1,10 +1,10 @@
-"""The retry policy: from how an attempt ended to what becomes of its job."""
+"""The retry policy turns the way that an attempt ended into its outcome."""
 
 import random
 import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Generic, Literal
 
 from msgspec import UNSET, structs
 
@@ -21,9 +21,10 @@ from notify.errors import (
     WorkerCrashed,
 )
 from notify.jobs.envelope import ErrorNote, History
-from notify.jobs.execution.attempt import Attempt, Interrupted, Skip
+from notify.jobs.execution.attempt import Attempt, Interrupted, Result, Skip, State
+from notify.jobs.rate_limits import Throttle
 
-State = Literal["done", "skipped", "failed", "retrying", "released", "returned"]
+Ending = Literal["done", "skipped", "failed", "retrying", "released", "returned"]
 """`released` is the job's own wish to wait; `returned` is the worker giving back a claim. Neither uses a try."""
 
 # Nine waits between ten tries: a little over 15 hours in all.
@@ -40,35 +41,32 @@ class Defaults:
 
 
 @dataclass(slots=True)
-class Verdict:
-    """Plain data, so that a dying process can leave it to another to write."""
+class Outcome(Generic[State, Result]):
+    """An outcome says how an attempt ended, and what becomes of its job."""
 
-    state: State
+    attempt: Attempt[State]
+    state: Ending
     history: History
     reason: str | None = None
     due_at: float = 0.0
     traceback: str | None = None
     error_type: str = ""
     seconds: float = 0.0
-    """For which the attempt ran."""
-    result: Any = None
-    """What the kind wants recorded."""
+    """The time for which the attempt ran."""
+    result: Result | None = None
+    """The data that the handler wants recorded."""
     freed_keys: Sequence[tuple[str, str]] = ()
+    timed_out: Sequence[Throttle] = ()
+    """The throttles that the commit is to count an error for."""
+    error: Exception | None = None
 
     @property
     def is_final(self) -> bool:
         return self.state in ("done", "skipped", "failed")
 
 
-@dataclass(slots=True)
-class Outcome:
-    attempt: Attempt
-    verdict: Verdict
-    error: Exception | None = None
-
-
 def deadline(attempt: Attempt) -> float | None:
-    """When `retry_until` ends."""
+    """The deadline is the moment at which `retry_until` ends."""
     policy, history = attempt.envelope.policy, attempt.history
     if policy.retry_by is not None and not history.retried:
         return policy.retry_by
@@ -76,26 +74,32 @@ def deadline(attempt: Attempt) -> float | None:
     return None if span is None else (history.first_due or 0.0) + span
 
 
-def judge(attempt: Attempt, error: Exception | None, now: float, defaults: Defaults, *, sends: bool) -> Verdict:
-    """`sends` says that the job talks to a provider, where a repeat reaches a person twice."""
+def judge(attempt: Attempt, error: Exception | None, now: float, defaults: Defaults, *, sends: bool) -> Outcome:
+    """Decide the outcome. `sends` says that the job talks to a provider, where a repeat reaches a person twice."""
     policy = attempt.envelope.policy
     history = structs.replace(attempt.history)
     if error is None:
         history.attempts += 1
-        return Verdict("done", history)
+        return Outcome(attempt, "done", history)
     if isinstance(error, Skip):
-        return Verdict("skipped", history, redact(str(error), [*attempt.current.app.secrets, *attempt.secrets]))
+        return Outcome(
+            attempt, "skipped", history, redact(str(error), [*attempt.current.app.secrets, *attempt.secrets])
+        )
     secrets = attempt.all_secrets()
     if isinstance(error, MissingModel) and policy.delete_when_missing:
-        return Verdict("skipped", history, "missing_model")
+        return Outcome(attempt, "skipped", history, "missing_model")
     if isinstance(error, Release):
         wait = _RELEASE_SECONDS if error.after is None else error.after
-        return Verdict(
-            "released", history, redact(str(error), secrets, error=error) or "released", _capped(attempt, now + wait)
+        return Outcome(
+            attempt,
+            "released",
+            history,
+            redact(str(error), secrets, error=error) or "released",
+            _capped(attempt, now + wait),
         )
     unknown = _is_unknown(attempt, error, sends)
     if isinstance(error, Interrupted) and not (unknown and policy.at_most_once):
-        return Verdict("returned", history, str(error), min(attempt.job.due_at, now))
+        return Outcome(attempt, "returned", history, str(error), min(attempt.job.due_at, now))
 
     message = describe(error, secrets)
     history.errors = [*history.errors[:1], *history.errors[1:][2 - _KEPT_ERRORS :], ErrorNote(now, message)]
@@ -114,7 +118,9 @@ def judge(attempt: Attempt, error: Exception | None, now: float, defaults: Defau
     if permanent or history.false_starts > len(_BACKOFF):
         why = ""
     elif false_start:
-        return Verdict("retrying", history, message, _capped(attempt, now + _backoff((), history.false_starts)))
+        return Outcome(
+            attempt, "retrying", history, message, _capped(attempt, now + _backoff((), history.false_starts))
+        )
     elif unknown and policy.at_most_once:
         why = " (The outcome is unknown, and at_most_once forbids a repeat.)"
     elif unknown and sends and history.unknowns > 1:
@@ -126,9 +132,9 @@ def judge(attempt: Attempt, error: Exception | None, now: float, defaults: Defau
     else:
         asked = error.after if isinstance(error, Retry) else None
         wait = _backoff(policy.backoff, history.attempts) if asked is None else asked
-        return Verdict("retrying", history, message, _capped(attempt, now + wait))
+        return Outcome(attempt, "retrying", history, message, _capped(attempt, now + wait))
     trace = redact("".join(traceback.format_exception(error)), secrets, limit=20_000, error=error)
-    return Verdict("failed", history, message + why, traceback=trace, error_type=type(error).__name__)
+    return Outcome(attempt, "failed", history, message + why, traceback=trace, error_type=type(error).__name__)
 
 
 def describe(error: Exception, secrets: Sequence[str]) -> str:
@@ -156,6 +162,6 @@ def _backoff(waits: Sequence[float], attempts: int) -> float:
 
 
 def _capped(attempt: Attempt, due_at: float) -> float:
-    """No later than the moment at which the job is to fail or expire."""
+    """A job is due no later than the moment at which it is to fail or expire."""
     limits = (due_at, deadline(attempt), attempt.envelope.policy.expires_at)
     return min(limit for limit in limits if limit is not None)

@@ -1,13 +1,16 @@
-"""Runs claimed jobs, from their bulk reads to their verdicts and hooks."""
+"""The runner takes claimed jobs from their bulk reads to their outcomes and hooks."""
 
 import asyncio
+import json
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 
-from notify import context
-from notify._util.threads import as_failure
+import msgspec
+
+from notify import context, errors
 from notify.errors import (
     AttemptTimeout,
     Fail,
@@ -20,50 +23,54 @@ from notify.errors import (
     UnknownClass,
     WorkerCrashed,
 )
-from notify.jobs import keys, rate_limits
+from notify.jobs import keys
 from notify.jobs.batches import state
 from notify.jobs.batches.handle import Batch
 from notify.jobs.current import CurrentJob, running
-from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import NO_BODY, UNREADABLE, Envelope, Key, Policy, dump, read_envelope, read_history
 from notify.jobs.events import JobEvent, JobFailed, JobFinished, JobStarted, facts_of, is_told
-from notify.jobs.execution import loading, tracing
-from notify.jobs.execution.attempt import Attempt, Interrupted, Skip
+from notify.jobs.execution import tracing
+from notify.jobs.execution.attempt import Attempt, Interrupted, Place, Skip
 from notify.jobs.execution.commit import Commit
-from notify.jobs.execution.handler import ALONE_LANE, Kind
-from notify.jobs.execution.job_handler import call_in_session
+from notify.jobs.execution.executors import WorkerExecutor
+from notify.jobs.execution.handler import QUARANTINE_LANE, Handler, Hook
 from notify.jobs.execution.outcome import Defaults, Outcome, deadline, describe, judge
 from notify.jobs.middleware import unexited_throttles
 from notify.jobs.options import checked_value, seconds
-from notify.jobs.runtime import Parts
+from notify.jobs.rate_limits import Rate
+from notify.jobs.runtime import Runtime
 from notify.payload.classes import find, short_name
 from notify.queues.base import QueuedJob
 
 log = logging.getLogger("notify")
 CRASHES_TO_FAIL = 3
-_LONGEST_TWIN_WAIT = 60.0
-_NO_KIND = Kind()
+_LONGEST_DUPLICATE_WAIT = 60.0
+_UNKNOWN_LANE = (4, None)
 
 
 class Runner:
     def __init__(
         self,
-        app: Parts,
-        enqueuer: Enqueuer,
-        kinds: Mapping[str, Kind],
+        app: Runtime,
+        handlers: Mapping[str, Handler],
         defaults: Defaults,
         count: Callable[[Sequence[Outcome]], None],
     ) -> None:
-        """`count` is told of the outcomes that have been written."""
+        """`handlers` are by envelope kind. `count` is told of the outcomes that have been written."""
         self.app = app
         self.count = count
-        self.kinds = kinds
-        self.settle = Commit(app, enqueuer, kinds).settle
+        self.settle = Commit(app, handlers).settle
+        self._handlers = handlers
+        self._unknown: Handler = Handler(app)
         self._defaults = defaults
         self._classes: dict[str, type] = {}
 
-    def kind_of(self, attempt: Attempt) -> Kind:
-        return self.kinds.get(attempt.envelope.kind, _NO_KIND)
+    def handler_of(self, attempt: Attempt) -> Handler:
+        return self._handlers.get(attempt.envelope.kind, self._unknown)
+
+    def limits(self, lane: str) -> tuple[int, Rate | None]:
+        """The limits of a lane are its concurrency and its rate."""
+        return next(filter(None, (handler.limits(lane) for handler in self._handlers.values())), _UNKNOWN_LANE)
 
     def open(self, job: QueuedJob) -> Attempt:
         app, problem = self.app, None
@@ -71,7 +78,7 @@ class Runner:
             envelope = read_envelope(job.envelope)
         except NotifyError as error:
             envelope, problem = Envelope(0, "", UNREADABLE, job.due_at, Policy(), NO_BODY), error
-        if problem is None and envelope.kind not in self.kinds:
+        if problem is None and envelope.kind not in self._handlers:
             problem = UnknownClass(
                 f"This release cannot run jobs of the kind {envelope.kind!r}. Upgrade notify-via here."
             )
@@ -83,7 +90,7 @@ class Runner:
         current.claim, current.progress = job, history.progress
         current.batch = Batch(app, envelope.batch) if envelope.batch else None
         current.error = StepFailed(history.cause) if history.cause else None
-        attempt = Attempt(job, envelope, history, current)
+        attempt: Attempt = Attempt(job, envelope, history, current)
         attempt.problem = problem
         attempt.cls = self._classes.get(envelope.name)
         if attempt.cls is None:
@@ -92,7 +99,7 @@ class Runner:
         return attempt
 
     def prepare(self, attempts: Sequence[Attempt]) -> None:
-        """The bulk reads of one claim. Blocks."""
+        """Do the bulk reads of one claim. It blocks."""
         with context.activate(self.app), self.app.framework.around():
             if members := [a for a in attempts if a.envelope.groups and not a.history.retried]:
                 with self.app.store.read() as connection:
@@ -101,25 +108,16 @@ class Runner:
                     if cancelled.intersection(attempt.envelope.groups):
                         attempt.problem = Skip(state.CANCELLED)
             for attempt in attempts:
-                attempt.problem = attempt.problem or self._overdue(attempt) or _crashed(attempt) or self._twin(attempt)
-            for kind, own in self._by_kind(attempts):
-                kind.prepare(own)
-            loading.load_models(self.app, [attempt for attempt in attempts if attempt.problem is None])
-            for kind, own in self._by_kind(attempts):
-                kind.prepare_loaded(own)
+                attempt.problem = attempt.problem or self._overdue(attempt) or _crashed(attempt) or self._wait(attempt)
+            for kind, handler in self._handlers.items():
+                if own := [a for a in attempts if a.envelope.kind == kind and a.problem is None]:
+                    handler.prepare(own)
         announces_starts = self.app.events.hears(JobStarted)
         for attempt in attempts:
-            kind = self.kind_of(attempt)
-            attempt.perishable = bool(attempt.envelope.groups or (attempt.models and kind.minds_stale_models()))
-            is_simple = not (attempt.perishable or attempt.problem or attempt.job.crashes or announces_starts)
-            if is_simple and attempt.current.timeout >= 1:
-                attempt.quick_place = kind.quick_place(attempt)
-
-    def _by_kind(self, attempts: Sequence[Attempt]) -> Iterator[tuple[Kind, list[Attempt]]]:
-        """Those that are still to run."""
-        for name, kind in self.kinds.items():
-            if own := [a for a in attempts if a.envelope.kind == name and a.problem is None]:
-                yield kind, own
+            attempt.perishable = attempt.perishable or bool(attempt.envelope.groups)
+            needs_worker = attempt.perishable or attempt.problem or attempt.job.crashes or announces_starts
+            if needs_worker or attempt.current.timeout < 1:
+                attempt.quick_place = None
 
     def _overdue(self, attempt: Attempt) -> Exception | None:
         expires_at, ends = attempt.envelope.policy.expires_at, deadline(attempt)
@@ -129,11 +127,12 @@ class Runner:
         if expires_at is not None and now >= expires_at:
             return Skip("expired")
         if ends is not None and now >= ends:
-            errors = attempt.history.errors
-            return Fail("retry_until has passed." + (f" The last error: {errors[-1].message}" if errors else ""))
+            notes = attempt.history.errors
+            return Fail("retry_until has passed." + (f" The last error: {notes[-1].message}" if notes else ""))
         return None
 
-    def _twin(self, attempt: Attempt) -> Release | None:
+    def _wait(self, attempt: Attempt) -> Release | None:
+        """A unique job that was retried waits until its duplicate has ended."""
         app, job, name = self.app, attempt.job, attempt.envelope.unique
         if name is None or not attempt.history.awaits_duplicate:
             return None
@@ -143,50 +142,22 @@ class Runner:
             if app.queue.database.holds(connection, job.id, job.token) and keys.take(connection, key, now):
                 return None
         waited = now - (attempt.history.first_due or now)
-        return Release("its unique twin has not ended", after=min(1 + waited / 4, _LONGEST_TWIN_WAIT))
+        return Release("its unique twin has not ended", after=min(1 + waited / 4, _LONGEST_DUPLICATE_WAIT))
 
-    async def perform(self, attempt: Attempt) -> Outcome:
-        """Run it, in a task of its own: the app and the current job are set for that task."""
-        attempt.task = asyncio.current_task()
+    async def perform(self, attempt: Attempt, worker_loop: asyncio.AbstractEventLoop, home: Place) -> Outcome:
+        """Run an attempt at `home`, in a context of its own, where this sets the app and the current job."""
+        executor = WorkerExecutor(attempt, worker_loop, home)
         try:
             if attempt.waited and attempt.perishable and attempt.problem is None:
-                await attempt.in_thread(self._prepare_again, attempt)
-                attempt.renew_context()
+                await executor.in_thread(self._prepare_again, attempt)
+                executor.renew_context()
             self._enter(attempt)
-            if is_told(attempt, JobStarted):
-                await attempt.in_thread(self.app.events.announce, JobStarted(*facts_of(attempt)))
+            if home == "worker" and is_told(attempt, JobStarted):
+                await executor.in_thread(self.app.events.announce, JobStarted(*facts_of(attempt)))
                 attempt.checkpoint()
-            await attempt.stoppable(self.kind_of(attempt).perform(attempt))
         except Exception as error:
             return self.conclude(attempt, error)
-        finally:
-            attempt.task = None
-        return self.conclude(attempt, None)
-
-    def perform_in_thread(self, attempt: Attempt) -> Outcome:
-        """For one whose `quick_place` that is. Call it in a context of its own."""
-        try:
-            self._enter(attempt)
-            with attempt.surroundings():
-                self.kind_of(attempt).perform_in_thread(attempt)
-        except BaseException as error:
-            return self._conclude_quick(attempt, as_failure(error))
-        return self._conclude_quick(attempt, None)
-
-    async def perform_on_user_loop(self, attempt: Attempt) -> Outcome:
-        attempt.user_task = asyncio.current_task()
-        try:
-            self._enter(attempt)
-            with attempt.surroundings():
-                await self.kind_of(attempt).perform_on_user_loop(attempt)
-        except BaseException as error:
-            was_stopped = isinstance(error, asyncio.CancelledError)
-            return self._conclude_quick(attempt, (attempt.stopped if was_stopped else None) or as_failure(error))
-        return self._conclude_quick(attempt, None)
-
-    def _conclude_quick(self, attempt: Attempt, error: Exception | None) -> Outcome:
-        attempt.place, attempt.user_task = "worker", None
-        return self.conclude(attempt, error)
+        return self.conclude(attempt, await executor.run(self.handler_of(attempt).run))
 
     def _enter(self, attempt: Attempt) -> None:
         context.enter(self.app)
@@ -205,7 +176,7 @@ class Runner:
             raise Interrupted(str(error)) from None
 
     def conclude(self, attempt: Attempt, error: Exception | None) -> Outcome:
-        kind = self.kind_of(attempt)
+        handler = self.handler_of(attempt)
         attempt.left_behind = isinstance(error, Fail) and attempt.place != "worker"
         if isinstance(error, Retry | Release) and error.after is not None:
             try:
@@ -219,46 +190,61 @@ class Runner:
             except Exception as problem:
                 attempt.history.progress.clear()
                 error = error and Fail(f"`progress` must hold only JSON: {problem}.")
-        verdict = judge(attempt, error, self.app.clock.now(), self._defaults, sends=kind.sends)
+        outcome = judge(attempt, error, self.app.clock.now(), self._defaults, sends=handler.sends)
         if (throttles := unexited_throttles(attempt.current)) and isinstance(attempt.stopped, AttemptTimeout):
-            verdict.history.progress = {**verdict.history.progress, rate_limits.TIMED_OUT_NOTE: throttles}
-        verdict.result, verdict.freed_keys = kind.result(attempt), attempt.current.held_keys
-        verdict.seconds = time.monotonic() - attempt.started_at if attempt.started_at else 0.0
+            outcome.timed_out = throttles
+        outcome.error, outcome.result, outcome.freed_keys = error, handler.result(attempt), attempt.current.held_keys
+        outcome.seconds = time.monotonic() - attempt.started_at if attempt.started_at else 0.0
         if attempt.span is not None:
-            tracing.end(attempt, verdict)
-        return Outcome(attempt, verdict, error)
+            tracing.end(outcome)
+        return outcome
 
-    def timeout_error(self, attempt: Attempt) -> AttemptTimeout:
-        return AttemptTimeout(f"The attempt ran past its timeout of {attempt.current.timeout:g} s.")
+    def dump_outcome(self, outcome: Outcome) -> str:
+        """Write an outcome as JSON, so that a dying process can leave it for another to commit."""
+        stored = {name: getattr(outcome, name) for name in Outcome.__slots__ if name not in ("attempt", "error")}
+        return json.dumps(msgspec.to_builtins(stored))
 
-    def has_hook(self, outcome: Outcome) -> bool:
-        return self.kind_of(outcome.attempt).has_hook(outcome) or _event_after(outcome) is not None
+    def load_outcome(self, job: QueuedJob, text: str) -> Outcome:
+        """Read what `dump_outcome` wrote of an attempt at `job`."""
+        attempt, stored = self.open(job), json.loads(text)
+        outcome = msgspec.convert({**stored, "attempt": attempt}, Outcome)
+        if outcome.result is not None:
+            outcome.result = msgspec.convert(outcome.result, self.handler_of(attempt).result_type)
+        if outcome.state == "failed":
+            outcome.error = getattr(errors, outcome.error_type, NotifyError)(outcome.reason)
+        return outcome
 
-    async def run_hook(self, outcome: Outcome) -> None:
-        attempt, kind, event = outcome.attempt, self.kind_of(outcome.attempt), _event_after(outcome)
+    def after(self, outcome: Outcome) -> Callable[[], Awaitable[None]] | None:
+        """The returned step tells hooks and listeners of a committed outcome. It is None if there are none."""
+        hook, event = self.handler_of(outcome.attempt).after(outcome), _event_after(outcome)
+        return None if hook is None and event is None else partial(self._tell, outcome, hook, event)
+
+    async def _tell(self, outcome: Outcome, hook: Hook | None, event: JobEvent | None) -> None:
+        attempt = outcome.attempt
+        executor = WorkerExecutor(attempt, asyncio.get_running_loop())
         context.enter(self.app)
         running.set(attempt.current)
         attempt.stopped, attempt.current.error = None, outcome.error
         try:
-            if kind.has_hook(outcome):
-                await kind.run_hook(outcome)
+            if hook is not None:
+                await hook(executor)
         except Exception as error:
             problem = describe(error, attempt.all_secrets())
             log.error("A hook of %s (%s) raised: %s", short_name(attempt.envelope.name), attempt.job.id, problem)
         if event is not None:
-            await call_in_session(attempt, self.app.events.announce, event)
+            await executor.closing(executor.in_session(self.app.events.announce, event))
 
 
 def _event_after(outcome: Outcome) -> JobEvent | None:
-    attempt, verdict = outcome.attempt, outcome.verdict
-    if verdict.state == "done" and is_told(attempt, JobFinished):
-        return JobFinished(*facts_of(attempt), seconds=verdict.seconds)
-    if verdict.state == "failed" and is_told(attempt, JobFailed):
-        return JobFailed(*facts_of(attempt), error=verdict.reason or "")
+    attempt = outcome.attempt
+    if outcome.state == "done" and is_told(attempt, JobFinished):
+        return JobFinished(*facts_of(attempt), seconds=outcome.seconds)
+    if outcome.state == "failed" and is_told(attempt, JobFailed):
+        return JobFailed(*facts_of(attempt), error=outcome.reason or "")
     return None
 
 
 def _crashed(attempt: Attempt) -> Exception | None:
-    if attempt.job.partition.lane == ALONE_LANE and attempt.job.crashes >= CRASHES_TO_FAIL:
+    if attempt.job.partition.lane == QUARANTINE_LANE and attempt.job.crashes >= CRASHES_TO_FAIL:
         return WorkerCrashed(f"Its process died {attempt.job.crashes} times while running this job alone.")
     return None

@@ -1,4 +1,4 @@
-"""OpenTelemetry: a job remembers the trace that queued it, and each attempt is a span of that trace.
+"""A job remembers the OpenTelemetry trace that queued it, and each attempt is a span of that trace.
 
 Nothing is imported here. A process that traces has loaded OpenTelemetry itself, and any other pays nothing.
 """
@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from notify.jobs.execution.attempt import Attempt
-from notify.jobs.execution.outcome import Verdict
+from notify.jobs.execution.outcome import Outcome
 from notify.payload.classes import short_name
 from notify.queues.base import BULK
 
@@ -30,7 +30,7 @@ def current_trace() -> dict[str, str]:
 
 
 def begin(attempt: Attempt) -> None:
-    """Makes its span the current one, in the attempt's own context."""
+    """Start the attempt's span, and make it the current one in the attempt's own context."""
     trace = sys.modules.get(_API)
     if trace is None or isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider):
         return
@@ -47,20 +47,18 @@ def begin(attempt: Attempt) -> None:
         "notify.attempt": attempt.current.attempt,
     }
     # A million deliveries in one trace would be of no use, so a bulk send's are linked to it.
-    clients = (
-        [trace.BrokerClient(trace.get_current_span(sender).get_span_context())]
-        if job.partition.priority == BULK
-        else []
-    )
+    links = [trace.Link(trace.get_current_span(sender).get_span_context())] if job.partition.priority == BULK else []
     attempt.span = trace.get_tracer("notify").start_span(
-        f"{name} {lane}", Context() if clients else sender, trace.SpanKind.CONSUMER, attributes, clients
+        f"{name} {lane}", Context() if links else sender, trace.SpanKind.CONSUMER, attributes, links
     )
     attach(trace.set_span_in_context(attempt.span))
 
 
-def end(attempt: Attempt, verdict: Verdict) -> None:
-    span, attempt.span = attempt.span, None
-    span.set_attribute("notify.state", verdict.state)
-    if verdict.state in ("failed", "retrying"):  # the reason has no secrets, while the exception may
-        span.set_status(sys.modules[_API].StatusCode.ERROR, verdict.reason)
+def end(outcome: Outcome) -> None:
+    span, outcome.attempt.span = outcome.attempt.span, None
+    if span is None:
+        return
+    span.set_attribute("notify.state", outcome.state)
+    if outcome.state in ("failed", "retrying"):  # the reason has no secrets, while the exception may
+        span.set_status(sys.modules[_API].StatusCode.ERROR, outcome.reason)
     span.end()

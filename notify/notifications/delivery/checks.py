@@ -1,6 +1,7 @@
 """The checks before a delivery is rendered, in their order. The first that objects decides."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection, select
 
@@ -11,9 +12,11 @@ from notify.jobs.execution.attempt import Attempt, Skip
 from notify.notifications import forget, preferences
 from notify.notifications.details import NOTIFICATION_ID, details_of, notification_id_of
 from notify.notifications.inbox import InboxChannel
-from notify.notifications.parts import Parts
 from notify.store.dialects import chunks
 from notify.store.tables import deliveries, inbox
+
+if TYPE_CHECKING:
+    from notify.app import App
 
 CANCELLED = "cancelled"
 
@@ -59,10 +62,10 @@ FORGOTTEN, DELETED = "forgotten", "recipient_deleted"
 OPTED_OUT, QUIET_HOURS = "opted_out", "quiet_hours"
 IN_DIGEST = "digest"
 Objections = Iterator[tuple[Attempt, Exception]]
-Step = Callable[[Parts, Connection, Sequence[Attempt]], Objections]
+Step = Callable[["App", Connection, Sequence[Attempt]], Objections]
 
 
-def _forgotten(app: Parts, connection: Connection, attempts: Sequence[Attempt]) -> Objections:
+def _forgotten(app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Objections:
     gone = forget.tombstones(connection, {a.envelope.recipient for a in attempts if a.envelope.recipient})
     for attempt in attempts if gone else ():
         envelope, details = attempt.envelope, details_of(attempt.envelope)
@@ -75,19 +78,19 @@ def _forgotten(app: Parts, connection: Connection, attempts: Sequence[Attempt]) 
             yield attempt, Skip(DELETED)
 
 
-def _cancelled(app: Parts, connection: Connection, attempts: Sequence[Attempt]) -> Objections:
+def _cancelled(app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Objections:
     ids = [notification_id_of(attempt.job.id) for attempt in attempts]
     cancelled = cancelled_among(connection, ids, app.clock.now())
     return ((attempt, Skip(CANCELLED)) for attempt, id in zip(attempts, ids, strict=True) if id in cancelled)
 
 
-def _read(app: Parts, connection: Connection, attempts: Sequence[Attempt]) -> Objections:
+def _read(app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Objections:
     asking = {a: notification_id_of(a.job.id) for a in attempts if "unless_read" in a.envelope.details}
     read = read_among(connection, [(a.envelope.recipient or "", id) for a, id in asking.items()])
     return ((attempt, Skip(READ)) for attempt, id in asking.items() if id in read)
 
 
-def _unwanted(app: Parts, connection: Connection, attempts: Sequence[Attempt]) -> Objections:
+def _unwanted(app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Objections:
     asking = {attempt: details_of(attempt.envelope) for attempt in attempts if "chooser" in attempt.envelope.details}
     chosen, now = (
         preferences.read_many(connection, {details["chooser"] for details in asking.values()}),
@@ -106,7 +109,7 @@ def _unwanted(app: Parts, connection: Connection, attempts: Sequence[Attempt]) -
             yield attempt, Release(QUIET_HOURS, after=end - now)
 
 
-def _for_digest(app: Parts, connection: Connection, attempts: Sequence[Attempt]) -> Objections:
+def _for_digest(app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Objections:
     """Its job ends here. The write that settles it puts it into the digest."""
     return ((attempt, Skip(IN_DIGEST)) for attempt in attempts if "digest" in attempt.envelope.details)
 
@@ -116,7 +119,7 @@ ITEM_STEPS: tuple[Step, ...] = (_cancelled, _read)
 STEPS: tuple[Step, ...] = (_forgotten, *ITEM_STEPS, _unwanted, _for_digest)
 
 
-def apply(app: Parts, attempts: Sequence[Attempt], steps: Sequence[Step] = STEPS) -> None:
+def apply(app: "App", attempts: Sequence[Attempt], steps: Sequence[Step] = STEPS) -> None:
     """Sets the `problem` of each attempt that is not to go now."""
     with app.store.read() as connection:
         for step in steps:

@@ -4,20 +4,20 @@ import inspect
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection
 
 from notify.channels.base import Delivery
 from notify.errors import Fail, HiddenModel, MissingModel, NotConfigured, PayloadError, RenderError, UsageError
-from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import NewJob
 from notify.jobs.execution import loading
 from notify.jobs.execution.attempt import Attempt, Skip
-from notify.jobs.execution.handler import Kind
-from notify.jobs.execution.marks import mark_start
+from notify.jobs.execution.executors import WorkerExecutor, checked_stack
+from notify.jobs.execution.handler import Handler, Hook
 from notify.jobs.execution.outcome import Outcome, describe
-from notify.jobs.execution.stack import Middleware, checked_stack, through
+from notify.jobs.job import Middleware
 from notify.jobs.middleware import RateLimited
 from notify.jobs.options import overrides
 from notify.jobs.rate_limits import Rate
@@ -29,9 +29,11 @@ from notify.notifications.details import details_of, notification_id_of
 from notify.notifications.events import ask_listeners
 from notify.notifications.inbox import InboxChannel
 from notify.notifications.notification import Notification
-from notify.notifications.parts import Parts
 from notify.notifications.preferences import Subscription
 from notify.payload.classes import short_name
+
+if TYPE_CHECKING:
+    from notify.app import App
 
 logger = logging.getLogger("notify")
 
@@ -47,48 +49,49 @@ class _Work:
     """Why some of a digest's items are left out."""
 
 
-class DeliveryKind(Kind):
+class DeliveryHandler(Handler[_Work, Result]):
     sends = True
+    result_type = Result
 
-    def __init__(self, app: Parts, enqueuer: Enqueuer) -> None:
+    def __init__(self, app: "App") -> None:
+        super().__init__(app)
         self._app = app
-        self._enqueuer = enqueuer
 
-    def concurrency(self, lane: str) -> int | None:
+    def limits(self, lane: str) -> tuple[int, Rate | None] | None:
         channel = self._app.channels.get(lane)
-        return channel.concurrency if channel else None
+        return (channel.concurrency, self._app.rate_limits.get(lane)) if channel else None
 
-    def rate(self, lane: str) -> Rate | None:
-        return self._app.rate_limits.get(lane)
-
-    def prepare(self, attempts: Sequence[Attempt]) -> None:
+    def prepare(self, attempts: Sequence[Attempt[_Work]]) -> None:
         checks.apply(self._app, attempts)
+        super().prepare([attempt for attempt in attempts if attempt.problem is None])
+        ready = [attempt for attempt in attempts if attempt.problem is None]
+        suppressed = suppressing.Known(self._app, ready)
+        for attempt in ready:
+            try:
+                attempt.state = _Work(self._parcel(attempt), suppressed)
+            except NotConfigured as error:
+                attempt.problem = error
 
-    def prepare_loaded(self, attempts: Sequence[Attempt]) -> None:
-        suppressed = suppressing.Known(self._app, attempts)
-        for attempt in attempts:
-            attempt.prepared = suppressed
-
-    async def perform(self, attempt: Attempt) -> None:
-        job_session = attempt.current.job_session
-        work = attempt.work = _Work(self._parcel(attempt), attempt.prepared)
+    async def run(self, attempt: Attempt[_Work], executor: WorkerExecutor) -> None:
+        job_session, work = attempt.current.job_session, attempt.state
+        assert work is not None
         parcel = work.parcel
 
         async def deliver() -> None:
             if work.stack:
-                await attempt.in_thread(self._compose, attempt, work)
+                await executor.in_thread(self._compose, attempt, work)
             if parcel.receipt is None:
-                await self._send(attempt, parcel)
+                await self._send(attempt, executor, parcel)
 
         try:
-            await attempt.in_shared_thread(self._open, attempt, work)
-            await through(work.stack, attempt, deliver)
+            await executor.in_batch(self._open, attempt, work)
+            await executor.through(work.stack, deliver)
             if (work.stack or not parcel.channel.keeps_connections) and job_session.is_open:
-                await attempt.in_thread(job_session.commit)
+                await executor.in_thread(job_session.commit)
         except BaseException as error:
             attempt.secrets += parcel.secrets()
             if job_session.is_open:
-                await attempt.in_thread(job_session.close)
+                await executor.in_thread(job_session.close)
             # Once the provider has said yes, nothing may turn this into a retry.
             if parcel.receipt is None or not isinstance(error, Exception):
                 raise
@@ -179,35 +182,34 @@ class DeliveryKind(Kind):
         else:
             if pace := channel.pace(parcel.route):
                 RateLimited(*pace).__enter__()
-            mark_start(attempt)
+            attempt.mark_start()
 
-    async def _send(self, attempt: Attempt, parcel: Parcel) -> None:
+    async def _send(self, attempt: Attempt, executor: WorkerExecutor, parcel: Parcel) -> None:
         channel, delivery = parcel.channel, parcel.delivery
         attempt.checkpoint()
         attempt.in_doubt = lambda: delivery.may_have_sent
         if channel.keeps_connections and inspect.iscoroutinefunction(channel.send):
             parcel.accept(await channel.send(parcel.route, parcel.message, delivery))
         else:
-            parcel.accept(await attempt.call(channel.send, parcel.route, parcel.message, delivery))
+            parcel.accept(await executor.call(channel.send, parcel.route, parcel.message, delivery))
 
     def result(self, attempt: Attempt) -> Result:
-        if attempt.work is None:
+        if attempt.state is None:
             return Result()
-        result = result_of_parcel(attempt.work.parcel)
-        result.dropped = attempt.work.dropped
+        result = result_of_parcel(attempt.state.parcel)
+        result.dropped = attempt.state.dropped
         return result
 
     def record(self, connection: Connection, outcomes: Sequence[Outcome]) -> Sequence[NewJob]:
-        recording = Recording(connection, self._enqueuer, self._app.clock.now())
+        recording = Recording(connection, self._app.enqueuer, self._app.clock.now())
         recording.add_outcomes(outcomes)
         return recording.save()
 
-    def has_hook(self, outcome: Outcome) -> bool:
-        verdict = outcome.verdict
-        return hooks.is_heard(self._app, outcome.attempt, verdict.state) or bool(verdict.result.reported_failure)
-
-    async def run_hook(self, outcome: Outcome) -> None:
-        await hooks.tell(self._app, outcome)
+    def after(self, outcome: Outcome[_Work, Result]) -> Hook | None:
+        is_reported = outcome.result is not None and outcome.result.reported_failure
+        if is_reported or hooks.is_heard(self._app, outcome.attempt, outcome.state):
+            return partial(hooks.tell, self._app, outcome)
+        return None
 
 
 def _unpack(parcel: Parcel, snapshot: dict[str, Any]) -> None:

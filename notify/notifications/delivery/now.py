@@ -5,7 +5,7 @@ import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection
 
@@ -17,9 +17,8 @@ from notify.jobs import keys
 from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import ErrorNote, Key
 from notify.jobs.execution.attempt import Interrupted, Skip
-from notify.jobs.execution.inline import Here, as_job, within
+from notify.jobs.execution.executors import InlineExecutor, checked_stack, finished, inline, within
 from notify.jobs.execution.outcome import describe
-from notify.jobs.execution.stack import checked_stack
 from notify.notifications import fallback, feeds, inbox
 from notify.notifications.delivery import checks, suppressing
 from notify.notifications.delivery.pipeline import Parcel, compose
@@ -29,10 +28,12 @@ from notify.notifications.events import NotificationFailed, NotificationSent, as
 from notify.notifications.fanout import idempotency_keys
 from notify.notifications.inbox import BroadcastChannel, InboxChannel, InboxItem
 from notify.notifications.log import DeliveryRecord
-from notify.notifications.parts import Parts
 from notify.notifications.plan import Plan, Planner
 from notify.notifications.preferences import StoredPreferences
 from notify.payload.classes import key_names
+
+if TYPE_CHECKING:
+    from notify.app import App
 
 logger = logging.getLogger("notify")
 _OWNER = "now "
@@ -47,7 +48,7 @@ def refuse_queue_options(options: Mapping[str, Any], session: Any) -> None:
             )
 
 
-def deliver_now(app: Parts, enqueuer: Enqueuer, planner: Planner, plan: Plan) -> None:
+def deliver_now(app: "App", enqueuer: Enqueuer, planner: Planner, plan: Plan) -> None:
     errors: dict[str, Exception] = {}
     reasons, unused = [], []
     ended: dict[str, tuple[Exception | None, DeliveryRecord]] = {}
@@ -71,7 +72,7 @@ def deliver_now(app: Parts, enqueuer: Enqueuer, planner: Planner, plan: Plan) ->
         raise DeliveryError(message, errors) from next(iter(errors.values()))
 
 
-def _take_keys(app: Parts, planner: Planner, plan: Plan) -> dict[str, list[Key]]:
+def _take_keys(app: "App", planner: Planner, plan: Plan) -> dict[str, list[Key]]:
     """The deliveries that are no duplicates. With an idempotency key, each holds that and one for its channel."""
     owner = _OWNER + plan.notification_id
     wanted: dict[str, list[Key]] = {id: [] for id in plan.choices}
@@ -93,11 +94,10 @@ def _take_keys(app: Parts, planner: Planner, plan: Plan) -> dict[str, list[Key]]
 
 
 def _deliver(
-    app: Parts, enqueuer: Enqueuer, planner: Planner, plan: Plan, id: str
+    app: "App", enqueuer: Enqueuer, planner: Planner, plan: Plan, id: str
 ) -> tuple[Exception | None, DeliveryRecord]:
     parcel, planned = planner.parcel(plan, id), plan.planned(id)
     notification, recipient, delivery = planner.notification, plan.recipient, parcel.delivery
-    here = Here(app, delivery.timeout, "anotify_now")
     record = DeliveryRecord(delivery.id, planner.name, plan.key, planned.name, "sent", moment(planner.now))
     record.tags, record.attempts = planned.options.get("tags", []), 1
     failure, encrypted = None, bool(planned.options.get("encrypted"))
@@ -115,9 +115,12 @@ def _deliver(
         ask_listeners(notification, recipient, delivery, encrypted=encrypted)
         _send(app, here, parcel)
 
-    with as_job(app, delivery.id, delivery.timeout) as current:
+    with inline(app, delivery.id, delivery.timeout, "anotify_now") as here:
+        current = here.current
         try:
-            here.inside(checked_stack(notification.middleware(recipient, planned.name)), send)
+            finished(
+                here.through(checked_stack(notification.middleware(recipient, planned.name)), lambda: here.call(send))
+            )
             if parcel.receipt is None:
                 raise Skip("middleware")
         except Skip as skip:
@@ -157,7 +160,7 @@ def _deliver(
     return failure, record
 
 
-def _send(app: Parts, here: Here, parcel: Parcel) -> None:
+def _send(app: "App", here: InlineExecutor, parcel: Parcel) -> None:
     channel, delivery = parcel.channel, parcel.delivery
     arguments = (parcel.route, parcel.message, delivery)
     if isinstance(channel, InboxChannel):

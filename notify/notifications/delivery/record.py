@@ -39,23 +39,23 @@ class Recording:
         recipients = {key for outcome in outcomes if (key := outcome.attempt.envelope.recipient)}
         gone = self._gone = forget.tombstones(self._connection, recipients)
         for outcome in outcomes:
-            envelope, verdict = outcome.attempt.envelope, outcome.verdict
-            details, key, history = details_of(envelope), envelope.recipient, verdict.history
-            state, result = _LOG_STATES.get(verdict.state, "retrying"), verdict.result
+            envelope = outcome.attempt.envelope
+            details, key, history = details_of(envelope), envelope.recipient, outcome.history
+            state, result = _LOG_STATES.get(outcome.state, "retrying"), outcome.result or Result()
             record = DeliveryRecord(
                 outcome.attempt.job.id, short_name(envelope.name), key, details["channel"], state, self._at
             )
             record.attempts, record.timeline, record.tags = history.attempts, history.errors, envelope.policy.tags
-            record.reason = verdict.reason
+            record.reason = outcome.reason
             result.fill(record)
             is_gone = key in gone and envelope.created_at <= gone[key].deleted_at
             if is_gone:
                 record.recipient = record.route = None
-                if result.inbox_data is not None or verdict.reason == checks.IN_DIGEST:
+                if result.inbox_data is not None or outcome.reason == checks.IN_DIGEST:
                     record.state, record.reason = "skipped", checks.DELETED
-            elif verdict.reason == checks.IN_DIGEST and state == "skipped":
+            elif outcome.reason == checks.IN_DIGEST and state == "skipped":
                 self._for_digests.append((outcome, record))
-            if "fallback" in details and fallback.is_called_for(state, verdict.reason):
+            if "fallback" in details and fallback.is_called_for(state, outcome.reason):
                 self._fallbacks.append(details["fallback"])
             logged_as = self._add_digest(outcome, record) if "sends_digest" in details else None
             self.add(record, result, history.first_due or envelope.created_at, details.get("fallback"), logged_as)
@@ -91,8 +91,8 @@ class Recording:
 
     def _add_digest(self, outcome: Outcome, record: DeliveryRecord) -> list[str]:
         """It has no row of its own: its items' rows say what became of it. Returns those that it holds."""
-        connection, id, dropped = self._connection, record.id, outcome.verdict.result.dropped
-        if outcome.verdict.is_final:
+        connection, id, dropped = self._connection, record.id, (outcome.result or Result()).dropped
+        if outcome.is_final:
             digests.close(connection, details_of(outcome.attempt.envelope)["sends_digest"], id)
         items = digests.item_ids(connection, id)
         held = [item for item in items if item not in dropped]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection
 
@@ -13,20 +13,21 @@ from notify.jobs import keys
 from notify.jobs.envelope import History, read_envelope
 from notify.jobs.execution import loading
 from notify.jobs.execution.attempt import Attempt, Interrupted, Skip
-from notify.jobs.execution.marks import mark_name
 from notify.notifications import digests
 from notify.notifications.delivery import checks
 from notify.notifications.delivery.pipeline import locale_for, renderer_name
 from notify.notifications.details import details_of
 from notify.notifications.notification import Notification
-from notify.notifications.parts import Parts
 from notify.payload.codec import texts_in
 from notify.queues.base import QueuedJob
+
+if TYPE_CHECKING:
+    from notify.app import App
 
 NOTHING_LEFT = "empty_digest"
 
 
-def open_digest(app: Parts, sender: Attempt, recipient: Any, dropped: dict[str, str]) -> tuple[Notification, Any]:
+def open_digest(app: "App", sender: Attempt, recipient: Any, dropped: dict[str, str]) -> tuple[Notification, Any]:
     """What to send, and to whom. Fills `dropped` with the reasons of the items that are left out."""
     details, items = details_of(sender.envelope), _loaded_items(app, sender)
     if sender.envelope.policy.encrypted:
@@ -63,13 +64,13 @@ def open_digest(app: Parts, sender: Attempt, recipient: Any, dropped: dict[str, 
             return kept[0], recipient
 
 
-def _set_aside(app: Parts, sender: Attempt, items: Sequence[str]) -> bool:
+def _set_aside(app: "App", sender: Attempt, items: Sequence[str]) -> bool:
     """They are retried, and fail, as a digest of their own. Not if another attempt may send them, or may have."""
     job, now = sender.job, app.clock.now()
 
     def move(connection: Connection) -> bool:
         if not app.queue.database.holds(connection, job.id, job.token) or keys.holders(
-            connection, [mark_name(sender)], now
+            connection, [sender.start_mark], now
         ):
             return False
         app.queue.database.push(connection, [digests.split_off(connection, sender, items, now).queued(now)])
@@ -82,7 +83,7 @@ def _set_aside(app: Parts, sender: Attempt, items: Sequence[str]) -> bool:
         raise Interrupted(str(error)) from None
 
 
-def _loaded_items(app: Parts, sender: Attempt) -> list[Attempt]:
+def _loaded_items(app: "App", sender: Attempt) -> list[Attempt]:
     key = details_of(sender.envelope)["sends_digest"]
     try:
         app.store.write_alone(lambda connection: digests.close(connection, key, sender.job.id))

@@ -6,21 +6,23 @@ looked up for a whole claim, and only any other costs a query of its own.
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from notify.channels.base import Channel
 from notify.errors import StoreError
 from notify.jobs.execution.attempt import Attempt, Interrupted, Skip
 from notify.notifications import suppressions
 from notify.notifications.delivery.pipeline import Parcel
-from notify.notifications.parts import Parts
 from notify.payload.codec import Decoder
+
+if TYPE_CHECKING:
+    from notify.app import App
 
 REASON = "suppressed"
 
 
 class Known:
-    def __init__(self, app: Parts, attempts: Sequence[Attempt] = ()) -> None:
+    def __init__(self, app: "App", attempts: Sequence[Attempt] = ()) -> None:
         self._app = app
         self._asked = {id for attempt in attempts for id in _likely_ids(app, attempt)}
         self._found = app.store.read_alone(lambda c: suppressions.among(c, self._asked)) if self._asked else {}
@@ -45,7 +47,7 @@ class Known:
             channel.leave_out(dead, delivery)
 
 
-def _likely_ids(app: Parts, attempt: Attempt) -> list[str]:
+def _likely_ids(app: "App", attempt: Attempt) -> list[str]:
     name = attempt.envelope.details["channel"]
     channel = app.channels.get(name)
     if channel is not None and type(channel).addresses is not Channel.addresses:
@@ -55,7 +57,7 @@ def _likely_ids(app: Parts, attempt: Attempt) -> list[str]:
     return []
 
 
-def _usual_route(app: Parts, attempt: Attempt, channel: str, attribute: str) -> Any:
+def _usual_route(app: "App", attempt: Attempt, channel: str, attribute: str) -> Any:
     """Read without running any of the user's code."""
     stored = attempt.body["recipient"]
     if stored["$"] == "model":

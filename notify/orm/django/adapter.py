@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
 from functools import cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from django.core.exceptions import ValidationError
 from django.db import DEFAULT_DB_ALIAS, DatabaseError, connections, router
@@ -12,7 +12,7 @@ from django.db.models import Manager, Model, QuerySet
 from django.db.transaction import atomic
 
 from notify.errors import NotFound, PayloadError, StoreError, UsageError
-from notify.orm.base import HOME, Host, Key, Place
+from notify.orm.base import HOME, Key, Place
 from notify.orm.callbacks import CommitCallback, Transaction, lent
 from notify.orm.django import async_queries, compat, homes, transactions
 from notify.orm.django.databases import ask, split_table
@@ -22,11 +22,14 @@ from notify.orm.visibility import may_hide_rows
 from notify.store.database import Store
 from notify.store.dialects import chunks
 
+if TYPE_CHECKING:
+    from notify.jobs.runtime import Runtime
+
 
 class DjangoOrm:
-    def __init__(self, store: Store, host: Host) -> None:
+    def __init__(self, store: Store, app: "Runtime") -> None:
         self._store = store
-        self._places = Places(host)
+        self._places = Places(app)
 
     def is_model_class(self, cls: type) -> bool:
         return issubclass(cls, Model)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import PydanticSchemaGenerationError, TypeAdapter, ValidationError
 from sqlalchemy import Select, Table, exists, false, inspect, select
@@ -13,7 +13,7 @@ from sqlalchemy.orm.attributes import instance_state
 
 from notify._util.aio import off_loop
 from notify.errors import NotFound, PayloadError, StoreError, UsageError
-from notify.orm.base import Host, JobSession, Key, Place
+from notify.orm.base import JobSession, Key, Place
 from notify.orm.callbacks import Transaction, lent
 from notify.orm.sqlalchemy import compat, connection_hooks, readers, transactions
 from notify.orm.sqlalchemy.connection_hooks import autocommits
@@ -26,6 +26,9 @@ from notify.orm.sqlalchemy.transactions import ConnectionJoin, SessionJoin
 from notify.orm.visibility import shows_every_row
 from notify.store.database import Store, first_line
 from notify.store.dialects import chunks
+
+if TYPE_CHECKING:
+    from notify.jobs.runtime import Runtime
 
 
 def load_model(cls: type, key: str, job_session: JobSession) -> Any:
@@ -55,13 +58,13 @@ def _typed(text: str, column: Any) -> Any:
 
 
 class SqlAlchemyOrm:
-    def __init__(self, store: Store, database: Any, session_factory: Any, host: Host) -> None:
+    def __init__(self, store: Store, database: Any, session_factory: Any, app: "Runtime") -> None:
         self._store = store
         self._has_factory = session_factory is not None
         # The store's URL is absolute, so it still names the same file after a chdir.
         self._sessions = Sessions(database if hasattr(database, "url") else store.url, session_factory)
-        self._host = host
-        self._homes = Homes(self._sessions.open, host)
+        self._app = app
+        self._homes = Homes(self._sessions.open, app)
         self._tables_found: set[type] = set()
 
     def open_session(self) -> Session:
@@ -212,7 +215,7 @@ class SqlAlchemyOrm:
             joined = transaction.session if isinstance(transaction, SessionJoin) else None
             theirs = readers.find_reader(pager.mapper, joined, models, self._sessions.scoped())
 
-        if theirs is None and borrowed is None and self._host.tenants.current() is None:
+        if theirs is None and borrowed is None and self._app.tenants.current() is None:
             with self.open_session() as own:
                 readers.refuse_unseen_filters(own)
 

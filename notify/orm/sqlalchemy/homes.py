@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import URL, Connection, Engine, Table, event, inspect, select, text
 from sqlalchemy.exc import SQLAlchemyError, UnboundExecutionError
@@ -11,17 +11,20 @@ from sqlalchemy.orm import Mapper, Session
 
 from notify.errors import NotifyError, StoreError
 from notify.orm import homes
-from notify.orm.base import HOME, Host, Place
+from notify.orm.base import HOME, Place
 from notify.orm.sqlalchemy.connection_hooks import origin_of
 from notify.orm.sqlalchemy.origins import Origin
 from notify.store.database import first_line
 from notify.store.engines import engine_identity, plain_engine, sync_url
 
+if TYPE_CHECKING:
+    from notify.jobs.runtime import Runtime
+
 
 class Homes:
-    def __init__(self, open_session: Callable[[], Session], host: Host) -> None:
+    def __init__(self, open_session: Callable[[], Session], app: "Runtime") -> None:
         self._open_session = open_session
-        self._places = homes.Places(host, _describe)
+        self._places = homes.Places(app, _describe)
 
     def place_of(self, origin: Origin | None, mapper: Mapper[Any]) -> Place:
         if origin is None:

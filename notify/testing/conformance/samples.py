@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from notify.channels.mail.message import MailMessage
-from notify.jobs.execution.stack import Middleware
-from notify.jobs.job import Job
+from notify.jobs.job import Job, Middleware
 from notify.jobs.middleware import WithoutOverlapping
 from notify.notifications.notification import Notification, Via
 from notify.notifications.recipients import Notifiable

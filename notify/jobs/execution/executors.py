@@ -1,0 +1,419 @@
+"""An executor runs users' code for one job: on a worker's threads and loops, or inline in the caller.
+
+A job's steps are written once, as a coroutine over an `Executor`. Where the executor may block, that coroutine never
+suspends, and `finished` drives it without an event loop.
+"""
+
+import asyncio
+import inspect
+import logging
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
+from contextvars import Context, copy_context
+from typing import TypeVar
+
+import msgspec
+
+from notify._util.aio import awaited, can_await, off_loop, result_of
+from notify._util.threads import as_failure, resolve
+from notify.errors import AttemptTimeout, UsageError
+from notify.jobs import keys
+from notify.jobs.current import CurrentJob, running
+from notify.jobs.execution.attempt import Attempt, Interrupted, Place
+from notify.jobs.execution.outcome import describe
+from notify.jobs.job import Middleware
+from notify.jobs.runtime import Runtime
+from notify.orm.callbacks import ForwardedTransaction
+from notify.payload.codec import Encoder, texts_in
+from notify.tenancy import load_tenant
+
+log = logging.getLogger("notify")
+T = TypeVar("T")
+
+
+class Executor(ABC):
+    """The base class builds middleware and session handling on two steps: `in_thread` and `wait_for`."""
+
+    current: CurrentJob
+    may_block = True
+    """Whether the steps have a thread to themselves, so that `in_thread` is a plain call."""
+
+    @abstractmethod
+    async def in_thread(self, function: Callable[..., T], *args: object) -> T:
+        """Call a function that may block."""
+
+    @abstractmethod
+    async def wait_for(self, awaitable: Awaitable[T]) -> T:
+        """Await users' async code."""
+
+    async def in_batch(self, function: Callable[..., T], *args: object) -> T:
+        """Call a function that is usually short, on a thread that other jobs' calls may share."""
+        return await self.in_thread(function, *args)
+
+    async def on_one_thread(self, steps: "Callable[[Executor], Coroutine[object, None, T]]") -> T:
+        """Run several steps on the same thread, as a sync middleware and its job need."""
+        return await steps(self)
+
+    async def stoppable(self, awaitable: Awaitable[T]) -> T:
+        """Await it, and raise the reason for a stop in place of the cancellation that the stop caused."""
+        return await awaitable
+
+    @property
+    def stopped(self) -> Exception | None:
+        """The reason for which the job is to go no further."""
+        return None
+
+    async def call(self, function: Callable[..., object], /, *args: object) -> object:
+        """Call a function of the user's, sync or async."""
+        if self.stopped is not None:
+            raise self.stopped
+        return await self._call(function, *args)
+
+    async def _call(self, function: Callable[..., object], /, *args: object) -> object:
+        result = function(*args) if inspect.iscoroutinefunction(function) else await self.in_thread(function, *args)
+        return await self.wait_for(result) if inspect.isawaitable(result) else result
+
+    async def through(self, stack: list[Middleware], inner: Callable[[], Awaitable[T]]) -> T | None:
+        """Await `inner()` inside each middleware. The result is None if one of them suppressed an error."""
+        if not stack:
+            return await inner()
+        layer, *rest = stack
+        enter: Callable[..., object]
+        leave: Callable[..., object]
+        if isinstance(layer, AbstractContextManager):
+            enter, leave = layer.__enter__, layer.__exit__
+        else:
+            enter, leave = layer.__aenter__, layer.__aexit__
+        await self.call(enter)
+        try:
+            result = await self.stoppable(self.through(rest, inner))
+        except BaseException as error:
+            # A cancelled task may leave the job running in its thread, still inside the layers.
+            if not (isinstance(error, Exception) or self.may_block):
+                raise
+            if not await self._call(leave, type(error), error, error.__traceback__):
+                raise
+            return None
+        await self._call(leave, None, None, None)
+        return result
+
+    async def in_session(self, function: Callable[..., object], *args: object) -> object:
+        """Call a function of the user's, then commit the job's session or roll it back.
+
+        Sync code has its models in that session. Async code gets them detached.
+        """
+        session, is_async = self.current.job_session, inspect.iscoroutinefunction(function)
+        if not (is_async or self.may_block):
+            return await self.on_one_thread(lambda executor: executor.in_session(function, *args))
+        try:
+            if is_async:
+                await self.with_session(session.detach)
+                result = await self.call(function, *args)
+            elif (result := await self.in_thread(function, *args)) is not None and inspect.isawaitable(result):
+                await self.with_session(session.detach)  # it is an async function behind a sync decorator
+                result = await self.wait_for(result)
+            await self.with_session(self._commit)
+        except BaseException:
+            await self.with_session(session.rollback)
+            raise
+        return result
+
+    async def closing(self, work: Awaitable[T]) -> T:
+        """Await `work`, commit what is left in the job's session, and close it."""
+        session = self.current.job_session
+        try:
+            result = await work
+            if session.is_open:
+                await self.in_thread(self._commit)
+            return result
+        finally:
+            await self.with_session(session.close)
+
+    async def with_session(self, step: Callable[[], None]) -> None:
+        """Call a method of the job's session. One that was never opened is not worth a thread."""
+        if self.may_block or self.current.job_session.is_open:
+            await self.in_thread(step)
+
+    def _commit(self) -> None:
+        self.current.job_session.commit()
+
+
+class WorkerExecutor(Executor):
+    """The worker's executor moves each step from `home`, where the job's coroutine runs, to a thread or the user loop.
+
+    A job whose home is a thread or the user loop needs no such moves, which makes it much cheaper.
+    """
+
+    def __init__(self, attempt: Attempt, worker_loop: asyncio.AbstractEventLoop, home: Place = "worker") -> None:
+        self.current = attempt.current
+        self.home = home
+        self.may_block = home == "thread"
+        self._attempt = attempt
+        self._worker_loop = worker_loop
+        self._context: Context | None = None
+
+    async def run(self, job: "Callable[[Attempt, WorkerExecutor], Awaitable[None]]") -> Exception | None:
+        """Run a whole job, and return the error that ended it."""
+        attempt = self._attempt
+        try:
+            if self.home == "worker":
+                attempt.task = asyncio.current_task()
+                await self.stoppable(job(attempt, self))
+                return None
+            attempt.place = self.home
+            attempt.checkpoint()  # a stop until now found nothing to cancel
+            with self._surroundings():
+                await job(attempt, self)
+            return None
+        except BaseException as error:
+            if self.home == "worker" and not isinstance(error, Exception):
+                raise
+            return self._reason_for(error)
+        finally:
+            attempt.place, attempt.task, attempt.user_task = "worker", None, None
+
+    @property
+    def stopped(self) -> Exception | None:
+        return self._attempt.stopped
+
+    def renew_context(self) -> None:
+        """Let the next step see the context variables as they are then."""
+        self._context = None
+
+    async def in_thread(self, function: Callable[..., T], *args: object) -> T:
+        if self.may_block:
+            return function(*args)
+        threads = self.current.app.threads
+        if self.home == "user_loop":
+            self._attempt.user_task = None  # a thread cannot be cancelled, so the task must wait for it
+            return await self._at("thread", threads.run(copy_context().run, function, *args))
+        return await self._at("thread", threads.run(self._shared_context().run, self._surrounded, function, args))
+
+    async def in_batch(self, function: Callable[..., T], *args: object) -> T:
+        run, threads = self._shared_context().run, self.current.app.threads
+        return await self._at("thread", threads.run_in_batch(run, self._surrounded, function, args))
+
+    async def on_one_thread(self, steps: Callable[[Executor], Coroutine[object, None, T]]) -> T:
+        if self.may_block:
+            return await steps(self)
+        return await self.in_thread(lambda: finished(steps(WorkerExecutor(self._attempt, self._worker_loop, "thread"))))
+
+    async def wait_for(self, awaitable: Awaitable[T]) -> T:
+        if self.home == "user_loop":
+            self._attempt.user_task = asyncio.current_task()
+            return await awaitable
+        if self.home == "thread":
+            step = self._on_user_loop(awaitable, copy_context())
+            return asyncio.run_coroutine_threadsafe(step, self._worker_loop).result()
+        return await self._on_user_loop(awaitable, self._shared_context())
+
+    async def stoppable(self, awaitable: Awaitable[T]) -> T:
+        try:
+            return await awaitable
+        except asyncio.CancelledError:
+            attempt = self._attempt
+            task, attempt.cancelled_task = attempt.cancelled_task, None
+            if task is None or attempt.stopped is None or task.uncancel():
+                raise
+            raise attempt.stopped from None
+
+    async def _on_user_loop(self, awaitable: Awaitable[T], context: Context) -> T:
+        attempt, stopped_before = self._attempt, self.stopped
+        done: asyncio.Future[T] = self._worker_loop.create_future()
+        loop = self.current.app.user_loop.loop
+
+        async def run() -> tuple[T | None, Exception | None]:
+            try:
+                attempt.user_task = asyncio.current_task()
+                if attempt.stopped is not stopped_before and attempt.stopped is not None:
+                    getattr(awaitable, "close", lambda: None)()
+                    raise attempt.stopped
+                with self._surroundings():
+                    return await awaitable, None
+            except BaseException as error:
+                return None, self._reason_for(error)
+            finally:
+                attempt.user_task = None
+
+        def start() -> None:
+            # From a callback, since the next step cannot enter the context until this task has left it.
+            loop.create_task(run(), context=context).add_done_callback(lambda task: resolve(done, *task.result()))
+
+        loop.call_soon_threadsafe(start)
+        return await self._at("user_loop", done)
+
+    def _reason_for(self, error: BaseException) -> Exception:
+        return (self.stopped if isinstance(error, asyncio.CancelledError) else None) or as_failure(error)
+
+    def _commit(self) -> None:
+        if self._attempt.left_behind:
+            raise Interrupted("it was given up on")
+        self.current.job_session.commit()
+
+    def _surroundings(self) -> AbstractContextManager[object]:
+        app, tenant = self.current.app, load_tenant(self._attempt.envelope.tenant)
+        return app.framework.around(self.current.job_session, app.tenants.entered(tenant))
+
+    def _surrounded(self, function: Callable[..., T], args: tuple[object, ...]) -> T:
+        with self._surroundings():
+            return function(*args)
+
+    def _shared_context(self) -> Context:
+        """All steps share one context, so that what a middleware sets on entering is there for the job."""
+        if self._context is None:
+            self._context = copy_context()
+        return self._context
+
+    async def _at(self, place: Place, step: Awaitable[T]) -> T:
+        attempt = self._attempt
+        before, attempt.place = attempt.place, place
+        try:
+            return await step
+        finally:
+            attempt.place = before
+
+
+class InlineExecutor(Executor):
+    """The inline executor runs a job in the caller's own thread or task, for `dispatch_now` and `notify_now`."""
+
+    def __init__(self, current: CurrentJob, async_name: str) -> None:
+        self.current = current
+        self.secrets = list(current.app.secrets)
+        self._app = current.app
+        self._async_name = async_name
+        self._context: Context | None = None
+
+    async def in_thread(self, function: Callable[..., T], *args: object) -> T:
+        return function(*args) if self._context is None else self._context.run(function, *args)
+
+    async def wait_for(self, awaitable: Awaitable[T]) -> T:
+        return self._wait(awaitable, self._context)
+
+    async def through(self, stack: list[Middleware], inner: Callable[[], Awaitable[T]]) -> T | None:
+        if self._context is not None or is_sync(stack) or can_await():
+            return await super().through(stack, inner)
+        # Async layers run on another thread, and what they set on entering must be there for the job and on leaving.
+        self._context = copy_context()
+        try:
+            return await super().through(stack, inner)
+        finally:
+            self._context = None
+
+    def _wait(self, awaitable: Awaitable[T], context: Context | None) -> T:
+        app, timeout = self._app, self.current.timeout
+        if can_await():
+            return awaited(within(timeout, awaitable))
+        if app.user_loop.is_current:
+            getattr(awaitable, "close", lambda: None)()
+            raise UsageError(
+                f"An async job would wait here for its own event loop. Write `await {self._async_name}(...)`."
+            )
+        with ForwardedTransaction(lambda: app.orm.transaction([], None, self._async_name, tentative=True)) as forwarded:
+            return _wait_on(app.user_loop.loop, forwarded.during(within(timeout, awaitable)), context)
+
+    def run_as_worker(self, function: Callable[..., object], *args: object) -> object:
+        """Call a function of the user's away from the caller's loop. Async code goes to the loop of a worker's jobs."""
+        app = self._app
+        result = function(*args) if inspect.iscoroutinefunction(function) else off_loop(function, *args)
+        if not inspect.isawaitable(result):
+            return result
+        if not can_await() or app.user_loop.is_current:
+            return self._wait(result, None)
+        with ForwardedTransaction(lambda: app.orm.transaction([], None, self._async_name)) as forwarded:
+            return result_of(app.user_loop.submit(forwarded.during(within(self.current.timeout, result))))
+
+    def run_hook(self, hook: Callable[..., object], *args: object) -> None:
+        """Call a hook of a job or notification, and log what it raises."""
+        try:
+            finished(self.call(hook, *args))
+        except Exception as error:
+            self.current.job_session.close()
+            log.error("%s raised: %s", hook.__qualname__, self._describe(error, getattr(hook, "__self__", None)))
+
+    def _describe(self, error: Exception, owner: object) -> str:
+        """The description leaves out the values of an encrypted job or notification."""
+        if not getattr(owner, "__notify_options__", {}).get("encrypted"):
+            return describe(error, self.secrets)
+        try:
+            stored = msgspec.json.decode(Encoder(self._app.orm, self._async_name).json(owner))
+        except Exception:
+            return type(error).__name__  # its values cannot be listed, so the message cannot be made safe
+        return describe(error, [*self.secrets, *texts_in([stored])])
+
+    def free_keys(self) -> None:
+        """Release the keys that the job holds, as a worker's commit would."""
+        if held := self.current.held_keys:
+            self._app.store.transact(lambda connection: keys.release(connection, held))
+            held.clear()
+
+
+@contextmanager
+def inline(app: Runtime, id: str, timeout: float, async_name: str) -> Iterator[InlineExecutor]:
+    """Run a block as the current job. `async_name` is the async variant of the call, for errors to name."""
+    executor = InlineExecutor(CurrentJob(id, 1, timeout, app, app.orm.job_session()), async_name)
+    token = running.set(executor.current)
+    try:
+        yield executor
+    finally:
+        running.reset(token)
+        executor.current.job_session.close()
+        executor.free_keys()
+
+
+def is_sync(stack: list[Middleware]) -> bool:
+    return not stack or all(isinstance(layer, AbstractContextManager) for layer in stack)
+
+
+def checked_stack(given: Iterable[object] | None) -> list[Middleware]:
+    stack: list[Middleware] = []
+    for layer in given if isinstance(given, list | tuple) else [given]:
+        if not isinstance(layer, AbstractContextManager | AbstractAsyncContextManager):
+            raise UsageError(f"middleware() must return a list of context managers, but gave a {type(layer).__name__}.")
+        stack.append(layer)
+    return stack
+
+
+def finished(coroutine: Coroutine[object, None, T]) -> T:
+    """Run a coroutine that never suspends, and return its result."""
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        result: T = end.value
+        return result
+    raise AssertionError("the coroutine suspended")
+
+
+async def within(timeout: float, awaitable: Awaitable[T]) -> T:
+    try:
+        async with asyncio.timeout(timeout) as limit:
+            return await awaitable
+    except TimeoutError:
+        if not limit.expired():
+            raise
+        raise timeout_error(timeout) from None
+
+
+def timeout_error(timeout: float) -> AttemptTimeout:
+    return AttemptTimeout(f"The attempt ran past its timeout of {timeout:g} s.")
+
+
+def _wait_on(loop: asyncio.AbstractEventLoop, awaitable: Awaitable[T], context: Context | None) -> T:
+    done = threading.Event()
+    outcome: Future[T] = Future()
+
+    async def run() -> None:
+        try:
+            outcome.set_result(await awaitable)
+        except BaseException as error:  # sys.exit() is for the caller; here it would stop the loop
+            outcome.set_exception(error)
+
+    def start() -> None:
+        # From a callback, since the next step cannot enter the context until this task has left it.
+        loop.create_task(run(), context=context).add_done_callback(lambda _: done.set())
+
+    loop.call_soon_threadsafe(start)
+    done.wait()
+    return outcome.result()
