@@ -1,4 +1,4 @@
-"""The stored form of a job. Later releases must go on reading what this one writes."""
+"""An envelope is the stored form of a job. Later releases must go on reading what this one writes."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -14,14 +14,14 @@ from notify.tenancy import StoredTenant
 
 VERSION = 1
 WITH_TENANT = 2
-"""The format of a job that has a tenant. A worker that would run it outside that tenant refuses it."""
+"""This is the format of a job that has a tenant. A worker that would run it outside that tenant refuses it."""
 UNREADABLE = "unreadable"
-"""The name of a job whose envelope cannot be read."""
+"""This name is shown for a job whose envelope cannot be read."""
 NO_BODY = msgspec.Raw(b"null")
 
 
 class Policy(Struct, omit_defaults=True):
-    """The options that matter once a job is queued. What is not set is left to the worker's defaults."""
+    """A policy holds the options that matter once a job is queued. The worker's defaults fill in what is not set."""
 
     tries: int | UnsetType | None = UNSET
     backoff: list[float] = []
@@ -37,65 +37,69 @@ class Policy(Struct, omit_defaults=True):
 
 
 class Envelope(Struct, omit_defaults=True):
+    """An envelope holds a job's payload and all else about it that never changes."""
     v: int
     kind: str
     name: str
-    """The class's path."""
+    """The name is the stored path of the job's class."""
     created_at: float
     policy: Policy
     body: msgspec.Raw
-    """The payload; as a JSON string if it is encrypted."""
+    """The body is the payload, or a JSON string if that is encrypted."""
     recipient: str | None = None
     details: dict[str, Any] = {}
-    """The kind's own, readable without the payload."""
+    """The details belong to the job's handler, and can be read without the payload."""
     unique: str | None = None
-    """The key that the job holds until it ends."""
+    """This is the name of the unique key that the job holds until it ends."""
     groups: list[str] = []
-    """The chains and batches that count it, outermost first."""
+    """The groups are the chains and batches that count the job, outermost first."""
     batch: str | None = None
     trace: dict[str, str] = {}
-    """The W3C trace context of the call that queued it."""
+    """The trace is the W3C trace context of the call that queued the job."""
     unique_aliases: list[str] = []
-    """The `aliases` of the key that `unique` names."""
+    """These are the `aliases` of the key that `unique` names."""
     tenant: StoredTenant | None = None
 
 
 class ErrorNote(Struct):
+    """An error note records when and why one attempt failed."""
     at: float
     message: str
 
 
 class History(Struct, omit_defaults=True):
+    """A history holds what has happened to a job so far. It is rewritten whenever the job is requeued."""
     attempts: int = 0
     exceptions: int = 0
     unknowns: int = 0
     false_starts: int = 0
-    """How often a worker could not load it."""
+    """A false start is a claim in which the worker could not load the job."""
     errors: list[ErrorNote] = []
     progress: dict[str, Any] = {}
     first_due: float | None = None
     retried: bool = False
-    """Taken back from the failed list; its chain or batch has counted it already."""
+    """A retried job came back from the failed list, and its chain or batch has counted it already."""
     cause: str | None = None
-    """For a `catch` callback: the failure that set it off."""
+    """The cause is the failure that started a `catch` callback."""
     awaits_duplicate: bool = msgspec.field(default=False, name="awaits_twin")
-    """A unique step of a chain, queued without its key. It runs once it gets that."""
+    """A unique step of a chain is queued without its key while a duplicate holds it, and runs once it gets it."""
     lane: str | None = None
-    """Its own lane, while it waits to run alone."""
+    """This is a poison job's original lane, while the job is in quarantine."""
     in_doubt: bool = False
-    """A held job whose transaction has written. Only its sender knows whether that committed."""
+    """A held job is in doubt once its transaction has written. Only its sender knows whether that committed."""
 
 
 class Key(Struct, omit_defaults=True):
+    """A key is a name that one owner holds for `lifetime` seconds."""
     name: str
     owner: str
     lifetime: float
     aliases: Sequence[str] = ()
-    """The key's names under the former paths of a class. It is taken under all its names or none."""
+    """The aliases are the key's names under a class's former paths. It is taken under all its names or none."""
 
 
 class NewJob(Struct, tag="job", omit_defaults=True):
-    """A job that is ready to queue, now or when its chain gets to it."""
+    """A new job is ready to queue, now or when its chain gets to it."""
 
     id: str
     partition: Partition = msgspec.field(name="line")
@@ -104,7 +108,7 @@ class NewJob(Struct, tag="job", omit_defaults=True):
     not_before: float = 0.0
     not_after: float | None = None
     keys: list[Key] = []
-    """It is queued only if it gets them all."""
+    """The job is queued only if it gets all these keys."""
     connection: str = "database"
     history: str | None = None
     hop: int = msgspec.field(default=0, name="leg")
@@ -146,7 +150,7 @@ def read_envelope(text: str) -> Envelope:
 
 
 def is_plain(text: str) -> bool:
-    """Whether the job needs nothing of the store if it succeeds. From its text; a wrong no only costs a write."""
+    """Return whether the job needs nothing of the store if it succeeds. A wrong no only costs a write."""
     return text.startswith(_PLAIN_START) and not _NOT_PLAIN.search(text)
 
 

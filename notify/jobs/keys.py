@@ -1,4 +1,4 @@
-"""Named rows with an owner: idempotency keys, unique jobs, locks and start marks."""
+"""Keys are named rows with an owner. They serve as idempotency keys, unique jobs' keys, locks and start marks."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
@@ -67,7 +67,7 @@ def _rows(key: Key) -> list[Key]:
 
 
 def held_as(key: Key) -> list[tuple[str, str]]:
-    """The rows of a key that has been taken, as `release` takes them."""
+    """Return the rows of a key that has been taken, in the form that `release` takes."""
     return [(row.name, row.owner) for row in _rows(key)]
 
 
@@ -110,7 +110,7 @@ def _insert(connection: Connection, free: Sequence[Key], now: float) -> dict[str
 
 
 def holders(connection: Connection, names: Sequence[str], now: float) -> dict[str, str]:
-    """The owners of those keys that are held."""
+    """Return the owners of those keys that are held."""
     query = _holders_query(connection.dialect.name)
     return {name: owner for ids in chunks(names) for name, owner in connection.execute(query, {"ids": ids, "now": now})}
 
@@ -122,7 +122,7 @@ def _holders_query(dialect: str) -> Executable:
 
 
 def listed(connection: Connection, prefix: str, now: float) -> list[Key]:
-    """The keys that are held and begin so, each with what is left of its lifetime."""
+    """Return the held keys that start with `prefix`, each with what is left of its lifetime."""
     held = select(table).where(starts_with(table.c.name, prefix), table.c.expires_at > now).order_by(table.c.name)
     return [Key(row.name, row.owner, row.expires_at - now) for row in connection.execute(held)]
 

@@ -1,4 +1,4 @@
-"""What a worker asks of the queue. Every operation takes many jobs; none holds any retry policy."""
+"""This module defines what a worker asks of the queue. Operations take many jobs, and hold no retry policy."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,48 +12,50 @@ from notify.errors import BrokerError
 SINGLE, BULK = 0, 1
 DEFAULT = "default"
 Claims = dict[str, str]
-"""Tokens by job id. A worker that lost a job may have claimed it again, so the id alone does not tell."""
+"""Claims are tokens by job id. The id is not enough, since a worker that lost a job may have claimed it again."""
 
 
 class Partition(NamedTuple):
-    """Where a job waits: first in, first out by due time."""
+    """A partition is where a job waits. Its jobs are claimed in order of due time."""
 
     queue: str
     lane: str
     priority: int = SINGLE
     connection: str = DEFAULT
-    """A name, so that waiting jobs follow when it is given another URL."""
+    """The connection is held by name, so that waiting jobs follow when it is given another URL."""
 
     @property
     def rank(self) -> int:
-        """The priority, as the interface for brokers' drivers calls it."""
+        """The rank is the priority, under the name that brokers' drivers use."""
         return self.priority
 
 
 class QueuedJob(msgspec.Struct):
+    """A queued job is a job as the queue sees it: where it waits, when it is due, and who has claimed it."""
     id: str
     partition: Partition
     due_at: float
     envelope: str
-    """What to run. Never changes."""
+    """The envelope says what to run, and never changes."""
     history: str | None = None
-    """What has happened to it so far."""
+    """The history says what has happened to the job so far."""
     crashes: int = 0
     token: str = ""
-    """Names the claim that holds it. Starts with the worker's id."""
+    """The token names the claim that holds the job. It starts with the worker's id."""
     hop: int = 0
-    """Differs for each of its trips through a broker."""
+    """The hop differs for each of the job's trips through a broker."""
     receipt: Any = None
-    """The broker's handle, while the claim is the broker's and not the store's."""
+    """The receipt is the broker's handle, while the broker holds the claim and the store does not."""
 
     @property
     def dedup_id(self) -> str:
-        """The same for every copy of one trip."""
+        """The dedup id is the same for every copy of one hop."""
         return f"{self.id}/{self.hop}"
 
 
 @dataclass(frozen=True, slots=True)
 class PartitionStats:
+    """These statistics count the jobs of one partition, which `line` names."""
     line: Partition
     due: int
     delayed: int
@@ -62,17 +64,18 @@ class PartitionStats:
 
 
 class Driver(Protocol):
+    """A driver is the queue as a worker uses it."""
     def heads(self) -> dict[Partition, float]:
-        """When the first waiting job of each partition is due."""
+        """Return when the first waiting job of each partition is due."""
 
     def outage(self) -> BrokerError | None:
-        """Why `heads` may have left out some partitions."""
+        """Return the error for which `heads` may have left out some partitions."""
 
     def marks(self) -> Iterator[object]:
-        """Endless. Each is read when asked for, cheaply, and differs from the last if a job has likely been stored."""
+        """Yield cheap readings without end. One differs from the last if a job has likely been stored."""
 
-    def listen(self, ring: Callable[[], object], stop: Event) -> None:
-        """Have `ring` called, from other threads, when a broker has likely got a job."""
+    def listen(self, wake: Callable[[], object], stop: Event) -> None:
+        """Have `wake` called, from other threads, when a broker has likely got a job."""
 
     def claim(self, partition: Partition, limit: int, due_by: float, token: str, lease: float) -> list[QueuedJob]: ...
 
@@ -80,7 +83,7 @@ class Driver(Protocol):
         """Extend the leases, and return the claims that still stand."""
 
     def lapsed(self) -> list[str]:
-        """The ids of jobs whose lease in the store has run out."""
+        """Return the ids of the jobs whose lease in the store has run out."""
 
     def reclaim(self, ids: Sequence[str]) -> int:
-        """Put back those whose lease is still lapsed, counting a crash for each."""
+        """Requeue the jobs whose lease is still lapsed, and count a crash for each."""

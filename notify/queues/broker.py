@@ -1,4 +1,4 @@
-"""What a driver for a broker implements. It carries bytes that are due now, and knows no delays or retries."""
+"""This module defines what a broker's driver implements. A broker carries due jobs, and knows no delays or retries."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,27 +10,29 @@ from notify.queues.base import Partition, PartitionStats
 
 Line, LineStats = Partition, PartitionStats  # the names under which drivers import them
 Note = tuple[Literal["ok", "note", "warn", "fail"], str]
-"""For `notify doctor`. A worker refuses to start on a `fail`."""
+"""A note is a finding for `notify doctor`. A worker refuses to start on a `fail`."""
 
 
 class Message(NamedTuple):
+    """A message is one due job on its way to a broker. Its `line` is the job's partition."""
     line: Partition
     ticket: str
-    """A push that is repeated has the same one, so a broker may drop it."""
+    """The ticket is the dedup id. A repeated push has the same one, so a broker may drop it."""
     due_at: float
     body: bytes
-    """JSON in UTF-8, on one line."""
+    """The body is JSON in UTF-8, on one line."""
 
 
 class Received(NamedTuple):
+    """A received message is one that a claim has returned."""
     body: bytes
     receipt: Any
-    """Anything hashable but None. It comes back in `renew` and `acknowledge`."""
+    """The receipt is anything hashable but None. It comes back in `renew` and `acknowledge`."""
     redelivered: bool
 
 
 class PartlyPushed(BrokerError):
-    """The broker took all but `refused`."""
+    """This error says that the broker took all messages but `refused`."""
 
     def __init__(self, reason: str, refused: Sequence[Message] = ()) -> None:
         super().__init__(reason)
@@ -39,7 +41,7 @@ class PartlyPushed(BrokerError):
 
 @contextmanager
 def turn_at(lock: Lock, patience: float) -> Iterator[None]:
-    """For a connection that threads share. If it hangs, senders must not sit out their timeouts one after another."""
+    """Lock a shared connection, or raise. If it hangs, senders must not sit out their timeouts one after another."""
     if not lock.acquire(timeout=patience):
         raise BrokerError("its connection is waiting for an answer")
     try:
@@ -49,26 +51,29 @@ def turn_at(lock: Lock, patience: float) -> Iterator[None]:
 
 
 class Broker:
-    """Building one opens no connection. Methods are called from several threads, and raise whatever they meet."""
+    """A broker is the driver for one message server.
+
+    Building one opens no connection. Its methods are called from several threads, and raise whatever they meet.
+    """
 
     name = "the broker"
-    """For messages, so without credentials."""
+    """The name appears in messages, so it holds no credentials."""
     secrets: Sequence[str] = ()
-    """Blanked out of errors and logs."""
+    """The secrets are redacted from errors and logs."""
     most_bytes: float = float("inf")
-    """A larger body stays in the store, and a small one that points to it is pushed."""
+    """A body over this size stays in the store, and a small one that points to it is pushed."""
     runs_jobs = False
-    """Whether workers of its own run the jobs, so that nothing is ever claimed from it."""
+    """A broker that runs jobs has workers of its own, so nothing is ever claimed from it."""
     redelivery_is_crash = True
 
     def attach(self, app: Any) -> None:
-        """Called once, by the app that uses it."""
+        """The app that uses the broker calls this once."""
 
     def check_line(self, line: Partition) -> None:
-        """Called at the send call. Raise `OptionError` for a queue name that the broker cannot have."""
+        """Raise `OptionError`, at the send call, for a queue name that the broker cannot have."""
 
     def prepare(self, lines: Sequence[Partition]) -> None:
-        """Called by `notify migrate`."""
+        """Create what these partitions need. `notify migrate` calls this."""
 
     def examine(self) -> list[Note]:
         raise NotImplementedError
@@ -78,7 +83,7 @@ class Broker:
         raise NotImplementedError
 
     def heads(self) -> dict[Partition, float | None]:
-        """The lines worth a claim, each with the due time of its first message if that is known."""
+        """Return the partitions worth a claim, each with the due time of its first message if that is known."""
         raise NotImplementedError
 
     def listen(self, ring: Callable[[], object], stop: Event) -> None:
@@ -86,26 +91,26 @@ class Broker:
         stop.wait()
 
     def claim(self, line: Partition, limit: int, lease: float) -> list[Received]:
-        """Hide up to `limit` from others. What is not renewed or acknowledged within the lease must come back."""
+        """Hide up to `limit` messages from others. One not renewed or acknowledged within the lease must come back."""
         raise NotImplementedError
 
     def renew(self, line: Partition, receipts: Sequence[Any], lease: float) -> Sequence[Any]:
-        """Returns the receipts that still stand."""
+        """Extend the leases, and return the receipts that still stand."""
         raise NotImplementedError
 
     def acknowledge(self, line: Partition, receipts: Sequence[Any]) -> None:
-        """Remove them. One that is gone already is no error."""
+        """Remove the messages. One that is gone already is no error."""
         raise NotImplementedError
 
     def stats(self) -> list[PartitionStats]:
         raise NotImplementedError
 
     def peek(self, line: Partition, limit: int, *, running: bool) -> list[bytes]:
-        """For the dashboard, where the broker can tell: the first bodies that wait, or some that are claimed."""
+        """Return the first bodies that wait, or some that are claimed, if the broker can. The dashboard shows them."""
         return []
 
     def close(self) -> None:
-        """Drop connections. It may be used again afterwards."""
+        """Drop connections. The broker may be used again afterwards."""
 
     def after_fork(self) -> None:
-        """In the child: forget the parent's connections, locks and threads, without closing them."""
+        """Forget the parent's connections, locks and threads in a forked child, without closing them."""

@@ -1,4 +1,4 @@
-"""The client of one broker: it packs jobs into messages, and backs off while the broker is down."""
+"""A broker's client packs jobs into messages, and backs off while the broker is down."""
 
 import threading
 import time
@@ -16,11 +16,11 @@ from notify.queues.base import DEFAULT, Partition, PartitionStats, QueuedJob
 from notify.queues.broker import Broker, Message, Note, PartlyPushed
 
 IN_STORE = ""
-"""Stands for an envelope that is too large for the broker."""
+"""This value stands for an envelope that is too large for the broker."""
 
 
 class _Body(msgspec.Struct, omit_defaults=True):
-    """The stored form of a broker's message. `line` is the partition and `leg` the hop."""
+    """A body is the stored form of a broker's message. `line` is the partition and `leg` the hop."""
 
     id: str
     line: tuple[str, str, int]
@@ -41,7 +41,7 @@ def pack(job: QueuedJob, *, whole: bool = True) -> Message:
 
 
 def unpack(data: bytes, partition: Partition, token: str) -> QueuedJob:
-    """What is no message of ours becomes a job that fails as unreadable, so that it is kept and blocks nothing."""
+    """Decode a message. A foreign one becomes a job that fails as unreadable, so that it is kept and blocks nothing."""
     try:
         body = _decode(data)
     except (msgspec.DecodeError, UnicodeError):
@@ -52,30 +52,30 @@ def unpack(data: bytes, partition: Partition, token: str) -> QueuedJob:
 
 
 T = TypeVar("T")
-_SHORTEST_REST = 0.5
+_SHORTEST_BACKOFF = 0.5
 _HANG = 1.0
 _PROBE_PATIENCE = 0.1
 _AFTER_LISTENING_FAILED = 1.0
 
 
 class Backoff:
-    """After a failure the broker is left alone for a while, so that callers do not each wait for its timeout."""
+    """A backoff fails calls at once for a while after a failure, so that callers do not each wait for a timeout."""
 
     def __init__(self, probe: Callable[[], object] | None = None) -> None:
-        """With a `probe`, a rest after a hang lasts until that has returned or been refused, in a thread of its own."""
-        self.trouble: str | None = None
+        """With a `probe`, the backoff after a hang lasts until the probe, in its own thread, gets any answer."""
+        self.error: str | None = None
         self._until = 0.0
         self._probe = probe
         self._hangs = False
         self._prober: threading.Thread | None = None
 
-    def begin(self, trouble: str, took: float) -> None:
-        self.trouble, self._until = trouble, time.monotonic() + _SHORTEST_REST + 2 * took
+    def begin(self, error: str, took: float) -> None:
+        self.error, self._until = error, time.monotonic() + _SHORTEST_BACKOFF + 2 * took
         self._hangs = took >= _HANG
 
-    def refuse_while_it_lasts(self) -> None:
-        if (trouble := self.trouble) is not None and (time.monotonic() < self._until or self._still_hangs()):
-            raise BrokerError(trouble)
+    def raise_if_active(self) -> None:
+        if (error := self.error) is not None and (time.monotonic() < self._until or self._still_hangs()):
+            raise BrokerError(error)
 
     def _still_hangs(self) -> bool:
         if self._probe is None:
@@ -100,37 +100,38 @@ class Backoff:
 
 
 class BrokerClient:
+    """A broker client calls one broker for one connection, and turns its failures into `BrokerError`."""
     def __init__(self, name: str, broker: Broker, lease: float) -> None:
         self.name = name
         self.broker = broker
         # A process whose own workers run the jobs forks at any time, which a stray thread must not be caught in.
         probe = None if broker.runs_jobs else lambda: broker.stats()
-        # Apart, since a broker that is full must still be drained.
-        self.pushing, self.taking = Backoff(probe), Backoff(probe)
+        # Two backoffs, since a broker that is full must still be drained.
+        self.pushing, self.claiming = Backoff(probe), Backoff(probe)
         self._lease = lease
         self._served_at: dict[Partition, float] = {}
 
-    def call(self, operation: Callable[..., T], *arguments: Any, rest: Backoff | None = None) -> T:
-        began, rest = time.monotonic(), rest or Backoff()
-        rest.refuse_while_it_lasts()
+    def call(self, operation: Callable[..., T], *arguments: Any, backoff: Backoff | None = None) -> T:
+        began, backoff = time.monotonic(), backoff or Backoff()
+        backoff.raise_if_active()
         try:
             result = operation(*arguments)
         except PartlyPushed as error:
-            rest.trouble = None
+            backoff.error = None
             raise PartlyPushed(self._explain(error), error.refused) from None
         except Exception as error:
-            rest.begin(self._explain(error), time.monotonic() - began)
+            backoff.begin(self._explain(error), time.monotonic() - began)
             raise BrokerError(self._explain(error)) from None
-        rest.trouble = None
+        backoff.error = None
         return result
 
     def _explain(self, error: Exception) -> str:
         return redact(f"{self.broker.name}: {(str(error) or type(error).__name__).rstrip('.')}.", self.broker.secrets)
 
     def push(self, messages: Sequence[Message]) -> tuple[set[str], BrokerError | None]:
-        """The tickets of those that the broker may not have, and why."""
+        """Push the messages. Return the dedup ids of those that the broker may not have, and the error."""
         try:
-            self.call(self.broker.push, messages, self._lease, rest=self.pushing)
+            self.call(self.broker.push, messages, self._lease, backoff=self.pushing)
         except BrokerError as error:
             refused = error.refused if isinstance(error, PartlyPushed) else messages
             return {message.ticket for message in refused}, error
@@ -140,16 +141,16 @@ class BrokerClient:
         # Where the age of a partition is unknown, partitions take turns.
         return {
             self._own(partition): min(now, self._served_at.get(partition, 0.0) if due_at is None else due_at)
-            for partition, due_at in self.call(self.broker.heads, rest=self.taking).items()
+            for partition, due_at in self.call(self.broker.heads, backoff=self.claiming).items()
         }
 
     def claim(
         self, partition: Partition, limit: int, now: float, token: str, lease: float
     ) -> list[tuple[QueuedJob, bool]]:
-        """Each with whether the broker has handed it out before."""
+        """Claim jobs, and say of each whether the broker has delivered it before."""
         self._served_at[_bare(partition)] = now
         claimed = []
-        for received in self.call(self.broker.claim, _bare(partition), limit, lease, rest=self.taking):
+        for received in self.call(self.broker.claim, _bare(partition), limit, lease, backoff=self.claiming):
             job = unpack(received.body, partition, token)
             job.receipt = (partition, received.receipt)
             job.crashes += received.redelivered and self.broker.redelivery_is_crash
@@ -160,7 +161,7 @@ class BrokerClient:
         return set(self.call(self.broker.renew, _bare(partition), receipts, lease))
 
     def acknowledge(self, partition: Partition, receipts: Sequence[Any]) -> None:
-        self.call(self.broker.acknowledge, _bare(partition), receipts, rest=self.taking)
+        self.call(self.broker.acknowledge, _bare(partition), receipts, backoff=self.claiming)
 
     def stats(self) -> list[PartitionStats]:
         return [replace(stats, line=self._own(stats.line)) for stats in self.call(self.broker.stats)]
@@ -177,11 +178,11 @@ class BrokerClient:
     def examine(self) -> list[Note]:
         return self.call(self.broker.examine)
 
-    def listen(self, ring: Callable[[], object], stop: threading.Event) -> None:
+    def listen(self, wake: Callable[[], object], stop: threading.Event) -> None:
         def run() -> None:
             while not stop.is_set():
                 try:
-                    self.broker.listen(ring, stop)
+                    self.broker.listen(wake, stop)
                 except Exception:  # only a hint: the worker's next look reports the outage
                     stop.wait(_AFTER_LISTENING_FAILED)
 

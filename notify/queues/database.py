@@ -1,4 +1,4 @@
-"""The queue in the store's own `notify_jobs` table, which is also the brokers' outbox."""
+"""The database queue keeps jobs in the store's `notify_jobs` table, which is also the brokers' outbox."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -96,6 +96,7 @@ def _remove_statement(dialect: str) -> Executable:
 
 
 class DatabaseQueue:
+    """The database queue pushes, claims and settles rows. A method that takes a connection joins its transaction."""
     def __init__(self, store: Store) -> None:
         self._store = store
 
@@ -106,12 +107,12 @@ class DatabaseQueue:
         upsert(connection, table, list(map(_row, jobs)), replace=())
 
     def push_leased(self, connection: Connection, jobs: Sequence[QueuedJob], until: float) -> None:
-        """Replaces the rows that a relay has not yet deleted."""
+        """Store the jobs as leased, in place of any rows that a relay has not yet deleted."""
         in_order = sorted(jobs, key=attrgetter("id"))
         upsert(connection, table, [{**_row(job), "leased_until": until, "token": job.token} for job in in_order])
 
     def hold(self, connection: Connection, job: QueuedJob, lease: float) -> None:
-        """Store it as leased under its token, in place of an earlier try at that."""
+        """Store the job as leased under its token, in place of an earlier try at that."""
         self.push_leased(connection, [job], self._store.clock.server_now() + lease)
 
     def note(self, connection: Connection, job: QueuedJob) -> None:
@@ -119,7 +120,7 @@ class DatabaseQueue:
         connection.execute(update(table).where(_c.id == job.id, _c.token == job.token).values(history=job.history))
 
     def filled_in(self, connection: Connection, pointer: QueuedJob) -> QueuedJob | None:
-        """The job that stayed here when `pointer` went to a broker, unless it has been cleared."""
+        """Return the job that stayed here when `pointer` went to a broker, unless it has been cleared."""
         stored = select(_c.envelope, _c.history).where(_c.id == pointer.id, _c.leg == pointer.hop)
         row = connection.execute(stored).first()
         return row and replace(pointer, envelope=row.envelope, history=row.history)
@@ -180,7 +181,7 @@ class DatabaseQueue:
         return self._store.write_alone(extend)
 
     def settle(self, connection: Connection, ended: Sequence[QueuedJob], again: Sequence[QueuedJob]) -> Claims:
-        """Remove `ended` and put `again` back as given. Returns the claims that still stood."""
+        """Remove `ended` and requeue `again` as given. Return the claims that still stood."""
         if not again and connection.dialect.update_returning:
             return _remove(connection, ended)
         held = _still_held(connection, [*ended, *again])
@@ -209,7 +210,7 @@ class DatabaseQueue:
             return [_job(row, row.token) for row in connection.execute(own)]
 
     def listed(self, state: str, now: float, limit: int, queue: str | None) -> list[QueuedJob]:
-        """For operators: the first of each partition that are `waiting` or `delayed`, or some that are `running`."""
+        """List the first `waiting` or `delayed` jobs of each partition, or some that are `running`."""
         due = _c.due_at <= now if state == "waiting" else _c.due_at > now
         in_queue = [starts_with(_c.line, f"{queue}:")] if queue else []
         partitions = (

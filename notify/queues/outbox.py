@@ -23,35 +23,35 @@ _LARGE_WAIT = 3600.0
 
 
 class Relay:
-    """Rows are leased, pushed and then deleted. If it dies in between they are pushed again, with the same tickets."""
+    """The relay leases, pushes and deletes outbox rows. After a crash they are pushed again with the same dedup ids."""
 
-    def __init__(self, store: Store, room: DatabaseQueue, clock: Clock, lease: float) -> None:
+    def __init__(self, store: Store, outbox: DatabaseQueue, clock: Clock, lease: float) -> None:
         self._store = store
-        self._room = room
+        self._outbox = outbox
         self._clock = clock
         self._lease = lease
         self._failed_at: dict[Partition, float] = {}
 
-    def in_turn(self, partitions: Sequence[Partition]) -> list[Partition]:
-        """A failure rests the whole broker, so a partition that always fails must not stand before the others."""
+    def ordered(self, partitions: Sequence[Partition]) -> list[Partition]:
+        """Put failing partitions last: a failure backs off the whole broker, and would block the others."""
         return sorted(partitions, key=lambda partition: (self._failed_at.get(partition, 0.0), partition.priority))
 
     def move(self, partition: Partition, client: BrokerClient, until: float) -> None:
-        """At least one step, and more until `until` by `time.monotonic()`. Raises what the broker said."""
-        client.pushing.refuse_while_it_lasts()
+        """Relay at least one step, and more until `until` by `time.monotonic()`. Raise the broker's error."""
+        client.pushing.raise_if_active()
         while self._step(partition, client) == _STEP and time.monotonic() < until:
             pass
 
     def _step(self, partition: Partition, client: BrokerClient) -> int:
         now = self._clock.now()
-        jobs = self._room.claim(partition, _STEP, now, RELAY_TOKEN + os.urandom(8).hex(), self._lease)
+        jobs = self._outbox.claim(partition, _STEP, now, RELAY_TOKEN + os.urandom(8).hex(), self._lease)
         if not jobs:
             return 0
         messages = {job.id: pack(job) for job in jobs}
         large = {job.id: job for job in jobs if len(messages[job.id].body) > client.broker.most_bytes}
         messages.update((id, pack(job, whole=False)) for id, job in large.items())
         refused, error = client.push(list(messages.values()))
-        gone: list[QueuedJob] = []
+        pushed: list[QueuedJob] = []
         kept: list[QueuedJob] = []
         for job in jobs:
             if job.dedup_id in refused:
@@ -60,20 +60,20 @@ class Relay:
             elif job.id in large:
                 kept.append(replace(job, due_at=now + _LARGE_WAIT))  # until a worker follows the pointer
             else:
-                gone.append(job)
-        self._settle(gone, kept)
+                pushed.append(job)
+        self._settle(pushed, kept)
         if error is not None:
             self._failed_at[partition] = time.monotonic()
             raise BrokerError(f"{error} The jobs wait in {self._store.name}.")
         self._failed_at.pop(partition, None)
         return len(jobs)
 
-    def _settle(self, gone: Sequence[QueuedJob], kept: Sequence[QueuedJob]) -> None:
-        self._store.write_alone(lambda connection: self._room.settle(connection, gone, kept))
+    def _settle(self, pushed: Sequence[QueuedJob], kept: Sequence[QueuedJob]) -> None:
+        self._store.write_alone(lambda connection: self._outbox.settle(connection, pushed, kept))
 
 
 def adopt(connection: Connection, queue: DatabaseQueue, jobs: Sequence[QueuedJob], lease: float) -> list[QueuedJob]:
-    """Returns the first copies, as they now stand in the store."""
+    """Move claims from a broker to the store. Drop duplicates, and return the other jobs as they are now stored."""
     if not jobs:
         return []
     by_dedup_id, taker = {job.dedup_id: job for job in jobs}, os.urandom(8).hex()

@@ -1,4 +1,4 @@
-"""`app.queue`: the store's queue and every broker, as one driver."""
+"""The router, `app.queue`, presents the store's queue and every broker as one driver."""
 
 import time
 from collections import defaultdict
@@ -25,6 +25,7 @@ _RELAY_SECONDS = 0.1
 
 
 class QueueRouter:
+    """The queue router sends each operation to the store or to the broker of the job's connection."""
     def __init__(
         self, store: Store, brokers: Mapping[str, Broker], clock: Clock, lease: float, is_plain: Callable[[str], bool]
     ) -> None:
@@ -42,18 +43,18 @@ class QueueRouter:
         self._outage: BrokerError | None = None
 
     def only(self, name: str) -> "QueueRouter":
-        """A view for a worker that serves one connection."""
+        """Return a view for a worker that serves one connection."""
         view, client = copy(self), self._client_of.get(name)
         view.clients, view._serves_store = ([client], False) if client else ([], True)
         return view
 
     def broker_of(self, name: str) -> Broker | None:
-        """None for the store, which also runs the jobs of a name that is no longer configured."""
+        """Return the broker, or None for the store, which also runs the jobs of a name that is no longer configured."""
         client = self._client_of.get(name)
         return client.broker if client else None
 
     def is_run_by(self, name: str, workers_connection: str | None) -> bool:
-        """Whether a worker for that connection, or with None for all, runs the jobs of `name`."""
+        """Return whether a worker for that connection, or with None for all, runs the jobs of `name`."""
         client = self._client_of.get(name)
         if workers_connection is None:
             return client is None or not client.broker.runs_jobs
@@ -69,7 +70,7 @@ class QueueRouter:
     # Sending
 
     def push_direct(self, jobs: Sequence[QueuedJob]) -> None:
-        """For due jobs that all have a broker. What it does not take goes to the outbox."""
+        """Push due jobs straight to their brokers. What a broker does not take goes to the outbox."""
         by_client: defaultdict[BrokerClient, list[QueuedJob]] = defaultdict(list)
         for job in jobs:
             by_client[self._client_of[job.partition.connection]].append(job)
@@ -91,7 +92,7 @@ class QueueRouter:
         if not self._client_of:
             return self.database.heads()
         stored, now = self.relay(), self._clock.now()
-        heads = {partition: due_at for partition, due_at in stored.items() if self._is_worth_a_look(partition)}
+        heads = {partition: due_at for partition, due_at in stored.items() if self._is_claimable(partition)}
         for client in self.clients:
             try:
                 heads.update({} if client.broker.runs_jobs else client.heads(now))
@@ -99,17 +100,17 @@ class QueueRouter:
                 self._outage = error
         return heads
 
-    def _is_worth_a_look(self, partition: Partition) -> bool:
+    def _is_claimable(self, partition: Partition) -> bool:
         client = self._client_of.get(partition.connection)
-        return self._serves_store if client is None else client in self.clients and client.pushing.trouble is None
+        return self._serves_store if client is None else client in self.clients and client.pushing.error is None
 
     def relay(self, held_back: Collection[str] = ()) -> dict[Partition, float]:
-        """Push what is due, for a moment, but for the queues `held_back`. Returns the store's heads afterwards."""
+        """Relay due jobs for a moment, except in the queues `held_back`. Return the store's heads afterwards."""
         heads, now, outage = self.database.heads(), self._clock.now(), None
         due = [partition for partition, due_at in heads.items() if due_at <= now and partition.queue not in held_back]
         due = [partition for partition in due if self._client_of.get(partition.connection) in self.clients]
         until = time.monotonic() + _RELAY_SECONDS
-        for partition in self._relay.in_turn(due):
+        for partition in self._relay.ordered(due):
             try:
                 self._relay.move(partition, self._client_of[partition.connection], until)
             except BrokerError as error:
@@ -123,9 +124,9 @@ class QueueRouter:
     def marks(self) -> Iterator[object]:
         return self.database.marks()
 
-    def listen(self, ring: Callable[[], object], stop: Event) -> None:
+    def listen(self, wake: Callable[[], object], stop: Event) -> None:
         for client in self.clients:
-            client.listen(ring, stop)
+            client.listen(wake, stop)
 
     def claim(self, partition: Partition, limit: int, due_by: float, token: str, lease: float) -> list[QueuedJob]:
         client = self._client_of.get(partition.connection)
@@ -134,11 +135,11 @@ class QueueRouter:
         if client.broker.runs_jobs:
             return []
         claimed = client.claim(partition, limit, self._clock.now(), token, lease)
-        has_twins = len({job.id for job, _ in claimed}) < len(claimed)
+        has_duplicates = len({job.id for job, _ in claimed}) < len(claimed)
         plain: list[QueuedJob] = []
         others: list[QueuedJob] = []
         for job, redelivered in claimed:
-            needs_store = has_twins or redelivered or job.crashes or not self._is_plain(job.envelope)
+            needs_store = has_duplicates or redelivered or job.crashes or not self._is_plain(job.envelope)
             (others if needs_store else plain).append(job)
         return sorted([*plain, *self._take_over(others, lease)], key=lambda job: job.due_at) if others else plain
 
@@ -148,20 +149,20 @@ class QueueRouter:
         return adopted
 
     def adopt(self, connection: Connection, jobs: Sequence[QueuedJob], lease: float | None = None) -> list[QueuedJob]:
-        """Acknowledge them once this has committed."""
+        """Move these claims to the store. The caller acknowledges them once this has committed."""
         return outbox.adopt(connection, self.database, jobs, lease or self._lease)
 
     def secure(self, jobs: Sequence[QueuedJob]) -> None:
         """Make these claims the store's, so that other processes can see them."""
-        if lent := [job for job in jobs if job.receipt is not None]:
-            self._take_over(lent, self._lease)
-            for job in lent:
+        if in_broker := [job for job in jobs if job.receipt is not None]:
+            self._take_over(in_broker, self._lease)
+            for job in in_broker:
                 job.receipt = None
 
     def acknowledge(self, jobs: Sequence[QueuedJob]) -> Claims:
-        """Remove them from their brokers. Returns those for which that worked."""
+        """Remove the jobs from their brokers, and return the claims for which that worked."""
         done: Claims = {}
-        for partition, own in _lent(jobs).items():
+        for partition, own in _by_receipt(jobs).items():
             try:
                 self._client_of[partition.connection].acknowledge(partition, list(own))
             except BrokerError as error:
@@ -173,7 +174,7 @@ class QueueRouter:
     def renew(self, jobs: Sequence[QueuedJob], lease: float) -> Claims:
         kept: Claims = {}
         silent: set[str] = set()
-        for partition, own in _lent(jobs).items():
+        for partition, own in _by_receipt(jobs).items():
             try:
                 if partition.connection not in silent:
                     standing = self._client_of[partition.connection].renew(partition, list(own), lease)
@@ -191,7 +192,7 @@ class QueueRouter:
         return self.database.reclaim(ids)
 
     def stats(self, now: float, outages: dict[str, str] | None = None) -> list[PartitionStats]:
-        """A partition may be listed twice: as it stands in the store, and in its broker.
+        """Count the jobs. A partition may be listed twice: as it stands in the store, and in its broker.
 
         A broker that is down raises, unless there is `outages` to note it in.
         """
@@ -206,8 +207,8 @@ class QueueRouter:
         return stats
 
 
-def _lent(jobs: Sequence[QueuedJob]) -> dict[Partition, dict[Any, QueuedJob]]:
-    """Those that a broker holds, by the partition that they were claimed from and their receipt."""
+def _by_receipt(jobs: Sequence[QueuedJob]) -> dict[Partition, dict[Any, QueuedJob]]:
+    """Group the jobs that a broker holds by the partition that they were claimed from, and by their receipt."""
     partitions: defaultdict[Partition, dict[Any, QueuedJob]] = defaultdict(dict)
     for job in jobs:
         if (held := job.receipt) is not None:

@@ -1,4 +1,4 @@
-"""From a connection's URL to its driver, and the parts of a URL that drivers share."""
+"""This module finds the driver for a connection's URL, and parses the parts of a URL that drivers share."""
 
 import re
 from collections.abc import Collection
@@ -46,6 +46,7 @@ def broker_for(url: str) -> Broker:
 
 
 class BrokerUrl(NamedTuple):
+    """A broker URL is a connection's URL, split into its parts."""
     scheme: str
     user: str | None
     password: str | None
@@ -55,7 +56,7 @@ class BrokerUrl(NamedTuple):
 
     @property
     def prefix(self) -> str:
-        """Keeps apps that share a server apart."""
+        """The prefix separates apps that share a server."""
         return self.options.get("prefix", "notify")
 
     @property
@@ -65,7 +66,7 @@ class BrokerUrl(NamedTuple):
 
 
 def parse(url: str, options: Collection[str]) -> BrokerUrl:
-    """No error quotes the URL. The last `@` ends the password, so one with `@`, `/` or `#` in it works as typed."""
+    """Parse the URL, which no error quotes. The last `@` ends the password, so `@`, `/` and `#` need no escaping."""
     scheme, _, rest = url.partition("://")
     login, _, rest = rest.rpartition("@")
     user, _, password = login.partition(":")

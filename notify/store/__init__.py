@@ -1,1 +1,1 @@
-"""The SQL store: engines, tables and migrations. Queries live with their feature."""
+"""The store is the SQL database: its engines, tables and migrations. Queries live with their feature."""

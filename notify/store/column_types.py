@@ -1,4 +1,4 @@
-"""Column types that behave alike on every database."""
+"""These column types behave alike on every database."""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -22,7 +22,7 @@ def _compile_exact(type_: _ExactVarchar, compiler: Any, **_options: Any) -> str:
 
 
 def key_text(length: int) -> String:
-    """Text that compares byte by byte, which ranges over id prefixes rely on."""
+    """Return a text type that compares byte by byte, which ranges over id prefixes rely on."""
     return (
         String(length)
         .with_variant(String(length, collation="C"), "postgresql")
@@ -31,7 +31,7 @@ def key_text(length: int) -> String:
 
 
 class Moment(TypeDecorator[datetime]):
-    """An aware datetime, stored as UTC without a zone: SQLite would drop an offset without converting."""
+    """A moment is an aware datetime, stored as UTC without a zone: SQLite would drop an offset without converting."""
 
     impl = DateTime().with_variant(mysql.DATETIME(fsp=6), *_MYSQL)
     cache_ok = True

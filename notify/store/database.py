@@ -1,4 +1,4 @@
-"""The store: transactions on its database, with errors that name the cause."""
+"""The store runs transactions on notify's database, and raises errors that name the cause."""
 
 import random
 import threading
@@ -23,7 +23,7 @@ from notify.store.engines import LOCK_WAIT, database_identity, engine_identity, 
 
 T = TypeVar("T")
 OWN_STATEMENTS = "notify_own"
-"""The execution option of the statements that the store runs on a user's connection."""
+"""This execution option marks the statements that the store runs on a user's connection."""
 _DEADLOCK_TRIES = 8
 _SCHEMA_OF_TABLES = text(
     "SELECT nspname FROM pg_namespace JOIN pg_class ON relnamespace = pg_namespace.oid "
@@ -32,15 +32,16 @@ _SCHEMA_OF_TABLES = text(
 
 
 class Deadlock(StoreError):
-    """The database rolled the transaction back so that another could go on."""
+    """A deadlock made the database roll the transaction back, so that another could go on."""
 
 
 def first_line(error: SQLAlchemyError) -> str:
-    """Only that, and raise it with no chain: the rest can quote rows and parameters."""
+    """Return the error's first line. Raise that with no chain, since the rest can quote rows and parameters."""
     return str(error.orig if isinstance(error, DBAPIError) else error).strip().partition("\n")[0]
 
 
 class Store:
+    """A store gives connections to notify's database, and checks the schema before the first one."""
     def __init__(
         self,
         database: Any,
@@ -58,7 +59,7 @@ class Store:
         self._checked = False
         self._migrated_in: weakref.WeakSet[Any] = weakref.WeakSet()
         # Threads take turns here, which is fairer and quicker than SQLite's sleep-and-retry.
-        self._write_turn = threading.Lock()
+        self._write_lock = threading.Lock()
 
     @cached_property
     def engine(self) -> Engine:
@@ -73,12 +74,12 @@ class Store:
             ]
 
     def is_behind(self, bind: Engine | Connection) -> bool:
-        """Whether that engine or connection leads to this database."""
+        """Return whether that engine or connection leads to this database."""
         return engine_identity(bind.engine) == self.identity
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
-        """A transaction of our own."""
+        """Open a transaction on a connection of the store's own."""
         self.check_schema()
         with self._transaction() as connection:
             yield connection
@@ -90,7 +91,7 @@ class Store:
             yield connection
 
     def write_alone(self, work: Callable[[Connection], T]) -> T:
-        """Run `work` in a transaction of our own; again, if that is picked to end a deadlock."""
+        """Run `work` in a transaction of the store's own, and repeat it after a deadlock."""
         for tries in range(1, _DEADLOCK_TRIES):
             with suppress(Deadlock), self.write() as connection:
                 return work(connection)
@@ -103,20 +104,20 @@ class Store:
             return work(connection)
 
     def transact(self, work: Callable[[Connection], T]) -> T:
-        """Write for the user's code. On SQLite, a caller that holds the write lock lends its transaction."""
+        """Write for the user's code. On SQLite, this joins the transaction of a caller that holds the write lock."""
         return self._for_caller(work, self.write_alone)
 
     def query(self, work: Callable[[Connection], T]) -> T:
         """Read for the user's code."""
         return self._for_caller(work, self.read_alone)
 
-    def _for_caller(self, work: Callable[[Connection], T], alone: Callable[[Callable[[Connection], T]], T]) -> T:
-        lent = self._held_by_caller()
-        if lent is None:
-            return off_loop(alone, work)
-        if lent.dialect.is_async and not can_await():
-            raise UsageError("An AsyncSession holds SQLite's write lock here; await this method's a-prefixed twin.")
-        return self.inside(lent, work)
+    def _for_caller(self, work: Callable[[Connection], T], own: Callable[[Callable[[Connection], T]], T]) -> T:
+        callers = self._held_by_caller()
+        if callers is None:
+            return off_loop(own, work)
+        if callers.dialect.is_async and not can_await():
+            raise UsageError("An AsyncSession holds SQLite's write lock here; await this method's async variant.")
+        return self.inside(callers, work)
 
     def inside(self, connection: Connection, work: Callable[[Connection], T]) -> T:
         """Run `work` in the user's transaction on this database."""
@@ -136,7 +137,7 @@ class Store:
                 connection.execution_options(schema_translate_map=before, **{OWN_STATEMENTS: False})
 
     def try_inside(self, connection: Connection, work: Callable[[Connection], object]) -> bool:
-        """As `inside`, but a failure returns False and leaves the user's transaction as it was."""
+        """Run `work` as `inside` does, but on a failure return False and leave the user's transaction as it was."""
         # On SQLite a failed statement spoils nothing, and a savepoint cannot be released while a RETURNING is unread.
         savepoint = None if self.is_sqlite else connection.begin_nested()
         try:
@@ -158,7 +159,7 @@ class Store:
         return {None: self.read_alone(lambda connection: connection.scalar(_SCHEMA_OF_TABLES))}
 
     def _check_schema_inside(self, connection: Connection) -> None:
-        """A connection of our own would wait for this one's lock."""
+        """Check the schema on the user's connection, since one of the store's own would wait for its lock."""
         transaction = connection.get_transaction()
         if schema.stored_version(connection) != schema.VERSION:
             self._migrated_in.add(transaction)
@@ -180,16 +181,16 @@ class Store:
         return self._checked or not self.is_sqlite or Path(self.url.database or "").exists()
 
     def has_tables(self) -> bool:
-        """Whether anything can have been stored. Creates nothing."""
+        """Return whether anything can have been stored. This creates nothing."""
         if self._checked or not self.may_exist():
             return self._checked
-        if (lent := self._held_by_caller()) is None:
+        if (callers := self._held_by_caller()) is None:
             return off_loop(self._version_untouched if self.is_sqlite else self.version) is not None
         with self._errors():
-            return schema.stored_version(lent) is not None
+            return schema.stored_version(callers) is not None
 
     def _version_untouched(self) -> str | None:
-        """Our own engine would turn a user's file to WAL."""
+        """Read the version with a plain engine, since the store's own would turn a user's file to WAL."""
         engine = plain_engine(self.url)
         try:
             with self._errors(), engine.connect() as connection:
@@ -221,19 +222,19 @@ class Store:
 
     @contextmanager
     def _transaction(self) -> Iterator[Connection]:
-        with self._turn() if self.is_sqlite else nullcontext(), self._errors(), self.engine.begin() as connection:
+        with self._locked() if self.is_sqlite else nullcontext(), self._errors(), self.engine.begin() as connection:
             if self.is_sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
-        if not self._write_turn.acquire(timeout=LOCK_WAIT):
+    def _locked(self) -> Iterator[None]:
+        if not self._write_lock.acquire(timeout=LOCK_WAIT):
             raise StoreError(self._explain("database is locked"))
         try:
             yield
         finally:
-            self._write_turn.release()
+            self._write_lock.release()
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
@@ -262,6 +263,6 @@ class Store:
 
     def after_fork(self) -> None:
         self.clock.after_fork()
-        self._write_turn = threading.Lock()
+        self._write_lock = threading.Lock()
         if "engine" in self.__dict__:
             self.engine.dispose(close=False)

@@ -1,4 +1,4 @@
-"""The statements that each database spells differently, and bulk inserts in the cheapest way for each."""
+"""This module holds the statements that each database spells differently, and the cheapest bulk insert for each."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
@@ -52,7 +52,7 @@ _HAS_ITEM = {
 
 
 class ServerNow(FunctionElement[float]):
-    """The database's time in epoch seconds. Leases use it, so hosts' clocks need not agree."""
+    """This expression is the database's time in epoch seconds. Leases use it, so hosts' clocks need not agree."""
 
     type = Double()
     inherit_cache = True
@@ -72,7 +72,7 @@ def in_sqlite_transaction(connection: Connection) -> bool:
 
 
 def by_primary_key(statement: S, table: Table) -> S:
-    """For a SELECT or UPDATE that locks. MySQL would scan a small table, and wait for each uncommitted row."""
+    """Force a locking statement onto the primary key. MySQL would scan, and wait for each uncommitted row."""
     hinted: Any = statement
     for dialect in ("mysql", "mariadb"):
         hinted = hinted.with_hint(selectable=table, text="FORCE INDEX (PRIMARY)", dialect_name=dialect)
@@ -80,7 +80,7 @@ def by_primary_key(statement: S, table: Table) -> S:
 
 
 def is_listed(column: ColumnElement[str], dialect: str) -> ColumnElement[bool]:
-    """Whether it is in the list given as `ids`. Where that can be one parameter, the statement's text never changes."""
+    """Match the list bound as `ids`. Where that can be one parameter, the statement's text never changes."""
     if dialect == "postgresql":
         return column == any_(bindparam("ids", type_=postgresql.ARRAY(Text)))
     if dialect == "sqlite":
@@ -89,17 +89,17 @@ def is_listed(column: ColumnElement[str], dialect: str) -> ColumnElement[bool]:
 
 
 def starts_with(column: ColumnElement[str], prefix: str) -> ColumnElement[bool]:
-    """A prefix match on ASCII keys, written as a range so that every database uses the index."""
+    """Match a prefix of ASCII keys. It is written as a range, so that every database uses the index."""
     return and_(column >= prefix, column < prefix + "~")
 
 
 def has_text(column: ColumnElement[str], text: str) -> ColumnElement[bool]:
-    """An exact substring match. LIKE would ignore case on SQLite."""
+    """Match an exact substring. LIKE would ignore case on SQLite."""
     return func.replace(column, text, "") != column
 
 
 def has_item(column: ColumnElement[str], item: str) -> ColumnElement[bool]:
-    """Whether a JSON list of strings holds exactly that one."""
+    """Match a JSON list of strings that holds exactly `item`."""
     # The text match is quick, and leaves few rows to parse.
     quoted = msgspec.json.encode(item).decode()
     return and_(has_text(column, quoted), _HasItem(column, literal(quoted, Text)))
@@ -138,7 +138,7 @@ def chunks(items: Iterable[T], size: int = 500) -> Iterator[list[T]]:
 
 
 Rows = Sequence[dict[str, Any]]
-"""All with the same columns."""
+"""The rows of one insert all have the same columns."""
 Names = tuple[str, ...]
 
 
@@ -196,7 +196,7 @@ def _array(column: Column[Any], rows: Rows) -> list[Any]:
 
 @cache
 def _from_arrays(table: Table, names: Names, replace: Names | None) -> Executable:
-    """One statement and one round trip, however many rows."""
+    """Build a PostgreSQL insert that takes one round trip, however many rows it has."""
     # Text, since a cast to VARCHAR(n) would cut a long value where the column refuses it.
     types = [Text() if isinstance(table.c[name].type, String) else table.c[name].type for name in names]
     arrays = [bindparam(f"all_{name}", type_=postgresql.ARRAY(type_)) for name, type_ in zip(names, types, strict=True)]
@@ -207,7 +207,7 @@ def _from_arrays(table: Table, names: Names, replace: Names | None) -> Executabl
 def _sqlite_text(
     table: Table, names: Names, replace: Names | None
 ) -> tuple[str, list[tuple[str, Callable[[Any], Any] | None]]]:
-    """SQLAlchemy's handling of each row's parameters would cost as much as SQLite's own work."""
+    """Compile an insert for the driver, since SQLAlchemy's handling of each row costs as much as SQLite's work."""
     dialect = sqlite.dialect()
     compiled = _statement("sqlite", table, replace).compile(dialect=dialect, column_keys=list(names))
     order = compiled.positiontup or ()

@@ -1,4 +1,4 @@
-"""Builds the sync engines behind the `database` setting, whatever form it was given in."""
+"""This module builds the sync engines behind the `database` setting, whatever form it was given in."""
 
 import inspect
 import sqlite3
@@ -17,7 +17,7 @@ from notify.errors import ConfigurationError
 from notify.store import url_options
 
 LOCK_WAIT = 15
-"""Seconds to wait for SQLite's write lock."""
+"""A writer waits this many seconds for SQLite's write lock."""
 
 _SYNC_DRIVERS = {"sqlite": "pysqlite", "postgresql": "psycopg", "mysql": "pymysql", "mariadb": "pymysql"}
 _ASYNC_DRIVERS = {"aiosqlite", "asyncpg", "psycopg_async", "aiomysql", "asyncmy"}
@@ -30,7 +30,7 @@ _POSTGRES_TIMEOUTS = {"connect_timeout": "10", "keepalives_idle": "10", "tcp_use
 
 
 def sync_url(database: Any) -> URL:
-    """The URL of a URL string, engine or async engine, with a sync driver and that driver's options."""
+    """Return the URL of a string, engine or async engine, with a sync driver and that driver's options."""
     given = getattr(database, "url", database)
     is_jdbc = isinstance(given, str) and given.strip().startswith("jdbc:")
     try:
@@ -67,14 +67,14 @@ def _is_sync_engine(database: Any) -> bool:
 
 
 class _NotConnecting(Exception):
-    """Ends a connect once its arguments are known."""
+    """This exception ends a connect once its arguments are known."""
 
 
 _tls_options: "weakref.WeakKeyDictionary[Engine, dict[str, str]]" = weakref.WeakKeyDictionary()
 
 
 def _tls_options_of(engine: Engine) -> dict[str, str]:
-    """The TLS among an async engine's `connect_args`, which SQLAlchemy shows only to a hook of a connect."""
+    """Return the TLS options in an async engine's `connect_args`, which SQLAlchemy shows only to a connect hook."""
     if engine not in _tls_options:
         arguments: dict[str, Any] = {}
         thread = threading.get_ident()
@@ -112,7 +112,7 @@ def engine_identity(engine: Engine) -> tuple[object, ...]:
 
 
 def database_identity(url: URL) -> tuple[object, ...]:
-    """Equal for two URLs of one database, whatever their driver or user."""
+    """Return a value that is equal for two URLs of one database, whatever their driver or user."""
     backend = url.get_backend_name().replace("mariadb", "mysql")
     if backend == "sqlite":
         return (backend, _sqlite_file(url))
@@ -123,7 +123,7 @@ def database_identity(url: URL) -> tuple[object, ...]:
 
 
 def store_engine(url: URL, database: Any) -> Engine:
-    """An engine with a pool of its own, so that users' code cannot starve the leases of connections."""
+    """Build an engine with its own pool, so that users' code cannot leave lease renewals without a connection."""
     if url.get_backend_name() == "sqlite":
         engine = plain_engine(url)
         event.listen(engine, "connect", _make_durable)

@@ -1,4 +1,4 @@
-"""Checks the tables' version and migrates them."""
+"""This module checks the tables' version and migrates them."""
 
 from pathlib import Path
 

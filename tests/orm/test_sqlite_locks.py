@@ -119,7 +119,7 @@ async def test_sync_code_cannot_borrow_it_from_an_async_session(world):
     async with async_sessionmaker(world.engine).begin() as session:
         session.add(Invoice())
         await session.flush()
-        with pytest.raises(UsageError, match="twin"):
+        with pytest.raises(UsageError, match="async variant"):
             world.app.deliveries()
 
 

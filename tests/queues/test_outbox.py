@@ -91,7 +91,7 @@ def test_with_the_broker_down_the_send_succeeds_and_goes_later(make_app, own_red
 
 def test_a_broker_that_has_hung_is_not_waited_for_again(make_app, redis, monkeypatch, eventually):
     monkeypatch.setattr(broker_client, "_HANG", 0)
-    monkeypatch.setattr(broker_client, "_SHORTEST_REST", -60)
+    monkeypatch.setattr(broker_client, "_SHORTEST_BACKOFF", -60)
     app = make_app(queue_url=redis.url())
     broker, is_back, waits = app.queue.broker_of("default"), threading.Event(), []
 
