@@ -38,6 +38,7 @@ class Policy(Struct, omit_defaults=True):
 
 class Envelope(Struct, omit_defaults=True):
     """An envelope holds a job's payload and all else about it that never changes."""
+
     v: int
     kind: str
     name: str
@@ -63,12 +64,14 @@ class Envelope(Struct, omit_defaults=True):
 
 class ErrorNote(Struct):
     """An error note records when and why one attempt failed."""
+
     at: float
     message: str
 
 
 class History(Struct, omit_defaults=True):
     """A history holds what has happened to a job so far. It is rewritten whenever the job is requeued."""
+
     attempts: int = 0
     exceptions: int = 0
     unknowns: int = 0
@@ -91,6 +94,7 @@ class History(Struct, omit_defaults=True):
 
 class Key(Struct, omit_defaults=True):
     """A key is a name that one owner holds for `lifetime` seconds."""
+
     name: str
     owner: str
     lifetime: float

@@ -32,6 +32,7 @@ class Partition(NamedTuple):
 
 class QueuedJob(msgspec.Struct):
     """A queued job is a job as the queue sees it: where it waits, when it is due, and who has claimed it."""
+
     id: str
     partition: Partition
     due_at: float
@@ -56,6 +57,7 @@ class QueuedJob(msgspec.Struct):
 @dataclass(frozen=True, slots=True)
 class PartitionStats:
     """These statistics count the jobs of one partition, which `line` names."""
+
     line: Partition
     due: int
     delayed: int
@@ -65,6 +67,7 @@ class PartitionStats:
 
 class Driver(Protocol):
     """A driver is the queue as a worker uses it."""
+
     def heads(self) -> dict[Partition, float]:
         """Return when the first waiting job of each partition is due."""
 

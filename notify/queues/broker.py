@@ -15,6 +15,7 @@ Note = tuple[Literal["ok", "note", "warn", "fail"], str]
 
 class Message(NamedTuple):
     """A message is one due job on its way to a broker. Its `line` is the job's partition."""
+
     line: Partition
     ticket: str
     """The ticket is the dedup id. A repeated push has the same one, so a broker may drop it."""
@@ -25,6 +26,7 @@ class Message(NamedTuple):
 
 class Received(NamedTuple):
     """A received message is one that a claim has returned."""
+
     body: bytes
     receipt: Any
     """The receipt is anything hashable but None. It comes back in `renew` and `acknowledge`."""

@@ -101,6 +101,7 @@ class Backoff:
 
 class BrokerClient:
     """A broker client calls one broker for one connection, and turns its failures into `BrokerError`."""
+
     def __init__(self, name: str, broker: Broker, lease: float) -> None:
         self.name = name
         self.broker = broker

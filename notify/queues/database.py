@@ -97,6 +97,7 @@ def _remove_statement(dialect: str) -> Executable:
 
 class DatabaseQueue:
     """The database queue pushes, claims and settles rows. A method that takes a connection joins its transaction."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
 

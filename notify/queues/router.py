@@ -26,6 +26,7 @@ _RELAY_SECONDS = 0.1
 
 class QueueRouter:
     """The queue router sends each operation to the store or to the broker of the job's connection."""
+
     def __init__(
         self, store: Store, brokers: Mapping[str, Broker], clock: Clock, lease: float, is_plain: Callable[[str], bool]
     ) -> None:

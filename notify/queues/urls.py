@@ -47,6 +47,7 @@ def broker_for(url: str) -> Broker:
 
 class BrokerUrl(NamedTuple):
     """A broker URL is a connection's URL, split into its parts."""
+
     scheme: str
     user: str | None
     password: str | None

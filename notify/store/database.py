@@ -42,6 +42,7 @@ def first_line(error: SQLAlchemyError) -> str:
 
 class Store:
     """A store gives connections to notify's database, and checks the schema before the first one."""
+
     def __init__(
         self,
         database: Any,

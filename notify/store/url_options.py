@@ -1,4 +1,4 @@
-"""Translates the options of a database URL, as hosts and other drivers spell them, for libpq and PyMySQL.
+"""This module translates a database URL's options, as hosts and other drivers spell them, for libpq and PyMySQL.
 
 Where options disagree about TLS, the strictest counts. Translating a result again changes nothing.
 """
@@ -93,7 +93,7 @@ _PYMYSQL_TLS = ("ssl_ca", "ssl_capath", "ssl_cert", "ssl_key", "ssl_cipher")
 
 
 def translated(url: URL, *, jdbc: bool = False) -> URL:
-    """The URL with the options of its driver. Those that are unknown stay, for the engine to refuse."""
+    """Return the URL with the options of its driver. Those that are unknown stay, for the engine to refuse."""
     is_postgres = url.get_backend_name() == "postgresql"
     given = {name: name.lower().replace("-", "_") for name in url.query}
     names = dict(_LIBPQ_NAMES if is_postgres else _PYMYSQL_NAMES)
@@ -184,7 +184,7 @@ def _system_authorities() -> str:
 
 
 def tls_options(arguments: Mapping[str, Any]) -> dict[str, str]:
-    """The URL options that ask for the same TLS as these arguments of a driver's `connect`."""
+    """Return the URL options that ask for the same TLS as these arguments of a driver's `connect`."""
     options = {name: value for name, value in arguments.items() if name.startswith(("ssl", "channel_binding"))}
     match options.pop("ssl", None):
         case True:
@@ -203,7 +203,7 @@ def tls_options(arguments: Mapping[str, Any]) -> dict[str, str]:
 
 @cache
 def _authorities_of(context: ssl.SSLContext) -> str:
-    """A file of the certificates that the context trusts, which lasts as long as this process."""
+    """Write the certificates that the context trusts to a file, which lasts as long as this process."""
     if not (certificates := context.get_ca_certs(binary_form=True)):  # it looks them up in the system's folder
         return "system"
     with tempfile.NamedTemporaryFile("w", prefix="notify-ca-", suffix=".pem", delete=False) as file:

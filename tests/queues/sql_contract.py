@@ -13,8 +13,8 @@ MAIL, SMS = Partition("default", "mail"), Partition("default", "sms")
 LONG, LAPSED = 600, -1
 
 
-def job(id, due_at=0.0, line=MAIL, **fields):
-    return QueuedJob(str(id), line, due_at, f'{{"id": "{id} 🙂"}}', **fields)
+def job(id, due_at=0.0, partition=MAIL, **fields):
+    return QueuedJob(str(id), partition, due_at, f'{{"id": "{id} 🙂"}}', **fields)
 
 
 def ids(jobs):
@@ -29,8 +29,8 @@ class SqlContract:
     def push(self, *jobs):
         self.store.write_alone(lambda connection: self.driver.push(connection, jobs))
 
-    def claim(self, limit=100, token="w1", lease=LONG, line=MAIL, due_by=100.0):
-        return self.driver.claim(line, limit, due_by, token, lease)
+    def claim(self, limit=100, token="w1", lease=LONG, partition=MAIL, due_by=100.0):
+        return self.driver.claim(partition, limit, due_by, token, lease)
 
     def settle(self, ended=(), again=()):
         with self.store.write() as connection:
@@ -55,12 +55,20 @@ class SqlContract:
         self.push(job("c", 3), job("later", 101), job("a", 2), job("z", 1), job("just", 100))
         assert [ids(self.claim(2)) for _ in range(3)] == [["z", "a"], ["c", "just"], []]
 
-    def test_lines_are_apart_and_each_has_a_head(self):
-        lines = [MAIL, SMS, MAIL._replace(priority=BULK), Partition("Default", "mail"), Partition("default-2", "mail")]
-        self.push(*(job(f"{n}.{later}", n + later, line) for n, line in enumerate(lines) for later in (500, 0)))
-        assert self.driver.heads() == {line: n for n, line in enumerate(lines)}
-        assert [ids(self.claim(line=line)) for line in lines] == [[f"{n}.0"] for n in range(5)]
-        assert self.driver.heads() == {line: n + 500 for n, line in enumerate(lines)}
+    def test_partitions_are_apart_and_each_has_a_head(self):
+        partitions = [
+            MAIL,
+            SMS,
+            MAIL._replace(priority=BULK),
+            Partition("Default", "mail"),
+            Partition("default-2", "mail"),
+        ]
+        self.push(
+            *(job(f"{n}.{later}", n + later, partition) for n, partition in enumerate(partitions) for later in (500, 0))
+        )
+        assert self.driver.heads() == {partition: n for n, partition in enumerate(partitions)}
+        assert [ids(self.claim(partition=partition)) for partition in partitions] == [[f"{n}.0"] for n in range(5)]
+        assert self.driver.heads() == {partition: n + 500 for n, partition in enumerate(partitions)}
 
     def test_a_push_and_a_settle_are_undone_with_their_transaction(self):
         self.push(job("a"))
@@ -78,7 +86,7 @@ class SqlContract:
         assert self.settle([done], [changed]) == {"done", "again"}
         assert self.settle([done], [again]) == set(), "a repeated write changes nothing"
         assert self.driver.heads() == {SMS: 50}
-        assert self.claim(line=SMS, token="w2") == [replace(changed, token="w2")]
+        assert self.claim(partition=SMS, token="w2") == [replace(changed, token="w2")]
 
     def test_only_lapsed_leases_are_taken_back_and_each_counts_a_crash(self):
         self.push(*(job(id, due) for due, id in enumerate(["dead", "slow", "alive", "waiting"])))

@@ -46,7 +46,7 @@ def places(app):
     """How many jobs are in the store, and in each broker by its connection's name."""
     counts = {
         "store": app.queue.database.stats(app.clock.now()),
-        **{link.name: link.stats() for link in app.queue.clients},
+        **{client.name: client.stats() for client in app.queue.clients},
     }
     return {name: sum(s.due + s.delayed + s.running for s in stats) for name, stats in counts.items() if stats}
 
@@ -208,7 +208,7 @@ def test_a_deleted_models_successor_is_not_handed_to_a_job_in_the_broker(make_ap
     assert [(row.state, row.reason) for row in app.deliveries()] == [("skipped", "recipient_deleted")]
 
 
-def test_tickets_are_pruned_with_the_log(make_app, redis):
+def test_dedup_ids_are_pruned_with_the_log(make_app, redis):
     app = make_app(queue_url=redis.url())
     Recipient(mail="a@example.com").notify(Notice("journal"))
     counts = []

@@ -74,7 +74,7 @@ def test_a_listening_worker_is_rung_and_does_not_poll(make_app, eventually):
         assert not {"cmdstat_keys", "cmdstat_scan"} & server.ask("INFO", "commandstats").keys()
 
 
-def test_an_empty_line_is_forgotten_but_not_under_a_sender(make_app, redis, monkeypatch):
+def test_an_empty_partition_is_forgotten_but_not_under_a_sender(make_app, redis, monkeypatch):
     monkeypatch.setattr(broker, "_PRUNE_EVERY", 0)
     app = make_app(queue_url=redis.url())
     driver = app.queue.broker_of("default")
@@ -131,7 +131,7 @@ def test_sentinel_leads_to_the_new_master(make_app, eventually):
     assert sorted(lines_of("journal")) == ["before", "during"]
 
 
-def test_a_cluster_spreads_the_lines_and_rings(make_app, eventually):
+def test_a_cluster_spreads_the_partitions_and_wakes_workers(make_app, eventually):
     with redis_cluster() as (nodes, url):
         app = make_app(queue_url=url)
         rings, stop = [], threading.Event()

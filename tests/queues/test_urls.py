@@ -45,7 +45,7 @@ def test_a_password_works_as_typed_or_encoded(typed):
 def test_urls_come_from_the_environment_and_open_no_connection(monkeypatch):
     monkeypatch.setenv("NOTIFY_QUEUE_URL", " redis://127.0.0.1:1 ")
     monkeypatch.setenv("NOTIFY_CONNECTIONS", '{"tubes": "beanstalk://127.0.0.1:1"}')
-    assert [link.broker.name for link in configure().queue.clients] == [
+    assert [client.broker.name for client in configure().queue.clients] == [
         "redis://127.0.0.1:1",
         "beanstalk://127.0.0.1:1",
     ]

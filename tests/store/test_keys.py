@@ -50,7 +50,7 @@ def test_concurrent_senders_queue_each_key_once(app, engine):
 
 
 @pytest.mark.databases("postgres", "mariadb")
-def test_an_old_snapshot_does_not_mistake_a_finished_job_for_a_twin(app, engine):
+def test_an_old_snapshot_does_not_mistake_a_finished_job_for_a_duplicate(app, engine):
     Rebuild().dispatch()
     with Session(engine.execution_options(isolation_level="REPEATABLE READ")) as session, session.begin():
         session.execute(select(User))

@@ -1,1 +1,1 @@
-"""The brokers that come with the library."""
+"""This package holds the drivers for the brokers that come with the library."""

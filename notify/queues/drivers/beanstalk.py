@@ -1,4 +1,4 @@
-"""beanstalkd: a tube for each line."""
+"""The beanstalkd driver uses one tube for each partition."""
 
 import math
 import socket
@@ -24,7 +24,7 @@ _inherited: list[object] = []
 
 
 class BeanstalkBroker(Broker):
-    """One connection does all the work, since only the one that reserved a job can renew it."""
+    """This broker does all its work on one connection, since only the one that reserved a job can renew it."""
 
     def __init__(self, url: str) -> None:
         parsed = parse(url, ())
@@ -76,8 +76,8 @@ class BeanstalkBroker(Broker):
                 socket.close(self._client._sock.detach())
         self._client, self._lock = None, threading.Lock()
 
-    def _tube(self, line: Partition) -> str:
-        return f"{self._prefix}/{line.queue}/{line.lane}/{line.priority}"
+    def _tube(self, partition: Partition) -> str:
+        return f"{self._prefix}/{partition.queue}/{partition.lane}/{partition.priority}"
 
     def examine(self) -> list[Note]:
         with self._connected() as client:
@@ -99,31 +99,33 @@ class BeanstalkBroker(Broker):
     def _tubes(self, client: "greenstalk.Client[bytes]") -> Iterator[tuple[Partition, "greenstalk.StatsTube"]]:
         for tube in client.tubes():
             match tube.split("/"):
-                case [self._prefix, queue, lane, rank]:
+                case [self._prefix, queue, lane, priority]:
                     with suppress(greenstalk.NotFoundError):  # an empty tube vanishes
-                        yield Partition(queue, lane, int(rank)), client.stats_tube(tube)
+                        yield Partition(queue, lane, int(priority)), client.stats_tube(tube)
 
     def heads(self) -> dict[Partition, float | None]:
         with self._connected() as client:
-            return {line: None for line, tube in self._tubes(client) if tube["current-jobs-ready"]}
+            return {partition: None for partition, tube in self._tubes(client) if tube["current-jobs-ready"]}
 
     def stats(self) -> list[PartitionStats]:
         with self._connected() as client:
-            counts = [(line, t["current-jobs-ready"], t["current-jobs-reserved"]) for line, t in self._tubes(client)]
+            counts = [
+                (partition, t["current-jobs-ready"], t["current-jobs-reserved"]) for partition, t in self._tubes(client)
+            ]
             return [
-                PartitionStats(line, due, 0, held, self._oldest(client, line))
-                for line, due, held in counts
+                PartitionStats(partition, due, 0, held, self._oldest(client, partition))
+                for partition, due, held in counts
                 if due + held
             ]
 
-    def _oldest(self, client: "greenstalk.Client[bytes]", line: Partition) -> float | None:
-        client.use(self._tube(line))
+    def _oldest(self, client: "greenstalk.Client[bytes]", partition: Partition) -> float | None:
+        client.use(self._tube(partition))
         with suppress(greenstalk.NotFoundError):
             return time.time() - client.stats_job(client.peek_ready())["age"]
         return None
 
     def listen(self, ring: Callable[[], object], stop: threading.Event) -> None:
-        """The only command that blocks would take a job, so it watches the count of puts."""
+        """Watch the count of puts, since the only command that blocks would take a job."""
         with self._connect() as client:
             puts = None
             while not stop.wait(_LISTEN_EVERY):

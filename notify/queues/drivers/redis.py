@@ -1,4 +1,4 @@
-"""The driver. `scripts` describes the keys."""
+"""This is the Redis driver. `redis_scripts` describes its keys."""
 
 import time
 from collections import defaultdict
@@ -27,7 +27,9 @@ class RedisBroker(Broker):
     def __init__(self, url: str) -> None:
         self._url = redis_clients.checked_url(url)
         self._prefix = self._url.prefix
-        self._bell, self._lines, self._idle = (f"{self._prefix}:{key}" for key in ("bell", "lines", "idle"))
+        self._wakeup_channel, self._partitions, self._idle = (
+            f"{self._prefix}:{key}" for key in ("bell", "lines", "idle")
+        )
         self.name = self._url.shown
         self.secrets = [secret for secret in (self._url.password, self._url.options.get("sentinel_password")) if secret]
         self.after_fork()
@@ -37,7 +39,7 @@ class RedisBroker(Broker):
         self._scripts: dict[str, Any] = {}
         self._policy_checked_at = self._role_checked_at = self._empty_at = self._pruned_at = float("-inf")
         self._is_listening = False
-        self._rings = self._rings_when_empty = 0
+        self._wakeups = self._wakeups_when_empty = 0
 
     @cached_property
     def _client(self) -> Any:
@@ -48,7 +50,7 @@ class RedisBroker(Broker):
             self._client.close()
 
     def _on_primary(self, command: Callable[[Any], T]) -> T:
-        """A failover moves the host name but leaves our connections, so a replica's refusal is met with new ones."""
+        """Run the command, and again on new connections if a replica refuses it: a failover leaves ours behind."""
         client = self._client
         try:
             return command(client)
@@ -61,9 +63,9 @@ class RedisBroker(Broker):
             redis_clients.close_idle(client)
         return command(self._client)
 
-    def _run(self, script: str, line: Partition, arguments: Sequence[Any] = ()) -> Any:
+    def _run(self, script: str, partition: Partition, arguments: Sequence[Any] = ()) -> Any:
         return self._script(
-            script, [f"{self._prefix}:{{{_name(line)}}}:{key}" for key in redis_scripts.KEYS], arguments
+            script, [f"{self._prefix}:{{{_name(partition)}}}:{key}" for key in redis_scripts.KEYS], arguments
         )
 
     def _script(self, script: str, keys: Sequence[str], arguments: Sequence[Any]) -> Any:
@@ -103,43 +105,48 @@ class RedisBroker(Broker):
             if problem := self._eviction_problem(redis_clients.server_info(self._client)):
                 raise BrokerError(problem)
             self._policy_checked_at = time.monotonic()
-        by_line: defaultdict[Partition, list[Message]] = defaultdict(list)
+        by_partition: defaultdict[Partition, list[Message]] = defaultdict(list)
         for message in messages:
-            by_line[message.line].append(message)
-        # First, and each time: a line that is not listed would never be looked at.
-        self._on_primary(lambda client: client.sadd(self._lines, *map(_name, by_line)))
-        for line, own in by_line.items():
+            by_partition[message.line].append(message)
+        # First, and each time: a partition that is not listed would never be looked at.
+        self._on_primary(lambda client: client.sadd(self._partitions, *map(_name, by_partition)))
+        for partition, own in by_partition.items():
             for chunk in chunks(own, redis_scripts.MOST_AT_ONCE):
                 entries = (part for message in chunk for part in (message.ticket, max(message.due_at, 1), message.body))
-                self._run(redis_scripts.PUSH, line, [self._bell, *entries])
+                self._run(redis_scripts.PUSH, partition, [self._wakeup_channel, *entries])
 
     def _survey(self, *, prune: bool = False) -> list[tuple[PartitionStats, int]]:
-        """The lines that hold jobs, each with how many of its leases have lapsed."""
-        listed, found = set(self._client.smembers(self._lines)), []  # first, since a line moves from here to there
+        """Return the partitions that hold jobs, each with how many of its leases have lapsed."""
+        listed, found = (
+            set(self._client.smembers(self._partitions)),
+            [],
+        )  # first, since a partition moves from here to there
         for name in listed.union(self._client.zrange(self._idle, 0, -1)):
-            queue, lane, rank = name.decode().split(":")
-            line = Partition(queue, lane, int(rank))
-            waiting, leased, lapsed, *first = self._run(redis_scripts.SURVEY, line)
+            queue, lane, priority = name.decode().split(":")
+            partition = Partition(queue, lane, int(priority))
+            waiting, leased, lapsed, *first = self._run(redis_scripts.SURVEY, partition)
             if waiting or leased:
-                found.append((PartitionStats(line, waiting, 0, leased, float(first[0]) if first else None), lapsed))
+                found.append(
+                    (PartitionStats(partition, waiting, 0, leased, float(first[0]) if first else None), lapsed)
+                )
             elif prune:
                 self._prune(name, is_listed=name in listed)
         return found
 
     def _prune(self, name: bytes, *, is_listed: bool) -> None:
-        """In two steps, far apart: a sender lists a line before it pushes, and a cluster cannot do both at once."""
+        """Forget an empty partition in two steps, far apart: a sender lists it and then pushes, not atomically."""
         from redis import ResponseError
 
         with suppress(ResponseError):  # a full server must still be drained
             if is_listed:
                 self._script(redis_scripts.NOTE_IDLE, [self._idle], [name])
-                self._client.srem(self._lines, name)
+                self._client.srem(self._partitions, name)
             else:
                 self._script(redis_scripts.FORGET_IDLE, [self._idle], [name, _IDLE_KEPT])
 
     def heads(self) -> dict[Partition, float | None]:
-        rings, is_listening = self._rings, self._is_listening
-        if is_listening and rings == self._rings_when_empty and time.monotonic() - self._empty_at < _TRUST_SILENCE:
+        wakeups, is_listening = self._wakeups, self._is_listening
+        if is_listening and wakeups == self._wakeups_when_empty and time.monotonic() - self._empty_at < _TRUST_SILENCE:
             return {}
         if time.monotonic() - self._role_checked_at > _RECHECK_ROLE:
             # A former primary that is cut off answers reads, and would show an empty queue for ever.
@@ -148,7 +155,7 @@ class RedisBroker(Broker):
         if prune := time.monotonic() - self._pruned_at >= _PRUNE_EVERY:
             self._pruned_at = time.monotonic()
         surveyed = self._survey(prune=prune)
-        self._rings_when_empty, self._empty_at = rings, float("-inf") if surveyed else time.monotonic()
+        self._wakeups_when_empty, self._empty_at = wakeups, float("-inf") if surveyed else time.monotonic()
         return {stats.line: stats.oldest_due_at for stats, lapsed in surveyed if stats.due or lapsed}
 
     def stats(self) -> list[PartitionStats]:
@@ -158,15 +165,15 @@ class RedisBroker(Broker):
         return [body for body in self._run(redis_scripts.PEEK, line, [1 + running, limit]) if body]
 
     def listen(self, ring: Callable[[], object], stop: Event) -> None:
-        """It returns now and then, to be called again: a subscription cannot tell that its server was replaced."""
+        """Subscribe, and return now and then to be called again: a subscription cannot tell that its server is gone."""
         client, began = self._client, time.monotonic()
         subscription = client.pubsub()
         try:
-            subscription.subscribe(self._bell)
+            subscription.subscribe(self._wakeup_channel)
             while not stop.is_set() and client is self._client and time.monotonic() - began < _RESUBSCRIBE_EVERY:
-                # The subscription's own confirmation rings too, for what came while nobody listened.
+                # The subscription's own confirmation is a wakeup too, for what came while nobody listened.
                 if subscription.get_message(timeout=2) is not None:
-                    self._rings += 1
+                    self._wakeups += 1
                     self._is_listening = True
                     ring()
         finally:
@@ -176,17 +183,19 @@ class RedisBroker(Broker):
     def claim(self, line: Partition, limit: int, lease: float) -> list[Received]:
         if not (reply := self._run(redis_scripts.CLAIM, line, [min(limit, redis_scripts.MOST_AT_ONCE), lease])):
             return []
-        tickets, bodies, again = reply[0].split(b"\n"), reply[1].split(b"\n"), reply[2].decode()
-        return [Received(body, ticket, flag == "1") for ticket, body, flag in zip(tickets, bodies, again, strict=True)]
+        dedup_ids, bodies, again = reply[0].split(b"\n"), reply[1].split(b"\n"), reply[2].decode()
+        return [
+            Received(body, dedup_id, flag == "1") for dedup_id, body, flag in zip(dedup_ids, bodies, again, strict=True)
+        ]
 
     def renew(self, line: Partition, receipts: Sequence[Any], lease: float) -> Sequence[Any]:
         parts = chunks(receipts, redis_scripts.MOST_AT_ONCE)
-        return [ticket for chunk in parts for ticket in self._run(redis_scripts.RENEW, line, [lease, *chunk])]
+        return [dedup_id for chunk in parts for dedup_id in self._run(redis_scripts.RENEW, line, [lease, *chunk])]
 
     def acknowledge(self, line: Partition, receipts: Sequence[Any]) -> None:
         for chunk in chunks(receipts, redis_scripts.MOST_AT_ONCE):
             self._run(redis_scripts.ACKNOWLEDGE, line, chunk)
 
 
-def _name(line: Partition) -> str:
-    return f"{line.queue}:{line.lane}:{line.priority}"
+def _name(partition: Partition) -> str:
+    return f"{partition.queue}:{partition.lane}:{partition.priority}"

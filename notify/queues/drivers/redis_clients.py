@@ -1,4 +1,4 @@
-"""From a URL to a client of one server, of a Sentinel's master, or of a cluster."""
+"""This module builds, from a URL, a client of one server, of a Sentinel's master, or of a cluster."""
 
 from typing import Any
 
@@ -54,7 +54,7 @@ def connect(url: BrokerUrl) -> Any:
 
 
 def server_info(client: Any) -> list[dict[str, Any]]:
-    """Of each node that holds keys. From INFO, since hosted servers often forbid CONFIG."""
+    """Return the INFO of each node that holds keys. Hosted servers often forbid CONFIG."""
     if _is_cluster(client):
         return [client.info(target_nodes=node) for node in client.get_primaries()]
     return [client.info()]
@@ -75,7 +75,7 @@ def is_from_replica(error: Exception) -> bool:
 
 
 def close_idle(client: Any) -> None:
-    """Commands that other threads have under way are left to finish."""
+    """Close the idle connections. Commands that other threads have under way are left to finish."""
     if not _is_cluster(client):
         client.connection_pool.disconnect(inuse_connections=False)
 

@@ -1,11 +1,11 @@
-"""The scripts, most on one line's keys. Those share a hash tag, so a cluster spreads lines over its nodes.
+"""Most of these scripts use one partition's keys. Those share a hash tag, so a cluster spreads partitions over nodes.
 
-KEYS[1]  <prefix>:{<line>}:waiting  sorted set: ticket by due time; 0 for one whose lease has lapsed
-KEYS[2]  <prefix>:{<line>}:leases   sorted set: ticket by the end of its lease, on the server's clock
-KEYS[3]  <prefix>:{<line>}:bodies   hash: the message by ticket
-KEYS[4]  <prefix>:{<line>}:lapsed   when a worker first saw a lapsed lease
+KEYS[1]  <prefix>:{<partition>}:waiting  sorted set: dedup id by due time; 0 for one whose lease has lapsed
+KEYS[2]  <prefix>:{<partition>}:leases   sorted set: dedup id by the end of its lease, on the server's clock
+KEYS[3]  <prefix>:{<partition>}:bodies   hash: the message by dedup id
+KEYS[4]  <prefix>:{<partition>}:lapsed   when a worker first saw a lapsed lease
 
-<prefix>:lines  set: the lines that have been pushed to since they were last found empty
+<prefix>:lines  set: the partitions that have been pushed to since they were last found empty
 <prefix>:idle   sorted set: those that were found empty, by when. Workers go on looking at them for a while
 <prefix>:bell   the channel that wakes workers
 """
@@ -19,7 +19,7 @@ _NOW = "local time = redis.call('TIME') local now = time[1] + time[2] / 1e6"
 # A full server refuses a script whose first write could use memory, and it must be possible to drain one.
 _EVEN_IF_FULL = "redis.call('ZREM', KEYS[2], '')"
 
-# ARGV: the channel, then ticket, due time and body for each.
+# ARGV: the channel, then dedup id, due time and body for each.
 PUSH = """
 local was_empty = redis.call('EXISTS', KEYS[1]) == 0
 local entries = {}
@@ -35,7 +35,7 @@ if was_empty then redis.pcall('PUBLISH', ARGV[1], '') end
 """
 
 # ARGV: the limit and the lease. Returns three strings, since parsing a long array would cost more than the claim:
-# the tickets and the bodies, one a line, and a digit for each that says whether it is redelivered.
+# the dedup ids and the bodies, one a line, and a digit for each that says whether it is redelivered.
 CLAIM = f"""{_NOW} {_EVEN_IF_FULL}
 local lease = tonumber(ARGV[2])
 local seen = tonumber(redis.call('GET', KEYS[4]))
@@ -44,27 +44,27 @@ if not seen then
 elseif now - seen > lease / 2 then
   -- After an outage every lease has lapsed, and living owners have had this long to renew.
   local lapsed = redis.call('ZRANGEBYSCORE', KEYS[2], 0, seen, 'LIMIT', 0, {MOST_AT_ONCE})
-  for _, ticket in ipairs(lapsed) do
-    redis.call('ZADD', KEYS[1], 0, ticket)
-    redis.call('ZREM', KEYS[2], ticket)
+  for _, id in ipairs(lapsed) do
+    redis.call('ZADD', KEYS[1], 0, id)
+    redis.call('ZREM', KEYS[2], id)
   end
   if #lapsed < {MOST_AT_ONCE} then redis.call('DEL', KEYS[4]) end
 end
 local popped = redis.call('ZPOPMIN', KEYS[1], ARGV[1])
 if #popped == 0 then return {{}} end
-local tickets, leases, again, ends = {{}}, {{}}, {{}}, tostring(now + lease)
+local ids, leases, again, ends = {{}}, {{}}, {{}}, tostring(now + lease)
 for i = 1, #popped, 2 do
-  tickets[#tickets + 1] = popped[i]
+  ids[#ids + 1] = popped[i]
   again[#again + 1] = tonumber(popped[i + 1]) == 0 and '1' or '0'
   leases[i], leases[i + 1] = ends, popped[i]
 end
 redis.call('ZADD', KEYS[2], unpack(leases))
-local bodies = redis.call('HMGET', KEYS[3], unpack(tickets))
-for i = 1, #tickets do bodies[i] = bodies[i] or '' end
-return {{table.concat(tickets, '\\n'), table.concat(bodies, '\\n'), table.concat(again)}}
+local bodies = redis.call('HMGET', KEYS[3], unpack(ids))
+for i = 1, #ids do bodies[i] = bodies[i] or '' end
+return {{table.concat(ids, '\\n'), table.concat(bodies, '\\n'), table.concat(again)}}
 """
 
-# ARGV: the lease, then the tickets. Returns those that are still leased.
+# ARGV: the lease, then the dedup ids. Returns those that are still leased.
 RENEW = f"""{_NOW} {_EVEN_IF_FULL}
 local kept = {{}}
 for i = 2, #ARGV do
@@ -88,12 +88,12 @@ local first = redis.call('ZRANGEBYSCORE', KEYS[1], '(0', '+inf', 'WITHSCORES', '
 return {{redis.call('ZCARD', KEYS[1]), redis.call('ZCARD', KEYS[2]), redis.call('ZCOUNT', KEYS[2], 0, now), first[2]}}
 """
 
-# These two are on <prefix>:idle. ARGV: the line.
+# These two are on <prefix>:idle. ARGV: the partition.
 NOTE_IDLE = f"""{_NOW}
 redis.call('ZADD', KEYS[1], now, ARGV[1])
 """
 
-# ARGV: the line, and for how long it must have been there.
+# ARGV: the partition, and for how long it must have been there.
 FORGET_IDLE = f"""{_NOW}
 local since = redis.call('ZSCORE', KEYS[1], ARGV[1])
 if since and now - since >= tonumber(ARGV[2]) then redis.call('ZREM', KEYS[1], ARGV[1]) end
@@ -101,6 +101,6 @@ if since and now - since >= tonumber(ARGV[2]) then redis.call('ZREM', KEYS[1], A
 
 # ARGV: 1 for those that wait or 2 for the leased, and the limit.
 PEEK = """
-local tickets = redis.call('ZRANGE', KEYS[tonumber(ARGV[1])], 0, ARGV[2] - 1)
-return #tickets > 0 and redis.call('HMGET', KEYS[3], unpack(tickets)) or {}
+local ids = redis.call('ZRANGE', KEYS[tonumber(ARGV[1])], 0, ARGV[2] - 1)
+return #ids > 0 and redis.call('HMGET', KEYS[3], unpack(ids)) or {}
 """

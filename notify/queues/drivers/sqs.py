@@ -1,4 +1,4 @@
-"""The Amazon SQS driver."""
+"""The Amazon SQS driver uses one SQS queue for each partition."""
 
 import hashlib
 import math
@@ -18,7 +18,7 @@ from notify.queues.broker import Broker, Message, Note, PartlyPushed, Received
 from notify.queues.urls import parse
 from notify.store.dialects import chunks
 
-_RANKS = {SINGLE: "single", BULK: "bulk"}
+_PRIORITIES = {SINGLE: "single", BULK: "bulk"}
 _LONGEST_NAME = 80
 _LIST_EVERY = 10.0
 # A visibility timeout is given with each claim. With 0 as the default, a look at a queue never hides a message.
@@ -26,6 +26,8 @@ _ATTRIBUTES = {"MessageRetentionPeriod": str(14 * 86400), "VisibilityTimeout": "
 
 
 class Queues:
+    """This directory maps partitions to the URLs of their SQS queues."""
+
     def __init__(self, client: Callable[[], Any], prefix: str, *, fifo: bool) -> None:
         self._client = client
         self._start, self._end = f"{prefix}--", ".fifo" if fifo else ""
@@ -33,12 +35,12 @@ class Queues:
         self._urls: dict[Partition, str] = {}
         self._listed_at = float("-inf")
 
-    def name_of(self, line: Partition) -> str:
-        name = f"{self._start}{line.queue}-{line.lane}-{_RANKS[line.priority]}{self._end}"
-        # Room for `_alone`, where any job may be moved.
-        if "." in line.queue or len(name) + max(len("_alone") - len(line.lane), 0) > _LONGEST_NAME:
+    def name_of(self, partition: Partition) -> str:
+        name = f"{self._start}{partition.queue}-{partition.lane}-{_PRIORITIES[partition.priority]}{self._end}"
+        # The name must also fit the quarantine lane, `_alone`, where any job may be moved.
+        if "." in partition.queue or len(name) + max(len("_alone") - len(partition.lane), 0) > _LONGEST_NAME:
             raise OptionError(
-                f"queue={line.queue!r} would make the SQS queue {name}, "
+                f"queue={partition.queue!r} would make the SQS queue {name}, "
                 f"but those have up to {_LONGEST_NAME} letters, digits, '-' and '_'. Choose another name."
             )
         return name
@@ -52,20 +54,20 @@ class Queues:
             self._listed_at = time.monotonic()
         return dict(self._urls)
 
-    def url_of(self, line: Partition) -> str:
-        """Makes the queue if there is none."""
-        if line not in self._urls:
-            client, name = self._client(), self.name_of(line)
+    def url_of(self, partition: Partition) -> str:
+        """Return the URL of the partition's queue, which is created if there is none."""
+        if partition not in self._urls:
+            client, name = self._client(), self.name_of(partition)
             try:
-                self._urls[line] = client.get_queue_url(QueueName=name)["QueueUrl"]
+                self._urls[partition] = client.get_queue_url(QueueName=name)["QueueUrl"]
             except client.exceptions.QueueDoesNotExist:
                 attributes = _ATTRIBUTES | ({"FifoQueue": "true"} if self._end else {})
-                self._urls[line] = client.create_queue(QueueName=name, Attributes=attributes)["QueueUrl"]
-        return self._urls[line]
+                self._urls[partition] = client.create_queue(QueueName=name, Attributes=attributes)["QueueUrl"]
+        return self._urls[partition]
 
-    def forget(self, line: Partition) -> None:
-        """It has been deleted."""
-        self._urls.pop(line, None)
+    def forget(self, partition: Partition) -> None:
+        """Forget a queue that has been deleted."""
+        self._urls.pop(partition, None)
 
 
 _BATCH = 10
@@ -102,7 +104,7 @@ class SqsBroker(Broker):
         self._lock = threading.Lock()
         self._queues = Queues(self._client, self._url.prefix, fifo=self._fifo)
         self._watched: dict[Partition, threading.Event] = {}
-        """Set while the line is thought to be empty, and so is being polled."""
+        """An event is set while its partition is thought to be empty, and so is being polled."""
         self._expected: set[Partition] = set()
 
     def _client(self, *, patient: bool = False) -> Any:
@@ -123,12 +125,12 @@ class SqsBroker(Broker):
                 )
             return self._clients[patient]
 
-    def _call(self, operation: str, line: Partition, *, patient: bool = False, **arguments: Any) -> Any:
+    def _call(self, operation: str, partition: Partition, *, patient: bool = False, **arguments: Any) -> Any:
         client = self._client(patient=patient)
         try:
-            return getattr(client, operation)(QueueUrl=self._queues.url_of(line), **arguments)
+            return getattr(client, operation)(QueueUrl=self._queues.url_of(partition), **arguments)
         except client.exceptions.QueueDoesNotExist:
-            self._queues.forget(line)
+            self._queues.forget(partition)
             raise
 
     def close(self) -> None:
@@ -144,27 +146,27 @@ class SqsBroker(Broker):
             self._queues.url_of(line)
 
     def examine(self) -> list[Note]:
-        if not (lines := self._queues.all(fresh=True)):
+        if not (partitions := self._queues.all(fresh=True)):
             return [("warn", f"{self.name} has no queues for the prefix {self._url.prefix}. Run `notify migrate`.")]
         notes: list[Note] = []
-        for line, facts in zip(lines, self._attributes(lines), strict=True):
-            name = self._queues.name_of(line)
+        for partition, facts in zip(partitions, self._attributes(partitions), strict=True):
+            name = self._queues.name_of(partition)
             if int(facts["MessageRetentionPeriod"]) < _RETENTION:
                 notes.append(("warn", f"{name} drops jobs early. Set its MessageRetentionPeriod to {_RETENTION}."))
             if int(facts["MaximumMessageSize"]) < self.most_bytes:
                 notes.append(("warn", f"{name} refuses large jobs. Set its MaximumMessageSize to {_BATCH_BYTES}."))
             if facts.get("RedrivePolicy"):
                 notes.append(("warn", f"{name} can move jobs to where no worker looks. Remove its RedrivePolicy."))
-        return notes or [("ok", f"{self.name} has {len(lines)} queues, which keep a job for 14 days.")]
+        return notes or [("ok", f"{self.name} has {len(partitions)} queues, which keep a job for 14 days.")]
 
-    def _attributes(self, lines: Iterable[Partition]) -> list[dict[str, str]]:
+    def _attributes(self, partitions: Iterable[Partition]) -> list[dict[str, str]]:
         read = partial(self._call, "get_queue_attributes", AttributeNames=["All"])
-        return [reply["Attributes"] for reply in side_by_side(read, list(lines), _CALLS_AT_ONCE)]
+        return [reply["Attributes"] for reply in side_by_side(read, list(partitions), _CALLS_AT_ONCE)]
 
     def push(self, messages: Sequence[Message], lease: float) -> None:
         batches = list(_batches(messages))
-        for line in {batch[0].line for batch in batches}:
-            self._queues.url_of(line)
+        for partition in {batch[0].line for batch in batches}:
+            self._queues.url_of(partition)
         failures = [failure for found in side_by_side(self._send, batches, _CALLS_AT_ONCE) for failure in found]
         self._expected.update(batch[0].line for batch in batches if not self._watched)
         if failures:
@@ -183,44 +185,46 @@ class SqsBroker(Broker):
 
     def heads(self) -> dict[Partition, float | None]:
         watched = dict(self._watched)
-        counted = [line for line in self._queues.all(fresh=not watched) if line not in watched]
+        counted = [partition for partition in self._queues.all(fresh=not watched) if partition not in watched]
         facts = zip(counted, self._attributes(counted), strict=True)
-        lines = [line for line, found in facts if int(found["ApproximateNumberOfMessages"])]
+        partitions = [partition for partition, found in facts if int(found["ApproximateNumberOfMessages"])]
         return dict.fromkeys(
-            [*lines, *self._expected.copy(), *(n for n, empty in watched.items() if not empty.is_set())]
+            [*partitions, *self._expected.copy(), *(n for n, empty in watched.items() if not empty.is_set())]
         )
 
     def stats(self) -> list[PartitionStats]:
-        lines, stats = self._queues.all(fresh=True), []
-        for line, facts in zip(lines, self._attributes(lines), strict=True):
+        partitions, stats = self._queues.all(fresh=True), []
+        for partition, facts in zip(partitions, self._attributes(partitions), strict=True):
             due, held = int(facts["ApproximateNumberOfMessages"]), int(facts["ApproximateNumberOfMessagesNotVisible"])
             if due or held:
-                sent = [int(m["Attributes"]["SentTimestamp"]) / 1000 for m in (self._peek(line, 0) if due else ())]
-                stats.append(PartitionStats(line, due, 0, held, min(sent, default=None)))
+                sent = [int(m["Attributes"]["SentTimestamp"]) / 1000 for m in (self._peek(partition, 0) if due else ())]
+                stats.append(PartitionStats(partition, due, 0, held, min(sent, default=None)))
         return stats
 
-    def _peek(self, line: Partition, wait: int) -> list[Any]:
+    def _peek(self, partition: Partition, wait: int) -> list[Any]:
         arguments = {"VisibilityTimeout": 0, "WaitTimeSeconds": wait, "MessageSystemAttributeNames": ["SentTimestamp"]}
-        return list(self._call("receive_message", line, patient=wait > 0, **arguments).get("Messages", ()))
+        return list(self._call("receive_message", partition, patient=wait > 0, **arguments).get("Messages", ()))
 
     def listen(self, ring: Callable[[], object], stop: threading.Event) -> None:
         while not stop.is_set():
-            for line in self._queues.all().keys() - self._watched.keys():
-                self._watched[line] = threading.Event()
-                self._watched[line].set()
-                threading.Thread(target=self._watch, args=(line, ring, stop), name="notify-sqs", daemon=True).start()
+            for partition in self._queues.all().keys() - self._watched.keys():
+                self._watched[partition] = threading.Event()
+                self._watched[partition].set()
+                threading.Thread(
+                    target=self._watch, args=(partition, ring, stop), name="notify-sqs", daemon=True
+                ).start()
             stop.wait(1)
 
-    def _watch(self, line: Partition, ring: Callable[[], object], stop: threading.Event) -> None:
-        """Takes nothing, since the lane may have no room, and the queue may be paused or another worker's."""
-        is_empty = self._watched[line]
-        with suppress(Exception):  # `heads` then counts the line, and reports the outage
+    def _watch(self, partition: Partition, wake: Callable[[], object], stop: threading.Event) -> None:
+        """Poll without taking a job: the lane may be full, and the queue may be paused or another worker's."""
+        is_empty = self._watched[partition]
+        with suppress(Exception):  # `heads` then counts the partition, and reports the outage
             while not stop.is_set():
-                if is_empty.wait(1) and self._peek(line, _LONGEST_POLL):
-                    self._expected.add(line)
+                if is_empty.wait(1) and self._peek(partition, _LONGEST_POLL):
+                    self._expected.add(partition)
                     is_empty.clear()
-                    ring()
-        del self._watched[line]
+                    wake()
+        del self._watched[partition]
 
     def claim(self, line: Partition, limit: int, lease: float) -> list[Received]:
         def receive(most: int, wait: int = 0) -> list[Received]:
@@ -258,13 +262,16 @@ class SqsBroker(Broker):
         if codes := set(self._for_receipts("delete_message_batch", line, receipts).values()) - {_GONE}:
             raise BrokerError(f"some messages were not deleted ({', '.join(sorted(codes))})")
 
-    def _for_receipts(self, operation: str, line: Partition, receipts: Sequence[Any], **more: Any) -> dict[Any, str]:
-        """The error code of each that failed, which a batch reports under HTTP 200."""
+    def _for_receipts(
+        self, operation: str, partition: Partition, receipts: Sequence[Any], **more: Any
+    ) -> dict[Any, str]:
+        """Run a batch operation. Return the error code of each entry that failed, which SQS reports under HTTP 200."""
 
         def call(batch: list[Any]) -> dict[Any, str]:
             entries = [{"Id": str(place), "ReceiptHandle": receipt, **more} for place, receipt in enumerate(batch)]
             return {
-                batch[int(f["Id"])]: f["Code"] for f in self._call(operation, line, Entries=entries).get("Failed", ())
+                batch[int(f["Id"])]: f["Code"]
+                for f in self._call(operation, partition, Entries=entries).get("Failed", ())
             }
 
         results = side_by_side(call, list(chunks(receipts, _BATCH)), _CALLS_AT_ONCE)
