@@ -81,7 +81,7 @@ def test_an_empty_partition_is_forgotten_but_not_under_a_sender(make_app, redis,
     run = driver._run
 
     def prune_before_the_push(script, *arguments):
-        if script == broker.scripts.PUSH:
+        if script == broker.redis_scripts.PUSH:
             driver.heads(), driver.heads()
         return run(script, *arguments)
 
