@@ -1,1 +1,1 @@
-"""Events, and the bus that takes them to their listeners."""
+"""This package holds events, and the bus that takes them to their listeners."""

@@ -1,4 +1,4 @@
-"""Events, the registry of their listeners, and the bus that takes one to the other."""
+"""This module holds events, the registry of their listeners, and the bus that takes one to the other."""
 
 import inspect
 import logging
@@ -25,12 +25,12 @@ if TYPE_CHECKING:
 
 
 class Event(Storable):
-    """Something that has happened. For a queued listener its fields are stored, as a job's are."""
+    """An event is something that has happened. For a queued listener its fields are stored, as a job's are."""
 
     __slots__ = ()
 
     def dispatch(self, *, session: Any = None) -> bool:
-        """Run or queue its listeners. False if one of them stopped it."""
+        """Run or queue the event's listeners. Return False if one of them stopped it."""
         return current_app().events.dispatch(self, session) is None
 
     async def adispatch(self, *, session: Any = None) -> bool:
@@ -44,9 +44,11 @@ class Event(Storable):
 
 
 class Interest(NamedTuple):
+    """An interest is one class of events that a listener wants."""
+
     event: type[Event]
     model: tuple[type, ...] = ()
-    """For model events, as in `ModelCreated[Order]`."""
+    """These classes narrow a model event, as in `ModelCreated[Order]`."""
 
     def __str__(self) -> str:
         models = " | ".join(cls.__name__ for cls in self.model)
@@ -55,13 +57,15 @@ class Interest(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Listener:
+    """A listener is a registered function, with the events that it wants and how it is run."""
+
     name: str
     function: Callable[[Any], Any]
     interests: Sequence[Interest]
     priority: int = 0
     after_commit: bool = False
     enqueue: Callable[[Event, Any, bool], object] | None = None
-    """For a queued one. Takes the event, `session=` and whether to encrypt it."""
+    """A queued listener has this function. It takes the event, `session=` and whether to encrypt the event."""
 
     def wants(self, event: Event) -> bool:
         return any(
@@ -77,7 +81,7 @@ _lock = threading.Lock()
 
 
 def register(identity: Hashable, listener: Listener) -> None:
-    """One with the same identity is replaced, so that a module that is loaded twice does not act twice."""
+    """Add a listener, or replace one with the same identity, so that a module loaded twice does not act twice."""
     with _lock:
         if (earlier := _listeners.get(identity)) is not None:
             # Such a module has two of each of its classes, and either may be dispatched.
@@ -96,7 +100,7 @@ def unregister(is_meant: Callable[[Listener], bool]) -> bool:
 
 
 def all_listeners() -> list[Listener]:
-    """In the order in which they run."""
+    """Return the listeners in the order in which they run."""
     return sorted(_listeners.values(), key=lambda listener: -listener.priority)
 
 
@@ -119,6 +123,8 @@ class Interceptor(Protocol):
 
 
 class Events:
+    """The event bus, `app.events`, runs or queues the listeners of each event."""
+
     fake: ClassVar[Interceptor | None] = None
 
     def __init__(self, app: "Runtime", find_modules: Callable[[], Sequence[str]]) -> None:
@@ -127,7 +133,7 @@ class Events:
         self._has_discovered = False
 
     def discover(self) -> None:
-        """Import the `listeners` package. It happens unasked before the first event."""
+        """Import the `listeners` package. This happens automatically before the first event."""
         if not self._has_discovered:
             # With no lock of our own, which could deadlock with Python's: threads wait for each other in the import.
             discovery.import_all(self._find_modules())
@@ -138,7 +144,7 @@ class Events:
         return all_listeners()
 
     def hears(self, cls: type[Event]) -> bool:
-        """Whether such an event is worth making."""
+        """Return whether anything listens to such events, so that one is worth making."""
         self.discover()
         return bool(listeners_of(cls)) or self._is_faked(cls)
 
@@ -153,7 +159,7 @@ class Events:
         return [listener for listener in listeners_of(type(event)) if listener.wants(event)]
 
     def dispatch(self, event: Event, session: Any = None, *, encrypted: bool = False) -> Listener | None:
-        """Returns the listener that stopped it, if one did. What a listener raises reaches the caller."""
+        """Run or queue the listeners, and return the one that stopped the event, if any. Their errors propagate."""
         for name in fields_of(event).keys() & _HOOKS:
             raise UsageError(f"The field {name!r} of {type(event).__name__} hides the method {name}(). Rename it.")
         for listener in self._wanting(event):
@@ -163,17 +169,17 @@ class Events:
                 if self._call(listener, event, session) is False:
                     return listener
             elif (transaction := self._transaction_of(event, session)) is not None:
-                transaction.hold(CommitCallback(listener.name, partial(self._run_after_the_fact, [listener], event)))
+                transaction.hold(CommitCallback(listener.name, partial(self._run_logging_errors, [listener], event)))
             else:
-                self._run_after_the_fact([listener], event)
+                self._run_logging_errors([listener], event)
         return None
 
     def announce(self, event: Event, secrets: Sequence[str] = (), *, encrypted: bool = False) -> None:
-        """For what is over already, so that no listener's error may undo it or keep the others from hearing."""
-        self._run_after_the_fact(self._wanting(event), event, secrets, encrypted)
+        """Dispatch an event about finished work. A listener's error is logged, and does not stop the others."""
+        self._run_logging_errors(self._wanting(event), event, secrets, encrypted)
 
     def announce_on_commit(self, event: Event, stored: Event, session: Any) -> None:
-        """For the session's uncommitted work. Queued listeners get `stored`, in that very transaction."""
+        """Dispatch an event once the session commits. Queued listeners get `stored`, in that very transaction."""
         transaction = self._app.orm.transaction([], session, "adispatch")
         listeners = self._wanting(event, transaction)
         for listener in listeners:
@@ -181,11 +187,11 @@ class Events:
                 listener.enqueue(stored, session, False)
         plain = [listener for listener in listeners if listener.enqueue is None]
         if transaction is None:
-            self._run_after_the_fact(plain, event)
+            self._run_logging_errors(plain, event)
         elif plain:
-            transaction.hold(CommitCallback(None, partial(self._run_after_the_fact, plain, event)))
+            transaction.hold(CommitCallback(None, partial(self._run_logging_errors, plain, event)))
 
-    def _run_after_the_fact(
+    def _run_logging_errors(
         self, listeners: Sequence[Listener], event: Event, secrets: Sequence[str] = (), encrypted: bool = False
     ) -> None:
         for listener in listeners:

@@ -1,4 +1,4 @@
-"""Imports the app's `listeners` package, since a listener that nobody has imported would silently not run."""
+"""Discovery imports the app's `listeners` package, since a listener that nobody has imported would silently not run."""
 
 import pkgutil
 import sys
@@ -25,7 +25,7 @@ def import_all(names: Sequence[str]) -> None:
 
 
 def beside(modules: Sequence[str], root: Path) -> list[str]:
-    """Those called `listeners` in the packages around the app's own modules, and at the top of the project."""
+    """Return the modules called `listeners` in the packages around the app's own modules, and at the project's top."""
     found = []
     for module in modules:
         parts = module.split(".")
@@ -44,7 +44,7 @@ def beside(modules: Sequence[str], root: Path) -> list[str]:
 
 
 def _folders_of(package: str) -> list[str]:
-    """Without importing it."""
+    """Return the package's folders without importing it."""
     if package in sys.modules:
         return list(getattr(sys.modules[package], "__path__", ()))
     parent, _, name = package.rpartition(".")

@@ -1,4 +1,4 @@
-"""Which events a listener wants, from its type hint or from the classes that it names."""
+"""This module tells which events a listener wants, from its type hint or from the classes that it names."""
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator
@@ -23,7 +23,7 @@ def interests_of(function: Callable[..., Any], named: Iterable[Any]) -> list[Int
 
 
 def hint_of(function: Callable[..., Any]) -> Any:
-    """Of its first parameter alone: the others may name what is imported only for type checkers."""
+    """Return the hint of the first parameter only: the others may name what is imported only for type checkers."""
     name = getattr(function, "__qualname__", type(function).__name__)
     first = next(iter(inspect.signature(function).parameters.values()))
     fix = "Write `event: YourEvent`, or name the class: @listen(YourEvent)."

@@ -1,4 +1,4 @@
-"""Events of ORM models that opt in."""
+"""These events are dispatched for ORM models that opt in."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +13,7 @@ M = TypeVar("M")
 
 
 class EmitsEvents:
-    """Mix it into a model to have `ModelCreated`, `ModelUpdated` and `ModelDeleted` dispatched for it."""
+    """This mixin has `ModelCreated`, `ModelUpdated` and `ModelDeleted` dispatched for a model."""
 
     __slots__ = ()
 
@@ -37,15 +37,15 @@ class ModelCreated(ModelEvent[M]):
 @dataclass
 class ModelUpdated(ModelEvent[M]):
     changes: dict[str, Change] = field(repr=False)
-    """By attribute, for the columns that changed."""
+    """The changes hold the old and new value of each column that changed, by attribute."""
 
 
 @dataclass
 class ModelDeleted(ModelEvent[M]):
-    """For a queued listener `model` is None, since it cannot be loaded again."""
+    """This event follows a deletion. For a queued listener `model` is None, since it cannot be loaded again."""
 
     values: dict[str, Any] = field(repr=False)
-    """Its columns as they last were."""
+    """The values are the model's columns as they last were."""
 
 
 _EVENTS: dict[Kind, type[ModelEvent[Any]]] = {"created": ModelCreated, "updated": ModelUpdated, "deleted": ModelDeleted}

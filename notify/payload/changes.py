@@ -1,4 +1,4 @@
-"""Tells whether a value has changed since it was encoded, at a fraction of the cost of encoding it again."""
+"""This module tells whether a value has changed since it was encoded, far more cheaply than by encoding it again."""
 
 from collections.abc import Collection
 from dataclasses import is_dataclass
@@ -15,7 +15,7 @@ _ATOMS = {str, int, float, bool, bytes, type(None)}
 
 
 class ChangeDetector:
-    """A record of which objects a value holds, at every depth. Equality would miss a change from `1` to `True`."""
+    """A detector records which objects a value holds, at every depth. Equality would miss `1` becoming `True`."""
 
     def __init__(self, value: object, orm: Orm) -> None:
         self._containers: list[Collection[Any]] = []

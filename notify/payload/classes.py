@@ -1,4 +1,4 @@
-"""Names classes in payloads and finds them again, without importing whatever a payload asks for."""
+"""This module names classes in payloads and finds them again, without importing whatever a payload asks for."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,7 +18,7 @@ _MOST_COMBINATIONS = 256
 _aliases: dict[str, type] = {}
 _app_module: str | None = None
 trusted_packages = {"notify"}
-"""Those that a payload may import from, besides the app's own."""
+"""A payload may import from these packages, besides the app's own."""
 _SCRIPT = "__main__."
 
 
@@ -65,18 +65,18 @@ def any_aliases() -> bool:
 
 
 def key_names(cls: type) -> list[str]:
-    """The names under which a class's keys may be stored: the current one, then its aliases."""
+    """Return the names under which a class's keys may be stored: the current one, then its aliases."""
     names = [lasting_name(path_of(cls))]
     for alias in aliases_of(cls):
         # Two classes that claim one alias must not share keys, or each would drop the other's sends as duplicates.
-        heir = _heir(alias) or cls
-        if heir is cls or _dotted(names[0]) in map(_dotted, aliases_of(heir)):
-            names += [path for path in _readings(alias) if path not in names]
+        owner = _class_with_alias(alias) or cls
+        if owner is cls or _dotted(names[0]) in map(_dotted, aliases_of(owner)):
+            names += [path for path in _possible_paths(alias) if path not in names]
     return names
 
 
 def name_combinations(classes: Iterable[type]) -> list[dict[str, str]]:
-    """The ways in which a key may have named these classes, each by its current name. The current way is first."""
+    """Return the ways in which a key may have named these classes, each by its current name, the current way first."""
     names = sorted(map(key_names, classes))
     ways: Iterable[Sequence[str]] = product(*names)
     if prod(map(len, names)) > _MOST_COMBINATIONS:  # so many are taken to have moved together
@@ -88,8 +88,8 @@ def _dotted(path: str) -> str:
     return path.removeprefix(_SCRIPT).replace(":", ".")
 
 
-def _readings(alias: str) -> Iterator[str]:
-    """An alias as `module:Name`. With dots alone, any capitalized part may be an outer class."""
+def _possible_paths(alias: str) -> Iterator[str]:
+    """Yield each `module:Name` that an alias may mean. With dots alone, any capitalized part may be an outer class."""
     if ":" in alias:
         yield lasting_name(alias)
         return
@@ -99,8 +99,8 @@ def _readings(alias: str) -> Iterator[str]:
             yield f"{'.'.join(parts[:n])}:{'.'.join(parts[n:])}"
 
 
-def _heir(path: str) -> type | None:
-    """The class that has this alias. `@dataclass(slots=True)` may have replaced the one that was registered."""
+def _class_with_alias(path: str) -> type | None:
+    """Return the class that has this alias. `@dataclass(slots=True)` may have replaced the one that was registered."""
     cls = _aliases.get(_dotted(path))
     if cls is None or (module := sys.modules.get(cls.__module__)) is None:
         return cls
@@ -109,7 +109,7 @@ def _heir(path: str) -> type | None:
 
 
 def path_of(cls: type) -> str:
-    """`module:Name`, for a class that `find` will give back."""
+    """Return the `module:Name` under which `find` will give the class back."""
     module = sys.modules.get(cls.__module__)
     if module is None or _attribute(module, cls.__qualname__) is not cls:
         where = "inside a function" if "<locals>" in cls.__qualname__ else f"under another name than {cls.__qualname__}"
@@ -128,7 +128,7 @@ def short_name(path: str) -> str:
 
 
 def lasting_name(path: str) -> str:
-    """The same for a class whether its file was run as a script or imported. For keys."""
+    """Return the name for keys, which is the same whether the class's file was run as a script or imported."""
     module, _, name = path.partition(":")
     return f"{module.removeprefix(_SCRIPT)}:{name}"
 
@@ -138,7 +138,7 @@ def find(path: str, *, may_import: bool = True) -> type:
     module = _module(module_name, may_import)
     found = module and _attribute(module, name)
     if found is None:
-        found = _heir(path)
+        found = _class_with_alias(path)
     if found is None:
         raise UnknownClass(
             f"This process has no {path}. Import it from the module that --app names. If it has moved or been renamed, "

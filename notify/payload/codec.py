@@ -27,6 +27,8 @@ from notify.payload.fields import fit_model, fit_named_tuple, shape_of
 
 
 class Scalar(NamedTuple):
+    """A scalar says how one type that JSON lacks is stored and loaded."""
+
     tag: str
     type: type
     dump: Callable[[Any], Any]
@@ -76,11 +78,11 @@ def too_large(name: str) -> PayloadError:
 
 
 class _Refused(Exception):
-    """Collects the way to the value on its way up, so that values that are fine pay nothing for it."""
+    """This error collects the path to a refused value as it rises, so that values that are fine pay nothing for it."""
 
     def __init__(self, problem: str) -> None:
         self.problem = problem
-        self.way: list[str] = []
+        self.path: list[str] = []
 
 
 class _TooLarge(Exception):
@@ -88,23 +90,23 @@ class _TooLarge(Exception):
 
 
 class Encoder:
-    """Encodes the values of one call, and collects the models among them."""
+    """An encoder encodes the values of one call, and collects the models among them."""
 
     def __init__(self, orm: Orm, async_name: str) -> None:
         self._orm = orm
         self._async_name = async_name
-        self._room = MAX_BYTES
+        self._bytes_left = MAX_BYTES
         self._paths: dict[type, str] = {}
         self.models: list[Any] = []
 
     def json(self, value: object, name: str | None = None) -> msgspec.Raw:
         name = name or type(value).__name__
-        self._room = MAX_BYTES
+        self._bytes_left = MAX_BYTES
         try:
             encoded = msgspec.json.encode(self._encode(value, 0))
         except _Refused as refusal:
-            way = "".join(reversed(refusal.way[-8:]))
-            raise PayloadError(f"{name}{way} {refusal.problem}") from None
+            path = "".join(reversed(refusal.path[-8:]))
+            raise PayloadError(f"{name}{path} {refusal.problem}") from None
         except _TooLarge:
             raise too_large(name) from None
         except UnicodeEncodeError:
@@ -114,7 +116,7 @@ class Encoder:
         return msgspec.Raw(encoded)
 
     def model_json(self, model: Any) -> msgspec.Raw:
-        """As `json`, and quicker, for a model that the caller has seen to be usable here."""
+        """Encode a model as `json` does, but faster. The caller has checked that it is usable here."""
         key = self._orm.key_of(model)
         if key is None or len(key) != 1 or type(key[0]) is not int or key[0].bit_length() > 64:
             return self.json(model)
@@ -124,7 +126,7 @@ class Encoder:
         return msgspec.Raw(msgspec.json.encode({"$": "model", "class": path, "v": key}))
 
     def identities(self, value: object, name: str, owner: type) -> list[tuple[str, bytes]]:
-        """What a key is made of: its class's name and a form of the value that is the same in every process.
+        """Return what a key is made of: its class's name and a form of the value that is the same in every process.
 
         The first pair has the current names of the classes, and the others their aliases.
         """
@@ -136,9 +138,9 @@ class Encoder:
         return found
 
     def _use(self, size: int) -> None:
-        """Counts no more than the JSON will take, so that a huge value is refused before it is built."""
-        self._room -= size
-        if self._room < 0:
+        """Count no more bytes than the JSON will take, so that a huge value is refused before it is built."""
+        self._bytes_left -= size
+        if self._bytes_left < 0:
             raise _TooLarge
 
     def _encode(self, value: Any, depth: int) -> Any:
@@ -227,18 +229,18 @@ class Encoder:
             for item in items:
                 encoded.append(self._encode(item, depth + 1))
         except _Refused as refusal:
-            refusal.way.append(f"[{len(encoded)}]")
+            refusal.path.append(f"[{len(encoded)}]")
             raise
         return encoded
 
     def _fields(self, fields: dict[str, Any], depth: int, shown_as: str = ".{}") -> dict[str, Any]:
         encoded = {}
         for name, value in fields.items():
-            self._room -= len(name)
+            self._bytes_left -= len(name)
             try:
                 encoded[name] = self._encode(value, depth + 1)
             except _Refused as refusal:
-                refusal.way.append(shown_as.format(name[:40]))
+                refusal.path.append(shown_as.format(name[:40]))
                 raise
         return encoded
 
@@ -287,6 +289,8 @@ _CONTAINERS_BY_TAG = {"tuple": tuple, "set": set, "frozenset": frozenset}
 
 
 class Decoder:
+    """A decoder rebuilds values from parsed JSON, and asks `lookup` for each model."""
+
     def __init__(self, orm: Orm, lookup: ModelLookup = lambda _cls, _key: None) -> None:
         self._orm = orm
         self._lookup = lookup
@@ -389,7 +393,7 @@ def _has_slots(cls: type) -> bool:
 
 
 def texts_in(body: Any) -> Iterator[str]:
-    """A payload's values and the keys of its dicts, as an error might quote them. The names of fields are left out."""
+    """Yield a payload's values and the keys of its dicts, as an error might quote them. Fields' names are left out."""
     return _texts(list(body.values()) if type(body) is dict else body)
 
 

@@ -1,4 +1,4 @@
-"""Encrypts the payloads of `encrypted=True` jobs under `secret_key`."""
+"""This module encrypts the payloads of `encrypted=True` jobs."""
 
 import base64
 from collections.abc import Sequence
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 
 class Cipher:
+    """A cipher encrypts under `secret_key`, and decrypts under that or any of the old keys."""
+
     def __init__(self, secret_key: str | None, old_keys: Sequence[str] = ()) -> None:
         self._secret_key = secret_key
         self._old_keys = old_keys

@@ -1,25 +1,32 @@
-"""Fits stored fields and arguments to the code that a worker has, or says why they do not fit."""
+"""This module fits stored fields and arguments to the code that a worker has, or says why they do not fit.
+
+It learns a class's fields from bytecode, since the source may be absent, or already that of the next deploy.
+"""
 
 import dataclasses
-from collections.abc import Collection, Sequence
+import dis
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property, lru_cache
-from inspect import Parameter, Signature, getattr_static
+from inspect import Parameter, Signature, getattr_static, isfunction, unwrap
 from itertools import takewhile
-from types import MemberDescriptorType
-from typing import Any
+from types import FunctionType, MemberDescriptorType
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
 from notify.errors import UnknownClass
-from notify.payload.constructors import UNKNOWN, assigned, constructed
 
+UNKNOWN: Any = Parameter.empty
+_ENDS = ("RAISE_VARARGS", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")
+_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _MORE = "*"
-"""Stands for `*args` among the stored names of a function's parameters."""
+"""This name stands for `*args` among the stored names of a function's parameters."""
 
 
 class Shape:
-    """The fields that instances of a dataclass or a plain class are expected to have."""
+    """A shape holds the fields that instances of a dataclass or a plain class are expected to have."""
 
     def __init__(self, cls: type) -> None:
         self._cls = cls
@@ -28,7 +35,7 @@ class Shape:
         names = [*self._constructed, *(name for name, field in self._declared.items() if field.init)]
         self.expected = frozenset(name for name in names if not _is_computed(cls, name))
         self.has_other_fields = not self.expected.issuperset(self._declared)
-        """Whether it declares fields that its constructor does not take."""
+        """This is true if the class declares fields that its constructor does not take."""
         signature = vars(cls).get("_signature")
         self.parameters = Parameters(cls, signature) if isinstance(signature, Signature) else None
 
@@ -37,7 +44,7 @@ class Shape:
         return {*self.expected, *self._declared, *assigned(self._cls)}
 
     def irregular(self, names: Collection[str]) -> list[str]:
-        """Where an instance differs from its class. That is stored, so that it is not taken for a change of code."""
+        """Return where an instance differs from its class. That is stored, so as not to be taken for a code change."""
         return sorted(self.expected.difference(names) | (set(names) - self._possible))
 
     def complete(self, fields: dict[str, Any], irregular: Collection[str]) -> None:
@@ -68,14 +75,14 @@ def shape_of(cls: type) -> Shape:
 
 
 def _is_computed(cls: type, name: str) -> bool:
-    """Whether a property, or the like, stands where the field would be stored."""
+    """Return whether a property, or the like, stands where the field would be stored."""
     member = getattr_static(cls, name, None)
     is_property = hasattr(type(member), "__set__") and not isinstance(member, MemberDescriptorType)
     return is_property or isinstance(member, cached_property)
 
 
 def _refuse_renamed(cls: type, gone: Collection[str], added: Collection[str], what: str = "field") -> None:
-    """A value that has lost its place while another place lacks one must not give way to that one's default."""
+    """Raise if one field is gone and another is new, since the new one's default would replace a renamed value."""
     if gone and added:
         old, new = (", ".join(map(repr, sorted(names))) for names in (gone, added))
         raise UnknownClass(
@@ -96,7 +103,7 @@ def _too_many(cls: type, what: str) -> UnknownClass:
 
 
 def fit_model(cls: type[BaseModel], fields: dict[str, Any], extras: Collection[str] | None) -> None:
-    """`extras` are the stored names that were no fields; 0.1 did not record them."""
+    """Fit stored fields to a pydantic model. `extras` are the stored names that were no fields; 0.1 stored none."""
     added = set()
     for name, field in cls.model_fields.items():
         if name not in fields:
@@ -113,7 +120,7 @@ def fit_model(cls: type[BaseModel], fields: dict[str, Any], extras: Collection[s
 
 
 def fit_named_tuple(cls: Any, values: list[Any], names: Sequence[str] | None) -> Any:
-    """0.1 stored no `names`."""
+    """Build a named tuple from its stored values. 0.1 stored no `names`."""
     if names is None and len(values) > len(cls._fields):
         raise _too_many(cls, "field")
     stored = dict(zip(names or cls._fields, values, strict=False))
@@ -126,7 +133,7 @@ def fit_named_tuple(cls: Any, values: list[Any], names: Sequence[str] | None) ->
 
 
 class Parameters:
-    """The parameters of an @job function. A call is stored as `args` and `kwargs`, with their `names` beside it."""
+    """These are an @job function's parameters. A call is stored as `args` and `kwargs`, with their `names` beside it."""
 
     def __init__(self, cls: type, signature: Signature) -> None:
         self._cls = cls
@@ -163,7 +170,7 @@ class Parameters:
     def _by_name(
         self, args: Sequence[Any], kwargs: dict[str, Any], names: list[str]
     ) -> tuple[dict[str, Any], Sequence[Any], dict[str, Any]]:
-        """The values of named parameters, those of `*args`, and those of `**kwargs`."""
+        """Split a call into the values of named parameters, those of `*args`, and those of `**kwargs`."""
         given = dict(zip(takewhile(_MORE.__ne__, names), args, strict=False))
         more, others = args[len(given) :], dict[str, Any]()
         for old, new in zip(list(given), self._positional_only, strict=False):
@@ -175,3 +182,118 @@ class Parameters:
             is_named = (name in names or name in self.names) and not is_extra
             (given if is_named and name not in (_MORE, *given) else others)[name] = value
         return given, more, others
+
+
+class _Assignment(NamedTuple):
+    """An assignment is one instruction that sets an attribute of `self`."""
+
+    name: str
+    offset: int
+    source: tuple[str, Any] | None
+    """The source is `("variable", name)` or `("constant", value)`, if what is assigned is no more than that."""
+
+
+def constructed(cls: type) -> dict[str, Any]:
+    """Return the attributes that every construction sets, each with its value when not passed, or `UNKNOWN`."""
+    found: dict[str, Any] = {}
+    callers: list[FunctionType] = []
+    inits: Iterator[Any] = (vars(base)["__init__"] for base in cls.__mro__ if "__init__" in vars(base))
+    function = next(inits)
+    while isinstance(function, FunctionType):
+        if "__post_init__" in function.__code__.co_names and function.__code__.co_filename == "<string>":
+            function, inits = getattr_static(cls, "__post_init__", None), iter(())  # generated by @dataclass
+            continue
+        code = dis.Bytecode(function)
+        assignments = list(_assignments(function))
+        deleted = {step.argval for step in code if step.opname == "DELETE_ATTR"}
+        for name in {each.name for each in assignments} - deleted:
+            own = [each for each in assignments if each.name == name]
+            if _always_reaches(code, {each.offset for each in own}):
+                found[name] = UNKNOWN if name in found or len(own) > 1 else _value(own[0], function, callers)
+        calls = {step.offset for step in code if step.argval == "__init__"}
+        callers.append(function)
+        function = next(inits, None) if "super" in code.codeobj.co_names and _always_reaches(code, calls) else None
+    return found
+
+
+def assigned(cls: type) -> set[str]:
+    """Return the attributes that any method may set."""
+    methods = (getattr(member, "fset", member) for base in cls.__mro__ for member in vars(base).values())
+    functions = (unwrap(method) for method in methods if isinstance(method, FunctionType))
+    return {each.name for function in functions if isfunction(function) for each in _assignments(function)}
+
+
+def _assignments(function: FunctionType) -> Iterator[_Assignment]:
+    """Yield the function's assignments to attributes of its first parameter."""
+    own = [("variable", name) for name in function.__code__.co_varnames[:1]]
+    stack: list[tuple[str, Any]] = []  # the top of the real one, as far as it is known
+    for step in dis.get_instructions(function):
+        if step.is_jump_target:
+            stack = []
+        if step.opname.startswith(("LOAD_FAST", "LOAD_DEREF")):
+            stack += [("variable", name) for name in _variables(step)]
+        elif step.opname == "STORE_FAST_LOAD_FAST":
+            stack = [("variable", step.argval[1])]
+        elif step.opname in _CONSTANTS:
+            stack.append(("constant", step.argval))
+        elif step.opname == "SWAP" and step.argval <= len(stack):
+            stack[-1], stack[-step.argval] = stack[-step.argval], stack[-1]
+        elif step.opname == "STORE_ATTR":
+            if own and stack[-1:] == own:
+                yield _Assignment(step.argval, step.offset, stack[-2] if len(stack) > 1 else None)
+            del stack[-2:]
+        elif step.opname != "EXTENDED_ARG":
+            stack = []
+
+
+def _variables(step: dis.Instruction) -> tuple[str, ...]:
+    """Return the variables that an instruction names. From Python 3.13 on there may be two."""
+    if step.opcode not in (*dis.haslocal, *dis.hasfree):
+        return ()
+    return step.argval if isinstance(step.argval, tuple) else (step.argval,)
+
+
+def _always_reaches(code: dis.Bytecode, offsets: Collection[int]) -> bool:
+    """Return whether every way through the code that returns passes one of these instructions."""
+    steps = list(code)
+    places = {step.offset: place for place, step in enumerate(steps)}
+    handlers = getattr(code, "exception_entries", ())
+    seen, waiting = set(), [0]
+    while waiting:
+        step = steps[place := waiting.pop()]
+        if place in seen:
+            continue
+        seen.add(place)
+        waiting += [places[handler.target] for handler in handlers if handler.start <= step.offset < handler.end]
+        if step.offset in offsets:
+            continue
+        if step.opname in ("RETURN_VALUE", "RETURN_CONST"):
+            return False
+        if step.opcode in dis.hasjrel:
+            waiting.append(places[step.argval])
+        if step.opname not in _ENDS:
+            waiting.append(place + 1)
+    return True
+
+
+def _value(assignment: _Assignment, function: FunctionType, callers: list[FunctionType]) -> Any:
+    kind, source = assignment.source or (None, UNKNOWN)
+    if kind != "variable":
+        return source
+    parameters = Signature.from_callable(function).parameters
+    # A parameter that is also used elsewhere may be changed there, or may have been passed before.
+    uses = Counter(name for step in dis.get_instructions(function) for name in _variables(step))
+    if source not in parameters or uses[source] > 1:
+        return UNKNOWN
+    place = list(parameters).index(source)
+    is_passed = any(_may_pass(step, place) for caller in callers for step in dis.get_instructions(caller))
+    is_passed |= any(source in (*caller.__code__.co_varnames, *_keywords(caller)) for caller in callers)
+    return UNKNOWN if is_passed else parameters[source].default
+
+
+def _may_pass(step: dis.Instruction, place: int) -> bool:
+    return step.opname in ("CALL", "CALL_KW") and step.argval >= place
+
+
+def _keywords(function: FunctionType) -> list[Any]:
+    return [each for value in function.__code__.co_consts for each in (value if isinstance(value, tuple) else [value])]

@@ -1,4 +1,4 @@
-"""The names under which payloads and keys record the library's own classes.
+"""This table holds the names under which payloads and keys record the library's own classes.
 
 A name here never changes: stored jobs hold it, keys hash it, and older workers look for it. When a class moves or is
 renamed, leave its name as it is and say in `_MOVED` where the class is.
@@ -25,7 +25,7 @@ _MOVED = {
     "notify.storable:Storable": "notify._util.objects:Storable",
     "notify.worker.pools:Pool": "notify.supervisor.pools:Pool",
 }
-"""By stored name, the `module:Name` of each class that is no longer there."""
+"""This maps a stored name to the `module:Name` of a class that has moved."""
 
 _STORED = (
     "notify.channels.apprise:AppriseMessage",

@@ -15,7 +15,7 @@ import pydantic
 import notify
 from notify._util.objects import Storable
 from notify.payload import classes, names
-from notify.payload.constructors import constructed
+from notify.payload.fields import constructed
 from tests.jobs.samples import Unique, rows, seen
 from tests.support.releases import deployed
 

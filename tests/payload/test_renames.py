@@ -119,14 +119,14 @@ def test_names_that_a_worker_of_the_first_release_leaves_behind_hold_nothing_up(
     assert calls(CALLS["unique"], version(n), version(n)) == [1, 0]
 
 
-def test_twins_in_one_batch_both_yield_to_a_job_of_the_former_name(app):
+def test_duplicates_in_one_batch_both_yield_to_a_job_of_the_former_name(app):
     calls(CALLS["unique"], version(1))
     with version(2) as code:
         assert batch([code.Export(), code.Export()]).dispatch(unique=True).queued == 0
     assert len(rows(app, tables.keys)) == 1
 
 
-def test_dispatch_now_yields_to_a_twin_of_the_former_name(app):
+def test_dispatch_now_yields_to_a_duplicate_of_the_former_name(app):
     source = "class Sync{}(Job, unique=True, aliases={}):\n def handle(self): return 'ran'"
     with deployed(source.format(1, [])) as code:
         code.Sync1().dispatch()
@@ -302,7 +302,7 @@ def test_wrong_aliases_are_refused(source):
         pass
 
 
-def test_a_retried_unique_job_yields_to_a_twin_of_the_former_name(app):
+def test_a_retried_unique_job_yields_to_a_duplicate_of_the_former_name(app):
     calls(CALLS["unique"], version(2))
     [line], runner = app.queue.heads(), app.runner()
     [job] = app.queue.claim(line, 1, app.clock.now(), "token", 30)
