@@ -1,4 +1,4 @@
-"""The `deferred` connection: web middleware that holds work until the response has gone."""
+"""The `deferred` connection is web middleware that holds work until the response has gone."""
 
 import asyncio
 import logging
@@ -46,19 +46,21 @@ _request: ContextVar[_Request | None] = ContextVar("notify_request", default=Non
 
 
 def after_response(work: Callable[[], object]) -> None:
-    """Outside a request there is no response to wait for, and `work` runs at once."""
+    """Run `work` once the response has gone, or at once outside a request."""
     request = _request.get()
     if request is None or not request.hold(work):
         work()
 
 
 def keys_awaiting_response() -> dict[str, str] | None:
-    """Those of the jobs that wait in memory for this request's response. None if there is none to wait for."""
+    """Return the keys of the jobs that wait in memory for this request's response, or None if none is to come."""
     request = _request.get()
     return None if request is None or request.answered else request.waiting_keys
 
 
 class DeferredASGIMiddleware:
+    """This middleware runs a request's deferred jobs after an ASGI app has responded."""
+
     def __init__(self, app: Callable[..., Awaitable[None]]) -> None:
         self._app = app
         # Not the loop's own few threads, which the next requests need.
@@ -80,6 +82,8 @@ class DeferredASGIMiddleware:
 
 
 class DeferredWSGIMiddleware:
+    """This middleware runs a request's deferred jobs after a WSGI app has responded."""
+
     def __init__(self, app: Callable[..., Iterable[bytes]]) -> None:
         self._app = app
 
@@ -95,7 +99,7 @@ class DeferredWSGIMiddleware:
 
 
 class _Body:
-    """A WSGI server calls `close` once it has written the last byte."""
+    """This body runs the deferred jobs in `close`, which a WSGI server calls once it has written the last byte."""
 
     def __init__(self, body: Iterable[bytes], request: _Request) -> None:
         self._body = body
@@ -112,7 +116,7 @@ class _Body:
 
 
 class _SizedBody(_Body):
-    """Servers work out Content-Length from it. Without that, a client reads on until the jobs have run."""
+    """This body lets servers work out Content-Length. Without that, a client reads on until the jobs have run."""
 
     def __len__(self) -> int:
         return len(self._body)  # type: ignore[arg-type]

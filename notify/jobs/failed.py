@@ -1,4 +1,4 @@
-"""The failed list."""
+"""The failed list keeps the jobs that have failed for good, until they are retried or forgotten."""
 
 import builtins
 import re
@@ -36,28 +36,30 @@ _fields = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 @dataclass(frozen=True, slots=True)
 class FailedJob:
+    """A failed job is one entry of the failed list."""
+
     id: str
     name: str
-    """The class's name."""
+    """The name is that of the job's class."""
     queue: str
     lane: str
-    """The channel, or `jobs`."""
+    """The lane is the channel, or `jobs`."""
     recipient: str | None
     error: str
     errors: list[str]
-    """Every attempt's, oldest first."""
+    """The errors are those of every attempt, oldest first."""
     attempts: int
     failed_at: datetime
     traceback: str | None = field(repr=False)
     tags: list[str] = field(default_factory=list)
     cause: str = field(default="", repr=False)
-    """The same for jobs of one class that failed in the same way."""
+    """The cause is the same for jobs of one class that failed in the same way."""
 
 
 class Filters(TypedDict, total=False):
     queue: str | None
     name: str | None
-    """A class's name or path."""
+    """The name is a class's name or path."""
     tag: str | None
     cause: str | None
     since: datetime | None
@@ -93,7 +95,7 @@ def add(connection: Connection, outcomes: Sequence[Outcome], now: float) -> None
 
 
 def erase_expired(connection: Connection, now: float) -> int:
-    """A one-time code does not stay readable in the failed list once it has expired."""
+    """Erase the payloads of expired jobs, so that a one-time code does not stay readable in the failed list."""
     is_due = table.c.erase_at <= now
     rows = _locked(connection, connection.scalars(select(table.c.id).where(is_due).limit(PRUNE_STEP)).all(), is_due)
     _abandon_groups(connection, rows)
@@ -112,7 +114,7 @@ def erase_expired(connection: Connection, now: float) -> int:
 
 
 def _without_payload(envelope: str) -> str:
-    """It goes by the names of the fields, so that those of another format stay as they are."""
+    """Remove the payload by the names of its fields, so that the fields of another format stay as they are."""
     try:
         fields = _fields.decode(envelope)
         if "details" in fields:
@@ -137,7 +139,7 @@ def _envelope_of(row: AnyRow) -> Envelope | None:
 
 
 def _groups_of(tree: Tree, row: AnyRow) -> Path:
-    """The chains and batches that have counted this failure."""
+    """Return the chains and batches that have counted this failure."""
     envelope = _envelope_of(row)
     if envelope is None or row.name == UNREADABLE or read_history(row.history).retried:
         return []
@@ -163,14 +165,14 @@ def erase_recipient(connection: Connection, recipient: str) -> None:
 
 
 class FailedJobs:
-    """`app.failed`. A job stays here until it is retried or forgotten."""
+    """The failed list, `app.failed`, lists, retries and forgets failed jobs."""
 
     def __init__(self, app: Runtime, enqueuer: Enqueuer) -> None:
         self._app = app
         self._enqueuer = enqueuer
 
     def list(self, *, limit: int | None = None, **filters: Unpack[Filters]) -> builtins.list[FailedJob]:
-        """Newest first."""
+        """Return the matching jobs, newest first."""
         limit = None if limit is None else checked_value(count, limit, "limit", "failed.list()")
         columns = [column for column in table.c if column.name != "envelope"]
         query = select(*columns).where(*_conditions(filters)).order_by(table.c.failed_at.desc(), table.c.id.desc())
@@ -181,7 +183,7 @@ class FailedJobs:
         return self._app.store.query(lambda connection: connection.execute(query).scalar_one())
 
     def groups(self, limit: int) -> builtins.list[tuple[FailedJob, int]]:
-        """For each cause its latest job and its count, the latest first."""
+        """Return each cause's latest job and its count, the latest first."""
         latest = func.max(table.c.failed_at)
         causes = (
             select(table.c.cause, latest, func.count()).group_by(table.c.cause).order_by(latest.desc()).limit(limit)
@@ -193,7 +195,7 @@ class FailedJobs:
         return _read(self._row(id))
 
     def payload(self, id: str) -> Any:
-        """The stored JSON; None if it is encrypted, erased or unreadable."""
+        """Return the stored JSON, or None if it is encrypted, erased or unreadable."""
         try:
             envelope = read_envelope(self._row(id).envelope)
         except NotFound:
@@ -203,10 +205,10 @@ class FailedJobs:
         return None if envelope.policy.encrypted or envelope.kind == held.KIND else msgspec.json.decode(envelope.body)
 
     def retry(self, id: str) -> None:
-        """Queue it again with fresh tries. Its chain goes on after it."""
+        """Queue the job again with fresh tries. Its chain goes on after it."""
         if not self._retry([id]):
             envelope = _envelope_of(self._row(id))
-            whys = ["is a unique job and its twin is waiting or running"] if envelope and envelope.unique else []
+            whys = ["is a unique job and its duplicate is waiting or running"] if envelope and envelope.unique else []
             whys += ["is in a batch that is still being cancelled"] if envelope and envelope.batch else []
             raise UsageError(f"{id} {', or '.join(whys)}; it stays in the failed list. Retry it once that has ended.")
 
@@ -241,7 +243,7 @@ class FailedJobs:
                 path = paths[row.id] = _groups_of(tree, row)
                 resumes = resuming.can_resume(path, row.id)
                 if not (resumes and resuming.is_being_cancelled(path)):
-                    jobs.append(_revived(row, resumes=resumes))
+                    jobs.append(_job_to_retry(row, resumes=resumes))
             queued = self._enqueuer.enqueue(connection, jobs)
             for job in queued:
                 path = paths[job.id]
@@ -279,15 +281,15 @@ def _conditions(filters: Mapping[str, Any]) -> list[ColumnElement[bool]]:
     return conditions
 
 
-def _revived(row: AnyRow, *, resumes: bool) -> NewJob:
-    """`resumes` says that its chains and batches count it again."""
+def _job_to_retry(row: AnyRow, *, resumes: bool) -> NewJob:
+    """Rebuild a failed job for its retry. `resumes` says that its chains and batches count it again."""
     old, envelope = read_history(row.history), _envelope_of(row)
     # The progress stays, so that what had already gone out does not go again.
     history = History(errors=old.errors, progress=old.progress, cause=old.cause)
     # A worker that could not read the job could not tell its batch either.
     history.retried = not resumes and (old.retried or row.name != UNREADABLE)
     partition = Partition(row.queue, row.lane, row.ranking, row.connection)
-    # Its earlier trips through a broker have used up their tickets.
+    # Its earlier hops through a broker have used up their dedup ids.
     job = NewJob(row.id, partition, row.envelope, history=dump(history), hop=time.time_ns() // 1000)
     if envelope is not None and envelope.unique:
         job.keys = [Key(envelope.unique, row.id, keys.UNTIL_RELEASED, envelope.unique_aliases)]

@@ -1,4 +1,4 @@
-"""`Job`, from which users derive their jobs, and `@job`, which makes one of a function."""
+"""This module defines `Job`, from which users derive their jobs, and `@job`, which makes one of a function."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -34,13 +34,15 @@ class DispatchOptions(JobOptions, total=False):
 
 @dataclass(frozen=True, slots=True)
 class Dispatched:
+    """This is the result of a dispatch call."""
+
     id: str
     queued: int
-    """How many jobs the call queued: 0 for a duplicate."""
+    """This counts the jobs that the call queued: 0 for a duplicate."""
 
 
 class Job(Declared):
-    """Work to do later. Its fields are stored; its options are class keywords."""
+    """A job is work to do later. Its fields are stored, and its options are class keywords."""
 
     __slots__ = ()
 
@@ -49,15 +51,15 @@ class Job(Declared):
         declare(cls, options, _ClassOptions)
 
     def handle(self) -> object:
-        """Do the work; sync or async."""
+        """Do the work. This may be sync or async."""
         raise NotImplementedError
 
     def on_failure(self, error: Any, /) -> object:
-        """Called once the job has failed for good; sync or async."""
+        """React once the job has failed for good. This may be sync or async."""
         return None
 
     def middleware(self) -> Sequence[Middleware]:
-        """Context managers to run the job inside, outermost first."""
+        """Return the context managers to run the job inside, outermost first."""
         return []
 
     def unique_id(self) -> object:
@@ -72,7 +74,7 @@ class Job(Declared):
         return await as_async(self.dispatch, session=session, **options)
 
     def dispatch_now(self) -> Any:
-        """Run it here and once, and return what `handle` returns or raise what it raises."""
+        """Run the job here and once, and return what `handle` returns or raise what it raises."""
         return current_app().jobs.dispatch_now(self)
 
     async def adispatch_now(self) -> Any:
@@ -95,7 +97,7 @@ class FunctionOptions(JobOptions, total=False):
 
 
 class FunctionJob(Job):
-    """One call of an @job function."""
+    """A function job is one call of an @job function."""
 
     _signature: ClassVar[inspect.Signature]
 
@@ -105,7 +107,7 @@ class FunctionJob(Job):
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """By name, with the defaults."""
+        """The arguments are given by name, with the defaults filled in."""
         call = self._signature.bind(*self.args, **self.kwargs)
         call.apply_defaults()
         return call.arguments
@@ -130,7 +132,7 @@ class FunctionJob(Job):
 def job_class_for(
     function: Callable[..., Any], base: type[J], handle: Callable[[J], Any], options: Mapping[str, Any]
 ) -> type[J]:
-    """A class with the function's name, by which a worker finds it. It is async if the function is."""
+    """Build a job class with the function's name, by which a worker finds it. It is async if the function is."""
 
     async def handle_async(job: J) -> Any:
         return await handle(job)
@@ -144,6 +146,8 @@ def job_class_for(
 
 
 class JobFunction(Generic[P, T]):
+    """A job function is what `@job` returns. It can be called as before, or dispatched."""
+
     def __init__(self, function: Callable[P, T], options: FunctionOptions) -> None:
         if not inspect.isfunction(function):
             raise UsageError("@job goes on a function, and takes its options by name: @job(queue='low').")
@@ -165,7 +169,7 @@ class JobFunction(Generic[P, T]):
         return self._function(*args, **kwargs)
 
     def job(self, *args: P.args, **kwargs: P.kwargs) -> Job:
-        """This call as a job: for options, chains and batches."""
+        """Return this call as a job, for options, chains and batches."""
         name = self.job_class.__name__
         try:
             call = self._signature.bind(*args, **kwargs)
@@ -191,7 +195,7 @@ def job(function: Callable[P, T], /) -> JobFunction[P, T]: ...
 @overload
 def job(**options: Unpack[FunctionOptions]) -> Callable[[Callable[P, T]], JobFunction[P, T]]: ...
 def job(function: Any = None, /, **options: Unpack[FunctionOptions]) -> Any:
-    """Calling the function still runs it; `function.dispatch(...)` queues that call."""
+    """Make a job of a function. Calling it still runs it, and `function.dispatch(...)` queues that call."""
     if function is None:
         return lambda function: JobFunction(function, options)
     return JobFunction(function, options)

@@ -1,4 +1,4 @@
-"""`@listen` and `subscribe`. A queued listener is a job whose one field is the event."""
+"""This module defines `@listen` and `subscribe`. A queued listener is a job whose one field is the event."""
 
 import inspect
 from collections.abc import Callable, Hashable
@@ -15,7 +15,7 @@ from notify.payload.classes import path_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
-_WISH = "__notify_listens__"
+_LISTEN_OPTIONS = "__notify_listens__"
 _subscribed_methods: dict[type[Job], Callable[[Any], Any]] = {}
 
 
@@ -25,7 +25,7 @@ class ListenerJob(Job):
 
 
 @dataclass(frozen=True, slots=True)
-class _Wish:
+class _ListenOptions:
     events: tuple[Any, ...] = ()
     priority: int = 0
     after_commit: bool = False
@@ -53,23 +53,23 @@ def listen(*given: Any, queued: bool = False, after_commit: bool = False, priori
     is_bare = len(given) == 1 and callable(given[0]) and not isinstance(given[0], type) and not get_origin(given[0])
     if len(given) == 1 and isinstance(given[0], type) and not issubclass(given[0], Event):
         raise UsageError(f"{given[0].__name__} is not an Event class. For a class of listeners, use @subscribe.")
-    wish = _Wish(() if is_bare else given, priority, after_commit)
+    chosen = _ListenOptions(() if is_bare else given, priority, after_commit)
 
     def decorate(function: Any) -> Any:
         if not callable(function) or isinstance(function, type):
             raise UsageError("@listen goes on a function. For a class of listeners, call subscribe(...).")
         if hasattr(function, "job_class"):
             raise UsageError(f"{function.__name__} is a job already. Use one @listen(queued=True), with no @job.")
-        if hasattr(function, _WISH) and not inspect.ismethod(function):
+        if hasattr(function, _LISTEN_OPTIONS) and not inspect.ismethod(function):
             raise UsageError(f"{function.__qualname__} has two @listen. Name all its events in one: @listen(A, B).")
         is_nested = "." in getattr(function, "__qualname__", "")
         is_method = is_nested and next(iter(inspect.signature(function).parameters), None) == "self"
         if queued:
             function.job_class = _job_class(function, options, is_method)
         if is_method:
-            setattr(function, _WISH, wish)
+            setattr(function, _LISTEN_OPTIONS, chosen)
         else:
-            _register(function, wish)
+            _register(function, chosen)
         return function
 
     return decorate(given[0]) if is_bare else decorate
@@ -83,7 +83,7 @@ def subscribe(subscriber: T) -> T:
     target = subscriber() if isinstance(subscriber, type) else subscriber
     members = {name: member for cls in reversed(type(target).__mro__) for name, member in vars(cls).items()}
     methods = [getattr(target, name) for name, member in members.items() if inspect.isfunction(member)]
-    listening = [method for method in methods if hasattr(method, _WISH) or _takes_an_event(method)]
+    listening = [method for method in methods if hasattr(method, _LISTEN_OPTIONS) or _takes_an_event(method)]
     if not listening:
         raise UsageError(
             f"{type(target).__name__} has no listeners. Give a method `event: YourEvent`, or @listen(...)."
@@ -94,12 +94,16 @@ def subscribe(subscriber: T) -> T:
                 raise UsageError(f"{method.__qualname__} is queued, so only one class that has it can subscribe.")
             unlisten(_subscribed_methods[job_class])  # a worker could not tell two such objects apart
             _subscribed_methods[job_class] = method
-        _register(method, getattr(method, _WISH, _Wish()), type(target) if isinstance(subscriber, type) else None)
+        _register(
+            method,
+            getattr(method, _LISTEN_OPTIONS, _ListenOptions()),
+            type(target) if isinstance(subscriber, type) else None,
+        )
     return subscriber
 
 
 def unlisten(listener: object) -> bool:
-    """Remove a listener, or all those of a subscriber. False if there was none."""
+    """Remove a listener, or all those of a subscriber. Return False if there was none."""
 
     def is_meant(known: Listener) -> bool:
         owner = getattr(known.function, "__self__", None)
@@ -115,9 +119,9 @@ def _takes_an_event(method: Callable[..., Any]) -> bool:
     return names_events(hint_of(method))
 
 
-def _register(function: Any, wish: _Wish, made_from: type | None = None) -> None:
+def _register(function: Any, chosen: _ListenOptions, made_from: type | None = None) -> None:
     job_class: type[ListenerJob] | None = getattr(function, "job_class", None)
-    interests = interests_of(function, wish.events)
+    interests = interests_of(function, chosen.events)
 
     def enqueue(event: Event, session: Any, encrypted: bool) -> None:
         assert job_class is not None
@@ -127,12 +131,12 @@ def _register(function: Any, wish: _Wish, made_from: type | None = None) -> None
         job_class(event).dispatch(session=session, **options)
 
     name = f"{function.__module__}.{getattr(function, '__qualname__', type(function).__name__)}"
-    listener = Listener(name, function, interests, wish.priority, wish.after_commit, enqueue if job_class else None)
+    listener = Listener(name, function, interests, chosen.priority, chosen.after_commit, enqueue if job_class else None)
     bus.register((_identity(function, made_from), tuple(map(str, interests))), listener)
 
 
 def _identity(function: Any, made_from: type | None) -> Hashable:
-    """The same for a module's function when the module is loaded again, or both run and imported."""
+    """Return a value that stays the same when the function's module is loaded again, or both run and imported."""
     code = getattr(inspect.unwrap(function), "__code__", None)
     if inspect.ismethod(function) and made_from is None:
         return id(function.__self__), function.__func__

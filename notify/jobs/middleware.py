@@ -1,4 +1,4 @@
-"""The built-in middleware. Each keeps its state in the store, so it holds across processes, and waiting uses no try."""
+"""The built-in middleware keeps its state in the store, so it holds across processes. Waiting uses no try."""
 
 import random
 import time
@@ -23,7 +23,7 @@ from notify.payload.codec import Encoder
 _LONGEST_SLEEP = 1.0
 _LOCK_ROW_SECONDS = 86400
 _inside: dict[tuple[str, str | None], list[Throttle]] = {}
-"""The throttles that each running job is inside and that count timeouts, by the job's id and token."""
+"""This holds, by a running job's id and token, the throttles that it is inside and that count timeouts."""
 
 
 @contextmanager
@@ -35,13 +35,13 @@ def _waiting_out_outages() -> Iterator[None]:
 
 
 def _names(kind: type, key: object, *more: object) -> list[str]:
-    """Equal keys name the same thing in every process, which their text may not: a model's holds its address."""
+    """Return names for a key that are the same in every process. Its text may not be: a model's holds its address."""
     identities = Encoder(current_job().app.orm, "adispatch_now").identities(key, f"The key of {kind.__name__}", kind)
     return [keys.digest(kind.__name__, identity, *more) for _, identity in identities]
 
 
 def _window_name(kind: type, key: object, per: float) -> str:
-    """A window that was opened under an alias of a class in the key goes on counting."""
+    """Return the window's name. One that was opened under an alias of a class in the key goes on counting."""
     name, *former = _names(kind, key, per)
     with suppress(StoreError):  # the caller's own query reports it
         for each in former:
@@ -68,12 +68,12 @@ class RateLimited:
         give_up_at = time.monotonic() + min(_LONGEST_SLEEP, job.timeout / 4)
 
         def ask(connection: Connection) -> Turn | float:
-            """Seconds to wait here, with 0 to go, or a turn to come back for."""
+            """Return the seconds to wait here, with 0 to go, or a turn to come back for."""
             now = job.app.clock.now()
             with rate_limits.window(connection, name, rate.per, now) as window:
-                line, late_line = (window.has_line(now, late=late) for late in (False, True))
-                # dispatch_now cannot come back, so it stands in no line.
-                is_next = not job.token or (not (line or late_line) if turn is None else turn.late or not late_line)
+                waiting, late = (window.has_waitlist(now, late=each) for each in (False, True))
+                # dispatch_now cannot come back, so it joins no waitlist.
+                is_next = not job.token or (not (waiting or late) if turn is None else turn.late or not late)
                 wait = window.opens_in(rate, now)
                 if is_next and not wait:
                     window.count(1, rate, now)
@@ -83,7 +83,7 @@ class RateLimited:
                 # A job that comes back for its turn a moment early should not lose its place.
                 if is_next and turn is not None and time.monotonic() + wait < give_up_at:
                     return wait
-                return window.next_turn(rate, now, late=turn is not None or (late_line and not line))
+                return window.next_turn(rate, now, late=turn is not None or (late and not waiting))
 
         while True:
             with _waiting_out_outages():
@@ -193,5 +193,5 @@ class ThrottleExceptions:
 
 
 def unexited_throttles(job: CurrentJob) -> list[Throttle]:
-    """The throttles that a job was still inside when its attempt ended, as a thread that hangs is. Ask only once."""
+    """Return, only once, the throttles that a job was still inside when its attempt ended, as a hung thread is."""
     return _inside.pop((job.id, job.token), [])

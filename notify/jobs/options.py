@@ -1,4 +1,4 @@
-"""The one vocabulary of options, its checks, and the base class that takes options as class keywords."""
+"""This module defines all options, their checks, and the base class that takes options as class keywords."""
 
 import inspect
 import re
@@ -55,7 +55,7 @@ class ViaOptions(NotificationOptions, total=False):
     route: Any
     once: bool
     fallback: Any
-    """A channel's name, or a `Via`."""
+    """The fallback is a channel's name, or a `Via`."""
     unless_read: bool
     digest: Duration | None
 
@@ -170,7 +170,7 @@ _CHECKS: dict[str, Callable[[object], object]] = {
     "unless_read": _flag,
     "digest": _optional(positive_seconds),
 }
-_HOMES = {
+_WHERE_VALID = {
     "aliases": "a class keyword",
     "unique": "for jobs (for a notification, use idempotency_key)",
     "locale": "for notifications",
@@ -183,12 +183,12 @@ OPTION_NAMES = frozenset(_CHECKS)
 
 
 def checked(given: Mapping[str, object], vocabulary: type, place: str) -> dict[str, Any]:
-    """`given` with each value in its plain form. `vocabulary` is the TypedDict of what `place` takes."""
+    """Return `given` with each value in its plain form. `vocabulary` is the TypedDict of what `place` takes."""
     allowed: frozenset[str] = vocabulary.__optional_keys__  # type: ignore[attr-defined]
     options = {}
     for name, value in given.items():
         if name not in allowed:
-            hint = f"It is only {_HOMES[name]}." if name in _HOMES else suggestion(name, allowed)
+            hint = f"It is only {_WHERE_VALID[name]}." if name in _WHERE_VALID else suggestion(name, allowed)
             raise OptionError(f"{place} takes no option {name!r}. {hint}")
         options[name] = checked_value(_CHECKS[name], value, name, place)
     return options

@@ -1,4 +1,4 @@
-"""Counts events in sliding windows, in the store, so that a limit holds across processes."""
+"""Rate limits count events in sliding windows, in the store, so that a limit holds across processes."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -40,12 +40,14 @@ class Bucket(msgspec.Struct, array_like=True):
 
 
 class Window(msgspec.Struct, omit_defaults=True):
+    """A window holds the recent events of one key, and the turns given to the jobs that wait for it."""
+
     buckets: list[Bucket] = []
-    """Events close in time share one, and count as of its last. So the row stays small, and errs on the safe side."""
-    line: list[Bucket] = []
-    """The last turns given to waiting jobs: the window as it is to be once they have all run."""
-    late_line: list[Bucket] = []
-    """The same for jobs that found no room at their turn. They go before the others."""
+    """Events close in time share a bucket, and count as of its last. That keeps the row small, and errs safely."""
+    waitlist: list[Bucket] = msgspec.field(default_factory=list, name="line")
+    """The waitlist holds the last turns given to waiting jobs: the window as it is to be once they have all run."""
+    late_waitlist: list[Bucket] = msgspec.field(default_factory=list, name="late_line")
+    """The late waitlist is for jobs that found the window full at their turn. They go before the others."""
     closed_until: float = 0.0
 
     def room(self, rate: Rate, now: float) -> int:
@@ -69,34 +71,34 @@ class Window(msgspec.Struct, omit_defaults=True):
                 bucket.count, events = bucket.count - taken, events - taken
         self.buckets = [bucket for bucket in self.buckets if bucket.count]
 
-    def has_line(self, now: float, *, late: bool) -> bool:
-        line = self.late_line if late else self.line
-        return bool(line) and line[-1].last_at > now
+    def has_waitlist(self, now: float, *, late: bool) -> bool:
+        waitlist = self.late_waitlist if late else self.waitlist
+        return bool(waitlist) and waitlist[-1].last_at > now
 
     def next_turn(self, rate: Rate, now: float, *, late: bool) -> "Turn":
-        """Join the end of a line."""
-        line = self.late_line if late else self.line
-        if not self.has_line(now, late=late):
-            line[:] = map(copy, self.buckets)
+        """Join the end of a waitlist."""
+        waitlist = self.late_waitlist if late else self.waitlist
+        if not self.has_waitlist(now, late=late):
+            waitlist[:] = map(copy, self.buckets)
         if late:
             # Each round starts a little after its turn. Allowing for that keeps these jobs from missing again.
             rate = Rate(rate.limit, rate.per + rate.per / _BUCKETS + _LATENESS)
-        plan = Window(line)
-        at = max(now, line[-1].last_at) if line else now
+        plan = Window(waitlist)
+        at = max(now, waitlist[-1].last_at) if waitlist else now
         if not plan.room(rate, at):
             at = plan.buckets[0].last_at + rate.per
             plan.room(rate, at)
         plan.count(1, rate, at)
-        line[:] = plan.buckets
+        waitlist[:] = plan.buckets
         return Turn(at, rate.per / rate.limit, late)
 
 
 class Turn(NamedTuple):
-    """When a waiting job is to come back. It is kept in the job's progress."""
+    """A turn says when a waiting job is to come back. It is kept in the job's progress."""
 
     at: float
     share: float
-    """By how many seconds it makes its line longer."""
+    """The share is the seconds by which the turn lengthens its waitlist."""
     late: bool
 
 
@@ -105,7 +107,7 @@ def turn_note(key: str) -> str:
 
 
 def give_back_turns(connection: Connection, progresses: Iterable[Mapping[str, Any]], now: float) -> None:
-    """Shorten the lines that these ended jobs stood in, so that nobody waits behind a cleared backlog."""
+    """Shorten the waitlists that these ended jobs were on, so that nobody waits behind a cleared backlog."""
     unused: defaultdict[str, list[Turn]] = defaultdict(list)
     for progress in progresses:
         for note, stored in progress.items():
@@ -114,9 +116,9 @@ def give_back_turns(connection: Connection, progresses: Iterable[Mapping[str, An
     for name, turns in sorted(unused.items()):
         if stored := connection.scalar(select(table.c.state).where(table.c.name == name).with_for_update()):
             state = msgspec.json.decode(stored, type=Window)
-            for line, late in ((state.line, False), (state.late_line, True)):
+            for waitlist, late in ((state.waitlist, False), (state.late_waitlist, True)):
                 shift = sum(turn.share for turn in turns if turn.late == late)
-                line[:] = [Bucket(b.opened_at - shift, b.last_at - shift, b.count) for b in line]
+                waitlist[:] = [Bucket(b.opened_at - shift, b.last_at - shift, b.count) for b in waitlist]
             connection.execute(update(table).where(table.c.name == name).values(state=dump(state)))
 
 
@@ -127,12 +129,14 @@ def peek(connection: Connection, key: str) -> Window:
 
 @contextmanager
 def window(connection: Connection, key: str, per: float, now: float) -> Iterator[Window]:
-    """The window of `key`, locked until the transaction ends and saved on leaving."""
+    """Yield the window of `key`, locked until the transaction ends and saved on leaving."""
     name = digest(key)
     upsert(connection, table, [{"name": name, "state": "{}", "expires_at": now + per}], replace=["expires_at"])
     state = peek(connection, key)
     yield state
-    expires_at = max(now, state.closed_until, *(b.last_at for b in state.line[-1:] + state.late_line[-1:])) + per
+    expires_at = (
+        max(now, state.closed_until, *(b.last_at for b in state.waitlist[-1:] + state.late_waitlist[-1:])) + per
+    )
     connection.execute(update(table).where(table.c.name == name).values(state=dump(state), expires_at=expires_at))
 
 

@@ -121,7 +121,7 @@ def test_one_failure_stops_no_other_and_is_kept(app):
     assert (ran[2:], app.failed.count()) == (["bad", "good"], 1)
 
 
-def test_a_unique_job_is_not_run_beside_its_waiting_twin(app):
+def test_a_unique_job_is_not_run_beside_its_waiting_duplicate(app):
     Unique().dispatch(connection="database")
     asyncio.run(request(Unique().adispatch))
     assert "task" not in ran

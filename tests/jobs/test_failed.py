@@ -73,10 +73,10 @@ def test_a_retry_starts_retry_until_anew(app, as_moment):
     assert (len(ran), app.failed.list(), rows(app)) == (3, [], [])
 
 
-def test_a_unique_job_stays_failed_while_its_twin_waits(app):
+def test_a_unique_job_stays_failed_while_its_duplicate_waits(app):
     id = fail(app, Unique())
     Unique().dispatch()
-    with pytest.raises(UsageError, match="twin"):
+    with pytest.raises(UsageError, match="duplicate"):
         app.failed.retry(id)
     assert (app.failed.retry_all(), app.failed.count()) == (0, 1)
     app.drain()

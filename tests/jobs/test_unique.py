@@ -37,7 +37,7 @@ def test_unique_id_decides_within_a_class(app):
 
 
 @pytest.mark.databases
-def test_every_dispatch_path_sees_the_waiting_twin(app):
+def test_every_dispatch_path_sees_the_waiting_duplicate(app):
     Unique().dispatch(delay=600)
     assert asyncio.run(Unique().adispatch()).queued == 0
     Unique().dispatch(connection="sync", queue="other")
@@ -104,7 +104,7 @@ def test_a_job_refused_by_its_idempotency_key_keeps_no_unique_key(app):
 
 
 @pytest.mark.databases
-def test_a_chain_does_not_pass_a_step_whose_twin_has_yet_to_run(app):
+def test_a_chain_does_not_pass_a_step_whose_duplicate_has_yet_to_run(app):
     Unique("encode").dispatch(delay=600)
     chain([Unique("encode"), Task("publish")]).dispatch(tries=1)
     app.drain()

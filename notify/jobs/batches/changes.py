@@ -1,4 +1,4 @@
-"""The writes that start a chain or batch, or add to one."""
+"""These writes start a chain or batch, or add to one."""
 
 from collections.abc import Iterator, Sequence
 
@@ -13,11 +13,13 @@ from notify.jobs.writes import Enqueue, Write
 
 
 class StartFlow(Write, tag="start_flow"):
+    """This write starts a chain or batch."""
+
     plan: GroupPlan
     key: Key | None = None
-    """The idempotency key of the whole."""
+    """The key is the idempotency key of the whole group."""
     result: tuple[str, int] | None = None
-    """Once it is applied: its id, or that of the flow which it duplicates, and how many jobs it has."""
+    """Once applied, the result is the group's id, or that of the one which it duplicates, and its number of jobs."""
 
     def apply(self, connection: Connection, enqueuer: Enqueuer, now: float) -> Sequence[NewJob]:
         plan, key = self.plan, self.key
@@ -41,8 +43,10 @@ class StartFlow(Write, tag="start_flow"):
 
 
 class AddSteps(Write, tag="add_steps"):
+    """This write adds steps to a running batch."""
+
     path: list[str]
-    """That of the batch; empty if the steps run alone."""
+    """The path is that of the batch. It is empty if the steps belong to none."""
     steps: list[Step]
 
     def apply(self, connection: Connection, enqueuer: Enqueuer, now: float) -> Sequence[NewJob]:
@@ -62,7 +66,7 @@ class AddSteps(Write, tag="add_steps"):
 
 
 class FillBatch(Enqueue, tag="fill_batch"):
-    """A chunk of `send_to_many(batch=True)`."""
+    """This write queues a chunk of `send_to_many(batch=True)`."""
 
     batch: str
     name: str

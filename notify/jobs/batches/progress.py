@@ -1,4 +1,4 @@
-"""Moves chains and batches forward, inside one transaction.
+"""This module moves chains and batches forward, inside one transaction.
 
 The outermost group's row is the lock of its whole tree. A job's ending, the next step and the callbacks are one write,
 so each is queued exactly once.
@@ -35,6 +35,8 @@ from notify.store.dialects import upsert
 
 
 class GroupProgress:
+    """Group progress collects what one transaction starts and ends in chains and batches. `save` writes it."""
+
     def __init__(self, connection: Connection, enqueuer: Enqueuer, now: float, *, reserve: bool = True) -> None:
         self._connection = connection
         self._enqueuer = enqueuer
@@ -122,7 +124,7 @@ class GroupProgress:
         self._hasten_cancelled([outcome for outcome in members if outcome.due_at > self._now])
 
     def _hasten_cancelled(self, put_back: Sequence[Outcome]) -> None:
-        """These were running when their batch was cancelled, if it was."""
+        """Make requeued jobs due if their batch was cancelled while they ran."""
         within: defaultdict[str, list[str]] = defaultdict(list)
         for outcome in put_back:
             for id in outcome.attempt.envelope.groups:
@@ -145,7 +147,7 @@ class GroupProgress:
         return queued
 
     def _duplicate(self, job: NewJob, path: Path) -> None:
-        """Its twin does the work. But later steps must not start before that is done, so then it waits its turn."""
+        """Count a duplicate as done. If later steps depend on it, queue it to run after the original instead."""
         unique = read_envelope(job.envelope).unique
         others = [key for key in job.keys if key.name != unique]
         leads = not path[-1].is_batch and any(not group.is_batch and group.state.open_steps > 1 for group in path)

@@ -1,11 +1,11 @@
-"""What happens to a failed job's chains and batches when it leaves the failed list."""
+"""This module updates a failed job's chains and batches when the job leaves the failed list."""
 
 from notify.jobs.batches.state import size_of
 from notify.jobs.batches.tree import Path, Tree, count_ended, is_cancelled_by_user, reached_by_failure
 
 
 def can_resume(path: Path, job_id: str) -> bool:
-    """Whether these groups would count the job again. If not, its retry runs alone."""
+    """Return whether these groups would count the job again. If not, its retry runs outside them."""
     if not path or is_cancelled_by_user(path):
         return False
     # The batch of a send starts afresh once its idempotency key has lapsed.
@@ -13,7 +13,7 @@ def can_resume(path: Path, job_id: str) -> bool:
 
 
 def is_being_cancelled(path: Path) -> bool:
-    """Whether delayed jobs are due only to be cancelled. A resumed batch would run them early."""
+    """Return whether delayed jobs are due only to be cancelled. A resumed batch would run them early."""
     return any(group.cancelled_at and group.state.hastened and group.finished_at is None for group in path)
 
 

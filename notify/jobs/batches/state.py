@@ -1,4 +1,4 @@
-"""The stored form of chains and batches. Both are groups: a tree whose leaves are jobs."""
+"""This module holds the stored form of chains and batches. Both are groups: trees whose leaves are jobs."""
 
 import os
 from collections.abc import Collection, Iterator, Sequence
@@ -18,7 +18,7 @@ CANCELLED = "cancelled"
 CLEARED = "cleared"
 _MARK_SECONDS = 2 * 365 * 86400
 CANCELS_NOTE = "notify:cancels"
-"""In a job's progress: the paths of the batches that it cancelled, by id, for the settling write to repeat."""
+"""Under this key a job's progress has the paths of the batches that it cancelled, for the settling write to repeat."""
 _LOOK_AGAIN_SECONDS = 86400
 Ending = Literal["done", "skipped", "retryable", "failed", "cancelled"]
 """An ending says how a step went. A `retryable` one has failed, but would succeed if its failed jobs did.
@@ -28,7 +28,7 @@ A batch does not mind a skipped step, and `allow_failures` forgives a failed or 
 
 
 class GroupPlan(Struct, tag="group", omit_defaults=True):
-    """A group that has not started."""
+    """A group plan is a chain or batch that has not started."""
 
     id: str
     is_batch: bool
@@ -47,39 +47,39 @@ def size_of(step: Step) -> int:
 
 
 class GroupState(Struct, omit_defaults=True):
-    """The counts are of jobs, however deep they lie."""
+    """A group's state is what is stored of its progress. The counts are of jobs, however deep they lie."""
 
     path: list[str]
-    """Its ancestors, outermost first, and itself."""
+    """The path lists the group's ancestors, outermost first, and the group itself."""
     total: int
     pending: int
     open_steps: int
-    """Of a batch's own steps, how many have not ended."""
+    """This counts the group's own steps that have not ended."""
     failed: int = 0
     dropped: int = 0
     allow_failures: bool = False
     caught: bool = False
     cause: str | None = None
-    """The first failure."""
+    """The cause is the first failure."""
     ending: Ending = "done"
-    """The worst among a batch's own steps so far that no retry can change."""
+    """This is the worst ending so far, among a batch's own steps, that no retry can change."""
     name: str | None = None
     options: dict[str, Any] = {}
-    """Those of a batch's dispatch call, for the jobs that are added later."""
+    """The options of a batch's dispatch call apply to the jobs that are added later too."""
     sends: list[str] = []
-    """The `send_to_many` calls that have filled it. Their jobs' ids start with theirs."""
+    """These `send_to_many` calls have filled the batch. Their jobs' ids start with theirs."""
     failures: int = 0
-    """The number of its failed jobs that no batch inside it forgives."""
+    """This counts the failed jobs that no inner batch allows."""
     awaits_retry: bool = False
-    """Whether it has ended as retryable. A chain then keeps its later steps."""
+    """This is true if the group has ended as retryable. A chain then keeps its later steps."""
     cancelled_by_failure: bool = False
-    """Whether its latest cancellation came from a failure, which a retry lifts, and not from `cancel()`."""
+    """This is true if the latest cancellation came from a failure, which a retry lifts, and not from `cancel()`."""
     hastened: bool = False
-    """Whether its cancellation has made delayed jobs due."""
+    """This is true if the cancellation has made delayed jobs due."""
     detached: bool = False
-    """Whether a retry has reopened it after the chain around it had gone on or ended."""
+    """This is true if a retry has reopened the group after the chain around it had gone on or ended."""
     spent: list[str] = []
-    """The callbacks whose turn passed before a retry reopened it."""
+    """These callbacks were already run or passed over when a retry reopened the group."""
 
     @property
     def job_prefixes(self) -> tuple[str, ...]:
@@ -88,6 +88,8 @@ class GroupState(Struct, omit_defaults=True):
 
 
 class Group(Struct):
+    """A group is a chain or batch that has started."""
+
     id: str
     is_batch: bool
     state: GroupState
@@ -102,7 +104,7 @@ def read(connection: Connection, id: str, *, lock: bool = False) -> Group | None
 
 
 def starting_jobs(step: Step, *, in_chain: bool = False, followed: bool = False) -> Iterator[tuple[NewJob, bool]]:
-    """The jobs that are queued as it starts, and whether each would wait for a unique twin, not be left out."""
+    """Yield the jobs queued as the step starts, each with whether it would wait for a duplicate, not be left out."""
     if isinstance(step, NewJob):
         yield step, in_chain and followed
         return
@@ -112,7 +114,7 @@ def starting_jobs(step: Step, *, in_chain: bool = False, followed: bool = False)
 
 
 def member_id(root: str) -> str:
-    """A job's id starts with that of its outermost group, so that a group's waiting jobs can be found."""
+    """Make a job's id. It starts with that of the outermost group, so that a group's waiting jobs can be found."""
     return f"{root}-{os.urandom(8).hex()}"
 
 
@@ -133,7 +135,7 @@ def cancel(connection: Connection, path: Sequence[str], now: float) -> None:
 
 
 def cancel_send(connection: Connection, id: str, now: float) -> None:
-    """No broker can search its queue, so a mark is left for the deliveries to find."""
+    """Leave a mark that the send's deliveries will find, since no broker can search its queue."""
     keys.acquire(connection, [Key(cancel_mark(id), CANCELLED, _MARK_SECONDS)], now)
     hasten(connection, [id], now)
 

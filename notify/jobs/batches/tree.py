@@ -1,4 +1,4 @@
-"""The groups that one transaction has locked, with the steps that their chains have yet to start."""
+"""This module locks, reads and saves the rows of chains and batches."""
 
 from collections.abc import Sequence
 
@@ -18,6 +18,8 @@ _step_decoder = msgspec.json.Decoder(Step)
 
 
 class Tree:
+    """A tree holds the groups that one transaction has locked, and the steps that their chains have yet to start."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._groups: dict[str, Group | None] = {}
@@ -80,12 +82,12 @@ def is_cancelled_by_user(path: Sequence[Group]) -> bool:
 
 
 def reached_by_failure(path: Path) -> Path:
-    """The groups that a failure in the last one counts for: up to the first that allows failures."""
+    """Return the groups that a failure in the last one counts for: up to the first that allows failures."""
     return path[max((place for place, group in enumerate(path) if group.state.allow_failures), default=0) :]
 
 
 def count_ended(path: Path, jobs: int, *, failed: bool = False, dropped: bool = False) -> None:
-    """A negative number of `jobs` makes them pending again."""
+    """Count jobs as ended in each group of the path. A negative number makes them pending again."""
     for group in path:
         group.state.pending -= jobs
         group.state.failed += jobs * failed

@@ -232,7 +232,7 @@ def test_an_add_in_the_jobs_session_is_not_repeated_by_its_retry(app):
     assert (ran, counts(handle)) == (["task", "task", "added"], (2, 0, 0, 0))
 
 
-def test_the_async_twins_of_a_handle(app):
+def test_the_async_variants_of_a_handle(app):
     handle = batch([Task("first")]).dispatch()
     asyncio.run(handle.aadd([Task("second")]))
     assert asyncio.run(handle.astatus()).pending == 2
