@@ -1,1 +1,1 @@
-"""What operators see and steer."""
+"""Monitoring is what operators see and control."""

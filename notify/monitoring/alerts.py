@@ -1,4 +1,4 @@
-"""`app.alerts`: tells operators of each incident once, by `notify_now`, and so without the queue that it is about."""
+"""Alerts tell operators of each incident once. They go by `notify_now`, and so avoid the queue that they are about."""
 
 import logging
 import os
@@ -33,12 +33,12 @@ if TYPE_CHECKING:
 log = logging.getLogger("notify")
 CHECK_EVERY = 15.0
 LINGER = 300.0
-"""Trouble that is back within this time is the same incident."""
+"""A problem that is back within this many seconds is the same incident."""
 _INCIDENT = "incident:"
 _TOLD = "told"
 _SENDING_SECONDS = 60.0
-"""After which another process sends an alert whose sender has died."""
-_PATIENCE = {"no_worker": 60.0, "broker": 30.0}  # a deploy or a failover takes a moment
+"""After this long, another process sends an alert whose sender has died."""
+_ALERT_DELAYS = {"no_worker": 60.0, "broker": 30.0}  # a deploy or a failover takes a moment
 _UNREACHABLE = {
     suppressing.REASON: "its address is suppressed. `notify suppressions remove` lifts that.",
     NO_ROUTE: "its route in Alerts(to=...) is blank.",
@@ -69,11 +69,13 @@ class QueueAlert(Notification, timeout=20):
 
 
 class Alerter:
+    """The alerter, `app.alerts`, checks health and sends an alert for each new incident."""
+
     def __init__(self, app: "App") -> None:
         self._app = app
 
     def check(self) -> list[Problem]:
-        """Look now, and tell of what is new. Returns all that is wrong."""
+        """Check now, and alert on what is new. Return all problems."""
         app, now = self._app, self._app.clock.now()
         problems = health.check(app).problems
         if app.settings.alerts is None:
@@ -86,22 +88,22 @@ class Alerter:
                     app.events.announce(LongWait(problem.subject, problem.figure))
                 elif is_new and problem.kind == "depth":
                     app.events.announce(QueueBusy(problem.subject, int(problem.figure)))
-                if now - since >= _PATIENCE.get(problem.kind, 0):
+                if now - since >= _ALERT_DELAYS.get(problem.kind, 0):
                     due.append((problem, since))
             # Side by side, since a provider that hangs may be the very trouble.
             with ThreadPoolExecutor(len(CHANNELS), "notify-alert") as threads:
                 channels = app.settings.alerts.to if due else ()
-                sending = [threads.submit(copy_context().run, self._tell_all, due, name) for name in channels]
+                sending = [threads.submit(copy_context().run, self._alert_all, due, name) for name in channels]
         for each in sending:
             each.result()
         return problems
 
-    def _tell_all(self, due: Sequence[tuple[Problem, float]], channel: str) -> None:
+    def _alert_all(self, due: Sequence[tuple[Problem, float]], channel: str) -> None:
         for problem, since in due:
-            self._tell(problem, since, channel)
+            self._alert(problem, since, channel)
 
-    def _tell(self, problem: Problem, since: float, channel: str) -> None:
-        """At every check. It counts as told only once it has gone."""
+    def _alert(self, problem: Problem, since: float, channel: str) -> None:
+        """Send the alert unless it has gone already. Each check tries again until it has."""
         app, settings = self._app, self._app.settings
         claim = Key(_alerts_of(_name(problem), since) + channel, os.urandom(8).hex(), _SENDING_SECONDS)
         told = Key(claim.name, _TOLD, keys.IDEMPOTENCY_SECONDS)
@@ -161,17 +163,17 @@ def _name(problem: Problem) -> str:
 
 
 def _alerts_of(incident: str, since: float) -> str:
-    """How the keys of its alerts begin, one for each channel."""
+    """Return the prefix of the keys of an incident's alerts, of which each channel has one."""
     return f"alert:{keys.digest(incident, since)}:"
 
 
 def _incidents(connection: Connection, problems: Sequence[Problem], now: float) -> list[tuple[float, bool]]:
-    """Since when each has lasted, and whether this call opened it. An incident is a key that expires after it."""
+    """Return when each incident began, and whether this call opened it. An incident is a key that outlasts it."""
     own = f"{now!r} {os.urandom(4).hex()}"
     owners = keys.acquire(connection, [Key(_name(problem), own, keys.UNTIL_RELEASED) for problem in problems], now)
     for key in keys.listed(connection, _INCIDENT, now):
         alerts = _alerts_of(key.name, _since(key.owner))
-        was_told = key.name.split(":")[1] not in _PATIENCE or keys.listed(connection, alerts, now)
+        was_told = key.name.split(":")[1] not in _ALERT_DELAYS or keys.listed(connection, alerts, now)
         lifetime = keys.UNTIL_RELEASED if key.name in owners else min(key.lifetime, LINGER if was_told else 0)
         keys.extend(connection, Key(key.name, key.owner, lifetime), now)
     return [(_since(owners[_name(problem)]), owners[_name(problem)] == own) for problem in problems]

@@ -1,4 +1,4 @@
-"""The totals as series over time."""
+"""Charts show the totals as series over time."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -29,7 +29,7 @@ class Charts(NamedTuple):
     overall: Totals
     by_name: dict[str, Totals]
     data: dict[str, Any]
-    """`times`, `names`, and for each chart a list of values for each name."""
+    """The data holds `times`, `names`, and for each chart a list of values for each name."""
 
 
 def read(connection: Connection, now: float, period: Range, *, by_queue: bool) -> Charts:

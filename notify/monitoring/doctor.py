@@ -1,4 +1,4 @@
-"""The checks of `notify doctor`."""
+"""This module holds the checks of `notify doctor`."""
 
 import os
 import time
@@ -40,14 +40,14 @@ class Finding:
 
 
 PATIENCE = 30.0
-"""Seconds for all the providers, which are asked at once."""
+"""The providers, which are all asked at once, have this many seconds to answer."""
 
 # With any of these set, the channel is meant to work.
 _SIGNS_OF_USE = {"mail": ("mail_url", "mailers"), "slack": ("slack_token",), "sms": ("vonage_key", "vonage_secret")}
 
 
 def providers(app: "App", waiting: Counter[str]) -> Iterator[Finding]:
-    """`waiting` counts each channel's queued deliveries."""
+    """Check each channel's provider. `waiting` counts each channel's queued deliveries."""
     answers = {
         name: (app.loop if channel.keeps_connections else app.user_loop).submit(_ask(channel))
         for name, channel in app.channels.items()
@@ -114,9 +114,9 @@ def queues(app: "App") -> Iterator[Finding]:
 
 
 def brokers(app: "App") -> Iterator[Finding]:
-    for link in app.queue.clients:
+    for client in app.queue.clients:
         try:
-            yield from (Finding("broker", level, message) for level, message in link.examine())
+            yield from (Finding("broker", level, message) for level, message in client.examine())
         except BrokerError as error:
             yield Finding("broker", "fail", f"{error} Until it is back, new jobs wait in the database.")
 
@@ -146,7 +146,7 @@ def failed(app: "App") -> Finding:
 
 
 def jobs_by_channel(app: "App") -> Counter[str]:
-    """Waiting and delayed deliveries."""
+    """Count the waiting and delayed deliveries of each channel."""
     jobs: Counter[str] = Counter()
     for stats in app.queue.stats(app.clock.now()):
         if stats.line.lane not in (JOBS_LANE, QUARANTINE_LANE):
@@ -207,7 +207,7 @@ _UNSAFE: dict[str, Mapping[str, tuple[str, tuple[str, ...]]]] = {
 
 
 def schema(app: "App") -> tuple[Finding, bool]:
-    """Also says whether the tables can be read. Raises what is wrong with them."""
+    """Check the tables, and say also whether they can be read. Raise what is wrong with them."""
     store = app.store
     if store.is_sqlite and not Path(store.url.database or "").parent.is_dir():
         raise SchemaError(f"The folder of {store.name} does not exist. Make it, or correct the database setting.")

@@ -1,4 +1,4 @@
-"""The events of a queue that is falling behind."""
+"""These events are dispatched for a queue that is falling behind."""
 
 from dataclasses import dataclass
 
@@ -15,4 +15,4 @@ class QueueBusy(Event):
 class LongWait(Event):
     queue: str
     seconds: float
-    """For which its oldest due job has waited."""
+    """The queue's oldest due job has waited this many seconds."""

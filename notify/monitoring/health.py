@@ -1,4 +1,4 @@
-"""Whether notifications are flowing. The dashboard, the health endpoint and the alerts all go by this."""
+"""The health check says whether notifications are flowing. The dashboard, the health endpoint and alerts all use it."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ Kind = Literal["broker", "no_worker", "wait", "depth", "failures"]
 class Problem(NamedTuple):
     kind: Kind
     subject: str
-    """A queue or a connection, if it is about one."""
+    """The subject is the queue or connection that the problem is about, if any."""
     message: str
     figure: float = 0
 
@@ -36,7 +36,7 @@ class Health:
 
 
 def check(app: "App") -> Health:
-    """Raises if the store cannot be read."""
+    """Check the queues, workers and failures. This raises if the store cannot be read."""
     limits: Alerts = app.settings.alerts or Alerts()
     outages: dict[str, str] = {}
     queues, workers = app.queues.status(outages), app.queues.workers()
@@ -56,7 +56,7 @@ def check(app: "App") -> Health:
 
 
 def _stalled_channels(app: "App") -> Iterator[Problem]:
-    """While a provider is down, deliveries are retried for hours before any reaches the failed list."""
+    """Yield the channels that only retry: while a provider is down, nothing reaches the failed list for hours."""
     since, lanes = app.clock.now() - FAILURE_SECONDS, defaultdict[str, totals.Totals](totals.Totals)
     for period, sums in app.store.query(lambda connection: totals.read(connection, totals.MINUTE, since)).items():
         lanes[period.lane].add(sums)

@@ -1,4 +1,4 @@
-"""The jobs and batches that there are just now, a page of each."""
+"""Listings show the current jobs and batches, a page of each."""
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -38,13 +38,13 @@ class ListedJob:
 class Queued:
     jobs: list[ListedJob] = field(default_factory=list)
     older: str | None = None
-    """Where the search of the store's jobs goes on."""
+    """The search of the store's jobs goes on from this id."""
     unsearched: list[str] = field(default_factory=list)
-    """The brokers that may hold more: they cannot list their jobs, have too many, or are down."""
+    """These brokers may hold more: they cannot list their jobs, have too many, or are down."""
 
 
 def jobs(queue: QueueRouter, state: State, now: float, name: str | None) -> list[ListedJob]:
-    """Those that are first in their partition, of the queue called `name` or of all."""
+    """Return the jobs that are first in their partition, of the queue called `name` or of all."""
     found = queue.database.listed(state, now, PAGE, name)
     for client in queue.clients if state != "delayed" else ():
         with suppress(NotifyError):  # the page says that a broker is down
@@ -53,7 +53,7 @@ def jobs(queue: QueueRouter, state: State, now: float, name: str | None) -> list
 
 
 def queued_for(store: Store, queue: QueueRouter, recipients: Collection[str], id: str | None, before: str) -> Queued:
-    """These recipients' jobs, and those of the notification `id`. The log has one only from its first attempt on."""
+    """Find these recipients' jobs, and those of the notification `id`. The log has none before its first attempt."""
     table, found = tables.jobs, Queued()
     marks = [f'"recipient":{dump(key)}' for key in recipients]
     wanted: list[ColumnElement[bool]] = [table.c.recipient.in_(list(recipients))]
@@ -85,7 +85,7 @@ def queued_for(store: Store, queue: QueueRouter, recipients: Collection[str], id
 
 
 def batch_ids(connection: Connection) -> Iterator[str]:
-    """The unfinished, then the latest to finish."""
+    """Yield the ids of unfinished batches, then of the latest to finish."""
     group = tables.groups.c
     batches = select(group.id).where(group.is_batch == 1).limit(PAGE // 2)
     yield from connection.scalars(batches.where(group.finished_at.is_(None)).order_by(group.id.desc())).all()

@@ -1,4 +1,4 @@
-"""A Prometheus collector. It reads the store, so any one process reports for all the workers."""
+"""The Prometheus collector reads the store, so any one process reports for all the workers."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""A stored payload as an operator may see it."""
+"""This module masks a stored payload, so that an operator may see it."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,7 +21,7 @@ _WITH_FIELDS = ("object", "pydantic")
 
 
 class PayloadView:
-    """Shows classes and their fields' names; with `reveal`, also the values that can be no route or credential."""
+    """A view shows classes and fields' names. With `reveal` it adds the values that can be no route or credential."""
 
     def __init__(self, channels: Mapping[str, Channel], secrets: Sequence[str], lane: str, *, reveal: bool) -> None:
         self._channels = channels
@@ -30,7 +30,7 @@ class PayloadView:
         self._reveal = reveal
 
     def of(self, body: Any) -> dict[str, Any] | None:
-        """None for a body that is absent or damaged, which may be why its job failed."""
+        """Return the masked body, or None if it is absent or damaged, which may be why its job failed."""
         with suppress(AttributeError, LookupError, TypeError, ValueError):
             # Twice: a route found late may also stand in a field that was shown early.
             self._body(body)
@@ -84,7 +84,7 @@ class PayloadView:
         }
 
     def _call(self, tree: Mapping[str, Any]) -> dict[str, Any]:
-        """An @job function's arguments are stored by position, and it takes their names to tell a token."""
+        """Show an @job function's arguments by name. They are stored by position, which cannot tell a token."""
         with suppress(Exception):  # the function may be gone, or have changed
             function: Any = find(tree["class"])
             call, parameters = {**tree["v"], "args": tree["v"]["args"]["v"]}, Parameters(function, function._signature)
@@ -94,14 +94,14 @@ class PayloadView:
         return dict.fromkeys(tree["v"], MASK)
 
     def _named_items(self, tree: Mapping[str, Any]) -> Any:
-        """0.1 did not store its names, and without them a token cannot be told from the rest."""
+        """Show a named tuple by its names, or mask it: 0.1 stored none, and without them a token cannot be told."""
         with suppress(NotifyError, ValueError):
             names = tree.get("names") or getattr(find(tree["class"], may_import=False), "_fields", ())
             return self._fields(dict(zip(names, tree["v"], strict=True)))
         return MASK
 
     def _recipient(self, tree: Mapping[str, Any]) -> dict[str, Any]:
-        """Any field of a recipient that is stored by value may feed a `route_for_<channel>`."""
+        """Show a recipient that is stored by value. Any of its fields may feed a `route_for_<channel>`."""
         channels = {channel.route_attribute: name for name, channel in self._channels.items()}
         shown: dict[str, Any] = {"$class": short_name(tree["class"])}
         for name, value in tree["v"].items():
@@ -116,7 +116,7 @@ class PayloadView:
         return shown
 
     def _route(self, channel: str, tree: Any) -> Any:
-        """As the delivery log would show it."""
+        """Show a route as the delivery log would."""
         if tree is None:
             return self._value(None)
         shown = None

@@ -1,4 +1,4 @@
-"""`app.queues`: how the queues stand, and pausing, clearing and restarting."""
+"""`app.queues` reports how the queues stand, pauses and clears them, and restarts workers."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,16 +15,16 @@ from notify.worker.controls import LiveWorker
 class QueueStatus:
     name: str
     waiting: int
-    """Due, and not yet claimed."""
+    """Waiting jobs are due, and not yet claimed."""
     delayed: int
     running: int
     oldest_wait: float | None
-    """Seconds since the oldest waiting job fell due."""
+    """The oldest waiting job fell due this many seconds ago."""
     workers: int
-    """Live worker processes that serve it. If its jobs are on several connections, those of the worst served."""
+    """This counts the live processes that serve the queue, on the worst served of its connections."""
     paused: bool
     lanes: dict[str, int]
-    """Waiting jobs by lane."""
+    """This counts the waiting jobs by lane."""
 
     @property
     def state(self) -> str:
@@ -41,7 +41,7 @@ class Queues:
         self._app = runner.app
 
     def status(self, outages: dict[str, str] | None = None) -> list[QueueStatus]:
-        """Every queue that has jobs, is paused or is named by a worker, and `default`."""
+        """Return the status of `default` and of every queue that has jobs, is paused or is named by a worker."""
         now, workers = self._app.clock.now(), self.workers()
         paused = self.paused()
         partitions: defaultdict[str, list[PartitionStats]] = defaultdict(list)
@@ -76,7 +76,7 @@ class Queues:
         return min(counts, default=len(workers))
 
     def status_of(self, names: Sequence[str]) -> list[QueueStatus]:
-        """These queues, the empty ones too."""
+        """Return the status of these queues, the empty ones too."""
         known, workers = {status.name: status for status in self.status()}, self.workers()
         return [
             known.get(name) or QueueStatus(name, 0, 0, 0, None, sum(w.serves(name) for w in workers), False, {})
@@ -95,7 +95,7 @@ class Queues:
         self._app.store.transact(lambda connection: controls.pause(connection, name))
 
     def resume(self, queue: str) -> bool:
-        """False if it was not paused."""
+        """Resume the queue. Return False if it was not paused."""
         return self._app.store.transact(lambda connection: controls.resume(connection, queue))
 
     def clear(self, queue: str) -> int:

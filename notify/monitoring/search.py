@@ -1,4 +1,4 @@
-"""One box that finds deliveries by whatever an operator has in hand, in a time that does not grow with the log."""
+"""The search finds deliveries by whatever an operator knows of them, in a time that does not grow with the log."""
 
 import re
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ from notify.store.tables import deliveries as table
 
 PAGE = 50
 ROWS_SEARCHED = 50_000
-"""In one go, by what has no index."""
+"""A search without an index reads this many rows at a time."""
 _MOST_OWNERS = 20
 _ROWS_OF_AN_ADDRESS = 5000
 _ID = re.compile(r"[0-9a-f]{26}(?:[-.].*)?")
@@ -27,12 +27,12 @@ _ID = re.compile(r"[0-9a-f]{26}(?:[-.].*)?")
 class Found:
     records: list[DeliveryRecord] = field(default_factory=list)
     older: str | None = None
-    """Where the next page starts."""
+    """The next page starts at this id."""
     recipients: list[str] = field(default_factory=list)
     addresses: list[str] = field(default_factory=list)
-    """As suppressions name them."""
+    """The addresses are in the form that suppressions use."""
     id: str | None = None
-    """The notification's id, if the text was one."""
+    """This is the notification's id, if the text was one."""
     may_have_more_owners: bool = False
     """The address may have had recipients who were not searched for."""
 

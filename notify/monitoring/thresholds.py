@@ -1,4 +1,4 @@
-"""`Alerts`: what counts as trouble, and who is told."""
+"""`Alerts` sets what counts as a problem, and who is told."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,19 +8,19 @@ from notify.errors import ConfigurationError
 
 CHANNELS = ("mail", "slack", "sms", "webhook", "apprise")
 Limit = float | Mapping[str, float | None] | None
-"""For every queue, or by queue with "*" for the others. None turns it off."""
+"""A limit holds for every queue, or is given by queue with "*" for the others. None turns it off."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Alerts:
     to: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    """A route for each channel, as a `Recipient` takes them."""
+    """Alerts go to these routes, one for each channel, as a `Recipient` takes them."""
     wait: Limit = 300
-    """Seconds for which a due job has waited."""
+    """A due job may wait this many seconds."""
     depth: Limit = 100_000
-    """Due jobs in a queue."""
+    """A queue may hold this many due jobs."""
     failures: int | None = 10
-    """Jobs that have failed for good within five minutes."""
+    """It is a problem when this many jobs fail for good within five minutes."""
     no_worker: bool = True
 
     def __post_init__(self) -> None:

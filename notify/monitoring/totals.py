@@ -1,4 +1,4 @@
-"""Counts and times of attempts, by queue and lane: for each minute, each hour, and ever. Charts and metrics read these.
+"""Totals count and time attempts by queue and lane, for each minute, each hour, and ever. Charts and metrics read them.
 
 Each process adds its own up in memory and writes them now and then, so a crash loses a moment's totals only.
 """
@@ -34,7 +34,7 @@ class Totals:
     skipped: int = 0
     wait_seconds: float = 0.0
     run_seconds: float = 0.0
-    """Both are sums over the attempts that ran."""
+    """Both times are sums over the attempts that ran."""
 
     @property
     def ran(self) -> int:
@@ -55,6 +55,8 @@ class Period(NamedTuple):
 
 
 class Tally:
+    """A tally holds the totals that this process has not yet written."""
+
     def __init__(self, store: Store, clock: Clock) -> None:
         self._store = store
         self._clock = clock
@@ -101,7 +103,7 @@ class Tally:
                     self._unwritten[period].add(totals)
 
     def keep_writing(self) -> None:
-        """For a process that does nothing but run jobs."""
+        """Start a thread that writes the totals, for a process that does nothing but run jobs."""
 
         def run() -> None:
             while True:
@@ -117,7 +119,7 @@ def add(connection: Connection, by_minute: dict[Period, Totals]) -> None:
     rows: defaultdict[str, Totals] = defaultdict(Totals)
     for (start, queue, lane), totals in by_minute.items():
         for span in (EVER, MINUTE, HOUR):
-            rows[f"{_floor(span, span and start // span * span)}:{queue}:{lane}"].add(totals)
+            rows[f"{_id_prefix(span, span and start // span * span)}:{queue}:{lane}"].add(totals)
     ids = sorted(rows)
     upsert(connection, table, [_row(id, Totals()) for id in ids], replace=())
     stored = select(table).where(is_listed(table.c.id, connection.dialect.name)).order_by(table.c.id).with_for_update()
@@ -129,7 +131,7 @@ def add(connection: Connection, by_minute: dict[Period, Totals]) -> None:
 def read(connection: Connection, span: int, since: float = 0) -> dict[Period, Totals]:
     found = {}
     for id, *values in connection.execute(
-        select(table).where(table.c.id >= _floor(span, since), table.c.id < _floor(span + 1, 0))
+        select(table).where(table.c.id >= _id_prefix(span, since), table.c.id < _id_prefix(span + 1, 0))
     ):
         _, start, queue, lane = id.split(":")
         found[Period(int(start), queue, lane)] = Totals(*values)
@@ -139,12 +141,12 @@ def read(connection: Connection, span: int, since: float = 0) -> dict[Period, To
 def prune(connection: Connection, before: float, now: float) -> int:
     limits = ((MINUTE, now - _MINUTES_KEPT), (HOUR, before))
     return sum(
-        delete_some(connection, table, table.c.id >= _floor(span, 0), table.c.id < _floor(span, at))
+        delete_some(connection, table, table.c.id >= _id_prefix(span, 0), table.c.id < _id_prefix(span, at))
         for span, at in limits
     )
 
 
-def _floor(span: int, start: float) -> str:
+def _id_prefix(span: int, start: float) -> str:
     return f"{span:04d}:{max(int(start), 0):011d}"
 
 

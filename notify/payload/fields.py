@@ -133,7 +133,7 @@ def fit_named_tuple(cls: Any, values: list[Any], names: Sequence[str] | None) ->
 
 
 class Parameters:
-    """These are an @job function's parameters. A call is stored as `args` and `kwargs`, with their `names` beside it."""
+    """These are an @job function's parameters. A call is stored as `args` and `kwargs`, with their `names`."""
 
     def __init__(self, cls: type, signature: Signature) -> None:
         self._cls = cls

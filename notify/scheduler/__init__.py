@@ -1,1 +1,1 @@
-"""Runs tasks by the clock."""
+"""The scheduler runs tasks by the clock."""

@@ -1,4 +1,4 @@
-"""When a task's ticks fall."""
+"""A frequency says when a task's ticks fall."""
 
 import math
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ _SOME_DAY = datetime(2030, 1, 1)  # noqa: DTZ001
 
 @dataclass(frozen=True, slots=True)
 class Interval:
-    """Counted from the epoch, so that every server agrees and no clock change matters."""
+    """An interval counts from the epoch, so that every server agrees and no clock change matters."""
 
     seconds: int
 
@@ -40,7 +40,7 @@ class Interval:
 
 
 class Cron:
-    """cronsim gives the local times. One that matches every hour follows the clock; any other runs once a day."""
+    """A cron expression gives local times. One that matches every hour follows the clock; any other runs once a day."""
 
     def __init__(self, expression: str) -> None:
         text = " ".join(str(expression).split())
@@ -66,7 +66,7 @@ class Cron:
         return int(best)
 
     def times_meant(self, tick: int, zone: tzinfo) -> list[datetime]:
-        """The local times that a tick stands for. At a jump, those are the ones that the clock has skipped."""
+        """Return the local times that a tick stands for. At a jump, those are the ones that the clock has skipped."""
         before, shown = local(tick - 1, zone), local(tick, zone)
         if self._is_hourly or shown - before <= timedelta(seconds=1):
             return [shown]

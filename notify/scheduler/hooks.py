@@ -1,4 +1,4 @@
-"""What follows a task's run: its hooks, and the mail about a failure."""
+"""This module runs what follows a task's run: its hooks, and the mail about a failure."""
 
 import inspect
 import logging
@@ -36,7 +36,7 @@ class TaskFailedMail(Mailable):
 
 
 def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Sync or async, from a thread."""
+    """Call a sync or async function from a thread, and return its result."""
     framework = current_app().framework
     with framework.around():
         result = function(*args, **kwargs)

@@ -1,4 +1,4 @@
-"""The tasks that a worker runs: a job, or a `send_to_many`. Their ending is written to their tick as they settle."""
+"""A worker runs the queued tasks, a job or a `send_to_many`. Their outcome is written to their tick as they settle."""
 
 import socket
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Runs one tick of a scheduled task."""
+"""This module runs one tick of a scheduled task."""
 
 import logging
 import os
@@ -38,7 +38,7 @@ KEPT_BYTES = 64 * 1024
 
 
 def run_command(command: Command, root: Path) -> tuple[str | None, str]:
-    """Why it failed, if it did, and the end of its output."""
+    """Run the command. Return why it failed, if it did, and the end of its output."""
     try:
         process = subprocess.Popen(
             command.arguments,
@@ -86,7 +86,7 @@ OVERLAP = "the last run has not ended"
 
 
 class TickRun:
-    """Blocks, so it gets a thread of its own."""
+    """A tick run claims one tick and runs or queues its task. It blocks, so it gets a thread of its own."""
 
     def __init__(self, app: "App", task: Task, tick: int) -> None:
         self._app = app
@@ -97,7 +97,7 @@ class TickRun:
         self._began = time.monotonic()
 
     def run(self) -> TaskRun | None:
-        """None if the tick is another scheduler's. Raises only before it has claimed the tick."""
+        """Run the tick, or return None if another scheduler has it. This raises only before the tick is claimed."""
         with context.activate(self._app):
             if self._app.store.read_alone(lambda connection: ticks.exists(connection, self._id)):
                 return None
@@ -109,8 +109,8 @@ class TickRun:
                 hooks.follow_up(self._task, run)
             return run
 
-    def rehearse(self) -> TaskRun:
-        """Run it here and now, whatever its conditions, and record no tick."""
+    def run_now(self) -> TaskRun:
+        """Run the task here and now, whatever its conditions, and record no tick."""
         with context.activate(self._app):
             action = self._task.action
             if isinstance(action, Call | Command):
@@ -188,14 +188,14 @@ class TickRun:
             return state and self._ended(state, OVERLAP)
         with renewing(self._app.store, self._app.lease, self._extend):
             run = self._perform(action)
-        self._write_patiently(finish)
+        self._write_with_retries(finish)
         return run
 
     def _extend(self, connection: Connection) -> None:
         ticks.renew(connection, self._id, self._app.lease)
         keys.extend(connection, self._lock, ticks.server_now(connection))
 
-    def _write_patiently(self, write: Callable[[Connection], None]) -> None:
+    def _write_with_retries(self, write: Callable[[Connection], None]) -> None:
         give_up_at = time.monotonic() + self._app.lease
         while True:
             try:

@@ -1,4 +1,4 @@
-"""`app.scheduler`: watches the clock, and gives each tick that falls due a thread."""
+"""The scheduler, `app.scheduler`, watches the clock and gives each tick that falls due a thread."""
 
 import logging
 import math
@@ -49,7 +49,7 @@ class Scheduler:
         ]
 
     def ticker(self, *, from_cron: bool = False) -> "Ticker":
-        """With `from_cron`, a new task begins with this minute's tick, for which cron has started the process."""
+        """Build a ticker. With `from_cron`, a new task begins with this minute's tick, for which cron has run us."""
         now = self._app.clock.now()
         return Ticker(self._app, self._zone, now // 60 * 60 - 1 if from_cron else now)
 
@@ -67,10 +67,12 @@ class Scheduler:
         tasks = {task.label: task for task in schedule.tasks()}
         if name not in tasks:
             raise NotFound(f"No scheduled task is called {name!r}. {suggestion(name, tasks) if tasks else ''}".strip())
-        return TickRun(self._app, tasks[name], int(self._app.clock.now())).rehearse()
+        return TickRun(self._app, tasks[name], int(self._app.clock.now())).run_now()
 
 
 class Ticker:
+    """A ticker keeps each task's next tick, and starts those that are due."""
+
     def __init__(self, app: "App", zone: ZoneInfo, new_since: float) -> None:
         self._app = app
         self._zone = zone
@@ -95,7 +97,7 @@ class Ticker:
             thread.join()
 
     def start_due(self, *, before: float = math.inf) -> None:
-        """Raises while the store is away. Its ticks are then left for the next call."""
+        """Start the due ticks. While the store is down this raises, and leaves them for the next call."""
         now = min(self._app.clock.now(), before - 0.001)
         self._threads = [thread for thread in self._threads if thread.is_alive()]
         for task in self._tasks:

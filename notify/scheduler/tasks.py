@@ -1,4 +1,4 @@
-"""`schedule`, and the tasks that are defined on it."""
+"""This module defines `schedule`, and the tasks that are put on it."""
 
 import inspect
 import os
@@ -51,7 +51,7 @@ class Command:
 
     @property
     def secrets(self) -> list[str]:
-        """The values of its variables and options that are named like a password."""
+        """The secrets are the values of the variables and options that are named like a password."""
         found = [value for name, value in self.env.items() if _SECRET_VARIABLE.search(name)]
         is_mysql = Path(self.arguments[0]).name.startswith(("mysql", "mariadb"))
         for word, following in zip(self.arguments, [*self.arguments[1:], ""], strict=True):
@@ -74,14 +74,16 @@ Action = QueueJob | Call | Command | Send
 
 
 class Task(Timing):
+    """A task is an action with its timing, conditions and hooks."""
+
     def __init__(self, action: Action, label: str) -> None:
         super().__init__()
         self.action = action
         self.label = redact(" ".join(label.split()), limit=_LONGEST_NAME)
         self.former_labels: list[str] = []
-        """Those that it had under the aliases of the class that it is named after."""
+        """These are its labels under the aliases of the class that it is named after."""
         self.conditions: list[tuple[Callable[[], object], bool]] = []
-        """Each with the truth that lets the task run."""
+        """Each condition comes with the result that lets the task run."""
         self.may_overlap = True
         self.is_per_server = False
         self.success_hooks: list[Hook] = []
@@ -96,7 +98,7 @@ class Task(Timing):
         return f"<scheduled task {self.label!r}>"
 
     def name(self, name: str) -> Self:
-        """What its ticks, its lock and its history go by. By default, what it runs."""
+        """Set the name of the task's ticks, lock and history. By default it is named after what it runs."""
         if not (isinstance(name, str) and name.strip() and name.isprintable() and len(name) <= _LONGEST_NAME):
             raise UsageError(f"A task's name is one line of up to {_LONGEST_NAME} characters.")
         self.label, self.former_labels = name.strip(), []
@@ -120,7 +122,7 @@ class Task(Timing):
         return self
 
     def on_success(self, hook: Hook) -> Self:
-        """`hook` takes nothing, or the `TaskRun`."""
+        """Call `hook` after a successful run. It takes nothing, or the `TaskRun`."""
         self.success_hooks.append(_function(hook, "on_success", 0, 1))
         return self
 
@@ -192,7 +194,7 @@ class Schedule:
         notification: Notification | Callable[[], Notification],
         **options: Unpack[NotificationOptions],
     ) -> Task:
-        """`send_to_many` at each tick, from a worker. Either argument may be a function that gives it afresh."""
+        """Have a worker call `send_to_many` at each tick. Either argument may be a function that gives it afresh."""
         if isinstance(recipients, Iterator | str):
             raise UsageError(
                 "schedule.notify needs its recipients at every tick. Give a function, a select() or a list."
@@ -211,7 +213,7 @@ class Schedule:
         return task
 
     def tasks(self) -> list[Task]:
-        """Raises what can be told only once they are all defined."""
+        """Return the tasks, and raise for the mistakes that show only once all are defined."""
         for task in self._tasks:
             if task.frequency is None:
                 raise UsageError(f"The scheduled task {task.label!r} has no frequency. Add one, such as .daily().")
@@ -224,7 +226,7 @@ class Schedule:
         return next((task for task in self._tasks if label in task.labels), None)
 
     def clear(self) -> None:
-        """Forget every task. For tests."""
+        """Forget every task, as tests need to."""
         self._tasks.clear()
 
 

@@ -1,4 +1,4 @@
-"""One row for each tick. Whoever inserts it runs it, so no server has to lead."""
+"""Each tick has one row. Whoever inserts it runs the tick, so no server has to lead."""
 
 import os
 import socket
@@ -16,22 +16,24 @@ from notify.store.dialects import AnyRow, ServerNow, delete_listed, delete_some,
 from notify.store.tables import ticks as table
 
 State = Literal["queued", "running", "done", "failed", "skipped", "interrupted"]
-"""`interrupted`: its scheduler died while it ran."""
+"""A run is `interrupted` if its scheduler died while it ran."""
 _HISTORY = 86400
 _FORGET_AFTER = 800 * 86400
 
 
 @dataclass(frozen=True, slots=True)
 class TaskRun:
+    """A task run records how one tick of a task went."""
+
     name: str
     due_at: datetime
     state: State
     reason: str | None = None
-    """Why it failed or was skipped."""
+    """The reason says why the run failed or was skipped."""
     seconds: float | None = None
     host: str = ""
     output: str = field(default="", repr=False)
-    """For hooks: the end of what a command printed, or the traceback of a failure. It is not stored."""
+    """The output, for hooks, is the end of what a command printed, or a failure's traceback. It is not stored."""
 
 
 def scope_of(task: Task, label: str | None = None) -> str:
@@ -47,14 +49,14 @@ def lock_of(task: Task, label: str | None = None) -> str:
 
 
 def known_since(connection: Connection, task: Task, timing: str, now: float, default: float) -> float:
-    """Since when schedulers have known the task with this timing. No tick before that counts as missed."""
+    """Return since when schedulers have known the task with this timing. No tick before that counts as missed."""
     names = [f"task-since:{keys.digest(scope_of(task, label), timing)}" for label in task.labels]
     owners = keys.acquire(connection, [Key(name, repr(default), keys.UNTIL_RELEASED) for name in names], now)
     return min(map(float, owners.values()))
 
 
 def last_taken(connection: Connection, task: Task, now: float) -> float:
-    """Not past `now`, since another server's clock may be ahead. 0 if there is none."""
+    """Return the last claimed tick, or 0. Ticks past `now` are ignored, since another server's clock may be ahead."""
     latest = select(table.c.due_at).order_by(table.c.id.desc()).limit(1)
     ranges = (table.c.id.between(id_of(task, 0, label), id_of(task, int(now), label)) for label in task.labels)
     return max(connection.scalar(latest.where(own)) or 0.0 for own in ranges)
@@ -65,7 +67,7 @@ def exists(connection: Connection, id: str) -> bool:
 
 
 def claim(connection: Connection, task: Task, tick: int, state: State, lease: float = 0.0) -> bool:
-    """Under its former labels too, so that a scheduler from before a rename does not take the tick as well."""
+    """Claim the tick, under the task's former labels too, so that a scheduler from before a rename cannot take it."""
     owner, now = os.urandom(8).hex(), server_now(connection)
     row = {"due_at": tick, "owner": owner, "host": socket.gethostname(), "started_at": now, "alive_until": now + lease}
     labels = dict(sorted((id_of(task, tick, label), label) for label in task.labels))
@@ -108,5 +110,5 @@ def server_now(connection: Connection) -> float:
 
 
 def prune(connection: Connection, now: float) -> int:
-    """Those of tasks that are gone. A task prunes its own as it runs."""
+    """Delete the ticks of tasks that are gone. A task prunes its own as it runs."""
     return delete_some(connection, table, table.c.due_at < now - _FORGET_AFTER)

@@ -1,4 +1,4 @@
-"""The part of a task that says when: its frequency, zone and calendar filters."""
+"""A task's timing says when it runs: its frequency, zone and calendar filters."""
 
 from collections.abc import Sequence
 from datetime import datetime, time
@@ -72,11 +72,11 @@ class Timing:
         return self.cron(f"{_fields(at)} * * *")
 
     def weekly(self) -> Self:
-        """On Sundays at midnight, as in cron."""
+        """Run on Sundays at midnight, as in cron."""
         return self.weekly_on("sun")
 
     def weekly_on(self, days: str | Sequence[str], at: TimeOfDay = "00:00") -> Self:
-        """`days` by name: `"mon"`, `"Monday"`, `["mon", "thu"]`."""
+        """Run on the named `days`: `"mon"`, `"Monday"`, `["mon", "thu"]`."""
         names = days.split(",") if isinstance(days, str) else days if isinstance(days, list | tuple) else [days]
         return self.cron(f"{_fields(at)} * * {','.join(map(_day, names or ['']))}")
 
@@ -107,7 +107,7 @@ class Timing:
         return self
 
     def between(self, start: TimeOfDay, end: TimeOfDay) -> Self:
-        """Only the ticks from `start` to `end`, both included. It may span midnight."""
+        """Run only the ticks from `start` to `end`, both included. The range may span midnight."""
         self._hours = time_of_day(start), time_of_day(end)
         return self
 
@@ -116,7 +116,7 @@ class Timing:
         return self
 
     def grace(self, duration: Duration) -> Self:
-        """For how long after downtime the latest missed tick still runs."""
+        """Set for how long after downtime the latest missed tick still runs."""
         self.grace_seconds = checked_value(seconds, duration, "duration", "grace()")
         return self
 
@@ -127,7 +127,7 @@ class Timing:
         return ", ".join(filter(None, (str(self.frequency), days, hours, is_local and str(self.zone or default_zone))))
 
     def tick_after(self, moment: float, default_zone: ZoneInfo) -> int | None:
-        """None if the filters leave it no tick."""
+        """Return the next tick, or None if the filters leave none."""
         assert self.frequency is not None
         zone, horizon = self.zone or default_zone, moment + _HORIZON
         for _ in range(_MOST_STEPS):
