@@ -57,13 +57,13 @@ def maintenance_tasks_of(app: "App") -> list[Callable[[], int]]:
     def kept_since() -> float:
         return app.clock.now() - app.settings.keep_days * 86400
 
-    def in_store(chore: Callable[[Connection, float], int], moment: Callable[[], float]) -> Callable[[], int]:
-        return lambda: app.store.transact(lambda connection: chore(connection, moment()))
+    def in_store(task: Callable[[Connection, float], int], moment: Callable[[], float]) -> Callable[[], int]:
+        return lambda: app.store.transact(lambda connection: task(connection, moment()))
 
     return [
         *(
-            in_store(chore, app.clock.now)
-            for chore in (
+            in_store(task, app.clock.now)
+            for task in (
                 keys.prune,
                 rate_limits.prune,
                 failed.erase_expired,
@@ -74,7 +74,7 @@ def maintenance_tasks_of(app: "App") -> list[Callable[[], int]]:
                 feeds.prune,
             )
         ),
-        *(in_store(chore, kept_since) for chore in (log.prune, state.prune, outbox.prune)),
+        *(in_store(task, kept_since) for task in (log.prune, state.prune, outbox.prune)),
         lambda: app.store.transact(controls.prune_workers),
         lambda: app.store.transact(lambda connection: totals.prune(connection, kept_since(), app.clock.now())),
         lambda: app.sandbox.prune(kept_since()),

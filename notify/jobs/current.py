@@ -1,10 +1,11 @@
-"""What a running job can ask about itself."""
+"""The current job is what a running job knows about itself."""
 
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from notify.errors import UsageError
+from notify.jobs.rate_limits import Throttle
 from notify.jobs.runtime import Runtime
 from notify.orm.base import JobSession
 from notify.queues.base import QueuedJob
@@ -19,19 +20,21 @@ running: "ContextVar[CurrentJob | None]" = ContextVar("notify_job", default=None
 class CurrentJob:
     id: str
     attempt: int
-    """1 on the first try."""
+    """The number of this try, from 1."""
     timeout: float
     app: Runtime = field(repr=False)
     job_session: JobSession = field(repr=False)
     batch: "Batch | None" = None
     error: Exception | None = None
-    """In `on_failure` or a `catch` callback: what went wrong."""
+    """The error that ended the job, in `on_failure` or a `catch` callback."""
     claim: QueuedJob | None = field(default=None, repr=False)
-    """None under `dispatch_now`."""
+    """The claimed row, which is None under `dispatch_now`."""
     progress: dict[str, Any] = field(default_factory=dict, repr=False)
     """JSON that is kept from one attempt to the next."""
     held_keys: list[tuple[str, str]] = field(default_factory=list, repr=False)
-    """Keys to free, as (name, owner), in the write that settles this attempt."""
+    """The keys, as (name, owner), that the commit of this attempt frees."""
+    throttles: list[Throttle] = field(default_factory=list, repr=False)
+    """The throttles that count timeouts and that the job is inside at this moment."""
 
     @property
     def token(self) -> str:

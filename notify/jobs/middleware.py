@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from notify._util.aio import off_loop
 from notify.errors import AttemptTimeout, Fail, OptionError, Release, StoreError
 from notify.jobs import keys, rate_limits
-from notify.jobs.current import CurrentJob, current_job
+from notify.jobs.current import current_job
 from notify.jobs.envelope import Key
 from notify.jobs.execution.attempt import Interrupted, Skip
 from notify.jobs.options import Duration, checked_value, count, positive_seconds
@@ -22,8 +22,6 @@ from notify.payload.codec import Encoder
 
 _LONGEST_SLEEP = 1.0
 _LOCK_ROW_SECONDS = 86400
-_inside: dict[tuple[str, str | None], list[Throttle]] = {}
-"""This holds, by a running job's id and token, the throttles that it is inside and that count timeouts."""
 
 
 @contextmanager
@@ -174,12 +172,12 @@ class ThrottleExceptions:
         if wait > 0:
             raise Release("throttled after repeated errors", after=wait)
         if job.token and issubclass(AttemptTimeout, self._on):
-            _inside.setdefault((job.id, job.token), []).append(throttle)
+            job.throttles.append(throttle)
 
     def __exit__(self, _type: object, error: BaseException | None, _trace: TracebackType | None) -> None:
         job = current_job()
         if job.token and issubclass(AttemptTimeout, self._on):
-            if not (entered := _inside.get((job.id, job.token))):
+            if not (entered := job.throttles):
                 return  # the attempt was ended without it
             entered.pop()
         # A permanent failure is about that one job, not about the service.
@@ -190,8 +188,3 @@ class ThrottleExceptions:
             job.app.store.transact(
                 lambda connection: rate_limits.count_error(connection, throttle, job.app.clock.now())
             )
-
-
-def unexited_throttles(job: CurrentJob) -> list[Throttle]:
-    """Return, only once, the throttles that a job was still inside when its attempt ended, as a hung thread is."""
-    return _inside.pop((job.id, job.token), [])

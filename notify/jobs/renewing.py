@@ -1,4 +1,4 @@
-"""Renews a lease for code that runs outside a worker, which has no heartbeat."""
+"""Code that runs outside a worker has no heartbeat, so a thread of its own renews its lease."""
 
 import threading
 from collections.abc import Callable, Iterator

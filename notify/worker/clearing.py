@@ -1,4 +1,4 @@
-"""Empties a queue. Going through the runner frees its jobs' keys and settles their batches."""
+"""Clearing empties a queue through the runner, which frees its jobs' keys and counts them in their batches."""
 
 import os
 

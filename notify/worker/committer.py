@@ -1,4 +1,4 @@
-"""Writes outcomes as soon as the last write ends. A write that fails is retried; the job never is."""
+"""The committer writes outcomes as soon as the last write ends. A write that fails is retried; the job never is."""
 
 import asyncio
 import time
@@ -12,7 +12,7 @@ from notify.jobs.execution.outcome import Outcome, describe
 from notify.jobs.execution.runner import Runner
 
 OnWritten = Callable[[Sequence[Outcome], Sequence[Outcome], Sequence[NewJob]], None]
-"""Takes those that were written, those whose claim had been lost, and the jobs that followed."""
+"""This callback takes the written outcomes, those whose claim was lost, and the jobs that followed."""
 
 _MOST_AT_ONCE = 2000
 _LONGEST_WAIT = 2.0
@@ -28,7 +28,7 @@ class Committer:
         self.failing_since: float | None = None
 
     def write(self, outcome: Outcome, loop: asyncio.AbstractEventLoop) -> None:
-        """From any thread. `loop` is the worker's."""
+        """Queue an outcome for the next commit, from any thread. `loop` is the worker's."""
         self._waiting.append(outcome)
         if not self._is_called:
             self._is_called = True

@@ -1,4 +1,4 @@
-"""What operators tell every worker through the store, and what workers say of themselves."""
+"""Controls are operators' commands to all workers, kept in the store beside the list of live workers."""
 
 import os
 import socket
@@ -21,7 +21,7 @@ _PAUSED = "paused:"
 @dataclass(frozen=True, slots=True)
 class Controls:
     restart: str | None = None
-    """When `notify restart` was last run, by the database's clock."""
+    """The time at which `notify restart` was last run, by the database's clock."""
     paused: frozenset[str] = frozenset()
 
 
@@ -31,11 +31,11 @@ class LiveWorker:
     host: str
     pid: int
     queues: list[str]
-    """Empty for a worker that serves every queue."""
+    """The queues that it serves. An empty list means all."""
     started_at: datetime
     pool: str | None = None
     connection: str | None = None
-    """None for a worker that serves every connection."""
+    """The connection that it serves. None means all."""
 
     def serves(self, queue: str) -> bool:
         return not self.queues or queue in self.queues
@@ -62,7 +62,7 @@ def _now(connection: Connection) -> float:
 
 
 def note_lapsed(connection: Connection, ids: Sequence[str]) -> float:
-    """Returns how many seconds ago some worker first saw that these very jobs had lapsed."""
+    """Return how many seconds ago some worker first saw that these very jobs had lapsed."""
     noted = connection.scalar(select(controls.c.value).where(controls.c.name == _LAPSED))
     if not ids:
         if noted:

@@ -1,4 +1,4 @@
-"""Workers inside the user's own process: `drain()`, the `sync` connection, and another framework's task."""
+"""An embedded worker runs in the user's own process, for `drain()`, the `sync` connection or a Celery task."""
 
 import asyncio
 import time
@@ -40,7 +40,7 @@ class _ListedJobs(_StoreView, Watcher):
         super().__init__(store)
         self._ids: defaultdict[Partition, list[str]] = defaultdict(list)
         self.deferred: list[NewJob] = []
-        """Those that follow from `sync` jobs, and must still wait for the response."""
+        """The jobs that follow from `sync` jobs, and must still wait for the response."""
         self._before_response = any(job.connection == "sync" for job in jobs)
         self.on_written((), jobs)
 
@@ -83,7 +83,7 @@ class _HandedJob(_StoreView):
 
 
 def run_claimed(runner: Runner, loop: LoopThread, job: QueuedJob) -> bool:
-    """False if its lane's rate limit left it no room."""
+    """Run a job that is claimed already. Return False if its lane's rate limit left it no room."""
     handed = _HandedJob(runner.app.store, job, runner.app.lease)
     _run(Worker(runner, handed, WorkerOptions(stop_when_empty=True), Watcher(), reclaims=False), loop)
     return not handed.waiting
@@ -117,7 +117,7 @@ def _run(worker: Worker, loop: LoopThread) -> None:
 
 
 def _wait_for(future: Future[None]) -> None:
-    """Leaves it running if the wait is broken off."""
+    """Wait for the worker, and leave it running if the wait is cancelled."""
     if can_await():
         awaited(asyncio.shield(asyncio.wrap_future(future)))
     else:
@@ -125,7 +125,7 @@ def _wait_for(future: Future[None]) -> None:
 
 
 async def _unless_store_stays_away(worker: Worker) -> None:
-    """A caller is waiting, so that is an error here, where a real worker would wait it out."""
+    """Run the worker. A long outage of the store is an error here, because a caller is waiting."""
     task = asyncio.ensure_future(worker.run())
     while not (await asyncio.wait([task], timeout=1))[0]:
         since = worker.execution.committer.failing_since

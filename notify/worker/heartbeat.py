@@ -1,4 +1,4 @@
-"""The heartbeat: a thread that renews this worker's leases and takes back those of dead workers."""
+"""The heartbeat is a thread that renews this worker's leases and takes back those of dead workers."""
 
 import logging
 import threading
@@ -42,7 +42,7 @@ class Heartbeat:
                     )
                     self._broker_thread.start()
 
-    def let_go(self, attempts: Iterable[Attempt]) -> None:
+    def release(self, attempts: Iterable[Attempt]) -> None:
         with self._lock:
             self._held.difference_update(attempts)
 

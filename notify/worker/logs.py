@@ -1,4 +1,4 @@
-"""What a worker logs: one record for each job."""
+"""A worker logs one record for each job."""
 
 import logging
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ def note(outcomes: Sequence[Outcome], runner: Runner) -> None:
 
 
 def _sole_bulk_handler() -> BulkHandler | None:
-    """None as soon as anyone else listens or filters."""
+    """The bulk handler is used only while no other handler or filter would miss the records."""
     parent = logging.getLogger("notify")
     if log.handlers or log.filters or not log.propagate or parent.propagate or len(parent.handlers) != 1:
         return None

@@ -1,4 +1,4 @@
-"""What a worker does besides running jobs: pruning rows, collecting garbage, and limiting idle transactions."""
+"""Maintenance is a worker's other work: pruning rows, collecting garbage, and limiting idle transactions."""
 
 import gc
 import logging
@@ -17,38 +17,38 @@ from notify.store.database import Store
 
 log = logging.getLogger("notify")
 MaintenanceTask = Callable[[], int]
-"""Does one small step, and returns how many rows it dealt with."""
+"""A task does one small step, and returns how many rows it dealt with."""
 
 _EVERY = 60.0
 _PAUSE = 0.05
 
 
 class Maintenance:
-    def __init__(self, chores: Sequence[MaintenanceTask]) -> None:
-        self._chores = chores
+    def __init__(self, tasks: Sequence[MaintenanceTask]) -> None:
+        self._tasks = tasks
         self._first = 0
         self._next_step_at = 0.0
 
     def step(self) -> bool:
-        """One step of each chore. Returns whether there may be more to do."""
+        """Run one step of each task, and return whether there may be more to do."""
         rows = refusals = 0
-        for place in (*range(self._first, len(self._chores)), *range(self._first)):
+        for place in (*range(self._first, len(self._tasks)), *range(self._first)):
             try:
-                rows += self._chores[place]()
+                rows += self._tasks[place]()
             except (StoreError, OSError) as error:
                 log.warning("Old rows could not be pruned, and it will be tried again: %s", error)
                 refusals += 1
             except Exception:
                 log.exception("Old rows could not be pruned, and it will be tried again.")
             if refusals == 2:
-                # It looks like an outage, which each chore would wait out. The next step starts with the others.
+                # It looks like an outage, which each task would wait out. The next step starts with the others.
                 self._first = place + 1
                 return False
         self._first = 0
         return rows > 0
 
     def step_now_and_then(self) -> None:
-        """For a process that runs its own jobs, where there may be no worker at all."""
+        """Run a step if one is due. It serves a process that runs its own jobs, where there may be no worker at all."""
         if time.monotonic() >= self._next_step_at:
             self._next_step_at = time.monotonic() + (0 if off_loop(self.step) else _EVERY)
 

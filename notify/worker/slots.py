@@ -156,7 +156,7 @@ class Slots:
             self._forget(attempt)
 
     def _forget(self, attempt: Attempt) -> None:
-        self._heartbeat.let_go([attempt])
+        self._heartbeat.release([attempt])
         self._leave(self._open.pop(attempt, None), ended=True)
 
     def _leave(self, slot: _Slot | None, *, ended: bool) -> None:
@@ -179,7 +179,7 @@ class Slots:
 
     def _after_write(self, written: Sequence[Outcome], lost: Sequence[Outcome], followers: Sequence[NewJob]) -> None:
         runner = self._runner
-        self._heartbeat.let_go(outcome.attempt for outcome in (*written, *lost))
+        self._heartbeat.release(outcome.attempt for outcome in (*written, *lost))
         self._on_written(written, followers)
         with suppress(Exception):  # a user's broken log handler must not stop outcomes from being written
             logs.note(written, runner)

@@ -30,20 +30,20 @@ _AFTER_ERROR = 2.0
 
 
 class Wakeup:
-    """Only a hint: the worker still looks now and then, and that reports any outage."""
+    """A wakeup tells an idle worker of new jobs. It is only a hint: the worker still polls, and that finds outages."""
 
-    def __init__(self, queue: Driver, ring: Callable[[], object]) -> None:
+    def __init__(self, queue: Driver, wake: Callable[[], object]) -> None:
         self._queue = queue
-        self._ring = ring
+        self._wake = wake
         self._stop = threading.Event()
         self.wanted = threading.Event()
-        """Set while the worker is idle."""
+        """This is set while the worker is idle."""
 
     def start(self, loop: asyncio.AbstractEventLoop, *, listens: bool) -> None:
-        """One that `listens` lets a broker's silence pass for an empty queue."""
+        """Start watching. With `listens`, a broker that announces nothing is taken to be empty."""
         if listens:
-            self._queue.listen(lambda: loop.call_soon_threadsafe(self._ring), self._stop)
-        threading.Thread(target=self._run, args=[loop], name="notify-doorbell", daemon=True).start()
+            self._queue.listen(lambda: loop.call_soon_threadsafe(self._wake), self._stop)
+        threading.Thread(target=self._run, args=[loop], name="notify-wakeup", daemon=True).start()
 
     def stop(self) -> None:
         self._stop.set()
@@ -56,7 +56,7 @@ class Wakeup:
                 for mark in self._queue.marks():
                     if mark != last:
                         last = mark
-                        loop.call_soon_threadsafe(self._ring)
+                        loop.call_soon_threadsafe(self._wake)
                     self.wanted.wait()
                     if self._stop.wait(_EVERY):
                         break
@@ -76,7 +76,7 @@ _BLOCKED_WRITE_SECONDS = 5.0
 
 
 class Watcher:
-    """What a worker tells whoever runs it."""
+    """A watcher is told of a worker's events by that worker."""
 
     def on_stuck(self, outcome: Outcome) -> None: ...
 
@@ -125,7 +125,7 @@ class Worker:
         self.execution = Slots(runner, self.heartbeat, self._on_written, self._on_idle, on_stuck)
 
     async def run(self) -> Ending:
-        """Returns when nothing is left that will end by itself. The heartbeat goes on for what is left."""
+        """Run until nothing is left that will end by itself. The heartbeat goes on for what is left."""
         self.heartbeat.thread.start()
         if self._options.supervised:
             self._wakeup.start(asyncio.get_running_loop(), listens=not self._options.stop_when_empty)
@@ -164,7 +164,7 @@ class Worker:
             self.stop(None)
 
     def waits(self) -> dict[str, float]:
-        """By queue, for how long it has not caught up. Every broker can tell that, while not all know a job's age."""
+        """Return for how long each queue has had a backlog. Not every broker knows the age of a job."""
         latest_first = sorted(self._behind_since.copy().items(), key=lambda item: -item[1])
         return {partition.queue: time.monotonic() - since for partition, since in latest_first}
 
@@ -203,9 +203,9 @@ class Worker:
             self._lanes[name].offer(due.get(name, []))
         if due or not was_idle:
             self._busy_at = time.monotonic()
-        is_resting = self._options.supervised and time.monotonic() - self._busy_at > _IDLE_AFTER
-        (self._wakeup.wanted.set if is_resting else self._wakeup.wanted.clear)()
-        poll = _IDLE_POLL if is_resting else _POLL
+        is_sleeping = self._options.supervised and time.monotonic() - self._busy_at > _IDLE_AFTER
+        (self._wakeup.wanted.set if is_sleeping else self._wakeup.wanted.clear)()
+        poll = _IDLE_POLL if is_sleeping else _POLL
         waits = [*(at - now for at in heads.values()), *(lane.opens_in for lane in self._lanes.values())]
         await self._sleep(min([poll, *(wait for wait in waits if wait > 0)]))
 
@@ -277,7 +277,7 @@ class Worker:
             await self._sleep(_POLL)
 
     def announce(self, lapsed: Sequence[str] | None = None) -> float:
-        """Returns for how long workers have been seeing the `lapsed` jobs."""
+        """Record that this worker is alive, and return for how long workers have been seeing the `lapsed` jobs."""
         with self._app.store.write() as connection:
             if self._options.supervised and not self._options.alone and self._ending is None:
                 controls.announce(connection, self.id, self._options, self._app.lease)
@@ -333,7 +333,7 @@ class Worker:
         return attempts, dry
 
     def _keep_own_rate(self, attempt: Attempt) -> None:
-        """A crash suspect runs outside its lane, but still counts against that lane's limit."""
+        """A poison job runs outside its lane, but still counts against that lane's limit."""
         lane = attempt.history.lane
         if lane and attempt.problem is None and (rate := self.runner.limits(lane)[1]):
             shared = SharedRate(self._app, lane, rate)

@@ -1,4 +1,4 @@
-"""Loads the models of a whole claim at once, and gives each job its own copies."""
+"""The models of a whole claim are loaded at once, and each job gets its own copies."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ def read_body(attempt: Attempt) -> None:
 
 
 def load_models(app: Runtime, attempts: Sequence[Attempt]) -> None:
-    """What cannot be read or loaded becomes the `problem` of the attempts that need it, and of no others."""
+    """Read the payloads and load their models. An error becomes the `problem` of only the attempts that it concerns."""
     decoder = Decoder(app.orm)
     wanted: defaultdict[tuple[TenantId | None, type], _Users] = defaultdict(lambda: defaultdict(list))
     for attempt in attempts:
@@ -47,7 +47,7 @@ def load_models(app: Runtime, attempts: Sequence[Attempt]) -> None:
 
 
 def _load_apart(app: Runtime, cls: type, users: _Users) -> None:
-    """If they cannot be loaded together, each half is tried alone, until the rows at fault are found."""
+    """Load the models. If that fails, each half is tried alone, until the rows at fault are found."""
     try:
         _load(app, cls, users)
     except Exception as error:
@@ -81,7 +81,7 @@ def _load(app: Runtime, cls: type, users: _Users) -> None:
 
 
 def decode(attempt: Attempt, part: str, *, missing_as_none: bool = False) -> Any:
-    """A part of the payload, with its models in the job's session. Call it off the event loop."""
+    """Decode a part of the payload, with its models in the job's session. Call it off the event loop."""
 
     def lookup(cls: type, key: Key) -> Any:
         model = attempt.models[cls, key]

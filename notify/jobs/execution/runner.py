@@ -28,14 +28,13 @@ from notify.jobs.batches import state
 from notify.jobs.batches.handle import Batch
 from notify.jobs.current import CurrentJob, running
 from notify.jobs.envelope import NO_BODY, UNREADABLE, Envelope, Key, Policy, dump, read_envelope, read_history
-from notify.jobs.events import JobEvent, JobFailed, JobFinished, JobStarted, facts_of, is_told
+from notify.jobs.events import SILENT, JobEvent, JobFailed, JobFinished, JobStarted
 from notify.jobs.execution import tracing
 from notify.jobs.execution.attempt import Attempt, Interrupted, Place, Skip
 from notify.jobs.execution.commit import Commit
 from notify.jobs.execution.executors import WorkerExecutor
 from notify.jobs.execution.handler import QUARANTINE_LANE, Handler, Hook
 from notify.jobs.execution.outcome import Defaults, Outcome, deadline, describe, judge
-from notify.jobs.middleware import unexited_throttles
 from notify.jobs.options import checked_value, seconds
 from notify.jobs.rate_limits import Rate
 from notify.jobs.runtime import Runtime
@@ -152,8 +151,8 @@ class Runner:
                 await executor.in_thread(self._prepare_again, attempt)
                 executor.renew_context()
             self._enter(attempt)
-            if home == "worker" and is_told(attempt, JobStarted):
-                await executor.in_thread(self.app.events.announce, JobStarted(*facts_of(attempt)))
+            if home == "worker" and _is_heard(attempt, JobStarted):
+                await executor.in_thread(self.app.events.announce, JobStarted(*_facts_of(attempt)))
                 attempt.checkpoint()
         except Exception as error:
             return self.conclude(attempt, error)
@@ -191,7 +190,9 @@ class Runner:
                 attempt.history.progress.clear()
                 error = error and Fail(f"`progress` must hold only JSON: {problem}.")
         outcome = judge(attempt, error, self.app.clock.now(), self._defaults, sends=handler.sends)
-        if (throttles := unexited_throttles(attempt.current)) and isinstance(attempt.stopped, AttemptTimeout):
+        # A thread that hangs never leaves its throttles, so the commit counts its timeout for it.
+        throttles, attempt.current.throttles = attempt.current.throttles, []
+        if isinstance(attempt.stopped, AttemptTimeout):
             outcome.timed_out = throttles
         outcome.error, outcome.result, outcome.freed_keys = error, handler.result(attempt), attempt.current.held_keys
         outcome.seconds = time.monotonic() - attempt.started_at if attempt.started_at else 0.0
@@ -237,11 +238,21 @@ class Runner:
 
 def _event_after(outcome: Outcome) -> JobEvent | None:
     attempt = outcome.attempt
-    if outcome.state == "done" and is_told(attempt, JobFinished):
-        return JobFinished(*facts_of(attempt), seconds=outcome.seconds)
-    if outcome.state == "failed" and is_told(attempt, JobFailed):
-        return JobFailed(*facts_of(attempt), error=outcome.reason or "")
+    if outcome.state == "done" and _is_heard(attempt, JobFinished):
+        return JobFinished(*_facts_of(attempt), seconds=outcome.seconds)
+    if outcome.state == "failed" and _is_heard(attempt, JobFailed):
+        return JobFailed(*_facts_of(attempt), error=outcome.reason or "")
     return None
+
+
+def _facts_of(attempt: Attempt) -> tuple[str, str, str, str, int, list[str]]:
+    job, envelope, tags = attempt.job, attempt.envelope, attempt.envelope.policy.tags
+    return job.id, short_name(envelope.name), job.partition.queue, attempt.lane, attempt.current.attempt, tags
+
+
+def _is_heard(attempt: Attempt, event: type[JobEvent]) -> bool:
+    """A queued listener of job events raises none itself, or it would trigger itself for ever."""
+    return attempt.current.app.events.hears(event) and SILENT not in attempt.envelope.policy.tags
 
 
 def _crashed(attempt: Attempt) -> Exception | None:
