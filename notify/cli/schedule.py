@@ -12,8 +12,8 @@ from notify.cli.options import AppOption, JsonOption, group
 from notify.cli.times import ago, local
 from notify.cli.work import GraceOption, LogJsonOption, ReloadOption, supervise
 from notify.cli.worker_logs import keep_logging, start_logging
-from notify.cli.worker_process import WorkerProcess
-from notify.worker.options import GRACE, WorkerOptions
+from notify.supervisor.messages import Arguments
+from notify.worker.options import GRACE
 
 if TYPE_CHECKING:
     from notify.scheduler.ticks import TaskRun
@@ -50,8 +50,7 @@ def work(
     grace: GraceOption = GRACE, reload: ReloadOption = False, as_json: LogJsonOption = False, app: AppOption = None
 ) -> None:
     """Run the tasks as they fall due, until stopped. `notify work --schedule` does so beside its workers."""
-    target = WorkerProcess(app=app, options=WorkerOptions(), grace=grace, as_json=as_json)
-    supervise(target, processes=0, schedule=True, reload=reload)
+    supervise(Arguments(app=app, grace=grace, as_json=as_json), processes=0, schedule=True, reload=reload)
 
 
 @commands.command("list")

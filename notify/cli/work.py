@@ -7,13 +7,14 @@ from typing import Annotated, Any
 import typer
 
 from notify._util.project import project_root, require
+from notify.cli import worker_process
 from notify.cli.options import AppOption, names_in
 from notify.cli.worker_logs import start_logging
-from notify.cli.worker_process import WorkerProcess
 from notify.errors import UsageError
 from notify.jobs.options import checked_value, queue_name, seconds
+from notify.supervisor.messages import Arguments
 from notify.supervisor.supervisor import Supervisor
-from notify.worker.options import GRACE, WorkerOptions
+from notify.worker.options import GRACE
 
 _RELOADED_SUFFIXES = (".py", ".md", ".html", ".txt", ".css", ".po", ".mo")
 GraceOption = Annotated[
@@ -73,9 +74,13 @@ def work(
         raise UsageError(
             "A pool has its own queues, connection and processes, and never ends. Leave out the other options."
         )
-    target = WorkerProcess(
+    arguments = Arguments(
         app=app,
-        options=WorkerOptions(queues, concurrency, stop_when_empty or once, memory=memory, connection=connection),
+        queues=queues,
+        connection=connection,
+        concurrency=concurrency,
+        memory=memory,
+        stop_when_empty=stop_when_empty or once,
         grace=grace,
         tries=tries,
         timeout=timeout,
@@ -85,7 +90,7 @@ def work(
         pools=None if is_by_hand else names_in(pool),
     )
     supervise(
-        target,
+        arguments,
         processes=processes or 1,
         schedule=schedule,
         max_jobs=1 if once else max_jobs,
@@ -94,10 +99,10 @@ def work(
     )
 
 
-def supervise(target: WorkerProcess, *, reload: bool, **limits: Any) -> None:
-    start_logging(as_json=target.as_json, quiet=target.quiet)
+def supervise(arguments: Arguments, *, reload: bool, **limits: Any) -> None:
+    start_logging(as_json=arguments.as_json, quiet=arguments.quiet)
     code_changed = _watch(project_root()) if reload else None
-    raise typer.Exit(Supervisor(target, grace=target.grace, code_changed=code_changed, **limits).run())
+    raise typer.Exit(Supervisor(worker_process.main, arguments, code_changed=code_changed, **limits).run())
 
 
 def _watch(root: Path) -> Callable[[], bool]:

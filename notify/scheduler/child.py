@@ -1,4 +1,4 @@
-"""Runs the ticker in a supervised process."""
+"""This module runs the ticker in a supervised process."""
 
 import logging
 import math
@@ -9,22 +9,22 @@ from typing import TYPE_CHECKING
 from notify._util.text import report_outage
 from notify.errors import StoreError
 from notify.scheduler.scheduler import Ticker
-from notify.supervisor.bootstrap import Tether
-from notify.supervisor.messages import Report
+from notify.supervisor.bootstrap import Bootstrap
+from notify.supervisor.messages import Status
 from notify.worker import controls
 
 if TYPE_CHECKING:
     from notify.app import App
 
 log = logging.getLogger("notify")
-_PULSE = 0.2
+_POLL_SECONDS = 0.2
 _CLOSE_SECONDS = 2.0
 _LONGEST_SLEEP = 0.5
 
 
 class SchedulerChild:
-    def __init__(self, tether: Tether, app: "App", ticker: Ticker) -> None:
-        self._tether = tether
+    def __init__(self, bootstrap: Bootstrap, app: "App", ticker: Ticker) -> None:
+        self._bootstrap = bootstrap
         self._app = app
         self._ticker = ticker
         self._stop_by = math.inf
@@ -32,22 +32,22 @@ class SchedulerChild:
         self._retires = False
 
     def work(self) -> None:
-        """Tasks may still be running when it returns. The supervisor ends them with this process."""
-        tether = self._tether
+        """Tick until stopped. Tasks that still run afterwards are ended by the supervisor, with this process."""
+        bootstrap = self._bootstrap
         with self._app.store.read() as connection:
-            mark = controls.restart_before(connection, time.monotonic() - tether.born_at)
+            mark = controls.restart_before(connection, time.monotonic() - bootstrap.started_at)
         # The store may stall the ticker's thread for long, and that is no reason to be killed.
         ticking = threading.Thread(target=self._tick, args=[mark], name="notify-ticker", daemon=True)
-        tether.on_stop = self._stop
-        tether.report(Report("ready", math.inf))
+        bootstrap.on_stop = self._stop
+        bootstrap.send(Status("ready"))
         ticking.start()
         while ticking.is_alive() and time.monotonic() < self._stop_by:
-            ticking.join(_PULSE)
+            ticking.join(_POLL_SECONDS)
         if self._retires:
-            tether.report(Report("retiring"))
+            bootstrap.send(Status("retiring"))
         while self._ticker.is_busy and time.monotonic() < self._stop_by:
-            time.sleep(_PULSE / 4)
-        tether.report(Report("ending", ("replace", 0, self._ticker.is_busy)))
+            time.sleep(_POLL_SECONDS / 4)
+        bootstrap.send(Status("ending", needs_recovery=self._ticker.is_busy))
         if not self._ticker.is_busy:
             # In a thread, since the store may stall it.
             closing = threading.Thread(target=self._app.close, daemon=True)

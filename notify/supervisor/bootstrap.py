@@ -1,7 +1,8 @@
-"""A child's tie to its supervisor. It imports little, so that it is in place before anything slow is loaded."""
+"""The bootstrap connects a child to its supervisor. It imports little, so that it runs before anything slow loads."""
 
 import ctypes
 import logging
+import math
 import multiprocessing
 import os
 import signal
@@ -13,18 +14,22 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
-from notify.supervisor.messages import STOP_SIGNALS, Prefer, Report
+from notify.supervisor.messages import STOP_SIGNALS, Command, Status, UnreadableMessage, decode, encode
 
+log = logging.getLogger("notify")
 _PR_SET_PDEATHSIG = 1
 
 
-class Tether:
+class Bootstrap:
+    """A bootstrap obeys commands and signals, sends statuses, and ends the child if the supervisor dies."""
+
     def __init__(self, pipe: Connection, grace: float, on_stop: Callable[[float], object]) -> None:
-        """Call first thing, in the main thread. `on_stop` gets the grace, in any thread or a signal handler."""
-        self.born_at = time.monotonic()
+        """Build it first, in the main thread. `on_stop` gets the grace, in any thread or a signal handler."""
+        self.started_at = time.monotonic()
         self.on_stop = on_stop
         self.preferred: str | None = None
         self._pipe = pipe
+        self._grace = grace
         # A group of its own: Ctrl-C does not break the programs that jobs run, and the supervisor can end them.
         os.setsid()
         if sys.platform == "linux":
@@ -36,21 +41,29 @@ class Tether:
         # Being spawned has fixed it, and the user's code must find it as in any other process.
         multiprocessing.set_start_method(None, force=True)
         os.register_at_fork(after_in_child=_restore_signals)
-        threading.Thread(target=self._listen, name="notify-orders", daemon=True).start()
+        threading.Thread(target=self._listen, name="notify-commands", daemon=True).start()
 
     def _listen(self) -> None:
         with suppress(EOFError, OSError):
             while True:
-                if isinstance(order := self._pipe.recv(), Prefer):
-                    self.preferred = order.queue
-                else:
-                    self.on_stop(order)
+                self._obey(self._pipe.recv_bytes())
         os.killpg(0, signal.SIGKILL)
 
-    def report(self, report: Report) -> None:
-        """Blocks while the supervisor is frozen, so only the main thread calls it."""
+    def _obey(self, data: bytes) -> None:
+        try:
+            command = decode(data, Command)
+        except UnreadableMessage as error:
+            log.error("%s", error)
+            command = Command("stop", grace=self._grace)
+        if command.kind == "prefer":
+            self.preferred = command.queue
+        elif command.kind == "stop":
+            self.on_stop(math.inf if command.grace is None else command.grace)
+
+    def send(self, status: Status) -> None:
+        """Send a status. This blocks while the supervisor is frozen, so only the main thread calls it."""
         with suppress(OSError):
-            self._pipe.send(report)
+            self._pipe.send_bytes(encode(status))
 
 
 def _restore_signals() -> None:
@@ -60,7 +73,7 @@ def _restore_signals() -> None:
 
 
 def exit_now(code: int) -> NoReturn:
-    """Without waiting for threads that will never end."""
+    """Exit without waiting for threads that will never end."""
     logging.shutdown()
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError, ValueError):

@@ -1,32 +1,37 @@
-"""Pools, and how the supervisor shares its processes among them."""
+"""This module defines pools, and how the supervisor shares its processes among them."""
 
 import logging
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from notify.errors import ConfigurationError
-from notify.supervisor.process import ChildProcess
 
+if TYPE_CHECKING:
+    from notify.supervisor.process import ChildProcess
+
+log = logging.getLogger("notify")
 BEHIND = 2.0
-"""Seconds without catching up with a queue, after which it needs another process."""
+"""A queue needs another process after this many seconds without catching up."""
 _CAUGHT_UP = 0.5
 _STEP_EVERY = 3.0
-_MOST_CAUTION = 16
+_MAX_COOLDOWN_FACTOR = 16
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Pool:
+    """A pool is a group of worker processes that serve the same queues."""
+
     queues: Sequence[str] = ()
-    """In order of priority. Empty means every queue."""
+    """The queues are in order of priority. Empty means every queue."""
     connection: str | None = None
     min_processes: int = 1
     max_processes: int = 1
     balance: Literal["simple", "auto"] = "auto"
     cooldown: float = 30.0
-    """Seconds without a backlog, after which `auto` lets a process go."""
+    """After this many seconds without a backlog, `auto` stops a process."""
     concurrency: int | None = None
     memory: int | None = None
 
@@ -51,17 +56,17 @@ class Pool:
 
 
 class Balancer:
-    """Every process serves all the pool's queues, so none idles. It is told which one to serve first."""
+    """A balancer sizes one pool. Every process serves all its queues, so none idles, and is told which comes first."""
 
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
         self._size = pool.min_processes
         self._preferred: list[str | None] = []
         self._stepped_at = self._busy_at = self._shrank_at = -math.inf
-        self._caution = 1
+        self._factor = 1  # by which the cooldown is lengthened
 
     def plan(self, waits: Mapping[str, float], now: float, *, is_settled: bool) -> list[str | None]:
-        """For each process, oldest first, the queue to prefer. `is_settled` says that none is still starting."""
+        """Return the queue that each process, oldest first, prefers. `is_settled` says that none is still starting."""
         pool = self.pool
         if pool.balance == "simple":
             return [
@@ -77,19 +82,19 @@ class Balancer:
         return [None, *self._preferred, *[None] * self._size][: self._size]
 
     def _step(self, behind: Mapping[str, float], longest: float, now: float) -> None:
-        """One change at most."""
-        calm = self.pool.cooldown * self._caution
+        """Make one change at most."""
+        calm = self.pool.cooldown * self._factor
         if longest > BEHIND and self._size < self.pool.max_processes:
             # If letting one go was a mistake, the next is kept for longer.
-            regrets = now - self._shrank_at < calm
-            self._caution = min(self._caution * 2, _MOST_CAUTION) if regrets else self._caution
+            shrank_too_soon = now - self._shrank_at < calm
+            self._factor = min(self._factor * 2, _MAX_COOLDOWN_FACTOR) if shrank_too_soon else self._factor
             self._size, self._shrank_at = self._size + 1, -math.inf
             self._preferred.append(self._neediest(behind))
         elif now - self._busy_at >= calm and self._size > self.pool.min_processes:
             self._size, self._shrank_at, self._busy_at = self._size - 1, now, now - calm / 2
         elif longest <= BEHIND or not self._move(behind):
-            if now - self._busy_at > self.pool.cooldown * _MOST_CAUTION:
-                self._caution = 1
+            if now - self._busy_at > self.pool.cooldown * _MAX_COOLDOWN_FACTOR:
+                self._factor = 1
             return
         del self._preferred[self._size - 1 :]
         self._stepped_at = now
@@ -99,7 +104,7 @@ class Balancer:
         return max(behind, key=lambda queue: behind[queue] / (taken[queue] + 1))
 
     def _move(self, behind: Mapping[str, float]) -> bool:
-        """Only for a clear gain, so that two queues that wait alike do not trade a process for ever."""
+        """Move a process only for a clear gain, so that two queues that wait alike do not trade it for ever."""
         self._preferred += [None] * (self._size - 1 - len(self._preferred))
         if not self._preferred:
             return False
@@ -111,29 +116,28 @@ class Balancer:
         return True
 
 
-log = logging.getLogger("notify")
+class Autoscaler:
+    """The autoscaler starts and stops children so that each pool has the size that its balancer plans."""
 
-
-class Staffing:
     def __init__(self) -> None:
         self._balancers: dict[str, Balancer] = {}
         self._sizes: dict[str, int] = {}
 
-    def learn(self, pools: Mapping[str, Pool]) -> None:
-        """From each child that starts, so a restart brings new settings. The supervisor cannot read them itself."""
+    def update(self, pools: Mapping[str, Pool]) -> None:
+        """Take the pools from a child that starts, since the supervisor cannot read the settings itself."""
         self._balancers = {name: self._balancers.get(name) or Balancer(pool) for name, pool in pools.items()}
         for name, pool in pools.items():
             self._balancers[name].pool = pool
 
-    def balance(self, children: Sequence[ChildProcess], vacant: Sequence[str | None], now: float) -> list[str]:
-        """Returns a pool's name for each process to start. `vacant` are those that will be started anyway."""
+    def balance(self, children: Sequence["ChildProcess"], scheduled: Sequence[str | None], now: float) -> list[str]:
+        """Return a pool's name for each process to start. `scheduled` are those that will be started anyway."""
         wanted = []
         for name, balancer in self._balancers.items():
             own = [child for child in children if child.pool == name and not child.replaced]
             waits: dict[str, float] = {}
             for queue, wait in (item for child in own for item in child.waits.items()):
                 waits[queue] = max(waits.get(queue, 0.0), wait)
-            plan = balancer.plan(waits, now, is_settled=name not in vacant and all(child.ready for child in own))
+            plan = balancer.plan(waits, now, is_settled=name not in scheduled and all(child.ready for child in own))
             if self._sizes.setdefault(name, len(plan)) != len(plan):
                 log.info(
                     "The pool %s %s to %d.", name, "grows" if len(plan) > self._sizes[name] else "shrinks", len(plan)
@@ -144,5 +148,5 @@ class Staffing:
             for child in own[len(plan) :]:
                 child.replaced = True
                 child.ask_to_stop(math.inf)
-            wanted += [name] * (len(plan) - len(own) - vacant.count(name))
+            wanted += [name] * (len(plan) - len(own) - scheduled.count(name))
         return wanted

@@ -1,5 +1,7 @@
-"""The supervisor's end of one child process."""
+"""This module is the supervisor's end of one child process."""
 
+import logging
+import math
 import multiprocessing
 import os
 import signal
@@ -9,33 +11,40 @@ from contextlib import suppress
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 
-from notify.supervisor.messages import STOP_SIGNALS, Claim, Orders, Prefer, Report
+from notify.supervisor.messages import STOP_SIGNALS, Command, Status, UnreadableMessage, decode, encode
 
-Target = Callable[[Connection, Orders], None]
+log = logging.getLogger("notify")
+EntryPoint = Callable[[Connection, bytes], None]
+"""An entry point is the function that a child runs. It takes its end of the pipe and the encoded `start` command."""
 
 _SILENT_SHARE_OF_LEASE = 0.7
 _SHORTEST_SILENCE = 1.5
 _EXIT_SECONDS = 5.0
-_BURIAL_SECONDS = 10.0
+_RECOVERY_SECONDS = 10.0
 
 
 class ChildProcess:
-    def __init__(self, target: Target, orders: Orders) -> None:
-        self.orders = orders
-        self.pool = orders.pool
+    """A child process starts one child, sends it commands, and keeps what its statuses have said."""
+
+    def __init__(self, entry_point: EntryPoint, command: Command) -> None:
+        self.command = command
+        self.pool = command.pool
         self.waits: dict[str, float] = {}
         self._preferred: str | None = None
         self.ready = False
         self.replaced = False
         self.handled = 0
         self.ending: str | None = None
-        self.needs_burial = True
-        self.verdicts: dict[Claim, bytes] = {}
+        self.needs_recovery = True
+        self.is_unreadable = False
+        self.pending_outcomes: dict[str, str] = {}
         self.heard_at = time.monotonic()
-        self._silence_limit = self._kill_at = float("inf")
+        self._silence_limit = self._kill_at = math.inf
         context = multiprocessing.get_context("spawn")
         self.pipe, theirs = context.Pipe()
-        self.process = context.Process(target=target, args=(theirs, orders), name=f"notify-{orders.role}")
+        self.process = context.Process(
+            target=entry_point, args=(theirs, encode(command)), name=f"notify-{command.role}"
+        )
         # The child inherits the mask, so a Ctrl-C waits until it has its handlers. Starting the tracker resets it.
         resource_tracker.ensure_running()
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
@@ -47,8 +56,8 @@ class ChildProcess:
 
     @property
     def jobs_left(self) -> int | None:
-        """Of its share of `--max-jobs`."""
-        return None if self.orders.max_jobs is None else max(self.orders.max_jobs - self.handled, 0)
+        """This many jobs are left of the child's share of `--max-jobs`."""
+        return None if self.command.max_jobs is None else max(self.command.max_jobs - self.handled, 0)
 
     @property
     def cause_of_death(self) -> str:
@@ -58,45 +67,56 @@ class ChildProcess:
     def is_overdue(self, now: float) -> bool:
         return now - self.heard_at > self._silence_limit or now > self._kill_at
 
-    def hear(self) -> Iterator[Report]:
-        while report := self._receive():
+    def statuses(self) -> Iterator[Status]:
+        """Yield the statuses that have arrived. A child that sends an unreadable one is asked to stop."""
+        while data := self._receive():
             self.heard_at = time.monotonic()
-            if report.kind == "ready":
+            try:
+                status = decode(data, Status)
+            except UnreadableMessage as error:
+                if not self.is_unreadable:
+                    log.error("%s", error)
+                    self.is_unreadable = True
+                    self.ask_to_stop(self.command.arguments.grace)
+                continue
+            if status.kind == "ready":
                 self.ready = True
-                self._silence_limit = max(report.value * _SILENT_SHARE_OF_LEASE, _SHORTEST_SILENCE)
-            elif report.kind == "alive":
-                self.handled = report.value
-            elif report.kind == "waits":
-                self.waits = report.value
-            elif report.kind == "pools":
-                self.pool = report.value[0]
-            elif report.kind == "verdicts":
-                self.verdicts.update(report.value)
-            elif report.kind == "ending":
-                self.ending, self.handled, self.needs_burial = report.value
+                self._silence_limit = max((status.lease or math.inf) * _SILENT_SHARE_OF_LEASE, _SHORTEST_SILENCE)
+            elif status.kind == "alive":
+                self.handled = status.handled
+            elif status.kind == "waits":
+                self.waits = status.waits
+            elif status.kind == "pools":
+                self.pool = status.pool
+            elif status.kind == "outcomes":
+                self.pending_outcomes.update(status.outcomes)
+            elif status.kind == "ending":
+                self.ending, self.handled, self.needs_recovery = status.ending, status.handled, status.needs_recovery
                 self._silence_limit = _EXIT_SECONDS
-            yield report
+            yield status
 
-    def _receive(self) -> Report | None:
+    def _receive(self) -> bytes | None:
         try:
-            return self.pipe.recv() if self.pipe.poll() else None
+            return self.pipe.recv_bytes() if self.pipe.poll() else None
         except (EOFError, OSError):
             return None
+
+    def _send(self, command: Command) -> None:
+        with suppress(OSError):
+            self.pipe.send_bytes(encode(command))
 
     def prefer(self, queue: str | None) -> None:
         if queue != self._preferred:
             self._preferred = queue
-            with suppress(OSError):
-                self.pipe.send(Prefer(queue))
+            self._send(Command("prefer", queue=queue))
 
     def ask_to_stop(self, grace: float) -> None:
-        with suppress(OSError):
-            self.pipe.send(grace)
-        allowed = _BURIAL_SECONDS if self.orders.role == "bury" else grace + _EXIT_SECONDS
+        self._send(Command("stop", grace=None if grace == math.inf else grace))
+        allowed = _RECOVERY_SECONDS if self.command.role == "recovery" else grace + _EXIT_SECONDS
         self._kill_at = min(self._kill_at, time.monotonic() + allowed)
 
     def kill(self) -> None:
-        """With the programs that its jobs have started, which must not run beside those jobs' next attempts."""
+        """Kill the child and the programs that its jobs started, which must not run beside their next attempts."""
         self.process.kill()
         assert self.process.pid is not None
         with suppress(ProcessLookupError, PermissionError):

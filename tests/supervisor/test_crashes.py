@@ -18,7 +18,7 @@ def app(make_app):
     return make_app(sandbox=False)
 
 
-def test_a_job_that_kills_its_process_fails_alone_and_frees_what_it_held(workers, app):
+def test_a_job_that_kills_its_process_fails_in_quarantine_and_frees_what_it_held(workers, app):
     group = batch([Crashes("poison"), Step("neighbour", "gate")], catch=Step("catch"), allow_failures=True)
     id = group.dispatch(tries=1).id
     command = workers.start("--stop-when-empty").wait_for("died", times=2)
@@ -26,12 +26,12 @@ def test_a_job_that_kills_its_process_fails_alone_and_frees_what_it_held(workers
     assert command.wait(100) == 0
     [failure] = app.failed.list()
     assert (failure.name, seen("on_failure", "poison").error) == ("Crashes", "WorkerCrashed")
-    assert len(events("start", "poison")) == 5  # twice in company, three times alone
+    assert len(events("start", "poison")) == 5  # twice beside others, three times in quarantine
     assert sorted(names("end")) == ["catch", "neighbour"]
     assert {event.attempt for event in events("start")} == {1}
     assert (app.batch(id).finished, app.batch(id).failed) == (True, 1)
     app.failed.retry(failure.id)
-    assert [line.lane for line in app.queue.heads()] == ["jobs"]
+    assert [partition.lane for partition in app.queue.heads()] == ["jobs"]
 
 
 @pytest.mark.databases
@@ -85,7 +85,7 @@ def test_each_callback_of_a_batch_is_queued_once_under_kills(workers, app):
     assert all(ended[f"after {number}"] == 1 for number in range(60))
 
 
-def test_a_suspect_keeps_to_the_rate_limit_of_its_own_lane(workers, app):
+def test_a_poison_job_keeps_to_the_rate_limit_of_its_own_lane(workers, app):
     for text in "abc":
         Customer().notify(Note(text))
     for _ in range(2):
