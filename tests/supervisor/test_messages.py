@@ -3,6 +3,8 @@
 import json
 import re
 import shutil
+import subprocess
+import sys
 from enum import StrEnum
 from pathlib import Path
 
@@ -169,3 +171,9 @@ def test_the_entry_point_keeps_its_path():
     from notify.cli.worker_process import main
 
     assert (main.__module__, main.__qualname__) == ("notify.cli.worker_process", "main")
+
+
+def test_the_supervisor_and_the_entry_point_import_nothing_heavy():
+    script = "import sys, notify.cli.work, notify.cli.worker_process; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"notify.app", "sqlalchemy"} & set(loaded)
