@@ -23,9 +23,8 @@ from notify.notifications.keying import unsaved_key
 from notify.notifications.notification import Notification
 from notify.notifications.plan import Plan, PlannedDelivery, Planner
 from notify.notifications.recipients import plain_route
-from notify.payload.changes import ChangeDetector
 from notify.payload.classes import key_names, lasting_name, path_of
-from notify.payload.codec import Encoder
+from notify.payload.codec import ChangeDetector, Encoder
 from notify.queues.base import SINGLE
 
 if TYPE_CHECKING:

@@ -3,13 +3,15 @@
 import base64
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address
+from itertools import chain
+from operator import is_
 from pathlib import Path
 from types import MemberDescriptorType
 from typing import Any, NamedTuple
@@ -66,6 +68,7 @@ SCALARS_BY_TAG = {scalar.tag: scalar for scalar in SCALARS}
 
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 100
+_ATOMS = {str, int, float, bool, bytes, type(None)}
 _CONTAINERS = (tuple, set, frozenset)
 _LONGEST_INT_BITS = 14_000  # Python will not read a number of over 4,300 digits
 _HIDDEN_STATE = (list, dict, tuple, set, frozenset, str, bytes, int, float, BaseException, msgspec.Struct)
@@ -281,6 +284,49 @@ def _canonical(tree: Any) -> Any:
     if "$" in fields and "class" in fields:
         return {"$": lasting_name(fields["class"]), "v": fields["v"]}
     return fields
+
+
+class ChangeDetector:
+    """A detector tells whether a value has changed since it was encoded, far more cheaply than encoding it again.
+
+    It records which objects the value holds, at every depth. Equality would miss `1` becoming `True`.
+    """
+
+    def __init__(self, value: object, orm: Orm) -> None:
+        self._containers: list[Collection[Any]] = []
+        self._objects: list[Any] = []
+        seen, waiting = set(), [value]
+        while waiting:
+            value = waiting.pop()
+            if type(value) in _ATOMS or id(value) in seen or orm.is_model_class(type(value)):
+                continue
+            seen.add(id(value))
+            if issubclass(type(value), Storable | BaseModel) or dataclasses.is_dataclass(type(value)):
+                self._objects.append(value)
+                waiting += chain.from_iterable(_views_of(value))
+            elif isinstance(value, dict | list | set | tuple | frozenset):
+                views = [value, value.values()] if isinstance(value, dict) else [value]
+                self._containers += views
+                waiting += chain.from_iterable(views)
+        views = self._views()
+        self._sizes, self._members = list(map(len, views)), list(chain.from_iterable(views))
+
+    def has_changed(self) -> bool:
+        views = self._views()
+        return list(map(len, views)) != self._sizes or not all(map(is_, chain.from_iterable(views), self._members))
+
+    def _views(self) -> list[Collection[Any]]:
+        views = self._containers.copy()
+        for each in self._objects:
+            views += _views_of(each)
+        return views
+
+
+def _views_of(instance: Any) -> tuple[Collection[Any], ...]:
+    fields = fields_of(instance)
+    if hasattr(type(instance), "__pydantic_fields_set__"):
+        fields |= (instance.__pydantic_extra__ or {}) | (instance.__pydantic_private__ or {})
+    return fields, fields.values()
 
 
 ModelLookup = Callable[[type, Key], Any]
