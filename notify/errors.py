@@ -4,7 +4,7 @@ from datetime import timedelta
 
 
 class NotifyError(Exception):
-    """The root of all of them."""
+    """Every error of the library is a `NotifyError`."""
 
 
 class ConfigurationError(NotifyError):
@@ -68,7 +68,7 @@ class WorkerCrashed(NotifyError):
 
 
 class StepFailed(NotifyError):
-    """What a `catch` callback finds in `current_job().error`: the failure of a job in its chain or batch."""
+    """A job of a chain or batch has failed. A `catch` callback finds this in `current_job().error`."""
 
 
 class PartialSend(NotifyError):
@@ -99,7 +99,7 @@ class _Later(NotifyError):
 
 
 class Retry(_Later):
-    """A temporary failure: uses a try, and runs again `after` seconds or by the job's backoff."""
+    """A retry is a temporary failure. The job uses a try, and runs again `after` seconds or by the job's backoff."""
 
 
 class ProviderDown(Retry):
@@ -107,7 +107,7 @@ class ProviderDown(Retry):
 
 
 class Release(_Later):
-    """Not now: runs again `after` seconds and uses no try."""
+    """A release makes the job run again `after` seconds, and uses no try."""
 
 
 class Fail(NotifyError):

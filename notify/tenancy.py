@@ -1,4 +1,4 @@
-"""Tenants: which one a call belongs to, and how a worker enters it."""
+"""Each call belongs to a tenant or to none, and a worker enters that tenant to run its job."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -24,7 +24,7 @@ class Tenancy:
     """A tenancy tells the library which tenant a call belongs to, and how a worker enters that tenant."""
 
     current: Callable[[], TenantId | None] | None = None
-    """Read at each send, dispatch and inbox call."""
+    """This is called at each send, dispatch and inbox call."""
     enter: Callable[[Any], AbstractContextManager[object]] | None = None
     """A worker loads models, renders and runs hooks inside `enter(tenant)`."""
     shared_users: bool = False

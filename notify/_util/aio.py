@@ -1,7 +1,7 @@
-"""Lets one sync implementation serve its async twin.
+"""One sync implementation also serves its async variant.
 
-The twin runs it in a greenlet, as `AsyncSession.run_sync` does. So expired attributes load, and whatever would block
-is awaited in its place.
+The variant runs it in a greenlet, as `AsyncSession.run_sync` does. So expired attributes load, and whatever would
+block is awaited in its place.
 """
 
 import asyncio
@@ -41,14 +41,14 @@ def awaited(awaitable: Awaitable[T]) -> T:
 
 
 def off_loop(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """Make a blocking call; in a thread, if the caller is an async twin."""
+    """Make a blocking call; in a thread, if the caller is an async variant."""
     if can_await():
         return awaited(asyncio.to_thread(function, *args, **kwargs))
     return function(*args, **kwargs)
 
 
 def off_loop_to_the_end(function: Callable[[], T]) -> T:
-    """As `off_loop`, but the call is made even if the caller is cancelled."""
+    """Make a blocking call as `off_loop` does, even if the caller is cancelled."""
     if not can_await():
         return function()
     call = asyncio.get_running_loop().run_in_executor(None, copy_context().run, function)

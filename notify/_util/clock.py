@@ -1,4 +1,4 @@
-"""The app's clock, which follows the store's, and ids that sort by it."""
+"""The app's clock follows the store's, and ids sort by it."""
 
 import asyncio
 import logging
@@ -136,7 +136,7 @@ def moment(timestamp: float) -> datetime:
 
 
 def id_floor(timestamp: float) -> str:
-    """Sorts just before every id made at or after `timestamp`."""
+    """Return an id that sorts just before every id made at or after `timestamp`."""
     return f"{max(round(timestamp * 1e6), 0):014x}"
 
 

@@ -1,4 +1,4 @@
-"""What changes when gevent has patched the standard library, and threads are greenlets of one thread."""
+"""Event loops need care once gevent has patched the standard library, since threads are then greenlets."""
 
 import asyncio
 import os

@@ -6,7 +6,7 @@ from typing import Any
 
 
 class Storable:
-    """Marks a plain class whose instances are stored by their fields."""
+    """This base marks a plain class whose instances are stored by their fields."""
 
     __slots__ = ()
 
@@ -27,7 +27,7 @@ def _layout(cls: type) -> tuple[list[str], set[str]]:
 
 
 def resolved(value: Any) -> Any:
-    """What `value` stands for. Told by module name, so that no framework is imported."""
+    """Return the object behind a proxy. Proxies are known by module name, so that no framework is imported."""
     cls = type(value)
     if cls.__module__ == "django.utils.functional":
         if cls.__name__ != "SimpleLazyObject":

@@ -15,7 +15,7 @@ PREFIX = "NOTIFY_"
 
 
 def read_env_file(root: Path) -> dict[str, str]:
-    """Its NOTIFY_* settings, with the names in upper case."""
+    """Read the file's NOTIFY_* settings, with the names in upper case."""
     path = root / ".env"
     if not path.exists() or path.is_dir():  # a virtualenv may have that name
         return {}
@@ -39,13 +39,13 @@ def read_env_file(root: Path) -> dict[str, str]:
 
 
 def project_root() -> Path:
-    """The nearest folder with a pyproject.toml, else the working folder."""
+    """The root is the nearest folder with a pyproject.toml, else the working folder."""
     here = Path.cwd()
     return next((folder for folder in (here, *here.parents) if (folder / "pyproject.toml").is_file()), here)
 
 
 def app_name(given: str | None) -> str | None:
-    """From --app, NOTIFY_APP, `.env`, or `[tool.notify] app` in pyproject.toml."""
+    """The app's name comes from --app, NOTIFY_APP, `.env`, or `[tool.notify] app` in pyproject.toml."""
     root = project_root()
     names = (given, os.environ.get("NOTIFY_APP"), read_env_file(root).get("NOTIFY_APP"))
     return next((name.strip() for name in names if name and name.strip()), None) or _name_in_pyproject(root)

@@ -1,4 +1,4 @@
-"""Text for errors and logs: without credentials, with suggestions and counts, and not too often."""
+"""Errors and logs use these helpers to hide credentials, suggest names and report an outage only once."""
 
 import logging
 import re
@@ -122,7 +122,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def span(seconds: float, *, units: int = 2) -> str:
-    """Such as `45s` or `2h 5m`."""
+    """Write a duration as `45s` or `2h 5m`."""
     rest = max(int(seconds), 0)
     parts: list[tuple[int, str]] = []
     for unit, size in _UNITS:

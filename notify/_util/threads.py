@@ -76,7 +76,7 @@ class ThreadPool:
         return future
 
     def start(self, call: Callable[[], None]) -> None:
-        """`call` must not raise."""
+        """Run `call`, which must not raise, on a free thread."""
         with self._lock:
             if self._idle:
                 self._idle -= 1
@@ -213,7 +213,7 @@ def _new_task(loop: asyncio.AbstractEventLoop, coroutine: Any, /, **options: Any
 
 
 class LoopThread:
-    """An event loop on a thread of its own, started on first use."""
+    """A loop thread runs an event loop, and starts on first use."""
 
     def __init__(self, name: str) -> None:
         self._name = name

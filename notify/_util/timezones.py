@@ -11,7 +11,7 @@ _TIME = re.compile(r"([0-9]{1,2})(?:[:.]([0-9]{2})(?::00)?)? *(?:([ap])\.?m\.?)?
 
 
 def time_of_day(given: str | time) -> time:
-    """Of `3:00`, `03:00`, `3pm` or `15:30`."""
+    """Read a time of day such as `3:00`, `03:00`, `3pm` or `15:30`."""
     if isinstance(given, time) and given.tzinfo is None and not (given.second or given.microsecond):
         return given
     if isinstance(given, str) and (found := _TIME.fullmatch(given.strip())) and (found[2] or found[3]):
@@ -39,18 +39,18 @@ def zone_named(given: str | ZoneInfo) -> ZoneInfo:
 
 
 def local(timestamp: float, zone: tzinfo) -> datetime:
-    """What a clock there shows."""
+    """Return the local time that a clock in the zone shows."""
     return datetime.fromtimestamp(timestamp, zone).replace(tzinfo=None, fold=0)
 
 
 def moments_of(shown: datetime, zone: tzinfo) -> list[float]:
-    """When a clock there shows that: once, twice if it is put back, or never if it jumps over it."""
+    """Return the moments with this local time: one, two if clocks are put back, or none if they skip it."""
     candidates = {shown.replace(tzinfo=zone, fold=fold).timestamp() for fold in (0, 1)}
     return sorted(moment for moment in candidates if local(moment, zone) == shown)
 
 
 def first_moment_from(shown: datetime, zone: tzinfo) -> float:
-    """When a clock there first shows that or, if it jumps over it, the moment of the jump."""
+    """Return the first moment with this local time, or the moment of the change if clocks skip it."""
     if moments := moments_of(shown, zone):
         return moments[0]
     before = int(shown.replace(tzinfo=zone, fold=1).timestamp())
@@ -58,5 +58,5 @@ def first_moment_from(shown: datetime, zone: tzinfo) -> float:
 
 
 def is_between(now: time, start: time, end: time) -> bool:
-    """From `start` up to but not including `end`, over midnight too."""
+    """A period runs from `start` up to but not including `end`, over midnight too."""
     return start <= now < end if start <= end else now >= start or now < end

@@ -125,7 +125,7 @@ def retry(
     retried = loaded.failed.retry_all(**filters)
     output.say(f"Queued {counted(retried, 'job')} again." if matching or retried else _none(filters))
     if retried < matching:
-        why = "a twin is waiting or running, or the batch is still being cancelled"
+        why = "a duplicate is waiting or running, or the batch is still being cancelled"
         output.say(f"{counted(matching - retried, 'job')} stayed in the list: {why}.")
 
 

@@ -96,7 +96,7 @@ def _serve(bootstrap: Bootstrap, command: Command) -> None:
         log.info("Working. Database: %s%s  %s%s", app.store.name, brokers, work, sandbox)
     options = replace(options, supervised=True, max_jobs=command.max_jobs)
     if command.role == "quarantine":
-        options = replace(options, alone=True, stop_when_empty=True)
+        options = replace(options, quarantine=True, stop_when_empty=True)
         if command.quarantine_pool and (pool := app.settings.own_pools().get(command.quarantine_pool)):
             options = replace(options, queues=pool.queues, connection=pool.connection)
     else:

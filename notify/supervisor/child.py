@@ -43,7 +43,7 @@ class Child(Watcher):
     def on_retiring(self) -> None:
         self._statuses.put(Status("retiring"))
 
-    def on_suspects(self) -> None:
+    def on_poison_jobs(self) -> None:
         if time.monotonic() - self._poison_reported_at > _TICK:
             self._poison_reported_at = time.monotonic()
             self._statuses.put(Status("poison_jobs"))

@@ -15,7 +15,7 @@ from notify.web.portal_app.site import WITHOUT_LOGIN
 from notify.web.portal_app.site import portal as portal_site
 from notify.web.security import LARGEST_BODY
 
-_VERDICT = "notify.verdict"
+_ACCESS = "notify.access"
 
 
 class Hosted:
@@ -31,7 +31,7 @@ class Hosted:
         return None if rest.startswith(self._unasked) else resolved(self._function(request))
 
     def answer(
-        self, environ: Mapping[str, Any], path: str, rest: str, read: Callable[[int], bytes], verdict: Any
+        self, environ: Mapping[str, Any], path: str, rest: str, read: Callable[[int], bytes], access: Any
     ) -> tuple[int, list[tuple[str, str]], bytes]:
         """`rest` is the end of `path`, from where the site is mounted."""
         body, head = read(LARGEST_BODY + 1), []
@@ -43,7 +43,7 @@ class Hosted:
             "SERVER_PORT": "0",  # the Host header has it, and a unix socket has none
             "wsgi.input": io.BytesIO(body),
             "wsgi.errors": io.StringIO(),
-            _VERDICT: verdict,
+            _ACCESS: access,
         }
         content = b"".join(self._wsgi({**environ, **own}, lambda *started: head.extend(started)))
         if len(head) > 2 and head[-1]:
@@ -51,13 +51,13 @@ class Hosted:
         return int(head[0][:3]), head[1], content
 
 
-def _verdict(request: Request) -> Any:
-    return request.scope["wsgi_environ"][_VERDICT]
+def _access(request: Request) -> Any:
+    return request.scope["wsgi_environ"][_ACCESS]
 
 
 def portal(authenticate: Callable[[Any], Any], options: Mapping[str, Any]) -> Hosted:
-    return Hosted(portal_site(authenticate=_verdict, **options), authenticate, "authenticate", WITHOUT_LOGIN)
+    return Hosted(portal_site(authenticate=_access, **options), authenticate, "authenticate", WITHOUT_LOGIN)
 
 
 def dashboard(authorize: Callable[[Any], Any], options: Mapping[str, Any]) -> Hosted:
-    return Hosted(dashboard_site(authorize=_verdict, **options), authorize, "authorize")
+    return Hosted(dashboard_site(authorize=_access, **options), authorize, "authorize")

@@ -1,4 +1,4 @@
-"""How a worker is asked to run."""
+"""A worker's options say which jobs it runs, and when it ends."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,20 +14,20 @@ _PRIORITIES = {"high": 0, "low": 2}
 @dataclass(frozen=True, slots=True)
 class WorkerOptions:
     queues: Sequence[str] = ()
-    """In order of priority. Empty means every queue, `high` first and `low` last."""
+    """The queues to serve, in order of priority. Empty means every queue, `high` first and `low` last."""
     concurrency: int | None = None
-    """For each lane."""
+    """The number of slots in each lane."""
     stop_when_empty: bool = False
     max_jobs: int | None = None
     memory: int | None = None
-    """Megabytes, over which the process is replaced."""
+    """The megabytes over which the process is replaced."""
     connection: str | None = None
-    """None means every connection."""
+    """The connection to serve. None means all."""
     pool: str | None = None
-    alone: bool = False
-    """Run only crash suspects, one at a time."""
+    quarantine: bool = False
+    """Whether it runs only poison jobs, one at a time."""
     supervised: bool = False
-    """False inside the user's own process, for `drain()` and the `sync` connection."""
+    """This is False inside the user's own process, for `drain()` and the `sync` connection."""
 
     def serves(self, queue: str) -> bool:
         return not self.queues or queue in self.queues

@@ -82,7 +82,7 @@ class Watcher:
 
     def on_retiring(self) -> None: ...
 
-    def on_suspects(self) -> None: ...
+    def on_poison_jobs(self) -> None: ...
 
     def on_written(self, outcomes: Sequence[Outcome], followers: Sequence[NewJob]) -> None: ...
 
@@ -233,11 +233,11 @@ class Worker:
             partitions, key=lambda partition: options.order(partition, heads[partition], self.preferred)
         ):
             due[partition.lane].append(partition)
-        if options.alone:
+        if options.quarantine:
             return {QUARANTINE_LANE: due[QUARANTINE_LANE]} if QUARANTINE_LANE in due else {}
         if options.supervised and QUARANTINE_LANE in due:
             del due[QUARANTINE_LANE]
-            self._watcher.on_suspects()
+            self._watcher.on_poison_jobs()
         return due
 
     def _new_lane(self, name: str) -> Lane:
@@ -279,7 +279,7 @@ class Worker:
     def announce(self, lapsed: Sequence[str] | None = None) -> float:
         """Record that this worker is alive, and return for how long workers have been seeing the `lapsed` jobs."""
         with self._app.store.write() as connection:
-            if self._options.supervised and not self._options.alone and self._ending is None:
+            if self._options.supervised and not self._options.quarantine and self._ending is None:
                 controls.announce(connection, self.id, self._options, self._app.lease)
             else:
                 controls.withdraw(connection, self.id)

@@ -1,4 +1,4 @@
-"""No row or chore keeps the others from being pruned."""
+"""No row or task keeps the others from being pruned."""
 
 import json
 from datetime import timedelta
@@ -42,7 +42,7 @@ def test_an_unreadable_receipt_is_erased(app):
 
 
 @pytest.mark.parametrize("error", [StoreError("refused"), ValueError("odd row")])
-def test_a_chore_that_raises_stops_no_other(error, caplog):
+def test_a_task_that_raises_stops_no_other(error, caplog):
     def broken():
         raise error
 
@@ -50,7 +50,7 @@ def test_a_chore_that_raises_stops_no_other(error, caplog):
     assert str(error) in caplog.text
 
 
-def test_an_outage_is_not_waited_out_by_every_chore_and_each_gets_its_turn():
+def test_an_outage_is_not_waited_out_by_every_task_and_each_gets_its_turn():
     calls = []
 
     def broken():

@@ -15,16 +15,16 @@ def test_it_rings_for_a_new_job_and_takes_no_connection_from_the_pool(make_app, 
 
     async def main():
         rung = asyncio.Event()
-        doorbell = Wakeup(app.queue, rung.set)
-        doorbell.wanted.set()
-        doorbell.start(asyncio.get_running_loop(), listens=True)
+        wakeup = Wakeup(app.queue, rung.set)
+        wakeup.wanted.set()
+        wakeup.start(asyncio.get_running_loop(), listens=True)
         try:
             await asyncio.wait_for(rung.wait(), 30)
             rung.clear()
             await Customer().anotify(Note())
             await asyncio.wait_for(rung.wait(), 30)
         finally:
-            doorbell.stop()
+            wakeup.stop()
 
     asyncio.run(main())
     assert app.drain() == 2

@@ -44,7 +44,7 @@ class CeleryMaintenance:
         self._beat_at = self._prune_at = self._alert_at = 0.0
         self._restart_marks: list[str | None] = []
         self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="notify-steward", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="notify-maintenance", daemon=True)
         self._thread.start()
 
     def stop(self) -> None:

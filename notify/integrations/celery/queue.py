@@ -72,13 +72,13 @@ class CeleryQueue(Broker):
             self._run(body)
 
         self._celery.task(name=self._task_name, ignore_result=True, shared=False, **options)(run)
-        steward = CeleryMaintenance(app, self._connection_name)
+        maintenance = CeleryMaintenance(app, self._connection_name)
 
         class Relay(bootsteps.StartStopStep):
             name = f"{self._task_name}.relay"
 
             def create(self, worker: Any) -> Any:
-                return steward
+                return maintenance
 
         steps = self._celery.steps["worker"]
         steps -= {step for step in steps if getattr(step, "name", None) == Relay.name}

@@ -33,12 +33,12 @@ def dashboard(*, authorize: Callable[[HttpRequest], Any], **options: Any) -> Any
 def _patterns(site: Hosted, decorate: Callable[[Any], Any]) -> Any:
     @csrf_exempt  # the site has a guard of its own, and unsubscribing and receipts come without a token
     def view(request: HttpRequest, rest: str, **_: Any) -> HttpResponseBase:
-        verdict = site.ask(request, rest)
-        if isinstance(verdict, HttpResponseBase):
-            return verdict
+        access = site.ask(request, rest)
+        if isinstance(access, HttpResponseBase):
+            return access
         environ = {**request.META, "wsgi.url_scheme": request.scheme, "HTTP_HOST": request.get_host()}
-        with tenant_pinned() if verdict else nullcontext():  # an unsubscribe link may come in outside any tenant
-            status, headers, body = site.answer(environ, request.path, rest, request.read, verdict)
+        with tenant_pinned() if access else nullcontext():  # an unsubscribe link may come in outside any tenant
+            status, headers, body = site.answer(environ, request.path, rest, request.read, access)
         return HttpResponse(body, status=status, headers=dict(headers))
 
     for alias in connections:  # it works on other threads, which would wait for this one's lock

@@ -29,11 +29,11 @@ def _blueprint(name: str, site: Hosted) -> Blueprint:
     @blueprint.route("/", defaults={"rest": ""}, methods=_METHODS)
     @blueprint.route("/<path:rest>", methods=_METHODS)
     def view(rest: str) -> Response:
-        verdict = site.ask(request, rest)
-        if isinstance(verdict, Response):
-            return verdict
+        access = site.ask(request, rest)
+        if isinstance(access, Response):
+            return access
         path = request.script_root + request.path
-        status, headers, body = site.answer(request.environ, path, rest, _read, verdict)
+        status, headers, body = site.answer(request.environ, path, rest, _read, access)
         return Response(body, status, headers)
 
     @blueprint.record_once

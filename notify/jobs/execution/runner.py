@@ -141,7 +141,7 @@ class Runner:
             if app.queue.database.holds(connection, job.id, job.token) and keys.take(connection, key, now):
                 return None
         waited = now - (attempt.history.first_due or now)
-        return Release("its unique twin has not ended", after=min(1 + waited / 4, _LONGEST_DUPLICATE_WAIT))
+        return Release("its duplicate has not ended", after=min(1 + waited / 4, _LONGEST_DUPLICATE_WAIT))
 
     async def perform(self, attempt: Attempt, worker_loop: asyncio.AbstractEventLoop, home: Place) -> Outcome:
         """Run an attempt at `home`, in a context of its own, where this sets the app and the current job."""

@@ -26,7 +26,7 @@ class Faults(Bench):
     def take_from_waiting_room(self) -> QueuedJob:
         """A delivery, as a relay holds it before the push."""
         if self.broker is None:
-            pytest.skip("it has no waiting room")
+            pytest.skip("it has no outbox")
         self.reader.notify(Notice(self.journal), queue=self.queue, delay=600)
         [job] = self.app.queue.database.claim(Partition(self.queue, "mail"), 1, 1e18, RELAY_TOKEN, 3600)
         job.due_at = self.app.clock.now()
