@@ -1,4 +1,4 @@
-"""An SMTP server that counts, and can withhold its "250": a worker is then between a provider's yes and its record."""
+"""An SMTP server that counts, and can withhold its "250", so that a mail is accepted but not yet recorded."""
 
 import asyncio
 import re

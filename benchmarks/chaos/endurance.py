@@ -45,7 +45,7 @@ def fork(stage):
 
 
 def crowd(stage):
-    """Eight workers share one queue. Half of its jobs come from transactions, and so through any waiting room."""
+    """Eight workers share one queue. Half of its jobs come from transactions, and so through any outbox."""
     count = stage.size.crowd_jobs
     with stage.open():
         commands = stage.start_workers(_CROWD)

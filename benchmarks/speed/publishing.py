@@ -55,7 +55,7 @@ def _table(results):
         f"Medians of {results['rounds']} rounds on {machine['cores']} cores of {machine['processor']} "
         f"with {machine['memory_gb']} GB. {versions}."
     )
-    return "\n".join([*lines, "", "| Work | Mails | Skeleton cache misses |", "|---|--:|--:|", *misses, "", footing])
+    return "\n".join([*lines, "", "| Work | Mails | Render cache misses |", "|---|--:|--:|", *misses, "", footing])
 
 
 def _chart(rows):

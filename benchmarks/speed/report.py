@@ -18,7 +18,7 @@ _FIGURES = {
     "claim_us": "{:.1f} µs a claimed job",
     "peak_mb": "{:.0f} MB",
     "cpu_us": "{:,.0f} µs CPU each",
-    "cache_misses": "{:,.0f} skeleton cache misses",
+    "cache_misses": "{:,.0f} render cache misses",
     "count": "{:,.0f} counted",
 }
 VERDICTS = {True: "met", False: "NOT MET", None: ""}

@@ -45,7 +45,7 @@ def dashboard(
 
 
 def alerts(as_json: JsonOption = False, app: AppOption = None) -> None:
-    """Check for trouble, send the alerts that are due, and exit with 1 if there is any. For cron."""
+    """Check for problems, send the alerts that are due, and exit with 1 if there is a problem. For cron."""
     problems = open_stored_app(app).alerts.check()
     if as_json:
         output.print_json([problem._asdict() for problem in problems])

@@ -75,7 +75,7 @@ def listener(
     folder: _Folder = None,
     app: AppOption = None,
 ) -> None:
-    """Write a listener, where the app finds it unasked."""
+    """Write a listener, where the app finds it automatically."""
     name, (module, _, cls) = _class_name(name), event.replace(":", ".").rpartition(".")
     if not all(part.isidentifier() for part in event.replace(":", ".").split(".")):
         raise UsageError(f"--event {event[:80]!r} is not a class, such as OrderShipped or shop.events:OrderShipped.")
@@ -145,7 +145,7 @@ def _app_module(app: str | None) -> str | None:
 
 
 def _package_folder(module: str) -> Path | None:
-    """The app's package, from which workers import classes unasked. Found without running any of it."""
+    """The app's package, from which workers import classes automatically. Found without running any of it."""
     spec = PathFinder.find_spec(module.partition(".")[0])
     folders = [Path(folder).resolve() for folder in (spec and spec.submodule_search_locations) or ()]
     return next((folder for folder in folders if folder.is_relative_to(project_root().resolve())), None)

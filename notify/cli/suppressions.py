@@ -20,7 +20,7 @@ _Channel = Annotated[str | None, typer.Option(metavar="NAME", help="Such as mail
 def list_all(
     channel: _Channel = None, limit: LimitOption = 50, as_json: JsonOption = False, app: AppOption = None
 ) -> None:
-    """Show them, newest first."""
+    """Show the suppressed addresses, newest first."""
     loaded = open_stored_app(app)
     found = loaded.suppressions.list(channel=channel, limit=limit + 1 if limit else None)
     shown, now = found[: limit or None], loaded.clock.now()
@@ -51,7 +51,7 @@ def add(
 
 @commands.command()
 def remove(addresses: _Addresses, channel: _Channel = None, app: AppOption = None) -> None:
-    """Send to an address again. What was skipped meanwhile does not go."""
+    """Send to an address again. What was skipped meanwhile is not sent."""
     loaded = open_stored_app(app)
     unknown = []
     for address in addresses:

@@ -156,7 +156,7 @@ def send_now_and_then(count, rest):
 
 
 def time_claims(count):
-    """The driver alone: median seconds a job to find the line and claim from it."""
+    """The driver alone: median seconds a job to find the partition and claim from it."""
     times = []
     while count:
         started = time.perf_counter()
