@@ -1,4 +1,4 @@
-"""The bytes of a mail. Runtime are joined directly, since `EmailMessage` costs more than all the rest of a delivery."""
+"""The bytes of a mail. Parts are joined directly, since `EmailMessage` costs more than all the rest of a delivery."""
 
 import re
 import time

@@ -129,7 +129,7 @@ class SmsChannel(Channel):
             f"To: {sms.to}",
             f"From: {sms.sender or self._sender or '(sms_from is not set)'}",
             f"Encoding: {'GSM-7' if sms.encoding == 'gsm-7' else 'Unicode'}",
-            f"Runtime: {sms.parts}",
+            f"Parts: {sms.parts}",
         ]
         return {"txt": "\n".join([*lines, "", sms.text, ""]).encode()}
 
