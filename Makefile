@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo demo-web test test-lowest lint chaos bench
+.PHONY: demo demo-web test test-quick test-lowest lint chaos bench
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/quickstart.py
@@ -17,6 +17,10 @@ unexport PYTHONDONTWRITEBYTECODE
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest --numprocesses 4 --dist worksteal $(ARGS)
+
+# What needs no server or other process: see tests/support/quick.py.
+test-quick: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest --quick --numprocesses 3 --dist worksteal $(ARGS)
 
 # With the lowest version that pyproject.toml allows of each dependency and extra, the tests that use them most.
 LOWEST_TESTS = $(addprefix tests/, \

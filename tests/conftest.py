@@ -1,6 +1,8 @@
 import gc
 import os
+import sqlite3
 import time
+from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -14,7 +16,7 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=100, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-pytest_plugins = ["pytester"]
+pytest_plugins = ["pytester", "tests.support.quick"]
 
 DATABASES = ("sqlite", "postgres", "mariadb")
 
@@ -29,7 +31,9 @@ def pytest_collection_finish():
 def pytest_generate_tests(metafunc):
     """A test runs on SQLite, unless it is marked `databases`: alone for all of them, or with their names."""
     if (marker := metafunc.definition.get_closest_marker("databases")) and "database_url" in metafunc.fixturenames:
-        metafunc.parametrize("database_url", marker.args or DATABASES, indirect=True)
+        kinds = marker.args or DATABASES
+        cases = [kind if kind == "sqlite" else pytest.param(kind, marks=pytest.mark.processes) for kind in kinds]
+        metafunc.parametrize("database_url", cases, indirect=True)
 
 
 @pytest.fixture(autouse=True)
@@ -54,37 +58,37 @@ def isolated(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def postgres():
+def postgres(starts_processes):
     with Postgres() as server:
         yield server
 
 
 @pytest.fixture(scope="session")
-def mariadb():
+def mariadb(starts_processes):
     with MariaDB() as server:
         yield server
 
 
 @pytest.fixture(scope="session")
-def redis():
+def redis(starts_processes):
     with Redis() as server:
         yield server
 
 
 @pytest.fixture(scope="session")
-def beanstalkd():
+def beanstalkd(starts_processes):
     with Beanstalkd() as server:
         yield server
 
 
 @pytest.fixture(scope="session")
-def moto():
+def moto(starts_processes):
     with Moto() as server:
         yield server
 
 
 @pytest.fixture(scope="session")
-def rabbitmq():
+def rabbitmq(starts_processes):
     with RabbitMq() as server:
         yield server
 
@@ -120,14 +124,35 @@ def push():
     return Push()
 
 
+@pytest.fixture(scope="session")
+def copy_sqlite_tables(tmp_path_factory):
+    """Gives an SQLite file what the migrations make, much faster than they do, unless it has tables of ours."""
+    from notify.store.database import Store
+
+    template = tmp_path_factory.mktemp("template") / "notify.db"
+    with closing(Store(f"sqlite:///{template}")) as store:
+        store.migrate()
+    with closing(sqlite3.connect(template)) as connection:
+        script = "\n".join(connection.iterdump())
+
+    def copy(path):
+        with closing(sqlite3.connect(path)) as connection:
+            if not connection.execute("SELECT 1 FROM sqlite_master WHERE name GLOB 'notify_*'").fetchall():
+                connection.executescript(script)
+
+    return copy
+
+
 @pytest.fixture
-def make_app(database_url, push):
+def make_app(database_url, push, copy_sqlite_tables):
     """Configures a migrated default app on the sandbox, with the `push` channel."""
     from notify import configure
 
     apps = []
 
     def make(**settings):
+        if "database" not in settings and database_url.startswith("sqlite:///"):
+            copy_sqlite_tables(database_url.removeprefix("sqlite:///"))
         apps.append(configure(**{"database": database_url, "sandbox": True, "channels": {"push": push}, **settings}))
         apps[-1].migrate()
         return apps[-1]

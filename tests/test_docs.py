@@ -21,6 +21,7 @@ def run(*arguments):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if "```python" in p.read_text("utf-8")], ids=lambda page: page.name)
+@pytest.mark.processes
 def test_the_examples_of_a_page_run_as_one_script(page, tmp_path):
     script = []
     for name, _, language, code in BLOCK.findall(page.read_text("utf-8")):
@@ -49,11 +50,13 @@ def test_links_hold_and_the_readme_lists_the_page(page):
     assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text("utf-8")
 
 
+@pytest.mark.processes
 def test_the_demo_ends_with_its_deliveries_and_the_mail():
     output = run(ROOT / "examples" / "quickstart.py")
     assert len(re.findall(r"(mail|database|slack|sms) .* sent ", output)) == 4
     assert "$12.00" in Path(output.split("The mail: ")[1].strip()).read_text("utf-8")
 
 
+@pytest.mark.processes
 def test_the_example_goes_from_an_event_through_a_queued_listener_to_a_mail():
     assert "https://example.com/track/ZX81" in run(ROOT / "examples" / "order_shipped.py")

@@ -16,6 +16,8 @@ from tests.support.slack_server import SlackServer
 from tests.support.smtp_server import SmtpServer
 from tests.support.vonage_server import VonageServer
 
+pytestmark = pytest.mark.processes
+
 ROOT = Path(__file__).parents[1]
 
 

@@ -44,6 +44,7 @@ def cases():
 
 
 @pytest.mark.parametrize(("commit", "text"), list(cases()))
+@pytest.mark.processes
 def test_the_examples_of_a_released_page_still_run(commit, text, tmp_path):
     if text is None:
         pytest.skip(f"git cannot read the commit {commit}. Use a clone with its history (git fetch --unshallow).")

@@ -115,6 +115,7 @@ def test_an_activated_app_overrides_the_default_for_a_block(app, tmp_path):
 
 @pytest.mark.databases
 @pytest.mark.filterwarnings("ignore:.*use of fork")
+@pytest.mark.processes
 def test_a_process_that_sends_forks_and_sends_from_both_sides_loses_nothing(app):
     Customer().notify(Note("before", "database"))
     app.drain()

@@ -88,6 +88,7 @@ app = configure(database="sqlite:///notify.db", channels={"pager": Pager()})
 """
 
 
+@pytest.mark.processes
 def test_a_channel_is_closed_when_the_process_ends(tmp_path):
     subprocess.run([sys.executable, "-c", PAGER + "Recipient(pager='1').notify_now(Alarm())"], check=True)
     assert (tmp_path / "closed").exists()
@@ -117,6 +118,7 @@ def test_a_sync_channel_that_keeps_connections_can_send_now(make_app, push):
 
 
 @pytest.mark.parametrize("command", [["work"], ["schedule", "work"]])
+@pytest.mark.processes
 def test_a_channel_is_closed_when_its_worker_or_scheduler_stops(tmp_path, eventually, command):
     task = "schedule.call(lambda: Recipient(pager='1').notify_now(Alarm())).every_seconds(1)"
     (tmp_path / "pager.py").write_text(PAGER + task)

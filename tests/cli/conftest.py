@@ -66,7 +66,7 @@ def notify(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def notify_program():
+def notify_program(starts_processes):
     """Runs the installed program."""
 
     def run(*arguments, **options):

@@ -30,6 +30,7 @@ def test_what_make_writes_is_found_by_senders_workers_and_the_list(notify_progra
     assert "Heard JobFinished(" in worked
 
 
+@pytest.mark.processes
 def test_an_installed_app_finds_its_listeners_from_any_folder(write_file):
     write_file("site/shop/__init__.py", "from notify import Event, configure\nconfigure()\nclass Ping(Event): ...")
     write_file(
@@ -40,6 +41,7 @@ def test_an_installed_app_finds_its_listeners_from_any_folder(write_file):
     assert python("import sys; sys.path.append('site'); import shop; shop.Ping().dispatch()") == "pong\n"
 
 
+@pytest.mark.processes
 def test_a_broken_listeners_module_fails_every_dispatch(write_file):
     write_file("listeners.py", "import missing_dependency")
     code = "import notify\nfor _ in 'ab':\n try: notify.Event().dispatch()\n except ImportError as e: print(e.name)"

@@ -27,6 +27,7 @@ def test_version(notify):
     assert notify("--version").out == f"notify {version('notify-via')}\n"
 
 
+@pytest.mark.processes
 def test_help_imports_nothing_heavy():
     script = (
         "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr));"

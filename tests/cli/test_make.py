@@ -54,6 +54,7 @@ def test_the_command_that_it_suggests_works(notify, kind):
     assert "Welcome.mail.html" in notify(*suggested.partition(": notify ")[2].split()).out
 
 
+@pytest.mark.processes
 def test_the_files_pass_ruff(notify, project):
     longest = "Ab" * 25
     for channels in (ALL, "database", "mail"):

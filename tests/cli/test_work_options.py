@@ -23,6 +23,8 @@ from tests.worker.site import (
     workers_on,
 )
 
+pytestmark = pytest.mark.processes
+
 
 @pytest.fixture
 def app(make_app):

@@ -34,6 +34,7 @@ def run_tests(database_url, file, *more, **variables):
 
 
 @pytest.mark.databases
+@pytest.mark.processes
 def test_the_scenarios(database_url):
     run_tests(database_url, "scenarios.py")
 
@@ -46,6 +47,7 @@ def test_the_scenarios_with_tenants(database_url, postgres):
     postgres.drop_database(second)
 
 
+@pytest.mark.processes
 def test_djangos_private_api_is_as_we_expect(database_url):
     run_tests(database_url, "private_api.py")
 
@@ -53,13 +55,14 @@ def test_djangos_private_api_is_as_we_expect(database_url):
 def test_only_compat_uses_djangos_private_api():
     root = Path(notify.__file__).parent
     private = re.compile(
-        r"(?<!\bself)(?<!\basyncio)\._(?!_|(?:meta|state|base_manager|get_current_object)\b)\w+"
+        r"(?<!\bself)(?<!\basyncio)(?<!\bnotify)\._(?!_|(?:meta|state|base_manager|get_current_object)\b)\w+"
         r"|(?<!compat)\.(?:atomic_blocks|in_atomic_block|commit_on_exit|run_on_commit|savepoint_ids|query\.)"
     )
-    files = [root / "proxies.py", *root.glob("*/django/**/*.py")]
+    files = [root / "_util/objects.py", *root.glob("*/django/**/*.py")]
     assert {file.name for file in files if private.search(file.read_text())} == {"compat.py"}
 
 
+@pytest.mark.processes
 def test_under_djangos_test_runner(database_url, tmp_path):
     assert "Ran 3 tests" in run(database_url, "django", "test", "store.tests")
     assert list(tmp_path.iterdir()) == []
@@ -89,12 +92,14 @@ def manage(folder, *words, setting='{"sandbox": True}'):
     return done.stdout + done.stderr
 
 
+@pytest.mark.processes
 def test_migrate_makes_the_tables_with_no_other_app(tmp_path):
     manage(tmp_path, "migrate")
     with closing(sqlite3.connect(tmp_path / "shop.db")) as database:
         assert database.execute("SELECT 1 FROM sqlite_master WHERE name LIKE 'notify%'").fetchall()
 
 
+@pytest.mark.processes
 def test_what_make_writes_is_found(tmp_path):
     manage(tmp_path, "notify", "make", "notification", "Hello")
     manage(tmp_path, "notify", "make", "listener", "hear", "--event", "NotificationSent")
@@ -104,6 +109,7 @@ def test_what_make_writes_is_found(tmp_path):
     assert "listeners.hear" in manage(tmp_path, "notify", "events", "list")
 
 
+@pytest.mark.processes
 def test_mistakes_in_the_setting_are_named(tmp_path):
     assert "neither a name in DATABASES" in manage(tmp_path, "check", setting="{'DATABASE': 'defalt'}")
     assert "NOTIFY must be a dict" in manage(tmp_path, "check", setting="['sandbox']")

@@ -14,6 +14,8 @@ from playwright.sync_api import expect
 from tests.support.web import browser_page
 from tests.support.workers import ROOT, WorkCommand, environment, wait_until
 
+pytestmark = pytest.mark.processes
+
 
 class Command(WorkCommand):
     program = ()

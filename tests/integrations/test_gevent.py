@@ -16,6 +16,8 @@ from tests.support.databases import free_port
 from tests.support.smtp_server import SmtpServer
 from tests.support.workers import WorkCommand, environment, wait_until
 
+pytestmark = pytest.mark.processes
+
 SITES = Path(__file__).with_name("gevent_sites")
 
 

@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.workers import Workers, environment
 
 TRACED_APP = """
@@ -47,6 +49,7 @@ def request():
 """
 
 
+@pytest.mark.processes
 def test_attempts_join_the_trace_of_the_request_that_sent_them(app, database_url, tmp_path):
     (tmp_path / "traced.py").write_text(TRACED_APP)
     sending = [sys.executable, "-c", "import traced; traced.request()"]

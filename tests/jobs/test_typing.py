@@ -69,6 +69,7 @@ async def main() -> None:
 
 
 @pytest.mark.timeout(400)
+@pytest.mark.processes
 def test_users_code_passes_strict_mypy_and_their_mistakes_do_not(tmp_path):
     (tmp_path / "user.py").write_text(USER_CODE)
     # From the project's folder, to share its cache. Under --strict an ignore that is not needed is an error.

@@ -181,6 +181,7 @@ def test_two_short_deploys_are_no_incident(alerting, server, monkeypatch):
     assert server.messages == []
 
 
+@pytest.mark.processes
 def test_workers_check_by_themselves(alerting, server, database_url, tmp_path):
     alerting()
     for _ in range(3):

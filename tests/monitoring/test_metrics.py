@@ -43,6 +43,7 @@ def test_outcomes_are_counted_by_queue_and_lane(app, push):
 
 
 @pytest.mark.databases
+@pytest.mark.processes
 def test_totals_of_several_processes_add_up_and_reach_every_chart(app, database_url, tmp_path):
     for _ in range(300):
         Fine().dispatch()
@@ -61,6 +62,7 @@ def test_old_totals_are_pruned_but_counters_never_fall(app):
     assert left == [0, 0, 1]
 
 
+@pytest.mark.processes
 def test_health_follows_the_workers(app, database_url, tmp_path):
     with serving(health()) as url, Workers(tmp_path, database=database_url) as workers:
         answer = httpx.get(url, trust_env=False)

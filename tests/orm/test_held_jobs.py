@@ -411,6 +411,7 @@ session.get(User, 1).notify(Note("bye", "mail"))
 
 
 @pytest.mark.parametrize("connection", ["database", "sync"])
+@pytest.mark.processes
 def test_a_script_that_ends_with_its_session_open_has_sent(app, user, database_url, connection, pytestconfig):
     code = f"import sys; sys.path.insert(0, {str(pytestconfig.rootpath)!r})\n{_SCRIPT}"
     result = subprocess.run([sys.executable, "-c", code, database_url, connection], capture_output=True, text=True)

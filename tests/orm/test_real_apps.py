@@ -184,6 +184,7 @@ print(app.drain())
 
 
 @pytest.mark.databases("sqlite", "postgres")
+@pytest.mark.processes
 def test_a_transaction_that_was_open_before_the_import_is_joined(app, database_url, tmp_path):
     (tmp_path / "late.py").write_text(_IMPORTED_LATE)
     result = subprocess.run([sys.executable, "late.py", database_url], capture_output=True, text=True)

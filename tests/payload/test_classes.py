@@ -211,6 +211,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.processes
 def test_a_scripts_classes_are_found_by_a_worker_and_share_their_keys(tmp_path):
     def python(*arguments):
         return subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout

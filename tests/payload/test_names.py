@@ -11,6 +11,7 @@ from importlib import import_module
 from pathlib import Path
 
 import pydantic
+import pytest
 
 import notify
 from notify._util.objects import Storable
@@ -80,6 +81,7 @@ def test_a_class_that_has_moved_is_written_and_read_under_its_frozen_name(app, m
     assert type(seen["task"]) is code.Ping
 
 
+@pytest.mark.processes
 def test_the_table_imports_nothing():
     script = "import runpy, sys; runpy.run_path(sys.argv[1]); print([m for m in sys.modules if 'notify' in m])"
     assert subprocess.check_output([sys.executable, "-c", script, names.__file__]) == b"[]\n"

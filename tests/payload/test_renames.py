@@ -278,6 +278,7 @@ else:
 """
 
 
+@pytest.mark.processes
 def test_renamed_django_models_are_found(tmp_path):
     (tmp_path / "shop.py").write_text(DJANGO)
     subprocess.run([sys.executable, "shop.py", "before"], check=True)

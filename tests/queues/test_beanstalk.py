@@ -1,7 +1,11 @@
+import pytest
+
 from notify.queues.base import Partition
 from notify.testing.conformance.samples import Writes, lines_of
 from tests.queues.test_redis import broker_findings
 from tests.support.brokers import Beanstalkd
+
+pytestmark = pytest.mark.processes
 
 
 def test_the_doctor_reports_a_missing_binlog(make_app, beanstalkd):

@@ -24,7 +24,7 @@ class TestRedis(QueueConformance):
 class TestRedisCluster(QueueConformance):
     @pytest.fixture(scope="class")
     @staticmethod
-    def cluster_url():
+    def cluster_url(starts_processes):
         with redis_cluster() as (_, url):
             yield url
 
@@ -48,7 +48,7 @@ class TestSqs(QueueConformance):
 class TestCelery(QueueConformance):
     @pytest.fixture(scope="class", params=["rabbitmq", "redis"])
     @staticmethod
-    def fleet(request, tmp_path_factory):
+    def fleet(starts_processes, request, tmp_path_factory):
         folder, broker = tmp_path_factory.mktemp("fleet"), request.getfixturevalue(request.param).url()
         settings = {"database": f"sqlite:///{folder / 'shop.db'}", "sandbox": "1", "lease": LEASE}
         with Fleet(folder, broker, "notify.testing.conformance.samples", **settings) as fleet:

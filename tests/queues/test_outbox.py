@@ -75,6 +75,7 @@ def test_a_committed_job_reaches_the_broker_though_its_sender_dies(make_app, red
     assert (app.drain(), lines_of("journal")) == (1, ["committed"])
 
 
+@pytest.mark.processes
 def test_with_the_broker_down_the_send_succeeds_and_goes_later(make_app, own_redis, eventually):
     app = make_app(queue_url=own_redis.url())
     with own_redis.down():
@@ -114,6 +115,7 @@ def test_a_broker_that_has_hung_is_not_waited_for_again(make_app, redis, monkeyp
     assert (app.drain(), lines_of("journal")) == (1, ["own", "held up"])
 
 
+@pytest.mark.processes
 def test_a_job_that_ends_while_the_broker_is_down_does_not_run_again(make_app, own_redis, eventually):
     app = make_app(queue_url=own_redis.url(), lease=1)
     Writes("journal", "a").dispatch()

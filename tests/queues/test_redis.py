@@ -11,6 +11,8 @@ from notify.testing.conformance.samples import Writes, lines_of
 from tests.support.brokers import Redis, Sentinel, redis_cluster
 from tests.support.workers import Workers
 
+pytestmark = pytest.mark.processes
+
 
 def broker_findings(app):
     return [(finding.level, finding.message) for finding in examine(app) if finding.check == "broker"]

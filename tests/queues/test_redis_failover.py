@@ -12,6 +12,8 @@ from tests.support.brokers import Forwarder, Redis
 from tests.support.databases import free_port
 from tests.support.workers import Workers, wait_until
 
+pytestmark = pytest.mark.processes
+
 LINE = Partition("default", "jobs")
 
 

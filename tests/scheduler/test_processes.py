@@ -12,6 +12,8 @@ from tests.cli.conftest import notify_program  # noqa: F401
 from tests.support.workers import WorkCommand, Workers, is_running
 from tests.worker import site
 
+pytestmark = pytest.mark.processes
+
 APP = """
 import os, sys
 from notify import configure, schedule

@@ -182,6 +182,7 @@ def test_a_scheduled_send_that_is_cut_short_reaches_everyone_once(app, run_at, p
     assert len(push.sent) == 1200
 
 
+@pytest.mark.processes
 def test_a_commands_arguments_stay_text_and_its_output_is_mailed(app, run_at):
     code = "import os, sys; print('x' * 99999, sys.argv[1], os.environ['PGPASSWORD'], sep='\\n'); sys.exit(3)"
     task = schedule.command([sys.executable, "-c", code, "$(touch a); **b**"], env={"PGPASSWORD": "hunter22"}).name(
@@ -204,6 +205,7 @@ def test_a_commands_arguments_stay_text_and_its_output_is_mailed(app, run_at):
         (lambda: schedule.call(sys.exit, 2), "SystemExit(2)"),
     ],
 )
+@pytest.mark.processes
 def test_failures(app, run_at, define, words):
     define().hourly()
     assert (run_at("12:00"), words in last(app).reason) == (["12:00 failed"], True)
@@ -255,6 +257,7 @@ def test_what_could_never_run_is_refused():
         schedule.call(Writes, "journal", "a")
 
 
+@pytest.mark.processes
 def test_a_password_among_a_commands_arguments_is_not_shown(app):
     code = "import sys; print(sys.argv[1:]); sys.exit(1)"
     words = ["--password", "hunter22", "--api-key=hunter33", "hunter44", "--no-password", "shop"]

@@ -124,6 +124,7 @@ def protection(request, servers, authority, trust):
         ("jdbc:postgresql", "ssl=true&sslfactory=org.postgresql.ssl.NonValidatingFactory", ENCRYPTED),
     ],
 )
+@pytest.mark.processes
 def test_a_url_connects_with_the_protection_that_it_asks_for(protection, scheme, options, expected):
     kind = "postgres" if "postgres" in scheme else "mariadb"
     system = "ca.pem" not in options
@@ -150,6 +151,7 @@ def context(*, check_hostname=True, verify_mode=ssl.CERT_REQUIRED):
         ("psycopg", lambda: {"sslmode": "verify-ca", "sslrootcert": "ca.pem"}, False, SIGNED),
     ],
 )
+@pytest.mark.processes
 def test_an_async_engines_tls_arguments_are_kept(protection, driver, arguments, system, expected):
     def make(address):
         return create_async_engine(f"postgresql+{driver}://{address}", connect_args=arguments())

@@ -173,6 +173,7 @@ def test_the_entry_point_keeps_its_path():
     assert (main.__module__, main.__qualname__) == ("notify.cli.worker_process", "main")
 
 
+@pytest.mark.processes
 def test_the_supervisor_and_the_entry_point_import_nothing_heavy():
     script = "import sys, notify.cli.work, notify.cli.worker_process; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()

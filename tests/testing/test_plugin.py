@@ -1,3 +1,7 @@
+import pytest
+
+pytestmark = pytest.mark.processes
+
 SHARED = """
 import pytest
 from notify import MailMessage, Notification, Recipient, configure

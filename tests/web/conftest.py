@@ -31,7 +31,7 @@ def client(portal_url):
 
 
 @pytest.fixture
-def page(portal_url):
+def page(starts_processes, portal_url):
     with browser_page(timezone_id="Asia/Tokyo") as page:
         page.set_default_timeout(30_000)
         expect.set_options(timeout=30_000)

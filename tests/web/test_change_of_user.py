@@ -95,6 +95,7 @@ def test_a_click_in_the_last_users_bell_does_nothing_to_the_next(page, portal_ur
     expect(page.get_by_role("dialog")).to_be_hidden()  # or a second click would land in Bob's list
 
 
+@pytest.mark.processes
 def test_a_page_from_the_back_forward_cache_comes_back_empty(portal_url):
     with browser_page(back_forward_cache=True) as page:
         open_bell(page, portal_url.removesuffix("notify"))

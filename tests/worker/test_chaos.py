@@ -32,6 +32,7 @@ from tests.support.workers import ROOT, environment
         ("sigkill", "celery"),
     ],
 )
+@pytest.mark.processes
 def test_the_promises_hold(scenario, setup):
     for server in {"postgres": [Postgres], "redis": [Postgres, Redis], "celery": [Postgres, RabbitMq]}.get(setup, ()):
         shutil.rmtree(server().folder)  # building one skips the test if it is not installed

@@ -135,6 +135,7 @@ def test_check_logs_in_to_every_server_and_sends_nothing():
         asyncio.run(channel_for().check())
 
 
+@pytest.mark.processes
 def test_building_the_channel_imports_no_sdk():
     code = (
         "import sys; from notify.channels.mail.channel import MailChannel;"

@@ -18,6 +18,7 @@ def project(tmp_path):
         yield project
 
 
+@pytest.mark.processes
 def test_building_a_message_and_a_renderer_imports_nothing_heavy():
     script = """
 import sys

@@ -316,6 +316,7 @@ def test_check(server):
         asyncio.run(channel_for(server).check())
 
 
+@pytest.mark.processes
 def test_composing_loads_no_sdk():
     script = (
         "import sys; from tests.channels.slack.helpers import compose; compose('a');"

@@ -239,6 +239,7 @@ def test_check(server, channel):
     assert server.messages == []
 
 
+@pytest.mark.processes
 def test_building_the_channel_loads_no_sdk():
     script = (
         "import sys; from tests.channels.sms.helpers import channel_for; channel_for(sender='Shop');"

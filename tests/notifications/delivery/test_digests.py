@@ -322,6 +322,7 @@ def test_mistakes(user):
 
 
 @pytest.mark.databases("sqlite", "postgres")
+@pytest.mark.processes
 def test_a_thousand_comments_from_four_processes_with_workers_killed(app, database_url, tmp_path, eventually):
     with SmtpServer() as smtp, Workers(tmp_path, database=database_url, app=Commented.__module__) as workers:
         workers.settings |= {"mail_url": smtp.url, "mail_from": "forum@example.com", "lease": 2}

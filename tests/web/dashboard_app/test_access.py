@@ -59,6 +59,7 @@ def test_another_site_cannot_change_anything(app, operator, headers):
     assert not any(queue.paused for queue in app.queues.status())
 
 
+@pytest.mark.processes
 def test_the_command_binds_to_loopback_and_wants_its_token(app, database_url, tmp_path):
     command = DashboardCommand(["--port", 0], tmp_path, {"database": database_url})
     try:

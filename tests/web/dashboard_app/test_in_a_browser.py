@@ -1,3 +1,4 @@
+import pytest
 from playwright.sync_api import expect
 
 from notify import MailMessage, Via
@@ -6,6 +7,8 @@ from tests.support.smtp_server import SmtpServer
 from tests.support.web import browser_page
 from tests.support.workers import Workers
 from tests.web.dashboard_app.test_pages import crawl
+
+pytestmark = pytest.mark.processes
 
 expect.set_options(timeout=40_000)
 REPLY = "550 5.7.1 Rejected by the policy of example.com"
