@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from notify.channels.mail.message import MailMessage
     from notify.channels.mail.outgoing import Mailbox
     from notify.channels.mail.render.fragments import Markdown
+    from notify.channels.providers import Provider
     from notify.channels.slack.message import SlackMessage
     from notify.channels.slack.routes import SlackRoute
     from notify.channels.slack.text import Mrkdwn
@@ -131,6 +132,7 @@ __all__ = [
     "PayloadError",
     "Pool",
     "Preferences",
+    "Provider",
     "ProviderDown",
     "QueueBusy",
     "Receipt",
@@ -187,6 +189,7 @@ _HOMES = {
     "channels.slack.message": "SlackMessage",
     "channels.slack.routes": "SlackRoute",
     "channels.slack.text": "Mrkdwn",
+    "channels.providers": "Provider",
     "channels.sms.message": "SmsMessage",
     "channels.text": "Link Mention",
     "channels.webhook": "WebhookRoute",

@@ -25,7 +25,8 @@ from notify._util.project import read_env_file
 from notify._util.text import suggestion
 from notify._util.timezones import zone_named
 from notify.channels.base import Channel
-from notify.channels.sms.vonage import SignatureMethod
+from notify.channels.providers import Provider
+from notify.channels.sms.vonage.receipts import SignatureMethod
 from notify.errors import ConfigurationError, UsageError
 from notify.i18n.locales import normalize_locale
 from notify.jobs.execution.handler import JOBS_LANE
@@ -44,6 +45,7 @@ _CHANNEL_NAME = re.compile(r"[a-z][a-z0-9_]{0,31}")
 _RATE = re.compile(r"\s*(\d+)\s*/\s*(\d*)\s*(s|sec|second|m|min|minute|h|hour|d|day)s?\s*", re.IGNORECASE)
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 SHORTEST_KEY = 16
+_Providers = str | Provider | Sequence[str | Provider]
 
 
 class Arguments(TypedDict, total=False):
@@ -55,9 +57,9 @@ class Arguments(TypedDict, total=False):
     tenancy: Tenancy | None
     queue_url: str | Broker
     connections: Mapping[str, str | Broker]
-    mail_url: str | Sequence[str] | None
+    mail_url: _Providers | None
     mail_from: str | None
-    mailers: Mapping[str, str | Sequence[str]]
+    mailers: Mapping[str, _Providers]
     slack_token: str | None
     slack_api_url: str | None
     vonage_key: str | None
@@ -67,6 +69,7 @@ class Arguments(TypedDict, total=False):
     vonage_signature_method: SignatureMethod
     webhook_secret: str | None
     webhook_allow: Sequence[str]
+    sms_url: _Providers | None
     sms_from: str | None
     sms_region: str | None
     sandbox: bool
@@ -96,6 +99,12 @@ def _split(separator: str) -> BeforeValidator:
     return BeforeValidator(
         lambda value: [*filter(None, re.split(separator, value.strip()))] if isinstance(value, str) else value or []
     )
+
+
+def _providers(value: object) -> object:
+    if isinstance(value, str):
+        return [*filter(None, re.split(r"[,\s]+(?=[a-z][a-z0-9+-]*://)", value.strip()))]
+    return value if isinstance(value, list | tuple) else [value] if value else []
 
 
 def _rate(value: object) -> Rate:
@@ -163,7 +172,7 @@ def _connection_name(value: object) -> str:
 
 
 _Words = Annotated[list[str], NoDecode, _split(r"[,\s]+")]
-_MailUrls = Annotated[list[str], NoDecode, _split(r"[,\s]+(?=smtps?://)")]
+_Failover = Annotated[list[Any], NoDecode, BeforeValidator(_providers)]
 _Driver = Annotated[str | Broker, NoDecode, BeforeValidator(_driver)]
 
 
@@ -184,9 +193,9 @@ class Settings(BaseSettings):
     tenancy: Annotated[InstanceOf[Tenancy] | None, NoDecode] = None
     queue_url: _Driver = "database"
     connections: dict[Annotated[str, BeforeValidator(_connection_name)], _Driver] = {}
-    mail_url: _MailUrls = Field([], repr=False)
+    mail_url: _Failover = Field([], repr=False)
     mail_from: str | None = None
-    mailers: dict[str, _MailUrls] = Field({}, repr=False)
+    mailers: dict[str, _Failover] = Field({}, repr=False)
     slack_token: str | None = Field(None, repr=False)
     slack_api_url: str | None = None
     vonage_key: str | None = Field(None, repr=False)
@@ -196,6 +205,7 @@ class Settings(BaseSettings):
     vonage_signature_method: SignatureMethod = "md5hash"
     webhook_secret: str | None = Field(None, repr=False)
     webhook_allow: Annotated[list[IPvAnyNetwork], NoDecode, _split(r"[,\s]+")] = []
+    sms_url: _Failover = Field([], repr=False)
     sms_from: str | None = None
     sms_region: str | None = None
     sandbox: bool = False
@@ -273,7 +283,7 @@ class Settings(BaseSettings):
 
     @field_validator("mailers")
     @classmethod
-    def _one_default(cls, mailers: dict[str, list[str]], info: ValidationInfo) -> dict[str, list[str]]:
+    def _one_default(cls, mailers: dict[str, list[Any]], info: ValidationInfo) -> dict[str, list[Any]]:
         if "default" in mailers and info.data.get("mail_url"):
             raise ValueError("mail_url is the mailer named 'default'; set one of the two")
         return mailers

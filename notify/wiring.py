@@ -1,6 +1,7 @@
 """What the app builds from its settings: the channels, the maintenance tasks and the list of secrets."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
@@ -10,8 +11,11 @@ from notify.channels.apprise import AppriseChannel
 from notify.channels.base import Channel
 from notify.channels.mail.channel import MailChannel
 from notify.channels.mail.render.renderer import MailRenderer
+from notify.channels.mail.smtp.provider import SmtpProvider
+from notify.channels.providers import Failover, Registry
 from notify.channels.slack.channel import SlackChannel
 from notify.channels.sms.channel import SmsChannel
+from notify.channels.sms.vonage.provider import VonageProvider
 from notify.channels.webhook import WebhookChannel
 from notify.jobs import failed, keys, rate_limits
 from notify.jobs.batches import state
@@ -28,7 +32,16 @@ if TYPE_CHECKING:
 
 
 def channels_of(settings: Settings, renderer: MailRenderer) -> Mapping[str, Channel]:
-    mailers = {**({"default": settings.mail_url} if settings.mail_url else {}), **settings.mailers}
+    vonage = partial(
+        VonageProvider,
+        key=settings.vonage_key,
+        secret=settings.vonage_secret,
+        host=settings.vonage_host,
+        sender=settings.sms_from,
+        gets_receipts=bool(settings.vonage_signature_secret),
+    )
+    sms = Registry("sms", {"vonage": vonage}).failover("sms_url", settings.sms_url or ["vonage://"])
+    mailers = mailers_of({"default": settings.mail_url, **settings.mailers})
     return {
         "mail": MailChannel(renderer=renderer, mailers=mailers, sender=settings.mail_from),
         "database": InboxChannel(),
@@ -38,18 +51,20 @@ def channels_of(settings: Settings, renderer: MailRenderer) -> Mapping[str, Chan
             link_schemes=settings.link_schemes,
             allowed=settings.webhook_allow,
         ),
-        "sms": SmsChannel(
-            key=settings.vonage_key,
-            secret=settings.vonage_secret,
-            host=settings.vonage_host,
-            sender=settings.sms_from,
-            region=settings.sms_region,
-            gets_receipts=bool(settings.vonage_signature_secret),
-        ),
+        "sms": SmsChannel(providers=sms, sender=settings.sms_from, region=settings.sms_region),
         "broadcast": BroadcastChannel(),
         "webhook": WebhookChannel(secret=settings.webhook_secret, allowed=settings.webhook_allow),
         "apprise": AppriseChannel(allowed=settings.webhook_allow),
         **settings.channels,
+    }
+
+
+def mailers_of(given: Mapping[str, Sequence[object]]) -> dict[str, Failover]:
+    registry = Registry("mail", {"smtp": SmtpProvider, "smtps": SmtpProvider})
+    return {
+        name: registry.failover("mail_url" if name == "default" else f"mailers[{name!r}]", urls)
+        for name, urls in given.items()
+        if urls or name != "default"
     }
 
 
@@ -82,8 +97,8 @@ def maintenance_tasks_of(app: "App") -> list[Callable[[], int]]:
 
 
 def secrets_of(settings: Settings, database: URL) -> list[str]:
-    urls = [*settings.mail_url, *(url for urls in settings.mailers.values() for url in urls)]
-    passwords = [url.rpartition("@")[0].partition("://")[2].partition(":")[2] for url in urls]
+    urls = [*settings.mail_url, *settings.sms_url, *(url for urls in settings.mailers.values() for url in urls)]
+    passwords = [url.rpartition("@")[0].partition("://")[2].partition(":")[2] for url in urls if isinstance(url, str)]
     plain = (
         settings.slack_token,
         settings.vonage_secret,

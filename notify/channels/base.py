@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from notify._util.breaker import Breaker
 from notify.errors import UsageError
 
 
@@ -44,6 +45,13 @@ class Receipt:
     """Anything short of full success, such as a refused copy. It becomes the delivery log's reason."""
     parts: tuple[str, ...] = ()
     """The ids under which the provider will report on it later."""
+
+    @staticmethod
+    def of(answer: object) -> "Receipt":
+        """Make a receipt of what a `send` returned."""
+        if isinstance(answer, Receipt):
+            return answer
+        return Receipt(str(answer) if isinstance(answer, str | int) and not isinstance(answer, bool) else None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,6 +124,10 @@ class Channel:
     def pace(self, route: Any, /) -> tuple[str, int, float] | None:
         """The provider's own limit for this route, as (key, messages, per seconds). Workers keep to it together."""
         return None
+
+    def circuit_breakers(self) -> list[Breaker]:
+        """Return those of its providers. The lane of a channel that has none keeps one for the whole channel."""
+        return []
 
     async def check(self) -> str | None:
         """For `notify doctor`: reach the provider without sending, and say what was found or raise what is wrong."""

@@ -35,6 +35,8 @@ class CurrentJob:
     """The keys, as (name, owner), that the commit of this attempt frees."""
     throttles: list[Throttle] = field(default_factory=list, repr=False)
     """The throttles that count timeouts and that the job is inside at this moment."""
+    waits_for_provider: bool = field(default=False, repr=False)
+    """This is true when the job is to be put back, and not tried, while its provider's circuit breaker is open."""
 
     @property
     def token(self) -> str:

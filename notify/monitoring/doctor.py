@@ -43,7 +43,11 @@ PATIENCE = 30.0
 """The providers, which are all asked at once, have this many seconds to answer."""
 
 # With any of these set, the channel is meant to work.
-_SIGNS_OF_USE = {"mail": ("mail_url", "mailers"), "slack": ("slack_token",), "sms": ("vonage_key", "vonage_secret")}
+_SIGNS_OF_USE = {
+    "mail": ("mail_url", "mailers"),
+    "slack": ("slack_token",),
+    "sms": ("sms_url", "vonage_key", "vonage_secret"),
+}
 
 
 def providers(app: "App", waiting: Counter[str]) -> Iterator[Finding]:

@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 from notify._util.aio import as_async
 from notify.channels.mail.message import MailMessage, default_subject
-from notify.channels.mail.outgoing import RenderedMail
+from notify.channels.mail.outgoing import OutgoingMail
 from notify.errors import UsageError
 from notify.notifications.notification import Notification, Via
 from notify.notifications.recipients import Notifiable, Recipient, SendOptions, Sent
@@ -30,7 +30,7 @@ class Mailable(Notification):
             message.subject(default_subject(type(self).__name__))
         return message
 
-    def render(self) -> RenderedMail:
+    def render(self) -> OutgoingMail:
         return self.to_mail(None).render()
 
     def send(self, to: Any, *, session: Any = None, **options: Unpack[SendOptions]) -> Sent:

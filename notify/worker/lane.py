@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Protocol
 
+from notify._util.breaker import Breaker
 from notify._util.text import report_outage
 from notify.errors import ProviderDown, StoreError
 from notify.jobs import rate_limits
@@ -21,8 +22,9 @@ from notify.queues.base import Partition
 _LOOK_AHEAD = 0.1
 _MOST_AHEAD = 2000
 _LONGEST_RATE_WAIT = 5.0
-_FAILURES_TO_WAIT = 3
-_FIRST_PROBE, _LAST_PROBE = 1.0, 15.0
+log = logging.getLogger("notify")
+_STALE_AFTER = 1.0
+_MOST_IN_ONE_SLOT = 100
 
 
 class Throughput:
@@ -42,7 +44,7 @@ class Throughput:
 
 
 class SharedRate:
-    """A lane's `rate_limits` entry, counted in the store so that it holds across processes."""
+    """A shared rate counts a lane's `rate_limits` entry in the store, so that it holds across processes."""
 
     def __init__(self, app: Runtime, lane: str, rate: Rate) -> None:
         self._app = app
@@ -52,11 +54,11 @@ class SharedRate:
 
     @property
     def opens_in(self) -> float:
-        """Seconds until it is worth asking again. Not long, since another process may give back what it took."""
+        """This is the time until it is worth asking again. It is short, since another process may refund some."""
         return self._opens_at - self._app.clock.now()
 
     def take(self, wanted: int) -> int:
-        """Blocks. Returns how many may start now."""
+        """Return how many may start now. It blocks."""
         app, rate = self._app, self._rate
         with (
             app.store.write() as connection,
@@ -69,7 +71,7 @@ class SharedRate:
         return granted
 
     def refund(self, unused: int) -> None:
-        """Blocks. Gives back part of the last `take`."""
+        """Give back part of the last `take`. It blocks."""
         if unused:
             app, per = self._app, self._rate.per
             with (
@@ -80,45 +82,14 @@ class SharedRate:
             self._opens_at = 0.0
 
 
-class Breaker:
-    """While a provider is down, its lane waits and sends one delivery now and then as a probe."""
-
-    def __init__(self) -> None:
-        self._failures = 0
-        self._interval = _FIRST_PROBE
-        self._probe_at = 0.0
-
-    @property
-    def is_open(self) -> bool:
-        return self._failures >= _FAILURES_TO_WAIT
-
-    @property
-    def may_probe(self) -> bool:
-        return time.monotonic() >= self._probe_at
-
-    def note(self, outcome: Outcome) -> None:
-        if isinstance(outcome.error, ProviderDown):
-            self._failures += 1
-            if self.is_open and self.may_probe:
-                self._probe_at = time.monotonic() + self._interval
-                self._interval = min(self._interval * 2, _LAST_PROBE)
-        elif outcome.state == "done":
-            self._failures, self._interval, self._probe_at = 0, _FIRST_PROBE, 0.0
-
-
-log = logging.getLogger("notify")
-_STALE_AFTER = 1.0
-_MOST_IN_ONE_SLOT = 100
-
-
 class Host(Protocol):
     runner: Runner
 
     def reserve(self, wanted: int) -> int:
-        """How many of `wanted` jobs may be claimed. A negative number gives some back."""
+        """Return how many of `wanted` jobs may be claimed. A negative number gives some back."""
 
     def claim(self, partitions: Sequence[Partition], limit: int) -> tuple[list[Attempt], list[Partition]]:
-        """Blocks. Returns prepared attempts, and the partitions that ran dry."""
+        """Return prepared attempts, and the partitions that are now empty. It blocks."""
 
     def begin(self, attempts: Sequence[Attempt], lane: "Lane") -> None: ...
 
@@ -146,7 +117,10 @@ class Lane:
         self._claims_ahead = claims_ahead and rate is None
         self._has_perishables = False
         self._throughput = Throughput()
-        self._breaker = Breaker()
+        of_providers = host.runner.circuit_breakers(name) if waits_for_provider else []
+        self._own_breaker = Breaker(repr(name))
+        """A channel without providers is protected by this breaker, which follows the outcomes of its jobs."""
+        self._breakers = of_providers or [self._own_breaker]
         self._waits_for_provider = waits_for_provider
         self._partitions: list[Partition] = []
         self._claimed: deque[tuple[Attempt, float]] = deque()
@@ -164,16 +138,21 @@ class Lane:
 
     @property
     def provider_is_down(self) -> bool:
-        return self._breaker.is_open
+        """This is true while every provider of the lane is down. The lane then claims only probes."""
+        return all(breaker.is_open for breaker in self._breakers)
+
+    @property
+    def _may_probe(self) -> bool:
+        return any(breaker.may_probe for breaker in self._breakers)
 
     @property
     def wants_help(self) -> bool:
-        """Whether another process would make it go faster."""
-        return self.opens_in <= 0 and not self._breaker.is_open
+        """This is true when another process would make the lane go faster."""
+        return self.opens_in <= 0 and not self.provider_is_down
 
     @property
     def opens_in(self) -> float:
-        """Seconds until its rate limit has room."""
+        """This is the number of seconds until its rate limit has room."""
         return self._rate.opens_in if self._rate else 0.0
 
     def offer(self, partitions: list[Partition]) -> None:
@@ -189,16 +168,14 @@ class Lane:
         self._advance()
 
     def note(self, outcome: Outcome) -> None:
-        if self._waits_for_provider:
-            was_down = self._breaker.is_open
-            self._breaker.note(outcome)
-            if self._breaker.is_open and not was_down:
-                log.warning("The provider of %r is down. Its lane waits, and probes it now and then.", self._name)
-            elif was_down and not self._breaker.is_open:
-                log.info("The provider of %r is back.", self._name)
+        if self._waits_for_provider and self._own_breaker in self._breakers:
+            if isinstance(outcome.error, ProviderDown):
+                self._own_breaker.note_failure()
+            elif outcome.state == "done":
+                self._own_breaker.note_success()
 
     def take_back(self, attempts: Sequence[Attempt]) -> None:
-        """They were given a slot together, and their turn did not come."""
+        """Requeue the attempts of a batch that was stopped before they started."""
         self._claimed.extendleft((attempt, time.monotonic()) for attempt in reversed(attempts))
         self._advance()
 
@@ -208,8 +185,8 @@ class Lane:
         self._advance()
 
     def _advance(self) -> None:
-        if self._closed or self._breaker.is_open:
-            probes = int(not self._closed and not self._running and self._breaker.may_probe)
+        if self._closed or self.provider_is_down:
+            probes = int(not self._closed and not self._running and self._may_probe)
             while len(self._claimed) > probes:
                 self._host.give_back(self._claimed.pop()[0], "the lane is not taking jobs")
         while self._claimed and self._running < self._concurrency:
@@ -220,7 +197,7 @@ class Lane:
             self._claiming = asyncio.create_task(self._claim(limit), name=f"notify-claim-{self._name}")
 
     def _for_one_slot(self) -> list[Attempt]:
-        """One job; or several, while they have lately been quick and are more than the free slots can take."""
+        """Take one job, or several while they have lately been quick and outnumber the free slots."""
         attempts = [self._claimed.popleft()[0]]
         if place := attempts[0].quick_place:
             share = len(self._claimed) // (self._concurrency - self._running) + 1
@@ -232,8 +209,8 @@ class Lane:
     def _room(self) -> int:
         if self.opens_in > 0:
             return 0
-        if self._breaker.is_open:
-            return int(self.is_idle and self._breaker.may_probe)
+        if self.provider_is_down:
+            return int(self.is_idle and self._may_probe)
         ahead = self._throughput.ahead() if self._claims_ahead and not self._has_perishables else 0
         if len(self._claimed) > ahead // 2:
             return 0
@@ -255,8 +232,9 @@ class Lane:
         finally:
             self._claiming = None
             self._host.reserve(len(attempts) - limit)
-        for attempt in attempts[free:]:
-            attempt.waited = True
+        for place, attempt in enumerate(attempts):
+            attempt.waited = attempt.waited or place >= free
+            attempt.current.waits_for_provider = self._waits_for_provider
         self._has_perishables = any(attempt.perishable for attempt in attempts)
         claimed_at = time.monotonic()
         self._claimed.extend((attempt, claimed_at) for attempt in attempts)

@@ -8,7 +8,7 @@ from sqlalchemy import select
 from vonage_http_client import Auth
 
 from notify import NotificationFailed, Via, listen
-from notify.channels.sms.vonage import is_signed
+from notify.channels.sms.vonage.receipts import is_signed
 from notify.store import tables
 from tests.support.forum import Commented, states
 from tests.support.shop import Note

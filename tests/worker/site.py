@@ -15,7 +15,7 @@ from types import SimpleNamespace
 
 from sqlalchemy import select
 
-from notify import Channel, Job, ProviderDown, current_job
+from notify import Channel, DeliveryError, Job, MailMessage, Notification, ProviderDown, Recipient, current_job
 from notify.middleware import WithoutOverlapping
 from notify.store import tables
 from tests.support.shop import User
@@ -234,3 +234,23 @@ class Gateway(Channel):
 
 
 _ballast = []
+
+
+class Letter(Notification):
+    def __init__(self, mailer):
+        self.mailer = mailer
+
+    def via(self, customer):
+        return ["mail"]
+
+    def to_mail(self, customer):
+        return MailMessage().mailer(self.mailer).line("Hello")
+
+
+class SendNow(Job):
+    def handle(self):
+        for _ in range(6):
+            try:
+                Recipient(mail="now@example.com").notify_now(Letter("default"))
+            except DeliveryError as error:
+                note("not sent", str(error))

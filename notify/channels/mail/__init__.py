@@ -1,1 +1,1 @@
-"""Mail: the message builder, its rendering, and SMTP."""
+"""This package renders and sends mail."""

@@ -1,13 +1,13 @@
-"""The mail channel: renders a `MailMessage`, and hands it to a mailer."""
+"""The mail channel renders a `MailMessage`, and hands it to the providers of its mailer."""
 
-import asyncio
 import re
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
 from notify._util.text import suggestion
-from notify.channels.base import Channel, Delivery, Receipt, wrong_result
+from notify.channels.base import Delivery, Receipt, wrong_result
 from notify.channels.mail import mime
 from notify.channels.mail.message import MailMessage
 from notify.channels.mail.outgoing import (
@@ -19,35 +19,30 @@ from notify.channels.mail.outgoing import (
     mailboxes_in,
 )
 from notify.channels.mail.render.renderer import fit_to_share
-from notify.channels.mail.smtp.connection import envelope_for
-from notify.channels.mail.smtp.url import SmtpUrl, parse_url
+from notify.channels.providers import Failover, ProviderChannel, Refusals, combined, sentences
 from notify.channels.text import without_personal_links
-from notify.errors import ConfigurationError, InvalidRoute, NotConfigured, ProviderDown
+from notify.errors import ConfigurationError, Fail, InvalidRoute, NotConfigured, NotifyError, ProviderDown, Retry
 
 if TYPE_CHECKING:
     from notify.channels.mail.render.renderer import MailRenderer
-    from notify.channels.mail.smtp.provider import Mailer
 
 _DEFAULT = "default"
 _SANDBOX_SENDER = Mailbox("sandbox@localhost")
-# Encoding more than this would hold up the other deliveries on the event loop.
-_LARGE_BYTES = 256 * 1024
 _NO_URL = "No mail server is set. Set mail_url (NOTIFY_MAIL_URL), such as smtp://host:587."
 _NO_SENDER = "No sender is set. Set mail_from (NOTIFY_MAIL_FROM), such as 'Shop <shop@example.com>'."
 
 
-class MailChannel(Channel):
+class MailChannel(ProviderChannel):
     concurrency = 16
     route_attribute = "email"
     disturbs = True
     routes_at_call = True
-    keeps_connections = True
 
-    def __init__(self, *, renderer: "MailRenderer", mailers: Mapping[str, Sequence[str]], sender: str | None) -> None:
+    def __init__(self, *, renderer: "MailRenderer", mailers: Mapping[str, Failover], sender: str | None) -> None:
+        super().__init__(mailers.values())
         self._renderer = renderer
-        self._urls = {name: parsed for name, urls in mailers.items() if (parsed := _parse_urls(name, urls))}
+        self._mailers = mailers
         self._sender = _parse_sender(sender)
-        self._mailers: dict[str, Mailer] = {}
 
     def route_in(self, message: object, /) -> list[Mailbox] | None:
         return message.recipients if isinstance(message, MailMessage) and message.is_addressed else None
@@ -68,6 +63,7 @@ class MailChannel(Channel):
         delivery.progress.setdefault("refused", {}).update((each, f"{each} is suppressed") for each in addresses)
 
     async def send(self, route: object, mail: OutgoingMail, delivery: Delivery, /) -> Receipt:
+        """Send to the addresses that the delivery's progress has neither as `accepted` nor as `refused` for good."""
         delivery.may_have_sent = False
         mail = fit_to_share(mail)
         mailer = self._mailer(mail.mailer or _DEFAULT)
@@ -76,13 +72,14 @@ class MailChannel(Channel):
         if sender is None:
             raise NotConfigured(_NO_SENDER)
         message_id = mime.message_id_for(delivery.id, sender)
-        if mail.attachments and sum(len(file.data) for file in mail.attachments) > _LARGE_BYTES:
-            content = await asyncio.to_thread(mime.to_bytes, mail, sender, message_id)
-        else:
-            content = mime.to_bytes(mail, sender, message_id)
-        envelope = envelope_for(mail, sender, self._sender, content)
-        note = await mailer.send(envelope, mail.recipients, [mailbox.address for mailbox in mail.to], delivery)
-        return Receipt(message_id, note)
+        progress, waiting = delivery.progress, mail.recipients
+        if progress:
+            settled = {*progress.get("accepted", ()), *progress.get("refused", ())}
+            waiting = [address for address in waiting if address.lower() not in settled]
+        receipt, refusals = await mailer.send(waiting, partial(self._finish, mail, sender, message_id), delivery)
+        note = _conclude(mail, refusals, delivery, mailer.setting) if refusals or progress.get("refused") else None
+        receipt = receipt or Receipt()
+        return Receipt(receipt.provider_id or message_id, note or receipt.note, receipt.parts)
 
     def preview(self, route: object, mail: OutgoingMail, delivery: Delivery, /) -> dict[str, bytes]:
         mail = fit_to_share(mail)
@@ -98,48 +95,82 @@ class MailChannel(Channel):
         except InvalidRoute:
             return repr(route[:100]) if isinstance(route, str) else f"an invalid {type(route).__name__}"
 
-    def secrets(self, route: object, /) -> list[str]:
-        return [secret for urls in self._urls.values() for url in urls for secret in url.secrets()]
-
     async def check(self) -> str:
-        if not self._urls:
+        if not self._mailers:
             raise NotConfigured(_NO_URL)
-        checks = await asyncio.gather(*(self._mailer(name).check() for name in self._urls))
-        findings = [finding for check in checks for finding in check]
-        problems = [text for works, text in findings if not works]
+        try:
+            found = await super().check()
+        except NotifyError as error:
+            if self._sender is None:
+                raise NotConfigured(f"{_NO_SENDER} {error}") from None
+            raise
         if self._sender is None:
-            raise NotConfigured(" ".join([_NO_SENDER, *problems]))
-        if problems:
-            raise ProviderDown(" ".join(problems))
-        return " ".join(text for _, text in findings)
+            raise NotConfigured(_NO_SENDER)
+        return found
 
-    async def close(self) -> None:
-        await asyncio.gather(*(mailer.close() for mailer in self._mailers.values()))
+    def _mailer(self, name: str) -> Failover:
+        if name in self._mailers:
+            return self._mailers[name]
+        if name == _DEFAULT:
+            raise NotConfigured(_NO_URL)
+        hint = f" {suggestion(str(name), self._mailers)}" if self._mailers else ""
+        raise NotConfigured(f"There is no mailer called {name!r} in the mailers setting.{hint}")
 
-    def _mailer(self, name: str) -> "Mailer":
-        if name not in self._mailers:
-            if name == _DEFAULT and name not in self._urls:
-                raise NotConfigured(_NO_URL)
-            if name not in self._urls:
-                hint = f" {suggestion(str(name), self._urls)}" if self._urls else ""
-                raise NotConfigured(f"There is no mailer called {name!r} in the mailers setting.{hint}")
-            from notify.channels.mail.smtp.provider import Mailer
+    def _finish(self, mail: OutgoingMail, sender: Mailbox, message_id: str, addresses: list[str]) -> mime.FinishedMail:
+        wanted = {address.lower() for address in addresses}
+        to, cc, bcc = (
+            [box for box in boxes if box.address.lower() in wanted] for boxes in (mail.to, mail.cc, mail.bcc)
+        )
+        return mime.FinishedMail(
+            subject=mail.subject,
+            html=mail.html,
+            text=mail.text,
+            sender=sender,
+            to=to,
+            cc=cc,
+            bcc=bcc,
+            reply_to=mail.reply_to,
+            headers=mail.headers,
+            attachments=mail.attachments,
+            mailer=mail.mailer,
+            message_id=message_id,
+            has_own_sender=self._sender is None or self._sender.address != sender.address,
+            whole=mail,
+        )
 
-            self._mailers[name] = Mailer(_setting(name), self._urls[name], only_one=len(self._urls) == 1)
-        return self._mailers[name]
+
+def _conclude(mail: OutgoingMail, refusals: Refusals, delivery: Delivery, setting: str) -> str | None:
+    """Raise if an address is to be tried again or a main one is refused. Return a note if only a copy is refused."""
+    progress = delivery.progress
+    refused: dict[str, str] = progress.pop("refused", {})
+    never: list[NotifyError] = []
+    later: list[NotifyError] = []
+    for address, errors in refusals.items():
+        if all(isinstance(error, Fail) for error in errors):
+            refused[address.lower()] = sentences(map(str, errors))
+            never += errors
+        else:
+            later += errors
+    # An address may have changed since an earlier attempt.
+    reasons = [refused[address.lower()] for address in mail.recipients if address.lower() in refused]
+    got_it = f"It was accepted for {_some(progress['accepted'])}" if progress.get("accepted") else ""
+    if later:
+        if refused:
+            progress["refused"] = refused
+        error = combined(later, *reasons, got_it)
+        if isinstance(error, ProviderDown):
+            advice = f"{error} Check {setting} and mail_from."
+            raise Retry(str(error)) if got_it else ProviderDown(advice, after=error.after)
+        raise error
+    # From here `refused` is forgotten, so that a retry from the failed list asks for those addresses again.
+    if lost := [mailbox.address for mailbox in mail.to if mailbox.address.lower() in refused]:
+        kind = type(combined(never)) if never else InvalidRoute
+        raise kind(sentences([f"Not sent to {_some(lost)}", *reasons, got_it]))
+    return sentences(["A copy was not sent", *reasons]) if reasons else None
 
 
-def _setting(mailer: str) -> str:
-    return "mail_url" if mailer == _DEFAULT else f"mailers[{mailer!r}]"
-
-
-def _parse_urls(mailer: str, urls: Sequence[str]) -> list[SmtpUrl]:
-    setting = _setting(mailer)
-    if isinstance(urls, str) or not isinstance(urls, Sequence):
-        return [parse_url(urls, setting)]
-    if not urls and mailer != _DEFAULT:
-        raise ConfigurationError(f"{setting} has no URL.")
-    return [parse_url(url, f"URL {n} of {setting}" if len(urls) > 1 else setting) for n, url in enumerate(urls, 1)]
+def _some(addresses: list[str]) -> str:
+    return ", ".join(addresses[:10]) + (f" and {len(addresses) - 10} more" if len(addresses) > 10 else "")
 
 
 def _parse_sender(sender: str | None) -> Mailbox | None:
@@ -154,7 +185,7 @@ def _parse_sender(sender: str | None) -> Mailbox | None:
 
 
 def _page(html: str, mail: OutgoingMail) -> bytes:
-    """The HTML as a file that a browser shows as a mail program would."""
+    """Return the HTML as a file that a browser shows as a mail program would."""
     images = {
         f"cid:{file.content_id}": f"data:{file.content_type.partition(';')[0]};base64,{b64encode(file.data).decode()}"
         for file in mail.attachments

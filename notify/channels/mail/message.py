@@ -1,4 +1,4 @@
-"""The mail that a notification's `to_mail` builds."""
+"""A `MailMessage` is what a notification's `to_mail` builds."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from notify import context
-from notify.channels.mail.outgoing import AttachedFile, Mailbox, RenderedMail, content_type_of
+from notify.channels.mail.outgoing import AttachedFile, Mailbox, OutgoingMail, content_type_of
 from notify.channels.mail.render import fragments
 from notify.channels.mail.render.fragments import Fragment, Markdown
 from notify.channels.text import Link
@@ -40,7 +40,7 @@ class EmbeddedImage:
 
 
 class MailMessage:
-    """A mail, built by chained calls. A `str` is always plain text; `Markdown` and `Link` are live."""
+    """A mail is built by chained calls. A `str` is always plain text; `Markdown` and `Link` are live."""
 
     def __init__(self) -> None:
         self.subject_text: str | None = None
@@ -66,35 +66,35 @@ class MailMessage:
         return self
 
     def preheader(self, text: str) -> Self:
-        """The words that an inbox shows after the subject."""
+        """Set the words that an inbox shows after the subject."""
         self.preheader_text = _one_line(text, "preheader")
         return self
 
     def greeting(self, text: Text) -> Self:
-        """The heading, which comes first whenever it is set."""
+        """Set the heading, which comes first whenever it is set."""
         inner = _content(text, "greeting")
         self.opening = Fragment(f"# {inner.source}", inner.values) if text != "" else None
         return self
 
     def line(self, text: Text) -> Self:
-        """A paragraph."""
+        """Add a paragraph."""
         if text != "":
             self.blocks.append(_content(text, "line"))
         return self
 
     def lines(self, texts: Iterable[Text]) -> Self:
-        """A paragraph for each item."""
+        """Add a paragraph for each item."""
         for text in [texts] if isinstance(texts, Text) else texts:
             self.line(text)
         return self
 
     def action(self, label: str, url: str, *, color: Literal["primary", "success", "error"] | None = None) -> Self:
-        """A button, with its address spelt out under it."""
+        """Add a button, with its address spelt out under it."""
         self.blocks.append(fragments.button(_given(label, "action"), _given(url, "action"), color))
         return self
 
     def panel(self, text: Text) -> Self:
-        """Text set apart in a box."""
+        """Add text that is set apart in a box."""
         self.blocks.append(fragments.panel(_given(text, "panel")))
         return self
 
@@ -105,12 +105,12 @@ class MailMessage:
         *,
         align: Sequence[str] | None = None,
     ) -> Self:
-        """Rows as lists or as dicts, whose keys become the headers; or one dict, shown a pair to a row."""
+        """Add a table of lists, of dicts whose keys become the headers, or of one dict with a pair to a row."""
         self.blocks.append(fragments.table(rows, headers, align))
         return self
 
     def salutation(self, text: Text) -> Self:
-        """The sign-off, which comes last whenever it is set."""
+        """Set the sign-off, which comes last whenever it is set."""
         self.closing = _content(text, "salutation") if text != "" else None
         return self
 
@@ -170,7 +170,7 @@ class MailMessage:
         return self
 
     def priority(self, level: int | Literal["high", "normal", "low"]) -> Self:
-        """How mail programs flag it, from 1 (highest) to 5. It does not change the order of the queue."""
+        """Set how mail programs flag it, from 1 (highest) to 5. It does not change the order of the queue."""
         rank = _PRIORITIES.get(level) if isinstance(level, str) else level
         if type(rank) is not int or rank not in _IMPORTANCE:
             raise UsageError(f"priority({level!r}) must be 'high', 'normal', 'low', or from 1 (highest) to 5.")
@@ -221,15 +221,15 @@ class MailMessage:
         self.blocks.append(EmbeddedImage(name, str(alt)))
         return self
 
-    def render(self) -> RenderedMail:
-        """The mail as it would be sent in the current locale: `.subject`, `.html` and `.text`."""
-        rendered: RenderedMail = context.current_app().mail_renderer.render(self)
+    def render(self) -> OutgoingMail:
+        """Return the mail as it would be sent in the current locale: `.subject`, `.html` and `.text`."""
+        rendered: OutgoingMail = context.current_app().mail_renderer.render(self)
         return rendered
 
 
 @lru_cache(maxsize=1024)
 def default_subject(class_name: str) -> str:
-    """`InvoicePaid` as `Invoice Paid`."""
+    """Write `InvoicePaid` as `Invoice Paid`."""
     name = class_name.rpartition(".")[2]
     letters = []
     for before, letter, after in zip(" " + name, name, name[1:] + " ", strict=False):

@@ -1,8 +1,9 @@
-"""The bytes of a mail. Parts are joined directly, since `EmailMessage` costs more than all the rest of a delivery."""
+"""This module writes a mail as bytes, by hand, since `EmailMessage` costs more than all the rest of a delivery."""
 
 import re
 import time
 from binascii import b2a_base64
+from dataclasses import dataclass, field
 from email.base64mime import header_encode
 from email.header import Header
 from email.utils import formatdate
@@ -25,11 +26,34 @@ _TEXT_HEAD = b'Content-Type: text/plain; charset="utf-8"\r\nContent-Transfer-Enc
 _HTML_HEAD = _TEXT_HEAD.replace(b"plain", b"html")
 
 Part = list[bytes]
-"""A part's headers and content, in pieces that are joined once, at the end."""
+"""A part is its headers and content, in pieces that are joined once, at the end."""
+
+
+@dataclass(slots=True, kw_only=True)
+class FinishedMail(OutgoingMail):
+    """A mail provider gets this. Its `to`, `cc` and `bcc` hold only those who are still to get the mail."""
+
+    sender: Mailbox
+    message_id: str
+    has_own_sender: bool
+    """This is true when the sender is not `mail_from`, so that its refusal says nothing of other mails."""
+    whole: OutgoingMail = field(repr=False)
+    """The whole mail also names the addresses that are suppressed or already have it."""
+
+    def as_bytes(self) -> bytes:
+        """Return the mail in MIME. Its headers are the whole mail's, so send it to `recipients` and not by them."""
+        return to_bytes(self.whole, self.sender, self.message_id)
+
+    def non_ascii_address(self) -> str | None:
+        mail = self.whole
+        for mailbox in (self.sender, *mail.to, *mail.cc, *mail.bcc, *mail.reply_to):
+            if not mailbox.address.isascii():
+                return mailbox.address
+        return None
 
 
 def message_id_for(delivery_id: str, sender: Mailbox) -> str:
-    """The same on every attempt, so that a receiver can drop a repeat."""
+    """The id is the same on every attempt, so that a receiver can drop a repeat."""
     if len(delivery_id) > 200 or not _PLAIN_ID.fullmatch(delivery_id):
         delivery_id = sha256(delivery_id.encode(errors="backslashreplace")).hexdigest()[:40]
     return f"<{delivery_id}@{sender.address.rpartition('@')[2]}>"

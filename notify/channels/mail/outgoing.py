@@ -1,4 +1,4 @@
-"""A finished mail and its parts: mailboxes, attachments and bodies."""
+"""This module holds a rendered mail, and checks its addresses, headers and attachments."""
 
 import mimetypes
 import re
@@ -12,7 +12,7 @@ from notify.errors import InvalidRoute, RenderError
 
 @dataclass(frozen=True, slots=True)
 class Mailbox:
-    """An address as the user gave it, not yet checked. `address` may also be written `Name <address>`."""
+    """A mailbox is an address as the user gave it, unchecked. `address` may be written `Name <address>`."""
 
     address: str
     name: str | None = None
@@ -24,23 +24,7 @@ class Attachment:
     content_type: str
     data: bytes = field(repr=False)
     content_id: str | None = None
-    """Set, without angle brackets, for an image that the HTML shows as `cid:<content_id>`."""
-
-
-@dataclass(slots=True)
-class RenderedMail:
-    subject: str
-    html: str | None
-    """None for a mail made from a `.txt` template alone."""
-    text: str
-    sender: Mailbox | None = None
-    to: list[Mailbox] = field(default_factory=list)
-    cc: list[Mailbox] = field(default_factory=list)
-    bcc: list[Mailbox] = field(default_factory=list)
-    reply_to: list[Mailbox] = field(default_factory=list)
-    headers: list[tuple[str, str]] = field(default_factory=list)
-    attachments: list[Attachment] = field(default_factory=list)
-    mailer: str | None = None
+    """This is set, without angle brackets, for an image that the HTML shows as `cid:<content_id>`."""
 
 
 MAX_RECIPIENTS = 500
@@ -62,14 +46,14 @@ _PRIVATE_DOMAIN = re.compile(r"(?:[@.]localhost|\.local|\.arpa)\Z", re.IGNORECAS
 
 
 def one_line(text: str) -> str:
-    """`text` with each run of line breaks and control characters as a space."""
+    """Return `text` with each run of line breaks and control characters as a space."""
     if not text.isprintable():
         text = _SURROGATES.sub("\ufffd", _BREAKS.sub(" ", text))
     return text.strip()
 
 
 def mailboxes_in(route: object) -> list[Mailbox]:
-    """The checked mailboxes that a route names."""
+    """Return the checked mailboxes that a route names."""
     if isinstance(route, str | Mailbox):
         return [checked_mailbox(route)]
     match route:
@@ -99,7 +83,7 @@ def check_count(recipients: int) -> None:
 
 
 def checked_mailbox(given: object) -> Mailbox:
-    """One mailbox, with its name apart and on one line, and its domain in lower-case ASCII."""
+    """Return one mailbox, with its name apart and on one line, and its domain in lower-case ASCII."""
     match given:
         case str(text):
             name = None
@@ -179,7 +163,7 @@ def _invalid(text: str, cause: str) -> InvalidRoute:
 
 
 MAX_ATTACHMENT_BYTES = 25 * 1024 * 1024
-"""For all the files of one mail together, before encoding."""
+"""The limit is for all the files of one mail together, before encoding."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -251,11 +235,14 @@ _CONTENT_ID = re.compile(r"[A-Za-z0-9_.@-]{1,200}")
 
 @dataclass(slots=True)
 class OutgoingMail:
+    """An outgoing mail is a rendered `MailMessage`. A snapshot stores it."""
+
     subject: str
     html: str | None = field(repr=False)
+    """This is None for a mail made from a `.txt` template alone."""
     text: str = field(repr=False)
     sender: Mailbox | None
-    """None while neither the message nor `mail_from` names one."""
+    """This is None while neither the message nor `mail_from` names one."""
     to: list[Mailbox]
     cc: list[Mailbox] = field(default_factory=list)
     bcc: list[Mailbox] = field(default_factory=list)
@@ -266,28 +253,27 @@ class OutgoingMail:
 
     @property
     def recipients(self) -> list[str]:
-        """Every address that gets the mail, once each."""
+        """These are the addresses that get the mail, once each."""
         addresses: dict[str, str] = {}
         for mailbox in (*self.to, *self.cc, *self.bcc):
             addresses.setdefault(mailbox.address.lower(), mailbox.address)
         return list(addresses.values())
 
 
-def address_mail(rendered: RenderedMail, route: object, default_sender: Mailbox | None) -> OutgoingMail:
-    to = mailboxes_in(route)
-    check_count(len(to) + len(rendered.cc) + len(rendered.bcc))
-    mail = OutgoingMail(_header_text(rendered.subject, "The subject"), rendered.html, rendered.text, default_sender, to)
-    mail.mailer = rendered.mailer
-    if rendered.sender:
-        [mail.sender] = _checked([rendered.sender], "from_")
-    if rendered.cc or rendered.bcc or rendered.reply_to:
-        mail.cc = _checked(rendered.cc, "cc")
-        mail.bcc = _checked(rendered.bcc, "bcc")
-        mail.reply_to = _checked(rendered.reply_to, "reply_to")
-    if rendered.headers:
-        mail.headers = [_checked_header(name, value) for name, value in rendered.headers]
-    if rendered.attachments:
-        mail.attachments = [_checked_file(file) for file in rendered.attachments]
+def address_mail(mail: OutgoingMail, route: object, default_sender: Mailbox | None) -> OutgoingMail:
+    """Address a rendered mail to `route`, and check its addresses, headers and files. The mail is changed in place."""
+    mail.to = mailboxes_in(route)
+    check_count(len(mail.to) + len(mail.cc) + len(mail.bcc))
+    mail.subject = _header_text(mail.subject, "The subject")
+    mail.sender = _checked([mail.sender], "from_")[0] if mail.sender else default_sender
+    if mail.cc or mail.bcc or mail.reply_to:
+        mail.cc = _checked(mail.cc, "cc")
+        mail.bcc = _checked(mail.bcc, "bcc")
+        mail.reply_to = _checked(mail.reply_to, "reply_to")
+    if mail.headers:
+        mail.headers = [_checked_header(name, value) for name, value in mail.headers]
+    if mail.attachments:
+        mail.attachments = [_checked_file(file) for file in mail.attachments]
     return mail
 
 
@@ -301,7 +287,7 @@ def goes_to_several(route: object, copies: list[Mailbox]) -> bool:
 
 
 def fits_unencoded(name: str, value: str) -> bool:
-    """Whether a header can be written as it is, and be read back the same."""
+    """Return whether a header can be written as it is, and be read back the same."""
     if not value.isascii() or ("=?" in value and "?=" in value):
         return False
     room = MAX_LINE - len(name) - len(": ")

@@ -1,1 +1,1 @@
-"""SMS: the message builder, phone numbers, encodings, and Vonage."""
+"""This package composes and sends text messages."""

@@ -1,4 +1,4 @@
-"""`SmsMessage`, and how its text is encoded and split."""
+"""This module holds `SmsMessage`, and encodes and splits its text."""
 
 import re
 import string
@@ -20,7 +20,7 @@ _ROOM = {"gsm-7": (160, 153), "unicode": (70, 67)}
 
 
 def encoded(text: str) -> tuple[str, Encoding]:
-    """The text to send, and its encoding. No character is swapped for a cheaper one that only looks like it."""
+    """Return the text to send, and its encoding. No character is swapped for a cheaper one that looks like it."""
     if len(text) > MOST_CHARACTERS:
         raise RenderError(
             f"The SMS has {len(text):,} characters and the limit is {MOST_CHARACTERS:,}. Shorten it, or send a link."
@@ -52,7 +52,7 @@ _LONGEST_REFERENCE = 100
 
 
 class SmsMessage:
-    """A text message. Its encoding is chosen from the text."""
+    """An SMS has its encoding chosen from its text."""
 
     def __init__(self, text: str) -> None:
         if text is None or isinstance(text, bytes | list | tuple | dict):
@@ -73,7 +73,7 @@ class SmsMessage:
         return self
 
     def client_ref(self, reference: str | int | UUID) -> Self:
-        """Your own reference, which Vonage repeats in its reports. By default it is the delivery's id."""
+        """Set your own reference, which the provider repeats in its reports. By default it is the delivery's id."""
         text = str(reference) if isinstance(reference, str | int | UUID) else ""
         if not (0 < len(text) <= _LONGEST_REFERENCE and text.isprintable()):
             raise UsageError(f"client_ref() takes one line of 1 to {_LONGEST_REFERENCE} characters, or an id.")

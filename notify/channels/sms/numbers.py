@@ -1,4 +1,4 @@
-"""Phone numbers as people store them, and senders as Vonage wants them. A country is never guessed."""
+"""This module checks senders, and phone numbers as people store them. A country is never guessed."""
 
 import re
 import unicodedata
@@ -31,7 +31,7 @@ def checked_region(region: str | None) -> str | None:
 
 
 def checked_number(number: object, region: str | None) -> str:
-    """`number` in E.164: a plus and digits."""
+    """Return `number` in E.164: a plus and digits."""
     import phonenumbers
 
     if isinstance(number, phonenumbers.PhoneNumber) and not number.extension:
@@ -72,7 +72,7 @@ def checked_number(number: object, region: str | None) -> str:
 
 
 def checked_sender(sender: object, region: str | None) -> str:
-    """A name or digits, with no plus."""
+    """Return a name or digits, with no plus."""
     text = sender.strip() if isinstance(sender, str) else ""
     if _SENDER_NAME.fullmatch(text) or re.fullmatch("[1-9][0-9]{2,14}", text):
         return text
@@ -91,7 +91,7 @@ def _plain(number: str) -> str:
 
 
 def _readings(text: str, region: str | None) -> "list[PhoneNumber]":
-    """Every valid number that the text can be. 00 counts as + everywhere, though Australia, say, dials 0011."""
+    """Return every valid number that the text can be. 00 counts as + everywhere, though Australia dials 0011."""
     import phonenumbers
 
     groups = re.findall("[0-9]+", text)

@@ -6,6 +6,7 @@ from typing import ClassVar, Generic
 
 from sqlalchemy import Connection
 
+from notify._util.breaker import Breaker
 from notify.jobs.envelope import NewJob
 from notify.jobs.execution import loading
 from notify.jobs.execution.attempt import Attempt, Result, State
@@ -39,6 +40,10 @@ class Handler(Generic[State, Result]):
     def limits(self, lane: str) -> tuple[int, Rate | None] | None:
         """The concurrency and the rate limit of `lane`, if it is this handler's."""
         return None
+
+    def circuit_breakers(self, lane: str) -> list[Breaker]:
+        """Return those of the providers that `lane` sends through."""
+        return []
 
     def prepare(self, attempts: Sequence[Attempt[State]]) -> None:
         """Do the bulk reads for one claim, in a thread. It may set an attempt's `problem`."""

@@ -11,6 +11,7 @@ from functools import partial
 import msgspec
 
 from notify import context, errors
+from notify._util.breaker import Breaker
 from notify.errors import (
     AttemptTimeout,
     Fail,
@@ -70,6 +71,9 @@ class Runner:
     def limits(self, lane: str) -> tuple[int, Rate | None]:
         """The limits of a lane are its concurrency and its rate."""
         return next(filter(None, (handler.limits(lane) for handler in self._handlers.values())), _UNKNOWN_LANE)
+
+    def circuit_breakers(self, lane: str) -> list[Breaker]:
+        return [breaker for handler in self._handlers.values() for breaker in handler.circuit_breakers(lane)]
 
     def open(self, job: QueuedJob) -> Attempt:
         app, problem = self.app, None

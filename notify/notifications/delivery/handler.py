@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection
 
+from notify._util.breaker import Breaker
 from notify.channels.base import Delivery
 from notify.errors import Fail, HiddenModel, MissingModel, NotConfigured, PayloadError, RenderError, UsageError
 from notify.jobs.envelope import NewJob
@@ -60,6 +61,9 @@ class DeliveryHandler(Handler[_Work, Result]):
     def limits(self, lane: str) -> tuple[int, Rate | None] | None:
         channel = self._app.channels.get(lane)
         return (channel.concurrency, self._app.rate_limits.get(lane)) if channel else None
+
+    def circuit_breakers(self, lane: str) -> list[Breaker]:
+        return self._app.channels[lane].circuit_breakers() if lane in self._app.channels else []
 
     def prepare(self, attempts: Sequence[Attempt[_Work]]) -> None:
         checks.apply(self._app, attempts)

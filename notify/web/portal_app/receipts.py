@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from notify.channels.sms import vonage
+from notify.channels.sms.vonage.receipts import is_signed, report_in
 from notify.context import current_app
 from notify.web.security import body_of, form_of
 
@@ -20,9 +20,9 @@ async def _vonage(request: Request) -> Response:
     if not secret:
         raise HTTPException(404, "Receipts are not taken until vonage_signature_secret is set.")
     fields = await _fields(request)
-    if not vonage.is_signed(fields, secret, method):
+    if not is_signed(fields, secret, method):
         raise HTTPException(401, "The signature is wrong. Check vonage_signature_secret and vonage_signature_method.")
-    if (report := vonage.report_in(fields)) is not None:
+    if (report := report_in(fields)) is not None:
         await run_in_threadpool(app.report, "sms", report)
     return Response(status_code=204)
 

@@ -80,7 +80,8 @@ class Portal:
 
     def channel_labels(self) -> dict[str, str]:
         settings = current_app().settings
-        in_use = {"mail": True, "database": True, "sms": settings.vonage_key, "slack": settings.slack_token}
+        has_sms = settings.sms_url or settings.vonage_key
+        in_use = {"mail": True, "database": True, "sms": has_sms, "slack": settings.slack_token}
         names = self.channels or [*(name for name, used in in_use.items() if used), *settings.channels]
         return {name: self.channel_label(name) for name in names}
 

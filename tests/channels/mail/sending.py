@@ -10,6 +10,7 @@ from notify.channels.mail.message import MailMessage
 from notify.channels.mail.render.renderer import MailRenderer
 from notify.errors import NotifyError
 from notify.i18n.catalogs import Translator
+from notify.wiring import mailers_of
 from tests.support.smtp_server import REMOTE_NAME
 
 ADA, BOB, EVE = "ada@example.com", "bob@example.com", "eve@example.com"
@@ -17,7 +18,7 @@ RENDERER = MailRenderer(templates=None, translator=Translator(None, "en"), app_n
 
 
 def channel_for(*urls, sender="Shop <shop@example.com>", **named):
-    return MailChannel(renderer=RENDERER, mailers={"default": urls, **named} if urls else named, sender=sender)
+    return MailChannel(renderer=RENDERER, mailers=mailers_of({"default": urls, **named}), sender=sender)
 
 
 def a_delivery(**changes):

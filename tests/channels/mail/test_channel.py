@@ -138,8 +138,8 @@ def test_check_logs_in_to_every_server_and_sends_nothing():
 @pytest.mark.processes
 def test_building_the_channel_imports_no_sdk():
     code = (
-        "import sys; from notify.channels.mail.channel import MailChannel;"
-        "MailChannel(renderer=None, mailers={'default': ['smtps://a:b@example.com']}, sender='A <a@example.com>');"
+        "import sys; from notify.channels.mail.channel import MailChannel; from notify.wiring import mailers_of;"
+        "MailChannel(renderer=None, mailers=mailers_of({'default': ['smtps://a:b@a.test']}), sender='A <a@a.test>');"
         "print(sorted({'aiosmtplib', 'email_validator', 'jinja2'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -1,4 +1,4 @@
-"""Values stay literal, whatever carries them, and one skeleton serves them all."""
+"""Values stay literal, whatever carries them, and one compiled_mail serves them all."""
 
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from markupsafe import Markup
 
 from notify.channels.mail.message import MailMessage
-from notify.channels.mail.render.compiled import MARK, SkeletonCache, placeholder
+from notify.channels.mail.render.compiled import MARK, CompiledCache, placeholder
 from notify.channels.mail.render.fragments import Markdown
 from notify.channels.mail.render.renderer import MAX_VALUES
 from notify.channels.text import Link
@@ -222,7 +222,7 @@ def test_threads_never_get_each_others_text(tmp_path):
 
 
 def test_the_cache_drops_the_least_recently_used_by_number_and_size():
-    cache = SkeletonCache(max_entries=2, max_size=10)
+    cache = CompiledCache(max_entries=2, max_size=10)
     for key in "ab":
         cache.put(key, SimpleNamespace(size=1))
     cache.get("a")

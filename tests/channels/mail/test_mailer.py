@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from notify.channels import providers
 from notify.channels.base import Receipt
-from notify.channels.mail.smtp import provider
 from notify.errors import Fail, InvalidRoute, ProviderDown, Retry, UnknownOutcome
 from tests.channels.mail.sending import ADA, BOB, EVE, a_delivery, a_message, channel_for, send
 from tests.support.smtp_server import SmtpServer
@@ -94,10 +94,10 @@ def test_a_mail_arrives_once_when_the_server_is_back(server):
     assert envelopes(server) == [[ADA]]
 
 
-def test_one_of_several_mailers_being_down_is_not_the_channel_being_down(server):
+def test_the_error_names_the_mailer_that_is_down(server):
     down = SmtpServer()
     error = send(channel_for(server.url, bulk=[down.url]), message=a_message().mailer("bulk"))
-    assert type(error) is Retry
+    assert type(error) is ProviderDown
     assert "mailers['bulk']" in str(error)
 
 
@@ -132,7 +132,7 @@ def test_a_silent_server_leaves_time_for_the_next_and_then_goes_last(server, bac
 
 
 def test_the_first_server_is_used_again_after_its_rest(server, backup, monkeypatch):
-    monkeypatch.setattr(provider, "REST_SECONDS", 0)
+    monkeypatch.setattr(providers, "LAST_FOR_SECONDS", 0)
     server.login = ("shop", "secret")
     server.reply("AUTH", "454 Not now", times=2)
     channel = channel_for(server.url, backup.url)

@@ -8,7 +8,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from notify.channels.mail import mime
-from notify.channels.mail.outgoing import Attachment, Mailbox, RenderedMail, address_mail, one_line
+from notify.channels.mail.outgoing import Attachment, Mailbox, OutgoingMail, address_mail, one_line
 from notify.errors import InvalidRoute, RenderError
 from tests.channels.mail.sending import ADA, BOB, EVE
 
@@ -22,7 +22,11 @@ files = st.builds(Attachment, texts, st.just("application/pdf"), st.binary(max_s
 
 
 def built(route=ADA, **fields):
-    mail = address_mail(RenderedMail(**{"subject": "Hi", "html": "<p>Hi</p>", "text": "Hi", **fields}), route, SHOP)
+    mail = address_mail(
+        OutgoingMail(**{"sender": None, "to": [], "subject": "Hi", "html": "<p>Hi</p>", "text": "Hi", **fields}),
+        route,
+        SHOP,
+    )
     raw = mime.to_bytes(mail, mail.sender, "<id@example.com>")
     return raw, email.message_from_bytes(raw, policy=email.policy.default)
 

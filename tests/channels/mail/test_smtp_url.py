@@ -25,20 +25,20 @@ from tests.channels.mail.sending import all_text_of, channel_for
     ],
 )
 def test_host_port_and_tls(text, expected):
-    url = parse_url(text, "mail_url")
+    url = parse_url(text)
     assert (url.host, url.port, url.tls) == expected
 
 
 @pytest.mark.parametrize("password", ["p@ss", "p/ss", "p#ss", "p?ss", "p:s s", "p+ss=", "100%", "[пароль]"])
 def test_a_password_works_unescaped(password):
-    url = parse_url(f"smtp://me@example.com:{password}@mail.example.com:2525?helo=shop.example.com", "mail_url")
+    url = parse_url(f"smtp://me@example.com:{password}@mail.example.com:2525?helo=shop.example.com")
     assert (url.user, url.password, str(url)) == ("me@example.com", password, "mail.example.com:2525")
     assert password not in repr(url)
 
 
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\0\ufffd"), min_size=1))
 def test_a_password_works_percent_encoded(password):
-    assert parse_url(f"smtp://me:{quote(password, safe='')}@example.com", "mail_url").password == password
+    assert parse_url(f"smtp://me:{quote(password, safe='')}@example.com").password == password
 
 
 @pytest.mark.parametrize(

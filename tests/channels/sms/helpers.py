@@ -1,5 +1,10 @@
+import asyncio
+from functools import partial
+
 from notify.channels.base import Delivery
+from notify.channels.providers import Registry
 from notify.channels.sms.channel import SmsChannel
+from notify.channels.sms.vonage.provider import VonageProvider
 
 NUMBER = "+14155550100"
 
@@ -8,9 +13,11 @@ def new_delivery(**values):
     return Delivery("d1", "n1", "InvoicePaid", "sms", **values)
 
 
-def channel_for(server=None, **settings):
+def channel_for(server=None, region=None, **settings):
     known = {name: server and getattr(server, name) for name in ("key", "secret", "host")}
-    return SmsChannel(**known | {"sender": server and "Shop", "region": None} | settings)
+    known |= {"sender": server and "Shop", "gets_receipts": False, **settings}
+    providers = Registry("sms", {"vonage": partial(VonageProvider, **known)}).failover("sms_url", ["vonage://"])
+    return SmsChannel(providers=providers, sender=known["sender"], region=region)
 
 
 def compose(message="Hello", route=NUMBER, **settings):
@@ -19,4 +26,4 @@ def compose(message="Hello", route=NUMBER, **settings):
 
 def send(channel, message="Hello", delivery=None):
     delivery = delivery or new_delivery()
-    return channel.send(NUMBER, channel.compose(NUMBER, message, delivery), delivery)
+    return asyncio.run(channel.send(NUMBER, channel.compose(NUMBER, message, delivery), delivery))

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from urllib3.connection import HTTPSConnection
 
-from notify.channels.sms import vonage
 from notify.channels.sms.message import SmsMessage
+from notify.channels.sms.vonage import transport
 from notify.errors import (
     ConfigurationError,
     Fail,
@@ -72,7 +72,7 @@ def test_a_missing_setting_is_named(server, setting, name):
 
 
 def test_a_snapshot_from_before_the_sender_was_set_is_sent(server, channel):
-    channel.send(NUMBER, compose(), new_delivery())
+    asyncio.run(channel.send(NUMBER, compose(), new_delivery()))
     assert server.messages[0]["from"] == "Shop"
 
 
@@ -197,7 +197,7 @@ def test_idle_connections_are_replaced(server, channel, monkeypatch):
     send(channel)
     asyncio.run(channel.close())
     send(channel)
-    monkeypatch.setattr(vonage, "IDLE_SECONDS", 0)
+    monkeypatch.setattr(transport, "IDLE_SECONDS", 0)
     send(channel)
     assert (len(server.messages), server.connections) == (4, 4)
 
@@ -228,7 +228,7 @@ def test_debug_logs_show_no_credentials_or_text(server, channel, caplog):
 
 
 def test_check(server, channel):
-    assert asyncio.run(channel.check()) == "Signed in to Vonage; the balance is 12.50 EUR."
+    assert asyncio.run(channel.check()) == "sms_url: Signed in to Vonage; the balance is 12.50 EUR."
     server.balance = 0
     assert "topping up" in asyncio.run(channel.check())
     with pytest.raises(ProviderDown, match="vonage_secret"):

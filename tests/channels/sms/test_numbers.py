@@ -1,3 +1,4 @@
+import asyncio
 import re
 
 import phonenumbers
@@ -173,7 +174,7 @@ def test_a_stored_snapshot_with_a_misread_number_is_not_sent(monkeypatch):
         monkeypatch.setenv("REQUESTS_CA_BUNDLE", server.ca_path)
         stored = ComposedSms("Hello", "+494915123456789", "gsm-7", 1)
         with pytest.raises(InvalidRoute, match="Send it again"):
-            channel_for(server, region="DE").send("4915123456789", stored, new_delivery())
+            asyncio.run(channel_for(server, region="DE").send("4915123456789", stored, new_delivery()))
     assert server.requests == []
 
 

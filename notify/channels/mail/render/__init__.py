@@ -1,1 +1,1 @@
-"""Rendering of mail: Markdown, templates and the theme."""
+"""This package renders mail: Markdown, templates and the theme."""

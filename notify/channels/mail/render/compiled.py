@@ -33,7 +33,7 @@ def picker(indices: Sequence[int]) -> Callable[[list[str]], Sequence[str]]:
 
 
 class Pattern:
-    """Text with placeholders, ready to be filled from a list."""
+    """A pattern is text with placeholders, ready to be filled from a list."""
 
     __slots__ = ("_parts", "_pick")
 
@@ -52,7 +52,7 @@ class Pattern:
 
 
 class Derived:
-    """Values worked out from others on each render, such as a checked link. They are numbered on from `start`."""
+    """Derived values, such as a checked link, are worked out on each render. They are numbered on from `start`."""
 
     def __init__(self, start: int) -> None:
         self.start = start
@@ -77,11 +77,11 @@ _HAS_SCHEME = re.compile(r"[^/?#]*:")
 
 
 class UrlEncoded(str):
-    """The result of a template's `urlencode`, which must not be encoded again."""
+    """This is the result of a template's `urlencode`, which must not be encoded again."""
 
 
 class Places:
-    """Swaps each placeholder that is inside a tag for one whose value is checked and escaped for that place."""
+    """This swaps each placeholder inside a tag for one whose value is checked and escaped for that place."""
 
     def __init__(self, derived: Derived, link_schemes: Collection[str]) -> None:
         self._derived = derived
@@ -94,7 +94,7 @@ class Places:
         return TAG.sub(self._secure_tag, html)
 
     def target(self, address: str, *, image: bool = False) -> str:
-        """What stands for a link's checked address, not yet escaped."""
+        """Return what stands for a link's checked address, not yet escaped."""
         if MARK not in address:
             if _HAS_SCHEME.match(address):
                 _check(address, self._schemes, image=image, written=True)
@@ -139,14 +139,14 @@ class Places:
 
 
 def check_links(html: str, link_schemes: Collection[str]) -> None:
-    """For finished HTML, where what was written can no longer be told from what was filled in."""
+    """Check finished HTML, where what was written can no longer be told from what was filled in."""
     for name, address in _addresses(html):
         if address and not address.startswith("#"):
             _check(address, link_schemes, image=name in _IMAGE_ATTRIBUTES, written=True)
 
 
 def content_ids(html: str) -> set[str]:
-    """The embedded images that `html` shows."""
+    """Return the embedded images that `html` shows."""
     if "cid:" not in html:
         return set()
     return {address.removeprefix("cid:") for _, address in _addresses(html) if address.startswith("cid:")}
@@ -184,8 +184,8 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _BETWEEN = "\0"
 
 
-class Skeleton:
-    """The HTML and text of every mail of one shape. `text_frame` has `TEXT_BODY` where the text goes."""
+class CompiledMail:
+    """A compiled mail serves every mail of one shape. `text_frame` has `TEXT_BODY` where the text goes."""
 
     TEXT_BODY = f"{MARK}bodyx"
 
@@ -213,7 +213,7 @@ class Skeleton:
         self.may_show_images = re.search("cid:|src=|background=", html, re.IGNORECASE) is not None
 
     def fill(self, values: list[str]) -> tuple[str, str]:
-        """The HTML and the text. Extends `values`."""
+        """Return the HTML and the text. This extends `values`."""
         if not "".join(values).isprintable():
             values = list(map(clean, values))
         # One pass over all the values costs far less than one over each.
@@ -235,7 +235,7 @@ class Skeleton:
 
 
 def clean(text: str) -> str:
-    """`text` with one kind of line break, and without what no mail can carry."""
+    """Return `text` with one kind of line break, and without what no mail can carry."""
     if text.isprintable():
         return text
     lines = text.replace("\r\n", "\n").replace("\r", "\n").replace("\v", "\n").replace("\f", "\n")
@@ -243,7 +243,7 @@ def clean(text: str) -> str:
 
 
 class _PatternWriter(TextWriter):
-    """Puts off until each render what depends on the values."""
+    """This writer puts off until each render what depends on the values."""
 
     def __init__(self, derived: Derived, places: Places) -> None:
         self._derived = derived
@@ -269,33 +269,33 @@ class CacheInfo(NamedTuple):
     currsize: int
 
 
-class SkeletonCache:
-    """The most recently used skeletons, bounded in number and in total size."""
+class CompiledCache:
+    """The cache keeps the most recently used compiled mails, bounded in number and in total size."""
 
     def __init__(self, max_entries: int = 512, max_size: int = 16_000_000) -> None:
         self._max_entries = max_entries
         self._max_size = max_size
-        self._entries: OrderedDict[Hashable, Skeleton] = OrderedDict()
+        self._entries: OrderedDict[Hashable, CompiledMail] = OrderedDict()
         self._size = self._hits = self._misses = 0
         self._lock = threading.Lock()
 
-    def get(self, key: Hashable) -> Skeleton | None:
+    def get(self, key: Hashable) -> CompiledMail | None:
         try:
             self._entries.move_to_end(key)
-            skeleton = self._entries[key]
+            compiled = self._entries[key]
         except KeyError:
             self._misses += 1
             return None
         self._hits += 1
-        return skeleton
+        return compiled
 
-    def put(self, key: Hashable, skeleton: Skeleton) -> None:
+    def put(self, key: Hashable, compiled: CompiledMail) -> None:
         # Never waits, so a lock inherited over a fork cannot hang a render.
-        if skeleton.size > self._max_size or not self._lock.acquire(blocking=False):
+        if compiled.size > self._max_size or not self._lock.acquire(blocking=False):
             return
         try:
-            if self._entries.setdefault(key, skeleton) is skeleton:
-                self._size += skeleton.size
+            if self._entries.setdefault(key, compiled) is compiled:
+                self._size += compiled.size
             while len(self._entries) > self._max_entries or self._size > self._max_size:
                 self._size -= self._entries.popitem(last=False)[1].size
         finally:

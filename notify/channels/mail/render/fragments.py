@@ -1,4 +1,4 @@
-"""The Markdown that a mail is built of, with its values kept apart."""
+"""A fragment is a piece of a mail's Markdown, with its values kept apart."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,16 +9,16 @@ from notify.channels.text import SLOT, Link, formatted
 from notify.errors import UsageError
 
 CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
-"""Characters with no place in a mail, which leaves them free to mark its structure."""
+"""These characters have no place in a mail, which leaves them free to mark its structure."""
 
 
 @dataclass(frozen=True, slots=True)
 class Markdown:
-    """Formatted text for a mail. Write the source yourself and pass everything else through `format`."""
+    """This is formatted text for a mail. Write the source yourself and pass everything else through `format`."""
 
     source: str
     values: tuple[str | Link, ...] = ()
-    """Set by `format`."""
+    """`format` sets these."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.source, str):
@@ -101,7 +101,7 @@ class Fragment:
 
 
 def filled(source: str, values: Iterable[object]) -> str:
-    """`source` with its values in place, as plain text that must not be converted."""
+    """Return `source` with its values in place, as plain text that must not be converted."""
     return source.replace("%", "%%").replace(SLOT, "%s") % tuple(values)
 
 

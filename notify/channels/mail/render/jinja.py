@@ -1,4 +1,4 @@
-"""The Jinja environments for mail templates."""
+"""This module sets up the Jinja environments for mail templates."""
 
 import traceback
 from collections.abc import Callable, Iterable, MutableMapping, Sequence
@@ -23,7 +23,7 @@ MESSAGE_ARGUMENTS = {"_": [0], "gettext": [0], "ngettext": [0, 1], "pgettext": [
 
 
 class GuardedCode(CodeGenerator):
-    """Closes the ways in which Jinja itself takes a value for markup."""
+    """This code generator closes the ways in which Jinja itself takes a value for markup."""
 
     _writing_block = False
 
@@ -60,7 +60,7 @@ class GuardedCode(CodeGenerator):
 
 
 class FragmentCode(GuardedCode):
-    """Makes a template yield `(source, value, value, …)` in place of strings, so the two never meet."""
+    """This makes a template yield `(source, value, value, …)` in place of strings, so the two never meet."""
 
     def visit_Output(self, node: nodes.Output, frame: Frame) -> None:
         # Outside its blocks, a template that extends another writes nothing.
@@ -102,7 +102,7 @@ _DICT_ATTRIBUTES = frozenset(dir(dict))
 
 
 class _Engine(Environment):
-    """Serves one locale, since Jinja keeps the result of an imported file, translations and all."""
+    """An engine serves one locale, since Jinja keeps the result of an imported file, translations and all."""
 
     def __init__(
         self, files: TemplateFiles, translator: Translator, shared: dict[str, Any], assemble: Assemble, **options: Any
@@ -198,7 +198,7 @@ class MarkdownEngine(_Engine):
 
 
 class StringEngine(_Engine):
-    """Ordinary Jinja. `show` turns a `Link` or a `Markdown` into HTML or text, whichever is being written."""
+    """This is ordinary Jinja. `show` turns a `Link` or a `Markdown` into HTML or text, whichever is being written."""
 
     code_generator_class = GuardedCode
 
@@ -226,7 +226,7 @@ class StringEngine(_Engine):
 
 
 def _place(error: Exception, name: str) -> str:
-    """The template line at which `error` arose. Jinja writes those into the traceback."""
+    """Return the template line at which `error` arose. Jinja writes those into the traceback."""
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         if "__jinja_exception__" in frame.f_globals:
             return f"{frame.f_code.co_filename}, line {line}"

@@ -1,4 +1,4 @@
-"""Finds and reads mail templates."""
+"""The loader finds and reads mail templates."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -18,11 +18,11 @@ from notify.i18n.locales import fallbacks
 _FIELD = re.compile(r"%%|%\((\w+)\)([-+ #0]*\d*(?:\.\d+)?[sdifeg])")
 
 Assemble = Callable[[str, list[Any]], object]
-"""Makes a result of a translation with slots in it, and their values."""
+"""This makes a result of a translation with slots in it, and their values."""
 
 
 def gettext_functions(translator: Translator, assemble: Assemble) -> dict[str, Callable[..., object]]:
-    """The functions that templates and `{% trans %}` call, which take `%(name)s` values by keyword."""
+    """Return the functions that templates and `{% trans %}` call, which take `%(name)s` values by keyword."""
 
     def fill(translation: str, original: str, values: dict[str, Any]) -> object:
         source, fields = _parse(translation)
@@ -52,7 +52,7 @@ def gettext_functions(translator: Translator, assemble: Assemble) -> dict[str, C
 
 
 def value_functions(translator: Translator, assemble: Assemble) -> dict[str, Callable[..., object]]:
-    """The same for a message that is itself a value. With nothing to fill in, its percent signs are just text."""
+    """Return those for a message that is itself a value. With nothing to fill in, its percent signs are text."""
     functions = gettext_functions(translator, assemble)
     formatted = functions["gettext"]
 
@@ -75,7 +75,7 @@ _STATEMENT_LINE = re.compile(rf"{_VERBATIM}|^[ \t]*((?:{_STATEMENT}[ \t]*)+)\n",
 
 
 class TemplateFiles(BaseLoader):
-    """The templates as one locale sees them."""
+    """This loader finds the templates as one locale sees them."""
 
     def __init__(self, folder: Path | None, theme_folder: Path, locale: str) -> None:
         self._theme_folder = theme_folder
@@ -86,7 +86,7 @@ class TemplateFiles(BaseLoader):
         self._texts: dict[str, str] = {}
 
     def choose(self, name: str, parent: str | None = None) -> str:
-        """The best translation of `name`. One that extends or includes its own original gets that."""
+        """Return the best translation of `name`. One that extends or includes its own original gets that."""
         if (name, parent) not in self._chosen:
             variants = self._variants(name)
             if parent in variants[:-1]:
@@ -98,7 +98,7 @@ class TemplateFiles(BaseLoader):
         return self._chosen[name, parent]
 
     def text_sibling(self, html_name: str) -> str | None:
-        """The `.txt` that goes with a `.html`; never one in a more general language."""
+        """Return the `.txt` that goes with a `.html`; never one in a more general language."""
         depth = self._variants(html_name).index(self.choose(html_name))
         return self._first(self._variants(html_name.removesuffix(".html") + ".txt")[: depth + 1])
 

@@ -1,4 +1,4 @@
-"""Everything that renders a mail's body in one locale. Importing it brings in Jinja, Markdown and css-inline."""
+"""This module renders a mail's body in one locale. Importing it brings in Jinja, Markdown and css-inline."""
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -7,18 +7,18 @@ from typing import Any
 from markupsafe import Markup
 
 from notify.channels.mail.message import MailMessage, TemplateUse
-from notify.channels.mail.render.compiled import Skeleton, SkeletonCache, check_links, clean
+from notify.channels.mail.render.compiled import CompiledCache, CompiledMail, check_links, clean
 from notify.channels.mail.render.fragments import Fragment, Markdown, fragment_of
 from notify.channels.mail.render.jinja import MarkdownEngine, StringEngine
 from notify.channels.mail.render.loader import TemplateFiles
 from notify.channels.mail.render.plain_text import TextWriter
-from notify.channels.mail.render.theme import bare_skeleton, themed_skeleton
+from notify.channels.mail.render.theme import compile_bare, compile_themed
 from notify.channels.text import Link
 from notify.i18n.catalogs import Translator
 
 
 class LocalizedRenderer:
-    """Bound to the locale that is current when it is built."""
+    """This renderer is bound to the locale that is current when it is built."""
 
     def __init__(
         self,
@@ -27,7 +27,7 @@ class LocalizedRenderer:
         translator: Translator,
         shared: dict[str, Any],
         link_schemes: Collection[str],
-        cache: SkeletonCache,
+        cache: CompiledCache,
     ) -> None:
         self._locale = translator.locale
         self._link_schemes = link_schemes
@@ -41,12 +41,12 @@ class LocalizedRenderer:
         fragment: Fragment = self._markdown.run(template.name, template.values)
         return fragment
 
-    def skeleton(self, source: str, message: MailMessage, *, has_unsubscribe: bool) -> Skeleton:
+    def compiled(self, source: str, message: MailMessage, *, has_unsubscribe: bool) -> CompiledMail:
         has_preheader = bool(message.preheader_text)
         key = (source, self._locale, message.theme_name, message.level, has_preheader, has_unsubscribe)
-        skeleton = self._cache.get(key)
-        if skeleton is None:
-            skeleton = themed_skeleton(
+        compiled = self._cache.get(key)
+        if compiled is None:
+            compiled = compile_themed(
                 source,
                 html_engine=self._html,
                 text_engine=self._text,
@@ -56,13 +56,13 @@ class LocalizedRenderer:
                 has_unsubscribe=has_unsubscribe,
                 link_schemes=self._link_schemes,
             )
-            self._cache.put(key, skeleton)
-        return skeleton
+            self._cache.put(key, compiled)
+        return compiled
 
     def standalone(
         self, template: TemplateUse, subject: str, preheader: str | None, unsubscribe: str | None
     ) -> tuple[str | None, str]:
-        """The HTML and text of a `.html` or `.txt` template."""
+        """Return the HTML and text of a `.html` or `.txt` template."""
         values = {"subject": subject, "preheader": preheader, "unsubscribe_url": unsubscribe, **template.values}
         if template.name.endswith(".txt"):
             return None, clean(self._text.run(template.name, values))
@@ -76,8 +76,8 @@ class LocalizedRenderer:
 
     def _bare(self, value: Link | Markdown) -> tuple[str, str]:
         fragment = fragment_of(value)
-        skeleton = self._cache.get(fragment.source)
-        if skeleton is None:
-            skeleton = bare_skeleton(fragment.source, self._link_schemes)
-            self._cache.put(fragment.source, skeleton)
-        return skeleton.fill(list(fragment.values))
+        compiled = self._cache.get(fragment.source)
+        if compiled is None:
+            compiled = compile_bare(fragment.source, self._link_schemes)
+            self._cache.put(fragment.source, compiled)
+        return compiled.fill(list(fragment.values))

@@ -1,4 +1,4 @@
-"""A fragment's source as HTML, with placeholders where its values go."""
+"""This module converts a fragment's source to HTML, with placeholders where its values go."""
 
 import itertools
 import re
@@ -34,7 +34,7 @@ class Table:
 
 
 class Components(Protocol):
-    """Each takes HTML and gives HTML."""
+    """Each component takes HTML and gives HTML."""
 
     def button(self, label: str, url: str, color: str) -> str: ...
     def panel(self, content: str) -> str: ...
@@ -42,7 +42,7 @@ class Components(Protocol):
 
 
 class BareComponents:
-    """Components with no theme, from which the text part is made."""
+    """These components have no theme. The text part is made from them."""
 
     def button(self, label: str, url: str, color: str) -> str:
         return f'<p><a class="button" href="{url}">{label}</a></p>'
@@ -60,7 +60,7 @@ class BareComponents:
 
 
 class _BlankLines(Preprocessor):
-    """Lets a list or table start right under a line of text, as most other Markdown does."""
+    """This step lets a list or table start right under a line of text, as most other Markdown does."""
 
     def run(self, lines: list[str]) -> list[str]:
         spaced: list[str] = []
@@ -78,7 +78,7 @@ class _BlankLines(Preprocessor):
 
 
 class Conversion:
-    """Converts once; `html` then gives the result with one set of components or another."""
+    """A conversion runs once; `html` then gives the result with one set of components or another."""
 
     def __init__(self, source: str) -> None:
         # One parser to a conversion: it keeps state, and threads must not share it.
@@ -91,7 +91,7 @@ class Conversion:
         self._components: list[tuple[str, list[str]]] = []
         self.value_count = source.count(SLOT)
         self.required: set[int] = set()
-        """The values that must show up in the mail."""
+        """These values must show up in the mail."""
 
         source = self._number(source)
         while OPEN in source:

@@ -1,4 +1,4 @@
-"""Makes a mail's text part from its HTML."""
+"""This module makes a mail's text part from its HTML."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ _GAP = "  "
 
 
 def lay_out_table(cells: Sequence[str], right_aligned: Sequence[bool], headed: bool) -> str:
-    """`cells`, row after row, in columns; or as labelled lines where columns would be wrapped out of shape."""
+    """Lay `cells` out in columns, row after row, or as labelled lines where columns would be wrapped out of shape."""
     count = len(right_aligned)
     everything = "".join(cells)
     if "\n" in everything or "\t" in everything:
@@ -111,7 +111,7 @@ class _Tree(HTMLParser):
 
 
 def caption(label: str, address: str, is_button: bool) -> str:
-    """A link as text: its label and its address, or just one where they say the same."""
+    """Return a link as text: its label and its address, or just one where they say the same."""
     if not label or label.strip().replace(" ", "%20") == address:
         return address
     if address in (f"mailto:{label}", f"tel:{label}"):
@@ -120,7 +120,7 @@ def caption(label: str, address: str, is_button: bool) -> str:
 
 
 class TextWriter:
-    """Turns HTML into text that reads well alone. A skeleton overrides `link` and `table`, which need the values."""
+    """This writer turns HTML into readable text. A compiled mail overrides `link` and `table`, which need values."""
 
     def write(self, html: str) -> str:
         return "\n\n".join(self._paragraphs(_Tree(html).root))
@@ -211,7 +211,7 @@ class TextWriter:
 
 
 def _holds_data(table: _Element) -> bool:
-    """Whether a table is more than a means of layout."""
+    """Return whether a table is more than a means of layout."""
     cells = [cell for row in table.find("tr") for cell in row.find("td", "th")]
     if not cells or any(table.find("table")):
         return False

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from notify.channels.mail.message import EmbeddedImage, MailMessage, TemplateUse, default_subject
-from notify.channels.mail.outgoing import Attachment, OutgoingMail, RenderedMail, read_files
+from notify.channels.mail.outgoing import Attachment, OutgoingMail, read_files
 from notify.channels.mail.render import fragments
-from notify.channels.mail.render.compiled import CacheInfo, SkeletonCache, content_ids
+from notify.channels.mail.render.compiled import CacheInfo, CompiledCache, content_ids
 from notify.channels.mail.render.fragments import Fragment
 from notify.channels.text import has_personal_link, without_personal_links
 from notify.errors import RenderError
@@ -24,7 +24,7 @@ _END = re.compile(r"</body\s*>|\Z", re.IGNORECASE)
 _STYLE = "margin:24px 0;text-align:center;font:13px sans-serif"
 
 
-def add_unsubscribe(mail: RenderedMail, url: str, label: str) -> None:
+def add_unsubscribe(mail: OutgoingMail, url: str, label: str) -> None:
     if mail.html is not None and escape(url) not in mail.html:
         link = f'<p style="{_STYLE}"><a href="{escape(url)}" style="color:#636a7a">{escape(label)}</a></p>'
         mail.html = _END.sub(lambda end: link + end[0], mail.html, count=1)
@@ -35,7 +35,7 @@ def add_unsubscribe(mail: RenderedMail, url: str, label: str) -> None:
 
 
 def fit_to_share(mail: OutgoingMail) -> OutgoingMail:
-    """The mail without anyone's personal link, if it goes to several addresses. A stored snapshot may hold one."""
+    """Remove every personal link from a mail that goes to several addresses. A stored snapshot may hold one."""
     if len(mail.to) + len(mail.cc) + len(mail.bcc) == 1 or len(mail.recipients) == 1:
         return mail
     headers = [(name, value) for name, value in mail.headers if not has_personal_link(value)]
@@ -52,7 +52,7 @@ MAX_SOURCE_CHARACTERS = 200_000
 
 
 class MailRenderer:
-    """Shared by all threads. Each template and catalog is read once, on first use."""
+    """All threads share the renderer. Each template and catalog is read once, on first use."""
 
     def __init__(
         self,
@@ -67,12 +67,12 @@ class MailRenderer:
         self._translator = translator
         self._shared = {"app_name": app_name, "app_url": url}
         self._link_schemes = tuple(scheme.lower() for scheme in link_schemes)
-        self._cache = SkeletonCache()
+        self._cache = CompiledCache()
         self._in_locale = lru_cache(maxsize=128)(self._localize)
 
     def render(
         self, message: MailMessage, *, name: str = "Notification", unsubscribe: str | None = None
-    ) -> RenderedMail:
+    ) -> OutgoingMail:
         """Render in the current locale. `name` is the notification's class name, for the default subject."""
         attachments = read_files(message.files) if message.files else []
         localized = self._in_locale(self._translator.locale)
@@ -87,7 +87,7 @@ class MailRenderer:
             html, text, shown = _themed(message, subject, localized, unsubscribe)
         if attachments or shown:
             attachments = _match_images(attachments, shown)
-        mail = RenderedMail(
+        mail = OutgoingMail(
             subject=subject,
             html=html,
             text=text,
@@ -105,7 +105,7 @@ class MailRenderer:
         return mail
 
     def cache_info(self) -> CacheInfo:
-        """The skeleton cache's `hits`, `misses`, `maxsize` and `currsize`."""
+        """Return the compiled-mail cache's `hits`, `misses`, `maxsize` and `currsize`."""
         return self._cache.info()
 
     def _localize(self, locale: str) -> "LocalizedRenderer":
@@ -119,7 +119,7 @@ class MailRenderer:
 def _themed(
     message: MailMessage, subject: str, localized: "LocalizedRenderer", unsubscribe: str | None
 ) -> tuple[str, str, set[str]]:
-    """The HTML, the text, and the embedded images that are shown."""
+    """Return the HTML, the text, and the embedded images that are shown."""
     blocks = [localized.fragment(block) if isinstance(block, TemplateUse) else block for block in message.blocks]
     html, text, shown = _fill(message, blocks, subject, localized, unsubscribe)
     # Only now is it known which images neither the body nor the theme shows.
@@ -150,9 +150,9 @@ def _fill(
             f"A mail may have {MAX_VALUES:,} values (lines, table cells) and {MAX_SOURCE_CHARACTERS:,} characters of "
             f"Markdown, but this has {len(values):,} and {len(source):,}. Attach the data as a file."
         )
-    skeleton = localized.skeleton(source, message, has_unsubscribe=bool(unsubscribe))
-    html, text = skeleton.fill([*values, subject, message.preheader_text or "", unsubscribe or ""])
-    return html, text, content_ids(html) if skeleton.may_show_images else set()
+    compiled = localized.compiled(source, message, has_unsubscribe=bool(unsubscribe))
+    html, text = compiled.fill([*values, subject, message.preheader_text or "", unsubscribe or ""])
+    return html, text, content_ids(html) if compiled.may_show_images else set()
 
 
 def _require_alone(template: TemplateUse, message: MailMessage) -> None:

@@ -1,4 +1,4 @@
-"""Dressing converted Markdown in the theme's files."""
+"""This module applies the theme's files to converted Markdown."""
 
 from collections.abc import Collection
 from typing import NoReturn
@@ -7,14 +7,14 @@ import css_inline
 from jinja2 import TemplateNotFound
 from markupsafe import Markup
 
-from notify.channels.mail.render.compiled import Skeleton, placeholder
+from notify.channels.mail.render.compiled import CompiledMail, placeholder
 from notify.channels.mail.render.jinja import StringEngine
 from notify.channels.mail.render.markdown import BareComponents, Conversion, Table
 from notify.errors import RenderError
 
 
 class _Unfilled:
-    """A value as a theme file sees it: a placeholder that can be shown, but not read."""
+    """This is a value as a theme file sees it: a placeholder that can be shown, but not read."""
 
     def __init__(self, html: str) -> None:
         self._html = html
@@ -55,7 +55,7 @@ class _ThemedComponents:
         return str(self._engine.run(f"mail/{component}.html", {"level": self._level, **values}))
 
 
-def themed_skeleton(
+def compile_themed(
     source: str,
     *,
     html_engine: StringEngine,
@@ -65,8 +65,8 @@ def themed_skeleton(
     has_preheader: bool,
     has_unsubscribe: bool,
     link_schemes: Collection[str],
-) -> Skeleton:
-    """A whole mail. It is filled with the values of `source`, then the subject, the preheader and the link."""
+) -> CompiledMail:
+    """Compile a whole mail. It is filled with the values of `source`, then the subject, the preheader and the link."""
     conversion = Conversion(source)
     count = conversion.value_count
     frame = {
@@ -77,8 +77,8 @@ def themed_skeleton(
         "content": Markup(conversion.html(_ThemedComponents(html_engine, level))),
         "css": Markup(_stylesheet(html_engine, theme)),
     }
-    text_frame = {"level": level, "content": Skeleton.TEXT_BODY}
-    return Skeleton(
+    text_frame = {"level": level, "content": CompiledMail.TEXT_BODY}
+    return CompiledMail(
         html=_inline_css(html_engine.run("mail/layout.html", frame)),
         bare_html=conversion.html(BareComponents()),
         text_frame=text_engine.run("mail/layout.txt", text_frame).rstrip() + "\n",
@@ -88,15 +88,15 @@ def themed_skeleton(
     )
 
 
-def bare_skeleton(source: str, link_schemes: Collection[str]) -> Skeleton:
-    """A `Markdown` or `Link` alone, for a template that stands outside the theme."""
+def compile_bare(source: str, link_schemes: Collection[str]) -> CompiledMail:
+    """Compile a `Markdown` or `Link` alone, for a template that stands outside the theme."""
     # The space keeps a lone paragraph from being wrapped in <p>.
     conversion = Conversion(f"{source}&#32;")
     html = conversion.html(BareComponents()).removeprefix("<p>").removesuffix("&#32;</p>")
-    return Skeleton(
+    return CompiledMail(
         html=html,
         bare_html=html,
-        text_frame=Skeleton.TEXT_BODY,
+        text_frame=CompiledMail.TEXT_BODY,
         value_count=conversion.value_count,
         required=conversion.required,
         link_schemes=link_schemes,

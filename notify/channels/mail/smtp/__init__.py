@@ -1,1 +1,1 @@
-"""The SMTP provider."""
+"""This package sends mail through an SMTP server."""

@@ -1,4 +1,4 @@
-"""One connection to an SMTP server, and what its replies mean."""
+"""This module speaks SMTP over one connection. Importing it brings in aiosmtplib."""
 
 import asyncio
 import re
@@ -7,122 +7,23 @@ import ssl
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from enum import Enum, auto
-from typing import Literal, cast
+from typing import cast
 
 from aiosmtplib import SMTP, SMTPException, SMTPResponse, SMTPResponseException, SMTPServerDisconnected
 
 from notify._util.text import redact
-from notify.channels.mail.outgoing import Mailbox, OutgoingMail
+from notify.channels.base import Delivery
+from notify.channels.mail.mime import FinishedMail
+from notify.channels.mail.smtp.replies import Meaning, Refusal, Stage, is_no_such_mailbox, meaning_of
 from notify.channels.mail.smtp.url import HOST_NAME, SmtpUrl
-from notify.errors import NotifyError
-
-
-@dataclass(slots=True, repr=False)
-class Envelope:
-    sender: str
-    content: bytes
-    own_sender: bool
-    """Whether the message named a sender other than `mail_from`, so that its refusal says nothing of other mails."""
-    non_ascii_address: str | None
-    """An address in the mail that only a server with SMTPUTF8 can carry."""
-
-
-def envelope_for(mail: OutgoingMail, sender: Mailbox, mail_from: Mailbox | None, content: bytes) -> Envelope:
-    envelope = Envelope(sender.address, content, mail_from is None or mail_from.address != sender.address, None)
-    for mailbox in (sender, *mail.to, *mail.cc, *mail.bcc, *mail.reply_to):
-        if not mailbox.address.isascii():
-            envelope.non_ascii_address = mailbox.address
-            break
-    return envelope
-
-
-Stage = Literal["connect", "login", "sender", "recipient", "message"]
-
-
-class Meaning(Enum):
-    DOWN = auto()
-    """This server takes no mail from us now."""
-    CROWDED = auto()
-    """It wants fewer connections."""
-    SERVER_LATER = auto()
-    """It does not take this mail now; another server may."""
-    SERVER_NEVER = auto()
-    """It will never take this mail; another server may."""
-    RECIPIENT_LATER = auto()
-    RECIPIENT_NEVER = auto()
-    BATCH_FULL = auto()
-    """It takes the recipient in another transaction."""
-
-
-@dataclass(frozen=True, slots=True)
-class Refusal:
-    """The mail is known not to have been accepted."""
-
-    meaning: Meaning
-    reason: str
-    no_such_mailbox: bool = False
-
-
-# Servers repeat the address in their reply, and its words must not be taken for theirs.
-_ECHOED_ADDRESS = re.compile(r"(?<!\S)\S*@\S*")
-_TOO_MANY_CONNECTIONS = re.compile(r"too many.{,30}connections|connections? limit")
-_NO_CREDIT = re.compile(r"^5\.4\.5\b|(?:sending|daily|hourly|message) (?:quota|rate)|sending limit|credits exceeded")
-_LOGIN_NEEDED = re.compile(r"authentication (?:is )?required|not authenticated")
-# Postfix and Exim hold back their objections to the client and the sender until the first recipient.
-_ABOUT_US = re.compile(
-    r"^[45]\.1\.[78]\b|relay(?:ing)? (?:access )?(?:denied|not (?:permitted|allowed))|(?:unable|permitted) to relay"
-    r"|(?:sender address|client host|helo command) rejected|sender verify failed"
-)
-_TOO_MANY_RECIPIENTS = re.compile(r"^[45]\.5\.3\b|too many recipients")
-_NO_SUCH_MAILBOX = re.compile(r"5\.1\.(?:1|10)\b")
-_ABOUT_THE_MAILBOX = re.compile(r"[45]\.(?:1\.(?:[1-36]|10)|2\.[12])\b")
-
-
-def is_no_such_mailbox(stage: Stage, code: int, text: str) -> bool:
-    """Only by its enhanced code: a bare 550 is as often a policy."""
-    words = _ECHOED_ADDRESS.sub("", text[:1000]).lower()
-    return (
-        stage == "recipient"
-        and code // 100 == 5
-        and bool(_NO_SUCH_MAILBOX.match(words))
-        and not (_ABOUT_US.search(words) or _LOGIN_NEEDED.search(words))
-    )
-
-
-def meaning_of(stage: Stage, code: int, text: str) -> Meaning:
-    words = _ECHOED_ADDRESS.sub("", text[:1000]).lower()
-    permanent = 500 <= code < 600
-    if not permanent and _TOO_MANY_CONNECTIONS.search(words):
-        return Meaning.CROWDED
-    if stage in ("connect", "login") or code in (530, 535, 538):
-        return Meaning.DOWN
-    if stage == "sender":
-        # 552 answers the size that was declared with the sender.
-        if code == 552 or words.startswith("5.3.4"):
-            return Meaning.SERVER_NEVER
-        return Meaning.DOWN if permanent or code == 421 else Meaning.SERVER_LATER
-    if code == 421 or not 400 <= code < 600:
-        return Meaning.SERVER_LATER
-    if not _ABOUT_THE_MAILBOX.match(words):
-        if _NO_CREDIT.search(words):
-            return Meaning.DOWN if stage == "message" else Meaning.SERVER_LATER
-        if stage == "message":
-            return Meaning.SERVER_NEVER if permanent else Meaning.SERVER_LATER
-        if _ABOUT_US.search(words) or _LOGIN_NEEDED.search(words):
-            return Meaning.SERVER_LATER
-        if code == 452 or _TOO_MANY_RECIPIENTS.search(words):
-            return Meaning.BATCH_FULL
-    return Meaning.RECIPIENT_NEVER if permanent else Meaning.RECIPIENT_LATER
-
+from notify.errors import UnknownOutcome
 
 _REPLY = re.compile(rb"(?:\d{3}-[^\n]*\n)*(\d{3})(?: [^\n]*|\r?)\n")
 _MOST_BYTES = 1024 * 1024
 
 
 class Replies(asyncio.Protocol):
-    """Stands in for the connection's own protocol until it has `count` replies, or the connection ends."""
+    """This protocol replaces the connection's own until it has `count` replies, or the connection ends."""
 
     def __init__(self, transport: asyncio.Transport, count: int) -> None:
         self.received: deque[SMTPResponse] = deque()
@@ -159,19 +60,9 @@ CONNECTION_ERRORS = (SMTPException, OSError)
 _GOODBYE_SECONDS = 1
 
 
-class Refused(NotifyError):
-    """Ends the talk with one server, with nothing accepted."""
-
-    def __init__(self, refusal: Refusal, *, rest: bool = False) -> None:
-        super().__init__(refusal.reason)
-        self.refusal = refusal
-        self.rest = rest
-        """Whether asking again soon would be costly: a long wait, or a locked account."""
-
-
 class SmtpConnection:
     def __init__(self, url: SmtpUrl, tls_context: ssl.SSLContext | None) -> None:
-        self._url = url
+        self.url = url
         # Left to itself, aiosmtplib looks up our name for each connection, and logs in with or without TLS.
         self._client = SMTP(
             hostname=url.host,
@@ -195,22 +86,22 @@ class SmtpConnection:
         return self._client.get_transport_info("ssl_object") is not None
 
     def extension(self, name: str) -> str | None:
-        """The parameters of an extension, or None if the server lacks it."""
+        """Return the parameters of an extension, or None if the server lacks it."""
         return self._client.esmtp_extensions.get(name)
 
     async def open(self) -> None:
-        """Connect, encrypt and log in, or raise `Refused`."""
+        """Connect, encrypt and log in, or raise `Refusal`."""
         stage: Stage = "connect"
         try:
             await self._connect()
-            if self._url.user is not None:
+            if self.url.user is not None:
                 stage = "login"
-                await self._client.login(self._url.user, self._url.password)
+                await self._client.login(self.url.user, self.url.password)
             return
         except CONNECTION_ERRORS as error:
             refusal = self._opening_refusal(stage, error)
         # Outside the handler, so that the SDK's error, which may quote the login, is not chained.
-        raise Refused(refusal, rest=stage == "login" and refusal.meaning is Meaning.DOWN)
+        raise refusal
 
     async def command(self, line: str, timeout: float | None = None) -> SMTPResponse:
         if self._answered:
@@ -233,17 +124,17 @@ class SmtpConnection:
         self._answered = replies.received
 
     def skip_replies(self) -> bool:
-        """Drop those that nobody has asked for. True if the server now waits for a body."""
+        """Drop the replies that nobody has asked for. Return whether the server now waits for a body."""
         answered, self._answered = self._answered, deque()
         return any(reply.code == 354 for reply in answered)
 
-    async def send_body(self, content: bytes, timeout: float) -> SMTPResponse:
-        """Follows a 354. `SMTP.data` would not tell a drop before the body, which is safe, from one after it."""
+    async def send_body(self, content: bytes) -> SMTPResponse:
+        """Send the body after a 354. `SMTP.data` would not tell a drop before it, which is safe, from one after it."""
         protocol = self._client.protocol
         if protocol is None:
             raise SMTPServerDisconnected("Connection lost")
         protocol.write(content.replace(b"\r\n.", b"\r\n..") + b".\r\n")
-        return await protocol.read_response(timeout)
+        return await protocol.read_response()
 
     async def quit(self) -> None:
         try:
@@ -260,15 +151,15 @@ class SmtpConnection:
         self._client.close()
 
     def quoted(self, said: SMTPResponse | Exception) -> str:
-        """What the server or the SDK said, fit for a log."""
+        """Return what the server or the SDK said, fit for a log."""
         if isinstance(said, SMTPResponse | SMTPResponseException):
             text = f"{said.code} {said.message}" if said.code > 0 else said.message
         else:
             text = str(said) or type(said).__name__
-        return " ".join(redact(text, self._url.secrets(), limit=400).split()).rstrip(".")
+        return " ".join(redact(text, self.url.secrets(), limit=400).split()).rstrip(".")
 
     async def _connect(self) -> None:
-        client, url = self._client, self._url
+        client, url = self._client, self.url
         await client.connect()
         self._transport = cast(asyncio.Transport, client.transport)
         client.local_hostname = url.helo or _own_name(client.get_transport_info("sockname")[0])
@@ -281,7 +172,7 @@ class SmtpConnection:
                 f"{url} does not offer STARTTLS, so nothing was sent to it. Use its TLS port, "
                 "or add ?tls=off for a relay that needs no login on a network that you trust"
             )
-            raise Refused(Refusal(Meaning.DOWN, reason))
+            raise Refusal(Meaning.DOWN, reason)
 
     async def _greet(self) -> None:
         try:
@@ -295,24 +186,128 @@ class SmtpConnection:
         said = self.quoted(error)
         meaning = meaning_of(stage, error.code, said) if isinstance(error, SMTPResponseException) else Meaning.DOWN
         if stage == "login":
-            reason = f"{self._url} did not accept the login ({said})"
+            reason = f"{self.url} did not accept the login ({said})"
             if isinstance(error, SMTPResponseException) and error.code >= 500:
                 reason += ". In the URL, a % in the user or password is written %25"
         elif isinstance(error.__cause__, ssl.SSLCertVerificationError):
             reason = (
-                f"The certificate of {self._url} is not trusted ({error.__cause__.verify_message}). "
+                f"The certificate of {self.url} is not trusted ({error.__cause__.verify_message}). "
                 "To trust a private CA, add ?ca=<file>"
             )
-        elif isinstance(error.__cause__, ssl.SSLError) and self._url.tls == "implicit":
-            reason = f"{self._url} did not answer in TLS ({said}). For a STARTTLS port, write smtp://"
+        elif isinstance(error.__cause__, ssl.SSLError) and self.url.tls == "implicit":
+            reason = f"{self.url} did not answer in TLS ({said}). For a STARTTLS port, write smtp://"
         else:
-            reason = f"No connection to {self._url} ({said})"
+            reason = f"No connection to {self.url} ({said})"
         return Refusal(meaning, reason)
 
 
 def _own_name(address: str) -> str:
-    """What to greet with: a full host name, or else our address, as RFC 5321 asks. Neither needs a DNS query."""
+    """The greeting is a full host name, or else our address, as RFC 5321 asks. Neither needs a DNS query."""
     name = socket.gethostname()
     if "." in name and HOST_NAME.fullmatch(name):
         return name
     return f"[IPv6:{address.partition('%')[0]}]" if ":" in address else f"[{address}]"
+
+
+class Transaction:
+    """A transaction names one mail's sender and recipients on a connection, and then sends its body."""
+
+    def __init__(
+        self, connection: SmtpConnection, mail: FinishedMail, content: bytes, recipients: list[str], delivery: Delivery
+    ) -> None:
+        self._connection = connection
+        self._mail = mail
+        self._content = content
+        self._recipients = recipients
+        self._delivery = delivery
+        self.refusals: dict[str, Refusal] = {}
+        self.is_reusable = False
+        """This is set once the connection is ready for another transaction."""
+
+    async def name_sender(self, timeout: float | None) -> None:
+        mail = self._mail
+        command = f"MAIL FROM:<{mail.sender.address}>"
+        if (limit := self._connection.extension("size")) is not None:
+            size = len(self._content)
+            if limit.isdecimal() and 0 < int(limit[:20]) < size:
+                raise self._unfit(f"takes mails of up to {int(limit[:20]):,} bytes, and this one has {size:,}")
+            command += f" SIZE={size}"
+        if address := mail.non_ascii_address():
+            if self._connection.extension("smtputf8") is None:
+                raise self._unfit(f"lacks SMTPUTF8, which the address {address} needs")
+            command += " SMTPUTF8" if self._connection.extension("8bitmime") is None else " SMTPUTF8 BODY=8BITMIME"
+        await self._connection.send_ahead([command, *map(_recipient_command, self._recipients), "DATA"], timeout)
+        reply = await self._connection.command(command, timeout)
+        if reply.code // 100 == 2:
+            return
+        refusal = self._refusal("sender", reply, f"mail from {mail.sender.address}")
+        if mail.has_own_sender and refusal.meaning is Meaning.DOWN and reply.code in (501, 550, 551, 553, 554, 555):
+            refusal.meaning = Meaning.SERVER_NEVER
+        raise refusal
+
+    async def name_recipients(self) -> bool:
+        """Return whether the server waits for the body. It does not when no recipient is left."""
+        for address in self._recipients:
+            reply = await self._connection.command(_recipient_command(address))
+            if reply.code // 100 != 2:
+                self.refusals[address] = refusal = self._refusal("recipient", reply, address)
+                if reply.code == 421:
+                    raise refusal
+        if len(self.refusals) < len(self._recipients):
+            reply = await self._connection.command("DATA")
+            if reply.code == 354:
+                return True
+            if reply.code == 421:
+                raise self._refusal("message", reply, "the mail")
+            self._refuse_the_rest(reply)
+        await self._reset()
+        return False
+
+    async def send_body(self) -> None:
+        delivery = self._delivery
+        before, delivery.may_have_sent = delivery.may_have_sent, True
+        try:
+            reply = await self._connection.send_body(self._content)
+        except CONNECTION_ERRORS as error:
+            said = self._connection.quoted(error)
+        else:
+            if reply.code // 100 == 2:
+                self.is_reusable = True
+                return
+            if reply.code // 100 in (4, 5):
+                # The connection is not kept: the reply may have come before the server had read it all.
+                delivery.may_have_sent = before
+                self._refuse_the_rest(reply)
+                return
+            said = self._connection.quoted(reply)
+        raise UnknownOutcome(f"{self._connection.url} was sent the mail, but did not say whether it took it ({said}).")
+
+    async def _reset(self) -> None:
+        """Keep the connection if it can be kept. The refusals stand either way."""
+        if self._connection.skip_replies():
+            return
+        try:
+            reply = await self._connection.command("RSET", timeout=min(1, self._delivery.timeout / 10))
+        except CONNECTION_ERRORS:
+            return
+        if reply.code == 250:
+            self.is_reusable = True
+
+    def _refuse_the_rest(self, reply: SMTPResponse) -> None:
+        refusal = self._refusal("message", reply, "the mail")
+        for address in self._recipients:
+            self.refusals.setdefault(address, refusal)
+
+    def _refusal(self, stage: Stage, reply: SMTPResponse, what: str) -> Refusal:
+        verb = "refused" if reply.code >= 500 else "deferred"
+        reason = f"{self._connection.url} {verb} {what} ({self._connection.quoted(reply)})"
+        return Refusal(
+            meaning_of(stage, reply.code, reply.message), reason, is_no_such_mailbox(stage, reply.code, reply.message)
+        )
+
+    def _unfit(self, cause: str) -> Refusal:
+        return Refusal(Meaning.SERVER_NEVER, f"{self._connection.url} {cause}")
+
+
+def _recipient_command(address: str) -> str:
+    return f"RCPT TO:<{address}>"

@@ -1,4 +1,4 @@
-"""Reads `smtp://user:password@host:587?option=value`. No error repeats the URL, since any part may be a password."""
+"""This module reads an SMTP URL. No error repeats the URL, since any part of it may be a password."""
 
 import re
 from base64 import b64encode
@@ -33,27 +33,16 @@ class SmtpUrl:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
     def secrets(self) -> list[str]:
-        """The login in each form that a server could echo."""
+        """Return the login in each form that a server could echo."""
         if self.user is None:
             return []
         sent = (self.user, self.password, f"\0{self.user}\0{self.password}")
         return [self.password, *(b64encode(text.encode()).decode() for text in sent)]
 
 
-def parse_url(url: object, setting: str) -> SmtpUrl:
-    """`setting` is the name that an error gives it."""
-    try:
-        return _parse(url)
-    except ConfigurationError as error:
-        raise ConfigurationError(f"{setting} {error}") from None
-
-
-def _parse(url: object) -> SmtpUrl:
-    if not isinstance(url, str):
-        raise ConfigurationError(f"must be a URL or a list of URLs, not {type(url).__name__}. {_FORM}")
+def parse_url(url: str) -> SmtpUrl:
+    """An error's text continues a sentence that starts with the setting's name."""
     scheme, _, rest = url.strip().partition("://")
-    if scheme.lower() not in ("smtp", "smtps"):
-        raise ConfigurationError(f"must start with smtp:// or smtps://. {_FORM}")
     if not rest.isprintable():
         raise ConfigurationError("holds a line break or another control character.")
     if re.search("smtps?://", rest, re.IGNORECASE):

@@ -1,0 +1,1 @@
+"""This package sends SMS through Vonage."""
