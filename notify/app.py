@@ -100,10 +100,7 @@ class App(Runtime):
         self.events = Events(self, self._listener_modules)
         self.enqueuer = Enqueuer(self)
         self.scheduler = Scheduler(self, settings.timezone)
-        self.jobs = JobService(self, self.enqueuer)
-        self.notifier = Notifier(self, self.enqueuer)
         self.failed = FailedJobs(self, self.enqueuer)
-        self.suppressions = Suppressions(self.store, self.clock, self.channels)
         self.queues = Queues(self.runner())
         self.alerts = Alerter(self)
         self.maintenance = Maintenance(maintenance_tasks_of(self))
@@ -113,6 +110,18 @@ class App(Runtime):
 
     def __repr__(self) -> str:
         return f"<notify.App on {self.store.name}>"
+
+    @property
+    def jobs(self) -> JobService:
+        return self.service(JobService)
+
+    @property
+    def notifier(self) -> Notifier:
+        return self.service(Notifier)
+
+    @property
+    def suppressions(self) -> Suppressions:
+        return self.notifier.suppressions
 
     def _start_process_parts(self) -> None:
         """Build the parts that a forked process cannot share with its parent."""
@@ -233,9 +242,6 @@ class App(Runtime):
         embedded.run_listed(self.runner(), self.loop, jobs)
         off_loop(self.tally.write)
         self.maintenance.step_now_and_then()
-
-    def is_faked(self) -> bool:
-        return Notifier.fake is not None or JobService.fake is not None
 
     def before_fork(self) -> None:
         # SQLite tracks its locks per process, so a connection that crosses a fork can lose writes on both sides.

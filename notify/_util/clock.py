@@ -45,10 +45,10 @@ class Clock:
     """
 
     def __init__(
-        self, read_server: Callable[[], Sequence[Reading]] | None = None, is_faked: Callable[[], bool] = lambda: False
+        self, read_server: Callable[[], Sequence[Reading]] | None = None, is_offline: Callable[[], bool] = lambda: False
     ) -> None:
         self._read_server = read_server
-        self._is_faked = is_faked
+        self._is_offline = is_offline
         self._offset = 0.0
         self._latest = 0.0
         self._measured: _Measurement | None = None
@@ -78,7 +78,7 @@ class Clock:
         in_doubt = known is None or steady - known.at > _DOUBT_AFTER or abs(wall - steady - known.wall_ahead) > _JUMP
         if known is not None and not in_doubt and steady - known.at < _REFRESH_AFTER:
             return steady + known.server_ahead
-        if steady >= self._retry_at and not self._is_faked():
+        if steady >= self._retry_at and not self._is_offline():
             self._start_measuring()
             # Only a sync call, which blocks anyway, can be the first on an event loop.
             if in_doubt and (known is None or can_await() or not _is_on_event_loop()):

@@ -74,6 +74,8 @@ class Channel:
     needs_route: bool = True
     outbound: bool = True
     """Whether messages leave the app. The sandbox keeps those that would."""
+    stored_in: Literal["inbox", "feed"] | None = None
+    """A channel that names a place here has no `send`: the commit that records a delivery stores its message there."""
     keeps_connections: bool = False
     """Whether an async `send` must always run on the app's own event loop, where its connections live."""
     disturbs: bool = False

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any, ClassVar, Protocol
+from typing import Any
 
 from notify.errors import NotFound
 from notify.jobs import tombstones
@@ -11,10 +11,8 @@ from notify.jobs.batches.builders import Flow, PendingBatch, steps_of
 from notify.jobs.batches.changes import AddSteps, StartFlow
 from notify.jobs.batches.handle import Batch
 from notify.jobs.batches.progress import already_finished
-from notify.jobs.batches.stand_in import StandInBatch
 from notify.jobs.batches.state import Step, size_of
 from notify.jobs.current import running
-from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import Key, NewJob
 from notify.jobs.execution.plain_jobs import run_now
 from notify.jobs.job import Dispatched, Job
@@ -25,38 +23,31 @@ from notify.orm.callbacks import Transaction
 from notify.tenancy import without_tenant
 
 
-class Interceptor(Protocol):
-    def covers(self, item: Job | Flow) -> bool: ...
-
-    def record(
-        self, item: Job | Flow, plan: Step, options: Mapping[str, Any], key: Key | None, transaction: Transaction | None
-    ) -> int:
-        """How many jobs would have been queued. `key` is that of a whole chain or batch."""
-
-    def record_now(self, job: Job) -> None: ...
-
-
 class JobService:
-    fake: ClassVar[Interceptor | None] = None
+    """The job service, `app.jobs`, is the one way in for jobs, and the part that their fake replaces."""
 
-    def __init__(self, app: Runtime, enqueuer: Enqueuer) -> None:
+    def __init__(self, app: Runtime) -> None:
         self._app = app
-        self._enqueuer = enqueuer
+        self._enqueuer = app.enqueuer
+
+    def uses_store(self, item: Job | Flow) -> bool:
+        """Return whether dispatching `item` writes it to the store, so that a caller may write it there itself."""
+        return True
 
     def dispatch(self, item: Job | Flow, session: Any, given: Mapping[str, Any]) -> Dispatched:
         with self._app.tenants.of_call(given):
             return self._dispatch(item, session, without_tenant(given))
 
-    def _dispatch(self, item: Job | Flow, session: Any, given: Mapping[str, Any]) -> Dispatched:
+    def _plan(self, planner: JobPlanner, item: Job | Flow, given: Mapping[str, Any]) -> tuple[Step, Key | None]:
+        """Return the stored form of `item`, and the idempotency key of a whole chain or batch."""
         options = checked(given, JobOptions, "dispatch()")
         whole_key = options.pop("idempotency_key", None) if isinstance(item, Flow) else None
-        fake = self._fake_for(item)
-        planner = JobPlanner(self._app, self._enqueuer, "adispatch", faked=fake is not None)
         plan = planner.plan(item, options)
-        key = flow_key(item, plan.id, whole_key) if isinstance(item, Flow) and whole_key is not None else None
-        if fake is not None:
-            transaction = self._app.orm.transaction(planner.encoder.models, session, "adispatch", tentative=True)
-            return Dispatched(plan.id, fake.record(item, plan, checked(given, JobOptions, ""), key, transaction))
+        return plan, flow_key(item, plan.id, whole_key) if isinstance(item, Flow) and whole_key is not None else None
+
+    def _dispatch(self, item: Job | Flow, session: Any, given: Mapping[str, Any]) -> Dispatched:
+        planner = JobPlanner(self._app, self._enqueuer, "adispatch")
+        plan, key = self._plan(planner, item, given)
         transaction = self._transaction(planner, session, "adispatch")
         if isinstance(plan, NewJob):
             return Dispatched(plan.id, self._enqueuer.submit([plan], transaction, type(item).__name__))
@@ -78,15 +69,10 @@ class JobService:
 
     def dispatch_batch(self, batch: PendingBatch, session: Any, given: Mapping[str, Any]) -> Batch:
         dispatched = self.dispatch(batch, session, given)
-        if self._fake_for(batch) is not None:
-            return StandInBatch(self._app, dispatched.id, dispatched.queued, batch.name, given)
         return Batch(self._app, dispatched.id, dispatched.queued)
 
     def dispatch_now(self, job: Job) -> Any:
         check_job(job)
-        if (fake := self._fake_for(job)) is not None:
-            fake.record_now(job)
-            return None
         self._enqueuer.refuse_if_closed()
         return run_now(self._app, job)
 
@@ -108,11 +94,8 @@ class JobService:
         write = AddSteps(list(within), steps)
         self._enqueuer.follow(write, self._transaction(planner, session, "aadd"), "jobs added to a batch")
 
-    def _fake_for(self, item: Job | Flow) -> Interceptor | None:
-        return self.fake if self.fake is not None and self.fake.covers(item) else None
-
-    def _transaction(self, planner: JobPlanner, session: Any, twin: str) -> Transaction | None:
-        transaction = self._app.orm.transaction(planner.encoder.models, session, twin, tentative=True)
+    def _transaction(self, planner: JobPlanner, session: Any, async_name: str) -> Transaction | None:
+        transaction = self._app.orm.transaction(planner.encoder.models, session, async_name, tentative=True)
         self._app.orm.check_loadable(planner.encoder.models, transaction)
         tombstones.note_use(self._app, self._enqueuer, planner.encoder.models, transaction)
         return transaction

@@ -45,12 +45,11 @@ class Enqueuer:
         delays: Sequence[float | datetime | None],
         keys: Sequence[Key] = (),
         priority: int = SINGLE,
-        faked: bool = False,
     ) -> NewJob:
         if len(envelope.body) > MAX_BYTES:
             raise too_large(short_name(envelope.name))
-        if envelope.policy.encrypted and not faked:
-            envelope.body = msgspec.Raw(msgspec.json.encode(self._app.cipher.encrypt(bytes(envelope.body))))
+        if envelope.policy.encrypted:
+            envelope.body = self._encrypted(envelope.body)
         envelope.trace = tracing.current_trace()
         if (tenant := self._app.tenants.current()) is not None:
             envelope.v, envelope.tenant = WITH_TENANT, dump_tenant(tenant)
@@ -72,6 +71,9 @@ class Enqueuer:
             elif delay:
                 job.wait += delay
         return job
+
+    def _encrypted(self, body: msgspec.Raw) -> msgspec.Raw:
+        return msgspec.Raw(msgspec.json.encode(self._app.cipher.encrypt(bytes(body))))
 
     def submit(self, jobs: Sequence[NewJob], transaction: Transaction | None, label: str) -> int:
         """Queue `jobs` and return how many were not duplicates."""

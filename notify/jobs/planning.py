@@ -26,8 +26,7 @@ KIND = "job"
 
 
 class JobPlanner:
-    def __init__(self, app: Runtime, enqueuer: Enqueuer, async_name: str, *, faked: bool = False) -> None:
-        self._faked = faked
+    def __init__(self, app: Runtime, enqueuer: Enqueuer, async_name: str) -> None:
         self._enqueuer = enqueuer
         self._clock = app.clock
         self._now = app.clock.now()
@@ -70,9 +69,7 @@ class JobPlanner:
             needed.append(Key(envelope.unique, id, keys.UNTIL_RELEASED, envelope.unique_aliases or ()))
         if (key := options.get("idempotency_key")) is not None:
             needed += [keys.idempotency_key(None, id, each, key, *_tenant()) for each in key_names(type(job))]
-        return self._enqueuer.new_job(
-            id, JOBS_LANE, envelope, options, delays=[options.get("delay")], keys=needed, faked=self._faked
-        )
+        return self._enqueuer.new_job(id, JOBS_LANE, envelope, options, delays=[options.get("delay")], keys=needed)
 
 
 def check_job(job: Job) -> None:

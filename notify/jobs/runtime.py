@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from contextvars import Context
 from gettext import NullTranslations
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from sqlalchemy import URL, Connection
 
@@ -65,8 +65,9 @@ class Runtime(ABC):
     # These are built on the runtime, so `App` sets them.
     events: "Events"
     enqueuer: "Enqueuer"
-    jobs: "JobService"
     secrets: list[str]
+    replacements: ClassVar[dict[object, Callable[[Any], Any]]] = {}
+    """Each replacement builds, for an app, what serves in place of one of its services. Test fakes put theirs here."""
 
     def __init__(self, settings: "Settings", root: Path) -> None:
         self.root = root
@@ -79,7 +80,7 @@ class Runtime(ABC):
         self._database = settings.database or URL.create("sqlite", database=str(root / "notify.db"))
         self.framework = settings.framework
         self.tenants = Tenants(settings.tenancy)
-        self.store = Store(self._database, self.framework.callers_writer, self.is_faked)
+        self.store = Store(self._database, self.framework.callers_writer, self.is_offline)
         self.clock = self.store.clock
         self.orm = self.framework.orm(self.store, self._database, settings.session_factory, self)
         self.queue = QueueRouter(self.store, brokers, self.clock, self.lease, is_plain)
@@ -96,8 +97,17 @@ class Runtime(ABC):
     def run_here(self, jobs: Sequence[NewJob]) -> None:
         """Run these queued jobs in this process, and wait for them."""
 
+    @property
     @abstractmethod
-    def is_faked(self) -> bool: ...
+    def jobs(self) -> "JobService": ...
+
+    def service(self, cls: Callable[[Any], T]) -> T:
+        """Build a service for this app. Services keep no state, so a replacement takes effect at once."""
+        return self.replacements.get(cls, cls)(self)
+
+    def is_offline(self) -> bool:
+        """Return whether a service is replaced, in which case a send must not need a database."""
+        return bool(self.replacements)
 
     def driver_of(self, connection: str) -> str:
         """A connection's driver is `sync`, `deferred`, or `database` for any whose jobs wait for a worker."""

@@ -22,8 +22,7 @@ from notify.monitoring import health
 from notify.monitoring.events import LongWait, QueueBusy
 from notify.monitoring.health import Problem
 from notify.monitoring.thresholds import CHANNELS
-from notify.notifications.delivery import suppressing
-from notify.notifications.delivery.pipeline import NO_ROUTE
+from notify.notifications.delivery.pipeline import NO_ROUTE, SUPPRESSED
 from notify.notifications.notification import Notification
 from notify.notifications.recipients import Recipient
 
@@ -40,7 +39,7 @@ _SENDING_SECONDS = 60.0
 """After this long, another process sends an alert whose sender has died."""
 _ALERT_DELAYS = {"no_worker": 60.0, "broker": 30.0}  # a deploy or a failover takes a moment
 _UNREACHABLE = {
-    suppressing.REASON: "its address is suppressed. `notify suppressions remove` lifts that.",
+    SUPPRESSED: "its address is suppressed. `notify suppressions remove` lifts that.",
     NO_ROUTE: "its route in Alerts(to=...) is blank.",
 }
 

@@ -10,7 +10,7 @@ the key of the open row. So items that were queued by code from before a rename 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import NotRequired, cast
+from typing import cast
 
 import msgspec
 from msgspec.structs import replace
@@ -23,7 +23,7 @@ from notify.jobs.execution import loading
 from notify.jobs.execution.attempt import Attempt
 from notify.jobs.execution.handler import QUARANTINE_LANE
 from notify.jobs.keys import digest
-from notify.notifications.details import DigestDetails, details_of
+from notify.notifications.delivery.pipeline import DigestDetails, details_of
 from notify.notifications.forget import Tombstone
 from notify.queues.base import Partition
 from notify.store import tables
@@ -39,17 +39,13 @@ _open, _items, _log = tables.digests, tables.digest_items, tables.deliveries
 _OF_THE_ITEM_ALONE = ("digest", "unless_read")
 
 
-class Aliased(DigestDetails):
-    aliases: NotRequired[list[str]]
-
-
 def collect(
     connection: Connection, items: Sequence[Attempt], gone: Mapping[str, Tombstone], now: float
 ) -> tuple[dict[str, str], list[NewJob]]:
     """Returns the id of each item's digest, and the jobs that are to send those that were opened."""
     by_keys: defaultdict[tuple[str, ...], list[Attempt]] = defaultdict(list)
     for item in sorted(items, key=lambda item: item.job.id):
-        details = cast(Aliased, details_of(item.envelope)["digest"])
+        details = cast(DigestDetails, details_of(item.envelope)["digest"])
         names = (details["key"], *details.get("aliases", ()))
         # A digest that was opened just as its recipient was forgotten will be skipped, so later items must not join it.
         if tombstone := gone.get(item.envelope.recipient or ""):

@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from notify.channels.base import Delivery, Receipt
-from notify.context import current_app
+from notify.channels.base import Receipt
 from notify.events.bus import Event
-from notify.jobs.execution.attempt import Skip
 
 
 @dataclass
@@ -38,15 +36,3 @@ class NotificationFailed(NotificationEvent):
     """It has failed for good."""
 
     error: str
-
-
-def facts_of(delivery: Delivery) -> tuple[str, str, str, str | None]:
-    return delivery.channel, delivery.id, delivery.notification, delivery.recipient_key
-
-
-def ask_listeners(notification: Any, recipient: Any, delivery: Delivery, *, encrypted: bool) -> None:
-    events = current_app().events
-    if events.hears(NotificationSending):
-        sending = NotificationSending(notification, recipient, *facts_of(delivery))
-        if (listener := events.dispatch(sending, encrypted=encrypted)) is not None:
-            raise Skip(f"vetoed by {listener.name}")

@@ -9,11 +9,9 @@ from sqlalchemy import Connection
 
 from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import Key, NewJob, read_envelope
-from notify.notifications.delivery import suppressing
-from notify.notifications.delivery.checks import OPTED_OUT
-from notify.notifications.delivery.pipeline import NO_INBOX, NO_ROUTE
+from notify.notifications.delivery.pipeline import NO_INBOX, NO_ROUTE, OPTED_OUT, SUPPRESSED
 
-_UNREACHABLE = (NO_ROUTE, NO_INBOX, OPTED_OUT, suppressing.REASON)
+_UNREACHABLE = (NO_ROUTE, NO_INBOX, OPTED_OUT, SUPPRESSED)
 _REMEMBERED = 90 * 86400
 
 
@@ -38,4 +36,4 @@ def start(connection: Connection, enqueuer: Enqueuer, waiting: Iterable[Any]) ->
         job = msgspec.convert(fields, NewJob)
         job.keys = [Key(f"fallback:{job.id}", os.urandom(8).hex(), _REMEMBERED)]
         jobs[job.id] = job
-    return enqueuer.enqueue(connection, list(jobs.values()), reserve=False) if jobs else []
+    return enqueuer.enqueue(connection, list(jobs.values()), reserve=False)

@@ -16,9 +16,8 @@ from notify.jobs.envelope import VERSION, Envelope, Key, NewJob, policy_of
 from notify.jobs.execution.attempt import Skip
 from notify.jobs.execution.outcome import describe
 from notify.jobs.options import overrides
-from notify.notifications import digests, fallback
-from notify.notifications.delivery.pipeline import compose, route_of
-from notify.notifications.details import Details
+from notify.notifications import fallback
+from notify.notifications.delivery.pipeline import Details, Pipeline, route_of
 from notify.notifications.keying import unsaved_key
 from notify.notifications.notification import Notification
 from notify.notifications.plan import Plan, PlannedDelivery, Planner
@@ -51,14 +50,9 @@ class _Stored:
 
 
 class Fanout:
-    def __init__(
-        self,
-        app: "App",
-        enqueuer: Enqueuer,
-        planner: Planner,
-        async_name: str,
-        priority: int = SINGLE,
-    ) -> None:
+    """A fanout makes the jobs of one send call."""
+
+    def __init__(self, app: "App", enqueuer: Enqueuer, planner: Planner, async_name: str, priority: int) -> None:
         self._app = app
         self._enqueuer = enqueuer
         self._async_name = async_name
@@ -74,34 +68,31 @@ class Fanout:
 
     def _store_notification(self) -> None:
         self._notification = _Stored(self._encoder, self._encoder.json, self.planner.notification)
-        self._watch = ChangeDetector(self.planner.notification, self._app.orm)
+        self._changes = ChangeDetector(self.planner.notification, self._app.orm)
 
     @property
     def models(self) -> list[Any]:
         """Those in the notification."""
         return self._notification.models
 
-    def jobs_for(self, plan: Plan) -> tuple[list[NewJob], list[Any], list[Any]]:
-        """The jobs, the models in them, and the models that a worker will have to load.
-
-        Call it before the next recipient is plan, since `via` may set fields of the notification.
-        """
-        if is_changed := self._watch.has_changed():
+    def add_jobs(self, plan: Plan) -> None:
+        """Fill in a plan's jobs before the next recipient is planned, since `via` may change the notification."""
+        if is_changed := self._changes.has_changed():
             self._store_notification()
         encoder, is_model = self._encoder, self._app.orm.is_model_class(type(plan.recipient))
         recipient = _Stored(encoder, encoder.model_json if is_model else encoder.json, plan.recipient)
-        jobs, live = [], False
-        for id, planned in plan.choices.items():
-            next_choice, chain = None, list(plan.fallbacks.get(id, {}).items())
+        live = False
+        for id, planned in plan.deliveries.items():
+            fallback_job, chain = None, list(plan.fallbacks.get(id, {}).items())
             is_prompt = self._priority == SINGLE and not self._waits(planned)
             for place, (later_id, later) in reversed(list(enumerate(chain, 1))):
                 at_once = is_prompt and not any(self._waits(each) for _, each in chain[:place])
-                next_choice = self._job(plan, later_id, later, recipient, next_choice, at_once)
+                fallback_job = self._job(plan, later_id, later, recipient, fallback_job, at_once)
                 live = live or not later.options.get("snapshot")
-            jobs.append(self._job(plan, id, planned, recipient, next_choice, is_prompt))
+            plan.jobs.append(self._job(plan, id, planned, recipient, fallback_job, is_prompt))
             live = live or not planned.options.get("snapshot")
         models = [*self.models, *recipient.models]
-        return jobs, models if is_changed else recipient.models, models if live else []
+        plan.models, plan.to_load = models if is_changed else recipient.models, models if live else ()
 
     def _waits(self, planned: PlannedDelivery) -> bool:
         now = self.planner.now
@@ -112,7 +103,7 @@ class Fanout:
         """The recipient's route as it is now. None if it is stored anyway, or if the delivery must report a fault."""
         orm, channel = self._app.orm, planned.channel
         is_model = orm.is_model_class(type(recipient))
-        if self.planner.faked or not (is_model or hasattr(recipient, f"route_for_{planned.name}")):
+        if not (is_model or hasattr(recipient, f"route_for_{planned.name}")):
             return None
         with suppress(Exception):
             try:
@@ -134,38 +125,25 @@ class Fanout:
             fresh = job_session.adopt(orm.load(type(model), [key])[key], shared=False)
             return route_of(planned.channel, planned.name, self.planner.notification, fresh)
 
-    def _details(self, plan: Plan, planned: PlannedDelivery, next_choice: NewJob | None) -> Details:
-        options = planned.options
-        details: Details = {"channel": planned.name}
-        if options.get("locale"):
-            details["locale"] = options["locale"]
-        if self._app.sandbox.enabled:
-            details["sandbox"] = True  # so that it does not leave through a worker that is set up otherwise
-        if preference_key := self.planner.preference_key(plan, planned):
-            details["category"], details["chooser"] = options["category"], preference_key
-        if options.get("unless_read"):
-            details["unless_read"] = True
-        if options.get("digest"):
-            key, *aliases = self.planner.digest_keys(plan, planned)
-            details["digest"] = {"key": key, "seconds": options["digest"]}
-            if aliases:
-                details["digest"] = digests.Aliased(**details["digest"], aliases=aliases)
-        if next_choice is not None:
-            details["fallback"] = fallback.stored(next_choice)
-        return details
-
     def _job(
         self,
         plan: Plan,
         id: str,
         planned: PlannedDelivery,
         recipient: _Stored,
-        next_choice: NewJob | None,
+        fallback_job: NewJob | None,
         is_prompt: bool,
     ) -> NewJob:
         options, now = planned.options, self.planner.now
         key = None if options.get("once") else plan.key
-        details = self._details(plan, planned, next_choice)
+        details = self.planner.details(plan, planned)
+        if options.get("digest"):
+            digest_key, *aliases = self.planner.digest_keys(plan, planned)
+            details["digest"] = {"key": digest_key, "seconds": options["digest"]}
+            if aliases:
+                details["digest"]["aliases"] = aliases
+        if fallback_job is not None:
+            details["fallback"] = fallback.stored(fallback_job)
         body: dict[str, Any] = {}
         if options.get("snapshot"):
             body["snapshot"] = self._snapshot(plan, id, details)
@@ -188,7 +166,7 @@ class Fanout:
             key,
             cast(dict[str, Any], details),
         )
-        if self.batch and id in plan.choices:  # a batch has not counted the fallbacks
+        if self.batch and id in plan.deliveries:  # a batch has not counted the fallbacks
             envelope.groups, envelope.batch = [self.batch], self.batch
         return self._enqueuer.new_job(
             id,
@@ -198,19 +176,18 @@ class Fanout:
             delays=planned.delays,
             keys=idempotency_keys(plan, planned, *self._key_names),
             priority=self._priority,
-            faked=self.planner.faked,
         )
 
     def _snapshot(self, plan: Plan, id: str, details: Details) -> Any:
-        parcel = self.planner.parcel(plan, id)
-        details["snapshot"], details["locale"] = True, parcel.delivery.locale
+        state = self.planner.state_of(plan, id)
+        details["snapshot"], details["locale"] = True, state.delivery.locale
         try:
-            compose(parcel, self.planner.notification, plan.recipient, via_route=plan.planned(id).route)
+            Pipeline(self._app, state).render()
         except Skip as skip:
             return {"skip": str(skip)}
         except Fail as error:  # such as a bad address, which fails that delivery alone
-            return {"fail": describe(error, [*self._app.secrets, *parcel.secrets()])}
-        return self._encode({"route": parcel.route, "message": parcel.message}, f"The snapshot of {self.planner.name}")
+            return {"fail": describe(error, [*self._app.secrets, *state.secrets()])}
+        return self._encode({"route": state.route, "message": state.message}, f"The snapshot of {self.planner.name}")
 
     def _encode(self, value: object, name: str) -> msgspec.Raw:
         encoder = Encoder(self._app.orm, self._async_name)

@@ -120,7 +120,7 @@ class _Listener:
     def cares(self, reuses_keys: bool) -> bool:
         try:
             app = current_app()
-            return app.notifier.fake is None and bool(app.queue.clients or app.store.may_exist())
+            return app.notifier.uses_store and bool(app.queue.clients or app.store.may_exist())
         except NotifyError as error:
             log.error("What is stored about a deleted recipient could not be erased: %s", error)
             return False
@@ -146,7 +146,7 @@ class _Listener:
     def inserted(self, models: Sequence[Any], transaction: Transaction | None) -> None:
         with suppress(NotifyError):
             app = current_app()
-            if app.notifier.fake is not None or not _may_have_stored(app):
+            if not app.notifier.uses_store or not _may_have_stored(app):
                 return
             # A key of the user's own making may have nothing to do with the id.
             usual = ((self.name_of(m), f"{app.orm.table_of(m)}:{(app.orm.key_of(m) or (None,))[0]}") for m in models)

@@ -17,7 +17,7 @@ from notify.jobs.envelope import dump
 from notify.jobs.options import checked_value, count
 from notify.jobs.runtime import Runtime
 from notify.notifications import feeds
-from notify.notifications.details import NOTIFICATION_ID
+from notify.notifications.log import NOTIFICATION_ID
 from notify.store.dialects import upsert
 from notify.store.tables import inbox as table
 
@@ -30,6 +30,7 @@ class InboxChannel(Channel):
     concurrency = 16
     needs_route = False
     outbound = False
+    stored_in = "inbox"
 
     def compose(self, route: Any, message: Any, delivery: Delivery, /) -> Any:
         return json_data(message, delivery)
@@ -39,6 +40,7 @@ class BroadcastChannel(InboxChannel):
     """Reaches the recipient's open browser tabs, and is written the same way."""
 
     borrows_from = "database"
+    stored_in = "feed"
 
 
 @dataclass(frozen=True, slots=True)

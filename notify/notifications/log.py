@@ -1,5 +1,6 @@
 """The delivery log: one row for each recipient and channel. It keeps no bodies."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -12,11 +13,15 @@ from notify._util.clock import id_floor, moment, time_of
 from notify._util.text import suggestion
 from notify.errors import UsageError
 from notify.jobs.envelope import ErrorNote, dump
-from notify.notifications.details import notification_id_of
 from notify.store.dialects import AnyRow, chunks, delete_some, has_item, upsert
 from notify.store.tables import deliveries as table
 
 State = Literal["retrying", "sent", "delivered", "skipped", "failed"]
+NOTIFICATION_ID = re.compile(r"[0-9a-f]{26}(-[0-9a-f]{8})?")
+
+
+def notification_id_of(delivery_id: str) -> str:
+    return delivery_id.partition(".")[0]
 
 
 @dataclass(slots=True)

@@ -1,25 +1,24 @@
-"""Asks `via` for one recipient's channels, and checks them."""
+"""The planner asks `via` for a recipient's channels, and checks them."""
 
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from notify._util.clock import new_id
 from notify._util.text import suggestion
 from notify.channels.base import Channel, Delivery
 from notify.errors import UsageError
-from notify.jobs.envelope import Policy
+from notify.jobs.envelope import NewJob, Policy
 from notify.jobs.execution.outcome import Defaults
 from notify.jobs.keys import digest
 from notify.jobs.options import NotificationOptions, checked, refuse_shadowed_hooks
-from notify.notifications.delivery.pipeline import Parcel, can_route, locale_for, names_own_route, renderer_name
-from notify.notifications.inbox import InboxChannel
+from notify.notifications.delivery.pipeline import DeliveryState, Details, call_renderer, renderer_name
 from notify.notifications.keying import key_of, required_key, unsaved_key
 from notify.notifications.mailable import Mailable
 from notify.notifications.notification import HOOKS, Notification, Via, check_locale, check_method
-from notify.notifications.preferences import Subscription
 from notify.notifications.recipients import Notifiable, Recipient, plain_route, preference_keys_of
 from notify.payload.codec import Encoder
 
@@ -51,22 +50,29 @@ class PlannedDelivery:
 
 @dataclass(slots=True)
 class Plan:
+    """A plan holds one recipient's deliveries. The fanout adds their jobs."""
+
     recipient: Notifiable
     key: str | None
     notification_id: str
-    choices: dict[str, PlannedDelivery]
+    deliveries: dict[str, PlannedDelivery]
     """By delivery id."""
     fallbacks: dict[str, dict[str, PlannedDelivery]] = field(default_factory=dict)
     """For a delivery that has them, in their order, each by the id that its delivery would have."""
+    jobs: list[NewJob] = field(default_factory=list)
+    models: Sequence[Any] = ()
+    """These models of the jobs help to find the caller's transaction."""
+    to_load: Sequence[Any] = ()
+    """A worker will have to load these models."""
 
     def planned(self, id: str) -> PlannedDelivery:
-        return self.choices.get(id) or next(chain[id] for chain in self.fallbacks.values() if id in chain)
+        return self.deliveries.get(id) or next(chain[id] for chain in self.fallbacks.values() if id in chain)
 
 
 class Planner:
     """Serves one send call."""
 
-    def __init__(self, app: "App", notification: Notification, given: Mapping[str, Any], *, faked: bool) -> None:
+    def __init__(self, app: "App", notification: Notification, given: Mapping[str, Any]) -> None:
         if not isinstance(notification, Notification):
             hint = f"; write {notification.__name__}(...)" if isinstance(notification, type) else ""
             raise UsageError(f"What is sent must be a Notification, not a {type(notification).__name__}{hint}.")
@@ -75,14 +81,26 @@ class Planner:
         self.notification = notification
         self.name = type(notification).__name__
         self.now = app.clock.now()
-        self.faked = faked
         self._app = app
         self._given = checked(given, NotificationOptions, "A send call")
         check_locale(self._given, "A send call")
         self._plain: dict[str, PlannedDelivery] = {}
         self.sent_once: list[tuple[str, tuple[Any, ...]]] = []
 
-    def select(self, recipient: Notifiable, notification_id: str) -> Plan:
+    def begin(self, recipients: Sequence[Any], async_name: str) -> str:
+        """Return the send's id. Its time comes after the flush that may delete the former owner of a model's key."""
+        for model in self.models_among(recipients, async_name):
+            self._app.orm.key_of(model)
+        self.now = self._app.clock.now()
+        return new_id(self.now)
+
+    def models_among(self, recipients: Sequence[Any], async_name: str) -> list[Any]:
+        """Return the recipients that are models, unless they need the async variant of the call."""
+        models = [recipient for recipient in recipients if self._app.orm.is_model_class(type(recipient))]
+        self._app.orm.refuse_unawaited(models, async_name)
+        return models
+
+    def plan(self, recipient: Notifiable, notification_id: str) -> Plan:
         if not isinstance(recipient, Notifiable):
             raise UsageError(
                 f"A {type(recipient).__name__} is not a recipient. "
@@ -99,47 +117,51 @@ class Planner:
             raise UsageError(
                 f"{self.name}.via returned {asked!r}. Return a list of channels; an empty one sends nothing."
             )
-        choices: dict[str, PlannedDelivery] = {}
+        deliveries: dict[str, PlannedDelivery] = {}
         for item in asked:
-            planned = self._choice(item)
-            siblings = [other for other in choices.values() if other.name == planned.name] if choices else []
+            planned = self._planned(item)
+            siblings = [other for other in deliveries.values() if other.name == planned.name] if deliveries else []
             if not self._is_repeat(planned, siblings) and self._is_first(planned, recipient):
                 self._check(planned, recipient, key)
-                choices[f"{notification_id}.{planned.name}{f'.{len(siblings) + 1}' if siblings else ''}"] = planned
-        plan = Plan(recipient, key, notification_id, choices)
-        for id, planned in choices.items():
+                deliveries[f"{notification_id}.{planned.name}{f'.{len(siblings) + 1}' if siblings else ''}"] = planned
+        plan = Plan(recipient, key, notification_id, deliveries)
+        for id, planned in deliveries.items():
             if planned.via is not None and planned.options.get("fallback"):
                 plan.fallbacks[id] = self._fallbacks(planned, plan)
         return plan
 
     def _fallbacks(self, planned: PlannedDelivery, plan: Plan) -> dict[str, PlannedDelivery]:
-        """Without those that go anyway. Two choices that fall back on the same thing give it the same id."""
+        """Without those that go anyway. Two deliveries that fall back on the same thing give it the same id."""
         chain: dict[str, PlannedDelivery] = {}
         while (via := planned.options.get("fallback")) is not None:
             before, planned = planned, self._merge(via.channel, via)
             for name in _HANDED_DOWN:
                 if name in before.options and name not in via.options:
                     planned.options[name] = before.options[name]
-            planned.delays = [via.options.get("delay")]  # the first choice has waited out the call's or the class's
-            if all((other.name, other.route) != (planned.name, planned.route) for other in plan.choices.values()):
+            planned.delays = [via.options.get("delay")]  # the first delivery has waited out the call's or the class's
+            if all((other.name, other.route) != (planned.name, planned.route) for other in plan.deliveries.values()):
                 self._check(planned, plan.recipient, plan.key)
                 own_route = f"-{digest(plain_route(planned.route))[:8]}" if planned.route else ""
                 chain.setdefault(f"{plan.notification_id}.{planned.name}.fallback{own_route}", planned)
         return chain
 
-    def preference_key(self, plan: Plan, planned: PlannedDelivery) -> str | None:
-        """The key of the preferences that apply."""
-        if not planned.options.get("category") or planned.options.get("once"):
-            return None
-        keys = preference_keys_of(plan.recipient, plan.key or unsaved_key(plan.recipient), self._app.channels)
-        return keys.get(planned.name) or next(iter(keys.values()))
-
-    def digest_key(self, plan: Plan, planned: PlannedDelivery) -> str:
-        """Equal for the deliveries that may be merged."""
-        return self.digest_keys(plan, planned)[0]
+    def details(self, plan: Plan, planned: PlannedDelivery) -> Details:
+        options = planned.options
+        details: Details = {"channel": planned.name}
+        if options.get("locale"):
+            details["locale"] = options["locale"]
+        if self._app.sandbox.enabled:
+            details["sandbox"] = True  # so that it does not leave through a worker that is set up otherwise
+        if options.get("category") and not options.get("once"):
+            keys = preference_keys_of(plan.recipient, plan.key or unsaved_key(plan.recipient), self._app.channels)
+            details["category"] = options["category"]
+            details["chooser"] = keys.get(planned.name) or next(iter(keys.values()))
+        if options.get("unless_read"):
+            details["unless_read"] = True
+        return details
 
     def digest_keys(self, plan: Plan, planned: PlannedDelivery) -> list[str]:
-        """The `digest_key`, then those that it was under the aliases of its classes."""
+        """The first key is equal for deliveries that may be merged. The others are that key under its aliases."""
         owner = next(cls for cls in type(self.notification).__mro__ if "summarize" in vars(cls))
         encoder = Encoder(self._app.orm, "anotify")
         identities = encoder.identities(self.notification.digest_key(), f"{self.name}.digest_key()", owner)
@@ -150,18 +172,16 @@ class Planner:
         tenant = self._app.tenants.key_parts()  # also of a shared user, since a digest is rendered inside one tenant
         return [digest(who, planned.name, route, name, own, alike, sandbox, *tenant) for name, own in identities]
 
-    def parcel(self, plan: Plan, id: str) -> Parcel:
-        """For composing at the call."""
+    def state_of(self, plan: Plan, id: str) -> DeliveryState:
+        """Make the state of a delivery whose pipeline runs at the send call."""
         planned = plan.planned(id)
         delivery = Delivery(id, plan.notification_id, self.name, planned.name, plan.key, created_at=self.now)
-        delivery.locale = locale_for(plan.recipient, planned.options.get("locale"), self._app.locale)
         delivery.timeout = planned.options.get("timeout", Defaults().timeout)
-        if preference_key := self.preference_key(plan, planned):
-            subscription = Subscription(
-                preference_key, planned.options["category"], planned.name, self.now, delivery.locale
-            )
-            delivery.unsubscribe_url = self._app.unsubscribe_links.url_for(subscription)
-        return Parcel(planned.channel, delivery)
+        details, encrypted = self.details(plan, planned), bool(planned.options.get("encrypted"))
+        state = DeliveryState(planned.channel, delivery, details, encrypted, self.notification, plan.recipient)
+        state.via_route = planned.route
+        state.personalize(self._app)
+        return state
 
     def _is_repeat(self, planned: PlannedDelivery, siblings: list[PlannedDelivery]) -> bool:
         for other in siblings:
@@ -182,7 +202,7 @@ class Planner:
         self.sent_once.append((planned.name, planned.route))
         return True
 
-    def _choice(self, item: object) -> PlannedDelivery:
+    def _planned(self, item: object) -> PlannedDelivery:
         if isinstance(item, Via):
             return self._merge(item.channel, item)
         if not isinstance(item, str):
@@ -199,7 +219,7 @@ class Planner:
             raise UsageError(f"{self.name} goes by {name!r} but has no to_{name}(self, recipient). Write one.")
         check_method(type(self.notification), renderer, "recipient")
         own = via.options if via else {}
-        if "route" in own and isinstance(channel, InboxChannel):
+        if "route" in own and channel.stored_in:
             raise UsageError(f"Via({name!r}) takes no route: it fills the recipient's own inbox.")
         options = {**self.notification.__notify_options__, **self._given, **own}
         if options.get("once"):
@@ -230,28 +250,50 @@ class Planner:
 
     def _check(self, planned: PlannedDelivery, recipient: Notifiable, key: str | None) -> None:
         name, channel = planned.name, planned.channel
-        if key is None and not (self.faked and self._app.orm.is_model_class(type(recipient))):
-            if isinstance(channel, InboxChannel):
-                required_key(recipient, f"The {name} channel")
+        if key is None:
+            if channel.stored_in:
+                self._require_key(recipient, f"The {name} channel")
             for option in (
                 () if planned.options.get("once") else ("idempotency_key", "category", "digest", "unless_read")
             ):
                 if planned.options.get(option):
-                    required_key(recipient, option)
+                    self._require_key(recipient, option)
         cls: type = type(recipient)
         if cls is planned.routed:
             return
         _check_route_method(cls, name, channel.route_attribute)
-        if can_route(channel, name, cls):
+        if _can_route(channel, name, cls):
             planned.routed = cls
-        if planned.route or can_route(channel, name, recipient):
+        if planned.route or _can_route(channel, name, recipient):
             return
-        if not names_own_route(channel, name, self.notification, recipient):
+        if channel.route_in(call_renderer(channel, name, self.notification, recipient)[1]) is None:
             attribute = f"the attribute `{channel.route_attribute}` or " if channel.route_attribute else ""
             raise UsageError(
                 f"{type(recipient).__name__} has no route for {name!r}. "
                 f"Give it {attribute}route_for_{name}(self, notification), or use Via({name!r}, route=...)."
             )
+
+    def _require_key(self, recipient: Notifiable, what: str) -> None:
+        required_key(recipient, what)
+
+
+class DryRunPlanner(Planner):
+    """This planner serves sends that store nothing, such as a preview, so their models need not be saved."""
+
+    def _require_key(self, recipient: Notifiable, what: str) -> None:
+        if not self._app.orm.is_model_class(type(recipient)):
+            required_key(recipient, what)
+
+
+def _can_route(channel: Channel, name: str, recipient: Any) -> bool:
+    """Return whether the recipient has a place for the route, filled in or not."""
+    if not channel.needs_route or isinstance(recipient, Recipient):
+        return True
+    attribute = channel.route_attribute
+    # The class comes first, so that an expired model is not loaded for this.
+    return hasattr(recipient, f"route_for_{name}") or (
+        attribute is not None and (hasattr(type(recipient), attribute) or hasattr(recipient, attribute))
+    )
 
 
 @cache

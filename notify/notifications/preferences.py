@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime, time, timedelta
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -17,10 +17,10 @@ from notify._util.timezones import first_moment_from, is_between, local, moments
 from notify.errors import UsageError
 from notify.jobs.envelope import dump
 from notify.jobs.options import category_name, checked_value
-from notify.store.database import Store
 from notify.store.dialects import is_listed, upsert
 from notify.store.tables import preferences as table
 
+T = TypeVar("T")
 _EVERYTHING = (None, None)
 
 
@@ -93,12 +93,12 @@ Edit = Callable[[PreferenceRules], object]
 _decode = msgspec.json.Decoder(PreferenceRules).decode
 
 
-class PreferenceStore(Protocol):
-    """Where choices are kept: the store, or the fake."""
+class Transactor(Protocol):
+    """A transactor runs statements on the preference and suppression tables. The store is one."""
 
-    def read(self, key: str) -> PreferenceRules: ...
+    def query(self, work: Callable[[Connection], T]) -> T: ...
 
-    def edit(self, keys: Sequence[str], edit: Edit) -> None: ...
+    def transact(self, work: Callable[[Connection], T]) -> T: ...
 
 
 def read_many(connection: Connection, keys: Collection[str]) -> dict[str, PreferenceRules]:
@@ -106,8 +106,8 @@ def read_many(connection: Connection, keys: Collection[str]) -> dict[str, Prefer
     return {key: _decode(text) for key, text in connection.execute(query, {"ids": list(keys)})} if keys else {}
 
 
-class StoredPreferences:
-    def __init__(self, store: Store) -> None:
+class PreferenceStore:
+    def __init__(self, store: Transactor) -> None:
         self._store = store
 
     def read(self, key: str) -> PreferenceRules:

@@ -52,8 +52,6 @@ def expect(connection: Connection, sent: Sequence[Awaited], now: float) -> list[
         for one in sent
         for part in one.parts
     ]
-    if not rows:
-        return []
     rows.sort(key=lambda row: str(row["id"]))
     upsert(connection, table, rows, replace=["delivery_id", "context", "erase_at"])
     early = select(table.c.delivery_id).where(

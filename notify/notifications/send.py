@@ -1,15 +1,14 @@
-"""The send calls."""
+"""The notifier serves the send calls: it plans each recipient, and queues the jobs in the caller's transaction."""
 
 import time
 from collections.abc import AsyncIterable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, Unpack, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Unpack, overload
 
 from sqlalchemy import Connection
 
 from notify._util.aio import as_async, can_await, iterate
-from notify._util.clock import new_id
 from notify._util.objects import resolved
 from notify.context import current_app
 from notify.errors import PartialSend, PayloadError, StoreError, TransactionError, UsageError
@@ -17,71 +16,40 @@ from notify.jobs import keys, tombstones
 from notify.jobs.batches import state
 from notify.jobs.batches.changes import FillBatch
 from notify.jobs.batches.handle import Batch
-from notify.jobs.batches.stand_in import StandInBatch
 from notify.jobs.enqueue import Enqueuer
-from notify.jobs.envelope import NewJob
 from notify.jobs.execution.outcome import describe
-from notify.notifications.delivery import checks
 from notify.notifications.delivery.now import deliver_now, refuse_queue_options
 from notify.notifications.fanout import Fanout
-from notify.notifications.keying import key_of, required_key, unsaved_key
+from notify.notifications.keying import key_of, required_key
+from notify.notifications.log import NOTIFICATION_ID
 from notify.notifications.notification import Notification
 from notify.notifications.plan import Plan, Planner
-from notify.notifications.preferences import Preferences, PreferenceStore, StoredPreferences
+from notify.notifications.preferences import Preferences, PreferenceStore, Transactor
 from notify.notifications.recipients import Notifiable, SendOptions, Sent, preference_keys_of
-from notify.orm.base import Orm
+from notify.notifications.suppressions import Suppressions
 from notify.orm.callbacks import Transaction, inside_send
 from notify.payload.classes import key_names
-from notify.queues.base import BULK
+from notify.queues.base import BULK, SINGLE
 from notify.store.dialects import chunks
 from notify.tenancy import without_tenant
 
 if TYPE_CHECKING:
     from notify.app import App
 
+_CHUNK = 500
 _MOST_NAMED = 10
 _MOST_KEPT = 1000
 
 
-class Interceptor(Protocol):
-    @property
-    def preference_store(self) -> PreferenceStore: ...
+class SendCall(Fanout):
+    """A send call queues the jobs that it makes, a chunk of recipients at a time."""
 
-    def cancel(self, id: str) -> None: ...
-
-    def record(self, planner: Planner, plan: Plan, transaction: Transaction | None, *, at_once: bool = False) -> int:
-        """Returns how many jobs would have been queued."""
-
-
-class Prepared(NamedTuple):
-    """The jobs of one recipient."""
-
-    recipient: Any
-    jobs: list[NewJob]
-    models: list[Any]
-    to_load: list[Any]
-    """The models that a worker will have to load."""
-    faked: int
-
-
-class SendCall:
     def __init__(
-        self,
-        app: "App",
-        enqueuer: Enqueuer,
-        fanout: Fanout,
-        fake: Interceptor | None,
-        session: Any,
-        async_name: str,
-        send_id: str = "",
+        self, app: "App", enqueuer: Enqueuer, planner: Planner, async_name: str, priority: int, session: Any
     ) -> None:
-        self._app = app
-        self._enqueuer = enqueuer
-        self._fanout = fanout
-        self._fake = fake
+        super().__init__(app, enqueuer, planner, async_name, priority)
+        self.id = ""
         self._session = session
-        self._async_name = async_name
-        self._send_id = send_id
         self._fixed: tuple[Transaction | None] | None = None
         self._tentative_until: float | None = None
         self._errors: dict[str, Exception] = {}
@@ -94,9 +62,7 @@ class SendCall:
 
     def _find(self, models: Sequence[Any]) -> Transaction | None:
         if self._fixed is None:
-            found = self._app.orm.transaction(
-                [*self._fanout.models, *models], self._session, self._async_name, tentative=True
-            )
+            found = self._app.orm.transaction([*self.models, *models], self._session, self._async_name, tentative=True)
         else:
             [found] = self._fixed
         if found is None or found.tentative_until is None:
@@ -105,20 +71,14 @@ class SendCall:
         found.tentative_until = self._tentative_until = self._tentative_until or found.tentative_until
         return found if time.monotonic() < found.tentative_until else None
 
-    def prepare(self, recipient: Any, notification_id: str) -> Prepared:
-        fanout = self._fanout
-        plan = fanout.planner.select(recipient, notification_id)
-        jobs, models, to_load = fanout.jobs_for(plan)
-        # Now, while the notification is as this recipient's `via` left it.
-        faked = self._fake.record(fanout.planner, plan, self._find(models)) if self._fake else 0
-        return Prepared(recipient, jobs, models, to_load, faked)
+    def prepare(self, recipient: Any, notification_id: str) -> Plan:
+        plan = self.planner.plan(recipient, notification_id)
+        self.add_jobs(plan)
+        return plan
 
-    def queue(self, chunk: Sequence[Prepared], *, leaves_out: bool = False) -> int:
-        """Returns how many jobs were no duplicates."""
-        app, fanout = self._app, self._fanout
-        transaction = self._find([model for each in chunk for model in each.models])
-        if self._fake is not None:
-            return sum(each.faked for each in chunk)
+    def queue(self, chunk: Sequence[Plan], *, leaves_out: bool = False) -> int:
+        """Queue the plans' jobs, and return how many were no duplicates."""
+        app, transaction = self._app, self._find([model for each in chunk for model in each.models])
         to_load = {id(model): model for each in chunk for model in each.to_load}.values()
         try:
             app.orm.check_loadable(to_load, transaction)
@@ -127,23 +87,23 @@ class SendCall:
                 raise
             chunk = [each for each in chunk if self._is_loadable(each, transaction)]
         tombstones.note_use(app, self._enqueuer, to_load, transaction)
-        jobs, label = [job for each in chunk for job in each.jobs], fanout.planner.name
-        if fanout.batch is None:
+        jobs, label = [job for each in chunk for job in each.jobs], self.planner.name
+        if self.batch is None:
             return self._enqueuer.submit(jobs, transaction, label)
-        queued = self._enqueuer.follow(FillBatch(jobs, fanout.batch, label, self._send_id), transaction, label)
+        queued = self._enqueuer.follow(FillBatch(jobs, self.batch, label, self.id), transaction, label)
         return self._enqueuer.count_free(jobs, transaction) if queued is None else len(queued)
 
     def queue_all(self, chunks: Iterable[Sequence[Any]]) -> int:
         """A recipient at fault is left out, and is named in the error once the others are queued."""
-        queued, numbers, sent_once = 0, count(), self._fanout.planner.sent_once
+        queued, numbers, sent_once = 0, count(), self.planner.sent_once
         try:
             for recipients in chunks:
-                refuse_unawaited(self._app.orm, recipients, self._async_name)
+                self.planner.models_among(recipients, self._async_name)
                 chunk = []
                 for recipient in recipients:
                     before = len(sent_once)
                     try:
-                        chunk.append(self.prepare(recipient, f"{self._send_id}-{next(numbers):08x}"))
+                        chunk.append(self.prepare(recipient, f"{self.id}-{next(numbers):08x}"))
                     except Exception as error:
                         if isinstance(error, StoreError | TransactionError) or not isinstance(recipient, Notifiable):
                             raise  # the fault is the call's
@@ -157,15 +117,15 @@ class SendCall:
             raise self._partial(f"stopped after {queued} jobs were queued: {cause}", queued) from error
         if self._left_out:
             self._raise_left_out(queued, is_everyone=self._left_out == next(numbers))
-        if self._fanout.batch and not queued:
+        if self.batch and not queued:
             self.queue([])
         return queued
 
-    def _is_loadable(self, prepared: Prepared, transaction: Transaction | None) -> bool:
+    def _is_loadable(self, plan: Plan, transaction: Transaction | None) -> bool:
         try:
-            self._app.orm.check_loadable(prepared.to_load, transaction)
+            self._app.orm.check_loadable(plan.to_load, transaction)
         except PayloadError as error:
-            self._leave_out(prepared.recipient, error)
+            self._leave_out(plan.recipient, error)
             return False
         return True
 
@@ -196,63 +156,90 @@ class SendCall:
         )
 
 
-def refuse_unawaited(orm: Orm, recipients: Sequence[Any], async_name: str) -> None:
-    orm.refuse_unawaited([recipient for recipient in recipients if orm.is_model_class(type(recipient))], async_name)
-
-
-_CHUNK = 500
-
-
 class Notifier:
-    fake: ClassVar[Interceptor | None] = None
+    """The notifier, `app.notifier`, is the one way in for notifications, and the part that their fake replaces."""
 
-    def __init__(self, app: "App", enqueuer: Enqueuer) -> None:
+    uses_store: ClassVar[bool] = True
+    planner_class: ClassVar[type[Planner]] = Planner
+
+    def __init__(self, app: "App") -> None:
         self._app = app
-        self._enqueuer = enqueuer
+        self.store: Transactor = app.store
+        """This holds the preferences and the suppression list."""
 
     def notify(
         self, recipient: Notifiable, notification: Notification, session: Any, options: Mapping[str, Any]
     ) -> Sent:
         with self._sending(options):
-            fanout = Fanout(self._app, self._enqueuer, self._selector(notification, options), "anotify")
-            id = self._begin(fanout.planner, [recipient], "anotify")
-            call = SendCall(self._app, self._enqueuer, fanout, self.fake, session, "anotify")
-            return Sent(id, call.queue([call.prepare(recipient, id)]))
+            call = self._call(self._planner(notification, options), "anotify", SINGLE, session)
+            call.id = call.planner.begin([recipient], "anotify")
+            return Sent(call.id, call.queue([call.prepare(recipient, call.id)]))
 
     def notify_now(
         self, recipient: Notifiable, notification: Notification, session: Any, options: Mapping[str, Any]
     ) -> Sent:
         with self._app.tenants.of_call(options):
-            planner = self._selector(notification, options)
+            planner = self._planner(notification, options)
             refuse_queue_options(without_tenant(options), session)
-            self._enqueuer.refuse_if_closed()
-            plan = planner.select(recipient, self._begin(planner, [recipient], "anotify_now"))
-            if self.fake is not None:
-                self.fake.record(planner, plan, None, at_once=True)
-            else:
-                deliver_now(self._app, self._enqueuer, planner, plan)
+            self._app.enqueuer.refuse_if_closed()
+            plan = planner.plan(recipient, planner.begin([recipient], "anotify_now"))
+            self._deliver_now(planner, plan)
             return Sent(plan.notification_id, 0)
 
     def send_to_many(
         self, recipients: Any, notification: Notification, session: Any, batch: bool, options: Mapping[str, Any]
     ) -> Sent | Batch:
         with self._sending(options):
-            orm, async_name = self._app.orm, "asend_to_many"
-            planner = self._selector(notification, options)
-            fanout = Fanout(self._app, self._enqueuer, planner, async_name, BULK)
-            id = self._begin(planner, recipients if isinstance(recipients, list) else [], async_name)
-            fanout.batch = self._batch_id(notification, options, id) if batch and self.fake is None else None
-            call = SendCall(self._app, self._enqueuer, fanout, self.fake, session, async_name, id)
+            orm, call = self._app.orm, self._call(self._planner(notification, options), "asend_to_many", BULK, session)
+            call.id = call.planner.begin(recipients if isinstance(recipients, list) else [], "asend_to_many")
+            call.batch = self._batch_id(notification, options, call.id) if batch else None
             if orm.is_query(recipients):
-                pages = orm.pages(recipients, _CHUNK, call.fix_transaction(), fanout.models)
+                pages = orm.pages(recipients, _CHUNK, call.fix_transaction(), call.models)
             else:
                 pages = chunks(self._each(resolved(recipients)), _CHUNK)
             queued = call.queue_all(pages)
-        if not batch:
-            return Sent(id, queued)
-        if fanout.batch is None:
-            return StandInBatch(self._app, id, queued, planner.name)
-        return Batch(self._app, fanout.batch, queued)
+        return Sent(call.id, queued) if call.batch is None else self._batch(call.batch, queued, call.planner.name)
+
+    def cancel(self, sent: object) -> None:
+        id = getattr(sent, "id", sent)
+        if not (isinstance(id, str) and NOTIFICATION_ID.fullmatch(id)):
+            raise UsageError(
+                "cancel() takes the id that notify() or send_to_many() returned. A batch has its own cancel()."
+            )
+        self._cancel(id)
+
+    @property
+    def suppressions(self) -> Suppressions:
+        return Suppressions(self.store, self._app.clock, self._app.channels)
+
+    def preferences_of(self, recipient: Any) -> Preferences:
+        """`recipient` may be its key."""
+        app = self._app
+        keys = preference_keys_of(recipient, self._preference_key(recipient), app.channels)
+        return Preferences(
+            PreferenceStore(self.store),
+            keys,
+            app.channels,
+            lambda: getattr(recipient, "timezone", None) or app.timezone,
+        )
+
+    def _planner(self, notification: Notification, options: Mapping[str, Any]) -> Planner:
+        return self.planner_class(self._app, notification, without_tenant(options))
+
+    def _call(self, planner: Planner, async_name: str, priority: int, session: Any) -> SendCall:
+        return SendCall(self._app, self._app.enqueuer, planner, async_name, priority, session)
+
+    def _deliver_now(self, planner: Planner, plan: Plan) -> None:
+        deliver_now(self._app, planner, plan)
+
+    def _batch(self, id: str, queued: int, name: str) -> Batch:
+        return Batch(self._app, id, queued)
+
+    def _cancel(self, id: str) -> None:
+        self._app.store.transact(lambda connection: state.cancel_send(connection, id, self._app.clock.now()))
+
+    def _preference_key(self, recipient: Any) -> str:
+        return required_key(recipient, "notification_preferences")
 
     @contextmanager
     def _sending(self, options: Mapping[str, Any]) -> Iterator[None]:
@@ -262,36 +249,6 @@ class Notifier:
                 yield
         finally:
             inside_send.reset(token)
-
-    def cancel(self, sent: object) -> None:
-        id = checks.checked_id(sent)
-        if self.fake is not None:
-            self.fake.cancel(id)
-        else:
-            self._app.store.transact(lambda connection: state.cancel_send(connection, id, self._app.clock.now()))
-
-    def preferences_of(self, recipient: Any) -> Preferences:
-        """`recipient` may be its key."""
-        app, fake = self._app, self.fake
-        is_unsaved = fake is not None and key_of(recipient) is None
-        key = unsaved_key(recipient) if is_unsaved else required_key(recipient, "notification_preferences")
-        keys = preference_keys_of(recipient, key, app.channels)
-        preference_store = StoredPreferences(app.store) if fake is None else fake.preference_store
-        return Preferences(
-            preference_store, keys, app.channels, lambda: getattr(recipient, "timezone", None) or app.timezone
-        )
-
-    def _selector(self, notification: Notification, options: Mapping[str, Any]) -> Planner:
-        return Planner(self._app, notification, without_tenant(options), faked=self.fake is not None)
-
-    def _begin(self, planner: Planner, recipients: Sequence[Any], async_name: str) -> str:
-        """The send's id. Its time comes after the flush that may delete the former owner of a model's key."""
-        refuse_unawaited(self._app.orm, recipients, async_name)
-        for recipient in recipients:
-            if self._app.orm.is_model_class(type(recipient)):
-                self._app.orm.key_of(recipient)
-        planner.now = self._app.clock.now()
-        return new_id(planner.now)
 
     def _each(self, recipients: Any) -> Iterable[Any]:
         if isinstance(recipients, Notifiable):

@@ -27,7 +27,7 @@ class Places:
         self, origin: Hashable, cls: type, compare: Callable[[TenantId | None], Place], *, is_usual: bool
     ) -> Place:
         """`compare` is called as a worker would call it. If it fails, only a usual origin keeps its plain keys."""
-        if self._app.is_faked():
+        if self._app.is_offline():
             return HOME
         tenant = self._app.tenants.current()
         place, found_at = self._known.get((origin, cls, tenant), (None, 0.0))

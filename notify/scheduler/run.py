@@ -23,7 +23,6 @@ from notify._util.text import redact
 from notify._util.threads import as_failure
 from notify.errors import SchemaError, StoreError
 from notify.jobs import keys
-from notify.jobs.dispatch import JobService
 from notify.jobs.envelope import Key, NewJob
 from notify.jobs.execution.outcome import describe
 from notify.jobs.renewing import renewing
@@ -128,8 +127,8 @@ class TickRun:
             job = None
             if not isinstance(action, Call | Command):
                 wanted_job = queued.job_of(task, str(self._tick))
-                if JobService.fake is not None and JobService.fake.covers(wanted_job.job):
-                    return self._give_to_fake(wanted_job)
+                if not self._app.jobs.uses_store(wanted_job.job):
+                    return self._dispatch(wanted_job)
                 job = queued.plan(self._app, self._app.enqueuer, task, self._tick)
         except StoreError:
             raise
@@ -148,7 +147,7 @@ class TickRun:
 
         return run if self._app.store.write_alone(write) else None
 
-    def _give_to_fake(self, action: QueueJob) -> TaskRun | None:
+    def _dispatch(self, action: QueueJob) -> TaskRun | None:
         if (run := self._claim_as(self._ended("queued"))) is not None:
             action.job.dispatch(session=False, **action.options)
         return run

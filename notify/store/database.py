@@ -47,14 +47,14 @@ class Store:
         self,
         database: Any,
         callers_writer: Callable[["Store"], Connection | None] = lambda _: None,
-        is_faked: Callable[[], bool] = lambda: False,
+        is_offline: Callable[[], bool] = lambda: False,
     ) -> None:
         """`callers_writer` finds the connection on which this thread or task has uncommitted writes, if any."""
         self.url = sync_url(database)
         self.identity = database_identity(self.url)
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
         self.name = self.url.set(drivername=self.url.get_backend_name(), query={}).render_as_string()
-        self.clock = Clock(None if self.is_sqlite else self._read_clock, is_faked)
+        self.clock = Clock(None if self.is_sqlite else self._read_clock, is_offline)
         self._database = database
         self._callers_writer = callers_writer
         self._checked = False

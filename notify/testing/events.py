@@ -29,7 +29,13 @@ class EventFake(Fake[_Dispatch]):
 
     def __init__(self, only: Sequence[type[Event]] = ()) -> None:
         self._only = tuple(map(_event_class, only))
-        super().__init__(Events)
+        super().__init__()
+
+    def _install(self) -> None:
+        Events.fake = self
+
+    def _uninstall(self) -> None:
+        Events.fake = None
 
     def covers(self, cls: type) -> bool:
         return not self._only or issubclass(cls, self._only)

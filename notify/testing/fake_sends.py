@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, Generic, TypeVar
 
 from notify.channels.mail.outgoing import OutgoingMail, checked_mailbox
-from notify.notifications.delivery.pipeline import Parcel
+from notify.notifications.delivery.pipeline import DeliveryState
 from notify.notifications.keying import key_of
 from notify.notifications.notification import Notification
 from notify.notifications.recipients import Recipient
@@ -49,16 +49,20 @@ class FakeSend(Generic[N]):
     """By channel, what would go if that failed."""
     items: list[Notification] = field(default_factory=list, repr=False)
     """For a digest, what it merges."""
-    in_digests: dict[str, tuple[Any, ...]] = field(default_factory=dict, repr=False)
+    in_digests: dict[str, DeliveryState] = field(default_factory=dict, repr=False)
 
-    def add(self, parcel: Parcel, options: dict[str, Any]) -> None:
-        name, message = parcel.delivery.channel, parcel.message
+    def add(self, state: DeliveryState, options: dict[str, Any]) -> None:
+        name, message = state.delivery.channel, state.message
         if isinstance(message, OutgoingMail):
             self.addresses.update(mailbox.address.lower() for mailbox in (*message.to, *message.cc, *message.bcc))
         if name not in self.channels:
             self.channels.append(name)
-            self.messages[name], self.composed[name] = parcel.rendered, message
-            self.routes[name], self.options[name] = parcel.route, options
+            self.messages[name], self.composed[name] = state.rendered, message
+            self.routes[name], self.options[name] = state.route, options
+
+    def blank(self) -> "FakeSend[N]":
+        """Return an entry for the same send that has no channels yet."""
+        return FakeSend(self.notification, self.recipient, self.id, self.key, self.copies, self.locale)
 
     def is_to(self, recipient: Any) -> bool:
         if isinstance(recipient, str):

@@ -1,8 +1,14 @@
-"""What the fakes share: standing in process-wide, following transactions, and failing readably."""
+"""The fakes share how they are installed, how they follow transactions, and how their assertions fail."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Generic, NoReturn, Self, TypeVar
 
+import msgspec
+
+from notify.jobs.batches.builders import Flow, steps_of
+from notify.jobs.batches.handle import Batch, BatchStatus
+from notify.jobs.enqueue import Enqueuer
+from notify.jobs.runtime import Runtime
 from notify.orm.callbacks import CommitCallback, Transaction
 
 T = TypeVar("T")
@@ -11,14 +17,20 @@ active: list["Fake[Any]"] = []
 
 
 class Fake(Generic[T]):
-    def __init__(self, seat: Any) -> None:
-        """`seat` is the class whose `fake` attribute the real code asks."""
-        self._seat = seat
+    """A fake replaces one part of every app in the process. The newest of each kind is the one in force."""
+
+    def __init__(self) -> None:
         self._committed: list[T] = []
         self._uncommitted: dict[int, T] = {}
         self._keys: set[str] = set()
         active.append(self)
-        seat.fake = self
+        self._install()
+
+    def _install(self) -> None:
+        raise NotImplementedError
+
+    def _uninstall(self) -> None:
+        raise NotImplementedError
 
     def __enter__(self) -> Self:
         return self
@@ -30,7 +42,10 @@ class Fake(Generic[T]):
         """Stop faking. What was recorded can still be asserted on."""
         if self in active:
             active.remove(self)
-            self._seat.fake = next((fake for fake in reversed(active) if fake._seat is self._seat), None)
+            if others := [fake for fake in active if type(fake) is type(self)]:
+                others[-1]._install()
+            else:
+                self._uninstall()
 
     def _keep(self, record: T, keys: Sequence[str], transaction: Transaction | None, label: str) -> None:
         self._keys.update(keys)
@@ -75,6 +90,39 @@ class Fake(Generic[T]):
             self._fail(f"Expected {what}, but that waits for a transaction to commit or roll back.")
         if found != times:
             self._fail(f"Expected {what}, but found {found}.")
+
+
+class FakeEnqueuer(Enqueuer):
+    """The fake enqueuer only builds jobs, so that their options and payloads are checked. It needs no secret key."""
+
+    def __init__(self, app: Runtime) -> None:
+        self._app = app
+
+    def _encrypted(self, body: msgspec.Raw) -> msgspec.Raw:
+        return body
+
+
+class FakeBatch(Batch):
+    """A fake batch has no row and none of its jobs runs, so only `add` and `cancel` change it."""
+
+    def __init__(
+        self, app: Runtime, id: str, queued: int, name: str | None = None, options: Mapping[str, Any] | None = None
+    ) -> None:
+        super().__init__(app, id, queued)
+        self._name, self._total, self._cancelled = name, queued, False
+        self._options = {name: v for name, v in (options or {}).items() if name not in ("delay", "idempotency_key")}
+
+    def status(self) -> BatchStatus:
+        return BatchStatus(self.id, self._name, self._total, self._total, 0, 0, self._cancelled, finished=False)
+
+    def cancel(self) -> None:
+        self._cancelled = True
+
+    def add(self, jobs: Iterable[Any], *, session: Any = None) -> None:
+        """Each job is dispatched by itself, so that `Job.fake()` sees it."""
+        for step in steps_of(jobs):
+            step.dispatch(session=session, **self._options)  # type: ignore[union-attr]
+            self._total += len(step.jobs()) if isinstance(step, Flow) else 1
 
 
 def how_often(times: int | None) -> str:

@@ -8,15 +8,18 @@ from notify._util.objects import fields_of
 from notify.context import current_app
 from notify.errors import UsageError
 from notify.jobs.batches.builders import Flow, PendingBatch, PendingChain
+from notify.jobs.batches.handle import Batch
 from notify.jobs.batches.state import Step, starting_jobs
 from notify.jobs.dispatch import JobService
 from notify.jobs.envelope import Key, NewJob, read_envelope
 from notify.jobs.execution.outcome import Defaults
-from notify.jobs.job import Job
+from notify.jobs.job import Dispatched, Job
 from notify.jobs.options import JobOptions, checked
+from notify.jobs.planning import JobPlanner, check_job
+from notify.jobs.runtime import Runtime
 from notify.orm.callbacks import Transaction
 from notify.testing.copies import Copies
-from notify.testing.fakes import Fake, how_often
+from notify.testing.fakes import Fake, FakeBatch, FakeEnqueuer, how_often
 
 
 def classes_in(wanted: Any) -> list[type[Job]]:
@@ -106,12 +109,47 @@ class _Dispatch:
         return describe(self.item) + (" (dispatch_now)" if self.immediate else "")
 
 
+class _FakeJobService(JobService):
+    """This service gives the fake the jobs that it covers, and queues any others."""
+
+    def __init__(self, app: Runtime, fake: "JobFake") -> None:
+        super().__init__(app)
+        self._fake = fake
+
+    def uses_store(self, item: Job | Flow) -> bool:
+        return not self._fake.covers(item)
+
+    def _dispatch(self, item: Job | Flow, session: Any, given: Mapping[str, Any]) -> Dispatched:
+        if self.uses_store(item):
+            return super()._dispatch(item, session, given)
+        planner = JobPlanner(self._app, FakeEnqueuer(self._app), "adispatch")
+        plan, key = self._plan(planner, item, given)
+        transaction = self._app.orm.transaction(planner.encoder.models, session, "adispatch", tentative=True)
+        return Dispatched(plan.id, self._fake.record(item, plan, checked(given, JobOptions, ""), key, transaction))
+
+    def dispatch_batch(self, batch: PendingBatch, session: Any, given: Mapping[str, Any]) -> Batch:
+        handle = super().dispatch_batch(batch, session, given)
+        return handle if self.uses_store(batch) else FakeBatch(self._app, handle.id, handle.queued, batch.name, given)
+
+    def dispatch_now(self, job: Job) -> Any:
+        if self.uses_store(job):
+            return super().dispatch_now(job)
+        check_job(job)
+        return self._fake.record_now(job)
+
+
 class JobFake(Fake[_Dispatch]):
     """No job runs under it. Jobs inside chains and batches count as dispatched; callbacks do not."""
 
     def __init__(self, only: Sequence[Any] = ()) -> None:
         self._only = tuple(map(job_class_of, only))
-        super().__init__(JobService)
+        super().__init__()
+
+    def _install(self) -> None:
+        Runtime.replacements[JobService] = lambda app: _FakeJobService(app, self)
+
+    def _uninstall(self) -> None:
+        del Runtime.replacements[JobService]
 
     def covers(self, item: Job | Flow) -> bool:
         return not self._only or any(isinstance(job, self._only) for job in jobs_in(item))

@@ -1,55 +1,113 @@
 """`Notification.fake()`."""
 
-from collections.abc import Callable, Collection, Iterable
-from typing import Any, overload
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, overload
 
 from notify._util.text import suggestion
 from notify.context import current_app
-from notify.errors import DeliveryError, UsageError
+from notify.errors import UsageError
+from notify.jobs.batches.handle import Batch
+from notify.jobs.runtime import Runtime
+from notify.notifications.delivery.now import raise_failures
 from notify.notifications.fanout import idempotency_keys
-from notify.notifications.keying import key_of
+from notify.notifications.keying import key_of, unsaved_key
 from notify.notifications.mailable import Mailable
 from notify.notifications.notification import Notification
-from notify.notifications.plan import Plan, Planner
+from notify.notifications.plan import DryRunPlanner, Plan, PlannedDelivery, Planner
 from notify.notifications.recipients import Notifiable
-from notify.notifications.send import Notifier
+from notify.notifications.send import Notifier, SendCall
 from notify.orm.callbacks import Transaction
 from notify.payload.classes import path_of
 from notify.testing.copies import Copies
+from notify.testing.fake_pipeline import MemoryStore, deliver_into, digests_of
 from notify.testing.fake_sends import FakeSend, N, Skipped, label_of
-from notify.testing.fakes import Fake, how_often
-from notify.testing.rehearsal import FakePreferenceStore, Rehearsal, digests_of
+from notify.testing.fakes import Fake, FakeBatch, FakeEnqueuer, how_often
+
+if TYPE_CHECKING:
+    from notify.app import App
+
+
+class _FakeNotifier(Notifier):
+    uses_store = False
+    planner_class = DryRunPlanner
+
+    def __init__(self, app: "App", fake: "NotificationFake") -> None:
+        super().__init__(app)
+        self.store, self._fake = fake.store, fake
+
+    def _call(self, planner: Planner, async_name: str, priority: int, session: Any) -> SendCall:
+        call = _FakeCall(self._app, FakeEnqueuer(self._app), planner, async_name, priority, session)
+        call.fake = self._fake
+        return call
+
+    def _deliver_now(self, planner: Planner, plan: Plan) -> None:
+        self._fake.record_now(self._app, planner, plan)
+
+    def _batch_id(self, notification: Notification, options: Mapping[str, Any], send_id: str) -> str:
+        return send_id
+
+    def _batch(self, id: str, queued: int, name: str) -> Batch:
+        return FakeBatch(self._app, id, queued, name)
+
+    def _cancel(self, id: str) -> None:
+        self._fake.cancel(id)
+
+    def _preference_key(self, recipient: Any) -> str:
+        return unsaved_key(recipient) if key_of(recipient) is None else super()._preference_key(recipient)
+
+
+class _FakeCall(SendCall):
+    fake: "NotificationFake"
+
+    def prepare(self, recipient: Any, notification_id: str) -> Plan:
+        """The send is recorded at once, while the notification is as this recipient's `via` left it."""
+        plan = super().prepare(recipient, notification_id)
+        ids = self.fake.record(self._app, self.planner, plan, self._find(plan.models))
+        plan.jobs = [job for job in plan.jobs if job.id in ids]
+        return plan
+
+    def queue(self, chunk: Sequence[Plan], *, leaves_out: bool = False) -> int:
+        return sum(len(plan.jobs) for plan in chunk)
+
+    def _own_route(self, recipient: Any, planned: PlannedDelivery) -> None:
+        """No route is stored, since reading it may need the database."""
 
 
 class NotificationFake(Fake[FakeSend[Any]]):
     """Counts pairs of a recipient and a notification. One with every channel skipped was not sent."""
 
     def __init__(self) -> None:
-        super().__init__(Notifier)
-        self.preference_store = FakePreferenceStore()
+        self.store = MemoryStore()
+        super().__init__()
 
-    def record(self, planner: Planner, plan: Plan, transaction: Transaction | None, *, at_once: bool = False) -> int:
-        copies = Copies(current_app().orm)
-        notification, recipient = planner.notification, plan.recipient
-        if not at_once:
-            notification, recipient = copies.of(notification), copies.of(recipient)
+    def _install(self) -> None:
+        Runtime.replacements[Notifier] = lambda app: _FakeNotifier(app, self)
+
+    def _uninstall(self) -> None:
+        del Runtime.replacements[Notifier]
+
+    def record(self, app: "App", planner: Planner, plan: Plan, transaction: Transaction | None) -> list[str]:
+        """Record a queued send, and return the ids of its deliveries that are no duplicates."""
+        copies, keys = Copies(app.orm), _keys_of(planner, plan)
+        notification, recipient = copies.of(planner.notification), copies.of(plan.recipient)
         send = FakeSend(notification, plan.recipient, plan.notification_id, plan.key, copies)
-        taken, queued, errors = [], 0, dict[str, Exception]()
-        for id, planned in plan.choices.items():
-            keys = [key.name for key in idempotency_keys(plan, planned, path_of(type(notification)))]
-            if self._keys.intersection(keys):
-                continue
-            taken += keys
-            queued += 1
-            errors |= Rehearsal(self.preference_store, planner, plan, send, recipient, at_once=at_once).run(id)
-        if queued:
-            self._keep(send, taken, transaction, planner.name)
-        if errors:
-            reasons = "; ".join(f"{channel}: {error}" for channel, error in errors.items())
-            raise DeliveryError(f"{planner.name} was not delivered by {reasons}", errors) from next(
-                iter(errors.values())
-            )
-        return queued
+        if ids := [id for id in plan.deliveries if keys.get(id) not in self._keys]:
+            deliver_into(send, app, planner, plan, ids, recipient, queued=True)
+            self._keep(send, [keys[id] for id in ids if id in keys], transaction, planner.name)
+        return ids
+
+    def record_now(self, app: "App", planner: Planner, plan: Plan) -> None:
+        """Record a `notify_now`. Its idempotency key stays free for the channels that fail."""
+        send = FakeSend(planner.notification, plan.recipient, plan.notification_id, plan.key, Copies(app.orm))
+        keys = {id: (key, f"{key} now", f"{key} {id.partition('.')[2]}") for id, key in _keys_of(planner, plan).items()}
+
+        def is_free(shared: str, taken_by_now: str, own: str) -> bool:
+            return own not in self._keys and (shared not in self._keys or taken_by_now in self._keys)
+
+        if ids := [id for id in plan.deliveries if id not in keys or is_free(*keys[id])]:
+            failed = deliver_into(send, app, planner, plan, ids, plan.recipient, queued=False)
+            self._keep(send, [key for id in ids if id not in failed for key in keys.get(id, ())], None, planner.name)
+            raise_failures(planner.name, failed)
 
     def cancel(self, id: str) -> None:
         """Nothing has gone under the fake, so all of it is skipped."""
@@ -149,6 +207,11 @@ class NotificationFake(Fake[FakeSend[Any]]):
             for skip in send.skipped
         ]
         return {"Sent": self.sent(), "Skipped": skipped}
+
+
+def _keys_of(planner: Planner, plan: Plan) -> dict[str, str]:
+    path = path_of(type(planner.notification))
+    return {id: key.name for id, planned in plan.deliveries.items() for key in idempotency_keys(plan, planned, path)}
 
 
 def _matching(sends: Iterable[FakeSend[Any]], cls: Any, to: Any, where: Any) -> list[Any]:

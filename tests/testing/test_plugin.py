@@ -14,7 +14,7 @@ class Welcome(Notification):
     def to_mail(self, person): return MailMessage().line("Welcome")
 
 def is_faked():
-    return app.notifier.fake is not None
+    return not app.notifier.uses_store
 """
 
 

@@ -23,9 +23,9 @@ from notify.cli.preview.samples import SampleLacks
 from notify.errors import NotifyError, UsageError
 from notify.jobs.execution.attempt import Skip
 from notify.jobs.execution.outcome import describe
-from notify.notifications.delivery.pipeline import compose
+from notify.notifications.delivery.pipeline import Pipeline
 from notify.notifications.notification import Notification
-from notify.notifications.plan import Planner
+from notify.notifications.plan import DryRunPlanner
 from notify.notifications.recipients import Notifiable
 
 _NOT_THE_USERS = (f"{Path(__file__).parents[2]}{os.sep}", *map(sysconfig.get_path, ("stdlib", "purelib")), "<")
@@ -45,28 +45,27 @@ class Rendered:
 def render(
     app: App, recipient: Notifiable, notification: Notification, locale: str | None, only: Sequence[str]
 ) -> list[Rendered]:
-    # As under the fake, models need not be saved.
-    planner = Planner(app, notification, {"locale": locale} if locale else {}, faked=True)
-    plan = planner.select(recipient, new_id(planner.now))
-    chosen = {planned.name for planned in plan.choices.values()}
+    planner = DryRunPlanner(app, notification, {"locale": locale} if locale else {})
+    plan = planner.plan(recipient, new_id(planner.now))
+    chosen = {planned.name for planned in plan.deliveries.values()}
     for name in only:
         if chosen and name not in chosen:
             raise UsageError(f"{planner.name} does not go by {name!r} to this recipient. {suggestion(name, chosen)}")
     results = []
-    for id, planned in plan.choices.items():
+    for id, planned in plan.deliveries.items():
         if only and planned.name not in only:
             continue
-        parcel = planner.parcel(plan, id)
-        result = Rendered(id.partition(".")[2], planned.name, parcel.delivery.locale)
+        state = planner.state_of(plan, id)
+        result = Rendered(id.partition(".")[2], planned.name, state.delivery.locale)
         try:
-            compose(parcel, notification, recipient, via_route=planned.route)
-            result.files = parcel.channel.preview(parcel.route, parcel.message, parcel.delivery)
+            Pipeline(app, state).render()
+            result.files = state.channel.preview(state.route, state.message, state.delivery)
         except Skip as skip:
             result.skipped = str(skip)
         except SampleLacks as error:
             result.error = str(error)
         except Exception as error:
-            result.error = describe(error, [*app.secrets, *parcel.secrets()]) + _place(error)
+            result.error = describe(error, [*app.secrets, *state.secrets()]) + _place(error)
         results.append(result)
     return results
 

@@ -1,46 +1,32 @@
-"""The checks before a delivery is rendered, in their order. The first that objects decides."""
+"""These checks are made for a whole claim, before anything is rendered. The first that objects decides."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import TYPE_CHECKING
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection, select
 
-from notify.errors import Release, UsageError
+from notify.channels.base import Channel
+from notify.errors import Release
 from notify.jobs import keys
 from notify.jobs.batches import state
 from notify.jobs.execution.attempt import Attempt, Skip
-from notify.notifications import forget, preferences
-from notify.notifications.details import NOTIFICATION_ID, details_of, notification_id_of
-from notify.notifications.inbox import InboxChannel
+from notify.notifications import forget, preferences, suppressions
+from notify.notifications.delivery.pipeline import DELETED, check_opt_out, details_of, quiet_until
+from notify.notifications.log import notification_id_of
+from notify.payload.codec import Decoder
 from notify.store.dialects import chunks
 from notify.store.tables import deliveries, inbox
 
 if TYPE_CHECKING:
     from notify.app import App
 
-CANCELLED = "cancelled"
+CANCELLED, READ, FORGOTTEN, QUIET_HOURS, IN_DIGEST = "cancelled", "read", "forgotten", "quiet_hours", "digest"
+Objections = Iterator[tuple[Attempt, Exception]]
+Step = Callable[["App", Connection, Sequence[Attempt]], Objections]
 
 
-def checked_id(given: object) -> str:
-    id = getattr(given, "id", given)
-    if not (isinstance(id, str) and NOTIFICATION_ID.fullmatch(id)):
-        raise UsageError(
-            "cancel() takes the id that notify() or send_to_many() returned. A batch has its own cancel()."
-        )
-    return id
-
-
-def cancelled_among(connection: Connection, ids: Collection[str], now: float) -> set[str]:
-    """Of notifications. That of a whole `send_to_many` covers each of its recipients'."""
-    mark = state.cancel_mark
-    marks = keys.holders(connection, [mark(id) for id in {*ids, *(id[:26] for id in ids)}], now)
-    return {id for id in ids if mark(id) in marks or mark(id[:26]) in marks} if marks else set()
-
-
-READ = "read"
-
-
-def read_among(connection: Connection, items: Collection[tuple[str, str]]) -> set[str]:
+def _read_among(connection: Connection, items: Collection[tuple[str, str]]) -> set[str]:
     """Of pairs of a recipient and a notification, the notifications whose inbox item is read, or has been deleted."""
     read = set()
     for chunk in chunks(items, 200):
@@ -58,20 +44,14 @@ def read_among(connection: Connection, items: Collection[tuple[str, str]]) -> se
     return read
 
 
-FORGOTTEN, DELETED = "forgotten", "recipient_deleted"
-OPTED_OUT, QUIET_HOURS = "opted_out", "quiet_hours"
-IN_DIGEST = "digest"
-Objections = Iterator[tuple[Attempt, Exception]]
-Step = Callable[["App", Connection, Sequence[Attempt]], Objections]
-
-
 def _forgotten(app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Objections:
     gone = forget.tombstones(connection, {a.envelope.recipient for a in attempts if a.envelope.recipient})
     for attempt in attempts if gone else ():
         envelope, details = attempt.envelope, details_of(attempt.envelope)
         if (tombstone := gone.get(envelope.recipient or "")) is None:
             continue
-        outlives = "snapshot" in details and not isinstance(app.channels.get(details["channel"]), InboxChannel)
+        channel = app.channels.get(details["channel"])
+        outlives = "snapshot" in details and not (channel and channel.stored_in)
         if envelope.created_at <= tombstone.erased_at:
             yield attempt, Skip(FORGOTTEN)
         elif envelope.created_at <= tombstone.deleted_at and not outlives:
@@ -79,31 +59,33 @@ def _forgotten(app: "App", connection: Connection, attempts: Sequence[Attempt]) 
 
 
 def _cancelled(app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Objections:
-    ids = [notification_id_of(attempt.job.id) for attempt in attempts]
-    cancelled = cancelled_among(connection, ids, app.clock.now())
-    return ((attempt, Skip(CANCELLED)) for attempt, id in zip(attempts, ids, strict=True) if id in cancelled)
+    """Cancelling a whole `send_to_many` covers each of its recipients, whose ids start with its id."""
+    ids = {attempt: notification_id_of(attempt.job.id) for attempt in attempts}
+    marks = {attempt: {state.cancel_mark(id), state.cancel_mark(id[:26])} for attempt, id in ids.items()}
+    found = keys.holders(connection, list({mark for own in marks.values() for mark in own}), app.clock.now())
+    return ((attempt, Skip(CANCELLED)) for attempt, own in marks.items() if found and not own.isdisjoint(found))
 
 
 def _read(app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Objections:
     asking = {a: notification_id_of(a.job.id) for a in attempts if "unless_read" in a.envelope.details}
-    read = read_among(connection, [(a.envelope.recipient or "", id) for a, id in asking.items()])
+    read = _read_among(connection, [(a.envelope.recipient or "", id) for a, id in asking.items()])
     return ((attempt, Skip(READ)) for attempt, id in asking.items() if id in read)
 
 
 def _unwanted(app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Objections:
     asking = {attempt: details_of(attempt.envelope) for attempt in attempts if "chooser" in attempt.envelope.details}
-    chosen, now = (
-        preferences.read_many(connection, {details["chooser"] for details in asking.values()}),
-        app.clock.now(),
-    )
+    keys, now = {details["chooser"] for details in asking.values()}, app.clock.now()
+    stored = preferences.read_many(connection, keys) if keys else {}
     for attempt, details in asking.items():
-        if (choices := chosen.get(details["chooser"])) is None:
+        if (rules := stored.get(details["chooser"])) is None:
             continue
         channel = app.channels.get(details["channel"])
-        may_wake = channel is not None and channel.disturbs and "digest" not in details
-        if not choices.allows(details.get("category"), details["channel"]):
-            yield attempt, Skip(OPTED_OUT)
-        elif may_wake and choices.quiet and (end := choices.quiet.end_after(now)):
+        try:
+            check_opt_out(rules, details)
+        except Skip as skip:
+            yield attempt, skip
+            continue
+        if channel is not None and "digest" not in details and (end := quiet_until(rules, channel, now)):
             if not attempt.history.attempts:
                 attempt.history.first_due = end  # so that the night does not use up its `retry_until`
             yield attempt, Release(QUIET_HOURS, after=end - now)
@@ -125,3 +107,30 @@ def apply(app: "App", attempts: Sequence[Attempt], steps: Sequence[Step] = STEPS
         for step in steps:
             for attempt, objection in step(app, connection, [a for a in attempts if a.problem is None]):
                 attempt.problem = objection
+
+
+def read_suppressions(app: "App", attempts: Sequence[Attempt]) -> tuple[set[str], dict[str, str | None]]:
+    """Look up a claim's likely addresses in the suppression list, and return them with those that are in it.
+
+    An address is known only once the message is rendered, but nearly always it is the recipient's usual one.
+    """
+    ids = {id for attempt in attempts for id in _likely_ids(app, attempt)}
+    return ids, app.store.read_alone(lambda connection: suppressions.among(connection, ids)) if ids else {}
+
+
+def _likely_ids(app: "App", attempt: Attempt) -> list[str]:
+    name = attempt.envelope.details["channel"]
+    channel = app.channels.get(name)
+    if channel is not None and type(channel).addresses is not Channel.addresses:
+        with suppress(Exception):  # only a guess
+            if route := _usual_route(app, attempt, name, channel.route_attribute or ""):
+                return [suppressions.id_of(name, address) for address in channel.addresses(route)]
+    return []
+
+
+def _usual_route(app: "App", attempt: Attempt, channel: str, attribute: str) -> Any:
+    """Read without running any of the user's code."""
+    stored = attempt.body["recipient"]
+    if stored["$"] == "model":
+        return vars(attempt.models[next(Decoder(app.orm).models_in(stored))]).get(attribute)
+    return stored["v"].get("routes", {}).get(channel) or stored["v"].get(attribute)

@@ -1,35 +1,27 @@
-"""`notify_now`: delivers in the caller's own thread or task, with no queue."""
+"""`notify_now` runs the pipeline in the caller's own thread or task, with no queue."""
 
 import inspect
 import logging
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection
 
-from notify._util.aio import off_loop, result_of
+from notify._util import aio
 from notify._util.clock import moment
 from notify.channels.lifecycle import note_use
 from notify.errors import DeliveryError, OptionError, StoreError
 from notify.jobs import keys
-from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import ErrorNote, Key
-from notify.jobs.execution.attempt import Interrupted, Skip
-from notify.jobs.execution.executors import InlineExecutor, checked_stack, finished, inline, within
+from notify.jobs.execution.attempt import Skip
+from notify.jobs.execution.executors import Executor, InlineExecutor, finished, inline, within
 from notify.jobs.execution.outcome import describe
-from notify.notifications import fallback, feeds, inbox
-from notify.notifications.delivery import checks, suppressing
-from notify.notifications.delivery.pipeline import Parcel, compose
-from notify.notifications.delivery.record import Recording
-from notify.notifications.delivery.results import result_of_parcel
-from notify.notifications.events import NotificationFailed, NotificationSent, ask_listeners, facts_of
+from notify.notifications import fallback
+from notify.notifications.delivery.pipeline import DeliveryState, Pipeline
+from notify.notifications.delivery.record import Recording, Result, result_of
 from notify.notifications.fanout import idempotency_keys
-from notify.notifications.inbox import BroadcastChannel, InboxChannel, InboxItem
 from notify.notifications.log import DeliveryRecord
 from notify.notifications.plan import Plan, Planner
-from notify.notifications.preferences import StoredPreferences
 from notify.payload.classes import key_names
 
 if TYPE_CHECKING:
@@ -38,6 +30,9 @@ if TYPE_CHECKING:
 logger = logging.getLogger("notify")
 _OWNER = "now "
 _USABLE = ("locale", "category", "timeout", "tags", "idempotency_key")
+
+Failure = tuple[str, Exception, str]
+"""A failure is a channel's name, its error, and that error as the log shows it."""
 
 
 def refuse_queue_options(options: Mapping[str, Any], session: Any) -> None:
@@ -48,35 +43,52 @@ def refuse_queue_options(options: Mapping[str, Any], session: Any) -> None:
             )
 
 
-def deliver_now(app: "App", enqueuer: Enqueuer, planner: Planner, plan: Plan) -> None:
-    errors: dict[str, Exception] = {}
-    reasons, unused = [], []
-    ended: dict[str, tuple[Exception | None, DeliveryRecord]] = {}
-    for first, held in _take_keys(app, planner, plan).items():
-        failures = []
-        for id in (first, *plan.fallbacks.get(first, ())):
-            error, record = ended[id] = ended.get(id) or _deliver(app, enqueuer, planner, plan, id)
-            failures += [(error, record)] if error is not None else []
-            if not fallback.is_called_for(record.state, record.reason):
-                break
-        if failures and record.state != "sent":
-            errors.update((failed.channel, error) for error, failed in failures)
-            reasons += [f"{failed.channel}: {failed.reason}" for _, failed in failures]
-            unused.append(held)
-    if errors:
+def deliver_now(app: "App", planner: Planner, plan: Plan) -> None:
+    def deliver(id: str) -> Skip | Failure | None:
+        state = planner.state_of(plan, id)
+        with inline(app, id, state.delivery.timeout, "anotify_now") as executor:
+            return InlinePipeline(app, state, executor).deliver(plan.planned(id).options.get("tags", []))
+
+    held = _take_keys(app, planner, plan)
+    if failed := deliver_each(plan, held, deliver):
         # The call can be made again for the channels that failed. If all did, it can be queued too.
-        nothing_went = len(unused) == len(plan.choices)
-        if freed := [key for held in unused for key in (held if nothing_went else held[1:])]:
+        nothing_went = len(failed) == len(plan.deliveries)
+        if freed := [key for id in failed for key in (held[id] if nothing_went else held[id][1:])]:
             app.store.transact(lambda c: keys.release(c, [row for key in freed for row in keys.held_as(key)]))
-        message = f"{planner.name} was not delivered by " + "; ".join(reasons)
-        raise DeliveryError(message, errors) from next(iter(errors.values()))
+        raise_failures(planner.name, failed)
+
+
+def deliver_each(
+    plan: Plan, ids: Iterable[str], deliver: Callable[[str], Skip | Failure | None]
+) -> dict[str, list[Failure]]:
+    """Run each delivery and the fallbacks that it calls for. Return the failures of those of which nothing went."""
+    ended: dict[str, Skip | Failure | None] = {}
+    failed: dict[str, list[Failure]] = {}
+    for first in ids:
+        for id in (first, *plan.fallbacks.get(first, ())):
+            end = ended[id] = ended[id] if id in ended else deliver(id)
+            if end is None:
+                failed.pop(first, None)
+                break
+            if not isinstance(end, Skip):
+                failed.setdefault(first, []).append(end)
+            elif not fallback.is_called_for("skipped", str(end)):
+                break
+    return failed
+
+
+def raise_failures(name: str, failed: Mapping[str, list[Failure]]) -> None:
+    if failures := [failure for each in failed.values() for failure in each]:
+        errors = {channel: error for channel, error, _ in failures}
+        reasons = "; ".join(f"{channel}: {reason}" for channel, _, reason in failures)
+        raise DeliveryError(f"{name} was not delivered by {reasons}", errors) from failures[0][1]
 
 
 def _take_keys(app: "App", planner: Planner, plan: Plan) -> dict[str, list[Key]]:
-    """The deliveries that are no duplicates. With an idempotency key, each holds that and one for its channel."""
+    """Return the deliveries that are no duplicates, each with its idempotency key and one for its channel."""
     owner = _OWNER + plan.notification_id
-    wanted: dict[str, list[Key]] = {id: [] for id in plan.choices}
-    for id, planned in plan.choices.items():
+    wanted: dict[str, list[Key]] = {id: [] for id in plan.deliveries}
+    for id, planned in plan.deliveries.items():
         if planned.options.get("idempotency_key") is not None:
             key, *former = idempotency_keys(plan, planned, *key_names(type(planner.notification)))
             wanted[id] = [
@@ -93,94 +105,63 @@ def _take_keys(app: "App", planner: Planner, plan: Plan) -> dict[str, list[Key]]
     return app.store.transact(lambda c: {id: held for id, held in wanted.items() if not held or take(c, *held)})
 
 
-def _deliver(
-    app: "App", enqueuer: Enqueuer, planner: Planner, plan: Plan, id: str
-) -> tuple[Exception | None, DeliveryRecord]:
-    parcel, planned = planner.parcel(plan, id), plan.planned(id)
-    notification, recipient, delivery = planner.notification, plan.recipient, parcel.delivery
-    record = DeliveryRecord(delivery.id, planner.name, plan.key, planned.name, "sent", moment(planner.now))
-    record.tags, record.attempts = planned.options.get("tags", []), 1
-    failure, encrypted = None, bool(planned.options.get("encrypted"))
-    facts = (notification, recipient, *facts_of(delivery))
+class InlinePipeline(Pipeline):
+    """The inline pipeline makes one attempt in the caller, and records it in a transaction of its own."""
 
-    def send() -> None:
-        preference_key = planner.preference_key(plan, planned)
-        if preference_key and not StoredPreferences(app.store).read(preference_key).allows(
-            planned.options["category"], planned.name
-        ):
-            raise Skip(checks.OPTED_OUT)
-        compose(parcel, notification, recipient, via_route=planned.route)
-        with suppress(Interrupted):  # it may be the very alert that says the store is down
-            suppressing.Known(app).check(parcel)
-        ask_listeners(notification, recipient, delivery, encrypted=encrypted)
-        _send(app, here, parcel)
+    def __init__(self, app: "App", state: DeliveryState, executor: InlineExecutor) -> None:
+        super().__init__(app, state)
+        self._executor = executor
 
-    with inline(app, delivery.id, delivery.timeout, "anotify_now") as here:
-        current = here.current
+    def deliver(self, tags: list[str]) -> Skip | Failure | None:
+        state, delivery, executor = self.state, self.state.delivery, self._executor
+        at, error = moment(delivery.created_at), None
+        record = DeliveryRecord(
+            delivery.id, delivery.notification, delivery.recipient_key, delivery.channel, "sent", at
+        )
+        record.tags, record.attempts = tags, 1
         try:
-            finished(
-                here.through(checked_stack(notification.middleware(recipient, planned.name)), lambda: here.call(send))
-            )
-            if parcel.receipt is None:
-                raise Skip("middleware")
+            finished(self.run(executor))
         except Skip as skip:
             record.state, record.reason, record.attempts = "skipped", str(skip), 0
-        except Exception as error:
-            reason = describe(error, [*app.secrets, *parcel.secrets()])
-            if parcel.receipt is not None:
-                logger.error(
-                    "%s was sent by %s, but its middleware then raised: %s", planner.name, planned.name, reason
-                )
-            else:
-                failure, record.state, record.reason = error, "failed", reason
-                record.timeline = [ErrorNote(app.clock.now(), reason)]
-        result = replace(result_of_parcel(parcel), inbox_data=None)  # that is stored already
-        result.fill(record)
+            self._record(record, result_of(state))
+            return skip
+        except Exception as raised:
+            error, record.state, record.reason = raised, "failed", describe(raised, self.secrets())
+            record.timeline = [ErrorNote(self.app.clock.now(), record.reason)]
+        result = result_of(state)
+        if (unrecorded := self._record(record, result)) and error is None and state.channel.stored_in:
+            error, state.receipt = unrecorded, None  # the record was to store the message
+        executor.secrets += state.secrets()
+        executor.current.error = error
+        reason = (result.reported_failure or None) if error is None else describe(error, self.secrets())
+        finished(self.tell(executor, delivery.notification, error, reason))
+        return None if error is None else (delivery.channel, error, reason or "")
 
+    def _record(self, record: DeliveryRecord, result: Result) -> StoreError | None:
         def write(connection: Connection) -> None:
-            recording = Recording(connection, enqueuer, app.clock.now())
-            recording.add(record, result, planner.now)
+            recording = Recording(connection, self.app.enqueuer, self.app.clock.now())
+            recording.add(record, result, self.state.delivery.created_at)
             recording.save()
 
+        result.fill(record)
         try:
-            app.store.transact(write)
+            self.app.store.transact(write)
         except StoreError as error:
-            logger.error("The delivery %s (%s) could not be logged: %s", delivery.id, record.state, error)
-        here.secrets += parcel.secrets()
-        if failure is not None:
-            current.error = failure
-            app.events.announce(NotificationFailed(*facts, record.reason or ""), here.secrets, encrypted=encrypted)
-            here.run_hook(notification.on_failure, recipient, planned.name, failure)
-        elif parcel.receipt is not None:
-            app.events.announce(NotificationSent(*facts, parcel.receipt), here.secrets, encrypted=encrypted)
-            if reported := result.reported_failure:
-                app.events.announce(NotificationFailed(*facts, reported), here.secrets, encrypted=encrypted)
-            here.run_hook(notification.after_sending, recipient, planned.name, parcel.receipt)
-        current.job_session.commit()
-    return failure, record
+            logger.error("The delivery %s (%s) could not be logged: %s", record.id, record.state, error)
+            return error
+        return None
 
+    async def send(self, executor: Executor) -> None:
+        self.state.accept(await executor.in_thread(self._send))
 
-def _send(app: "App", here: InlineExecutor, parcel: Parcel) -> None:
-    channel, delivery = parcel.channel, parcel.delivery
-    arguments = (parcel.route, parcel.message, delivery)
-    if isinstance(channel, InboxChannel):
-        item = InboxItem(
-            delivery.notification_id, delivery.notification, parcel.message, moment(delivery.created_at), None
-        )
+    def _send(self) -> object:
+        state, channel = self.state, self.state.channel
+        arguments = (state.route, state.message, state.delivery)
+        if channel.keeps_connections and inspect.iscoroutinefunction(channel.send):
+            return aio.result_of(self.app.loop.submit(within(state.delivery.timeout, channel.send(*arguments))))
+        note_use(self.app, channel)
+        return self._executor.run_as_worker(channel.send, *arguments)
 
-        def write(connection: Connection) -> None:
-            key = str(delivery.recipient_key)
-            if isinstance(channel, BroadcastChannel):
-                feeds.publish(connection, [], [(key, feeds.Broadcast(item.id, item.type, item.data))])
-            else:
-                inbox.add_items(connection, [(key, item)])
-                feeds.publish(connection, [key])
-
-        parcel.accept(app.store.transact(write))
-    elif channel.outbound and app.sandbox.enabled:
-        parcel.accept(off_loop(app.sandbox.keep, channel, *arguments))
-    elif channel.keeps_connections and inspect.iscoroutinefunction(channel.send):
-        parcel.accept(result_of(app.loop.submit(within(delivery.timeout, channel.send(*arguments)))))
-    else:
-        note_use(app, channel)
-        parcel.accept(here.run_as_worker(channel.send, *arguments))
+    async def call_hook(self, executor: Executor, hook: Callable[..., object], *args: object) -> None:
+        self._executor.run_hook(hook, *args)
+        executor.current.job_session.commit()

@@ -1,56 +1,290 @@
-"""From a notification and a recipient to a message with its route. Every way of sending goes through here."""
+"""The pipeline takes one delivery through its checks and its renderer to its channel, and tells users' code the end.
 
-from collections.abc import Sequence
+Every way of sending uses it. A worker, `notify_now` and the fake subclass it to say where facts come from and where
+the message goes. A snapshot and a preview stop after `render`.
+"""
+
+import inspect
+import logging
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, cast
 
+from notify._util.aio import off_loop
 from notify._util.objects import resolved
-from notify._util.text import redact
 from notify.channels.base import Channel, Delivery, Receipt
 from notify.channels.text import without_personal_links
-from notify.errors import UsageError
+from notify.errors import StoreError, UsageError
 from notify.i18n.locales import normalize_locale, use_locale
+from notify.jobs.envelope import Envelope
 from notify.jobs.execution.attempt import Skip
-from notify.notifications.inbox import InboxChannel
+from notify.jobs.execution.executors import Executor, checked_stack
+from notify.jobs.execution.outcome import describe
+from notify.jobs.job import Middleware
+from notify.jobs.options import overrides
+from notify.notifications import suppressions
+from notify.notifications.events import NotificationEvent, NotificationFailed, NotificationSending, NotificationSent
 from notify.notifications.mailable import Mailable
 from notify.notifications.notification import Notification
+from notify.notifications.preferences import PreferenceRules, PreferenceStore, Subscription
 from notify.notifications.recipients import Recipient
 
-NO_ROUTE, NO_INBOX = "no_route", "no_inbox"
+if TYPE_CHECKING:
+    from notify.app import App
+
+logger = logging.getLogger("notify")
+NO_ROUTE, NO_INBOX, OPTED_OUT, SUPPRESSED = "no_route", "no_inbox", "opted_out", "suppressed"
+DELETED = "recipient_deleted"
+
+
+class DigestDetails(TypedDict):
+    key: str
+    """The key names the one open digest of a recipient, a channel and a `digest_key()`."""
+    seconds: float
+    aliases: NotRequired[list[str]]
+
+
+class Details(TypedDict):
+    """The details are what a delivery's envelope says beside its payload. They are stored, so only add fields."""
+
+    channel: str
+    locale: NotRequired[str]
+    sandbox: NotRequired[bool]
+    snapshot: NotRequired[bool]
+    category: NotRequired[str]
+    chooser: NotRequired[str]
+    """This is the preference key: the recipient's key, or an address's."""
+    unless_read: NotRequired[bool]
+    fallback: NotRequired[dict[str, Any]]
+    """The fallback is a job that is ready to queue."""
+    digest: NotRequired[DigestDetails]
+    """The delivery is an item of this digest."""
+    sends_digest: NotRequired[str]
+    """The delivery sends the digest with this key."""
+
+
+def details_of(envelope: Envelope) -> Details:
+    return cast(Details, envelope.details)
 
 
 @dataclass(slots=True)
-class Parcel:
-    """One delivery, filled in step by step. What is known stays known if a later step raises."""
+class DeliveryState:
+    """The state of one delivery is filled in step by step. What is known stays known if a later step raises."""
 
     channel: Channel
     delivery: Delivery
+    details: Details
+    encrypted: bool = False
+    notification: Any = None
+    recipient: Any = None
+    via_route: tuple[Any, ...] = field(default=(), repr=False)
+    """This holds the route of a `Via` that has one."""
+    own_route: tuple[Any, ...] = field(default=(), repr=False)
+    """This holds the recipient's route if it was read at the send call."""
+    looked_up: Collection[str] = ()
+    """These addresses were looked up in the suppression list for the whole claim."""
+    suppressed: Mapping[str, str | None] = field(default_factory=dict)
+    """These were found there, each with the delivery that caused its suppression."""
+    stack: list[Middleware] = field(default_factory=list)
     route: Any = field(default=None, repr=False)
     rendered: Any = None
-    """What the renderer returned."""
+    """This is what the renderer returned."""
     message: Any = None
-    """What the channel made of that."""
+    """The message is what the channel made of that."""
     receipt: Receipt | None = None
-    doubted: Sequence[str] = ()
-    """Suppressions that this delivery itself caused, and that its success now would lift."""
+    to_lift: Sequence[str] = ()
+    """These suppressions were caused by this very delivery, so its success lifts them."""
+    dropped: dict[str, str] = field(default_factory=dict)
+    """These items of a digest are left out, each for its reason."""
+
+    def personalize(self, app: "App") -> None:
+        """Set the delivery's locale and unsubscribe link, once the recipient is known."""
+        delivery, details = self.delivery, self.details
+        delivery.locale = locale_for(self.recipient, details.get("locale"), app.locale)
+        if "chooser" in details:
+            facts = (details["chooser"], details["category"], delivery.channel, delivery.created_at, delivery.locale)
+            delivery.unsubscribe_url = app.unsubscribe_links.url_for(Subscription(*facts))
 
     def secrets(self) -> list[str]:
         with suppress(Exception):  # a route of the wrong shape has an error of its own on the way
             return self.channel.secrets(self.route) if self.route is not None else []
         return []
 
-    def shown_route(self) -> str | None:
-        with suppress(Exception):
-            shown = None if self.route is None else self.channel.describe(self.route)
-            return shown and redact(shown, limit=500)
-        return None
-
     def accept(self, answer: object) -> None:
-        """Take what `send` returned."""
+        """Take what the channel's `send` returned."""
         if not isinstance(answer, Receipt):
             answer = Receipt(str(answer) if isinstance(answer, str | int) and not isinstance(answer, bool) else None)
         self.receipt = answer
+
+
+class Pipeline:
+    """A pipeline runs one delivery. `open` is sync and reaches no provider, and `send` does nothing else."""
+
+    def __init__(self, app: "App", state: DeliveryState) -> None:
+        self.app = app
+        self.state = state
+
+    async def run(self, executor: Executor) -> None:
+        """Deliver the message, or raise `Skip` or the error that stopped it."""
+        state, session = self.state, executor.current.job_session
+
+        async def deliver() -> None:
+            if state.stack:
+                await executor.in_thread(self.prepare)
+            if state.receipt is None:
+                await self.send(executor)
+
+        try:
+            await executor.in_batch(self.open)
+            await executor.through(state.stack, deliver)
+            if (state.stack or not state.channel.keeps_connections) and session.is_open:
+                await executor.in_thread(session.commit)
+        except BaseException as error:
+            if session.is_open:
+                await executor.in_thread(session.close)
+            # Once the provider has accepted the message, nothing may turn this into a retry.
+            if state.receipt is None or not isinstance(error, Exception):
+                raise
+            problem = describe(error, self.secrets())
+            logger.error("The delivery %s was sent, but its middleware then raised: %s", state.delivery.id, problem)
+        if state.receipt is None:
+            raise Skip("middleware")
+
+    def open(self) -> None:
+        """Load the delivery, and prepare its message unless middleware has to be entered first."""
+        self.load()
+        state = self.state
+        if isinstance(state.notification, Notification) and overrides(state.notification, Notification, "middleware"):
+            state.stack = checked_stack(state.notification.middleware(state.recipient, state.delivery.channel))
+        if not state.stack:
+            self.prepare()
+
+    def load(self) -> None:
+        """Read the facts that the state lacks, and raise `Skip` if they forbid the delivery."""
+        check_opt_out(self.preferences(), self.state.details)
+
+    def preferences(self) -> PreferenceRules:
+        key = self.state.details.get("chooser")
+        return PreferenceStore(self.app.notifier.store).read(key) if key else PreferenceRules()
+
+    def prepare(self) -> None:
+        """Render the message, and make the checks that need it."""
+        self.render()
+        self.check_addresses()
+        self.ask_listeners()
+        self.hand_over()
+
+    def render(self) -> None:
+        """Fill in the route and the message, or raise `Skip`."""
+        state = self.state
+        channel, delivery, notification, recipient = state.channel, state.delivery, state.notification, state.recipient
+        name = delivery.channel
+        if channel.stored_in and isinstance(recipient, Recipient):
+            raise Skip(NO_INBOX)
+        with use_locale(delivery.locale):
+            if not notification.should_send(recipient, name):
+                raise Skip("should_send")
+            state.rendered, message = call_renderer(channel, name, notification, recipient)
+            route = channel.route_in(message)
+            is_named = route is not None or bool(state.via_route)
+            if route is None:
+                route = (state.via_route or state.own_route or [route_of(channel, name, notification, recipient)])[0]
+            if channel.needs_route and _is_blank(route):
+                raise Skip(NO_ROUTE)
+            state.route = route
+            if is_named and delivery.unsubscribe_url and not _is_own(route, channel, name, notification, recipient):
+                delivery.unsubscribe_url = without_personal_links(delivery.unsubscribe_url)
+            state.message = channel.compose(route, message, delivery)
+
+    def check_addresses(self) -> None:
+        """Raise `Skip` if every address is suppressed. Otherwise the channel leaves out those that are."""
+        state = self.state
+        channel, delivery, found = state.channel, state.delivery, state.suppressed
+        ids = {suppressions.id_of(delivery.channel, a): a for a in channel.addresses(state.route, state.message)}
+        if unknown := [id for id in ids if id not in state.looked_up]:
+            try:
+                found = {**found, **self.app.notifier.store.query(lambda c: suppressions.among(c, unknown))}
+            except StoreError as error:
+                self.without_suppressions(error)
+        if not found:
+            return
+        # A retry of the very delivery that caused a suppression asks the provider again.
+        state.to_lift = [id for id in ids if found.get(id) == delivery.id]
+        if dead := [address for id, address in ids.items() if id in found and id not in state.to_lift]:
+            if len(dead) == len(ids):
+                raise Skip(SUPPRESSED)
+            channel.leave_out(dead, delivery)
+
+    def without_suppressions(self, error: StoreError) -> None:
+        """The delivery goes on if the list cannot be read, since it may be the alert that says the store is down."""
+
+    def ask_listeners(self) -> None:
+        events, state = self.app.events, self.state
+        if events.hears(NotificationSending):
+            sending = NotificationSending(*self._event_fields(state.delivery.notification))
+            if (listener := events.dispatch(sending, encrypted=state.encrypted)) is not None:
+                raise Skip(f"vetoed by {listener.name}")
+
+    def hand_over(self) -> None:
+        """Accept a message that needs no provider: the commit stores it, or the sandbox keeps it."""
+        state, sandbox = self.state, self.app.sandbox
+        if state.channel.stored_in:
+            if state.delivery.recipient_key is None:
+                raise Skip(DELETED)
+            state.accept(None)
+        elif state.channel.outbound and (sandbox.enabled or state.details.get("sandbox")):
+            state.accept(off_loop(sandbox.keep, state.channel, state.route, state.message, state.delivery))
+
+    async def send(self, executor: Executor) -> None:
+        state, channel = self.state, self.state.channel
+        if channel.keeps_connections and inspect.iscoroutinefunction(channel.send):
+            state.accept(await channel.send(state.route, state.message, state.delivery))
+        else:
+            state.accept(await executor.call(channel.send, state.route, state.message, state.delivery))
+
+    async def tell(self, executor: Executor, name: str, error: Exception | None, failure: str | None) -> None:
+        """Tell listeners and the notification's hook of a delivery that is recorded as sent or failed.
+
+        `failure` is the reason in the log. A sent delivery has one if the provider has reported a failure already.
+        """
+        state, fields, events = self.state, self._event_fields(name), list[NotificationEvent]()
+        if state.receipt is not None:
+            events.append(NotificationSent(*fields, state.receipt))
+        if failure is not None:
+            events.append(NotificationFailed(*fields, failure))
+        hook = "on_failure" if state.receipt is None else "after_sending"
+        has_own = isinstance(state.notification, Notification) and overrides(state.notification, Notification, hook)
+        announce = partial(self.app.events.announce, encrypted=state.encrypted)
+        with use_locale(state.delivery.locale):
+            for event in events:
+                if self.app.events.hears(type(event)):
+                    await executor.in_thread(announce, event, self.secrets())
+            # Without a hook, what listeners have written is committed all the same.
+            own = getattr(state.notification, hook) if has_own else lambda *_: None
+            await self.call_hook(executor, own, state.recipient, state.delivery.channel, state.receipt or error)
+
+    async def call_hook(self, executor: Executor, hook: Callable[..., object], *args: object) -> None:
+        await executor.closing(executor.in_session(hook, *args))
+
+    def secrets(self) -> list[str]:
+        """The secrets are the texts that the delivery's errors must not show."""
+        return [*self.app.secrets, *self.state.secrets()]
+
+    def _event_fields(self, name: str) -> tuple[Any, Any, str, str, str, str | None]:
+        state, delivery = self.state, self.state.delivery
+        return state.notification, state.recipient, delivery.channel, delivery.id, name, delivery.recipient_key
+
+
+def check_opt_out(rules: PreferenceRules, details: Details) -> None:
+    if not rules.allows(details.get("category"), details["channel"]):
+        raise Skip(OPTED_OUT)
+
+
+def quiet_until(rules: PreferenceRules, channel: Channel, now: float) -> float | None:
+    """The result is the end of the quiet hours that hold a delivery at `now`, if any do."""
+    return rules.quiet.end_after(now) if channel.disturbs and rules.quiet else None
 
 
 def locale_for(recipient: object, chosen: str | None, default: str) -> str:
@@ -62,66 +296,15 @@ def locale_for(recipient: object, chosen: str | None, default: str) -> str:
     return default
 
 
-def compose(
-    parcel: Parcel,
-    notification: Notification,
-    recipient: Any,
-    *,
-    via_route: tuple[Any, ...] = (),
-    own_route: tuple[Any, ...] = (),
-) -> None:
-    """Fill in the route and message, or raise `Skip`.
-
-    `via_route` holds the route of a `Via` that has one, and `own_route` the recipient's if it was read at the call.
-    """
-    channel, delivery = parcel.channel, parcel.delivery
-    name = delivery.channel
-    if isinstance(channel, InboxChannel) and isinstance(recipient, Recipient):
-        raise Skip(NO_INBOX)
-    with use_locale(delivery.locale):
-        if not notification.should_send(recipient, name):
-            raise Skip("should_send")
-        parcel.rendered = resolved(getattr(notification, renderer_name(notification, name, channel))(recipient))
-        message = _built(parcel.rendered, recipient)
-        route = channel.route_in(message)
-        is_named = route is not None or bool(via_route)
-        if route is None:
-            route = (via_route or own_route or [route_of(channel, name, notification, recipient)])[0]
-        if channel.needs_route and _is_blank(route):
-            raise Skip(NO_ROUTE)
-        parcel.route = route
-        if is_named and delivery.unsubscribe_url and not _is_own(route, channel, name, notification, recipient):
-            delivery.unsubscribe_url = without_personal_links(delivery.unsubscribe_url)
-        parcel.message = channel.compose(route, message, delivery)
-
-
 def renderer_name(notification: Notification, name: str, channel: Channel) -> str:
     borrows = channel.borrows_from is not None and not hasattr(notification, f"to_{name}")
     return f"to_{channel.borrows_from if borrows else name}"
 
 
-def names_own_route(channel: Channel, name: str, notification: Notification, recipient: Any) -> bool:
-    return (
-        channel.route_in(
-            _built(getattr(notification, renderer_name(notification, name, channel))(recipient), recipient)
-        )
-        is not None
-    )
-
-
-def _built(message: Any, recipient: Any) -> Any:
-    return message.to_mail(recipient) if isinstance(message, Mailable) else message
-
-
-def can_route(channel: Channel, name: str, recipient: Any) -> bool:
-    """Whether the recipient has a place for the route, filled in or not."""
-    if not channel.needs_route or isinstance(recipient, Recipient):
-        return True
-    attribute = channel.route_attribute
-    # The class first, so that an expired model is not loaded for this.
-    return hasattr(recipient, f"route_for_{name}") or (
-        attribute is not None and (hasattr(type(recipient), attribute) or hasattr(recipient, attribute))
-    )
+def call_renderer(channel: Channel, name: str, notification: Notification, recipient: Any) -> tuple[Any, Any]:
+    """The result is what the renderer returned, and that as a message. The two differ for a `Mailable`."""
+    rendered = resolved(getattr(notification, renderer_name(notification, name, channel))(recipient))
+    return rendered, rendered.to_mail(recipient) if isinstance(rendered, Mailable) else rendered
 
 
 def route_of(channel: Channel, name: str, notification: Notification, recipient: Any) -> Any:

@@ -1,17 +1,20 @@
-"""What the write that settles deliveries stores: the log, inbox items, digests, suppressions and fallbacks."""
+"""The commit that records deliveries writes the log, inbox items, digests, suppressions and fallbacks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
 
 from sqlalchemy import Connection
 
 from notify._util.clock import moment
+from notify._util.text import redact, storable_text
 from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import NewJob
 from notify.jobs.execution.outcome import Outcome
 from notify.notifications import digests, fallback, feeds, forget, inbox, log, receipts, suppressions
 from notify.notifications.delivery import checks
-from notify.notifications.delivery.results import Result
-from notify.notifications.details import details_of
+from notify.notifications.delivery.pipeline import DELETED, DeliveryState, details_of
 from notify.notifications.events import NotificationFailed
 from notify.notifications.inbox import InboxItem
 from notify.notifications.log import DeliveryRecord, State
@@ -20,7 +23,48 @@ from notify.payload.classes import short_name
 _LOG_STATES: dict[str, State] = {"done": "sent", "skipped": "skipped", "failed": "failed"}
 
 
+@dataclass(slots=True)
+class Result:
+    """A result is what is recorded of a delivery besides how it ended."""
+
+    route: str | None = None
+    provider_id: str | None = None
+    note: str | None = None
+    message: Any = None
+    stored_in: str | None = None
+    """This says where the commit is to store `message`, for a channel that has no provider."""
+    name: str | None = None
+    """Of what was sent, which for a digest is its summary."""
+    parts: Sequence[str] = ()
+    dead_addresses: Mapping[str, str] = field(default_factory=dict)
+    to_lift: Sequence[str] = ()
+    dropped: Mapping[str, str] = field(default_factory=dict)
+    """Why some of a digest's items were left out."""
+    reported_failure: str | None = None
+    """From a receipt that came before the send was recorded. Recording fills it in."""
+
+    def fill(self, record: DeliveryRecord) -> None:
+        record.route, record.provider_id, record.reason = self.route, self.provider_id, record.reason or self.note
+
+
+def result_of(state: DeliveryState) -> Result:
+    receipt, delivery = state.receipt, state.delivery
+    result = Result(name=delivery.notification, dead_addresses=delivery.dead_addresses, dropped=state.dropped)
+    with suppress(Exception):  # a route of the wrong shape has an error of its own
+        shown = None if state.route is None else state.channel.describe(state.route)
+        result.route = shown and redact(shown, limit=500)
+    if receipt is not None:
+        result.provider_id = None if receipt.provider_id is None else storable_text(str(receipt.provider_id))[:255]
+        result.note = receipt.note and redact(str(receipt.note), state.secrets())
+        result.parts, result.to_lift = [storable_text(part)[:200] for part in receipt.parts], state.to_lift
+        if state.channel.stored_in:
+            result.message, result.stored_in = state.message, state.channel.stored_in
+    return result
+
+
 class Recording:
+    """A recording gathers the rows of many deliveries, so that `save` writes each table once."""
+
     def __init__(self, connection: Connection, enqueuer: Enqueuer, now: float) -> None:
         self._connection = connection
         self._enqueuer = enqueuer
@@ -51,8 +95,8 @@ class Recording:
             is_gone = key in gone and envelope.created_at <= gone[key].deleted_at
             if is_gone:
                 record.recipient = record.route = None
-                if result.inbox_data is not None or outcome.reason == checks.IN_DIGEST:
-                    record.state, record.reason = "skipped", checks.DELETED
+                if result.stored_in or outcome.reason == checks.IN_DIGEST:
+                    record.state, record.reason = "skipped", DELETED
             elif outcome.reason == checks.IN_DIGEST and state == "skipped":
                 self._for_digests.append((outcome, record))
             if "fallback" in details and fallback.is_called_for(state, outcome.reason):
@@ -65,25 +109,25 @@ class Recording:
         record: DeliveryRecord,
         result: Result,
         due_at: float,
-        next_choice: object = None,
+        fallback_job: object = None,
         logged_as: list[str] | None = None,
     ) -> None:
         if logged_as is None:
             self._records.append(record)
-        if record.recipient is not None and result.inbox_data is not None:
-            facts = (record.notification_id, result.name or record.notification, result.inbox_data)
-            if result.is_broadcast:
+        if record.recipient is not None and result.stored_in:
+            facts = (record.notification_id, result.name or record.notification, result.message)
+            if result.stored_in == "feed":
                 self._broadcasts.append((record.recipient, feeds.Broadcast(*facts)))
             else:
                 self._items.append((record.recipient, InboxItem(*facts, moment(due_at), None)))
         if result.parts:
             self._awaiting[record.id] = result
             self._awaited.append(
-                receipts.Awaited(record.id, record.channel, result.parts, logged_as or [record.id], next_choice)
+                receipts.Awaited(record.id, record.channel, result.parts, logged_as or [record.id], fallback_job)
             )
-        if result.dead_addresses or result.doubted:
+        if result.dead_addresses or result.to_lift:
             dead = result.dead_addresses.items()
-            suppressions.lift(self._connection, result.doubted if record.state == "sent" else ())
+            suppressions.lift(self._connection, result.to_lift if record.state == "sent" else ())
             suppressions.add(
                 self._connection,
                 [suppressions.Suppression(a, record.channel, why, self._at, record.id) for a, why in dead],
@@ -116,10 +160,10 @@ class Recording:
         if self._items or self._broadcasts:
             inbox.add_items(connection, self._items)
             feeds.publish(connection, [key for key, _ in self._items], self._broadcasts)
-        early = receipts.expect(connection, self._awaited, self._now)
+        early = receipts.expect(connection, self._awaited, self._now) if self._awaited else []
         log.write(connection, self._records)
         for id in early:
             failures: list[NotificationFailed] = []
             queued += receipts.conclude(connection, self._enqueuer, id, self._now, failures)
             self._awaiting[id].reported_failure = failures[0].error if failures else None
-        return queued + fallback.start(connection, self._enqueuer, self._fallbacks)
+        return queued + (fallback.start(connection, self._enqueuer, self._fallbacks) if self._fallbacks else [])

@@ -15,8 +15,7 @@ from notify.jobs.execution import loading
 from notify.jobs.execution.attempt import Attempt, Interrupted, Skip
 from notify.notifications import digests
 from notify.notifications.delivery import checks
-from notify.notifications.delivery.pipeline import locale_for, renderer_name
-from notify.notifications.details import details_of
+from notify.notifications.delivery.pipeline import details_of, locale_for, renderer_name
 from notify.notifications.notification import Notification
 from notify.payload.codec import texts_in
 from notify.queues.base import QueuedJob
@@ -88,7 +87,7 @@ def _loaded_items(app: "App", sender: Attempt) -> list[Attempt]:
     try:
         app.store.write_alone(lambda connection: digests.close(connection, key, sender.job.id))
         stored = app.store.read_alone(lambda connection: digests.items_of(connection, sender.job.id))
-        items = [_stand_in(sender, id, text) for id, text in stored]
+        items = [_item_attempt(sender, id, text) for id, text in stored]
         checks.apply(app, items, checks.ITEM_STEPS)
     except StoreError as error:
         raise Interrupted(str(error)) from None
@@ -100,7 +99,7 @@ def _loaded_items(app: "App", sender: Attempt) -> list[Attempt]:
     return items
 
 
-def _stand_in(sender: Attempt, id: str, text: str) -> Attempt:
+def _item_attempt(sender: Attempt, id: str, text: str) -> Attempt:
     """So that items are checked and loaded as a claim is. They share the sender's session."""
     item = Attempt(QueuedJob(id, sender.job.partition, 0, text), sender.envelope, History(), sender.current)
     try:

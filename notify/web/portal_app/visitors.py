@@ -96,7 +96,7 @@ def _visitor(who: Notifiable | str) -> Visitor:
 
 def _id_of(app: "App", key: str) -> str:
     secret, deleted_at = app.settings.secret_key or "", None
-    if app.notifier.fake is None:  # the fake needs no store
+    if app.notifier.uses_store:
         secret = secret or _stored_secret(app)
         # A database may give a deleted user's key to the next one.
         gone = app.store.query(lambda connection: forget.tombstones(connection, [key])).get(key)
