@@ -1,4 +1,4 @@
-"""`app.jobs`: what the dispatch calls of jobs, chains and batches do."""
+"""The job service serves the dispatch calls of jobs, chains and batches."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -60,7 +60,7 @@ class JobService:
         return Dispatched(*write.result) if write.result else self._foresee(plan, key, transaction, deferred=False)
 
     def _foresee(self, plan: Step, key: Key | None, transaction: Transaction | None, *, deferred: bool) -> Dispatched:
-        """What a write that is postponed will come to."""
+        """Predict the result of a write that is postponed."""
         if key is not None and (owner := self._enqueuer.likely_owner(key, transaction, deferred=deferred)) != plan.id:
             return Dispatched(owner, 0)
         jobs = [job for job, waits in state.starting_jobs(plan) if not waits]
@@ -102,6 +102,6 @@ class JobService:
 
 
 def _runs_inside(path: Sequence[str]) -> bool:
-    """Whether the running job is one of that batch's own, and no callback."""
+    """Return whether the running job is one of that batch's own, and no callback."""
     job = running.get()
     return job is not None and job.batch is not None and job.batch.id == path[-1] and job.id.startswith(path[0])

@@ -1,4 +1,4 @@
-"""Puts jobs in the queue, following the caller's transaction."""
+"""The enqueuer puts jobs in the queue if and only if the caller's transaction commits."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -29,7 +29,7 @@ log = logging.getLogger("notify")
 
 class Enqueuer:
     refusal: ClassVar[str | None] = None
-    """Why nothing may be sent just now."""
+    """The refusal says why nothing may be sent just now."""
 
     def __init__(self, app: Runtime) -> None:
         self._app = app
@@ -103,7 +103,7 @@ class Enqueuer:
         return has_broker and job.connection == "database" and not job.keys and job.due_at(now) <= now
 
     def count_free(self, jobs: Sequence[NewJob], transaction: Transaction | None, *, deferred: bool = False) -> int:
-        """How many of the jobs whose write is postponed will get their keys, as far as can be told now."""
+        """Count how many of the jobs whose write is postponed will get their keys, as far as can be told now."""
         names = [name for job in jobs for key in job.keys for name in (key.name, *key.aliases)]
         if not names:
             return len(jobs)
@@ -119,7 +119,7 @@ class Enqueuer:
         return count
 
     def likely_owner(self, key: Key, transaction: Transaction | None, *, deferred: bool = False) -> str:
-        """Who will have a key whose write is postponed, as far as can be told now."""
+        """Predict who will have a key whose write is postponed, as far as can be told now."""
         waiting = _waiting_keys(transaction, deferred)
         if owner := waiting.get(key.name) or next(iter(self._holders([key.name, *key.aliases]).values()), None):
             return owner
@@ -149,7 +149,7 @@ class Enqueuer:
         return queued
 
     def record(self, write: Write, transaction: Transaction | None, label: str | None = None) -> None:
-        """As `follow`, for a write that must not make the user's own flush or commit fail."""
+        """Make a write as `follow` does, but never let it fail the user's own flush or commit."""
         store, queued = self._app.store, list[NewJob]()
 
         def apply(connection: Connection) -> None:

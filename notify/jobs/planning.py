@@ -1,4 +1,4 @@
-"""Turns the jobs, chains and batches of one call into their stored form."""
+"""The job planner turns the jobs, chains and batches of one call into their stored form."""
 
 import inspect
 import os
@@ -81,13 +81,13 @@ def check_job(job: Job) -> None:
 
 
 def unique_names(job: Job, encoder: Encoder) -> list[str]:
-    """The name of a unique job's key, then that key's aliases."""
+    """Return the name of a unique job's key, then that key's aliases."""
     identities = encoder.identities(job.unique_id(), f"{type(job).__name__}.unique_id()", type(job))
     return [f"unique:{keys.digest(name, identity, *_tenant())}" for name, identity in identities]
 
 
 def flow_key(flow: Flow, owner: str, key: str) -> Key:
-    """As a job's idempotency key is its class's, a flow's belongs to its name, else to the classes in it."""
+    """A flow's idempotency key belongs to its name or, if it has none, to the classes in it."""
     classes = {type(job) for job in flow.jobs()}
     scopes = [flow.name] if flow.name else [sorted(names.values()) for names in name_combinations(classes)]
     is_batch = isinstance(flow, PendingBatch)

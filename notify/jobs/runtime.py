@@ -103,7 +103,8 @@ class Runtime(ABC):
 
     def service(self, cls: Callable[[Any], T]) -> T:
         """Build a service for this app. Services keep no state, so a replacement takes effect at once."""
-        return self.replacements.get(cls, cls)(self)
+        build: Callable[[Any], T] = self.replacements.get(cls) or cls
+        return build(self)
 
     def is_offline(self) -> bool:
         """Return whether a service is replaced, in which case a send must not need a database."""

@@ -1,1 +1,1 @@
-"""Notifications: fan-out, the delivery job, the inbox and the delivery log."""
+"""This package plans, delivers and logs notifications, and keeps inboxes and preferences."""

@@ -1,4 +1,4 @@
-"""Digests: the open one of each key, its items, and the job that sends it.
+"""A digest collects the items of one key while it is open, and has a job that sends it.
 
 An item joins under the open digest's row lock, in the write that ends its own job. Sending first deletes that row, so
 from then on none joins, and every attempt has the same id.
@@ -10,7 +10,6 @@ the key of the open row. So items that were queued by code from before a rename 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import cast
 
 import msgspec
 from msgspec.structs import replace
@@ -23,7 +22,7 @@ from notify.jobs.execution import loading
 from notify.jobs.execution.attempt import Attempt
 from notify.jobs.execution.handler import QUARANTINE_LANE
 from notify.jobs.keys import digest
-from notify.notifications.delivery.pipeline import DigestDetails, details_of
+from notify.notifications.delivery.pipeline import details_of
 from notify.notifications.forget import Tombstone
 from notify.queues.base import Partition
 from notify.store import tables
@@ -42,10 +41,10 @@ _OF_THE_ITEM_ALONE = ("digest", "unless_read")
 def collect(
     connection: Connection, items: Sequence[Attempt], gone: Mapping[str, Tombstone], now: float
 ) -> tuple[dict[str, str], list[NewJob]]:
-    """Returns the id of each item's digest, and the jobs that are to send those that were opened."""
+    """Return the id of each item's digest, and the jobs that are to send those that were opened."""
     by_keys: defaultdict[tuple[str, ...], list[Attempt]] = defaultdict(list)
     for item in sorted(items, key=lambda item: item.job.id):
-        details = cast(DigestDetails, details_of(item.envelope)["digest"])
+        details = details_of(item.envelope)["digest"]
         names = (details["key"], *details.get("aliases", ()))
         # A digest that was opened just as its recipient was forgotten will be skipped, so later items must not join it.
         if tombstone := gone.get(item.envelope.recipient or ""):
@@ -76,7 +75,7 @@ def collect(
 
 
 def _lock_open(connection: Connection, names: Sequence[str], first: Attempt) -> tuple[str, str, int, int, float]:
-    """The key and the state of the digest that is open under one of these names, or else of the one to open."""
+    """Lock the digest that is open under one of these names, or else a new one, and return its key and state."""
     rows = [_lock(connection, name, first) for name in names]
     for target in sorted({row.job_id for row in rows if row.job_id and not row.size}.difference(names)):
         rows += connection.execute(select(_open).where(_open.c.id == target).with_for_update()).all()
@@ -105,7 +104,7 @@ def _sender(first: Attempt, key: str, now: float) -> NewJob:
 
 
 def _without_notification(item: Attempt) -> msgspec.Raw:
-    """A copy of it in the digest's job would outlast the item's expiry, and fail all if it became unreadable."""
+    """A digest's job holds no notification, which would outlast its expiry and fail all items if unreadable."""
     loading.read_body(item)
     body = msgspec.json.encode({**item.body, "notification": None} if isinstance(item.body, dict) else item.body)
     if item.envelope.policy.encrypted:
@@ -137,7 +136,7 @@ def close(connection: Connection, key: str, id: str) -> None:
 
 
 def items_of(connection: Connection, id: str) -> list[tuple[str, str]]:
-    """Each one's delivery id and envelope, oldest first."""
+    """Return each item's delivery id and envelope, oldest first."""
     rows: Sequence[AnyRow] = connection.execute(
         select(_items).where(starts_with(_items.c.id, f"{id}/")).order_by(_items.c.id)
     ).all()
@@ -168,7 +167,7 @@ def keep_as_failed(connection: Connection, id: str) -> None:
 
 
 def prune(connection: Connection, now: float) -> int:
-    """A failed digest's items, as they expire or once it has left the failed list.
+    """Delete a failed digest's items, as they expire or once it has left the failed list.
 
     In the second case not at once: a retry may be in a broker. Forwarding rows go once their digest is overdue.
     """

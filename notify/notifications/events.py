@@ -1,4 +1,4 @@
-"""The events of a delivery."""
+"""These events tell listeners about a delivery."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,20 +10,20 @@ from notify.events.bus import Event
 @dataclass
 class NotificationEvent(Event):
     notification: Any
-    """None for a snapshot that has no hooks, since that stores only its message."""
+    """The notification is None for a snapshot that has no hooks, since that stores only its message."""
     recipient: Any
-    """None likewise, or if it has been deleted."""
+    """The recipient is None for such a snapshot too, or if it has been deleted."""
     channel: str
     id: str
-    """The delivery's."""
+    """The id is the delivery's."""
     name: str
-    """The notification's class name."""
+    """The name is the notification's class name."""
     recipient_key: str | None
 
 
 @dataclass
 class NotificationSending(NotificationEvent):
-    """Before each attempt's send. A listener that returns False has it skipped."""
+    """This event comes before each attempt's send. A listener that returns False has it skipped."""
 
 
 @dataclass
@@ -33,6 +33,6 @@ class NotificationSent(NotificationEvent):
 
 @dataclass
 class NotificationFailed(NotificationEvent):
-    """It has failed for good."""
+    """This event says that a delivery has failed for good."""
 
     error: str

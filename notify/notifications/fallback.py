@@ -1,4 +1,4 @@
-"""`Via(fallback=...)`. The fallback's job is made at the send call, and travels in the envelope of the first choice."""
+"""A fallback's job is made at the send call, and travels in the envelope of the delivery before it."""
 
 import os
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ _REMEMBERED = 90 * 86400
 
 
 def is_called_for(state: str, reason: str | None) -> bool:
-    """Not for a skip that means the message itself is no longer wanted."""
+    """A fallback goes after a failure or a skip, unless the skip means that the message is no longer wanted."""
     return state == "failed" or (state == "skipped" and reason in _UNREACHABLE)
 
 

@@ -1,4 +1,4 @@
-"""Makes the jobs of one send call: one for each recipient and channel."""
+"""The fanout makes the jobs of one send call: one for each recipient and channel."""
 
 from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext, suppress
@@ -33,7 +33,7 @@ KIND = "delivery"
 
 
 class _Stored:
-    """A value's JSON and the models in it. A snapshot may do without them, so a refusal waits until they are needed."""
+    """A stored value is JSON and its models. An encoding error waits for `json`, which a snapshot may not call."""
 
     def __init__(self, encoder: Encoder, encode: Callable[[Any], msgspec.Raw], value: object) -> None:
         self.models = encoder.models = list[Any]()
@@ -72,7 +72,7 @@ class Fanout:
 
     @property
     def models(self) -> list[Any]:
-        """Those in the notification."""
+        """These are the models in the notification."""
         return self._notification.models
 
     def add_jobs(self, plan: Plan) -> None:
@@ -100,7 +100,7 @@ class Fanout:
         return bool(planned.options.get("digest") or any(delays))
 
     def _own_route(self, recipient: Any, planned: PlannedDelivery) -> msgspec.Raw | None:
-        """The recipient's route as it is now. None if it is stored anyway, or if the delivery must report a fault."""
+        """Encode the recipient's route as it is now, unless it is stored anyway or the delivery must report a fault."""
         orm, channel = self._app.orm, planned.channel
         is_model = orm.is_model_class(type(recipient))
         if not (is_model or hasattr(recipient, f"route_for_{planned.name}")):
@@ -200,7 +200,7 @@ class Fanout:
 
 
 def idempotency_keys(plan: Plan, planned: PlannedDelivery, *paths: str) -> Sequence[Key]:
-    """A delivery's idempotency key, under each path of its notification's class."""
+    """Return a delivery's idempotency key, under each path of its notification's class."""
     key = planned.options.get("idempotency_key")
     if key is None:
         return ()

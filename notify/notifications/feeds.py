@@ -1,4 +1,4 @@
-"""What open browser tabs follow: a counter for each recipient who has ever had one, and the recent broadcasts.
+"""A feed is what a recipient's open browser tabs follow: a counter, and the recent broadcasts.
 
 The counter moves under its row's lock, so a recipient's events commit in the order of their numbers, and a stream that
 resumes after one of them misses none.
@@ -24,7 +24,7 @@ _PAGE = 100
 
 class Broadcast(NamedTuple):
     id: str
-    """The notification's."""
+    """The id is the notification's."""
     type: str
     data: Any
 
@@ -47,7 +47,7 @@ def _positions(dialect: str, lock: bool) -> Executable:
 
 
 def publish(connection: Connection, changed: Collection[str], sent: Sequence[tuple[str, Broadcast]] = ()) -> None:
-    """`changed` are the recipients whose inbox has."""
+    """Advance the feeds of the recipients whose inbox has `changed`, and add the broadcasts that were `sent`."""
     at = Counter(positions(connection, {*changed, *(key for key, _ in sent)}, lock=True))
     if not at:
         return
@@ -62,7 +62,7 @@ def publish(connection: Connection, changed: Collection[str], sent: Sequence[tup
 
 
 def after(connection: Connection, recipient: str, position: int, up_to: int) -> list[tuple[int, Broadcast]]:
-    """A page of them, each with its position."""
+    """Return a page of broadcasts, each with its position."""
     own = (broadcasts.c.id > _id(recipient, position), broadcasts.c.id <= _id(recipient, up_to))
     rows = connection.execute(
         select(broadcasts.c.id, broadcasts.c.body).where(*own).order_by(broadcasts.c.id).limit(_PAGE)

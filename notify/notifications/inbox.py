@@ -1,9 +1,9 @@
-"""The `database` and `broadcast` channels, and the inbox."""
+"""The inbox holds what the `database` channel stores. The `broadcast` channel reaches only open tabs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from sqlalchemy import ColumnElement, Connection, delete, func, literal, or_, select, update
@@ -25,19 +25,19 @@ PAGE = 50
 
 
 class InboxChannel(Channel):
-    """Its item is written by the transaction that settles the delivery, so it appears exactly once."""
+    """An inbox item is written by the commit that records the delivery, so it appears exactly once."""
 
     concurrency = 16
     needs_route = False
     outbound = False
-    stored_in = "inbox"
+    stored_in: Literal["inbox", "feed"] | None = "inbox"
 
     def compose(self, route: Any, message: Any, delivery: Delivery, /) -> Any:
         return json_data(message, delivery)
 
 
 class BroadcastChannel(InboxChannel):
-    """Reaches the recipient's open browser tabs, and is written the same way."""
+    """A broadcast reaches the recipient's open browser tabs, and is written the same way."""
 
     borrows_from = "database"
     stored_in = "feed"
@@ -46,7 +46,7 @@ class BroadcastChannel(InboxChannel):
 @dataclass(frozen=True, slots=True)
 class InboxItem:
     id: str
-    """The notification's id."""
+    """The id is the notification's."""
     type: str
     data: dict[str, Any]
     created_at: datetime
@@ -65,7 +65,7 @@ def add_items(connection: Connection, items: Sequence[tuple[str, InboxItem]]) ->
 
 
 class Inbox:
-    """One recipient's items. Pages are newest first; pass a page's last item as `before` to get the next."""
+    """An inbox holds one recipient's items, newest first. Pass a page's last item as `before` to get the next."""
 
     def __init__(self, app: Runtime, key: str) -> None:
         self._app = app
@@ -86,7 +86,7 @@ class Inbox:
         return self._app.store.query(lambda connection: connection.execute(query).scalar_one())
 
     def mark_read(self, id: str) -> bool:
-        """False if this recipient has no such item."""
+        """Mark an item as read. Return False if this recipient has no such item."""
         first_read = func.coalesce(table.c.read_at, self._now())
         return bool(self._change(update(table).where(_is(id)).values(unread=0, read_at=first_read)))
 

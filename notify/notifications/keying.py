@@ -1,4 +1,4 @@
-"""A recipient's key, checked."""
+"""A recipient's key says who it is in the inbox, the log and the preferences."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ _LONGEST = 255
 
 
 def key_of(recipient: Any) -> str | None:
-    """The key in the current tenant. `recipient` may be the key itself."""
+    """Return the checked key in the current tenant. `recipient` may be the key itself."""
     if not isinstance(recipient, str) and not hasattr(recipient, "notifiable_key"):
         raise UsageError(
             f"A {type(recipient).__name__} is not a recipient. Mix Notifiable into its class, or use Recipient(...)."
@@ -25,7 +25,7 @@ def key_of(recipient: Any) -> str | None:
 
 
 def is_address(given: object) -> bool:
-    """A mail address, as opposed to a recipient or its key."""
+    """Return whether this is a mail address, as opposed to a recipient or its key."""
     return isinstance(given, str) and "@" in given and ":" not in given
 
 
@@ -43,5 +43,5 @@ def required_key(recipient: Any, what: str) -> str:
 
 
 def unsaved_key(recipient: Any) -> str:
-    """For the fake, under which a model without a key goes by its identity."""
+    """A model that is not saved, as in a test or a preview, goes by its identity."""
     return f"unsaved {id(recipient)}"

@@ -1,4 +1,4 @@
-"""The delivery log: one row for each recipient and channel. It keeps no bodies."""
+"""The delivery log has one row for each recipient and channel. It keeps no bodies."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -28,9 +28,9 @@ def notification_id_of(delivery_id: str) -> str:
 class DeliveryRecord:
     id: str
     notification: str
-    """The class's name."""
+    """This is the name of the notification's class."""
     recipient: str | None
-    """The recipient's key."""
+    """This is the recipient's key."""
     channel: str
     state: State
     updated_at: datetime
@@ -39,7 +39,7 @@ class DeliveryRecord:
     attempts: int = 0
     provider_id: str | None = None
     job_id: str | None = None
-    """For an item of a digest: the job that sends that."""
+    """An item of a digest names here the job that sends the digest."""
     tags: list[str] = field(default_factory=list)
     timeline: list[ErrorNote] = field(default_factory=list, repr=False)
 
@@ -53,7 +53,7 @@ class DeliveryRecord:
 
     @property
     def errors(self) -> list[str]:
-        """Every attempt's, oldest first."""
+        """The errors are those of every attempt, oldest first."""
         return [note.message for note in self.timeline]
 
 
@@ -87,7 +87,7 @@ def _ending(record: DeliveryRecord) -> dict[str, object]:
 
 
 def address_in(route: str) -> str:
-    """An invalid one is described in quotes."""
+    """Return a route's first address, without the quotes that an invalid one is shown in."""
     return route.partition(", ")[0].strip("'\"").lower()[:255]
 
 
@@ -116,7 +116,7 @@ def search(
     limit: int | None,
     address: str | None = None,
 ) -> list[DeliveryRecord]:
-    """With `address`, what went there counts as the recipient's too."""
+    """Search the log. With `address`, what went there counts as the recipient's too."""
     if state is not None and state not in get_args(State):
         raise UsageError(f"A delivery has no state {state!r}. {suggestion(state, get_args(State))}")
     if not isinstance(notification_id, str | None):

@@ -1,4 +1,4 @@
-"""`Mailable`: a mail that can be reused."""
+"""A mailable is a mail that can be reused."""
 
 from collections.abc import Iterable
 from typing import Any, Unpack
@@ -12,7 +12,7 @@ from notify.notifications.recipients import Notifiable, Recipient, SendOptions, 
 
 
 class Mailable(Notification):
-    """Write `build()`. Return one from a notification's `to_mail`, or queue it with `send`."""
+    """A mailable has a `build()`. Return one from a notification's `to_mail`, or queue it with `send`."""
 
     __slots__ = ()
 

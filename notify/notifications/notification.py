@@ -1,4 +1,4 @@
-"""`Notification`, from which users derive their notifications, and `Via`, a channel with options of its own."""
+"""Users derive their notifications from `Notification`. A `Via` is a channel with options of its own."""
 
 import inspect
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def check_method(cls: type, name: str, parameters: str, *, may_be_async: bool = False) -> None:
-    """`parameters` are those after `self`, as they would be written."""
+    """Check a method's signature. `parameters` are those after `self`, as they would be written."""
     _check(cls, name, parameters, may_be_async)
 
 
@@ -86,7 +86,7 @@ HOOKS = {
     "digest_key": "",
 }
 declared_categories: set[str] = set()
-"""Those that classes have named, for the preference page and the doctor."""
+"""Classes have named these categories. They are kept for the preference page and the doctor."""
 
 
 class _ClassOptions(NotificationOptions, total=False):
@@ -94,7 +94,7 @@ class _ClassOptions(NotificationOptions, total=False):
 
 
 class Notification(Declared):
-    """Name the channels in `via`, and write a `to_<channel>(self, recipient)` for each."""
+    """A notification names its channels in `via`, and has a `to_<channel>(self, recipient)` for each."""
 
     __slots__ = ()
 
@@ -107,25 +107,25 @@ class Notification(Declared):
             check_method(cls, name, parameters, may_be_async=name in ("after_sending", "on_failure"))
 
     def via(self, recipient: Any, /) -> Iterable[str | Via]:
-        """The channels for this recipient. Runs at the send call."""
+        """Return the channels for this recipient. It runs at the send call."""
         raise UsageError(
             f'{type(self).__name__} has no via(self, recipient). Write one that returns ["mail"] or the like.'
         )
 
     def should_send(self, recipient: Any, channel: str, /) -> bool:
-        """Asked at delivery, on fresh models."""
+        """Return whether the message is still wanted. It is asked at delivery, on fresh models."""
         return True
 
     def after_sending(self, recipient: Any, channel: str, receipt: Receipt, /) -> object:
-        """Called once the delivery is recorded as sent; sync or async. If it raises, nothing is sent again."""
+        """This hook, sync or async, runs once the delivery is logged as sent. If it raises, nothing is sent again."""
         return None
 
     def on_failure(self, recipient: Any, channel: str, error: Any, /) -> object:
-        """Called once the delivery has failed for good; sync or async."""
+        """This hook, sync or async, runs once the delivery has failed for good."""
         return None
 
     def middleware(self, recipient: Any, channel: str, /) -> Sequence[Middleware]:
-        """Context managers to run the delivery inside, outermost first."""
+        """Return the context managers to run the delivery inside, outermost first."""
         return []
 
     def digest_key(self) -> object:
@@ -134,7 +134,7 @@ class Notification(Declared):
 
     @classmethod
     def summarize(cls, items: list[Any], /) -> "Notification":
-        """For `Via(digest=...)`: one notification in place of two or more, which are given oldest first."""
+        """Return one notification for a digest of two or more, which are given oldest first."""
         raise NotImplementedError
 
     @staticmethod

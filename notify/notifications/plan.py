@@ -31,7 +31,7 @@ _HANDED_DOWN = ("category", "encrypted", "expires", "locale", "unless_read")
 
 @dataclass(slots=True)
 class PlannedDelivery:
-    """A channel with all its options."""
+    """A planned delivery is a channel with all its options."""
 
     name: str
     channel: Channel
@@ -39,9 +39,9 @@ class PlannedDelivery:
     delays: list[float | datetime | None]
     via: Via | None
     policy: Policy | None = None
-    """Made on first use, and shared by the recipients of a call."""
+    """The policy is made on first use, and shared by the recipients of a call."""
     routed: type | None = None
-    """The last class whose every instance has a place for the route."""
+    """This is the last class whose every instance has a place for the route."""
 
     @property
     def route(self) -> tuple[Any, ...]:
@@ -56,9 +56,9 @@ class Plan:
     key: str | None
     notification_id: str
     deliveries: dict[str, PlannedDelivery]
-    """By delivery id."""
+    """The deliveries are listed by their ids."""
     fallbacks: dict[str, dict[str, PlannedDelivery]] = field(default_factory=dict)
-    """For a delivery that has them, in their order, each by the id that its delivery would have."""
+    """The fallbacks of a delivery are listed in their order, each by the id that it would have."""
     jobs: list[NewJob] = field(default_factory=list)
     models: Sequence[Any] = ()
     """These models of the jobs help to find the caller's transaction."""
@@ -70,7 +70,7 @@ class Plan:
 
 
 class Planner:
-    """Serves one send call."""
+    """A planner serves one send call."""
 
     def __init__(self, app: "App", notification: Notification, given: Mapping[str, Any]) -> None:
         if not isinstance(notification, Notification):
@@ -131,7 +131,7 @@ class Planner:
         return plan
 
     def _fallbacks(self, planned: PlannedDelivery, plan: Plan) -> dict[str, PlannedDelivery]:
-        """Without those that go anyway. Two deliveries that fall back on the same thing give it the same id."""
+        """List the fallbacks that do not go anyway. Deliveries that share a fallback give it the same id."""
         chain: dict[str, PlannedDelivery] = {}
         while (via := planned.options.get("fallback")) is not None:
             before, planned = planned, self._merge(via.channel, via)

@@ -1,4 +1,4 @@
-"""A recipient's preferences, and the signed links that change them."""
+"""Preferences hold a recipient's opt-outs and quiet hours, and signed links change them."""
 
 import hashlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -25,7 +25,7 @@ _EVERYTHING = (None, None)
 
 
 class Rule(NamedTuple):
-    """None stands for every category, or every channel."""
+    """A rule allows or forbids a category on a channel. None stands for every category, or every channel."""
 
     category: str | None
     channel: str | None
@@ -45,7 +45,7 @@ class QuietHours(Struct, frozen=True):
     timezone: str
 
     def end_after(self, now: float) -> float | None:
-        """None outside them."""
+        """Return the end of the quiet hours, or None outside them."""
         zone = ZoneInfo(self.timezone)
         shown = local(now, zone)
         if not is_between(shown.time(), self.start, self.end):
@@ -56,7 +56,7 @@ class QuietHours(Struct, frozen=True):
 
 class PreferenceRules(Struct, omit_defaults=True):
     rules: list[Rule] = []
-    """The last one that covers a case decides it."""
+    """The last rule that covers a case decides it."""
     quiet: QuietHours | None = None
 
     def add(self, rules: Iterable[Rule]) -> None:
@@ -127,7 +127,7 @@ class PreferenceStore:
 
 
 class Preferences:
-    """They apply to notifications with a `category`. Any other is transactional, and always goes."""
+    """Preferences apply to notifications with a `category`. Any other is transactional, and always goes."""
 
     def __init__(
         self,
@@ -168,7 +168,7 @@ class Preferences:
         self._store.edit(list(self._keys.values()), lambda choices: setattr(choices, "quiet", None))
 
     def choices(self, channel: str | None = None) -> PreferenceRules:
-        """All that is stored: `.rules` and `.quiet`."""
+        """Return all that is stored: `.rules` and `.quiet`."""
         return self._store.read(self._keys.get(channel) or next(iter(self._keys.values())))
 
     async def adisable(self, category: str | None = None, channel: str | None = None) -> None:
@@ -199,7 +199,7 @@ class Preferences:
 
 
 class Subscription(NamedTuple):
-    """Old mail keeps its links, so fields may only be added, at the end and with defaults."""
+    """An unsubscribe link names a subscription. Old mail keeps its links, so only append fields, with defaults."""
 
     preference_key: str
     category: str

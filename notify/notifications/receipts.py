@@ -1,4 +1,4 @@
-"""What providers report after they have accepted a message. A row for each part is where the two sides meet.
+"""A provider may report on a message after it has accepted it. The send and the report meet in a row for each part.
 
 Either side may come first, so each writes its own columns and then works out the delivery's state from all the parts.
 """
@@ -30,7 +30,7 @@ class Awaited(NamedTuple):
     channel: str
     parts: Sequence[str]
     logged_as: Sequence[str]
-    """Its rows in the log: its own, or those of a digest's items."""
+    """These are its rows in the log: its own, or those of a digest's items."""
     fallback: Any
 
 
@@ -40,7 +40,7 @@ class _Context(msgspec.Struct):
 
 
 def expect(connection: Connection, sent: Sequence[Awaited], now: float) -> list[str]:
-    """Call before the log is written. Returns the deliveries whose receipts have come already, to `conclude` after."""
+    """Note the parts before the log is written, and return the deliveries that have a report already."""
     rows = [
         {
             "id": f"{one.channel}:{part}",

@@ -1,4 +1,4 @@
-"""Who can be notified."""
+"""A recipient is a `Notifiable` of the user's, or a `Recipient` that is only its routes."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -33,13 +33,13 @@ class SendOptions(NotificationOptions, total=False):
 @dataclass(frozen=True, slots=True)
 class Sent:
     id: str
-    """The notification's id. After `send_to_many`, what each recipient's id starts with."""
+    """The id is the notification's. After `send_to_many`, each recipient's id starts with it."""
     queued: int
-    """How many jobs the call queued."""
+    """This is how many jobs the call queued."""
 
 
-class _Yielding(Generic[T]):
-    """Unlike a property, it gives way to a field of the user's with the same name."""
+class _Overridable(Generic[T]):
+    """This descriptor, unlike a property, gives way to a field of the user's with the same name."""
 
     def __init__(self, make: Callable[[Any], T]) -> None:
         self._make = make
@@ -64,7 +64,7 @@ def _preferences_of(recipient: Any) -> Preferences:
 
 
 class Notifiable(Storable):
-    """Mix it into a model, which is stored by key, or into a dataclass or plain class, which is stored by value."""
+    """This mixin makes a class a recipient. A model is stored by key, and a dataclass or plain class by value."""
 
     __slots__ = ()
 
@@ -94,7 +94,7 @@ class Notifiable(Storable):
         return await as_async(self.notify_now, notification, session=session, **options)
 
     def notifiable_key(self) -> str | None:
-        """Who this is, in the inbox and the log: `users:42` for a model, else the class's first name and `id`."""
+        """The key names the recipient: `users:42` for a model, else the class's first name and `id`."""
         app = current_app()
         id: object
         if app.orm.is_model_class(type(self)):
@@ -110,8 +110,8 @@ class Notifiable(Storable):
         own_key: str = app.tenants.own_key(f"{name}:{id}")
         return own_key
 
-    inbox = _Yielding(_inbox_of)
-    notification_preferences = _Yielding(_preferences_of)
+    inbox = _Overridable(_inbox_of)
+    notification_preferences = _Overridable(_preferences_of)
 
 
 def _key_part(value: object) -> str:
@@ -119,7 +119,7 @@ def _key_part(value: object) -> str:
 
 
 class Recipient(Notifiable):
-    """Someone who is not stored: `Recipient(mail="ada@example.com", sms="+14155550100", name="Ada")`."""
+    """A recipient need not be stored: `Recipient(mail="ada@example.com", sms="+14155550100", name="Ada")`."""
 
     def __init__(self, *, name: str | None = None, locale: str | None = None, **routes: Any) -> None:
         for wrong, right in _MISNAMED_ROUTES.items():
@@ -162,7 +162,7 @@ class Recipient(Notifiable):
 
 
 def preference_keys_of(recipient: Any, key: str, channels: Mapping[str, Channel]) -> dict[str | None, str]:
-    """The keys of its preferences. A `Recipient` has them by address, whatever other routes it is given."""
+    """Return the keys of its preferences. A `Recipient` has them by address, whatever other routes it is given."""
     if not isinstance(recipient, Recipient):
         return {None: key}
     keys: dict[str | None, str] = {}
@@ -175,7 +175,7 @@ def preference_keys_of(recipient: Any, key: str, channels: Mapping[str, Channel]
 
 
 def plain_route(route: Any) -> Any:
-    """Every field counts, those that a repr hides too."""
+    """Return a route as plain data. Every field counts, those that a repr hides too."""
     if is_dataclass(route) or isinstance(route, Storable):
         return plain_route(fields_of(route))
     if isinstance(route, Mapping):

@@ -1,4 +1,4 @@
-"""Keeps outbound messages as files, so that nothing leaves."""
+"""The sandbox keeps outbound messages as files, so that nothing leaves."""
 
 import fnmatch
 import os
@@ -20,14 +20,14 @@ _BEST_FIRST = ("html", "txt", "json")
 @dataclass(frozen=True, slots=True)
 class KeptMessage:
     id: str
-    """The delivery's."""
+    """The id is the delivery's."""
     channel: str
     files: dict[str, Path]
-    """By suffix. A mail has `html`, `txt` and `eml`."""
+    """The files are listed by suffix. A mail has `html`, `txt` and `eml`."""
 
     @property
     def path(self) -> Path:
-        """The file to look at."""
+        """This is the file to look at."""
         return self.files[next((suffix for suffix in _BEST_FIRST if suffix in self.files), min(self.files))]
 
     @property
@@ -47,7 +47,7 @@ class Sandbox:
         return Receipt(provider_id="sandbox")
 
     def messages(self, channel: str | None = None, *, limit: int | None = None) -> list[KeptMessage]:
-        """Newest first."""
+        """Return the kept messages, newest first."""
         return self._matching(f"0*.{channel or '*'}.*", limit)
 
     def message(self, id: str) -> KeptMessage | None:

@@ -56,7 +56,7 @@ class SendCall(Fanout):
         self._left_out = 0
 
     def fix_transaction(self) -> Transaction | None:
-        """For a query, whose models may come from a session of ours, which is never the one to follow."""
+        """Find the transaction before a query runs, since its models may come from a session of ours."""
         self._fixed = (self._find([]),)
         return self._fixed[0]
 
@@ -213,7 +213,7 @@ class Notifier:
         return Suppressions(self.store, self._app.clock, self._app.channels)
 
     def preferences_of(self, recipient: Any) -> Preferences:
-        """`recipient` may be its key."""
+        """Return the preferences of a recipient or its key."""
         app = self._app
         keys = preference_keys_of(recipient, self._preference_key(recipient), app.channels)
         return Preferences(
@@ -332,5 +332,5 @@ async def asend_to_many(
 async def asend_to_many(
     recipients: Any, notification: Notification, *, batch: bool = False, session: Any = None, **options: Any
 ) -> Any:
-    """As `send_to_many`, and takes async iterables too."""
+    """This async variant of `send_to_many` takes async iterables too."""
     return await as_async(current_app().notifier.send_to_many, recipients, notification, session, batch, options)

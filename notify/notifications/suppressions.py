@@ -1,4 +1,4 @@
-"""`app.suppressions`: addresses that nothing is sent to, whatever its category."""
+"""The suppression list, `app.suppressions`, holds addresses that nothing is sent to, whatever its category."""
 
 import builtins
 from collections.abc import Collection, Iterable, Mapping
@@ -21,12 +21,12 @@ from notify.store.tables import suppressions as table
 @dataclass(frozen=True, slots=True)
 class Suppression:
     address: str
-    """A mail address in lower case, or a number in E.164."""
+    """This is a mail address in lower case, or a number in E.164."""
     channel: str
     reason: str
     created_at: datetime
     delivery_id: str | None = None
-    """The one that found out, if it was not added by hand."""
+    """This delivery caused the suppression, unless it was added by hand."""
 
 
 def id_of(channel: str, address: str) -> str:
@@ -34,7 +34,7 @@ def id_of(channel: str, address: str) -> str:
 
 
 def among(connection: Connection, ids: Collection[str]) -> dict[str, str | None]:
-    """Those that are suppressed, each with the delivery that found out."""
+    """Return the ids that are suppressed, each with the delivery that caused that."""
     return dict(connection.execute(_among(connection.dialect.name), {"ids": list(ids)}).all()) if ids else {}
 
 
@@ -66,7 +66,7 @@ class Suppressions:
         self._channels = channels
 
     def list(self, *, channel: str | None = None, limit: int | None = None) -> builtins.list[Suppression]:
-        """Newest first."""
+        """Return the suppressions, newest first."""
         query = select(table).order_by(table.c.created_at.desc())
         query = query.limit(None if limit is None else checked_value(count, limit, "limit", "suppressions.list()"))
         if channel is not None:
@@ -89,7 +89,7 @@ class Suppressions:
         self._store.transact(write)
 
     def remove(self, address: str, *, channel: str | None = None) -> bool:
-        """False if it was not suppressed."""
+        """Lift a suppression. Return False if it was not suppressed."""
         id = id_of(*self._plain(address, channel))
         return bool(self._store.transact(lambda connection: lift(connection, [id])))
 

@@ -1,4 +1,4 @@
-"""Fakes, fixtures, and the suite that a queue driver must pass."""
+"""This package holds fakes, fixtures, and the suite that a queue driver must pass."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""Real apps for tests."""
+"""These functions build real apps for tests, on temporary files."""
 
 import secrets
 import shutil
@@ -38,7 +38,7 @@ _INHERITED = (
 
 
 def isolated_app(settings: Settings, folder: Path, spared: Collection[str] = ()) -> App:
-    """It stores and delivers into `folder` and reaches no broker, whatever the settings name, but for the `spared`."""
+    """Build an app that stores and delivers into `folder`. Of the settings' brokers it reaches only the `spared`."""
     changes = {
         "database": URL.create("sqlite", database=str(folder / "notify.db")),
         "queue_url": settings.queue_url if isinstance(settings.queue_url, str) else "database",
@@ -50,7 +50,7 @@ def isolated_app(settings: Settings, folder: Path, spared: Collection[str] = ())
 
 
 def throwaway_app(settings: Settings) -> App:
-    """For a framework's test mode, which says of no test when it ends. Its folder lasts as long as it does."""
+    """Build an app for a framework's test mode, whose folder lasts as long as the app does."""
     folder = Path(tempfile.mkdtemp(prefix="notify-test-"))
     app = isolated_app(settings, folder)
     weakref.finalize(app, _remove, folder, getpid())
@@ -64,7 +64,7 @@ def _remove(folder: Path, owner: int) -> None:
 
 @contextmanager
 def temporary_app(folder: Path, **overrides: Any) -> Iterator[App]:
-    """The default app for a block. It renders as the configured app does, but stores and delivers into `folder`."""
+    """Set a default app for a block. It renders as the configured app does, but stores and delivers into `folder`."""
     context.current_app().events.discover()
     configured = context.current_app().settings
     inherited = {name: getattr(configured, name) for name in _INHERITED}

@@ -1,4 +1,4 @@
-"""What a worker would be given: values after their trip through the queue, and models that can be read."""
+"""Copies are what a worker would get: values after their trip through the queue, and models that can be read."""
 
 from collections import defaultdict
 from contextlib import suppress

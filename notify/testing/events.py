@@ -1,4 +1,4 @@
-"""`Event.fake()`."""
+"""`Event.fake()` records events in place of running their listeners."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
@@ -46,7 +46,7 @@ class EventFake(Fake[_Dispatch]):
         self._keep(_Dispatch(event), [], transaction, "")
 
     def dispatched(self, cls: type[E], *, where: Callable[[E], object] | None = None) -> list[E]:
-        """Oldest first, with those of subclasses."""
+        """Return the events of a class, oldest first, with those of subclasses."""
         if cls is not Event and not self.covers(_event_class(cls)):
             raise UsageError(
                 f"This fake does not cover {cls.__name__}, whose listeners run. Name it in Event.fake(...)."

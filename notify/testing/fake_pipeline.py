@@ -108,12 +108,11 @@ def deliver_into(
                 into = into.fallbacks.setdefault(plan.planned(before).name, send.blank())
             if into is send:
                 before = id if id in sent else None
-            elif isinstance(end := deliver(id, into, _UnusedFallback), Skip) and not fallback.is_called_for(
-                "skipped", str(end)
-            ):
+                continue
+            end = deliver(id, into, _UnusedFallback)
+            if isinstance(end, Skip) and not fallback.is_called_for("skipped", str(end)):
                 break
-            else:
-                before = id if end is None else None
+            before = id if end is None else None
     return failed
 
 

@@ -1,4 +1,4 @@
-"""What `Notification.fake()` keeps of a send."""
+"""A `FakeSend` is what `Notification.fake()` keeps of a send."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -24,7 +24,7 @@ class Skipped:
 
 @dataclass(slots=True, eq=False)
 class FakeSend(Generic[N]):
-    """One notification to one recipient."""
+    """A fake send is one notification to one recipient."""
 
     notification: N
     recipient: Any
@@ -33,22 +33,22 @@ class FakeSend(Generic[N]):
     copies: Copies = field(repr=False)
     locale: str = ""
     channels: list[str] = field(default_factory=list)
-    """Those that were not skipped."""
+    """These channels were not skipped."""
     messages: dict[str, Any] = field(default_factory=dict)
-    """What each renderer returned."""
+    """This is what each renderer returned."""
     routes: dict[str, Any] = field(default_factory=dict, repr=False)
     options: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
     skipped: list[Skipped] = field(default_factory=list)
     composed: dict[str, Any] = field(default_factory=dict, repr=False)
-    """What each channel would have sent."""
+    """This is what each channel would have sent."""
     addresses: set[str] = field(default_factory=set, repr=False)
-    """Every mail address that it went to, in lower case."""
+    """This holds every mail address that it went to, in lower case."""
     held: dict[str, datetime] = field(default_factory=dict)
-    """By channel, when the recipient's quiet hours would let it go."""
+    """This says, by channel, when the recipient's quiet hours would let it go."""
     fallbacks: dict[str, "FakeSend[N]"] = field(default_factory=dict, repr=False)
-    """By channel, what would go if that failed."""
+    """This says, by channel, what would go if that failed."""
     items: list[Notification] = field(default_factory=list, repr=False)
-    """For a digest, what it merges."""
+    """A digest merges these notifications."""
     in_digests: dict[str, DeliveryState] = field(default_factory=dict, repr=False)
 
     def add(self, state: DeliveryState, options: dict[str, Any]) -> None:
@@ -73,7 +73,7 @@ class FakeSend(Generic[N]):
 
     @property
     def mail(self) -> Any:
-        """Rendered: `.subject`, `.html`, `.text`."""
+        """The mail is rendered: `.subject`, `.html`, `.text`."""
         return self._composed("mail")
 
     @property

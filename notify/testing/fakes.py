@@ -13,7 +13,7 @@ from notify.orm.callbacks import CommitCallback, Transaction
 
 T = TypeVar("T")
 active: list["Fake[Any]"] = []
-"""Oldest first. The pytest plugin restores those that a test leaves behind."""
+"""The fakes are listed oldest first. The pytest plugin restores those that a test leaves behind."""
 
 
 class Fake(Generic[T]):

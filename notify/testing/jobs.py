@@ -1,4 +1,4 @@
-"""`Job.fake()`."""
+"""`Job.fake()` records jobs in place of queueing them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -56,7 +56,7 @@ def fits(item: Job | Flow, wanted: Any) -> bool:
 
 
 def _pair_up(choices: list[list[int]]) -> bool:
-    """Whether each can have one of its choices to itself. Taking the first may use up one that another needs."""
+    """Return whether each can have one of its choices to itself. Taking the first may use up one that another needs."""
     takers: dict[int, int] = {}
 
     def seat(who: int, tried: set[int]) -> bool:
@@ -139,7 +139,7 @@ class _FakeJobService(JobService):
 
 
 class JobFake(Fake[_Dispatch]):
-    """No job runs under it. Jobs inside chains and batches count as dispatched; callbacks do not."""
+    """No job runs under this fake. Jobs inside chains and batches count as dispatched; callbacks do not."""
 
     def __init__(self, only: Sequence[Any] = ()) -> None:
         self._only = tuple(map(job_class_of, only))
@@ -177,7 +177,7 @@ class JobFake(Fake[_Dispatch]):
         self._keep(replace(_as_it_is_now(job, {}), immediate=True), [], None, describe(job))
 
     def dispatched(self, job: Any = Job, *, where: Where = None, **options: Any) -> list[Any]:
-        """The jobs of a class or @job function, oldest first. Options, such as `queue="low"`, narrow it."""
+        """Return the jobs of a class or @job function, oldest first. Options, such as `queue="low"`, narrow it."""
         self._refuse_unfaked(job)
         return _matching(self._committed, job, where, options)
 
@@ -220,7 +220,7 @@ class JobFake(Fake[_Dispatch]):
     def assert_batched(
         self, steps: Sequence[Any] | None = None, *, times: int | None = None, where: Where = None
     ) -> None:
-        """As `assert_chained`, in any order. `where` is given the batch, with its `.steps` and `.callbacks`."""
+        """`steps` match in any order. `where` is given the batch, with its `.steps` and `.callbacks`."""
         __tracebackhide__ = True
         self._assert_flow(PendingBatch, "batch", steps, times, where)
 

@@ -1,4 +1,4 @@
-"""`Notification.fake()`."""
+"""`Notification.fake()` records sends in place of queueing them."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
@@ -74,7 +74,7 @@ class _FakeCall(SendCall):
 
 
 class NotificationFake(Fake[FakeSend[Any]]):
-    """Counts pairs of a recipient and a notification. One with every channel skipped was not sent."""
+    """This fake counts pairs of a recipient and a notification. One with every channel skipped was not sent."""
 
     def __init__(self) -> None:
         self.store = MemoryStore()
@@ -119,7 +119,7 @@ class NotificationFake(Fake[FakeSend[Any]]):
                 send.channels.clear()
 
     def digests(self, *, to: Any = None) -> list[FakeSend[Any]]:
-        """What would go if every open digest fell due now. Each has its `items`."""
+        """Return what would go if every open digest fell due now. Each has its `items`."""
         return digests_of(_matching(self._committed, Notification, to, None))
 
     @property
@@ -133,7 +133,7 @@ class NotificationFake(Fake[FakeSend[Any]]):
         self, cls: type[N], *, to: Any = None, where: Callable[[N], object] | None = None
     ) -> list[FakeSend[N]]: ...
     def sent(self, cls: Any = Notification, *, to: Any = None, where: Any = None) -> list[FakeSend[Any]]:
-        """Oldest first. A `Mailable` class also finds the notifications whose `to_mail` returned one."""
+        """Return the sends, oldest first. A `Mailable` class also finds those whose `to_mail` returned one."""
         return _matching(self._committed, cls, to, where)
 
     def assert_sent_to(
@@ -158,7 +158,7 @@ class NotificationFake(Fake[FakeSend[Any]]):
         channels: Collection[str] | None = None,
         where: Callable[[N], object] | None = None,
     ) -> None:
-        """With `channels`: by none of them."""
+        """With `channels`, it passes if the notification went by none of them."""
         __tracebackhide__ = True
         self.assert_sent_to(recipient, cls, channels=channels, times=0, where=where)
 

@@ -1,4 +1,4 @@
-"""The pytest plugin. pytest loads it for every suite, so it imports nothing of the library until a test does."""
+"""pytest loads this plugin for every suite, so it imports nothing of the library until a test does."""
 
 import sys
 from collections.abc import Generator, Iterator
@@ -46,7 +46,7 @@ def pytest_fixture_setup(request: pytest.FixtureRequest) -> Generator[None, obje
 
 @pytest.fixture
 def notify_fake() -> "NotificationFake":
-    """`Notification.fake()`, for one test."""
+    """Start `Notification.fake()` for one test."""
     from notify.notifications.notification import Notification
 
     return Notification.fake()
@@ -54,7 +54,7 @@ def notify_fake() -> "NotificationFake":
 
 @pytest.fixture
 def job_fake() -> "JobFake":
-    """`Job.fake()`, for one test."""
+    """Start `Job.fake()` for one test."""
     from notify.jobs.job import Job
 
     return Job.fake()
@@ -62,7 +62,7 @@ def job_fake() -> "JobFake":
 
 @pytest.fixture
 def event_fake() -> "EventFake":
-    """`Event.fake()`, for one test."""
+    """Start `Event.fake()` for one test."""
     from notify.events.bus import Event
 
     return Event.fake()
@@ -76,7 +76,7 @@ def notify_settings() -> dict[str, Any]:
 
 @pytest.fixture
 def notify_app(tmp_path: Path, notify_settings: dict[str, Any]) -> "Iterator[App]":
-    """A real app on a temporary database and the sandbox, as the process's default for one test."""
+    """Make a real app, on a temporary database and the sandbox, the process's default for one test."""
     from notify.testing.apps import temporary_app
 
     with temporary_app(tmp_path, **notify_settings) as app:

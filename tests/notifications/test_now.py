@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from notify import AttemptTimeout, Channel, DeliveryError, OptionError, Recipient, Retry, Via, configure
+from notify import AttemptTimeout, Channel, DeliveryError, OptionError, Recipient, Retry, StoreError, Via, configure
 from notify.context import current_app
 from tests.support.shop import Customer, Note, User
 from tests.support.smtp_server import SmtpServer
@@ -111,3 +111,10 @@ def test_a_hooks_error_does_not_show_the_route(app, push, caplog):
     with pytest.raises(DeliveryError):
         Recipient(push="secretpart").notify_now(Rethrows())
     assert "on_failure raised: RuntimeError: refused ***" in caplog.text
+
+
+def test_an_inbox_item_that_cannot_be_stored_is_a_failure(tmp_path):
+    configure(database=f"sqlite:///{tmp_path}/missing/a.db")
+    with pytest.raises(DeliveryError) as raised:
+        Customer().notify_now(Note("hi", "database"))
+    assert isinstance(raised.value.errors["database"], StoreError)

@@ -1,1 +1,1 @@
-"""`notify preview`."""
+"""`notify preview` renders a notification to files."""

@@ -1,4 +1,4 @@
-"""`notify preview`."""
+"""The preview command runs the pipeline as far as rendering, and writes the messages to files."""
 
 import os
 import sys
@@ -34,7 +34,7 @@ _NOT_THE_USERS = (f"{Path(__file__).parents[2]}{os.sep}", *map(sysconfig.get_pat
 @dataclass(slots=True)
 class Rendered:
     name: str
-    """The channel's, with a number if `via` names it more than once."""
+    """The name is the channel's, with a number if `via` names it more than once."""
     channel: str
     locale: str
     files: dict[str, bytes] = field(default_factory=dict)
@@ -139,7 +139,7 @@ def preview(
 
 
 def _write(result: "Rendered", folder: Path, stem: str) -> dict[str, Path]:
-    """Under the same names each time, so that a browser's reload shows the new version."""
+    """The files have the same names each time, so that a browser's reload shows the new version."""
     paths = {suffix: folder / f"{stem}.{result.name}.{suffix}" for suffix in result.files}
     with output.writing_files():
         for suffix, path in paths.items():

@@ -1,4 +1,4 @@
-"""The notification and the recipient that a preview is made of."""
+"""A preview's notification and recipient are built from the command's arguments, or from samples."""
 
 import asyncio
 import inspect
@@ -22,7 +22,7 @@ from notify.orm.base import JobSession
 
 
 class SampleLacks(UsageError, AttributeError):
-    """Also an AttributeError, so that `getattr(user, name, default)` works."""
+    """This error is also an AttributeError, so that `getattr(user, name, default)` works."""
 
 
 class Sample(Notifiable):
@@ -76,7 +76,7 @@ def arguments_for(maker: Callable[..., Any], fields: Sequence[str], job_session:
 
 
 def _hint(maker: Callable[..., Any], parameter: inspect.Parameter) -> Any:
-    """One at a time, so that a name imported only for type checkers spoils no other. Such a one stays a str."""
+    """Hints are read one at a time, so that a name imported only for type checkers spoils no other."""
     if parameter.annotation is parameter.empty:
         return str if parameter.default in (None, parameter.empty) else type(parameter.default)
     holder: Any = SimpleNamespace(__annotations__={"value": parameter.annotation})
@@ -87,7 +87,7 @@ def _hint(maker: Callable[..., Any], parameter: inspect.Parameter) -> Any:
 
 
 def _required(hint: Any) -> Any:
-    """X, of `X | None`."""
+    """Return the `X` of `X | None`."""
     choices = [planned for planned in get_args(hint) if planned is not NoneType]
     return choices[0] if get_origin(hint) in (Union, UnionType) and len(choices) == 1 else hint
 
@@ -188,7 +188,7 @@ def _stored_recipient(app: App, job_session: JobSession, key: str) -> Notifiable
 
 
 def _subclasses(base: type) -> list[type]:
-    """Parents first, and only those that can be imported: @dataclass(slots=True) leaves a first draft behind."""
+    """List importable subclasses, parents first. @dataclass(slots=True) leaves a duplicate class behind."""
 
     def below(cls: Any) -> Iterator[type]:
         for child in cls.__subclasses__():

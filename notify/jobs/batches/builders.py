@@ -1,4 +1,4 @@
-"""`chain(...)` and `batch(...)`, as users describe them."""
+"""`chain(...)` and `batch(...)` describe groups of jobs before they are dispatched."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ class Flow:
     name: str | None = None
 
     def jobs(self) -> list[Job]:
-        """However deep they lie; without the callbacks."""
+        """Return the jobs at any depth, without the callbacks."""
         return [job for step in self.steps for job in ([step] if isinstance(step, Job) else step.jobs())]
 
 
@@ -47,7 +47,7 @@ class PendingBatch(Flow):
 
 
 def chain(jobs: Iterable[Item], *, catch: Job | None = None) -> PendingChain:
-    """Jobs that run one after another. When one fails for good, `catch` is queued and the rest never run."""
+    """A chain runs jobs one after another. When one fails for good, `catch` is queued and the rest never run."""
     return PendingChain(steps_of(jobs), _callbacks({"catch": catch}))
 
 
@@ -60,7 +60,7 @@ def batch(
     allow_failures: bool = False,
     name: str | None = None,
 ) -> PendingBatch:
-    """Jobs that run side by side. A list among them is a chain."""
+    """A batch runs jobs side by side. A list among them is a chain."""
     if not isinstance(allow_failures, bool) or not isinstance(name, str | None):
         raise UsageError("batch() takes True or False for allow_failures, and a string for name.")
     callbacks = _callbacks({"then": then, "catch": catch, "finally": finally_})

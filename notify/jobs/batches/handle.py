@@ -1,4 +1,4 @@
-"""A running batch, as users watch and steer it."""
+"""A `Batch` lets users watch, extend and cancel a running batch."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from notify.jobs.runtime import Runtime
 
 @dataclass(frozen=True, slots=True)
 class BatchStatus:
-    """A batch at one moment. The counts are of jobs, those inside its chains included."""
+    """A status describes a batch at one moment. The counts are of jobs, those inside its chains included."""
 
     id: str
     name: str | None
@@ -30,18 +30,18 @@ class BatchStatus:
 
     @property
     def progress(self) -> int:
-        """The share of jobs that have ended, from 0 to 100."""
+        """The progress is the share of jobs that have ended, from 0 to 100."""
         return (self.total - self.pending) * 100 // self.total if self.total else 100
 
 
 class Batch:
-    """Each attribute is read from the store when asked; `status()` reads them all at once."""
+    """A batch reads each attribute from the store when asked; `status()` reads them all at once."""
 
     def __init__(self, app: Runtime, id: str, queued: int = 0) -> None:
         self._app = app
         self.id = id
         self.queued = queued
-        """How many jobs the call that returned this handle gave it."""
+        """This is how many jobs the call that returned this handle gave it."""
 
     def __repr__(self) -> str:
         return f"Batch({self.id!r})"

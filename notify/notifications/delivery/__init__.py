@@ -1,1 +1,1 @@
-"""The delivery pipeline: check, render, send and record."""
+"""A delivery is checked, rendered, sent and recorded. `pipeline` is the place to start reading."""

@@ -27,7 +27,7 @@ Step = Callable[["App", Connection, Sequence[Attempt]], Objections]
 
 
 def _read_among(connection: Connection, items: Collection[tuple[str, str]]) -> set[str]:
-    """Of pairs of a recipient and a notification, the notifications whose inbox item is read, or has been deleted."""
+    """Return the notifications whose inbox item is read or deleted, of pairs of a recipient and a notification."""
     read = set()
     for chunk in chunks(items, 200):
         recipients, ids = zip(*chunk, strict=True)
@@ -92,7 +92,7 @@ def _unwanted(app: "App", connection: Connection, attempts: Sequence[Attempt]) -
 
 
 def _for_digest(app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Objections:
-    """Its job ends here. The write that settles it puts it into the digest."""
+    """The job of a digest's item ends here, and the commit that records it adds it to the digest."""
     return ((attempt, Skip(IN_DIGEST)) for attempt in attempts if "digest" in attempt.envelope.details)
 
 
@@ -102,7 +102,7 @@ STEPS: tuple[Step, ...] = (_forgotten, *ITEM_STEPS, _unwanted, _for_digest)
 
 
 def apply(app: "App", attempts: Sequence[Attempt], steps: Sequence[Step] = STEPS) -> None:
-    """Sets the `problem` of each attempt that is not to go now."""
+    """Set the `problem` of each attempt that is not to go now."""
     with app.store.read() as connection:
         for step in steps:
             for attempt, objection in step(app, connection, [a for a in attempts if a.problem is None]):
@@ -129,7 +129,7 @@ def _likely_ids(app: "App", attempt: Attempt) -> list[str]:
 
 
 def _usual_route(app: "App", attempt: Attempt, channel: str, attribute: str) -> Any:
-    """Read without running any of the user's code."""
+    """Read the route without running any of the user's code."""
     stored = attempt.body["recipient"]
     if stored["$"] == "model":
         return vars(attempt.models[next(Decoder(app.orm).models_in(stored))]).get(attribute)

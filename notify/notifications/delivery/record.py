@@ -34,14 +34,14 @@ class Result:
     stored_in: str | None = None
     """This says where the commit is to store `message`, for a channel that has no provider."""
     name: str | None = None
-    """Of what was sent, which for a digest is its summary."""
+    """The name is that of the class that was sent, which for a digest is its summary."""
     parts: Sequence[str] = ()
     dead_addresses: Mapping[str, str] = field(default_factory=dict)
     to_lift: Sequence[str] = ()
     dropped: Mapping[str, str] = field(default_factory=dict)
-    """Why some of a digest's items were left out."""
+    """These items of a digest were left out, each for its reason."""
     reported_failure: str | None = None
-    """From a receipt that came before the send was recorded. Recording fills it in."""
+    """The provider reported this failure before the send was recorded. `Recording` fills it in."""
 
     def fill(self, record: DeliveryRecord) -> None:
         record.route, record.provider_id, record.reason = self.route, self.provider_id, record.reason or self.note
@@ -134,7 +134,7 @@ class Recording:
             )
 
     def _add_digest(self, outcome: Outcome, record: DeliveryRecord) -> list[str]:
-        """It has no row of its own: its items' rows say what became of it. Returns those that it holds."""
+        """Record a digest in its items' rows, since it has none of its own. Return the items that it holds."""
         connection, id, dropped = self._connection, record.id, (outcome.result or Result()).dropped
         if outcome.is_final:
             digests.close(connection, details_of(outcome.attempt.envelope)["sends_digest"], id)
@@ -148,7 +148,7 @@ class Recording:
         return held
 
     def save(self) -> list[NewJob]:
-        """Returns the jobs that it has queued."""
+        """Write the rows, and return the jobs that this has queued."""
         connection, queued = self._connection, list[NewJob]()
         if self._for_digests:
             homes, senders = digests.collect(

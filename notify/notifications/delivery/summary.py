@@ -1,4 +1,4 @@
-"""Turns the items of a digest that has fallen due into the one notification to send."""
+"""A summary is the one notification that is sent for the items of a digest that has fallen due."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -27,7 +27,7 @@ NOTHING_LEFT = "empty_digest"
 
 
 def open_digest(app: "App", sender: Attempt, recipient: Any, dropped: dict[str, str]) -> tuple[Notification, Any]:
-    """What to send, and to whom. Fills `dropped` with the reasons of the items that are left out."""
+    """Return the notification to send and its recipient. `dropped` gets the reasons of items that are left out."""
     details, items = details_of(sender.envelope), _loaded_items(app, sender)
     if sender.envelope.policy.encrypted:
         sender.secrets += {text for item in items for text in texts_in(item.body)}
@@ -64,7 +64,7 @@ def open_digest(app: "App", sender: Attempt, recipient: Any, dropped: dict[str, 
 
 
 def _set_aside(app: "App", sender: Attempt, items: Sequence[str]) -> bool:
-    """They are retried, and fail, as a digest of their own. Not if another attempt may send them, or may have."""
+    """Move broken items to a digest of their own, unless another attempt may send them or may have sent them."""
     job, now = sender.job, app.clock.now()
 
     def move(connection: Connection) -> bool:
@@ -100,7 +100,7 @@ def _loaded_items(app: "App", sender: Attempt) -> list[Attempt]:
 
 
 def _item_attempt(sender: Attempt, id: str, text: str) -> Attempt:
-    """So that items are checked and loaded as a claim is. They share the sender's session."""
+    """Wrap an item in an attempt, so that it is checked and loaded as a claim is, in the sender's session."""
     item = Attempt(QueuedJob(id, sender.job.partition, 0, text), sender.envelope, History(), sender.current)
     try:
         item.envelope = read_envelope(text)
@@ -127,7 +127,7 @@ def _opened(item: Attempt, recipient: Any, channel: str, now: float, *, has_fail
 
 
 def merged(items: Sequence[Notification], name: str, channel: Channel) -> Notification:
-    """A lone item goes as itself."""
+    """Merge the items into one notification. A lone item goes as itself."""
     if len(items) == 1:
         return items[0]
     cls = type(items[0])

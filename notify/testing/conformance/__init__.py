@@ -1,1 +1,1 @@
-"""What every queue driver must do."""
+"""The conformance suite tests what every queue driver must do."""

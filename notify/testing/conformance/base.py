@@ -1,4 +1,4 @@
-"""The suite's fixtures and helpers."""
+"""The parts of the suite share these fixtures and helpers."""
 
 import os
 import time
@@ -56,7 +56,7 @@ class Bench:
         self.wait_for(lambda: (self.app.drain(queues=[self.queue]), check())[1])
 
     def work_off(self) -> None:
-        """Until nothing is left, also of what a broker with its own workers holds out of sight."""
+        """Run jobs until nothing is left, also of what a broker with its own workers holds out of sight."""
         if self.broker is not None and self.broker.runs_jobs:
             self.work_until(lambda: not any(stats.due for stats in self.app.queue.stats(self.app.clock.now())))
             last = Path(f"{self.journal}.{os.urandom(4).hex()}")

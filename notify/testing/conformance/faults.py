@@ -1,4 +1,4 @@
-"""Leases, crashes and repeated messages."""
+"""These tests cover leases, crashes and repeated messages."""
 
 import os
 import time
@@ -17,14 +17,14 @@ from notify.testing.conformance.samples import Notice
 
 class Faults(Bench):
     def claim(self, lane: str = "jobs", limit: int = 10) -> list[QueuedJob]:
-        """As another worker would, which then does nothing more."""
+        """Claim as another worker would, which then does nothing more."""
         self.skip_without_claims()
         return self.app.queue.claim(
             Partition(self.queue, lane), limit, self.app.clock.now(), os.urandom(8).hex(), LEASE
         )
 
-    def take_from_waiting_room(self) -> QueuedJob:
-        """A delivery, as a relay holds it before the push."""
+    def take_from_outbox(self) -> QueuedJob:
+        """Take a delivery from the outbox, as a relay holds it before the push."""
         if self.broker is None:
             pytest.skip("it has no outbox")
         self.reader.notify(Notice(self.journal), queue=self.queue, delay=600)
@@ -75,7 +75,7 @@ class Faults(Bench):
         assert Counter(claims) == Counter(ids)
 
     def test_copies_of_a_message_are_one_delivery(self) -> None:
-        job = self.take_from_waiting_room()
+        job = self.take_from_outbox()
         for copies in (2, 1):  # side by side, and then after it is done
             for _ in range(copies):
                 self.push(job)
@@ -84,7 +84,7 @@ class Faults(Bench):
         assert self.lines() == ["mail"]
 
     def test_a_relay_that_dies_between_push_and_delete_repeats_no_delivery(self) -> None:
-        job = self.take_from_waiting_room()
+        job = self.take_from_outbox()
         self.push(job)
         self.app.store.write_alone(lambda connection: self.app.queue.database.settle(connection, [], [job]))
         self.work_until(lambda: self.app.deliveries(recipient=self.reader))

@@ -1,4 +1,4 @@
-"""What users rely on, whichever driver they have."""
+"""These tests cover what users rely on, whichever driver they have."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""What the suite queues. Each writes to a file, so that it may run in any process."""
+"""The suite queues these samples. Each writes to a file, so that it may run in any process."""
 
 import time
 from dataclasses import dataclass

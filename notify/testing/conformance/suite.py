@@ -1,4 +1,4 @@
-"""The whole suite."""
+"""`QueueConformance` joins the parts of the suite."""
 
 from notify.testing.conformance.faults import Faults
 from notify.testing.conformance.features import Features
