@@ -64,24 +64,24 @@ GREENLETS = """
 from gevent import monkey
 monkey.patch_all()
 import asyncio, gevent
-from notify import bridge
+from notify._util import aio
 from notify._util.threads import LoopThread
 
 def where():
-    return bridge.can_await(), asyncio._get_running_loop()
+    return aio.can_await(), asyncio._get_running_loop()
 
 def bridged():
     before, spawned = where(), gevent.spawn(where).get()
-    bridge.off_loop(gevent.sleep, 0.01)
-    return before, spawned, where(), bridge.off_loop(where)
+    aio.off_loop(gevent.sleep, 0.01)
+    return before, spawned, where(), aio.off_loop(where)
 
 one, other = LoopThread("one"), LoopThread("other")
 for thread in (one, other):
     inside, outside = (True, thread.loop), (False, None)
-    assert thread.submit(bridge.as_async(bridged)).result(30) == (inside, outside, inside, outside)
+    assert thread.submit(aio.as_async(bridged)).result(30) == (inside, outside, inside, outside)
     assert where() == gevent.spawn(where).get() == outside
 """
 
 
-def test_gevents_greenlets_are_not_taken_for_the_bridge_and_see_no_loop_of_ours():
+def test_gevents_greenlets_are_not_taken_for_async_variants_and_see_no_loop_of_ours():
     subprocess.run([sys.executable, "-c", GREENLETS], env=environment(), check=True, timeout=60)
