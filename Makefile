@@ -22,10 +22,15 @@ test: $(VENV)/.installed-dev
 test-quick: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest --quick --numprocesses 3 --dist worksteal $(ARGS)
 
-# With the lowest version that pyproject.toml allows of each dependency and extra, the tests that use them most.
+# With the lowest version that pyproject.toml allows of each dependency and extra, the tests that lean on them.
 LOWEST_TESTS = $(addprefix tests/, \
-	orm channels i18n payload jobs/test_tracing.py scheduler/test_timing.py monitoring/test_metrics.py \
-	store/test_schema.py store/test_hosted_urls.py store/test_pgbouncer.py test_settings.py cli/test_main.py \
+	$(addprefix orm/test_,compat.py async_sessions.py endings.py joining.py models.py paging.py real_apps.py) \
+	$(addprefix store/test_,schema.py hosted_urls.py pgbouncer.py) \
+	$(addprefix channels/mail/test_,addresses.py markup.py templates.py theme.py unsubscribe.py) \
+	$(addprefix channels/mail/test_smtp_,connection.py pipeline.py) channels/mail/test_mailer.py \
+	$(addprefix channels/,slack/test_channel.py sms/test_channel.py sms/test_numbers.py test_apprise.py test_webhook.py) \
+	$(addprefix payload/test_,round_trip.py encryption.py classes.py) \
+	i18n jobs/test_tracing.py scheduler/test_timing.py monitoring/test_metrics.py test_settings.py cli/test_main.py \
 	queues/test_redis.py queues/test_sqs.py queues/test_beanstalk.py \
 	queues/test_celery.py::test_queues_are_mapped_and_no_message_has_an_eta \
 	queues/test_celery.py::test_a_worker_that_is_stopped_during_a_restart_stays_stopped \
