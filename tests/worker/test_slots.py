@@ -175,7 +175,7 @@ def count_up(invoice):
 @job
 def maybe_cancel(number):
     ran.append(number)
-    if number == 5:
+    if len(ran) == 6:  # a batch's jobs run in no fixed order
         current_job().batch.cancel()
 
 
@@ -196,5 +196,4 @@ def test_a_job_that_waited_for_its_slot_sees_what_the_one_before_it_wrote(app, s
 def test_a_job_that_waited_for_its_slot_does_not_start_once_its_batch_is_cancelled(app, one_slot):
     watched = batch([maybe_cancel.job(number) for number in range(30)]).dispatch()
     app.drain()
-    assert ran[-1] == 5
-    assert watched.cancelled_jobs == 30 - len(ran) > 0
+    assert (len(ran), watched.cancelled_jobs) == (6, 24)
