@@ -11,14 +11,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
 from types import SimpleNamespace
-from typing import Any
-
-import aiohttp
+from typing import TYPE_CHECKING, Any
 
 from notify.channels.base import Delivery
 from notify.errors import Retry, UnknownOutcome
 from notify.jobs.current import running
 from notify.jobs.envelope import read_envelope
+
+if TYPE_CHECKING:
+    import aiohttp
 
 Network = IPv4Network | IPv6Network
 REFUSED = "not a public address"
@@ -144,6 +145,8 @@ class Transport:
     """Belongs to the event loop that it was made on."""
 
     def __init__(self, allowed: Sequence[Network], resolver: Any) -> None:
+        import aiohttp  # slow to import, and most apps send no webhook
+
         tracing = aiohttp.TraceConfig()
         tracing.on_request_headers_sent.append(_on_write)
         guard = partial(guarded_socket, allowed)
@@ -161,6 +164,8 @@ class Transport:
         self, url: str, body: bytes, headers: Mapping[str, str], seconds: float, delivery: Delivery
     ) -> HttpReply | NoReply:
         """The reply's body is not read: it is a stranger's, and the status says all."""
+        import aiohttp
+
         try:
             request = self._session.post(
                 url, data=body, headers=headers, allow_redirects=False, trace_request_ctx=delivery
@@ -178,5 +183,5 @@ class Transport:
         await self._session.close()
 
 
-async def _on_write(session: aiohttp.ClientSession, context: SimpleNamespace, sent: object) -> None:
+async def _on_write(session: "aiohttp.ClientSession", context: SimpleNamespace, sent: object) -> None:
     context.trace_request_ctx.may_have_sent = True

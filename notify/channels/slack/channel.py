@@ -28,7 +28,7 @@ from notify.errors import (
 )
 
 if TYPE_CHECKING:
-    from notify.channels.slack.api import Transport
+    from notify.channels.slack.transport import Transport
 
 _TEXT_LIMIT = 4000
 _MOST_BLOCKS = 50
@@ -249,6 +249,6 @@ class SlackChannel(Channel):
 
 async def _transport_class() -> "type[Transport]":
     # Loading the SDK would hold up every other delivery on the loop.
-    module = await asyncio.to_thread(import_module, "notify.channels.slack.api")
+    module = await asyncio.to_thread(import_module, "notify.channels.slack.transport")
     transport: type[Transport] = module.Transport
     return transport

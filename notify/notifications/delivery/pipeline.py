@@ -114,9 +114,7 @@ class DeliveryState:
 
     def accept(self, answer: object) -> None:
         """Take what the channel's `send` returned."""
-        if not isinstance(answer, Receipt):
-            answer = Receipt(str(answer) if isinstance(answer, str | int) and not isinstance(answer, bool) else None)
-        self.receipt = answer
+        self.receipt = Receipt.of(answer)
 
 
 class Pipeline:
