@@ -16,6 +16,7 @@ from sqlalchemy import Engine
 from notify import context
 from notify._util import gevent_support
 from notify._util.aio import as_async, off_loop
+from notify._util.breaker import Breaker
 from notify._util.project import app_name, project_root
 from notify._util.text import suggestion
 from notify.channels.base import Report
@@ -31,11 +32,11 @@ from notify.jobs.dispatch import JobService
 from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import NewJob
 from notify.jobs.execution.handler import JOBS_LANE, QUARANTINE_LANE, Handler
-from notify.jobs.execution.outcome import Defaults
 from notify.jobs.execution.plain_jobs import JobHandler
 from notify.jobs.execution.runner import Runner
 from notify.jobs.failed import FailedJobs
-from notify.jobs.options import checked_value, count, seconds
+from notify.jobs.options import DEFAULT_TIMEOUT, DEFAULT_TRIES, checked_value, count, seconds
+from notify.jobs.rate_limits import Rate
 from notify.jobs.runtime import Runtime
 from notify.monitoring.alerts import Alerter
 from notify.monitoring.queues import Queues
@@ -59,6 +60,7 @@ from notify.wiring import channels_of, maintenance_tasks_of, secrets_of
 from notify.worker import embedded
 from notify.worker.maintenance import Maintenance
 
+_JOBS_CONCURRENCY, _UNKNOWN_LANE_CONCURRENCY = 10, 4
 _apps: "weakref.WeakSet[App]" = weakref.WeakSet()
 # Collecting a parent's loops and connections in a forked child would close them under the parent too.
 _inherited: list[object] = []
@@ -229,14 +231,19 @@ class App(Runtime):
         self.orm.close()
         self.store.close()
 
-    def runner(self, defaults: Defaults | None = None) -> Runner:
+    def runner(self, tries: int | None = None, timeout: float | None = None) -> Runner:
         handlers: dict[str, Handler] = {
             planning.KIND: JobHandler(self),
             fanout.KIND: DeliveryHandler(self),
             held.KIND: held.HeldHandler(self),
             queued.KIND: queued.ScheduledHandler(self),
         }
-        return Runner(self, handlers, defaults or Defaults(), self.tally.note)
+        return Runner(self, handlers, self.tally.note, tries or DEFAULT_TRIES, timeout or DEFAULT_TIMEOUT)
+
+    def lane_limits(self, lane: str) -> tuple[int, Rate | None, list[Breaker]]:
+        if (channel := self.channels.get(lane)) is None:
+            return _JOBS_CONCURRENCY if lane == JOBS_LANE else _UNKNOWN_LANE_CONCURRENCY, None, []
+        return channel.concurrency, self.rate_limits.get(lane), channel.circuit_breakers()
 
     def run_here(self, jobs: Sequence[NewJob]) -> None:
         embedded.run_listed(self.runner(), self.loop, jobs)

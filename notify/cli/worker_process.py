@@ -43,7 +43,6 @@ def main(pipe: Connection, start: bytes) -> None:
 
 def _serve(bootstrap: Bootstrap, command: Command) -> None:
     # Imported here, so that the supervisor stays small.
-    from notify.jobs.execution.outcome import Defaults
     from notify.scheduler.child import SchedulerChild
     from notify.scheduler.tasks import schedule
     from notify.supervisor.child import Child
@@ -72,7 +71,7 @@ def _serve(bootstrap: Bootstrap, command: Command) -> None:
     if name and (driver := app.driver_of(name)) != "database":
         raise UsageError(f"The {driver} connection has no queue of its own to work on. Leave out --connection.")
     limit_idle_transactions(app.store, app.lease)
-    runner = app.runner(Defaults(arguments.tries or Defaults().tries, arguments.timeout or Defaults().timeout))
+    runner = app.runner(arguments.tries, arguments.timeout)
     if command.role == "recovery":
         recover(runner, app.loop, command)
         return

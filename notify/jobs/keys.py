@@ -154,3 +154,7 @@ def release_recipients(connection: Connection, recipients: Iterable[str]) -> Non
 
 def prune(connection: Connection, now: float) -> int:
     return delete_some(connection, table, table.c.expires_at < now)
+
+
+def cancel_mark(send: str) -> str:
+    return f"cancelled:{send}"

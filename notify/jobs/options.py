@@ -15,6 +15,9 @@ from notify._util.text import suggestion
 from notify.errors import OptionError, UsageError
 from notify.payload.classes import add_aliases
 
+DEFAULT_TRIES = 10
+DEFAULT_TIMEOUT = 60.0
+
 Duration = float | timedelta
 When = float | timedelta | datetime
 

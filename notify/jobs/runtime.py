@@ -13,6 +13,7 @@ from sqlalchemy import URL, Connection
 
 from notify import context
 from notify._util.aio import result_of
+from notify._util.breaker import Breaker
 from notify._util.text import suggestion
 from notify._util.threads import LoopThread, ThreadPool
 from notify.errors import OptionError
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from notify.events.bus import Events
     from notify.jobs.dispatch import JobService
     from notify.jobs.enqueue import Enqueuer
+    from notify.jobs.rate_limits import Rate
     from notify.settings import Settings
 
 T = TypeVar("T")
@@ -92,6 +94,10 @@ class Runtime(ABC):
         """The loop of the worker, where the built-in channels keep their connections."""
         self.user_loop = LoopThread("notify-user-loop")
         """The loop of users' async code, so that a job that blocks cannot hold up the worker."""
+
+    @abstractmethod
+    def lane_limits(self, lane: str) -> tuple[int, "Rate | None", list[Breaker]]:
+        """Return a lane's concurrency, its rate limit, and the circuit breakers of its providers."""
 
     @abstractmethod
     def run_here(self, jobs: Sequence[NewJob]) -> None:

@@ -12,9 +12,8 @@ from notify._util.text import suggestion
 from notify.channels.base import Channel, Delivery
 from notify.errors import UsageError
 from notify.jobs.envelope import NewJob, Policy
-from notify.jobs.execution.outcome import Defaults
 from notify.jobs.keys import digest
-from notify.jobs.options import NotificationOptions, checked, refuse_shadowed_hooks
+from notify.jobs.options import DEFAULT_TIMEOUT, NotificationOptions, checked, refuse_shadowed_hooks
 from notify.notifications.delivery.pipeline import DeliveryState, Details, call_renderer, renderer_name
 from notify.notifications.keying import key_of, required_key, unsaved_key
 from notify.notifications.mailable import Mailable
@@ -176,7 +175,7 @@ class Planner:
         """Make the state of a delivery whose pipeline runs at the send call."""
         planned = plan.planned(id)
         delivery = Delivery(id, plan.notification_id, self.name, planned.name, plan.key, created_at=self.now)
-        delivery.timeout = planned.options.get("timeout", Defaults().timeout)
+        delivery.timeout = planned.options.get("timeout", DEFAULT_TIMEOUT)
         details, encrypted = self.details(plan, planned), bool(planned.options.get("encrypted"))
         state = DeliveryState(planned.channel, delivery, details, encrypted, self.notification, plan.recipient)
         state.via_route = planned.route

@@ -12,9 +12,8 @@ from notify.jobs.batches.handle import Batch
 from notify.jobs.batches.state import Step, starting_jobs
 from notify.jobs.dispatch import JobService
 from notify.jobs.envelope import Key, NewJob, read_envelope
-from notify.jobs.execution.outcome import Defaults
 from notify.jobs.job import Dispatched, Job
-from notify.jobs.options import JobOptions, checked
+from notify.jobs.options import DEFAULT_TIMEOUT, DEFAULT_TRIES, JobOptions, checked
 from notify.jobs.planning import JobPlanner, check_job
 from notify.jobs.runtime import Runtime
 from notify.orm.callbacks import Transaction
@@ -92,7 +91,7 @@ _DEFAULTS = {
     "queue": "default",
     "connection": "default",
     "tags": [],
-    "timeout": Defaults().timeout,
+    "timeout": DEFAULT_TIMEOUT,
     **dict.fromkeys(("unique", "encrypted", "at_most_once", "delete_when_missing"), False),
 }
 
@@ -290,7 +289,7 @@ def _matching(dispatches: Iterable[_Dispatch], wanted: Any, where: Where, option
 
 
 def _has_options(own: Mapping[str, Any], wanted: Mapping[str, Any], driver_of: Callable[[str], str]) -> bool:
-    actual = {**_DEFAULTS, "tries": Defaults().tries if own.get("retry_until") is None else None, **own}
+    actual = {**_DEFAULTS, "tries": DEFAULT_TRIES if own.get("retry_until") is None else None, **own}
     if wanted.get("connection") not in (None, actual["connection"]):
         actual["connection"] = driver_of(actual["connection"])
     return all(actual.get(name) == value for name, value in wanted.items())

@@ -117,7 +117,7 @@ class Lane:
         self._claims_ahead = claims_ahead and rate is None
         self._has_perishables = False
         self._throughput = Throughput()
-        of_providers = host.runner.circuit_breakers(name) if waits_for_provider else []
+        of_providers = host.runner.app.lane_limits(name)[2] if waits_for_provider else []
         self._own_breaker = Breaker(repr(name))
         """A channel without providers is protected by this breaker, which follows the outcomes of its jobs."""
         self._breakers = of_providers or [self._own_breaker]

@@ -241,7 +241,7 @@ class Worker:
         return due
 
     def _new_lane(self, name: str) -> Lane:
-        own, rate = self.runner.limits(name)
+        own, rate, _ = self._app.lane_limits(name)
         if name == QUARANTINE_LANE:
             return Lane(self, name, 1, None, waits_for_provider=False, claims_ahead=False)
         concurrency = self._options.concurrency or own
@@ -335,7 +335,7 @@ class Worker:
     def _keep_own_rate(self, attempt: Attempt) -> None:
         """A poison job runs outside its lane, but still counts against that lane's limit."""
         lane = attempt.history.lane
-        if lane and attempt.problem is None and (rate := self.runner.limits(lane)[1]):
+        if lane and attempt.problem is None and (rate := self._app.lane_limits(lane)[1]):
             shared = SharedRate(self._app, lane, rate)
             if not shared.take(1):
                 attempt.problem = Release("rate limited", after=max(shared.opens_in, 0))

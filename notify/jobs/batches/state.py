@@ -136,12 +136,8 @@ def cancel(connection: Connection, path: Sequence[str], now: float) -> None:
 
 def cancel_send(connection: Connection, id: str, now: float) -> None:
     """Leave a mark that the send's deliveries will find, since no broker can search its queue."""
-    keys.acquire(connection, [Key(cancel_mark(id), CANCELLED, _MARK_SECONDS)], now)
+    keys.acquire(connection, [Key(keys.cancel_mark(id), CANCELLED, _MARK_SECONDS)], now)
     hasten(connection, [id], now)
-
-
-def cancel_mark(send: str) -> str:
-    return f"cancelled:{send}"
 
 
 def hasten(connection: Connection, path: Sequence[str], now: float, ids: Sequence[str] = ()) -> bool:

@@ -49,7 +49,8 @@ class Commit:
             else:
                 again.append(self._requeued(outcome))
         with app.store.write() as connection:
-            app.queue.adopt(connection, to_adopt)
+            if to_adopt:
+                app.queue.adopt(connection, to_adopt)
             held = app.queue.database.settle(connection, ended, again)
             now = app.clock.now()
             kept = [outcome for outcome in outcomes if held.get(outcome.attempt.job.id) == outcome.attempt.job.token]

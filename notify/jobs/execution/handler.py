@@ -6,7 +6,6 @@ from typing import ClassVar, Generic
 
 from sqlalchemy import Connection
 
-from notify._util.breaker import Breaker
 from notify.jobs.envelope import NewJob
 from notify.jobs.execution import loading
 from notify.jobs.execution.attempt import Attempt, Result, State
@@ -14,7 +13,6 @@ from notify.jobs.execution.executors import (
     WorkerExecutor,
 )
 from notify.jobs.execution.outcome import Outcome
-from notify.jobs.rate_limits import Rate
 from notify.jobs.runtime import Runtime
 
 JOBS_LANE = "jobs"
@@ -36,14 +34,6 @@ class Handler(Generic[State, Result]):
 
     def __init__(self, app: Runtime) -> None:
         self._runtime = app
-
-    def limits(self, lane: str) -> tuple[int, Rate | None] | None:
-        """The concurrency and the rate limit of `lane`, if it is this handler's."""
-        return None
-
-    def circuit_breakers(self, lane: str) -> list[Breaker]:
-        """Return those of the providers that `lane` sends through."""
-        return []
 
     def prepare(self, attempts: Sequence[Attempt[State]]) -> None:
         """Do the bulk reads for one claim, in a thread. It may set an attempt's `problem`."""

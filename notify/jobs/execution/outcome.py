@@ -34,12 +34,6 @@ _KEPT_ERRORS = 100
 _RELEASE_SECONDS = 1.0
 
 
-@dataclass(frozen=True, slots=True)
-class Defaults:
-    tries: int = 10
-    timeout: float = 60.0
-
-
 @dataclass(slots=True)
 class Outcome(Generic[State, Result]):
     """An outcome says how an attempt ended, and what becomes of its job."""
@@ -74,7 +68,7 @@ def deadline(attempt: Attempt) -> float | None:
     return None if span is None else (history.first_due or 0.0) + span
 
 
-def judge(attempt: Attempt, error: Exception | None, now: float, defaults: Defaults, *, sends: bool) -> Outcome:
+def judge(attempt: Attempt, error: Exception | None, now: float, default_tries: int, *, sends: bool) -> Outcome:
     """Decide the outcome. `sends` says that the job talks to a provider, where a repeat reaches a person twice."""
     policy = attempt.envelope.policy
     history = structs.replace(attempt.history)
@@ -114,7 +108,7 @@ def judge(attempt: Attempt, error: Exception | None, now: float, defaults: Defau
         history.attempts += bool(attempt.started_at)
         history.unknowns += unknown
         history.exceptions += not isinstance(error, Retry | UnknownOutcome)
-    tries = defaults.tries if policy.tries is UNSET else policy.tries
+    tries = default_tries if policy.tries is UNSET else policy.tries
     if permanent or history.false_starts > len(_BACKOFF):
         why = ""
     elif false_start:

@@ -19,23 +19,17 @@ from notify.jobs.execution.executors import (
     inline,
     is_sync,
 )
-from notify.jobs.execution.handler import JOBS_LANE, Handler, Hook, class_overrides
-from notify.jobs.execution.outcome import Defaults, Outcome
+from notify.jobs.execution.handler import Handler, Hook, class_overrides
+from notify.jobs.execution.outcome import Outcome
 from notify.jobs.job import Job, Middleware
-from notify.jobs.options import overrides
+from notify.jobs.options import DEFAULT_TIMEOUT, overrides
 from notify.jobs.planning import unique_names
-from notify.jobs.rate_limits import Rate
 from notify.jobs.renewing import holding
 from notify.jobs.runtime import Runtime
 from notify.payload.codec import Encoder
 
-_CONCURRENCY = 10
-
 
 class JobHandler(Handler[None, None]):
-    def limits(self, lane: str) -> tuple[int, Rate | None] | None:
-        return (_CONCURRENCY, None) if lane == JOBS_LANE else None
-
     def prepare(self, attempts: Sequence[Attempt[None]]) -> None:
         super().prepare(attempts)
         for attempt in attempts:
@@ -57,7 +51,7 @@ class JobHandler(Handler[None, None]):
 def run_now(app: Runtime, job: Job) -> object:
     """Run a job for `dispatch_now`, and return what its `handle` returns."""
     options = job.__notify_options__
-    id, timeout = new_id(app.clock.now()), options.get("timeout", Defaults().timeout)
+    id, timeout = new_id(app.clock.now()), options.get("timeout", DEFAULT_TIMEOUT)
     with inline(app, id, timeout, "adispatch_now") as executor, ExitStack() as renewals:
         current = executor.current
         if options.get("unique"):

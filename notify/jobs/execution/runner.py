@@ -11,7 +11,6 @@ from functools import partial
 import msgspec
 
 from notify import context, errors
-from notify._util.breaker import Breaker
 from notify.errors import (
     AttemptTimeout,
     Fail,
@@ -35,9 +34,8 @@ from notify.jobs.execution.attempt import Attempt, Interrupted, Place, Skip
 from notify.jobs.execution.commit import Commit
 from notify.jobs.execution.executors import WorkerExecutor
 from notify.jobs.execution.handler import QUARANTINE_LANE, Handler, Hook
-from notify.jobs.execution.outcome import Defaults, Outcome, deadline, describe, judge
+from notify.jobs.execution.outcome import Outcome, deadline, describe, judge
 from notify.jobs.options import checked_value, seconds
-from notify.jobs.rate_limits import Rate
 from notify.jobs.runtime import Runtime
 from notify.payload.classes import find, short_name
 from notify.queues.base import QueuedJob
@@ -45,7 +43,6 @@ from notify.queues.base import QueuedJob
 log = logging.getLogger("notify")
 CRASHES_TO_FAIL = 3
 _LONGEST_DUPLICATE_WAIT = 60.0
-_UNKNOWN_LANE = (4, None)
 
 
 class Runner:
@@ -53,27 +50,25 @@ class Runner:
         self,
         app: Runtime,
         handlers: Mapping[str, Handler],
-        defaults: Defaults,
         count: Callable[[Sequence[Outcome]], None],
+        tries: int,
+        timeout: float,
     ) -> None:
-        """`handlers` are by envelope kind. `count` is told of the outcomes that have been written."""
+        """`handlers` are by envelope kind. `count` is told of the outcomes that have been written.
+
+        `tries` and `timeout` are for jobs that set none.
+        """
         self.app = app
         self.count = count
         self.settle = Commit(app, handlers).settle
         self._handlers = handlers
         self._unknown: Handler = Handler(app)
-        self._defaults = defaults
+        self._tries = tries
+        self._timeout = timeout
         self._classes: dict[str, type] = {}
 
     def handler_of(self, attempt: Attempt) -> Handler:
         return self._handlers.get(attempt.envelope.kind, self._unknown)
-
-    def limits(self, lane: str) -> tuple[int, Rate | None]:
-        """The limits of a lane are its concurrency and its rate."""
-        return next(filter(None, (handler.limits(lane) for handler in self._handlers.values())), _UNKNOWN_LANE)
-
-    def circuit_breakers(self, lane: str) -> list[Breaker]:
-        return [breaker for handler in self._handlers.values() for breaker in handler.circuit_breakers(lane)]
 
     def open(self, job: QueuedJob) -> Attempt:
         app, problem = self.app, None
@@ -88,7 +83,7 @@ class Runner:
         history = read_history(job.history)
         if history.first_due is None:
             history.first_due = min(job.due_at, app.clock.now())
-        timeout = envelope.policy.timeout or self._defaults.timeout
+        timeout = envelope.policy.timeout or self._timeout
         current = CurrentJob(job.id, history.attempts + 1, timeout, app, app.orm.job_session())
         current.claim, current.progress = job, history.progress
         current.batch = Batch(app, envelope.batch) if envelope.batch else None
@@ -193,7 +188,7 @@ class Runner:
             except Exception as problem:
                 attempt.history.progress.clear()
                 error = error and Fail(f"`progress` must hold only JSON: {problem}.")
-        outcome = judge(attempt, error, self.app.clock.now(), self._defaults, sends=handler.sends)
+        outcome = judge(attempt, error, self.app.clock.now(), self._tries, sends=handler.sends)
         # A thread that hangs never leaves its throttles, so the commit counts its timeout for it.
         throttles, attempt.current.throttles = attempt.current.throttles, []
         if isinstance(attempt.stopped, AttemptTimeout):

@@ -9,7 +9,6 @@ from sqlalchemy import Connection, select
 from notify.channels.base import Channel
 from notify.errors import Release
 from notify.jobs import keys
-from notify.jobs.batches import state
 from notify.jobs.execution.attempt import Attempt, Skip
 from notify.notifications import forget, preferences, suppressions
 from notify.notifications.delivery.pipeline import DELETED, check_opt_out, details_of, quiet_until
@@ -61,7 +60,7 @@ def _forgotten(app: "App", connection: Connection, attempts: Sequence[Attempt]) 
 def _cancelled(app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Objections:
     """Cancelling a whole `send_to_many` covers each of its recipients, whose ids start with its id."""
     ids = {attempt: notification_id_of(attempt.job.id) for attempt in attempts}
-    marks = {attempt: {state.cancel_mark(id), state.cancel_mark(id[:26])} for attempt, id in ids.items()}
+    marks = {attempt: {keys.cancel_mark(id), keys.cancel_mark(id[:26])} for attempt, id in ids.items()}
     found = keys.holders(connection, list({mark for own in marks.values() for mark in own}), app.clock.now())
     return ((attempt, Skip(CANCELLED)) for attempt, own in marks.items() if found and not own.isdisjoint(found))
 

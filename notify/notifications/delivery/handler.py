@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection
 
-from notify._util.breaker import Breaker
 from notify.channels.base import Channel, Delivery, Receipt
 from notify.errors import (
     Fail,
@@ -27,7 +26,6 @@ from notify.jobs.execution.executors import Executor, WorkerExecutor
 from notify.jobs.execution.handler import Handler, Hook, class_overrides
 from notify.jobs.execution.outcome import Outcome, describe
 from notify.jobs.middleware import RateLimited
-from notify.jobs.rate_limits import Rate
 from notify.notifications.delivery import checks, summary
 from notify.notifications.delivery.pipeline import DELETED, DeliveryState, Pipeline, details_of, locale_for
 from notify.notifications.delivery.record import Recording, Result, result_of
@@ -53,13 +51,6 @@ class DeliveryHandler(Handler[DeliveryState, Result]):
     def __init__(self, app: "App") -> None:
         super().__init__(app)
         self._app = app
-
-    def limits(self, lane: str) -> tuple[int, Rate | None] | None:
-        channel = self._app.channels.get(lane)
-        return (channel.concurrency, self._app.rate_limits.get(lane)) if channel else None
-
-    def circuit_breakers(self, lane: str) -> list[Breaker]:
-        return self._app.channels[lane].circuit_breakers() if lane in self._app.channels else []
 
     def prepare(self, attempts: Sequence[Attempt[DeliveryState]]) -> None:
         checks.apply(self._app, attempts)
