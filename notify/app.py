@@ -123,7 +123,7 @@ class App(Runtime):
 
     @property
     def suppressions(self) -> Suppressions:
-        return self.notifier.suppressions
+        return Suppressions(self.notifier.store, self.clock, self.channels)
 
     def _start_process_parts(self) -> None:
         """Build the parts that a forked process cannot share with its parent."""

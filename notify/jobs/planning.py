@@ -68,7 +68,10 @@ class JobPlanner:
             envelope.unique, *envelope.unique_aliases = unique_names(job, self.encoder)
             needed.append(Key(envelope.unique, id, keys.UNTIL_RELEASED, envelope.unique_aliases or ()))
         if (key := options.get("idempotency_key")) is not None:
-            needed += [keys.idempotency_key(None, id, each, key, *_tenant()) for each in key_names(type(job))]
+            needed += [
+                keys.idempotency_key(None, id, each, key, *current_app().tenants.key_parts())
+                for each in key_names(type(job))
+            ]
         return self._enqueuer.new_job(id, JOBS_LANE, envelope, options, delays=[options.get("delay")], keys=needed)
 
 
@@ -83,7 +86,9 @@ def check_job(job: Job) -> None:
 def unique_names(job: Job, encoder: Encoder) -> list[str]:
     """Return the name of a unique job's key, then that key's aliases."""
     identities = encoder.identities(job.unique_id(), f"{type(job).__name__}.unique_id()", type(job))
-    return [f"unique:{keys.digest(name, identity, *_tenant())}" for name, identity in identities]
+    return [
+        f"unique:{keys.digest(name, identity, *current_app().tenants.key_parts())}" for name, identity in identities
+    ]
 
 
 def flow_key(flow: Flow, owner: str, key: str) -> Key:
@@ -91,10 +96,7 @@ def flow_key(flow: Flow, owner: str, key: str) -> Key:
     classes = {type(job) for job in flow.jobs()}
     scopes = [flow.name] if flow.name else [sorted(names.values()) for names in name_combinations(classes)]
     is_batch = isinstance(flow, PendingBatch)
-    own, *former = (keys.idempotency_key(None, owner, is_batch, scope, key, *_tenant()) for scope in scopes)
+    own, *former = (
+        keys.idempotency_key(None, owner, is_batch, scope, key, *current_app().tenants.key_parts()) for scope in scopes
+    )
     return Key(own.name, owner, own.lifetime, [each.name for each in former])
-
-
-def _tenant() -> tuple[str, ...]:
-    parts: tuple[str, ...] = current_app().tenants.key_parts()
-    return parts

@@ -20,11 +20,6 @@ def is_called_for(state: str, reason: str | None) -> bool:
     return state == "failed" or (state == "skipped" and reason in _UNREACHABLE)
 
 
-def stored(job: NewJob) -> dict[str, Any]:
-    fields: dict[str, Any] = msgspec.to_builtins(job)
-    return fields
-
-
 def expiry_of(fields: Any) -> float | None:
     return read_envelope(msgspec.convert(fields, NewJob).envelope).policy.expires_at
 

@@ -16,7 +16,6 @@ from notify.jobs.envelope import VERSION, Envelope, Key, NewJob, policy_of
 from notify.jobs.execution.attempt import Skip
 from notify.jobs.execution.outcome import describe
 from notify.jobs.options import overrides
-from notify.notifications import fallback
 from notify.notifications.delivery.pipeline import Details, Pipeline, route_of
 from notify.notifications.keying import unsaved_key
 from notify.notifications.notification import Notification
@@ -143,7 +142,7 @@ class Fanout:
             if aliases:
                 details["digest"]["aliases"] = aliases
         if fallback_job is not None:
-            details["fallback"] = fallback.stored(fallback_job)
+            details["fallback"] = msgspec.to_builtins(fallback_job)
         body: dict[str, Any] = {}
         if options.get("snapshot"):
             body["snapshot"] = self._snapshot(plan, id, details)
@@ -156,26 +155,13 @@ class Fanout:
         if self._has_hooks or not options.get("snapshot"):
             body.update(notification=self._notification.json(), recipient=recipient.json())
         policy = planned.policy = planned.policy or policy_of(options, now)
-        envelope = Envelope(
-            VERSION,
-            KIND,
-            self._path,
-            now,
-            policy,
-            msgspec.Raw(msgspec.json.encode(body)),
-            key,
-            cast(dict[str, Any], details),
-        )
+        payload = msgspec.Raw(msgspec.json.encode(body))
+        envelope = Envelope(VERSION, KIND, self._path, now, policy, payload, key, cast(dict[str, Any], details))
         if self.batch and id in plan.deliveries:  # a batch has not counted the fallbacks
             envelope.groups, envelope.batch = [self.batch], self.batch
+        needed = idempotency_keys(plan, planned, *self._key_names)
         return self._enqueuer.new_job(
-            id,
-            planned.name,
-            envelope,
-            options,
-            delays=planned.delays,
-            keys=idempotency_keys(plan, planned, *self._key_names),
-            priority=self._priority,
+            id, planned.name, envelope, options, delays=planned.delays, keys=needed, priority=self._priority
         )
 
     def _snapshot(self, plan: Plan, id: str, details: Details) -> Any:

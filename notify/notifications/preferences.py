@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime, time, timedelta
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -17,10 +17,10 @@ from notify._util.timezones import first_moment_from, is_between, local, moments
 from notify.errors import UsageError
 from notify.jobs.envelope import dump
 from notify.jobs.options import category_name, checked_value
+from notify.store.database import Store
 from notify.store.dialects import is_listed, upsert
 from notify.store.tables import preferences as table
 
-T = TypeVar("T")
 _EVERYTHING = (None, None)
 
 
@@ -89,16 +89,7 @@ def _with_enable(rules: list[Rule], new: Rule) -> list[Rule]:
     return [*kept[:place], new, *kept[place:]]
 
 
-Edit = Callable[[PreferenceRules], object]
 _decode = msgspec.json.Decoder(PreferenceRules).decode
-
-
-class Transactor(Protocol):
-    """A transactor runs statements on the preference and suppression tables. The store is one."""
-
-    def query(self, work: Callable[[Connection], T]) -> T: ...
-
-    def transact(self, work: Callable[[Connection], T]) -> T: ...
 
 
 def read_many(connection: Connection, keys: Collection[str]) -> dict[str, PreferenceRules]:
@@ -106,24 +97,8 @@ def read_many(connection: Connection, keys: Collection[str]) -> dict[str, Prefer
     return {key: _decode(text) for key, text in connection.execute(query, {"ids": list(keys)})} if keys else {}
 
 
-class PreferenceStore:
-    def __init__(self, store: Transactor) -> None:
-        self._store = store
-
-    def read(self, key: str) -> PreferenceRules:
-        return self._store.query(lambda connection: read_many(connection, [key])).get(key) or PreferenceRules()
-
-    def edit(self, keys: Sequence[str], edit: Edit) -> None:
-        def write(connection: Connection) -> None:
-            for key in sorted(keys):
-                own = table.c.recipient == key
-                upsert(connection, table, [{"recipient": key, "choices": "{}"}], replace=())
-                edit(
-                    choices := _decode(connection.scalar(select(table.c.choices).where(own).with_for_update()) or "{}")
-                )
-                connection.execute(update(table).where(own).values(choices=dump(choices)))
-
-        self._store.transact(write)
+def read(store: Store, key: str) -> PreferenceRules:
+    return store.query(lambda connection: read_many(connection, [key])).get(key) or PreferenceRules()
 
 
 class Preferences:
@@ -131,13 +106,13 @@ class Preferences:
 
     def __init__(
         self,
-        preference_store: PreferenceStore,
+        store: Store,
         keys: Mapping[str | None, str],
         channels: Collection[str],
         zone: Callable[[], str | ZoneInfo],
     ) -> None:
         """`keys` has one entry under None or, for a `Recipient`, one for each channel's address."""
-        self._store = preference_store
+        self._store = store
         self._keys = keys
         self._channels = channels
         self._zone = zone
@@ -152,7 +127,7 @@ class Preferences:
 
     def change(self, rules: Sequence[Rule]) -> None:
         checked = [Rule(self._category(rule.category), self._channel(rule.channel), rule.allowed) for rule in rules]
-        self._store.edit(list(self._keys.values()), lambda choices: choices.add(checked))
+        self._edit(lambda choices: choices.add(checked))
 
     def allows(self, category: str | None, channel: str) -> bool:
         return self.choices(self._channel(channel)).allows(self._category(category), channel)
@@ -162,14 +137,14 @@ class Preferences:
         quiet = QuietHours(time_of_day(start), time_of_day(end), zone_named(timezone or self._zone()).key)
         if quiet.start == quiet.end:
             raise UsageError("Quiet hours must end at another time than they start. To stop everything, use disable().")
-        self._store.edit(list(self._keys.values()), lambda choices: setattr(choices, "quiet", quiet))
+        self._edit(lambda choices: setattr(choices, "quiet", quiet))
 
     def clear_quiet_hours(self) -> None:
-        self._store.edit(list(self._keys.values()), lambda choices: setattr(choices, "quiet", None))
+        self._edit(lambda choices: setattr(choices, "quiet", None))
 
     def choices(self, channel: str | None = None) -> PreferenceRules:
         """Return all that is stored: `.rules` and `.quiet`."""
-        return self._store.read(self._keys.get(channel) or next(iter(self._keys.values())))
+        return read(self._store, self._keys.get(channel) or next(iter(self._keys.values())))
 
     async def adisable(self, category: str | None = None, channel: str | None = None) -> None:
         await as_async(self.disable, category, channel)
@@ -188,6 +163,17 @@ class Preferences:
 
     async def achoices(self, channel: str | None = None) -> PreferenceRules:
         return await as_async(self.choices, channel)
+
+    def _edit(self, edit: Callable[[PreferenceRules], object]) -> None:
+        def write(connection: Connection) -> None:
+            for key in sorted(self._keys.values()):
+                own = table.c.recipient == key
+                upsert(connection, table, [{"recipient": key, "choices": "{}"}], replace=())
+                rules = _decode(connection.scalar(select(table.c.choices).where(own).with_for_update()) or "{}")
+                edit(rules)
+                connection.execute(update(table).where(own).values(choices=dump(rules)))
+
+        self._store.transact(write)
 
     def _category(self, name: str | None) -> str | None:
         return None if name is None else checked_value(category_name, name, "category", "preferences")

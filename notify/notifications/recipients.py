@@ -59,8 +59,7 @@ def _inbox_of(recipient: Any) -> Inbox:
 
 
 def _preferences_of(recipient: Any) -> Preferences:
-    preferences: Preferences = current_app().notifier.preferences_of(recipient)
-    return preferences
+    return current_app().notifier.preferences_of(recipient)
 
 
 class Notifiable(Storable):
@@ -77,16 +76,14 @@ class Notifiable(Storable):
 
     def notify(self, notification: Notification, *, session: Any = None, **options: Unpack[SendOptions]) -> Sent:
         """Queue one job for each channel."""
-        sent: Sent = current_app().notifier.notify(self, notification, session, options)
-        return sent
+        return current_app().notifier.notify(self, notification, session, options)
 
     async def anotify(self, notification: Notification, *, session: Any = None, **options: Unpack[SendOptions]) -> Sent:
         return await as_async(self.notify, notification, session=session, **options)
 
     def notify_now(self, notification: Notification, *, session: Any = None, **options: Unpack[SendOptions]) -> Sent:
         """Try every channel once, with no queue, then raise `DeliveryError` for those that failed."""
-        sent: Sent = current_app().notifier.notify_now(self, notification, session, options)
-        return sent
+        return current_app().notifier.notify_now(self, notification, session, options)
 
     async def anotify_now(
         self, notification: Notification, *, session: Any = None, **options: Unpack[SendOptions]
@@ -107,8 +104,7 @@ class Notifiable(Storable):
             if id is None or id == "":
                 return None
             name = short_name(former[0]) if former else type(self).__name__
-        own_key: str = app.tenants.own_key(f"{name}:{id}")
-        return own_key
+        return app.tenants.own_key(f"{name}:{id}")
 
     inbox = _Overridable(_inbox_of)
     notification_preferences = _Overridable(_preferences_of)

@@ -24,9 +24,8 @@ from notify.notifications.keying import key_of, required_key
 from notify.notifications.log import NOTIFICATION_ID
 from notify.notifications.notification import Notification
 from notify.notifications.plan import Plan, Planner
-from notify.notifications.preferences import Preferences, PreferenceStore, Transactor
+from notify.notifications.preferences import Preferences
 from notify.notifications.recipients import Notifiable, SendOptions, Sent, preference_keys_of
-from notify.notifications.suppressions import Suppressions
 from notify.orm.callbacks import Transaction, inside_send
 from notify.payload.classes import key_names
 from notify.queues.base import BULK, SINGLE
@@ -164,7 +163,7 @@ class Notifier:
 
     def __init__(self, app: "App") -> None:
         self._app = app
-        self.store: Transactor = app.store
+        self.store = app.store
         """This holds the preferences and the suppression list."""
 
     def notify(
@@ -208,20 +207,11 @@ class Notifier:
             )
         self._cancel(id)
 
-    @property
-    def suppressions(self) -> Suppressions:
-        return Suppressions(self.store, self._app.clock, self._app.channels)
-
     def preferences_of(self, recipient: Any) -> Preferences:
         """Return the preferences of a recipient or its key."""
         app = self._app
         keys = preference_keys_of(recipient, self._preference_key(recipient), app.channels)
-        return Preferences(
-            PreferenceStore(self.store),
-            keys,
-            app.channels,
-            lambda: getattr(recipient, "timezone", None) or app.timezone,
-        )
+        return Preferences(self.store, keys, app.channels, lambda: getattr(recipient, "timezone", None) or app.timezone)
 
     def _planner(self, notification: Notification, options: Mapping[str, Any]) -> Planner:
         return self.planner_class(self._app, notification, without_tenant(options))

@@ -13,7 +13,7 @@ from notify._util.text import redact
 from notify.channels.base import Channel
 from notify.errors import InvalidRoute, UsageError
 from notify.jobs.options import checked_value, count
-from notify.notifications.preferences import Transactor
+from notify.store.database import Store
 from notify.store.dialects import is_listed, upsert
 from notify.store.tables import suppressions as table
 
@@ -60,7 +60,7 @@ def lift(connection: Connection, ids: Collection[str]) -> int:
 
 
 class Suppressions:
-    def __init__(self, store: Transactor, clock: Clock, channels: Mapping[str, Channel]) -> None:
+    def __init__(self, store: Store, clock: Clock, channels: Mapping[str, Channel]) -> None:
         self._store = store
         self._clock = clock
         self._channels = channels

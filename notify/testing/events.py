@@ -29,13 +29,11 @@ class EventFake(Fake[_Dispatch]):
 
     def __init__(self, only: Sequence[type[Event]] = ()) -> None:
         self._only = tuple(map(_event_class, only))
-        super().__init__()
+        super().__init__(Events, lambda app: app.events)
 
-    def _install(self) -> None:
-        Events.fake = self
-
-    def _uninstall(self) -> None:
-        Events.fake = None
+    def _install(self, fake: "EventFake | None") -> None:
+        """The bus itself stays, since a test that fakes only events still needs the database."""
+        Events.fake = fake
 
     def covers(self, cls: type) -> bool:
         return not self._only or issubclass(cls, self._only)

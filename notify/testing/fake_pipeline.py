@@ -4,69 +4,157 @@ import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from sqlalchemy import Connection, Engine, StaticPool, create_engine
 
 from notify._util.clock import moment
+from notify.channels.mail.outgoing import OutgoingMail, checked_mailbox
 from notify.context import current_app
 from notify.i18n.locales import use_locale
 from notify.jobs.envelope import policy_of
 from notify.jobs.execution.attempt import Skip
 from notify.notifications import fallback
 from notify.notifications.delivery.now import Failure, deliver_each
-from notify.notifications.delivery.pipeline import Pipeline, quiet_until
+from notify.notifications.delivery.pipeline import DeliveryState, Pipeline, quiet_until
 from notify.notifications.delivery.summary import merged
+from notify.notifications.keying import key_of
+from notify.notifications.notification import Notification
 from notify.notifications.plan import Plan, Planner
+from notify.notifications.recipients import Recipient
 from notify.store import tables
-from notify.testing.fake_sends import FakeSend, Skipped
+from notify.store.database import Store
+from notify.testing.fakes import Copies
 
 if TYPE_CHECKING:
     from notify.app import App
 
 T = TypeVar("T")
+N = TypeVar("N", bound=Notification)
 
 
-class MemoryStore:
+@dataclass(frozen=True, slots=True)
+class Skipped:
+    notification: Notification
+    recipient: Any
+    channel: str
+    reason: str
+
+
+@dataclass(slots=True, eq=False)
+class FakeSend(Generic[N]):
+    """A fake send is one notification to one recipient."""
+
+    notification: N
+    recipient: Any
+    id: str
+    key: str | None
+    copies: Copies = field(repr=False)
+    locale: str = ""
+    channels: list[str] = field(default_factory=list)
+    """These channels were not skipped."""
+    messages: dict[str, Any] = field(default_factory=dict)
+    """This is what each renderer returned."""
+    routes: dict[str, Any] = field(default_factory=dict, repr=False)
+    options: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
+    skipped: list[Skipped] = field(default_factory=list)
+    composed: dict[str, Any] = field(default_factory=dict, repr=False)
+    """This is what each channel would have sent."""
+    addresses: set[str] = field(default_factory=set, repr=False)
+    """This holds every mail address that it went to, in lower case."""
+    held: dict[str, datetime] = field(default_factory=dict)
+    """This says, by channel, when the recipient's quiet hours would let it go."""
+    fallbacks: dict[str, "FakeSend[N]"] = field(default_factory=dict, repr=False)
+    """This says, by channel, what would go if that failed."""
+    items: list[Notification] = field(default_factory=list, repr=False)
+    """A digest merges these notifications."""
+    in_digests: dict[str, DeliveryState] = field(default_factory=dict, repr=False)
+
+    def add(self, state: DeliveryState, options: dict[str, Any]) -> None:
+        name, message = state.delivery.channel, state.message
+        if isinstance(message, OutgoingMail):
+            self.addresses.update(mailbox.address.lower() for mailbox in (*message.to, *message.cc, *message.bcc))
+        if name not in self.channels:
+            self.channels.append(name)
+            self.messages[name], self.composed[name] = state.rendered, message
+            self.routes[name], self.options[name] = state.route, options
+
+    def blank(self) -> "FakeSend[N]":
+        """Return an entry for the same send that has no channels yet."""
+        return FakeSend(self.notification, self.recipient, self.id, self.key, self.copies, self.locale)
+
+    def is_to(self, recipient: Any) -> bool:
+        if isinstance(recipient, str):
+            return checked_mailbox(recipient).address.lower() in self.addresses
+        # A model that was unsaved at the send may have a key by now.
+        key = self.key or key_of(self.recipient)
+        return recipient is self.recipient or (key is not None and key == key_of(recipient))
+
+    @property
+    def mail(self) -> Any:
+        """The mail is rendered: `.subject`, `.html`, `.text`."""
+        return self._composed("mail")
+
+    @property
+    def slack(self) -> Any:
+        return self._composed("slack")
+
+    @property
+    def sms(self) -> Any:
+        return self._composed("sms")
+
+    def _composed(self, channel: str) -> Any:
+        if channel not in self.composed:
+            raise AssertionError(f"Nothing went by {channel}: {self}.")
+        return self.composed[channel]
+
+    def __str__(self) -> str:
+        return (
+            f"{type(self.notification).__name__} to {label_of(self.recipient, self.key)} by {', '.join(self.channels)}"
+        )
+
+
+def label_of(recipient: Any, key: str | None) -> str:
+    if isinstance(recipient, Recipient):
+        return repr(recipient)
+    return key or f"a {type(recipient).__name__} with no key"
+
+
+class MemoryStore(Store):
     """The memory store holds the preferences and suppressions that a test sets, so that it needs no database."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
 
     @cached_property
-    def _engine(self) -> Engine:
+    def _memory(self) -> Engine:
         engine = create_engine("sqlite://", poolclass=StaticPool, connect_args={"check_same_thread": False})
         weakref.finalize(self, engine.dispose)
-        for table in (tables.preferences, tables.suppressions):
-            table.create(engine)
+        tables.preferences.metadata.create_all(engine, [tables.preferences, tables.suppressions], checkfirst=False)
         return engine
 
     def transact(self, work: Callable[[Connection], T]) -> T:
-        with self._lock, self._engine.begin() as connection:
+        with self._lock, self._memory.begin() as connection:
             return work(connection)
 
-    def query(self, work: Callable[[Connection], T]) -> T:
-        return self.transact(work)
+    query = transact
 
 
 class FakePipeline(Pipeline):
     """The fake's pipeline enters no middleware, and ends where the message would leave."""
 
+    is_called_for = True
+    """A fallback that is not called for is rendered for the test to look at, but no listener hears of it."""
+
     def open(self) -> None:
         self.load()
-        self.prepare()
-
-    def hand_over(self) -> None:
-        self.state.accept(None)
-
-
-class _UnusedFallback(FakePipeline):
-    """A fallback that is not called for is rendered for the test to look at, and no listener hears of it."""
-
-    def ask_listeners(self) -> None:
-        pass
+        self.render()
+        self.check_addresses()
+        if self.is_called_for:
+            self.ask_listeners()
 
 
 def deliver_into(
@@ -75,11 +163,12 @@ def deliver_into(
     """Run these deliveries and their fallbacks. A queued one raises its error, and the others' are returned."""
     sent = set()
 
-    def deliver(id: str, into: FakeSend[Any] = send, cls: type[FakePipeline] = FakePipeline) -> Skip | Failure | None:
+    def deliver(id: str, into: FakeSend[Any] = send) -> Skip | Failure | None:
         planned, state = plan.planned(id), planner.state_of(plan, id)
         state.notification, state.recipient = send.notification, recipient
         into.locale = into.locale or state.delivery.locale
-        pipeline, expires_at = cls(app, state), policy_of(planned.options, planner.now).expires_at
+        pipeline, expires_at = FakePipeline(app, state), policy_of(planned.options, planner.now).expires_at
+        pipeline.is_called_for = into is send
         try:
             if queued and expires_at is not None and expires_at <= planner.now:
                 raise Skip("expired")
@@ -109,7 +198,7 @@ def deliver_into(
             if into is send:
                 before = id if id in sent else None
                 continue
-            end = deliver(id, into, _UnusedFallback)
+            end = deliver(id, into)
             if isinstance(end, Skip) and not fallback.is_called_for("skipped", str(end)):
                 break
             before = id if end is None else None

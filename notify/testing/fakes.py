@@ -1,15 +1,22 @@
-"""The fakes share how they are installed, how they follow transactions, and how their assertions fail."""
+"""The fakes share how they are installed, follow transactions, copy values and fail an assertion."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Generic, NoReturn, Self, TypeVar
 
 import msgspec
+from sqlalchemy import inspect
+from sqlalchemy.orm.attributes import set_committed_value
 
+from notify.errors import PayloadError
 from notify.jobs.batches.builders import Flow, steps_of
 from notify.jobs.batches.handle import Batch, BatchStatus
 from notify.jobs.enqueue import Enqueuer
 from notify.jobs.runtime import Runtime
+from notify.orm.base import Key, Orm
 from notify.orm.callbacks import CommitCallback, Transaction
+from notify.payload.codec import Decoder, Encoder
 
 T = TypeVar("T")
 active: list["Fake[Any]"] = []
@@ -19,18 +26,19 @@ active: list["Fake[Any]"] = []
 class Fake(Generic[T]):
     """A fake replaces one part of every app in the process. The newest of each kind is the one in force."""
 
-    def __init__(self) -> None:
+    def __init__(self, service: type, replacement: Callable[[Any], object]) -> None:
+        self._service, self._replacement = service, replacement
         self._committed: list[T] = []
         self._uncommitted: dict[int, T] = {}
         self._keys: set[str] = set()
         active.append(self)
-        self._install()
+        self._install(self)
 
-    def _install(self) -> None:
-        raise NotImplementedError
-
-    def _uninstall(self) -> None:
-        raise NotImplementedError
+    def _install(self, fake: Self | None) -> None:
+        if fake is None:
+            del Runtime.replacements[self._service]
+        else:
+            Runtime.replacements[self._service] = fake._replacement
 
     def __enter__(self) -> Self:
         return self
@@ -42,10 +50,7 @@ class Fake(Generic[T]):
         """Stop faking. What was recorded can still be asserted on."""
         if self in active:
             active.remove(self)
-            if others := [fake for fake in active if type(fake) is type(self)]:
-                others[-1]._install()
-            else:
-                self._uninstall()
+            self._install(next((fake for fake in reversed(active) if isinstance(fake, type(self))), None))
 
     def _keep(self, record: T, keys: Sequence[str], transaction: Transaction | None, label: str) -> None:
         self._keys.update(keys)
@@ -90,6 +95,46 @@ class Fake(Generic[T]):
             self._fail(f"Expected {what}, but that waits for a transaction to commit or roll back.")
         if found != times:
             self._fail(f"Expected {what}, but found {found}.")
+
+
+class Copies:
+    """Copies are what a worker would get. Models stay the test's own objects, since they may be unsaved."""
+
+    def __init__(self, orm: Orm) -> None:
+        self._orm = orm
+        self._columns: list[tuple[Any, dict[str, Any]]] = []
+
+    def of(self, value: Any) -> Any:
+        encoder = Encoder(self._orm, "anotify")
+        # A snapshot or notify_now stores no fields; any other send has been refused by now.
+        with suppress(PayloadError):
+            tree = msgspec.json.decode(encoder.json(value))
+            models: defaultdict[tuple[type, Key], list[Any]] = defaultdict(list)
+            for model in encoder.models:
+                models[type(model), self._orm.key_of(model) or ()].append(model)
+                self._remember(model)
+            return Decoder(self._orm, lambda cls, key: models[cls, key].pop(0)).decode(tree)
+        return value
+
+    def _remember(self, model: Any) -> None:
+        if (state := inspect(model, raiseerr=False)) is None:
+            return  # only SQLAlchemy's models expire
+        names = state.mapper.column_attrs.keys()
+        source = model
+        if state.detached and state.expired_attributes:
+            source = self._orm.load(type(model), [state.identity]).get(state.identity, model)
+        elif state.persistent and state.expired_attributes:
+            getattr(model, next(iter(state.expired_attributes)))  # loads them all
+        self._columns.append((model, {name: value for name, value in vars(source).items() if name in names}))
+        self.revive()
+
+    def revive(self) -> None:
+        """A commit and a close leave a model unreadable. Give it back the values it had at the send."""
+        for model, values in self._columns:
+            state = inspect(model)
+            if state.detached:
+                for name in state.expired_attributes.intersection(values):
+                    set_committed_value(model, name, values[name])
 
 
 class FakeEnqueuer(Enqueuer):

@@ -17,8 +17,7 @@ from notify.jobs.options import DEFAULT_TIMEOUT, DEFAULT_TRIES, JobOptions, chec
 from notify.jobs.planning import JobPlanner, check_job
 from notify.jobs.runtime import Runtime
 from notify.orm.callbacks import Transaction
-from notify.testing.copies import Copies
-from notify.testing.fakes import Fake, FakeBatch, FakeEnqueuer, how_often
+from notify.testing.fakes import Copies, Fake, FakeBatch, FakeEnqueuer, how_often
 
 
 def classes_in(wanted: Any) -> list[type[Job]]:
@@ -142,13 +141,7 @@ class JobFake(Fake[_Dispatch]):
 
     def __init__(self, only: Sequence[Any] = ()) -> None:
         self._only = tuple(map(job_class_of, only))
-        super().__init__()
-
-    def _install(self) -> None:
-        Runtime.replacements[JobService] = lambda app: _FakeJobService(app, self)
-
-    def _uninstall(self) -> None:
-        del Runtime.replacements[JobService]
+        super().__init__(JobService, lambda app: _FakeJobService(app, self))
 
     def covers(self, item: Job | Flow) -> bool:
         return not self._only or any(isinstance(job, self._only) for job in jobs_in(item))

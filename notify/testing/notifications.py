@@ -7,7 +7,6 @@ from notify._util.text import suggestion
 from notify.context import current_app
 from notify.errors import UsageError
 from notify.jobs.batches.handle import Batch
-from notify.jobs.runtime import Runtime
 from notify.notifications.delivery.now import raise_failures
 from notify.notifications.fanout import idempotency_keys
 from notify.notifications.keying import key_of, unsaved_key
@@ -18,10 +17,8 @@ from notify.notifications.recipients import Notifiable
 from notify.notifications.send import Notifier, SendCall
 from notify.orm.callbacks import Transaction
 from notify.payload.classes import path_of
-from notify.testing.copies import Copies
-from notify.testing.fake_pipeline import MemoryStore, deliver_into, digests_of
-from notify.testing.fake_sends import FakeSend, N, Skipped, label_of
-from notify.testing.fakes import Fake, FakeBatch, FakeEnqueuer, how_often
+from notify.testing.fake_pipeline import FakeSend, MemoryStore, N, Skipped, deliver_into, digests_of, label_of
+from notify.testing.fakes import Copies, Fake, FakeBatch, FakeEnqueuer, how_often
 
 if TYPE_CHECKING:
     from notify.app import App
@@ -78,13 +75,7 @@ class NotificationFake(Fake[FakeSend[Any]]):
 
     def __init__(self) -> None:
         self.store = MemoryStore()
-        super().__init__()
-
-    def _install(self) -> None:
-        Runtime.replacements[Notifier] = lambda app: _FakeNotifier(app, self)
-
-    def _uninstall(self) -> None:
-        del Runtime.replacements[Notifier]
+        super().__init__(Notifier, lambda app: _FakeNotifier(app, self))
 
     def record(self, app: "App", planner: Planner, plan: Plan, transaction: Transaction | None) -> list[str]:
         """Record a queued send, and return the ids of its deliveries that are no duplicates."""

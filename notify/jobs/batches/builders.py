@@ -29,8 +29,7 @@ class Flow:
 class PendingChain(Flow):
     def dispatch(self, *, session: Any = None, **options: Unpack[DispatchOptions]) -> Dispatched:
         """Options apply to every job in it, but `delay` to the first step and `idempotency_key` to the whole."""
-        dispatched: Dispatched = current_app().jobs.dispatch(self, session, options)
-        return dispatched
+        return current_app().jobs.dispatch(self, session, options)
 
     async def adispatch(self, *, session: Any = None, **options: Unpack[DispatchOptions]) -> Dispatched:
         return await as_async(self.dispatch, session=session, **options)
@@ -39,8 +38,7 @@ class PendingChain(Flow):
 class PendingBatch(Flow):
     def dispatch(self, *, session: Any = None, **options: Unpack[DispatchOptions]) -> Batch:
         """The options apply to every job in it, but `idempotency_key` to the whole."""
-        handle: Batch = current_app().jobs.dispatch_batch(self, session, options)
-        return handle
+        return current_app().jobs.dispatch_batch(self, session, options)
 
     async def adispatch(self, *, session: Any = None, **options: Unpack[DispatchOptions]) -> Batch:
         return await as_async(self.dispatch, session=session, **options)

@@ -80,7 +80,7 @@ class DeliveryHandler(Handler[DeliveryState, Result]):
             progress=current.progress,
         )
         # Hooks also hear of a delivery that failed because this worker lacks its channel.
-        channel = self._app.channels.get(delivery.channel, _NO_CHANNEL)
+        channel = self._app.channels.get(delivery.channel, Channel())
         return DeliveryState(channel, delivery, details, envelope.policy.encrypted)
 
     async def run(self, attempt: Attempt[DeliveryState], executor: WorkerExecutor) -> None:
@@ -115,9 +115,6 @@ class DeliveryHandler(Handler[DeliveryState, Result]):
         executor.renew_context()
         failure = (result.reported_failure or None) if is_sent else outcome.reason or ""
         await pipeline.tell(executor, short_name(attempt.envelope.name), outcome.error, failure)
-
-
-_NO_CHANNEL = Channel()
 
 
 class QueuedPipeline(Pipeline):

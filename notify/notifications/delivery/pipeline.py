@@ -24,11 +24,11 @@ from notify.jobs.execution.executors import Executor, checked_stack
 from notify.jobs.execution.outcome import describe
 from notify.jobs.job import Middleware
 from notify.jobs.options import overrides
-from notify.notifications import suppressions
+from notify.notifications import preferences, suppressions
 from notify.notifications.events import NotificationEvent, NotificationFailed, NotificationSending, NotificationSent
 from notify.notifications.mailable import Mailable
 from notify.notifications.notification import Notification
-from notify.notifications.preferences import PreferenceRules, PreferenceStore, Subscription
+from notify.notifications.preferences import PreferenceRules, Subscription
 from notify.notifications.recipients import Recipient
 
 if TYPE_CHECKING:
@@ -165,7 +165,7 @@ class Pipeline:
 
     def preferences(self) -> PreferenceRules:
         key = self.state.details.get("chooser")
-        return PreferenceStore(self.app.notifier.store).read(key) if key else PreferenceRules()
+        return preferences.read(self.app.notifier.store, key) if key else PreferenceRules()
 
     def prepare(self) -> None:
         """Render the message, and make the checks that need it."""
@@ -189,7 +189,8 @@ class Pipeline:
             is_named = route is not None or bool(state.via_route)
             if route is None:
                 route = (state.via_route or state.own_route or [route_of(channel, name, notification, recipient)])[0]
-            if channel.needs_route and _is_blank(route):
+            is_blank = route is None or (isinstance(route, str) and not route.strip())
+            if channel.needs_route and (is_blank or (isinstance(route, list | tuple) and not route)):
                 raise Skip(NO_ROUTE)
             state.route = route
             if is_named and delivery.unsubscribe_url and not _is_own(route, channel, name, notification, recipient):
@@ -321,11 +322,3 @@ def _is_own(route: Any, channel: Channel, name: str, notification: Notification,
         own = route_of(channel, name, notification, recipient)
         return bool(route == own or ((named := channel.addresses(route)) and {*named} <= {*channel.addresses(own)}))
     return False
-
-
-def _is_blank(route: object) -> bool:
-    return (
-        route is None
-        or (isinstance(route, str) and not route.strip())
-        or (isinstance(route, list | tuple) and not route)
-    )
