@@ -2,7 +2,8 @@
 
 A held job is a row of the queue that the sending process keeps leased. That process releases or deletes it when the
 transaction ends. If the process vanishes the lease lapses, and a worker runs the job (`HeldKind`): it makes the write,
-or fails if the transaction had written, since then the outcome of its commit is unknown.
+or fails if it is marked as in doubt, since then the outcome of the commit is unknown. A sender that was only cut off
+stores that outcome when it is back.
 """
 
 import logging
@@ -18,7 +19,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 import msgspec
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from notify import context
 from notify._util.aio import off_loop_to_the_end
@@ -36,6 +37,8 @@ from notify.orm import callbacks
 from notify.orm.callbacks import CommitCallback, Transaction
 from notify.queues.base import Partition, QueuedJob
 from notify.queues.database import HELD_TOKEN
+from notify.store import tables
+from notify.store.dialects import by_primary_key, chunks, delete_listed, starts_with
 
 if TYPE_CHECKING:
     from notify.jobs.enqueue import Enqueuer
@@ -47,6 +50,7 @@ UNKNOWN_COMMIT = (
     "Retry it if the transaction's data is there, and forget it if not."
 )
 _IN_DOUBT = dump(History(in_doubt=True))
+_COMMITTED, _ROLLED_BACK = "committed", "rolled_back"
 _TICK = 0.2
 _RETRY_AFTER = 0.5
 _BYTES_A_WRITE = 100_000
@@ -63,10 +67,14 @@ class _Held:
     batch: str | None
     is_stored: bool | None = False
     """None if that is not known, as for a row that went into the transaction which holds SQLite's lock."""
+    is_marked: bool = False
+    """Whether the stored row is known to be marked as in doubt."""
     step: Step | None = None
     """What is still to be done to its row."""
     retry_at: float = 0.0
     is_writing: bool = False
+    error: str | None = None
+    """Why its last write failed."""
 
 
 class HeldJobs:
@@ -103,6 +111,10 @@ class HeldJobs:
                 waiting.pop(name, None)
             self._plan(held, "release")
 
+        def note_change() -> None:
+            held.row.history = _IN_DOUBT
+            self._plan(held, held.step or "mark")
+
         def note_write(connection: Connection | None) -> None:
             held.row.history = _IN_DOUBT
             is_ours = connection is not None and self._app.store.is_behind(connection)
@@ -116,6 +128,8 @@ class HeldJobs:
 
         hold.on_commit, hold.on_write, hold.before_commit = release, note_write, join
         hold.on_discard, hold.on_doubt = partial(self._plan, held, "delete"), partial(self._plan, held, "hand_over")
+        if transaction.tentative_until:
+            hold.on_change, hold.before_write = note_change, self._require_marks
         self._watch(hold, held)
         try:
             transaction.hold(hold)
@@ -136,9 +150,20 @@ class HeldJobs:
         if waiting := [hold for hold, held in list(self._open.items()) if batch in (None, held.batch)]:
             callbacks.stop_waiting(waiting)
             self._write(waiting)
-            # Those that the thread has in hand.
-            while any(held.is_writing for held in list(self._open.values())):
-                off_loop_to_the_end(partial(time.sleep, 0.005))
+            self._wait_for_thread(waiting)
+
+    def _require_marks(self, told: list[CommitCallback]) -> None:
+        """This raises unless the jobs are marked or withdrawn, since a crash would then send them."""
+        self._wait_for_thread(told)
+        self._write(told)
+        self._wait_for_thread(told)
+        for held in filter(None, map(self._open.get, told)):
+            if held.error and held.is_stored is not False and not held.is_marked:
+                raise StoreError(f"{held.error} A send follows this transaction, so roll back and try again.")
+
+    def _wait_for_thread(self, told: list[CommitCallback]) -> None:
+        while any(held.is_writing for held in filter(None, map(self._open.get, told))):
+            off_loop_to_the_end(partial(time.sleep, 0.005))
 
     def close(self) -> None:
         """What still cannot be written is left to the workers, which find it once its lease has lapsed."""
@@ -191,6 +216,7 @@ class HeldJobs:
                     return
                 now, all_open = time.monotonic(), list(self._open.items())
             try:
+                callbacks.note_changes(hold for hold, _ in all_open)
                 callbacks.stop_waiting(hold for hold, held in all_open if held.release_at <= now)
                 self._write([hold for hold, held in all_open if held.retry_at <= now])
                 if now - renewed_at > self._app.lease / 4:
@@ -234,10 +260,12 @@ class HeldJobs:
 
     def _write_together(self, planned: list[tuple[CommitCallback, _Held]]) -> list[NewJob]:
         steps = [(hold, held, held.step) for hold, held in planned]
+        marked = {hold for hold, held in planned if held.row.history}
         try:
             done = self._app.store.write_alone(lambda c: [self._do(c, held, step) for _, held, step in steps])
         except NotifyError as error:
             for _, held, step in steps:
+                held.error = str(error)
                 if step == "release":  # a worker retries it, and shows in the failed list what is wrong with it
                     held.step, held.row.history = "hand_over", None
                 elif step == "withdraw":
@@ -245,10 +273,13 @@ class HeldJobs:
             report_outage("Held jobs could not be written", error)
             return []
         for (hold, held, step), result in zip(steps, done, strict=True):
-            if step == "withdraw" and result is not None:
-                held.is_stored = False
-            elif step == "mark":
-                held.is_stored = True
+            held.error, held.is_marked = None, hold in marked
+            if step in ("mark", "withdraw"):
+                held.is_stored = step == "mark" or result is None
+                if held.row.history and not held.is_marked:
+                    continue  # the session changed during this write
+            elif result is None:
+                continue
             else:
                 callbacks.end(hold)
                 self._open.pop(hold, None)
@@ -257,22 +288,48 @@ class HeldJobs:
         return [job for result in done for job in result or ()]
 
     def _do(self, connection: Connection, held: _Held, step: Step | None) -> Sequence[NewJob] | None:
-        """The jobs that were queued, or None if a worker has taken the held job over."""
-        queue, row = self._app.queue.database, held.row
-        if step in ("mark", "hand_over"):
-            if not held.is_stored:
-                queue.hold(connection, row, self._app.lease)
-            if step == "hand_over":
-                queue.settle(connection, [], [row])
-            else:
-                queue.note(connection, row)
+        """A step returns the jobs that it has queued, or None if a worker has the held job."""
+        queue, row, now = self._app.queue.database, held.row, self._app.clock.now()
+        is_stored = _was_stored(connection, row.id, now) if held.is_stored is None else held.is_stored
+        if step in ("mark", "hand_over") and not is_stored:
+            queue.hold(connection, row, self._app.lease)
+        if step == "mark":
+            queue.note(connection, row)
             return ()
-        was_there = held.is_stored is not False and queue.settle(connection, [row], [])
-        if held.is_stored and not was_there:
+        if step == "hand_over":
+            if queue.settle(connection, [], [row]) or row.history:
+                return ()
+        elif not is_stored or queue.settle(connection, [row], []):
+            return writes.unpack(held.packed).apply(connection, self._enqueuer, now) if step == "release" else ()
+        if step == "withdraw":
             return None
-        if step != "release":
-            return ()
-        return writes.unpack(held.packed).apply(connection, self._enqueuer, self._app.clock.now())
+        return () if self._store_outcome(connection, row.id, step != "delete", now) else None
+
+    def _store_outcome(self, connection: Connection, id: str, committed: bool, now: float) -> bool:
+        """Workers that have taken the job over learn the outcome from a key. False means that one is running it."""
+        keys.take(connection, Key(_outcome_key(id), _COMMITTED if committed else _ROLLED_BACK, _REMEMBERED), now)
+        job, failed = tables.jobs.c, tables.failed_jobs
+        hop = time.time_ns() // 1000  # a broker would drop an earlier hop as a duplicate
+        running = connection.scalar(select(job.id).where(starts_with(job.id, id), job.leased_until > 0).limit(1))
+        for ids in chunks(connection.scalars(select(failed.c.id).where(starts_with(failed.c.id, id))).all()):
+            listed = by_primary_key(select(failed), failed).where(failed.c.id.in_(ids)).order_by(failed.c.id)
+            again = [
+                QueuedJob(r.id, Partition(r.queue, r.lane, r.ranking, r.connection), now, r.envelope, hop=hop)
+                for r in connection.execute(listed.with_for_update())
+            ]
+            self._app.queue.database.push_missing(connection, again if committed else [])
+            delete_listed(connection, failed, ids)
+        return running is None
+
+
+def _outcome_key(id: str) -> str:
+    """The parts of a held job share its key, since their ids begin with its own."""
+    return f"outcome:{id.partition('.')[0]}"
+
+
+def _was_stored(connection: Connection, id: str, now: float) -> bool:
+    rows = (connection.scalar(select(each.c.id).where(each.c.id == id)) for each in (tables.jobs, tables.failed_jobs))
+    return any(rows) or bool(keys.holders(connection, [f"released:{id}"], now))
 
 
 def _by_size(planned: Iterable[tuple[CommitCallback, _Held]]) -> Iterator[list[tuple[CommitCallback, _Held]]]:
@@ -319,7 +376,14 @@ class HeldHandler(Handler[None, None]):
         if attempt.body is None:
             raise Skip("forgotten")
         write, now, job = writes.unpack(attempt.body["write"]), self._runtime.clock.now(), attempt.job
-        parts = write.split() if attempt.history.in_doubt else []
+        name = _outcome_key(job.id)
+        try:
+            outcome = self._runtime.store.read_alone(lambda connection: keys.holders(connection, [name], now)).get(name)
+        except StoreError as error:
+            raise Release(str(error)) from None
+        if outcome == _ROLLED_BACK:
+            raise Skip(_ROLLED_BACK)
+        parts = write.split() if attempt.history.in_doubt and outcome is None else []
         if len(parts) == 1:
             raise Fail(UNKNOWN_COMMIT)
 
@@ -329,6 +393,8 @@ class HeldHandler(Handler[None, None]):
             if not parts:
                 write.apply(connection, self._runtime.enqueuer, now)
             rows = [_row_of(part, writes.pack(part), now) for part in parts]
+            for number, row in enumerate(rows):
+                row.id = f"{job.id}.{number:06}"
             self._runtime.queue.database.push(
                 connection, [msgspec.structs.replace(row, history=_IN_DOUBT) for row in rows]
             )

@@ -39,6 +39,10 @@ class CommitCallback:
     """Called in place of `on_discard` if the reply to the commit was lost."""
     on_write: Callable[[Connection | None], object] | None = None
     """Called before a tentative hold's transaction first writes; with the connection, if `before_commit` will come."""
+    on_change: Callback | None = None
+    """It is called once, when the session of a tentative callback is first seen to have unflushed changes."""
+    before_write: Callable[[list["CommitCallback"]], object] | None = None
+    """It is called in place of `then` before a statement writes, and may raise to stop that statement."""
     before_commit: Callable[["Transaction"], object] | None = None
     """Called, perhaps repeatedly, when the transaction is about to commit and can be written in."""
     then: Callable[[list["CommitCallback"]], object] | None = None
@@ -105,19 +109,38 @@ def abandon(holds: list[CommitCallback], *, may_block: bool = True) -> None:
         )
 
 
-def note_write(holds: Iterable[CommitCallback], connection: Connection | None) -> None:
-    """The transaction is about to write, so from now on only its commit releases them."""
+def note_changes(holds: Iterable[CommitCallback]) -> None:
+    """Those whose session has unflushed changes are told. They stay tentative, since a change can be undone."""
+    changed = [hold for hold in holds if hold.on_change and hold.tentative and not _has_not_written(hold)]
+    with _ending:  # so that no ending comes between the check and the call
+        told = [(hold, hold.on_change) for hold in changed if not hold.ended]
+        for hold, on_change in told:
+            hold.on_change = None
+            if on_change is not None:
+                on_change()
+    _tell([(hold, None) for hold, _ in told])
+
+
+def before_write(holds: list[CommitCallback], connection: Connection | None) -> None:
+    """A statement is about to write. This raises if it must not."""
+    _note_write(holds, connection, may_block=False)
+    for check in {hold.before_write for hold in holds if hold.before_write}:
+        check([hold for hold in holds if hold.before_write == check and not hold.ended])
+
+
+def _note_write(holds: Iterable[CommitCallback], connection: Connection | None, *, may_block: bool = True) -> None:
+    """From now on only the transaction's commit releases them."""
     with _ending:
         waiting = [hold for hold in holds if hold.tentative and not hold.ended]
         for hold in waiting:
             hold.tentative = False
-    _tell([(hold, hold.on_write and partial(hold.on_write, connection)) for hold in waiting])
+    _tell([(hold, hold.on_write and partial(hold.on_write, connection)) for hold in waiting], may_block)
 
 
 def stop_waiting(holds: Iterable[CommitCallback]) -> None:
     """Release those whose transaction has still only read."""
     waiting = [hold for hold in holds if hold.tentative]
-    note_write([hold for hold in waiting if not _has_not_written(hold)], None)
+    _note_write([hold for hold in waiting if not _has_not_written(hold)], None)
     with _ending:
         ended = [hold for hold in waiting if hold.tentative and end(hold)]
     _tell([(hold, hold.on_commit) for hold in ended])

@@ -11,7 +11,10 @@ from sqlalchemy.exc import DBAPIError, IntegrityError
 from sqlalchemy.orm import Session, sessionmaker
 
 from notify import Notification, SchemaError, StoreError, batch, chain, configure, send_to_many
+from notify.jobs import held
 from notify.jobs.deferred import DeferredWSGIMiddleware
+from notify.jobs.envelope import read_history
+from notify.jobs.writes import Enqueue
 from notify.orm import callbacks
 from notify.store import tables
 from tests.jobs.samples import Task, rows
@@ -31,11 +34,20 @@ def stored(world):
         return connection.scalar(select(func.count()).select_from(tables.jobs))
 
 
-def vanish(app):
-    """As if the process had been killed, and a worker had taken its lapsed leases back."""
-    app.enqueuer.held._open.clear()
+def lapse(app):
+    """As if the sender had not renewed its leases, and a worker had taken them back."""
     app.store.write_alone(lambda connection: connection.execute(update(tables.jobs).values(leased_until=1)))
     app.queue.reclaim(app.queue.lapsed())
+
+
+def vanish(app):
+    """As if the process had been killed."""
+    app.enqueuer.held._open.clear()
+    lapse(app)
+
+
+def in_doubt(world):
+    return [read_history(row.history).in_doubt for row in rows(world.app)]
 
 
 WRITES = {
@@ -274,14 +286,154 @@ def test_an_outage_as_the_transaction_ends_is_waited_out(world, outage, eventual
 
 @pytest.mark.parametrize("end", ["commit", "rollback"])
 @on(*SYNC, places=["same"])
-def test_an_outage_at_the_first_write_neither_loses_nor_repeats_it(world, outage, end):
+def test_an_outage_after_the_mark_neither_loses_nor_repeats_it(world, outage, end):
     session = world.session()
     world.send(ada(session))
+    session.add(Invoice())
     outage.append(True)
-    WRITES["flushed"](session)
+    session.flush()
     outage.clear()
     getattr(session, end)()
     assert (world.delivered(), stored(world)) == (["hello"] if end == "commit" else [], 0)
+
+
+@everywhere
+def test_a_flush_raises_if_the_store_refuses_the_mark(world, outage, eventually):
+    session = world.session()
+    world.send(ada(session))
+    outage.append(True)
+    session.add(Invoice())
+    with pytest.raises(StoreError, match="It is away"):
+        session.flush()
+    session.rollback()
+    outage.clear()
+    eventually(lambda: not stored(world))
+    assert (world.delivered(), session.scalar(select(func.count(Invoice.id)))) == ([], 0)
+
+
+@on(*SYNC)
+def test_a_statement_is_refused_until_the_mark_is_stored(world, outage):
+    session = world.session()
+    world.send(ada(session))
+    outage.append(True)
+    for _ in range(2):
+        with pytest.raises(StoreError):
+            WRITES["raw"](session)
+    outage.clear()
+    WRITES["raw"](session)
+    session.commit()
+    assert world.delivered() == ["hello"]
+
+
+@pytest.fixture
+def no_ticks(world, monkeypatch, eventually):
+    """No thread looks after the held jobs."""
+
+    def end_at_once(self):
+        with self._lock:
+            self._thread = None
+
+    monkeypatch.setattr(held.HeldJobs, "_run", end_at_once)
+    eventually(lambda: world.app.enqueuer.held._thread is None)
+
+
+@pytest.mark.parametrize("change", ["pending", "deleted"])
+@on(*SYNC)
+def test_a_sender_that_dies_after_an_add_or_delete_has_not_sent(world, no_ticks, change):
+    session = world.session()
+    world.send(user := ada(session))
+    session.add(Invoice()) if change == "pending" else session.delete(user)
+    vanish(world.app)
+    assert (world.delivered(), world.app.failed.count()) == ([], 1)
+
+
+@pytest.mark.parametrize("change", ["pending", "dirty"])
+@on("sqlite+pysqlite", "sqlite+aiosqlite")
+def test_any_unflushed_change_is_soon_marked(world, eventually, monkeypatch, change):
+    monkeypatch.setattr(callbacks, "READ_ONLY_SECONDS", 3600)
+    session = world.session()
+    world.send(user := ada(session))
+    assert in_doubt(world) == [False]
+    session.add(Invoice()) if change == "pending" else setattr(user, "name", "Grace")
+    eventually(lambda: in_doubt(world) == [True])
+
+
+@pytest.mark.parametrize("end", ["rollback", "close"])
+@everywhere
+def test_an_unflushed_change_is_marked_before_the_rollback(world, no_ticks, end):
+    engine, seen = world.new_engine(), []
+    event.listen(getattr(engine, "sync_engine", engine), "rollback", lambda _: seen.extend(in_doubt(world)))
+    session = world.session(engine)
+    world.send(user := ada(session))
+    user.name = "Grace"
+    getattr(session, end)()
+    assert (seen, stored(world)) == ([True], 0)
+
+
+@on("sqlite+pysqlite")
+def test_a_change_that_is_taken_out_again_does_not_cost_the_send(world):
+    session = world.session()
+    world.send(ada(session))
+    session.add(invoice := Invoice())
+    session.expunge(invoice)
+    session.close()
+    assert world.delivered() == ["hello"]
+
+
+@pytest.mark.parametrize("meanwhile", ["waiting", "failed", "retried", "sent", "forgotten"])
+@pytest.mark.parametrize("end", ["commit", "rollback"])
+@on(*SYNC, places=["other"])
+def test_a_sender_that_is_back_after_its_lease_says_how_it_ended(world, outage, no_ticks, end, meanwhile):
+    app, session = world.app, world.session()
+    WRITES["flushed"](session)
+    world.send(STRANGER, "one")
+    world.send_to_many([STRANGER, ada(session)], "many")
+    outage.append(True)
+    getattr(session, end)()
+    outage.clear()
+    away = dict(app.enqueuer.held._open)
+    vanish(app)
+    if meanwhile != "waiting":
+        assert (world.delivered(), app.failed.count()) == ([], 3)
+    if meanwhile in ("retried", "sent"):
+        app.failed.retry_all()
+    if meanwhile == "sent":
+        app.drain()
+    if meanwhile == "forgotten":
+        app.failed.flush()
+    app.enqueuer.held._open.update(away)
+    goes = meanwhile == "sent" or (end == "commit" and meanwhile != "forgotten")
+    assert world.delivered() == (["many", "many", "one"] if goes else [])
+    assert (app.failed.list(), stored(world), app.enqueuer.held._open) == ([], 0, {})
+
+
+@on(*SYNC, places=["same"])
+def test_a_send_that_failed_before_the_first_flush_goes_once_at_the_commit(world, outage, no_ticks):
+    app, session = world.app, world.session()
+    for is_away in (False, True):
+        world.send(ada(session))
+        session.add(Invoice())
+        away = dict(app.enqueuer.held._open)
+        vanish(app)
+        app.drain()
+        app.enqueuer.held._open.update(away)
+        outage.extend([True] * is_away)
+        session.flush()
+        outage.clear()
+        session.commit()
+        assert (world.delivered(), app.failed.list()) == (["hello"] * (1 + is_away), [])
+
+
+@on(*SYNC, places=["other"])
+def test_the_sender_waits_for_a_worker_that_is_just_failing_it(world, no_ticks, monkeypatch):
+    app, session = world.app, world.session()
+    WRITES["flushed"](session)
+    world.send(STRANGER)
+    lapse(app)
+    split = Enqueue.split
+    monkeypatch.setattr(Enqueue, "split", lambda write: (session.commit(), split(write))[1])
+    app.drain()
+    assert (world.delivered(), app.failed.list()) == (["hello"], [])
 
 
 @pytest.fixture
@@ -335,8 +487,7 @@ def test_what_a_vanished_sender_had_only_read_for_is_sent(app, user, session, pu
 def test_a_send_that_a_worker_has_taken_over_is_not_repeated_by_its_sender(app, user, session, push):
     session.scalar(select(User))
     user.notify(Note())
-    app.store.write_alone(lambda connection: connection.execute(update(tables.jobs).values(leased_until=1)))
-    app.queue.reclaim(app.queue.lapsed())
+    lapse(app)
     user.name = "Grace"
     session.commit()
     app.drain()

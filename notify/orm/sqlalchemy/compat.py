@@ -3,6 +3,7 @@
 tests/orm/test_compat.py fails when one of them goes.
 """
 
+import weakref
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -66,6 +67,18 @@ def watch_changes(session: Session) -> Callable[[], bool]:
             return True  # another thread is changing it
 
     return has_changes
+
+
+def after_delete(session: Session, listener: Callable[[Session], object]) -> None:
+    """The listener is called when a model is marked for deletion, for which SQLAlchemy has no event."""
+    delete, ref = type(session)._delete_impl, weakref.ref(session)
+
+    def delete_and_report(*arguments: Any, **named: Any) -> None:
+        own: Any = ref()
+        delete(own, *arguments, **named)
+        listener(own)
+
+    vars(session)["_delete_impl"] = delete_and_report
 
 
 def has_checkout_hooks(engine: Engine) -> bool:

@@ -71,6 +71,9 @@ class Observer(Protocol):
     def lost(self, connection: Connection) -> None:
         """The connection has broken, or its task was cancelled, in the middle of a call."""
 
+    def note_changes(self) -> None:
+        """The connection is about to roll back, which is the last chance to look for unflushed changes."""
+
 
 class _Traffic:
     def __init__(self, connection: Connection) -> None:
@@ -91,6 +94,16 @@ def observe(connection: Connection, observer: Observer) -> None:
         _traffic[connection] = _Traffic(connection)
         event.listen(connection, "before_cursor_execute", _before_statement)
     _traffic[connection].observers.add(observer)
+
+
+def report_rollback(connection: Connection) -> None:
+    if _before_rollback not in connection.dispatch.rollback:
+        event.listen(connection, "rollback", _before_rollback)
+
+
+def _before_rollback(connection: Connection) -> None:
+    for observer in list(_traffic[connection].observers):
+        observer.note_changes()
 
 
 def note_begin(connection: Connection, *, was_in_use: bool) -> None:

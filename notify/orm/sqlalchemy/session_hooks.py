@@ -11,9 +11,11 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from sqlalchemy import Connection, event
 from sqlalchemy.exc import DBAPIError, UnboundExecutionError
+from sqlalchemy.ext.asyncio import async_session
 from sqlalchemy.orm import InstanceState, Mapper, ORMExecuteState, Session, SessionTransaction
 from sqlalchemy.orm.attributes import instance_state
 
+from notify._util.aio import can_await
 from notify.orm import callbacks
 from notify.orm.callbacks import CommitCallback, inside_send
 from notify.orm.sqlalchemy import compat, connection_hooks
@@ -116,6 +118,9 @@ class OuterTransaction:
     def lost(self, connection: Connection) -> None:
         """`_commit` makes the commit itself, and sees to that."""
 
+    def note_changes(self) -> None:
+        """A connection has no unflushed changes."""
+
     def _end(self) -> list[CommitCallback]:
         levels, self.levels, self.waiting_keys = self.levels, [Level()], {}
         return [hold for level in levels for hold in level.holds]
@@ -196,6 +201,7 @@ class SessionState:
         self.last_used: Connection | None = None
         self.is_committing = False
         self._may_be_tentative = False
+        self._unmarked: list[CommitCallback] = []
         self.outer: Connection | None = None
         """A connection whose transaction was open before the session's, and will outlast it."""
         self._savepoints: dict[int, _Savepoint] = {}
@@ -228,19 +234,26 @@ class SessionState:
             self.effects[connection] |= effect
 
     def _note_write(self, connection: Connection) -> None:
-        session, self._may_be_tentative = self.session, False
+        session = self.session
         will_offer = session and self.outer is None and (not self.is_committing or compat.is_flushing(session))
-        callbacks.note_write(self.holds, connection if will_offer else None)
+        callbacks.before_write(self.holds, connection if will_offer else None)
+        self._may_be_tentative = False
+
+    def note_changes(self) -> None:
+        """The session may have unflushed changes. Where the event loop would be blocked, a thread finds them later."""
+        if self._unmarked and (session := self.session) and (can_await() or async_session(session) is None):
+            callbacks.note_changes(self._unmarked)
+            self._unmarked = [hold for hold in self._unmarked if hold.on_change and hold.tentative and not hold.ended]
 
     def _after_statement(self, connection: Connection, _cursor: object, statement: str, *_: object) -> None:
         """Only PostgreSQL can say whether a function has written, and only before the transaction ends."""
         if self.open and self._may_be_tentative and effect_of(statement) is Effect.CALLS_FUNCTION:
             self._may_be_tentative = False  # the question calls a function too
-            if connection_hooks.has_written(connection, self.effects[connection], ""):
+            has_written = connection_hooks.has_written(connection, self.effects[connection], "")
+            self._may_be_tentative = True
+            if has_written:
                 self.effects[connection] |= Effect.WRITES
                 self._note_write(connection)
-            else:
-                self._may_be_tentative = True
 
     def lost(self, connection: Connection) -> None:
         if self.open and self.is_committing:
@@ -254,9 +267,14 @@ class SessionState:
             self._reports_loss = True
             weakref.finalize(self, _abandon_collected, self.holds)
         self.holds.append(hold)
+        if hold.on_change is not None:
+            self._unmarked.append(hold)
         if hold.tentative and not self._may_be_tentative:
             self._may_be_tentative = True
+            if (session := self.session) is not None:
+                compat.after_delete(session, _after_change)
             for connection in self.effects:
+                connection_hooks.report_rollback(connection)
                 if connection.dialect.name == "postgresql":
                     event.listen(connection, "after_cursor_execute", self._after_statement)
         if self.outer is not None:
@@ -380,8 +398,9 @@ def origin_of(state: InstanceState[Any]) -> Origin | None:
 
 
 @event.listens_for(Session, "transient_to_pending")
-def _after_add(session: Session, _model: object) -> None:
-    note_use(state_of_session(session))
+def _after_change(session: Session, _model: object = None) -> None:
+    note_use(state := state_of_session(session))
+    state.note_changes()
 
 
 @event.listens_for(Session, "pending_to_persistent")

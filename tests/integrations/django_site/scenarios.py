@@ -436,6 +436,20 @@ def test_an_outage_of_the_store_as_the_transaction_ends_is_waited_out(ada, apart
     assert (delivered(apart, ada), stored(apart), apart.failed.list()) == ([] if is_undone else ["kept"], 0, [])
 
 
+def test_a_held_job_is_in_doubt_before_the_first_write_or_the_send_raises(ada, apart, monkeypatch):
+    def refuse():
+        raise StoreError("It is away.")
+
+    with transaction.atomic():
+        ada.notify(Told("marked"))
+        with apart.store.read() as own:
+            assert ["in_doubt" in row.history for row in own.execute(tables.jobs.select())] == [True]
+        with monkeypatch.context() as patch, pytest.raises(StoreError):
+            patch.setattr(apart.store, "write", refuse)
+            ada.notify(Told("refused"))
+    assert delivered(apart, ada) == ["marked"]
+
+
 @only_on("sqlite", "postgresql")
 def test_a_commit_that_the_server_refuses_takes_the_held_job_back(ada, apart):
     with pytest.raises(IntegrityError), transaction.atomic():
