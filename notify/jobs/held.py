@@ -172,7 +172,9 @@ class HeldJobs:
             if held.step in ("release", "delete", "hand_over"):
                 self._open.pop(hold, None)
                 what = hold.label or writes.unpack(held.packed)
-                if held.is_stored:
+                if held.is_stored and not held.is_marked and held.step == "delete":
+                    log.error("The store is out of reach, so this will be sent although it was rolled back: %s", what)
+                elif held.is_stored:
                     log.error("The store is out of reach. Look for this in the failed list later: %s", what)
                 elif held.step != "delete":
                     log.error("The store is out of reach, so this was not done: %s", what)
@@ -188,6 +190,7 @@ class HeldJobs:
 
         def write(connection: Connection) -> None:
             self._app.queue.database.hold(connection, held.row, self._app.lease)
+            held.is_marked = held.row.history is not None
             held.is_stored = True if connection.engine is store.engine else None
 
         store.transact(write)

@@ -311,6 +311,22 @@ def test_a_flush_raises_if_the_store_refuses_the_mark(world, outage, eventually)
     assert (world.delivered(), session.scalar(select(func.count(Invoice.id)))) == ([], 0)
 
 
+@on("sqlite+pysqlite", places=["other"])
+def test_a_sender_that_ends_in_the_outage_says_what_becomes_of_its_sends(world, outage, no_ticks, errors):
+    session = world.session()
+    world.send(user := ada(session), "unmarked")
+    world.send(user, "marked", session=session)
+    outage.append(True)
+    with pytest.raises(StoreError):
+        WRITES["flushed"](session)
+    session.rollback()
+    world.app.enqueuer.held.close()
+    outage.clear()
+    lapse(world.app)
+    assert "sent although it was rolled back" in errors()[0] and "failed list" in errors()[1]
+    assert world.delivered() == ["unmarked"]
+
+
 @on(*SYNC)
 def test_a_statement_is_refused_until_the_mark_is_stored(world, outage):
     session = world.session()
