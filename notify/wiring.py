@@ -17,7 +17,7 @@ from notify.channels.slack.channel import SlackChannel
 from notify.channels.sms.channel import SmsChannel
 from notify.channels.sms.vonage.provider import VonageProvider
 from notify.channels.webhook import WebhookChannel
-from notify.jobs import failed, keys, rate_limits
+from notify.jobs import failed, keys, rate_limits, tombstones
 from notify.jobs.batches import state
 from notify.monitoring import totals
 from notify.notifications import digests, feeds, forget, log, receipts
@@ -83,6 +83,7 @@ def maintenance_tasks_of(app: "App") -> list[Callable[[], int]]:
                 rate_limits.prune,
                 failed.erase_expired,
                 forget.sweep,
+                tombstones.prune,
                 ticks.prune,
                 receipts.prune,
                 digests.prune,

@@ -1,13 +1,15 @@
-"""SQLite gives a deleted row's id to the next row. A job that named the old row must not be handed the new one.
+"""A tombstone records when a recipient or a row was deleted, so that nothing meant for it reaches its successor.
 
-So a note says when the old row was last known to be gone: at its delete, or when its id was handed out again.
+Databases hand out ids again, and no driver can search its queue. So a job is compared with the tombstones when its turn
+comes: one that is older than the tombstone was meant for the former owner of the key.
 """
 
 import weakref
-from collections.abc import Collection, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Executable, select, update
 
 from notify.context import current_app
 from notify.errors import NotifyError
@@ -20,51 +22,116 @@ from notify.orm.callbacks import CommitCallback, Transaction
 from notify.orm.sqlalchemy.model_hooks import on_delete
 from notify.store import tables
 from notify.store.database import Store
-from notify.store.dialects import upsert
+from notify.store.dialects import PRUNE_STEP, delete_some, is_listed, upsert
+from notify.store.tables import forgotten as table
 
 if TYPE_CHECKING:
     from notify.jobs.enqueue import Enqueuer
 
-_KEPT_SECONDS = 2 * 365 * 86400
+Row = tuple[str | int, ...]
+"""A row goes by its table and id, and under tenancy also by its database."""
+Subject = TypeVar("Subject", str, Row)
+"""The subject of a tombstone is a recipient's key or a row."""
+
+_ROWS_KEPT_SECONDS = 2 * 365 * 86400
 _in_use: "weakref.WeakKeyDictionary[Store, set[type]]" = weakref.WeakKeyDictionary()
 
 
-class Note(Write, tag="note_gone"):
-    names: list[str]
+class Tombstone(NamedTuple):
+    deleted_at: float
+    erased_at: float = 0.0
+    """Only `app.forget` sets this, and it stops snapshots too. A deleted model's "goodbye" must still go."""
+
+
+def find(connection: Connection, subjects: Collection[Subject]) -> dict[Subject, Tombstone]:
+    by_digest = {_digest(subject): subject for subject in subjects}
+    rows = connection.execute(_find_query(connection.dialect.name), {"ids": list(by_digest)}) if by_digest else ()
+    return {by_digest[digest]: Tombstone(*times) for digest, *times in rows}
+
+
+@cache
+def _find_query(dialect: str) -> Executable:
+    return select(table.c.digest, table.c.deleted_at, table.c.erased_at).where(is_listed(table.c.digest, dialect))
+
+
+def add(connection: Connection, subjects: Iterable[Subject], tombstone: Tombstone, *, sweep: bool = False) -> None:
+    """A recipient's tombstone is kept for good, as its links are. With `sweep`, `to_sweep` lists the recipient."""
+    row_expiry = tombstone.deleted_at + _ROWS_KEPT_SECONDS
+    rows = [
+        {"digest": _digest(each), "expires_at": None if isinstance(each, str) else row_expiry, **tombstone._asdict()}
+        | ({"recipient": each} if sweep else {})
+        for each in sorted(subjects)
+    ]
+    replace = ["deleted_at", "expires_at", *["recipient"] * sweep]
+    upsert(connection, table, rows, replace=None if tombstone.erased_at else replace)
+
+
+def _digest(subject: str | Row) -> str:
+    return keys.digest(subject) if isinstance(subject, str) else keys.digest(*subject)
+
+
+def to_sweep(connection: Connection, before: float) -> dict[str, Tombstone]:
+    """Some recipients that were deleted before then are returned, each once. Only their digests stay."""
+    due = select(table).where(table.c.recipient.is_not(None), table.c.deleted_at < before)
+    rows = connection.execute(due.limit(PRUNE_STEP // 5)).all()
+    for row in rows:
+        unchanged = (table.c.digest == row.digest, table.c.deleted_at == row.deleted_at)
+        connection.execute(update(table).where(*unchanged).values(recipient=None))
+    return {row.recipient: Tombstone(row.deleted_at, row.erased_at) for row in rows}
+
+
+def prune(connection: Connection, now: float) -> int:
+    return delete_some(connection, table, table.c.expires_at < now)
+
+
+def rows_deleted_at(app: Runtime, models: Mapping[Key, Any]) -> dict[Key, float]:
+    """The result says when the row that had each model's key before it was deleted."""
+    rows = {row: key for key, model in models.items() if (row := _row_of(app, model, key))}
+    if app.tenants.current() is None:  # from before tenancy was set, a row's tombstone names no database
+        rows |= {row[:2]: key for row, key in rows.items()}
+    found = app.store.read_alone(lambda connection: find(connection, rows)) if rows else {}
+    return {rows[row]: found[row].deleted_at for row in sorted(found, key=found.__getitem__)}
+
+
+def _row_of(app: Runtime, model: Any, key: Key | None) -> Row | None:
+    """The result is None for a key that its database does not hand out again."""
+    if key is None or len(key) != 1 or type(key[0]) is not int or not (database := app.orm.reusing_database(model)):
+        return None
+    # Tenants may each have a database with the same tables.
+    return app.orm.table_of(model), key[0], *([database] if app.tenants.tenancy else [])
+
+
+class RowsDeleted(Write, tag="rows_deleted"):
+    rows: list[Row]
     at: float
 
     def apply(self, connection: Connection, enqueuer: "Enqueuer", now: float) -> Sequence[NewJob]:
-        rows = [{"name": name, "owner": repr(self.at), "expires_at": self.at + _KEPT_SECONDS} for name in self.names]
+        add(connection, self.rows, Tombstone(self.at))
+        return ()
+
+
+class TablesInUse(Write, tag="tables_in_use"):
+    names: list[str]
+
+    def apply(self, connection: Connection, enqueuer: "Enqueuer", now: float) -> Sequence[NewJob]:
+        rows = [{"name": name, "owner": "", "expires_at": now + _ROWS_KEPT_SECONDS} for name in self.names]
         upsert(connection, tables.keys, rows)
         return ()
 
 
-def name_of(app: Runtime, model: Any, key: Key | None) -> str | None:
-    """None for a key that its database does not hand out again."""
-    if key is None or len(key) != 1 or type(key[0]) is not int or not (database := app.orm.reusing_database(model)):
-        return None
-    # Tenants may each have a database with the same tables.
-    return f"deleted:{keys.digest(app.orm.table_of(model), key[0], *([database] if app.tenants.tenancy else []))}"
-
-
-def gone_at(app: Runtime, names: Collection[str]) -> dict[str, float]:
-    found = app.store.read_alone(lambda connection: keys.holders(connection, list(names), app.clock.now()))
-    return {name: float(moment) for name, moment in found.items()}
-
-
 def note_use(app: Runtime, enqueuer: "Enqueuer", models: Iterable[Any], transaction: Transaction | None) -> None:
-    """Say that jobs name rows of these models' tables. Inserts into other tables then need no note."""
+    """The store is told that jobs name rows of these models' tables. Inserts into other tables need no tombstone."""
     known = _in_use.setdefault(app.store, set())
     new = {type(model): model for model in models if type(model) not in known}
     if not (names := [_use_name(app, model) for model in new.values() if app.orm.reusing_database(model)]):
         known.update(new)
         return
-    write = Note(names, app.clock.now())
+    write = TablesInUse(names)
     enqueuer.refuse_if_closed()
     if transaction is not None and (transaction.is_busy or transaction.connection_to(app.store)):
         enqueuer.follow(write, transaction, None)
         transaction.hold(CommitCallback(None, lambda: known.update(new)))
-    elif app.store.transact(lambda c: write.apply(c, enqueuer, write.at) or c.engine is app.store.engine):
+    elif app.store.transact(lambda c: write.apply(c, enqueuer, app.clock.now()) or c.engine is app.store.engine):
         known.update(new)
 
 
@@ -77,7 +144,7 @@ def _has_jobs(connection: Connection) -> bool:
 
 
 class ReusedIdListener:
-    """Whatever goes wrong here is passed over: the user's own write must not fail for it."""
+    """The listener gives rows their tombstones. It ignores errors, since the user's write must not fail for them."""
 
     def cares(self, reuses_keys: bool) -> bool:
         try:
@@ -86,17 +153,17 @@ class ReusedIdListener:
         except NotifyError:
             return False
 
-    def name_of(self, model: Any) -> str | None:
+    def name_of(self, model: Any) -> Row | None:
         try:
             app = current_app()
-            name = name_of(app, model, app.orm.key_of(model)) if app.orm.is_model_class(type(model)) else None
+            name = _row_of(app, model, app.orm.key_of(model)) if app.orm.is_model_class(type(model)) else None
             return name if name and (app.tenants.tenancy or not app.orm.place_of(model).scope) else None
         except NotifyError:
             return None
 
-    def __call__(self, names: Sequence[str], transaction: Transaction | None) -> None:
+    def __call__(self, names: Sequence[Row], transaction: Transaction | None) -> None:
         app = current_app()
-        app.enqueuer.record(Note(list(names), app.clock.now()), transaction)
+        app.enqueuer.record(RowsDeleted(list(names), app.clock.now()), transaction)
 
     def inserted(self, models: Sequence[Any], transaction: Transaction | None) -> None:
         try:

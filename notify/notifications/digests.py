@@ -22,8 +22,8 @@ from notify.jobs.execution import loading
 from notify.jobs.execution.attempt import Attempt
 from notify.jobs.execution.handler import QUARANTINE_LANE
 from notify.jobs.keys import digest
+from notify.jobs.tombstones import Tombstone
 from notify.notifications.delivery.pipeline import details_of
-from notify.notifications.forget import Tombstone
 from notify.queues.base import Partition
 from notify.store import tables
 from notify.store.dialects import PRUNE_STEP, AnyRow, chunks, delete_listed, delete_some, starts_with, upsert

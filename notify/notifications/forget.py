@@ -1,64 +1,49 @@
-"""Erases what is stored about a recipient, and stops the deliveries that still wait.
-
-No driver can search its queue by recipient. So a tombstone says when the recipient went, and a delivery from before
-then is skipped when its turn comes. Someone who is later given the same id is not affected.
-"""
+"""What is stored about a recipient is erased here, on request or when its model is deleted."""
 
 import logging
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from sqlalchemy import Connection, Executable, delete, select, union, update
 
 from notify._util.clock import id_floor
 from notify.context import current_app
 from notify.errors import NotifyError, StoreError
-from notify.jobs import failed, held, keys
+from notify.jobs import failed, held, keys, tombstones
 from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import NO_BODY, NewJob, dump, read_envelope, read_history
 from notify.jobs.execution.commit import OWN_NOTES
 from notify.jobs.runtime import Runtime
+from notify.jobs.tombstones import Tombstone
 from notify.jobs.writes import Write
 from notify.notifications.keying import key_of
 from notify.orm.callbacks import Transaction
 from notify.store import tables
-from notify.store.dialects import PRUNE_STEP, by_primary_key, chunks, delete_listed, is_listed, is_mysql, upsert
+from notify.store.dialects import by_primary_key, chunks, delete_listed, is_listed, is_mysql
 from notify.store.tables import deliveries, inbox
-from notify.store.tables import forgotten as table
 
 log = logging.getLogger("notify")
 _SECOND_PASS_AFTER = 600
 
 
-class Tombstone(NamedTuple):
-    deleted_at: float
-    erased_at: float
-    """Set by `app.forget` alone, which stops snapshots too. A deleted model's "goodbye" must still go."""
-
-
 def forget(connection: Connection, recipient: str, now: float, *, also: Iterable[str]) -> None:
-    """On request. `also` are the keys of its preferences."""
+    """The recipient is erased on request. `also` are the keys of its preferences."""
     _forget(connection, [recipient], now, on_request=True)
     failed.erase_recipient(connection, recipient)
     connection.execute(delete(tables.preferences).where(tables.preferences.c.recipient.in_(list(also))))
 
 
 def _forget(connection: Connection, recipients: Sequence[str], now: float, *, on_request: bool = False) -> None:
-    _bury(connection, recipients, now, on_request=on_request)
+    tombstone = Tombstone(now, now if on_request else 0.0)
+    tombstones.add(connection, recipients, tombstone, sweep=True)
     _erase(connection, recipients, "~" if on_request else id_floor(now) + "~")
-    _erase_jobs(connection, recipients, Tombstone(now, now if on_request else 0.0))
+    _erase_jobs(connection, recipients, tombstone)
     for chunk in chunks(recipients):
         for rows in (tables.preferences, tables.digests, tables.digest_items, tables.feeds, tables.broadcasts):
             connection.execute(delete(rows).where(rows.c.recipient.in_(chunk)))
     keys.release_recipients(connection, recipients)
-
-
-def _bury(connection: Connection, recipients: Sequence[str], now: float, *, on_request: bool = False) -> None:
-    times = {"deleted_at": now, "erased_at": now if on_request else 0}
-    rows = [{"digest": keys.digest(recipient), "recipient": recipient, **times} for recipient in sorted(recipients)]
-    upsert(connection, table, rows, replace=None if on_request else ["deleted_at", "recipient"])
 
 
 def _erase(connection: Connection, recipients: Sequence[str], below_id: str) -> None:
@@ -73,7 +58,7 @@ def _erase(connection: Connection, recipients: Sequence[str], below_id: str) -> 
 
 
 def _erase_jobs(connection: Connection, recipients: Sequence[str], tombstone: Tombstone) -> None:
-    """Empty the jobs that the tombstone stops, and make them due. A worker then ends them, as their batches need."""
+    """The jobs that the tombstone stops are emptied and made due. A worker then ends them, as their batches need."""
     job = tables.jobs.c
     queries = (select(job.id).where(job.recipient.in_(chunk)) for chunk in chunks(recipients))
     stored = by_primary_key(select(job.id, job.envelope, job.history, job.due_at), tables.jobs)
@@ -98,13 +83,12 @@ class ForgetDeleted(Write, tag="forget_deleted"):
     recipients: list[str]
     at: float
     without_rows: list[str] = []  # noqa: RUF012
-    """Those under whose keys the store has nothing. A broker may have, and a link may be out."""
+    """These need only a tombstone: the store has nothing of theirs, but a broker may, and a link may be out."""
 
     def apply(self, connection: Connection, enqueuer: Enqueuer, now: float) -> Sequence[NewJob]:
         if self.recipients:
             _forget(connection, self.recipients, self.at)
-        rows = [{"digest": keys.digest(key), "deleted_at": self.at, "erased_at": 0} for key in self.without_rows]
-        upsert(connection, table, rows, replace=["deleted_at"])
+        tombstones.add(connection, self.without_rows, Tombstone(self.at))
         return ()
 
     def __str__(self) -> str:
@@ -138,7 +122,7 @@ class _Listener:
         write = ForgetDeleted(list(names), app.clock.now())
         if transaction is not None and (connection := transaction.connection_to(app.store)) and is_mysql(connection):
             # Deleting ranges would lock gaps, and a deadlock there undoes the user's whole transaction.
-            app.store.try_inside(connection, lambda connection: _bury(connection, names, write.at))
+            app.store.try_inside(connection, lambda c: tombstones.add(c, names, Tombstone(write.at), sweep=True))
             app.enqueuer.held.add(write, transaction, None, raises=False)
         else:
             app.enqueuer.record(write, transaction)
@@ -182,24 +166,10 @@ def _having_rows_query(dialect: str) -> Executable:
     return union(*(select(rows.c.recipient).where(is_listed(rows.c.recipient, dialect)) for rows in own))
 
 
-def tombstones(connection: Connection, recipients: Collection[str]) -> dict[str, Tombstone]:
-    by_digest = {keys.digest(recipient): recipient for recipient in recipients}
-    rows = connection.execute(_tombstones_query(connection.dialect.name), {"ids": list(by_digest)}) if by_digest else ()
-    return {by_digest[digest]: Tombstone(*times) for digest, *times in rows}
-
-
-@cache
-def _tombstones_query(dialect: str) -> Executable:
-    return select(table.c.digest, table.c.deleted_at, table.c.erased_at).where(is_listed(table.c.digest, dialect))
-
-
 def sweep(connection: Connection, now: float) -> int:
-    """Erase what a worker wrote while the deleting transaction was still open."""
-    due = select(table).where(table.c.recipient.is_not(None), table.c.deleted_at < now - _SECOND_PASS_AFTER)
-    rows = connection.execute(due.limit(PRUNE_STEP // 5)).all()
-    for row in rows:
-        _erase(connection, [row.recipient], id_floor(row.deleted_at))
-        _erase_jobs(connection, [row.recipient], Tombstone(row.deleted_at, row.erased_at))
-        unchanged = (table.c.digest == row.digest, table.c.deleted_at == row.deleted_at)
-        connection.execute(update(table).where(*unchanged).values(recipient=None))
-    return len(rows)
+    """A second pass erases what a worker wrote while the deleting transaction was still open."""
+    due = tombstones.to_sweep(connection, now - _SECOND_PASS_AFTER)
+    for recipient, tombstone in due.items():
+        _erase(connection, [recipient], id_floor(tombstone.deleted_at))
+        _erase_jobs(connection, [recipient], tombstone)
+    return len(due)

@@ -133,10 +133,10 @@ class DeletionListener(Protocol):
     def cares(self, reuses_keys: bool) -> bool:
         """Whether to look at all. `reuses_keys` says whether the database gives a deleted row's key to the next."""
 
-    def name_of(self, model: Any) -> str | None:
+    def name_of(self, model: Any) -> Any:
         """Asked while the model's row can still be read."""
 
-    def __call__(self, names: Sequence[str], transaction: Transaction | None) -> None:
+    def __call__(self, names: Sequence[Any], transaction: Transaction | None) -> None:
         """Their rows are gone, for good once `transaction` commits."""
 
     def inserted(self, models: Sequence[Any], transaction: Transaction | None) -> None:

@@ -162,7 +162,10 @@ forgotten = Table(
     Column("erased_at", Double, nullable=False),
     # Kept only until a second pass has erased what a worker wrote at the same moment.
     Column("recipient", key_text(255)),
+    # Set for a row's tombstone, and not for a recipient's. On SQLite, triggers share those with processes of 0.1.
+    Column("expires_at", Double),
     Index("notify_forgotten_unswept", "recipient"),
+    Index("notify_forgotten_expiry", "expires_at"),
 )
 
 ticks = Table(

@@ -1,7 +1,7 @@
 import pytest
 from sqlalchemy import delete, func, select
 
-from notify.store.tables import keys
+from notify.store.tables import forgotten
 from tests.support.shop import Invoice, InvoicePaid
 
 
@@ -26,4 +26,4 @@ def test_a_delete_that_is_rolled_back_or_that_no_job_could_mind_leaves_no_note(a
     session.delete(kept)
     session.flush()
     session.rollback()
-    assert session.scalar(select(func.count()).where(keys.c.name.startswith("deleted:"))) == 0
+    assert session.scalar(select(func.count()).where(forgotten.c.expires_at.is_not(None))) == 0

@@ -70,12 +70,11 @@ def _load(app: Runtime, cls: type, users: _Users) -> None:
     found = app.orm.load(cls, [key for key in users if key])
     missing = [key for key in users if key and key not in found]
     hidden = app.orm.hidden(cls, missing) if missing else ()
-    names = {key: name for key, model in found.items() if (name := tombstones.name_of(app, model, key))}
-    gone_at = tombstones.gone_at(app, names.values()) if names else {}
+    deleted_at = tombstones.rows_deleted_at(app, found)
     for key, group in users.items():
         for attempt in group:
             attempt.shares_models |= len(group) > 1
-            is_another = attempt.envelope.created_at < gone_at.get(names.get(key, ""), 0.0)
+            is_another = attempt.envelope.created_at < deleted_at.get(key, 0.0)
             attempt.models[cls, key] = None if is_another else found.get(key)
             (attempt.hidden.add if key in hidden else attempt.hidden.discard)((cls, key))
 

@@ -8,9 +8,9 @@ from sqlalchemy import Connection, select
 
 from notify.channels.base import Channel
 from notify.errors import Release
-from notify.jobs import keys
+from notify.jobs import keys, tombstones
 from notify.jobs.execution.attempt import Attempt, Skip
-from notify.notifications import forget, preferences, suppressions
+from notify.notifications import preferences, suppressions
 from notify.notifications.delivery.pipeline import DELETED, check_opt_out, details_of, quiet_until
 from notify.notifications.log import notification_id_of
 from notify.payload.codec import Decoder
@@ -44,7 +44,7 @@ def _read_among(connection: Connection, items: Collection[tuple[str, str]]) -> s
 
 
 def _forgotten(app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Objections:
-    gone = forget.tombstones(connection, {a.envelope.recipient for a in attempts if a.envelope.recipient})
+    gone = tombstones.find(connection, {a.envelope.recipient for a in attempts if a.envelope.recipient})
     for attempt in attempts if gone else ():
         envelope, details = attempt.envelope, details_of(attempt.envelope)
         if (tombstone := gone.get(envelope.recipient or "")) is None:

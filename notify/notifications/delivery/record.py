@@ -9,10 +9,11 @@ from sqlalchemy import Connection
 
 from notify._util.clock import moment
 from notify._util.text import redact, storable_text
+from notify.jobs import tombstones
 from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import NewJob
 from notify.jobs.execution.outcome import Outcome
-from notify.notifications import digests, fallback, feeds, forget, inbox, log, receipts, suppressions
+from notify.notifications import digests, fallback, feeds, inbox, log, receipts, suppressions
 from notify.notifications.delivery import checks
 from notify.notifications.delivery.pipeline import DELETED, DeliveryState, details_of
 from notify.notifications.events import NotificationFailed
@@ -75,13 +76,13 @@ class Recording:
         self._broadcasts: list[tuple[str, feeds.Broadcast]] = []
         self._awaited: list[receipts.Awaited] = []
         self._awaiting: dict[str, Result] = {}
-        self._gone: dict[str, forget.Tombstone] = {}
+        self._gone: dict[str, tombstones.Tombstone] = {}
         self._fallbacks: list[object] = []
         self._for_digests: list[tuple[Outcome, DeliveryRecord]] = []
 
     def add_outcomes(self, outcomes: Sequence[Outcome]) -> None:
         recipients = {key for outcome in outcomes if (key := outcome.attempt.envelope.recipient)}
-        gone = self._gone = forget.tombstones(self._connection, recipients)
+        gone = self._gone = tombstones.find(self._connection, recipients)
         for outcome in outcomes:
             envelope = outcome.attempt.envelope
             details, key, history = details_of(envelope), envelope.recipient, outcome.history

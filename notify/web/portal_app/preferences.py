@@ -15,7 +15,7 @@ from starlette.routing import Route
 
 from notify.context import current_app
 from notify.errors import UsageError
-from notify.notifications import forget
+from notify.jobs import tombstones
 from notify.notifications.preferences import Preferences, QuietHours, Rule, Subscription
 from notify.web.portal_app.visitors import Portal, Visitor, page
 from notify.web.security import base_of, form_of
@@ -79,7 +79,7 @@ def _subscription(token: str) -> Subscription:
     subscription: Subscription | None = app.unsubscribe_links.read(token)
     if subscription is not None:
         key = subscription.preference_key
-        gone = app.store.query(lambda connection: forget.tombstones(connection, [key])).get(key)
+        gone = app.store.query(lambda connection: tombstones.find(connection, [key])).get(key)
         if gone is None or gone.deleted_at < subscription.sent_at:
             return subscription
     raise HTTPException(404, "This link is not valid. It may have been cut short, or its account may be gone.")

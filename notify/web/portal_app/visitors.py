@@ -18,7 +18,7 @@ from notify.context import current_app
 from notify.errors import ConfigurationError
 from notify.i18n.catalogs import gettext
 from notify.i18n.locales import normalize_locale, text_direction, use_locale
-from notify.notifications import forget
+from notify.jobs import tombstones
 from notify.notifications.delivery.pipeline import locale_for
 from notify.notifications.keying import required_key
 from notify.notifications.notification import declared_categories
@@ -99,7 +99,7 @@ def _id_of(app: "App", key: str) -> str:
     if app.notifier.uses_store:
         secret = secret or _stored_secret(app)
         # A database may give a deleted user's key to the next one.
-        gone = app.store.query(lambda connection: forget.tombstones(connection, [key])).get(key)
+        gone = app.store.query(lambda connection: tombstones.find(connection, [key])).get(key)
         deleted_at = gone and gone.deleted_at
     return hmac.digest(secret.encode(), ascii(("notify.visitor", key, deleted_at)).encode(), "sha256").hex()[:32]
 

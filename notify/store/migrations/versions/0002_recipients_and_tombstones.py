@@ -1,0 +1,66 @@
+"""Waiting jobs can be found by their recipient, and the tombstones of rows join those of recipients."""
+
+import json
+from contextlib import suppress
+
+import sqlalchemy as sa
+from alembic.operations import Operations
+
+from notify.store.column_types import key_text
+
+revision = "0002"
+down_revision = "0001"
+
+# Release 0.1 keeps a row's tombstone as the key `deleted:<digest>`, and only in SQLite. Its processes may run on after
+# this migration, and a deletion that either release missed would hand a job another's row. So each sees the other's.
+_TRIGGERS = {
+    "notify_keys": """WHEN NEW.name GLOB 'deleted:*' BEGIN
+        INSERT INTO notify_forgotten (digest, deleted_at, erased_at, expires_at)
+        VALUES (substr(NEW.name, 9), CAST(NEW.owner AS REAL), 0, NEW.expires_at)
+        ON CONFLICT (digest) DO UPDATE SET deleted_at = excluded.deleted_at, expires_at = excluded.expires_at
+        WHERE excluded.expires_at > expires_at; END""",
+    "notify_forgotten": """WHEN NEW.expires_at IS NOT NULL BEGIN
+        INSERT INTO notify_keys VALUES ('deleted:' || NEW.digest, printf('%!.17g', NEW.deleted_at), NEW.expires_at)
+        ON CONFLICT (name) DO UPDATE SET owner = excluded.owner, expires_at = excluded.expires_at
+        WHERE excluded.expires_at > expires_at; END""",
+}
+
+
+def upgrade(op: Operations) -> None:
+    """Each step looks first: MySQL commits as it goes, and so may have been cut short."""
+    connection = op.get_bind()
+    if all(column["name"] != "recipient" for column in sa.inspect(connection).get_columns("notify_jobs")):
+        op.add_column("notify_jobs", sa.Column("recipient", key_text(255)))
+    _fill_recipients(connection)
+    if not sa.inspect(connection).has_index("notify_jobs", "notify_jobs_recipient"):
+        some = sa.text("recipient IS NOT NULL")
+        op.create_index("notify_jobs_recipient", "notify_jobs", ["recipient"], postgresql_where=some, sqlite_where=some)
+    if all(column["name"] != "expires_at" for column in sa.inspect(connection).get_columns("notify_forgotten")):
+        op.add_column("notify_forgotten", sa.Column("expires_at", sa.Double))
+    if not sa.inspect(connection).has_index("notify_forgotten", "notify_forgotten_expiry"):
+        op.create_index("notify_forgotten_expiry", "notify_forgotten", ["expires_at"])
+    if connection.dialect.name == "sqlite":
+        _merge_tombstones(connection)
+
+
+def _merge_tombstones(connection: sa.Connection) -> None:
+    old = connection.exec_driver_sql("SELECT name, owner, expires_at FROM notify_keys WHERE name GLOB 'deleted:*'")
+    insert = "REPLACE INTO notify_forgotten (digest, deleted_at, erased_at, expires_at) VALUES (?, ?, 0, ?)"
+    for rows in old.partitions(500):
+        connection.exec_driver_sql(insert, [(name.removeprefix("deleted:"), float(at), end) for name, at, end in rows])
+    for table, body in _TRIGGERS.items():
+        for change in ("insert", "update"):
+            name = f"{table}_share_{change}"
+            connection.exec_driver_sql(f"CREATE TRIGGER IF NOT EXISTS {name} AFTER {change} ON {table} {body}")
+
+
+def _fill_recipients(connection: sa.Connection) -> None:
+    jobs, after = sa.table("notify_jobs", sa.column("id"), sa.column("envelope"), sa.column("recipient")), ""
+    page = sa.select(jobs.c.id, jobs.c.envelope).where(jobs.c.id > sa.bindparam("after")).order_by(jobs.c.id).limit(500)
+    while rows := connection.execute(page, {"after": after}).all():
+        found, after = [], rows[-1].id
+        for id, envelope in rows:
+            with suppress(ValueError, LookupError, TypeError):  # a plain job, or a damaged one
+                found.append({"job": id, "recipient": json.loads(envelope)["recipient"]})
+        if found:
+            connection.execute(sa.update(jobs).where(jobs.c.id == sa.bindparam("job")), found)
