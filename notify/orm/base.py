@@ -2,38 +2,16 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
-from notify.errors import PayloadError, StoreError
 from notify.orm.callbacks import Transaction
+from notify.orm.homes import Place
 
 T = TypeVar("T")
 Key = tuple[Any, ...]
 Kind = Literal["created", "updated", "deleted"]
 Columns = Sequence[tuple[str, Any, Any]]
 """Each attribute's name, old value and new value."""
-
-
-class Place(NamedTuple):
-    """A place says how a model's origin differs from its home, which is where a worker would look for its key."""
-
-    problem: str | None = None
-    """Why a worker would not load this very row, or the rows that it refers to."""
-    scope: str = ""
-    """What keeps its key apart from that of the row with the same key at home."""
-    is_in_another_database: bool = False
-    failure: str | None = None
-    """Why the home could not be asked."""
-
-    def check(self, name: str, advice: str) -> None:
-        """Raise unless a worker would load the model of the class `name`."""
-        if self.failure:
-            raise StoreError(self.failure)
-        if self.problem:
-            raise PayloadError(f"This {name} {self.problem}. {advice}")
-
-
-HOME = Place()
 
 
 class JobSession(Protocol):

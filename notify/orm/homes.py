@@ -1,11 +1,17 @@
-"""A model's home is where a worker would look for its key. Each adapter compares it with where the model came from."""
+"""A model's home is where a worker would look for its key, and its origin is where it was read or written.
 
+Each adapter compares the two, and asks here whether a row that is missing at home may only be hidden.
+"""
+
+import re
 import time
-from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from notify.errors import NotifyError, StoreError
-from notify.orm.base import HOME, Place
+from sqlalchemy import Connection, inspect, text
+
+from notify.errors import NotifyError, PayloadError, StoreError
 from notify.tenancy import TenantId
 
 if TYPE_CHECKING:
@@ -13,6 +19,44 @@ if TYPE_CHECKING:
 
 _MOST_REMEMBERED = 50_000
 _ASK_AGAIN_AFTER = 60.0
+
+
+_MOVING = re.compile(
+    r"search_path|\bSET\b[^;=]*\b(?:SCHEMA|ROLE|AUTHORIZATION)\b|^\s*(?:USE|RESET|DISCARD)\b", re.IGNORECASE
+)
+SEARCH_PATH_QUERIES = {
+    "postgresql": "SELECT unnest(current_schemas(false))::text",
+    **dict.fromkeys(("mysql", "mariadb"), "SELECT database()"),
+}
+Ask = Callable[[str, Mapping[str, Any]], Any]
+"""It runs a statement that has `:name` parameters, and gives the first row or None."""
+
+_POSTGRES = (
+    "SELECT pg_is_in_recovery(), relkind NOT IN ('r', 'p') OR row_security_active(oid) FROM pg_class "
+    "WHERE oid = to_regclass(concat_ws('.', quote_ident(:schema), quote_ident(:table)))"
+)
+
+
+class Place(NamedTuple):
+    """A place says how a model's origin differs from its home, which is where a worker would look for its key."""
+
+    problem: str | None = None
+    """Why a worker would not load this very row, or the rows that it refers to."""
+    scope: str = ""
+    """What keeps its key apart from that of the row with the same key at home."""
+    is_in_another_database: bool = False
+    failure: str | None = None
+    """Why the home could not be asked."""
+
+    def check(self, name: str, advice: str) -> None:
+        """Raise unless a worker would load the model of the class `name`."""
+        if self.failure:
+            raise StoreError(self.failure)
+        if self.problem:
+            raise PayloadError(f"This {name} {self.problem}. {advice}")
+
+
+HOME = Place()
 
 
 class Places:
@@ -68,3 +112,32 @@ def identity_query(dialect: str) -> str:
 def is_same_database(origin: Sequence[Any], home: Sequence[Any]) -> bool:
     """Two answers to `identity_query` are compared."""
     return origin[0] in (None, home[0]) and bool(origin[1] == home[1])
+
+
+def may_move_path(statement: str) -> bool:
+    return not statement.startswith(("INSERT", "UPDATE", "DELETE")) and _search(statement[:300])
+
+
+@lru_cache(maxsize=512)
+def _search(start: str) -> bool:
+    return _MOVING.search(start) is not None
+
+
+def shows_every_row(connection: Connection, table: str, schema: str | None) -> bool:
+    def ask(statement: str, values: Mapping[str, Any]) -> Any:
+        return connection.execute(text(statement), values).first()
+
+    return not may_hide_rows(
+        connection.dialect.name, ask, lambda: inspect(connection).get_view_names(schema), table, schema
+    )
+
+
+def may_hide_rows(dialect: str, ask: Ask, views: Callable[[], Collection[str]], table: str, schema: str | None) -> bool:
+    """True for a view, or under row-level security. Raises on a replica, where the row may yet arrive."""
+    if dialect == "postgresql":
+        is_replica, may_hide = ask(_POSTGRES, {"table": table, "schema": schema}) or (False, True)
+    else:
+        is_replica, may_hide = dialect != "sqlite" and ask("SELECT @@read_only", {})[0], table in views()
+    if is_replica:
+        raise StoreError(f"A row of {table} is missing on a replica, which may lag. Point workers at the primary.")
+    return bool(may_hide)

@@ -12,13 +12,12 @@ from django.db.models import Manager, Model, QuerySet
 from django.db.transaction import atomic
 
 from notify.errors import NotFound, PayloadError, StoreError, UsageError
-from notify.orm.base import HOME, Key, Place
+from notify.orm.base import Key
 from notify.orm.callbacks import CommitCallback, Transaction, lent
 from notify.orm.django import async_queries, compat, homes, transactions
 from notify.orm.django.databases import ask, split_table
-from notify.orm.django.origins import origin_of
-from notify.orm.homes import Places
-from notify.orm.visibility import may_hide_rows
+from notify.orm.django.homes import origin_of
+from notify.orm.homes import HOME, Place, Places, may_hide_rows
 from notify.store.database import Store
 from notify.store.dialects import chunks
 

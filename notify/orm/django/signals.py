@@ -10,7 +10,7 @@ from django.db import connections
 from django.db.models import signals
 
 from notify.orm.base import ChangeListener, DeletionListener
-from notify.orm.django import compat, origins
+from notify.orm.django import compat, homes
 from notify.orm.django.transactions import AtomicJoin, is_open
 
 _listeners: defaultdict[type, list[DeletionListener]] = defaultdict(list)
@@ -21,8 +21,8 @@ def follow_models() -> None:
     """Each model's origin is noted, and the `on_delete` listeners hear of keys that may have had another owner."""
 
     def reading(alias: str) -> Callable[[Any], None] | None:
-        origin = origins.last_used(alias)
-        return None if origin[1] is None else partial(origins.note, origin=origin)
+        origin = homes.last_used(alias)
+        return None if origin[1] is None else partial(homes.note, origin=origin)
 
     def before_save(sender: type, instance: Any, **_: Any) -> None:
         if sender in _listeners and instance.pk is None:
@@ -31,7 +31,7 @@ def follow_models() -> None:
     def after_save(instance: Any, created: bool, **_: Any) -> None:
         _written([instance], [instance] if vars(instance).pop("_notify_is_new", False) and created else [])
 
-    compat.before_first_statement(origins.track)
+    compat.before_first_statement(homes.track)
     compat.on_read(reading)
     compat.after_refresh(lambda model: _written([model], []))
     compat.after_bulk_create(_written)
@@ -41,9 +41,9 @@ def follow_models() -> None:
 
 def _written(models: Sequence[Any], new: Sequence[Any]) -> None:
     """No signal tells of a TRUNCATE or a raw delete. But a key can be handed out again only by an insert."""
-    origin = origins.last_used(models[0]._state.db)
+    origin = homes.last_used(models[0]._state.db)
     for model in models:
-        origins.note(model, origin)
+        homes.note(model, origin)
     new = [model for model in new if type(model.pk) is int]
     if new and (connection := connections[origin[0]]).vendor in ("sqlite", "mysql"):
         # On SQLite the earlier row may have been deleted by this very transaction, and return if that is rolled back.
@@ -66,10 +66,10 @@ def on_delete(cls: Any, listener: DeletionListener) -> None:
         if slot not in vars(instance):
             return
         name = vars(instance).pop(slot)
-        if (origin := origins.last_used(using)) != origins.origin_of(instance):  # it was read somewhere else
+        if (origin := homes.last_used(using)) != homes.origin_of(instance):  # it was read somewhere else
             deleted = copy(instance)
             deleted._state.db, deleted._state.adding = using, False
-            origins.note(deleted, origin)
+            homes.note(deleted, origin)
             name = listener.name_of(deleted)
         if name:
             listener([name], AtomicJoin(connections[using]) if is_open(connections[using]) else None)

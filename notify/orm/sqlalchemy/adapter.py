@@ -13,17 +13,17 @@ from sqlalchemy.orm.attributes import instance_state
 
 from notify._util.aio import off_loop
 from notify.errors import NotFound, PayloadError, StoreError, UsageError
-from notify.orm.base import JobSession, Key, Place
+from notify.orm.base import JobSession, Key
 from notify.orm.callbacks import Transaction, lent
-from notify.orm.sqlalchemy import compat, connection_hooks, readers, transactions
+from notify.orm.homes import Place, shows_every_row
+from notify.orm.sqlalchemy import compat, homes, queries, transactions
 from notify.orm.sqlalchemy.connection_hooks import autocommits
 from notify.orm.sqlalchemy.homes import Homes
 from notify.orm.sqlalchemy.model_hooks import report_inserts
-from notify.orm.sqlalchemy.paging import Pager, among
+from notify.orm.sqlalchemy.queries import Pager, among
 from notify.orm.sqlalchemy.session_hooks import origin_of, state_of_session
 from notify.orm.sqlalchemy.sessions import Sessions, SqlAlchemyJobSession
 from notify.orm.sqlalchemy.transactions import ConnectionJoin, SessionJoin
-from notify.orm.visibility import shows_every_row
 from notify.store.database import Store, first_line
 from notify.store.dialects import chunks
 
@@ -180,7 +180,7 @@ class SqlAlchemyOrm:
         with self.open_session() as session:
             connection = session.connection(bind_arguments={"mapper": mapper})
             session.execute(select(root).where(false())).close()  # the ORM's hooks may be what picks the schema
-            origin = connection_hooks.origin_of(connection)
+            origin = homes.origin_of(connection)
             connection.execution_options(schema_translate_map=origin and origin.schema_map)
             schema = origin.schema_map.get(table.schema, table.schema) if origin else table.schema
             if not shows_every_row(connection, table.name, schema):
@@ -199,7 +199,7 @@ class SqlAlchemyOrm:
         if (session := instance_state(model).session) is None:
             yield
         else:
-            with readers.leaving_idle(session), session.no_autoflush:
+            with queries.leaving_idle(session), session.no_autoflush:
                 yield
 
     def is_query(self, value: object) -> bool:
@@ -213,15 +213,15 @@ class SqlAlchemyOrm:
         borrowed = transaction.connection if isinstance(transaction, ConnectionJoin) else None
         if theirs is None and not (isinstance(transaction, ConnectionJoin) and transaction.is_named):
             joined = transaction.session if isinstance(transaction, SessionJoin) else None
-            theirs = readers.find_reader(pager.mapper, joined, models, self._sessions.scoped())
+            theirs = queries.find_reader(pager.mapper, joined, models, self._sessions.scoped())
 
         if theirs is None and borrowed is None and self._app.tenants.current() is None:
             with self.open_session() as own:
-                readers.refuse_unseen_filters(own)
+                queries.refuse_unseen_filters(own)
 
         def opened() -> AbstractContextManager[Session]:
             if theirs is not None:
-                return readers.leaving_idle(theirs)
+                return queries.leaving_idle(theirs)
             # A session a page, so that no transaction stays open and no model stays in memory for the whole send.
             return Session(borrowed, join_transaction_mode="rollback_only") if borrowed else self.open_session()
 

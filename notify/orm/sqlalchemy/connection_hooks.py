@@ -13,7 +13,7 @@ from sqlalchemy.exc import DBAPIError
 
 from notify._util.aio import can_await
 from notify.errors import TransactionError
-from notify.orm.sqlalchemy.origins import Origin, OriginTracker
+from notify.orm.sqlalchemy import homes
 from notify.store.database import OWN_STATEMENTS, Store
 from notify.store.dialects import in_sqlite_transaction, is_mysql
 
@@ -81,7 +81,7 @@ class _Traffic:
         self.observers: weakref.WeakSet[Observer] = weakref.WeakSet()
         self.begun_by_savepoint = connection.dialect.name == "sqlite" and connection.in_nested_transaction()
         """Releasing that savepoint will commit, whatever the session does later."""
-        self.origins = OriginTracker(connection)
+        self.origins = homes.trackers[connection] = homes.OriginTracker(connection)
         self.streams = False
         """MySQL drops the rest of a streamed result when it is given another statement."""
 
@@ -104,16 +104,6 @@ def report_rollback(connection: Connection) -> None:
 def _before_rollback(connection: Connection) -> None:
     for observer in list(_traffic[connection].observers):
         observer.note_changes()
-
-
-def note_begin(connection: Connection, *, was_in_use: bool) -> None:
-    _traffic[connection].origins.begin(connection, was_in_use=was_in_use)
-
-
-def origin_of(connection: Connection) -> Origin | None:
-    """That of the rows which its last statement read or wrote."""
-    traffic = _traffic.get(connection)
-    return traffic.origins.origin if traffic else None
 
 
 def _before_statement(

@@ -11,7 +11,7 @@ from sqlalchemy.orm.attributes import instance_state
 from notify.orm.base import ChangeListener, Columns, DeletionListener, Key, Kind
 from notify.orm.sqlalchemy import compat
 from notify.orm.sqlalchemy.connection_hooks import Effect, autocommits
-from notify.orm.sqlalchemy.paging import among
+from notify.orm.sqlalchemy.queries import among
 from notify.orm.sqlalchemy.session_hooks import state_of_session
 from notify.orm.sqlalchemy.transactions import SessionJoin
 from notify.store.dialects import chunks

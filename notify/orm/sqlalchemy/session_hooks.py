@@ -18,9 +18,9 @@ from sqlalchemy.orm.attributes import instance_state
 from notify._util.aio import can_await
 from notify.orm import callbacks
 from notify.orm.callbacks import CommitCallback, inside_send
-from notify.orm.sqlalchemy import compat, connection_hooks
+from notify.orm.sqlalchemy import compat, connection_hooks, homes
 from notify.orm.sqlalchemy.connection_hooks import Effect, effect_of
-from notify.orm.sqlalchemy.origins import Origin
+from notify.orm.sqlalchemy.homes import Origin
 
 
 class Used(Protocol):
@@ -364,7 +364,7 @@ def _after_create(session: Session, transaction: SessionTransaction) -> None:
 def _after_begin(session: Session, _transaction: SessionTransaction, connection: Connection) -> None:
     state_of_session(session).follow(connection)
     binds = (session.bind, *compat.binds_of(session).values())
-    connection_hooks.note_begin(connection, was_in_use=connection in binds)
+    homes.trackers[connection].begin(connection, was_in_use=connection in binds)
 
 
 @event.listens_for(Session, "loaded_as_persistent")
@@ -382,7 +382,7 @@ def _after_load(session: Session, model: object) -> None:
 @event.listens_for(Mapper, "after_insert", raw=True)
 def _note_origin(_mapper: object, connection: Connection, state: InstanceState[Any]) -> None:
     if state.identity_token is None:  # else a ShardedSession has picked its database, as it will in a worker
-        vars(state)[_ORIGIN] = connection_hooks.origin_of(connection)
+        vars(state)[_ORIGIN] = homes.origin_of(connection)
 
 
 @event.listens_for(Session, "do_orm_execute")
