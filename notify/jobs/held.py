@@ -1,4 +1,4 @@
-"""Held jobs: writes that are stored at the call, and wait for a transaction that they cannot be a row of.
+"""A held job is a write that is stored at the call, and waits for a transaction that it cannot be a row of.
 
 A held job is a row of the queue that the sending process keeps leased. That process releases or deletes it when the
 transaction ends. If the process vanishes the lease lapses, and a worker runs the job (`HeldKind`): it makes the write,
@@ -66,19 +66,19 @@ class _Held:
     release_at: float
     batch: str | None
     is_stored: bool | None = False
-    """None if that is not known, as for a row that went into the transaction which holds SQLite's lock."""
+    """This is None if it is not known, as for a row that went into the transaction which holds SQLite's lock."""
     is_marked: bool = False
-    """Whether the stored row is known to be marked as in doubt."""
+    """The stored row is known to be marked as in doubt."""
     step: Step | None = None
-    """What is still to be done to its row."""
+    """The step is what is still to be done to the row."""
     retry_at: float = 0.0
     is_writing: bool = False
     error: str | None = None
-    """Why its last write failed."""
+    """The error is why its last write failed."""
 
 
 class HeldJobs:
-    """The held jobs of this process. A thread renews their leases, ends their wait, and repeats writes that failed."""
+    """A process tracks its held jobs here. A thread renews their leases, ends their wait, and repeats failed writes."""
 
     def __init__(self, app: Runtime, enqueuer: "Enqueuer") -> None:
         self._app = app
@@ -92,8 +92,8 @@ class HeldJobs:
         self._thread: threading.Thread | None = None
 
     def add(self, write: Write, transaction: Transaction, label: str | None, *, raises: bool = True) -> None:
-        """Store `write` until `transaction` ends. If the store is out of reach, raise, or else keep it in memory."""
-        hold, held = self._new(write, label, transaction.tentative_until)
+        """`write` is held until `transaction` ends. An outage raises, or without `raises` keeps it in memory."""
+        callback, held = self._new(write, label, transaction.tentative_until)
         held.row.history = None if transaction.tentative_until else _IN_DOUBT
         if not transaction.is_busy:
             try:
@@ -123,31 +123,34 @@ class HeldJobs:
         def join(transaction: Transaction) -> None:
             if held.is_stored is False:
                 self._enqueuer.record(writes.unpack(held.packed), transaction, label)
-                callbacks.end(hold)
-                self._open.pop(hold, None)
+                callbacks.end(callback)
+                self._open.pop(callback, None)
 
-        hold.on_commit, hold.on_write, hold.before_commit = release, note_write, join
-        hold.on_discard, hold.on_doubt = partial(self._plan, held, "delete"), partial(self._plan, held, "hand_over")
+        callback.on_commit, callback.on_write, callback.before_commit = release, note_write, join
+        callback.on_discard, callback.on_doubt = (
+            partial(self._plan, held, "delete"),
+            partial(self._plan, held, "hand_over"),
+        )
         if transaction.tentative_until:
-            hold.on_change, hold.before_write = note_change, self._require_marks
-        self._watch(hold, held)
+            callback.on_change, callback.before_write = note_change, self._require_marks
+        self._track(callback, held)
         try:
-            transaction.hold(hold)
+            transaction.hold(callback)
         except BaseException:
-            hold.tentative = False
-            callbacks.discard([hold])
+            callback.tentative = False
+            callbacks.discard([callback])
             raise
 
     def write_late(self, write: Write, label: str | None) -> None:
-        """Make a write of whose failure the caller can no longer be told, and repeat it until it succeeds."""
-        hold, held = self._new(write, label, None)
+        """A late write is repeated until it succeeds, since its caller can no longer be told of a failure."""
+        callback, held = self._new(write, label, None)
         self._plan(held, "release")
-        self._watch(hold, held)
-        self._write([hold])
+        self._track(callback, held)
+        self._write([callback])
 
     def release_waiting(self, batch: str | None = None) -> None:
-        """Release the jobs whose transaction has only read, and repeat the writes that failed: all, or a batch's."""
-        if waiting := [hold for hold, held in list(self._open.items()) if batch in (None, held.batch)]:
+        """Jobs whose transaction has only read are released, and failed writes repeated: all, or a batch's."""
+        if waiting := [callback for callback, held in list(self._open.items()) if batch in (None, held.batch)]:
             callbacks.stop_waiting(waiting)
             self._write(waiting)
             self._wait_for_thread(waiting)
@@ -168,10 +171,10 @@ class HeldJobs:
     def close(self) -> None:
         """What still cannot be written is left to the workers, which find it once its lease has lapsed."""
         self.release_waiting()
-        for hold, held in list(self._open.items()):
+        for callback, held in list(self._open.items()):
             if held.step in ("release", "delete", "hand_over"):
-                self._open.pop(hold, None)
-                what = hold.label or writes.unpack(held.packed)
+                self._open.pop(callback, None)
+                what = callback.label or writes.unpack(held.packed)
                 if held.is_stored and not held.is_marked and held.step == "delete":
                     log.error("The store is out of reach, so this will be sent although it was rolled back: %s", what)
                 elif held.is_stored:
@@ -196,12 +199,12 @@ class HeldJobs:
         store.transact(write)
 
     def _plan(self, held: _Held, step: Step) -> None:
-        """Safe during a garbage collection. The thread does it if the caller does not."""
+        """Planning is safe during a garbage collection. The thread takes the step if the caller does not."""
         held.step, held.retry_at = step, time.monotonic() + _RETRY_AFTER
 
-    def _watch(self, hold: CommitCallback, held: _Held) -> None:
+    def _track(self, callback: CommitCallback, held: _Held) -> None:
         with self._lock:
-            self._open[hold] = held
+            self._open[callback] = held
             if self._thread is None:
                 thread = threading.Thread(target=self._run, name="notify-held-jobs", daemon=True)
                 with suppress(RuntimeError):  # no thread can start while the interpreter exits
@@ -219,9 +222,9 @@ class HeldJobs:
                     return
                 now, all_open = time.monotonic(), list(self._open.items())
             try:
-                callbacks.note_changes(hold for hold, _ in all_open)
-                callbacks.stop_waiting(hold for hold, held in all_open if held.release_at <= now)
-                self._write([hold for hold, held in all_open if held.retry_at <= now])
+                callbacks.note_changes(callback for callback, _ in all_open)
+                callbacks.stop_waiting(callback for callback, held in all_open if held.release_at <= now)
+                self._write([callback for callback, held in all_open if held.retry_at <= now])
                 if now - renewed_at > self._app.lease / 4:
                     if stored := [held.row for _, held in all_open if held.is_stored is not False]:
                         self._app.queue.database.renew(stored, self._app.lease)
@@ -230,9 +233,9 @@ class HeldJobs:
                 report_outage("The leases of held jobs could not be renewed", error)
 
     def _write(self, told: list[CommitCallback]) -> None:
-        """Do what has been planned for them. A forked child finds none of its parent's."""
+        """The planned steps are taken. A forked child finds none of its parent's."""
         app = self._app
-        if not any(hold in self._open for hold in told):
+        if not any(callback in self._open for callback in told):
             return
         if app.orm.after_callers_write(None, partial(self._write, told)):
             return
@@ -251,8 +254,8 @@ class HeldJobs:
 
     def _write_now(self, told: list[CommitCallback]) -> list[NewJob]:
         with self._lock:
-            planned = [(hold, held) for hold in told if (held := self._open.get(hold)) and held.step]
-            planned = [(hold, held) for hold, held in planned if not held.is_writing]
+            planned = [(callback, held) for callback in told if (held := self._open.get(callback)) and held.step]
+            planned = [(callback, held) for callback, held in planned if not held.is_writing]
             for _, held in planned:
                 held.is_writing = True
         try:
@@ -262,8 +265,8 @@ class HeldJobs:
                 held.is_writing, held.retry_at = False, time.monotonic() + _RETRY_AFTER
 
     def _write_together(self, planned: list[tuple[CommitCallback, _Held]]) -> list[NewJob]:
-        steps = [(hold, held, held.step) for hold, held in planned]
-        marked = {hold for hold, held in planned if held.row.history}
+        steps = [(callback, held, held.step) for callback, held in planned]
+        marked = {callback for callback, held in planned if held.row.history}
         try:
             done = self._app.store.write_alone(lambda c: [self._do(c, held, step) for _, held, step in steps])
         except NotifyError as error:
@@ -275,8 +278,8 @@ class HeldJobs:
                     held.is_stored, held.step = None, "mark" if held.step == step else held.step
             report_outage("Held jobs could not be written", error)
             return []
-        for (hold, held, step), result in zip(steps, done, strict=True):
-            held.error, held.is_marked = None, hold in marked
+        for (callback, held, step), result in zip(steps, done, strict=True):
+            held.error, held.is_marked = None, callback in marked
             if step in ("mark", "withdraw"):
                 held.is_stored = step == "mark" or result is None
                 if held.row.history and not held.is_marked:
@@ -284,8 +287,8 @@ class HeldJobs:
             elif result is None:
                 continue
             else:
-                callbacks.end(hold)
-                self._open.pop(hold, None)
+                callbacks.end(callback)
+                self._open.pop(callback, None)
             if held.step == step:
                 held.step = None
         return [job for result in done for job in result or ()]
@@ -336,10 +339,10 @@ def _was_stored(connection: Connection, id: str, now: float) -> bool:
 
 
 def _by_size(planned: Iterable[tuple[CommitCallback, _Held]]) -> Iterator[list[tuple[CommitCallback, _Held]]]:
-    """In groups that are small enough for no other writer to wait long."""
+    """Each group is small enough for no other writer to wait long."""
     chunk, size = [], 0
-    for hold, held in planned:
-        chunk.append((hold, held))
+    for callback, held in planned:
+        chunk.append((callback, held))
         size += len(held.packed)
         if size >= _BYTES_A_WRITE:
             yield chunk
@@ -349,7 +352,7 @@ def _by_size(planned: Iterable[tuple[CommitCallback, _Held]]) -> Iterator[list[t
 
 
 def _row_of(write: Write, packed: str, now: float) -> QueuedJob:
-    """It goes by its first job's name and queue, and is erased as its jobs would be."""
+    """The row goes by its first job's name and queue, and is erased as its jobs would be."""
     jobs, body = write.all_jobs(), msgspec.Raw(msgspec.json.encode({"write": packed}))
     envelope, partition = (
         Envelope(VERSION, KIND, type(write).__name__, now, Policy(), body),
@@ -370,7 +373,7 @@ def _row_of(write: Write, packed: str, now: float) -> QueuedJob:
 
 
 class HeldHandler(Handler[None, None]):
-    """Runs a held job whose sender has vanished or has handed it over."""
+    """The handler runs a held job whose sender has vanished or has handed it over."""
 
     async def run(self, attempt: Attempt[None], executor: WorkerExecutor) -> None:
         await executor.in_thread(self._perform, attempt)

@@ -1,4 +1,4 @@
-"""What a call writes to the store, as data, so that it can be stored until its transaction has ended."""
+"""A write is what a call stores, as data, so that it can be held until its transaction has ended."""
 
 import base64
 import zlib
@@ -21,7 +21,7 @@ class Write(msgspec.Struct, tag_field="write", omit_defaults=True):
     """A write is stored under its subclass's tag, so tags stay as they are and fields may only be added."""
 
     def apply(self, connection: Connection, enqueuer: "Enqueuer", now: float) -> Sequence[NewJob]:
-        """Write it, and return the jobs that were queued."""
+        """The write is made, and the jobs that it has queued are returned."""
         raise NotImplementedError
 
     def all_jobs(self) -> Sequence[NewJob]:
@@ -31,11 +31,11 @@ class Write(msgspec.Struct, tag_field="write", omit_defaults=True):
         return None
 
     def own_keys(self) -> Sequence[str]:
-        """The names of the keys that it takes beside its jobs'."""
+        """The write takes the keys with these names, beside those of its jobs."""
         return ()
 
     def split(self) -> Sequence[Self]:
-        """The parts that an operator can retry or forget one by one."""
+        """An operator can retry or forget these parts one by one."""
         return [self]
 
 

@@ -1,1 +1,1 @@
-"""ORM adapters, one a package."""
+"""Each ORM has an adapter, in a package of its own."""

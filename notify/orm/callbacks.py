@@ -1,4 +1,4 @@
-"""A user's transaction as a send sees it, and the callbacks that wait for it to end."""
+"""A send follows the user's transaction through callbacks that wait for it to end."""
 
 import logging
 import threading
@@ -17,40 +17,40 @@ from notify.store.database import Store
 log = logging.getLogger("notify")
 READ_ONLY_SECONDS = 5.0
 """A send waits so long for a transaction that has only read, since nobody may be going to end it."""
-_ending = threading.RLock()  # reentrant, since a garbage collection can end a hold
+_ending = threading.RLock()  # reentrant, since a garbage collection can end a callback
 
 inside_send: ContextVar[bool] = ContextVar("notify_inside_send", default=False)
-"""Set during a send call, whose own reads open no transaction that a send would have to wait for."""
+"""The flag is set during a send call, whose own reads open no transaction that a send would have to wait for."""
 
 Callback = Callable[[], object]
 
 
 @dataclass(slots=True, eq=False)
 class CommitCallback:
-    """A hold is told once how its transaction has ended."""
+    """A commit callback is told once how its transaction has ended."""
 
     label: str | None
-    """The name of the send, for the error that is logged if the session is closed with no commit or rollback."""
+    """The label names the send in the error that is logged if the session is closed with no commit or rollback."""
     on_commit: Callback | None = None
     on_discard: Callback | None = None
     outermost: bool = True
-    """Whether it also waits for a transaction that the session is only a part of."""
+    """An outermost callback also waits for a transaction that the session is only a part of."""
     on_doubt: Callback | None = None
-    """Called in place of `on_discard` if the reply to the commit was lost."""
+    """This is called in place of `on_discard` if the reply to the commit was lost."""
     on_write: Callable[[Connection | None], object] | None = None
-    """Called before a tentative hold's transaction first writes; with the connection, if `before_commit` will come."""
+    """This is called before a tentative callback's first write, with the connection if `before_commit` will come."""
     on_change: Callback | None = None
     """It is called once, when the session of a tentative callback is first seen to have unflushed changes."""
     before_write: Callable[[list["CommitCallback"]], object] | None = None
     """It is called in place of `then` before a statement writes, and may raise to stop that statement."""
     before_commit: Callable[["Transaction"], object] | None = None
-    """Called, perhaps repeatedly, when the transaction is about to commit and can be written in."""
+    """This is called, perhaps repeatedly, when the transaction is about to commit and can be written in."""
     then: Callable[[list["CommitCallback"]], object] | None = None
-    """Called once for all the holds that have been told together, so that they can share one write."""
+    """This is called once for all the callbacks that were told together, so that they can share one write."""
     tentative: bool = False
-    """Its transaction has not written, so every ending counts as a commit."""
+    """A tentative callback's transaction has not written, so every ending counts as a commit."""
     has_changes: Callable[[], bool] | None = None
-    """For one that began as tentative: whether the session has changes that it has not flushed."""
+    """A callback that began as tentative asks this whether the session has unflushed changes."""
     passed_on: bool = False
     """A transaction around the session's own decides its fate."""
     ended: bool = False
@@ -58,50 +58,58 @@ class CommitCallback:
 
 
 class Transaction:
-    """A transaction of the user's that a send follows."""
+    """A transaction is the user's, and a send follows it."""
 
     waiting_keys: dict[str, str]
-    """The owners of the keys that its held jobs will take, by name."""
+    """The waiting keys are those that its held jobs will take, with their owners."""
     tentative_until: float | None = None
-    """For one that has only read: when, by `time.monotonic()`, a send stops waiting for it."""
+    """A send stops waiting for a transaction that has only read at this `time.monotonic()`."""
 
     @property
     def is_busy(self) -> bool:
-        """Whether another task or thread is using it, and will call the holds' `before_commit`."""
+        """A transaction is busy while another task or thread uses it. That one will call `before_commit`."""
         return False
 
     def connection_to(self, store: Store) -> Connection | None:
-        """Its connection, if a row written there to the store would share its fate."""
+        """The connection is given if a row written on it to the store would commit with the transaction."""
         return None
 
-    def hold(self, hold: CommitCallback) -> None:
+    def hold(self, callback: CommitCallback) -> None:
         raise NotImplementedError
 
 
-def commit(holds: Iterable[CommitCallback]) -> None:
-    _tell([(hold, hold.on_commit) for hold in holds if end(hold)])
+def commit(pending: Iterable[CommitCallback]) -> None:
+    _tell([(callback, callback.on_commit) for callback in pending if end(callback)])
 
 
-def discard(holds: Iterable[CommitCallback], *, may_block: bool = True) -> None:
-    ended = [hold for hold in holds if end(hold)]
-    for hold in ended:
-        hold.discarded = not _has_not_written(hold)
-    # A tentative hold's other callbacks would run users' code in the middle of a garbage collection.
-    told = [hold for hold in ended if may_block or hold.discarded or hold.then]
-    _tell([(hold, hold.on_discard if hold.discarded else hold.on_commit) for hold in told], may_block)
+def discard(pending: Iterable[CommitCallback], *, may_block: bool = True) -> None:
+    ended = [callback for callback in pending if end(callback)]
+    for callback in ended:
+        callback.discarded = not _has_not_written(callback)
+    # A tentative callback's functions would run users' code in the middle of a garbage collection.
+    told = [callback for callback in ended if may_block or callback.discarded or callback.then]
+    _tell(
+        [(callback, callback.on_discard if callback.discarded else callback.on_commit) for callback in told], may_block
+    )
 
 
-def doubt(holds: Iterable[CommitCallback]) -> None:
+def doubt(pending: Iterable[CommitCallback]) -> None:
     """The reply to the commit was lost, so the transaction may have committed."""
-    _tell([(hold, hold.on_doubt) for hold in holds if hold.on_doubt and not hold.tentative and end(hold)])
+    _tell(
+        [
+            (callback, callback.on_doubt)
+            for callback in pending
+            if callback.on_doubt and not callback.tentative and end(callback)
+        ]
+    )
 
 
-def abandon(holds: list[CommitCallback], *, may_block: bool = True) -> None:
-    """The session went away with neither commit nor rollback. Empties `holds`."""
-    own = [hold for hold in holds if hold.discarded or hold.tentative or not hold.passed_on]
-    holds.clear()
+def abandon(pending: list[CommitCallback], *, may_block: bool = True) -> None:
+    """The session went away with neither commit nor rollback. The list is emptied."""
+    own = [callback for callback in pending if callback.discarded or callback.tentative or not callback.passed_on]
+    pending.clear()
     discard(own, may_block=may_block)
-    if labels := Counter(hold.label for hold in own if hold.label and hold.discarded):
+    if labels := Counter(callback.label for callback in own if callback.label and callback.discarded):
         log.error(
             "A session or savepoint was closed without commit or rollback, so these were not sent: %s. "
             "Commit it, or pass session=False to send whatever becomes of it.",
@@ -109,71 +117,73 @@ def abandon(holds: list[CommitCallback], *, may_block: bool = True) -> None:
         )
 
 
-def note_changes(holds: Iterable[CommitCallback]) -> None:
-    """Those whose session has unflushed changes are told. They stay tentative, since a change can be undone."""
-    changed = [hold for hold in holds if hold.on_change and hold.tentative and not _has_not_written(hold)]
+def note_changes(pending: Iterable[CommitCallback]) -> None:
+    """Callbacks whose session has unflushed changes are told. They stay tentative, since a change can be undone."""
+    changed = [
+        callback for callback in pending if callback.on_change and callback.tentative and not _has_not_written(callback)
+    ]
     with _ending:  # so that no ending comes between the check and the call
-        told = [(hold, hold.on_change) for hold in changed if not hold.ended]
-        for hold, on_change in told:
-            hold.on_change = None
+        told = [(callback, callback.on_change) for callback in changed if not callback.ended]
+        for callback, on_change in told:
+            callback.on_change = None
             if on_change is not None:
                 on_change()
-    _tell([(hold, None) for hold, _ in told])
+    _tell([(callback, None) for callback, _ in told])
 
 
-def before_write(holds: list[CommitCallback], connection: Connection | None) -> None:
+def before_write(pending: list[CommitCallback], connection: Connection | None) -> None:
     """A statement is about to write. This raises if it must not."""
-    _note_write(holds, connection, may_block=False)
-    for check in {hold.before_write for hold in holds if hold.before_write}:
-        check([hold for hold in holds if hold.before_write == check and not hold.ended])
+    _note_write(pending, connection, may_block=False)
+    for check in {callback.before_write for callback in pending if callback.before_write}:
+        check([callback for callback in pending if callback.before_write == check and not callback.ended])
 
 
-def _note_write(holds: Iterable[CommitCallback], connection: Connection | None, *, may_block: bool = True) -> None:
-    """From now on only the transaction's commit releases them."""
+def _note_write(pending: Iterable[CommitCallback], connection: Connection | None, *, may_block: bool = True) -> None:
+    """The callbacks are released only by a commit from here on."""
     with _ending:
-        waiting = [hold for hold in holds if hold.tentative and not hold.ended]
-        for hold in waiting:
-            hold.tentative = False
-    _tell([(hold, hold.on_write and partial(hold.on_write, connection)) for hold in waiting], may_block)
+        waiting = [callback for callback in pending if callback.tentative and not callback.ended]
+        for callback in waiting:
+            callback.tentative = False
+    _tell([(callback, callback.on_write and partial(callback.on_write, connection)) for callback in waiting], may_block)
 
 
-def stop_waiting(holds: Iterable[CommitCallback]) -> None:
-    """Release those whose transaction has still only read."""
-    waiting = [hold for hold in holds if hold.tentative]
-    _note_write([hold for hold in waiting if not _has_not_written(hold)], None)
+def stop_waiting(pending: Iterable[CommitCallback]) -> None:
+    """Callbacks whose transaction has still only read are released."""
+    waiting = [callback for callback in pending if callback.tentative]
+    _note_write([callback for callback in waiting if not _has_not_written(callback)], None)
     with _ending:
-        ended = [hold for hold in waiting if hold.tentative and end(hold)]
-    _tell([(hold, hold.on_commit) for hold in ended])
+        ended = [callback for callback in waiting if callback.tentative and end(callback)]
+    _tell([(callback, callback.on_commit) for callback in ended])
 
 
-def end(hold: CommitCallback) -> bool:
-    """False if it had ended already."""
+def end(callback: CommitCallback) -> bool:
+    """The callback is ended. The result is False if it had ended already."""
     with _ending:
-        had_ended, hold.ended = hold.ended, True
+        had_ended, callback.ended = callback.ended, True
     return not had_ended
 
 
-def _has_not_written(hold: CommitCallback) -> bool:
-    return hold.tentative and not (hold.has_changes and hold.has_changes())
+def _has_not_written(callback: CommitCallback) -> bool:
+    return callback.tentative and not (callback.has_changes and callback.has_changes())
 
 
 def _tell(told: list[tuple[CommitCallback, Callback | None]], may_block: bool = True) -> None:
     sharing: defaultdict[Callable[[list[CommitCallback]], object], list[CommitCallback]] = defaultdict(list)
-    for hold, _ in told:
-        if hold.then is not None and may_block:
-            sharing[hold.then].append(hold)
+    for callback, _ in told:
+        if callback.then is not None and may_block:
+            sharing[callback.then].append(callback)
     # Sends first: an after-commit listener may be slow, or end the process.
     calls = [call for call in told if call[0].then is not None]
     calls += [(own[0], partial(then, own)) for then, own in sharing.items()]
     calls += [call for call in told if call[0].then is None]
     interruption = None
-    for hold, callback in calls:
+    for callback, function in calls:
         try:
-            if callback is not None:
-                callback()
+            if function is not None:
+                function()
         except Exception:
             # The user's data is saved by now, so commit() must not look as if it had failed.
-            log.exception("The transaction committed, but this could not follow it: %s", hold.label or "clean-up")
+            log.exception("The transaction committed, but this could not follow it: %s", callback.label or "clean-up")
         except BaseException as error:
             interruption = error  # a cancelled request must not take the other sends with it
     if interruption is not None:
@@ -181,14 +191,14 @@ def _tell(told: list[tuple[CommitCallback, Callback | None]], may_block: bool = 
 
 
 T = TypeVar("T")
-_current: "ContextVar[ForwardedTransaction | None]" = ContextVar("notify_loan", default=None)
+_current: "ContextVar[ForwardedTransaction | None]" = ContextVar("notify_forwarded_transaction", default=None)
 
 
 class ForwardedTransaction(Transaction):
     """The caller's connection belongs to its thread, so sends wait here and are handed over afterwards."""
 
     def __init__(self, find: Callable[[], Transaction | None]) -> None:
-        self._holds: list[CommitCallback] = []
+        self._pending: list[CommitCallback] = []
         self._has_ended = False
         self._refusal: TransactionError | None = None
         try:
@@ -199,7 +209,7 @@ class ForwardedTransaction(Transaction):
         self.tentative_until = self._real.tentative_until if self._real else None
 
     async def during(self, awaitable: Awaitable[T]) -> T:
-        """Await it in a task of its own."""
+        """The awaitable runs with this transaction. It must have a task of its own."""
         _current.set(self)
         try:
             return await awaitable
@@ -210,28 +220,28 @@ class ForwardedTransaction(Transaction):
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Hands the sends over, on the caller's thread."""
-        real, waiting = self._real, self._holds
+        """The sends are handed over, on the caller's thread."""
+        real, waiting = self._real, self._pending
         if real is None:
             return
         try:
-            for hold in waiting:
-                if hold.before_commit is not None:
-                    hold.before_commit(real)
+            for callback in waiting:
+                if callback.before_commit is not None:
+                    callback.before_commit(real)
         finally:
-            for hold in waiting:
-                if not hold.ended:
-                    real.hold(hold)
+            for callback in waiting:
+                if not callback.ended:
+                    real.hold(callback)
 
     @property
     def is_busy(self) -> bool:
         return not self._has_ended
 
-    def hold(self, hold: CommitCallback) -> None:
+    def hold(self, callback: CommitCallback) -> None:
         if self._has_ended:  # from a task that was left running
-            commit([hold])
+            commit([callback])
         else:
-            self._holds.append(hold)
+            self._pending.append(callback)
 
     def _offer(self, tentative: bool) -> Transaction | None:
         if self._has_ended:
@@ -241,7 +251,7 @@ class ForwardedTransaction(Transaction):
         return self if self._real is not None and (tentative or self.tentative_until is None) else None
 
 
-def lent(named: object, tentative: bool) -> Transaction | None:
-    """For a send that has found no transaction of its own. `named` is its `session=`."""
-    forwarded = _current.get()
-    return forwarded._offer(tentative) if forwarded is not None and named is None else None
+def forwarded(named: object, tentative: bool) -> Transaction | None:
+    """A send with no transaction of its own may follow a forwarded one. `named` is its `session=`."""
+    found = _current.get()
+    return found._offer(tentative) if found is not None and named is None else None

@@ -29,7 +29,7 @@ SEARCH_PATH_QUERIES = {
     **dict.fromkeys(("mysql", "mariadb"), "SELECT database()"),
 }
 Ask = Callable[[str, Mapping[str, Any]], Any]
-"""It runs a statement that has `:name` parameters, and gives the first row or None."""
+"""The function runs a statement that has `:name` parameters, and gives the first row or None."""
 
 _POSTGRES = (
     "SELECT pg_is_in_recovery(), relkind NOT IN ('r', 'p') OR row_security_active(oid) FROM pg_class "
@@ -41,15 +41,15 @@ class Place(NamedTuple):
     """A place says how a model's origin differs from its home, which is where a worker would look for its key."""
 
     problem: str | None = None
-    """Why a worker would not load this very row, or the rows that it refers to."""
+    """The problem is why a worker would not load this very row, or the rows that it refers to."""
     scope: str = ""
-    """What keeps its key apart from that of the row with the same key at home."""
+    """The scope keeps the model's key apart from that of the row with the same key at home."""
     is_in_another_database: bool = False
     failure: str | None = None
-    """Why the home could not be asked."""
+    """The failure is why the home could not be asked."""
 
     def check(self, name: str, advice: str) -> None:
-        """Raise unless a worker would load the model of the class `name`."""
+        """The check raises unless a worker would load the model of the class `name`."""
         if self.failure:
             raise StoreError(self.failure)
         if self.problem:
@@ -60,7 +60,7 @@ HOME = Place()
 
 
 class Places:
-    """The places of models, remembered by origin, class and tenant."""
+    """The places of models are cached by origin, class and tenant."""
 
     def __init__(self, app: "Runtime", describe: Callable[[Exception], str] = repr) -> None:
         self._app = app
@@ -97,9 +97,9 @@ def in_another_schema(table: str, schema: str | None, home: str | None, *, is_ow
     return Place(problem, f"{schema}." * is_own_table)
 
 
-def in_another_database(name: str, *, has_twin: bool) -> Place:
-    """`has_twin` says whether the home has a table of the same name."""
-    return Place(f"is from the database {name!r}, which a worker would not look in", f"{name}." * has_twin, True)
+def in_another_database(name: str, *, has_same_table: bool) -> Place:
+    """`has_same_table` says whether the home has a table of the same name."""
+    return Place(f"is from the database {name!r}, which a worker would not look in", f"{name}." * has_same_table, True)
 
 
 def identity_query(dialect: str) -> str:
@@ -133,7 +133,7 @@ def shows_every_row(connection: Connection, table: str, schema: str | None) -> b
 
 
 def may_hide_rows(dialect: str, ask: Ask, views: Callable[[], Collection[str]], table: str, schema: str | None) -> bool:
-    """True for a view, or under row-level security. Raises on a replica, where the row may yet arrive."""
+    """A view or row-level security may hide rows. On a replica this raises, since the row may yet arrive."""
     if dialect == "postgresql":
         is_replica, may_hide = ask(_POSTGRES, {"table": table, "schema": schema}) or (False, True)
     else:

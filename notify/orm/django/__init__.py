@@ -1,1 +1,1 @@
-"""The adapter for Django's ORM."""
+"""This adapter serves Django's ORM."""

@@ -1,4 +1,4 @@
-"""Identifies, checks, loads and streams Django models."""
+"""The Django adapter identifies, checks, loads and streams models."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -13,7 +13,7 @@ from django.db.transaction import atomic
 
 from notify.errors import NotFound, PayloadError, StoreError, UsageError
 from notify.orm.base import Key
-from notify.orm.callbacks import CommitCallback, Transaction, lent
+from notify.orm.callbacks import CommitCallback, Transaction, forwarded
 from notify.orm.django import async_queries, compat, homes, transactions
 from notify.orm.django.databases import ask, split_table
 from notify.orm.django.homes import origin_of
@@ -130,8 +130,8 @@ class DjangoOrm:
     def transaction(
         self, models: Sequence[Any], session: Any, async_name: str, *, tentative: bool = False
     ) -> Transaction | None:
-        joined = transactions.find(models, session, self._store) or lent(session, tentative)
-        return joined or (async_queries.lent_transaction() if session is None else None)
+        joined = transactions.find(models, session, self._store) or forwarded(session, tentative)
+        return joined or (async_queries.forwarded_transaction() if session is None else None)
 
     def after_callers_write(self, label: str | None, work: Callable[[], object]) -> bool:
         writer = transactions.writer(self._store) if self._store.is_sqlite else None

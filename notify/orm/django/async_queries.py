@@ -23,14 +23,14 @@ T = TypeVar("T")
 class _QueryThread:
     executor: ThreadPoolExecutor
     transaction: ForwardedTransaction | None = None
-    """The transaction that the tenant's block has opened there, as it must for `SET LOCAL`."""
+    """The tenant's block has opened this transaction there, as it must for `SET LOCAL`."""
 
 
 _current: ContextVar[_QueryThread | None] = ContextVar("notify_query_thread", default=None)
 
 
 def entering(enter: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """On an event loop, the block of the returned function has a query thread of its own, inside the tenant."""
+    """The returned function's block has, on an event loop, a query thread of its own inside the tenant."""
     return lambda tenant: _on_own_thread(enter, tenant) if asyncio._get_running_loop() else enter(tenant)
 
 
@@ -57,7 +57,7 @@ def _on_own_thread(enter: Callable[[Any], AbstractContextManager[object]], tenan
         yield
 
 
-def lent_transaction() -> ForwardedTransaction | None:
+def forwarded_transaction() -> ForwardedTransaction | None:
     thread = _current.get()
     return thread.transaction if thread is not None and asyncio._get_running_loop() else None
 

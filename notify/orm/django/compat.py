@@ -1,4 +1,4 @@
-"""Every use of a part of Django that is private or undocumented. A test of each fails when Django changes it."""
+"""This module has every use of Django's private or undocumented parts. A test of each fails when it changes."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -20,7 +20,7 @@ from django.utils.translation import trans_real
 
 
 def is_under_test() -> bool:
-    """Whether Django's test environment is set up."""
+    """The process is under test while Django's test environment is set up."""
     return hasattr(getattr(sys.modules.get("django.test.utils"), "_TestState", None), "saved_data")
 
 
@@ -35,7 +35,7 @@ def submit_to_query_thread(call: Callable[[], object]) -> None:
 
 @contextmanager
 def querying_on(executor: ThreadPoolExecutor, variables: Context) -> Iterator[None]:
-    """In this block async code runs its queries on that executor, and sees those context variables."""
+    """Async code in this block runs its queries on that executor, and sees those context variables."""
     tokens = [variable.set(value) for variable, value in variables.items() if variable.get(None) is not value]
     _restore_context(variables)  # or an asgiref Local would show only on the thread that set it
     own = ThreadSensitiveContext()  # type: ignore[no-untyped-call, unused-ignore]
@@ -92,7 +92,7 @@ def on_read(listener: Callable[[str], Callable[[Any], object] | None]) -> None:
 
 
 def _with_selected(model: Any, read_before: set[int]) -> list[Any]:
-    """The model, and those that `select_related` has read with it."""
+    """The list has the model, and those that `select_related` has read with it."""
     found = [model]
     for each in found:
         for related in vars(each._state).get("fields_cache", {}).values():
@@ -131,35 +131,35 @@ def after_bulk_create(listener: Callable[[list[Any], list[Any]], object]) -> Non
 
 
 def connect_first(signal: Any, receiver: Callable[..., object]) -> None:
-    """As `signal.connect` for every sender, but the receiver goes before those that are connected already."""
+    """The receiver is connected for every sender, ahead of those that are connected already."""
     signal.connect(receiver, weak=False)
     signal.receivers.insert(0, signal.receivers.pop())
     signal.sender_receivers_cache.clear()
 
 
 def yields_models(rows: Any) -> bool:
-    """Whether the queryset gives whole models, as it does without `values()` and `values_list()`."""
+    """A queryset gives whole models unless it uses `values()` or `values_list()`."""
     return rows._iterable_class is ModelIterable
 
 
 def can_filter(rows: Any) -> bool:
-    """Whether the queryset can be filtered and ordered further, and still mean the same rows."""
+    """A queryset qualifies if it can be filtered and ordered further, and still mean the same rows."""
     query = rows.query
     return not (query.is_sliced or query.combinator or query.distinct_fields)
 
 
 def atomic_blocks(connection: Any) -> list[Any]:
-    """The open `atomic` blocks, outermost first."""
+    """The open `atomic` blocks are listed, outermost first."""
     return list(connection.atomic_blocks)
 
 
 def in_transaction(connection: Any) -> bool:
-    """Whether the connection is inside `atomic` or has autocommit off. It does not connect."""
+    """A connection is in a transaction inside `atomic`, or with autocommit off. Asking does not connect."""
     return bool(connection.in_atomic_block or (connection.connection is not None and not connection.autocommit))
 
 
 def reports_commit(connection: Any) -> bool:
-    """Whether an `atomic` block will commit this transaction, and so run its callbacks."""
+    """A commit is reported if an `atomic` block makes it, and so runs its callbacks."""
     return bool(connection.in_atomic_block and connection.commit_on_exit)
 
 
@@ -174,7 +174,7 @@ def in_test_case(connection: Any) -> bool:
 
 
 def savepoint_under_test(connection: Any) -> str | None:
-    """The savepoint of the user's outermost block in a TestCase, where it stands for the transaction."""
+    """The savepoint of the user's outermost block stands for the transaction in a TestCase."""
     blocks = zip(connection.atomic_blocks[1:], connection.savepoint_ids, strict=False)
     own = (savepoint for block, savepoint in blocks if savepoint and not block._from_testcase)
     return next(own, None) if in_test_case(connection) else None
@@ -185,7 +185,7 @@ def commit_callbacks(connection: Any) -> list[Any]:
 
 
 def on_commit_first(connection: Any, callback: Callable[[], object]) -> None:
-    """As `on_commit`, but the callback goes before all that are not of its own class."""
+    """The callback runs at the commit, ahead of all that are not of its own class."""
     connection.on_commit(callback)
     waiting = connection.run_on_commit
     place = len(waiting) - 1

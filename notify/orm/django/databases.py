@@ -1,4 +1,4 @@
-"""Django's databases as the store sees them: by URL, and as connections to write through."""
+"""The store reaches Django's databases by URL, and writes through their connections."""
 
 import re
 from collections.abc import Mapping
@@ -50,14 +50,14 @@ def url_of(alias: str) -> URL:
 
 
 def ask(connection: Any, statement: str, values: Mapping[str, Any]) -> Any:
-    """The first row of a statement that has `:name` parameters, or None."""
+    """The result is the first row of a statement that has `:name` parameters, or None."""
     with connection.cursor() as cursor:
         cursor.execute(re.sub(r":(\w+)", r"%(\1)s", statement), values or None)
         return cursor.fetchone()
 
 
 def split_table(connection: Any, cls: Any) -> tuple[str | None, str]:
-    """The schema, if the model's `db_table` names one, and the table."""
+    """The result is the schema, if the model's `db_table` names one, and the table."""
     quoted = connection.ops.quote_name(cls._meta.db_table)
     schema, _, table = quoted[1:-1].rpartition(f"{quoted[0]}.{quoted[0]}")
     return schema or None, table
@@ -65,7 +65,7 @@ def split_table(connection: Any, cls: Any) -> tuple[str | None, str]:
 
 @cache
 def holds(alias: str, store: Store) -> bool:
-    """Whether the store is in that database."""
+    """A database holds the store if both its identity and its driver are the store's."""
     try:
         url = url_of(alias)
     except ConfigurationError:
@@ -74,7 +74,7 @@ def holds(alias: str, store: Store) -> bool:
 
 
 def borrow(alias: str, store: Store) -> Connection:
-    """Django's own connection in this thread. Its transaction stays Django's to end."""
+    """The store borrows Django's own connection in this thread. Its transaction stays Django's to end."""
     compat.check_usable(connections[alias])
     return _engine(alias, store).connect()
 
@@ -94,7 +94,7 @@ def _engine(alias: str, store: Store) -> Engine:
 
 
 class _ParsedByDjango(sqlite.DATETIME):
-    """Its SQLite connections turn a column's text into a datetime, though not an expression's."""
+    """Django's SQLite connections turn a column's text into a datetime, though not an expression's."""
 
     def result_processor(self, dialect: Dialect, coltype: object) -> Any:
         return lambda value: datetime.fromisoformat(value) if isinstance(value, str) else value

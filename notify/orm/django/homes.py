@@ -54,7 +54,7 @@ def _tracked(base: Any) -> type:
 
 
 def _raw(connection: Any) -> Any:
-    """The driver's connection, also from behind a pool's wrapper. None if its cursors cannot be followed."""
+    """The result is the driver's connection, even behind a pool's wrapper, or None if it cannot be followed."""
     raw = getattr(connection.connection, "driver_connection", connection.connection)
     return raw if getattr(raw, _CURSOR_CLASS.get(connection.vendor, ""), None) else None
 
@@ -73,7 +73,7 @@ def search_path(connection: Any, cursor: Any) -> tuple[str, ...]:
 
 
 def last_used(alias: str) -> Origin:
-    """Where this thread's last statement on that alias ran. The server is asked only after a change."""
+    """The origin is where this thread's last statement on that alias ran. The server is asked only after a change."""
     connection: Any = connections[alias]
     if (raw := _raw(connection)) is None:
         return alias, None
@@ -108,14 +108,14 @@ _HAS_TABLE = (
 
 
 def compare(origin: Origin, cls: Any, tenant: TenantId | None) -> Place:
-    """It reads only the catalog, since the caller's transaction may have locked the tables."""
+    """The comparison reads only the catalog, since the caller's transaction may have locked the tables."""
     alias, path = origin
     home = connections[router.db_for_write(cls)]
     if alias == home.alias and path is None and tenant is None:
         return HOME  # most apps end here, with no query
     if alias != home.alias and not _is_same_database(connections[alias], home, cls):
-        has_twin = split_table(home, cls)[1] in home.introspection.table_names(include_views=True)
-        return homes.in_another_database(alias, has_twin=has_twin)
+        has_same_table = split_table(home, cls)[1] in home.introspection.table_names(include_views=True)
+        return homes.in_another_database(alias, has_same_table=has_same_table)
     if not (home.vendor == "postgresql" or (home.vendor == "mysql" and alias == home.alias)):
         return HOME
     return _compare_schemas(Context().run(_first_path, alias) if path is None else path, home, cls)

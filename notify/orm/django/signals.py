@@ -1,4 +1,4 @@
-"""Reports the models that are read, saved and deleted."""
+"""Django's signals report the models that are read, saved and deleted."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ from django.db.models import signals
 
 from notify.orm.base import ChangeListener, DeletionListener
 from notify.orm.django import compat, homes
-from notify.orm.django.transactions import AtomicJoin, is_open
+from notify.orm.django.transactions import JoinedAtomic, is_open
 
 _listeners: defaultdict[type, list[DeletionListener]] = defaultdict(list)
 
@@ -49,7 +49,7 @@ def _written(models: Sequence[Any], new: Sequence[Any]) -> None:
         # On SQLite the earlier row may have been deleted by this very transaction, and return if that is rolled back.
         may_return = connection.vendor == "sqlite" and is_open(connection) and compat.reports_commit(connection)
         for listener in _listeners.get(type(new[0]), ()):
-            listener.inserted(new, AtomicJoin(connection) if may_return else None)
+            listener.inserted(new, JoinedAtomic(connection) if may_return else None)
 
 
 def on_delete(cls: Any, listener: DeletionListener) -> None:
@@ -72,7 +72,7 @@ def on_delete(cls: Any, listener: DeletionListener) -> None:
             homes.note(deleted, origin)
             name = listener.name_of(deleted)
         if name:
-            listener([name], AtomicJoin(connections[using]) if is_open(connections[using]) else None)
+            listener([name], JoinedAtomic(connections[using]) if is_open(connections[using]) else None)
 
     signals.pre_delete.connect(before, cls, weak=False)
     signals.post_delete.connect(after, cls, weak=False)

@@ -1,1 +1,1 @@
-"""The SQLAlchemy adapter."""
+"""This adapter serves SQLAlchemy's ORM."""

@@ -14,7 +14,7 @@ from sqlalchemy.orm.attributes import instance_state
 from notify._util.aio import off_loop
 from notify.errors import NotFound, PayloadError, StoreError, UsageError
 from notify.orm.base import JobSession, Key
-from notify.orm.callbacks import Transaction, lent
+from notify.orm.callbacks import Transaction, forwarded
 from notify.orm.homes import Place, shows_every_row
 from notify.orm.sqlalchemy import compat, homes, queries, transactions
 from notify.orm.sqlalchemy.connection_hooks import autocommits
@@ -23,7 +23,7 @@ from notify.orm.sqlalchemy.model_hooks import report_inserts
 from notify.orm.sqlalchemy.queries import Pager, among
 from notify.orm.sqlalchemy.session_hooks import origin_of, state_of_session
 from notify.orm.sqlalchemy.sessions import Sessions, SqlAlchemyJobSession
-from notify.orm.sqlalchemy.transactions import ConnectionJoin, SessionJoin
+from notify.orm.sqlalchemy.transactions import JoinedConnection, JoinedSession
 from notify.store.database import Store, first_line
 from notify.store.dialects import chunks
 
@@ -133,7 +133,7 @@ class SqlAlchemyOrm:
                 "or send a notification with snapshot=True."
             )
         session = state.session
-        joined = transaction.session if isinstance(transaction, SessionJoin) else None
+        joined = transaction.session if isinstance(transaction, JoinedSession) else None
         if session is not None and session is not joined and _is_uncommitted(state, session):
             raise PayloadError(
                 f"This {name} is not committed yet, so a worker could not load it. Commit first, or join its session."
@@ -210,9 +210,9 @@ class SqlAlchemyOrm:
     ) -> Iterator[list[Any]]:
         pager = Pager(query, size)
         theirs = query.session if isinstance(query, Query) else None
-        borrowed = transaction.connection if isinstance(transaction, ConnectionJoin) else None
-        if theirs is None and not (isinstance(transaction, ConnectionJoin) and transaction.is_named):
-            joined = transaction.session if isinstance(transaction, SessionJoin) else None
+        borrowed = transaction.connection if isinstance(transaction, JoinedConnection) else None
+        if theirs is None and not (isinstance(transaction, JoinedConnection) and transaction.is_named):
+            joined = transaction.session if isinstance(transaction, JoinedSession) else None
             theirs = queries.find_reader(pager.mapper, joined, models, self._sessions.scoped())
 
         if theirs is None and borrowed is None and self._app.tenants.current() is None:
@@ -245,7 +245,7 @@ class SqlAlchemyOrm:
     def transaction(
         self, models: Sequence[Any], session: Any, async_name: str, *, tentative: bool = False
     ) -> Transaction | None:
-        joined = transactions.find(models, session, async_name) or lent(session, tentative)
+        joined = transactions.find(models, session, async_name) or forwarded(session, tentative)
         return joined or (transactions.find_reading(models) if tentative and session is None else None)
 
     def after_callers_write(self, label: str | None, work: Callable[[], object]) -> bool:
@@ -267,8 +267,8 @@ def _is_uncommitted(state: InstanceState[Any], session: Session) -> bool:
         return True
     if not session.in_transaction():
         return False
-    watch = state_of_session(session)
-    return watch.open and state in watch.inserted and not all(map(autocommits, watch.effects))
+    own = state_of_session(session)
+    return own.open and state in own.inserted and not all(map(autocommits, own.effects))
 
 
 @lru_cache(maxsize=1024)

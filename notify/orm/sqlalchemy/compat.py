@@ -1,4 +1,4 @@
-"""Every private part of SQLAlchemy's ORM that the library uses, and what differs between 2.0 and 2.1.
+"""This module has every use of SQLAlchemy's private parts, and what differs between 2.0 and 2.1.
 
 tests/orm/test_compat.py fails when one of them goes.
 """
@@ -22,7 +22,7 @@ def is_flushing(session: Session) -> bool:
 
 
 def pending_deletes(session: Session) -> Collection[InstanceState[Any]]:
-    """The states in `session.deleted`, which would copy the whole set each time."""
+    """The result has the states in `session.deleted`, which would copy the whole set each time."""
     return session._deleted
 
 
@@ -42,13 +42,13 @@ def set_binds(session: Session, binds: Mapping[Any, Engine | Connection]) -> Non
 
 
 def attach(session: Session, state: InstanceState[Any]) -> None:
-    """Attach a detached model as a query does. `add` would begin a transaction, which most deliveries never need."""
+    """A detached model is attached as by a query. `add` would begin a transaction, which few deliveries need."""
     session.identity_map.add(state)
     state.session_id = session.hash_key
 
 
 def announce_refresh(state: InstanceState[Any], names: Collection[str]) -> None:
-    """Fire the event on which `Mutable` types attach themselves to their model."""
+    """The refresh event is fired, on which `Mutable` types attach themselves to their model."""
     state.manager.dispatch.refresh(state, None, names)
 
 
@@ -57,7 +57,7 @@ def is_deleted_by(flush: Any, state: InstanceState[Any]) -> bool:
 
 
 def watch_changes(session: Session) -> Callable[[], bool]:
-    """A function that says whether the session has unflushed changes. It still can once the session is closed."""
+    """The returned function says whether the session has unflushed changes, even once it is closed."""
     new, deleted, modified = session._new, session._deleted, session.identity_map._modified
 
     def has_changes() -> bool:
@@ -82,7 +82,7 @@ def after_delete(session: Session, listener: Callable[[Session], object]) -> Non
 
 
 def has_checkout_hooks(engine: Engine) -> bool:
-    """Whether the user's code runs on a connection before a session gets it, as to set its search path."""
+    """A checkout hook is user code that runs on a connection before a session gets it, as to set its search path."""
     return bool(engine.pool.dispatch.checkout or engine.dispatch.engine_connect or engine.dispatch.begin)
 
 
@@ -91,5 +91,5 @@ def all_sessions() -> list[Session]:
 
 
 def hooks_of(session: Session) -> list[Any]:
-    """The listeners with which a session may filter what it reads."""
+    """A session may filter what it reads with these listeners."""
     return [*session.dispatch.do_orm_execute, *session.dispatch.after_begin]

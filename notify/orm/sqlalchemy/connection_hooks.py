@@ -1,4 +1,4 @@
-"""Hooks on the user's connections, which tell from each statement what a transaction has done."""
+"""Hooks on the user's connections tell from each statement what a transaction has done."""
 
 import re
 import weakref
@@ -25,11 +25,11 @@ class Effect(Flag):
     """Only the database can say whether it wrote."""
     LOCKS_ROWS = auto()
     DELETES = auto()
-    """Beside WRITES, for a write that may remove rows."""
+    """This flag comes with WRITES, for a write that may remove rows."""
     CONFIGURES = auto()
-    """It changes a setting of the connection, on which row-level security may rest."""
+    """The statement changes a setting of the connection, on which row-level security may rest."""
     UNSEEN = auto()
-    """Statements that ran before anyone was watching."""
+    """Statements ran before the hooks were in place."""
 
 
 _MAY_DELETE = Effect.WRITES | Effect.DELETES
@@ -75,7 +75,7 @@ class Observer(Protocol):
         """The connection is about to roll back, which is the last chance to look for unflushed changes."""
 
 
-class _Traffic:
+class _ConnectionState:
     def __init__(self, connection: Connection) -> None:
         # Weakly: a session may be bound to a connection that outlives it.
         self.observers: weakref.WeakSet[Observer] = weakref.WeakSet()
@@ -86,14 +86,14 @@ class _Traffic:
         """MySQL drops the rest of a streamed result when it is given another statement."""
 
 
-_traffic: "weakref.WeakKeyDictionary[Connection, _Traffic]" = weakref.WeakKeyDictionary()
+_states: "weakref.WeakKeyDictionary[Connection, _ConnectionState]" = weakref.WeakKeyDictionary()
 
 
 def observe(connection: Connection, observer: Observer) -> None:
-    if connection not in _traffic:
-        _traffic[connection] = _Traffic(connection)
+    if connection not in _states:
+        _states[connection] = _ConnectionState(connection)
         event.listen(connection, "before_cursor_execute", _before_statement)
-    _traffic[connection].observers.add(observer)
+    _states[connection].observers.add(observer)
 
 
 def report_rollback(connection: Connection) -> None:
@@ -102,46 +102,46 @@ def report_rollback(connection: Connection) -> None:
 
 
 def _before_rollback(connection: Connection) -> None:
-    for observer in list(_traffic[connection].observers):
+    for observer in list(_states[connection].observers):
         observer.note_changes()
 
 
 def _before_statement(
     connection: Connection, _cursor: object, statement: str, parameters: object, context: Any, _many: bool
 ) -> None:
-    traffic, effect = _traffic[connection], effect_of(statement)
+    state, effect = _states[connection], effect_of(statement)
     options = context.execution_options if context else {}
     if not options.get(OWN_STATEMENTS):
-        traffic.origins.before(connection, statement, parameters, options)
+        state.origins.before(connection, statement, parameters, options)
     if connection.dialect.name == "sqlite" and not in_sqlite_transaction(connection):
-        traffic.begun_by_savepoint = statement.startswith("SAVEPOINT")
+        state.begun_by_savepoint = statement.startswith("SAVEPOINT")
     elif is_mysql(connection):
-        traffic.streams = bool(options.get("stream_results"))
-    for observer in list(traffic.observers):
+        state.streams = bool(options.get("stream_results"))
+    for observer in list(state.observers):
         observer.saw(connection, effect, options)
 
 
 @event.listens_for(Engine, "handle_error")
 def _on_error(context: ExceptionContext) -> None:
     is_commit = context.statement is None and context.is_disconnect
-    if is_commit and context.connection is not None and (traffic := _traffic.get(context.connection)):
-        for observer in list(traffic.observers):
+    if is_commit and context.connection is not None and (state := _states.get(context.connection)):
+        for observer in list(state.observers):
             observer.lost(context.connection)
 
 
 def takes_rows(connection: Connection) -> bool:
-    """Whether a row written here now would be stored unharmed, and would share the transaction's fate."""
-    traffic = _traffic[connection]
+    """A connection takes rows if one written now would be stored unharmed, and commit with the transaction."""
+    state = _states[connection]
     return not (
-        traffic.begun_by_savepoint
-        or traffic.streams
+        state.begun_by_savepoint
+        or state.streams
         or autocommits(connection)
         or (is_mysql(connection) and connection.engine.url.query.get("charset", "utf8mb4") != "utf8mb4")
     )
 
 
 def has_written(connection: Connection, effect: Effect, async_name: str) -> bool:
-    """Whether statements with this `effect` have left uncommitted changes."""
+    """The result says whether statements with this `effect` have left uncommitted changes."""
     if Effect.WRITES in effect:
         return not autocommits(connection)
     if not is_usable(connection):
@@ -169,7 +169,7 @@ def holds_write_lock(connection: Connection, effect: Effect, store: Store) -> bo
 
 
 def is_aborted(connection: Connection) -> bool:
-    """After a failed statement, PostgreSQL answers COMMIT with a rollback and no error."""
+    """PostgreSQL answers COMMIT with a rollback and no error after a failed statement."""
     if connection.dialect.name == "postgresql" and is_usable(connection):
         try:
             connection.scalar(text("SELECT 1"))

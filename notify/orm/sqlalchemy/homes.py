@@ -40,7 +40,7 @@ class Origin:
     search_path: tuple[str, ...]
     schema_map: SchemaMap
     may_move: bool
-    """Whether the connection's search path may differ from one transaction to the next."""
+    """A search path that may move can differ from one transaction to the next."""
 
     def schema_of(self, table: Table, has_table: Callable[[str, str], bool]) -> str | None:
         """A search path goes on to its later schemas, which hold the tables that tenants share."""
@@ -48,7 +48,7 @@ class Origin:
         return named or next((schema for schema in path if len(path) == 1 or has_table(table.name, schema)), None)
 
     def is_as_bound(self, bind: Engine | Connection) -> bool:
-        """Whether any session on `bind` reads from here."""
+        """An origin is as bound if any session on `bind` reads from it."""
         return (
             not self.may_move
             and self.pool == id(bind.engine.pool)
@@ -57,7 +57,7 @@ class Origin:
 
 
 class OriginTracker:
-    """Follows the statements of one connection. It asks the server only when the search path may have changed."""
+    """A tracker follows one connection's statements, and asks the server only if the search path may have changed."""
 
     def __init__(self, connection: Connection) -> None:
         self.origin: Origin | None = None
@@ -151,18 +151,18 @@ class Homes:
             if not tables or (origin.is_as_bound(bind) and (has_no_tenant or is_sqlite)):
                 return HOME
             if is_sqlite and not _file_exists(engine_identity(bind.engine)):
-                return _elsewhere(origin, has_twin=False)
+                return _elsewhere(origin, has_same_table=False)
             with _own_connection(session, bind, mapper) as connection:
                 home = _origin_of_query(session, mapper, connection)
                 if _is_same_database(origin, home, connection):
                     return _compare_schemas(origin, home, tables, connection)
                 exists = inspect(connection.execution_options(schema_translate_map=None)).has_table
-                return _elsewhere(origin, has_twin=exists(tables[0].name, home.schema_of(tables[0], exists)))
+                return _elsewhere(origin, has_same_table=exists(tables[0].name, home.schema_of(tables[0], exists)))
 
 
 @contextmanager
 def _own_connection(session: Session, bind: Engine | Connection, mapper: Mapper[Any]) -> Iterator[Connection]:
-    """A new one, with the engine's hooks. The user's pool may be exhausted, or still be on a tenant's search path."""
+    """The connection is new, with the engine's hooks. The user's pool may be exhausted, or on a tenant's path."""
     if isinstance(bind, Connection) or bind.dialect.name == "sqlite" or session.in_transaction():
         yield session.connection(bind_arguments={"mapper": mapper})
         return
@@ -199,7 +199,7 @@ def _describe(error: Exception) -> str:
 
 
 def _tables_of(mapper: Mapper[Any]) -> list[Table]:
-    """Its own first, then those that a renderer's lazy loads would read."""
+    """The mapper's own tables come first, then those that a renderer's lazy loads would read."""
     tables = [*mapper.tables, *(table for link in mapper.relationships for table in link.mapper.tables)]
     return [table for table in dict.fromkeys(tables) if isinstance(table, Table)]
 
@@ -213,9 +213,9 @@ def _compare_schemas(origin: Origin, home: Origin, tables: list[Table], connecti
     return HOME
 
 
-def _elsewhere(origin: Origin, *, has_twin: bool) -> Place:
+def _elsewhere(origin: Origin, *, has_same_table: bool) -> Place:
     name = str(origin.url.database).replace("\\", "/").rpartition("/")[2]
-    return homes.in_another_database(name, has_twin=has_twin)
+    return homes.in_another_database(name, has_same_table=has_same_table)
 
 
 def _file_exists(identity: tuple[object, ...]) -> bool:

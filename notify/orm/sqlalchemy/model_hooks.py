@@ -1,4 +1,4 @@
-"""Hooks on the user's models, which report inserts, updates and deletes."""
+"""Hooks on the user's models report inserts, updates and deletes."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from notify.orm.sqlalchemy import compat
 from notify.orm.sqlalchemy.connection_hooks import Effect, autocommits
 from notify.orm.sqlalchemy.queries import among
 from notify.orm.sqlalchemy.session_hooks import state_of_session
-from notify.orm.sqlalchemy.transactions import SessionJoin
+from notify.orm.sqlalchemy.transactions import JoinedSession
 from notify.store.dialects import chunks
 
 
@@ -65,7 +65,7 @@ def _column_names(state: InstanceState[Any]) -> list[str]:
 
 
 def _stored(connection: Connection, state: InstanceState[Any], names: Sequence[str]) -> dict[str, Any]:
-    """From the row, since the model may have expired its old values or changed them in place."""
+    """The values come from the row, since the model may have expired its old ones or changed them in place."""
     mapper = state.mapper
     columns = [mapper.column_attrs[name].expression for name in names]
     own = among(mapper.primary_key, [state.identity or ()])
@@ -78,12 +78,12 @@ _listeners: list[tuple[type, DeletionListener]] = []
 
 
 def on_delete(base: type, listener: DeletionListener) -> None:
-    """Watch subclasses of `base`, whether they go by `session.delete`, a cascade or a `delete(Model)` statement."""
+    """The listener hears of subclasses of `base` that go by `session.delete`, a cascade or `delete(Model)`."""
     _listeners.append((base, listener))
 
     def report(session: Session, connection: Connection, names: Sequence[str | None]) -> None:
         if known := [name for name in names if name is not None]:
-            listener(known, None if autocommits(connection) else SessionJoin(session))
+            listener(known, None if autocommits(connection) else JoinedSession(session))
 
     @event.listens_for(Mapper, "before_delete")
     def before_row(_mapper: object, _connection: object, model: Any) -> None:
@@ -167,7 +167,7 @@ def report_inserts(session: Session, *_: object) -> None:
         may_return = connection.dialect.name == "sqlite" and Effect.DELETES in effect and not autocommits(connection)
         for base, listener in _listeners:
             if own := [model for model in models if isinstance(model, base)]:
-                listener.inserted(own, SessionJoin(session) if may_return else None)
+                listener.inserted(own, JoinedSession(session) if may_return else None)
     if later:
         session.info[_INSERTED] = later
 

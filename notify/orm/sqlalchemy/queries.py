@@ -24,7 +24,7 @@ def among(columns: Sequence[Any], keys: Sequence[Key]) -> ColumnElement[bool]:
 
 
 class Pager:
-    """Each page may be read through another session. Rows that come or go meanwhile shift no others."""
+    """A pager reads by primary key, so rows that come or go shift no others. Each page may use another session."""
 
     def __init__(self, statement: Any, size: int) -> None:
         """`statement` is a select() or a legacy Query."""
@@ -42,7 +42,7 @@ class Pager:
         self._chosen: Iterator[list[Key]] | None = None
 
     def next_page(self, session: Session) -> list[Any]:
-        """Empty at the end."""
+        """The page is empty at the end."""
         return self._next_by_key(session) if self._limited is None else self._next_chosen(session, self._limited)
 
     def _next_by_key(self, session: Session) -> list[Any]:
@@ -112,7 +112,7 @@ def _ambiguous(cause: str) -> TransactionError:
 
 
 def _filters_of(session: Session) -> list[object]:
-    """What may make it see other rows than a plain session does."""
+    """A filter is whatever may make the session see other rows than a plain one does."""
     filters: list[object] = [
         h for h in compat.hooks_of(session) if not getattr(h, "__module__", "").startswith("notify.")
     ]
@@ -130,7 +130,7 @@ def _is_ours(key: object) -> bool:
 
 
 def _can_read(session: Session, mapper: Mapper[Any]) -> bool:
-    """Not one that has failed, or that is on a database without that table."""
+    """A session cannot read if it has failed, or is on a database without that table."""
     if not (is_open(session) if session.in_transaction() else session.autobegin):
         return False
     refuse_unawaited(session, "asend_to_many")
@@ -147,13 +147,13 @@ def _can_read(session: Session, mapper: Mapper[Any]) -> bool:
 
 @contextmanager
 def leaving_idle(session: Session) -> Iterator[Session]:
-    """End a transaction that the block's reads have begun, so that the user's next `begin()` still works."""
+    """A transaction that the block's reads begin is ended, so that the user's next `begin()` still works."""
     was_idle = not session.in_transaction()
     try:
         yield session
     finally:
         if was_idle and (transaction := session.get_transaction()) is not None:
-            watch = state_of_session(session)
-            has_written = any(Effect.WRITES in effect for effect in watch.effects.values())
-            if not (has_written or watch.holds or compat.watch_changes(session)()):
+            state = state_of_session(session)
+            has_written = any(Effect.WRITES in effect for effect in state.effects.values())
+            if not (has_written or state.pending or compat.watch_changes(session)()):
                 transaction.close()  # unlike a rollback, it expires nothing

@@ -1,4 +1,4 @@
-"""Hooks on the user's sessions, which track each transaction: who uses it, whether it has written, and how it ends."""
+"""Hooks on the user's sessions track each transaction: who uses it, whether it has written, and how it ends."""
 
 import asyncio
 import threading
@@ -53,13 +53,13 @@ def note_begin(session: Session) -> None:
 
 
 def is_closed(session: Session) -> bool:
-    """Whether it has been closed since its last transaction began. Closing replaces the identity map."""
+    """A session counts as closed until its next transaction begins. Closing replaces the identity map."""
     known = vars(session).get(_IDENTITY_MAP)
     return known is not None and known() is not session.identity_map
 
 
 def note_idle(session: Session) -> None:
-    """Its transaction has ended. Until it is closed it is still the session that this thread or task works with."""
+    """An idle session's transaction has ended. This thread or task still works with it until it is closed."""
     _idle.set((_user(), weakref.ref(session)))
 
 
@@ -83,14 +83,14 @@ def _user() -> object:
 
 @dataclass(slots=True)
 class Level:
-    """The transaction itself, or one savepoint in it."""
+    """A level is the transaction itself, or one savepoint in it."""
 
     effect: Effect = Effect.NONE
-    holds: list[CommitCallback] = field(default_factory=list)
+    pending: list[CommitCallback] = field(default_factory=list)
 
 
 class OuterTransaction:
-    """One for each connection, serving its transactions in turn."""
+    """An outer transaction tracks one connection's transactions in turn."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = weakref.ref(connection)
@@ -123,10 +123,10 @@ class OuterTransaction:
 
     def _end(self) -> list[CommitCallback]:
         levels, self.levels, self.waiting_keys = self.levels, [Level()], {}
-        return [hold for level in levels for hold in level.holds]
+        return [callback for level in levels for callback in level.pending]
 
     def _commit(self, connection: Connection) -> None:
-        waiting = any(hold.on_commit for level in self.levels for hold in level.holds)
+        waiting = any(callback.on_commit for level in self.levels for callback in level.pending)
         if waiting and connection_hooks.is_aborted(connection):
             self._roll_back(connection)
             return
@@ -154,37 +154,37 @@ class OuterTransaction:
         if len(self.levels) > 1:
             released = self.levels.pop()
             self.levels[-1].effect |= released.effect
-            self.levels[-1].holds += released.holds
+            self.levels[-1].pending += released.pending
 
     def _roll_back_savepoint(self, *_: object) -> None:
-        callbacks.discard(self.levels.pop().holds)
-        if not self.levels:  # that savepoint was older than this watch
+        callbacks.discard(self.levels.pop().pending)
+        if not self.levels:  # that savepoint was older than these hooks
             self.levels.append(Level(Effect.UNSEEN))
 
 
-_watched: "weakref.WeakKeyDictionary[Connection, OuterTransaction]" = weakref.WeakKeyDictionary()
+_outer_transactions: "weakref.WeakKeyDictionary[Connection, OuterTransaction]" = weakref.WeakKeyDictionary()
 
 
 def outer_of(connection: Connection) -> OuterTransaction:
-    if connection not in _watched:
-        _watched[connection] = OuterTransaction(connection)
-    note_use(_watched[connection])
-    return _watched[connection]
+    if connection not in _outer_transactions:
+        _outer_transactions[connection] = OuterTransaction(connection)
+    note_use(_outer_transactions[connection])
+    return _outer_transactions[connection]
 
 
-_INFO_KEY = "notify.watch"
+_INFO_KEY = "notify.session_state"
 _ORIGIN = "notify_origin"
 _RELOAD = "notify_reload"
 _HAS_SAVED = "notify_has_saved"
 
 
 class _Savepoint(NamedTuple):
-    first_hold: int
+    first_callback: int
     effects: dict[Connection, Effect]
 
 
 class SessionState:
-    """One outermost transaction of one session."""
+    """A session state tracks one outermost transaction of one session."""
 
     def __init__(self, session: Session) -> None:
         self._session = weakref.ref(session)
@@ -192,18 +192,18 @@ class SessionState:
         self.committed = False
         self.effects: dict[Connection, Effect] = {}
         self.inserted: weakref.WeakSet[InstanceState[Any]] = weakref.WeakSet()
-        self.holds: list[CommitCallback] = []
+        self.pending: list[CommitCallback] = []
         self.afterwards: list[CommitCallback] = []
-        """Run however it ends."""
+        """These callbacks run however the transaction ends."""
         self.waiting_keys: dict[str, str] = {}
         self.is_used = False
-        """Whether the user's code has run a statement in it, other than to reload what it has just committed."""
+        """It is used once the user's code has run a statement, other than to reload what it has just committed."""
         self.last_used: Connection | None = None
         self.is_committing = False
         self._may_be_tentative = False
         self._unmarked: list[CommitCallback] = []
         self.outer: Connection | None = None
-        """A connection whose transaction was open before the session's, and will outlast it."""
+        """The outer connection's transaction was open before the session's, and will outlast it."""
         self._savepoints: dict[int, _Savepoint] = {}
         self._reports_loss = False
         transaction = session.get_transaction()
@@ -236,14 +236,18 @@ class SessionState:
     def _note_write(self, connection: Connection) -> None:
         session = self.session
         will_offer = session and self.outer is None and (not self.is_committing or compat.is_flushing(session))
-        callbacks.before_write(self.holds, connection if will_offer else None)
+        callbacks.before_write(self.pending, connection if will_offer else None)
         self._may_be_tentative = False
 
     def note_changes(self) -> None:
         """The session may have unflushed changes. Where the event loop would be blocked, a thread finds them later."""
         if self._unmarked and (session := self.session) and (can_await() or async_session(session) is None):
             callbacks.note_changes(self._unmarked)
-            self._unmarked = [hold for hold in self._unmarked if hold.on_change and hold.tentative and not hold.ended]
+            self._unmarked = [
+                callback
+                for callback in self._unmarked
+                if callback.on_change and callback.tentative and not callback.ended
+            ]
 
     def _after_statement(self, connection: Connection, _cursor: object, statement: str, *_: object) -> None:
         """Only PostgreSQL can say whether a function has written, and only before the transaction ends."""
@@ -257,19 +261,19 @@ class SessionState:
 
     def lost(self, connection: Connection) -> None:
         if self.open and self.is_committing:
-            callbacks.doubt(self.holds)
+            callbacks.doubt(self.pending)
 
-    def hold(self, hold: CommitCallback) -> None:
+    def hold(self, callback: CommitCallback) -> None:
         if not self.open:  # another task has ended it since the send began
-            (callbacks.commit if self.committed else callbacks.discard)([hold])
+            (callbacks.commit if self.committed else callbacks.discard)([callback])
             return
         if not self._reports_loss:
             self._reports_loss = True
-            weakref.finalize(self, _abandon_collected, self.holds)
-        self.holds.append(hold)
-        if hold.on_change is not None:
-            self._unmarked.append(hold)
-        if hold.tentative and not self._may_be_tentative:
+            weakref.finalize(self, _abandon_collected, self.pending)
+        self.pending.append(callback)
+        if callback.on_change is not None:
+            self._unmarked.append(callback)
+        if callback.tentative and not self._may_be_tentative:
             self._may_be_tentative = True
             if (session := self.session) is not None:
                 compat.after_delete(session, _after_change)
@@ -278,45 +282,47 @@ class SessionState:
                 if connection.dialect.name == "postgresql":
                     event.listen(connection, "after_cursor_execute", self._after_statement)
         if self.outer is not None:
-            _pass_on(hold, self.outer)
+            _pass_on(callback, self.outer)
 
     def enter_savepoint(self, savepoint: SessionTransaction) -> None:
-        self._savepoints[id(savepoint)] = _Savepoint(len(self.holds), dict(self.effects))
+        self._savepoints[id(savepoint)] = _Savepoint(len(self.pending), dict(self.effects))
 
     def release_savepoint(self, savepoint: SessionTransaction) -> None:
         self._savepoints.pop(id(savepoint), None)
 
     def end_savepoint(self, savepoint: SessionTransaction) -> None:
-        """Closing one undoes it, with no rollback event. Its sends stay listed, to be reported."""
+        """Closing a savepoint undoes it, with no rollback event. Its sends stay listed, to be reported."""
         if start := self._savepoints.pop(id(savepoint), None):
-            callbacks.discard(self.holds[start.first_hold :])
+            callbacks.discard(self.pending[start.first_callback :])
 
     def roll_back(self, savepoint: SessionTransaction | None) -> None:
         start = self._savepoints.pop(id(savepoint), None)
-        first = start.first_hold if start else 0
-        callbacks.discard(self.holds[first:])
-        del self.holds[first:]
+        first = start.first_callback if start else 0
+        callbacks.discard(self.pending[first:])
+        del self.pending[first:]
         self.open = savepoint is not None
         for connection in self.effects:
             # SQLite keeps its write lock, so there a send still has no way but to join.
             if start and connection.dialect.name != "sqlite":
                 self.effects[connection] = start.effects.get(connection, Effect.NONE)
         if start and not any(Effect.WRITES in effect for effect in self.effects.values()):
-            for hold in self.holds:
-                if hold.has_changes is not None:  # all that it had written is undone
-                    hold.tentative = self._may_be_tentative = True
+            for callback in self.pending:
+                if callback.has_changes is not None:  # all that it had written is undone
+                    callback.tentative = self._may_be_tentative = True
 
     def end(self) -> None:
         self.open = False
-        kept = [hold for hold in self.holds if not hold.discarded] if self.committed else []
+        kept = [callback for callback in self.pending if not callback.discarded] if self.committed else []
         if self.committed:
-            self.holds[:] = [hold for hold in self.holds if hold.discarded]
-        callbacks.abandon(self.holds)
+            self.pending[:] = [callback for callback in self.pending if callback.discarded]
+        callbacks.abandon(self.pending)
         # A get_bind() of the user's own can hand out a connection that `outer` knows nothing of.
         if outer := next((c for c in self.effects if not c.closed and c.in_transaction()), None):
-            for hold in (*kept, *self.afterwards):
-                _pass_on(hold, outer)
-        callbacks.commit(hold for hold in (*self.afterwards, *kept) if hold.tentative or not hold.passed_on)
+            for callback in (*kept, *self.afterwards):
+                _pass_on(callback, outer)
+        callbacks.commit(
+            callback for callback in (*self.afterwards, *kept) if callback.tentative or not callback.passed_on
+        )
 
 
 def _abandon_collected(waiting: list[CommitCallback]) -> None:
@@ -324,24 +330,24 @@ def _abandon_collected(waiting: list[CommitCallback]) -> None:
     callbacks.abandon(waiting, may_block=not threading.main_thread().is_alive())
 
 
-def _pass_on(hold: CommitCallback, connection: Connection) -> None:
-    if hold.outermost and not hold.passed_on:
-        hold.passed_on = True
-        outer_of(connection).levels[-1].holds.append(hold)
+def _pass_on(callback: CommitCallback, connection: Connection) -> None:
+    if callback.outermost and not callback.passed_on:
+        callback.passed_on = True
+        outer_of(connection).levels[-1].pending.append(callback)
 
 
 def state_of_session(session: Session) -> SessionState:
-    watch: SessionState | None = session.info.get(_INFO_KEY)
-    if watch is None:
-        watch = session.info[_INFO_KEY] = SessionState(session)
-        note_use(watch)
-    return watch
+    state: SessionState | None = session.info.get(_INFO_KEY)
+    if state is None:
+        state = session.info[_INFO_KEY] = SessionState(session)
+        note_use(state)
+    return state
 
 
 def effects_of(session: Session) -> list[Effect]:
-    """What its transaction has done so far. Safe from any thread."""
-    watch = session.info.get(_INFO_KEY)
-    return list(watch.effects.values()) if watch else []
+    """The effects are what the session's transaction has done so far. Any thread may ask."""
+    state = session.info.get(_INFO_KEY)
+    return list(state.effects.values()) if state else []
 
 
 def forget_inherited() -> None:
@@ -351,12 +357,12 @@ def forget_inherited() -> None:
 
 @event.listens_for(Session, "after_transaction_create")
 def _after_create(session: Session, transaction: SessionTransaction) -> None:
-    watch = state_of_session(session)
-    note_use(watch)
+    state = state_of_session(session)
+    note_use(state)
     if transaction.parent is None:
         note_begin(session)
     elif transaction.nested:
-        watch.enter_savepoint(transaction)
+        state.enter_savepoint(transaction)
 
 
 # Ahead of users' own listeners, which may set the search path.
@@ -369,13 +375,15 @@ def _after_begin(session: Session, _transaction: SessionTransaction, connection:
 
 @event.listens_for(Session, "loaded_as_persistent")
 def _after_load(session: Session, model: object) -> None:
-    state, watch = instance_state(model), session.info.get(_INFO_KEY)
-    if watch is None or (connection := watch.last_used) is None:
+    state, session_state = instance_state(model), session.info.get(_INFO_KEY)
+    if session_state is None or (connection := session_state.last_used) is None:
         return
-    if len(watch.effects) > 1 and type(session).get_bind is Session.get_bind:  # the user's own may not take a class
+    if (
+        len(session_state.effects) > 1 and type(session).get_bind is Session.get_bind
+    ):  # the user's own may not take a class
         with suppress(UnboundExecutionError):
             engine = session.get_bind(state.mapper).engine
-            connection = next((each for each in watch.effects if each.engine is engine), connection)
+            connection = next((each for each in session_state.effects if each.engine is engine), connection)
     _note_origin(state.mapper, connection, state)
 
 
@@ -393,7 +401,7 @@ def _before_query(state: ORMExecuteState) -> None:
 
 
 def origin_of(state: InstanceState[Any]) -> Origin | None:
-    """It outlasts the transaction and the session. None for a model that came from a cache, or was built by hand."""
+    """The origin outlasts the session. It is None for a model that came from a cache, or was built by hand."""
     return vars(state).get(_ORIGIN)
 
 
@@ -410,24 +418,24 @@ def _after_insert(session: Session, model: object) -> None:
 
 @event.listens_for(Session, "before_commit")
 def _before_commit(session: Session) -> None:
-    watch = state_of_session(session)
+    state = state_of_session(session)
     if session.in_nested_transaction():
         return
-    watch.is_committing = True
-    waiting = any(hold.on_commit and not (hold.ended or hold.tentative) for hold in watch.holds)
-    if waiting and any(map(connection_hooks.is_aborted, list(watch.effects))):
-        callbacks.discard(watch.holds)
-        watch.holds.clear()
+    state.is_committing = True
+    waiting = any(callback.on_commit and not (callback.ended or callback.tentative) for callback in state.pending)
+    if waiting and any(map(connection_hooks.is_aborted, list(state.effects))):
+        callbacks.discard(state.pending)
+        state.pending.clear()
 
 
 # Ahead of users' own listeners, whose sends come too late to join.
 @event.listens_for(Session, "after_commit", insert=True)
 def _after_commit(session: Session) -> None:
-    watch = state_of_session(session)
+    state = state_of_session(session)
     if savepoint := session.get_nested_transaction():
-        watch.release_savepoint(savepoint)
+        state.release_savepoint(savepoint)
     else:
-        watch.open, watch.committed = False, True
+        state.open, state.committed = False, True
 
 
 @event.listens_for(Session, "after_rollback", insert=True)
@@ -439,8 +447,8 @@ def _after_rollback(session: Session) -> None:
 def _after_end(session: Session, transaction: SessionTransaction) -> None:
     if transaction.nested:
         state_of_session(session).end_savepoint(transaction)
-    elif transaction.parent is None and (watch := session.info.pop(_INFO_KEY, None)):
-        if not watch.open:  # by a commit or rollback, and not by closing
+    elif transaction.parent is None and (state := session.info.pop(_INFO_KEY, None)):
+        if not state.open:  # by a commit or rollback, and not by closing
             note_idle(session)
-            vars(session)[_HAS_SAVED] = watch.committed and any(Effect.WRITES in e for e in watch.effects.values())
-        watch.end()
+            vars(session)[_HAS_SAVED] = state.committed and any(Effect.WRITES in e for e in state.effects.values())
+        state.end()

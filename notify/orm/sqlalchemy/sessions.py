@@ -1,4 +1,4 @@
-"""The sessions that the library opens on the user's models, whatever form `session_factory` was given in."""
+"""The library opens its own sessions on the user's models, whatever form `session_factory` was given in."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -19,7 +19,7 @@ _OWN = "notify_own"
 
 
 def is_own(session: Session) -> bool:
-    """Whether the library opened it."""
+    """A session is the library's own if the library opened it."""
     return _OWN in vars(session)
 
 
@@ -35,7 +35,7 @@ class Sessions:
         self._own_engines: dict[Any, Engine] = {}
 
     def scoped(self) -> Session | None:
-        """The caller's, if the factory is a scoped session that has one."""
+        """The caller's session is returned, if the factory is a scoped session that has one."""
         with suppress(RuntimeError):  # Flask's, outside an app context
             return self._scoped() if self._scoped is not None and self._scoped.registry.has() else None
         return None
@@ -78,7 +78,7 @@ _EAGER = ("joined", "selectin", "subquery", "immediate", False)
 
 
 class SqlAlchemyJobSession:
-    """Opened on first use: many jobs need none."""
+    """A job's session is opened on first use, since many jobs need none."""
 
     def __init__(self, open_session: Callable[[], Session]) -> None:
         self._open_session = open_session
@@ -128,7 +128,7 @@ class SqlAlchemyJobSession:
         if session is not None and (transaction := session.get_transaction()) is not None:
             # With nothing to write and no connection, closing does all that a commit would.
             has_changes = session.new or session.deleted or session.dirty
-            if compat.connections_of(transaction) or has_changes or state_of_session(session).holds:
+            if compat.connections_of(transaction) or has_changes or state_of_session(session).pending:
                 session.commit()
             self._session = None
             session.close()

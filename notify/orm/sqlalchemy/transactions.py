@@ -1,4 +1,4 @@
-"""The transactions that a send can follow, and the choice of the one that it does."""
+"""A send follows the transaction of a session or of a connection, which is chosen here."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -28,11 +28,11 @@ from notify.store.database import Store
 
 
 def is_another_tasks(session: Session) -> bool:
-    """As under gather() or create_task(). An AsyncSession cannot run two things at once."""
+    """A session is another task's under gather() or create_task(). An AsyncSession cannot run two things at once."""
     return async_session(session) is not None and state_of_session(session) not in session_hooks.open_here(SessionState)
 
 
-class SessionJoin(Transaction):
+class JoinedSession(Transaction):
     def __init__(self, session: Session) -> None:
         if not session.in_transaction():
             session.begin()
@@ -75,14 +75,14 @@ class SessionJoin(Transaction):
         self._state.follow(connection)
         return connection
 
-    def hold(self, hold: CommitCallback) -> None:
+    def hold(self, callback: CommitCallback) -> None:
         if self._state.open and self._state.outer is not None and not is_another_tasks(self.session):
             self._connect(self._state.outer)  # opens the savepoints that the session has put off
-        self._state.hold(hold)
+        self._state.hold(callback)
 
 
-class ReadingJoin(Transaction):
-    """A session's transaction that has only read. It may yet write and roll back, or may never be ended."""
+class ReadingTransaction(Transaction):
+    """A reading transaction has only read. It may yet write and roll back, or may never be ended."""
 
     def __init__(self, session: Session) -> None:
         self._state = state_of_session(session)
@@ -90,12 +90,12 @@ class ReadingJoin(Transaction):
         self.waiting_keys = self._state.waiting_keys
         self.tentative_until = time.monotonic() + callbacks.READ_ONLY_SECONDS
 
-    def hold(self, hold: CommitCallback) -> None:
-        hold.tentative, hold.has_changes = True, self._has_changes
-        self._state.hold(hold)
+    def hold(self, callback: CommitCallback) -> None:
+        callback.tentative, callback.has_changes = True, self._has_changes
+        self._state.hold(callback)
 
 
-class ConnectionJoin(Transaction):
+class JoinedConnection(Transaction):
     def __init__(self, connection: Connection, level: Level | None = None) -> None:
         """`level` is the part of the transaction to follow; by default the innermost savepoint."""
         self.connection, self.is_named = connection, level is None
@@ -108,26 +108,26 @@ class ConnectionJoin(Transaction):
         fits = self._level is self._outer.levels[-1] and store.is_behind(connection)
         return connection if fits and connection_hooks.takes_rows(connection) else None
 
-    def hold(self, hold: CommitCallback) -> None:
-        if hold.outermost:
-            self._level.holds.append(hold)
+    def hold(self, callback: CommitCallback) -> None:
+        if callback.outermost:
+            self._level.pending.append(callback)
         else:
-            callbacks.commit([hold])
+            callbacks.commit([callback])
 
 
 @event.listens_for(Session, "before_commit")
 @event.listens_for(Session, "after_flush_postexec")
 def _offer_to_held_jobs(session: Session, *_: object) -> None:
-    """Also after the commit's own flush, which may be the transaction's first write."""
-    watch = state_of_session(session)
-    if watch.holds and watch.is_committing and not session.in_nested_transaction():
-        session_hooks.note_use(watch)
-        for hold in list(watch.holds):
-            if hold.before_commit is not None and not (hold.ended or hold.tentative):
-                hold.before_commit(SessionJoin(session))
+    """Held jobs may join before the commit, and after its flush, which may be the transaction's first write."""
+    state = state_of_session(session)
+    if state.pending and state.is_committing and not session.in_nested_transaction():
+        session_hooks.note_use(state)
+        for callback in list(state.pending):
+            if callback.before_commit is not None and not (callback.ended or callback.tentative):
+                callback.before_commit(JoinedSession(session))
 
 
-Join = SessionJoin | ConnectionJoin
+Join = JoinedSession | JoinedConnection
 
 
 def find(models: Sequence[Any], named: Any, async_name: str) -> Join | None:
@@ -137,7 +137,7 @@ def find(models: Sequence[Any], named: Any, async_name: str) -> Join | None:
         return _named(named, async_name)
     candidates: Sequence[Join] = (
         _sessions_to_join(sessions_of(models), async_name)
-        or _sessions_to_join([watch.session for watch in open_here(SessionState)], async_name)
+        or _sessions_to_join([state.session for state in open_here(SessionState)], async_name)
         or [join for outer in open_here(OuterTransaction) if (join := _changes_in(outer, async_name))]
     )
     if len(candidates) > 1:
@@ -148,13 +148,13 @@ def find(models: Sequence[Any], named: Any, async_name: str) -> Join | None:
     return candidates[0] if candidates else None
 
 
-def find_reading(models: Sequence[Any]) -> ReadingJoin | None:
-    """The transaction that has only read: that of a model's session, or else the latest of this thread or task."""
-    for session in (*sessions_of(models), *(watch.session for watch in reversed(open_here(SessionState)))):
+def find_reading(models: Sequence[Any]) -> ReadingTransaction | None:
+    """The reading transaction is that of a model's session, or else the latest of this thread or task."""
+    for session in (*sessions_of(models), *(state.session for state in reversed(open_here(SessionState)))):
         if session is not None and session.in_transaction() and is_open(session):
-            watch = state_of_session(session)
-            if watch.is_used and not all(map(connection_hooks.autocommits, list(watch.effects))):
-                return ReadingJoin(session)
+            state = state_of_session(session)
+            if state.is_used and not all(map(connection_hooks.autocommits, list(state.effects))):
+                return ReadingTransaction(session)
     return None
 
 
@@ -168,16 +168,16 @@ def refuse_unawaited(session: Session, async_name: str) -> None:
 
 
 def callers_writer(store: Store) -> Connection | None:
-    """The SQLite connection on which this thread or task holds the store's write lock."""
-    used = [pair for watch in open_here(SessionState) for pair in watch.effects.items()]
+    """The writer is the SQLite connection on which this thread or task holds the store's write lock."""
+    used = [pair for state in open_here(SessionState) for pair in state.effects.items()]
     used += [(c, level.effect) for o in open_here(OuterTransaction) if (c := o.connection) for level in o.levels]
     return next((c for c, effect in used if connection_hooks.holds_write_lock(c, effect, store)), None)
 
 
 def after_callers_write(store: Store, label: str | None, work: Callable[[], object]) -> bool:
-    for watch in open_here(SessionState) if store.is_sqlite else ():
-        if any(connection_hooks.holds_write_lock(c, effect, store) for c, effect in watch.effects.items()):
-            watch.afterwards.append(CommitCallback(label, work))
+    for state in open_here(SessionState) if store.is_sqlite else ():
+        if any(connection_hooks.holds_write_lock(c, effect, store) for c, effect in state.effects.items()):
+            state.afterwards.append(CommitCallback(label, work))
             return True
     return False
 
@@ -195,7 +195,7 @@ def _named(named: Any, async_name: str) -> Join:
             raise TransactionError("The connection in session= is closed; pass session=False.")
         if not named.in_transaction():
             named.begin()
-        return ConnectionJoin(named)
+        return JoinedConnection(named)
     if not isinstance(named, Session):
         raise TransactionError(
             f"session= takes a session or a connection, sync or async, or False; not {type(named).__name__}."
@@ -203,14 +203,14 @@ def _named(named: Any, async_name: str) -> Join:
     refuse_unawaited(named, async_name)
     if named.in_transaction() and not is_open(named):
         raise TransactionError("The transaction of session= has already ended or failed; pass session=False.")
-    return SessionJoin(named)
+    return JoinedSession(named)
 
 
 def _sessions_to_join(sessions: Sequence[Session | None], async_name: str) -> list[Join]:
     found = [session for session in sessions if session is not None and _will_commit(session, async_name)]
     for session in found:
         refuse_unawaited(session, async_name)
-    return [SessionJoin(session) for session in found]
+    return [JoinedSession(session) for session in found]
 
 
 def is_open(session: Session) -> bool:
@@ -219,23 +219,23 @@ def is_open(session: Session) -> bool:
 
 
 def _will_commit(session: Session, async_name: str) -> bool:
-    """Whether somebody is going to end this transaction on purpose. Nobody commits one that has only read."""
+    """A transaction counts if somebody is going to end it on purpose. Nobody commits one that has only read."""
     transaction = session.get_transaction()
     if transaction is None or not is_open(session):
         return False
-    watch = state_of_session(session)
+    state = state_of_session(session)
     return bool(
         transaction.origin is not SessionTransactionOrigin.AUTOBEGIN
         or session.in_nested_transaction()
-        or any(not hold.ended and hold.has_changes is None for hold in watch.holds)
-        or any(connection_hooks.has_written(c, effect, async_name) for c, effect in list(watch.effects.items()))
+        or any(not callback.ended and callback.has_changes is None for callback in state.pending)
+        or any(connection_hooks.has_written(c, effect, async_name) for c, effect in list(state.effects.items()))
         or session.new
         or session.deleted
         or any(session.is_modified(model) for model in session.dirty)
     )
 
 
-def _changes_in(outer: OuterTransaction, async_name: str) -> ConnectionJoin | None:
+def _changes_in(outer: OuterTransaction, async_name: str) -> JoinedConnection | None:
     """What a session has committed into a connection's transaction is still uncommitted.
 
     A savepoint that has only read is passed over, since closing its session will roll it back.
@@ -244,5 +244,5 @@ def _changes_in(outer: OuterTransaction, async_name: str) -> ConnectionJoin | No
         for level in reversed(outer.levels):
             if connection_hooks.has_written(connection, level.effect, async_name):
                 connection_hooks.refuse_unawaited(connection.dialect.is_async, async_name)
-                return ConnectionJoin(connection, level)
+                return JoinedConnection(connection, level)
     return None
