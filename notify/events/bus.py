@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from notify import context
 from notify._util.aio import as_async, awaited, can_await
@@ -116,16 +116,20 @@ log = logging.getLogger("notify")
 _HOOKS = ("dispatch", "adispatch")
 
 
-class Interceptor(Protocol):
-    def covers(self, cls: type) -> bool: ...
+class ListenerLookup:
+    """The lookup picks the listeners of an event. The fake replaces it."""
 
-    def record(self, event: Event, transaction: Transaction | None) -> None: ...
+    def hears(self, cls: type[Event]) -> bool:
+        return bool(listeners_of(cls))
+
+    def wanting(self, event: Event, transaction: Transaction | None) -> list[Listener]:
+        return [listener for listener in listeners_of(type(event)) if listener.wants(event)]
 
 
 class Events:
     """The event bus, `app.events`, runs or queues the listeners of each event."""
 
-    fake: ClassVar[Interceptor | None] = None
+    lookup: ClassVar[ListenerLookup] = ListenerLookup()
 
     def __init__(self, app: "Runtime", find_modules: Callable[[], Sequence[str]]) -> None:
         self._app = app
@@ -146,17 +150,11 @@ class Events:
     def hears(self, cls: type[Event]) -> bool:
         """Return whether anything listens to such events, so that one is worth making."""
         self.discover()
-        return bool(listeners_of(cls)) or self._is_faked(cls)
-
-    def _is_faked(self, cls: type) -> bool:
-        return self.fake is not None and self.fake.covers(cls)
+        return self.lookup.hears(cls)
 
     def _wanting(self, event: Event, transaction: Transaction | None = None) -> list[Listener]:
         self.discover()
-        if self.fake is not None and self._is_faked(type(event)):
-            self.fake.record(event, transaction)
-            return []
-        return [listener for listener in listeners_of(type(event)) if listener.wants(event)]
+        return self.lookup.wanting(event, transaction)
 
     def dispatch(self, event: Event, session: Any = None, *, encrypted: bool = False) -> Listener | None:
         """Run or queue the listeners, and return the one that stopped the event, if any. Their errors propagate."""

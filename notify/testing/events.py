@@ -24,7 +24,7 @@ class _Dispatch:
         return type(self.event).__name__ + model
 
 
-class EventFake(Fake[_Dispatch]):
+class EventFake(Fake[_Dispatch], bus.ListenerLookup):
     """No listener of a faked event runs or is queued. A model's event counts once its transaction commits."""
 
     def __init__(self, only: Sequence[type[Event]] = ()) -> None:
@@ -33,15 +33,21 @@ class EventFake(Fake[_Dispatch]):
 
     def _install(self, fake: "EventFake | None") -> None:
         """The bus itself stays, since a test that fakes only events still needs the database."""
-        Events.fake = fake
+        Events.lookup = fake or bus.ListenerLookup()
 
     def covers(self, cls: type) -> bool:
         return not self._only or issubclass(cls, self._only)
 
-    def record(self, event: Event, transaction: Transaction | None) -> None:
+    def hears(self, cls: type[Event]) -> bool:
+        return self.covers(cls) or super().hears(cls)
+
+    def wanting(self, event: Event, transaction: Transaction | None) -> list[bus.Listener]:
+        if not self.covers(type(event)):
+            return super().wanting(event, transaction)
         if any(listener.enqueue and listener.wants(event) for listener in bus.listeners_of(type(event))):
             Encoder(current_app().orm, "adispatch").json(event)  # what could not be queued fails the test
         self._keep(_Dispatch(event), [], transaction, "")
+        return []
 
     def dispatched(self, cls: type[E], *, where: Callable[[E], object] | None = None) -> list[E]:
         """Return the events of a class, oldest first, with those of subclasses."""
