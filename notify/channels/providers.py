@@ -90,6 +90,11 @@ class ProviderState:
             return cast("Awaitable[object]", method(*args))
         return _awaited(self._threads.run(copy_context().run, method, *args))
 
+    def send(self, message: object, delivery: Delivery) -> Awaitable[object]:
+        if inspect.iscoroutinefunction(self.provider.send):
+            return self.call(self.provider.send, message, delivery)
+        return _awaited(_to_its_end(self._threads.run(copy_context().run, self.provider.send, message, delivery)))
+
     def admit(self, delivery: Delivery) -> None:
         """Raise if the delivery is to wait for the provider. One that no worker would bring back always tries."""
         breaker, job = self.breaker, running.get()
@@ -97,6 +102,17 @@ class ProviderState:
             # The wait grows with the outage, so that a backlog is not claimed and put back over and over.
             wait = min(max(2 * (time.monotonic() - breaker.opened_at), _SHORTEST_WAIT), _LONGEST_WAIT)
             raise _Waiting(f"The provider of {breaker.name} is down.", after=wait * random.uniform(0.5, 1))
+
+
+async def _to_its_end(call: "asyncio.Future[object]") -> object:
+    """A thread cannot be cancelled, so a stop waits for it. Otherwise a retry would repeat what it goes on to send."""
+    try:
+        return await asyncio.shield(call)
+    except asyncio.CancelledError:
+        await asyncio.wait([call])
+        if call.exception() or inspect.isawaitable(call.result()):
+            raise
+        return call.result()
 
 
 async def _awaited(call: Awaitable[object]) -> object:
@@ -148,7 +164,7 @@ async def _offer(
     try:
         state.admit(delivery)
         delivery.may_have_sent = True
-        answer = await state.call(state.provider.send, message, delivery)
+        answer = await state.send(message, delivery)
     except AddressesRefused as error:
         refused = error
     except (Retry, Release, Fail) as error:

@@ -2,6 +2,7 @@
 
 import asyncio
 import email
+import threading
 
 import pytest
 
@@ -163,3 +164,43 @@ def test_what_is_no_provider_is_refused(make_app, given, cause):
     with pytest.raises(ConfigurationError, match=f"^sms_url .*{cause}") as raised:
         make_app(sms_url=given)
     assert "hunter2" not in str(raised.value)
+
+
+class Slow(Own):
+    def __init__(self, error=None):
+        super().__init__(error)
+        self.entered, self.may_end = threading.Event(), threading.Event()
+
+    def send(self, message, delivery):
+        self.entered.set()
+        self.may_end.wait(30)
+        return super().send(message, delivery)
+
+
+def test_a_sync_provider_that_overruns_its_timeout_is_not_retried_while_it_runs(make_app):
+    slow = Slow()
+    app = make_app(sandbox=False, sms_url=slow)
+    Recipient(sms=NUMBER).notify(Note("Hello", "sms"), timeout=0.2)
+    app.drain()
+    slow.may_end.set()
+    [row] = app.deliveries()
+    assert row.state == "failed"
+    assert "cannot be stopped" in row.reason
+
+
+@pytest.mark.parametrize("error", [None, ProviderDown("no")])
+def test_a_stop_waits_for_a_sync_provider_and_asks_no_other(error):
+    slow, second = Slow(error), Own()
+    channel = channel_for(slow, second)
+
+    async def stopped():
+        delivery = a_delivery()
+        task = asyncio.create_task(channel.send(ADA, channel.compose(ADA, a_message(), delivery), delivery))
+        await asyncio.to_thread(slow.entered.wait)
+        task.cancel()
+        asyncio.get_running_loop().call_later(0.05, slow.may_end.set)
+        await asyncio.wait([task])
+        return len(slow.messages), None if task.cancelled() else task.result().provider_id
+
+    assert asyncio.run(stopped()) == (1, None if error else "own-1")
+    assert not second.messages
