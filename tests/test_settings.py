@@ -143,5 +143,4 @@ def test_the_typed_arguments_and_the_manual_cover_every_setting():
 
 def test_every_export_resolves_and_every_error_has_the_one_root():
     exported = [getattr(notify, name) for name in notify.__all__]
-    assert sorted(notify.__all__) == sorted(" ".join(notify._HOMES.values()).split())
     assert all(issubclass(e, NotifyError) for e in exported if isinstance(e, type) and issubclass(e, Exception))

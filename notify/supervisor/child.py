@@ -68,7 +68,7 @@ class Child(Watcher):
 
     async def _run(self) -> tuple[Ending, int, list[Outcome]]:
         ending = await self._worker.run()
-        return ending, self._worker.handled, self._worker.execution.leftovers()
+        return ending, self._worker.handled, self._worker.slots.leftovers()
 
     def _send_statuses(self, running: Future[tuple[Ending, int, list[Outcome]]]) -> None:
         running.add_done_callback(lambda _: self._statuses.put(None))

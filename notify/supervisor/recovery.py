@@ -36,8 +36,8 @@ async def _settle_all(runner: Runner, command: Command) -> None:
     app = runner.app
     worker = Worker(runner, app.queue, WorkerOptions(), Watcher(), id=command.worker_id)
     for job in await app.threads.run(app.queue.database.held_by, command.worker_id):
-        worker.execution.conclude(_outcome_of(runner, job, command.outcomes.get(claim_key(job.id, job.token))))
-    while worker.execution.active:
+        worker.slots.conclude(_outcome_of(runner, job, command.outcomes.get(claim_key(job.id, job.token))))
+    while worker.slots.active:
         await asyncio.sleep(0.02)
     await app.threads.run(worker.announce)
 

@@ -128,10 +128,10 @@ async def _unless_store_stays_away(worker: Worker) -> None:
     """Run the worker. A long outage of the store is an error here, because a caller is waiting."""
     task = asyncio.ensure_future(worker.run())
     while not (await asyncio.wait([task], timeout=1))[0]:
-        since = worker.execution.committer.failing_since
+        since = worker.slots.committer.failing_since
         if since is not None and time.monotonic() - since > LOCK_WAIT:
             worker.stop(None)
             raise StoreError("The outcomes of jobs could not be written yet; the log says why.")
     task.result()
-    if worker.execution.is_empty:  # so that nothing touches the store once the call has returned
+    if worker.slots.is_empty:  # so that nothing touches the store once the call has returned
         await worker.runner.app.threads.run(worker.heartbeat.thread.join)

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from notify._util.breaker import Breaker
 from notify._util.text import report_outage
@@ -14,10 +14,12 @@ from notify.errors import ProviderDown, StoreError
 from notify.jobs import rate_limits
 from notify.jobs.execution.attempt import Attempt
 from notify.jobs.execution.outcome import Outcome
-from notify.jobs.execution.runner import Runner
 from notify.jobs.rate_limits import Rate
 from notify.jobs.runtime import Runtime
 from notify.queues.base import Partition
+
+if TYPE_CHECKING:
+    from notify.worker.worker import Worker
 
 _LOOK_AHEAD = 0.1
 _MOST_AHEAD = 2000
@@ -82,26 +84,10 @@ class SharedRate:
             self._opens_at = 0.0
 
 
-class Host(Protocol):
-    runner: Runner
-
-    def reserve(self, wanted: int) -> int:
-        """Return how many of `wanted` jobs may be claimed. A negative number gives some back."""
-
-    def claim(self, partitions: Sequence[Partition], limit: int) -> tuple[list[Attempt], list[Partition]]:
-        """Return prepared attempts, and the partitions that are now empty. It blocks."""
-
-    def begin(self, attempts: Sequence[Attempt], lane: "Lane") -> None: ...
-
-    def give_back(self, attempt: Attempt, why: str) -> None: ...
-
-    def look_again(self) -> None: ...
-
-
 class Lane:
     def __init__(
         self,
-        host: Host,
+        worker: "Worker",
         name: str,
         concurrency: int,
         rate: Rate | None,
@@ -109,15 +95,15 @@ class Lane:
         waits_for_provider: bool,
         claims_ahead: bool = True,
     ) -> None:
-        self._host = host
+        self._worker = worker
         self._name = name
         self._concurrency = concurrency
-        self._rate = rate and SharedRate(host.runner.app, name, rate)
+        self._rate = rate and SharedRate(worker.runner.app, name, rate)
         # A rate counts jobs as they are claimed, so under one they must start at once.
         self._claims_ahead = claims_ahead and rate is None
         self._has_perishables = False
         self._throughput = Throughput()
-        of_providers = host.runner.app.lane_limits(name)[2] if waits_for_provider else []
+        of_providers = worker.runner.app.lane_limits(name)[2] if waits_for_provider else []
         self._own_breaker = Breaker(repr(name))
         """A channel without providers is protected by this breaker, which follows the outcomes of its jobs."""
         self._breakers = of_providers or [self._own_breaker]
@@ -160,7 +146,7 @@ class Lane:
         self._partitions = partitions
         # Their models have gone stale, and another worker may be free.
         while self._claimed and time.monotonic() - self._claimed[0][1] > _STALE_AFTER:
-            self._host.give_back(self._claimed.popleft()[0], "it waited too long for a slot")
+            self._worker.give_back(self._claimed.popleft()[0], "it waited too long for a slot")
         self._advance()
 
     def close(self) -> None:
@@ -188,12 +174,12 @@ class Lane:
         if self._closed or self.provider_is_down:
             probes = int(not self._closed and not self._running and self._may_probe)
             while len(self._claimed) > probes:
-                self._host.give_back(self._claimed.pop()[0], "the lane is not taking jobs")
+                self._worker.give_back(self._claimed.pop()[0], "the lane is not taking jobs")
         while self._claimed and self._running < self._concurrency:
             attempts = self._for_one_slot()
             self._running += 1
-            self._host.begin(attempts, self)
-        if self._partitions and not (self._closed or self._claiming) and (limit := self._host.reserve(self._room())):
+            self._worker.slots.begin(attempts, self)
+        if self._partitions and not (self._closed or self._claiming) and (limit := self._worker.reserve(self._room())):
             self._claiming = asyncio.create_task(self._claim(limit), name=f"notify-claim-{self._name}")
 
     def _for_one_slot(self) -> list[Attempt]:
@@ -221,7 +207,7 @@ class Lane:
         offered = self._partitions
         free = max(self._concurrency - self._running - len(self._claimed), 0)
         try:
-            attempts, dry = await self._host.runner.app.threads.run(self._claim_within_rate, offered, limit)
+            attempts, dry = await self._worker.runner.app.threads.run(self._claim_within_rate, offered, limit)
             self._partitions = [partition for partition in self._partitions if partition not in dry]
         except StoreError as error:
             report_outage("Jobs could not be claimed", error)
@@ -231,7 +217,7 @@ class Lane:
             await asyncio.sleep(0.5)
         finally:
             self._claiming = None
-            self._host.reserve(len(attempts) - limit)
+            self._worker.reserve(len(attempts) - limit)
         for place, attempt in enumerate(attempts):
             attempt.waited = attempt.waited or place >= free
             attempt.current.waits_for_provider = self._waits_for_provider
@@ -240,13 +226,13 @@ class Lane:
         self._claimed.extend((attempt, claimed_at) for attempt in attempts)
         self._advance()
         if attempts and self.is_idle:
-            self._host.look_again()
+            self._worker.look_again()
 
     def _claim_within_rate(self, partitions: Sequence[Partition], limit: int) -> tuple[list[Attempt], list[Partition]]:
         if self._rate is None:
-            return self._host.claim(partitions, limit)
+            return self._worker.claim(partitions, limit)
         granted = self._rate.take(limit)
-        attempts, dry = self._host.claim(partitions, granted) if granted else ([], [])
+        attempts, dry = self._worker.claim(partitions, granted) if granted else ([], [])
         # A refund that fails only slows the lane, while an error here would strand the jobs.
         with suppress(StoreError):
             self._rate.refund(granted - len(attempts))

@@ -122,7 +122,7 @@ class Worker:
         self._wakeup = Wakeup(queue, self._wake.set)
         self.heartbeat = Heartbeat(queue, self._app.lease, self.announce if reclaims else None)
         on_stuck = self._on_stuck if options.supervised else None
-        self.execution = Slots(runner, self.heartbeat, self._on_written, self._on_idle, on_stuck)
+        self.slots = Slots(runner, self.heartbeat, self._on_written, self._on_idle, on_stuck)
 
     async def run(self) -> Ending:
         """Run until nothing is left that will end by itself. The heartbeat goes on for what is left."""
@@ -143,7 +143,7 @@ class Worker:
 
     def _on_idle(self) -> None:
         self._wake.set()
-        if self._has_returned and self.execution.is_empty:
+        if self._has_returned and self.slots.is_empty:
             self.heartbeat.stop()
 
     def stop(self, grace: float | None, ending: Ending = "replace") -> None:
@@ -153,7 +153,7 @@ class Worker:
             self._interrupt_at = min(self._interrupt_at or float("inf"), time.monotonic() + grace)
         for lane in self._lanes.values():
             lane.close()
-        self.execution.halt_batches()
+        self.slots.halt_batches()
         self._wake.set()
 
     def retire(self, why: str) -> None:
@@ -252,7 +252,7 @@ class Worker:
         return not lane.provider_is_down and (self._options.supervised or lane.opens_in < _WORTH_WAITING)
 
     def _is_idle(self) -> bool:
-        return not self.execution.active and all(lane.is_idle for lane in self._lanes.values())
+        return not self.slots.active and all(lane.is_idle for lane in self._lanes.values())
 
     async def _sleep(self, seconds: float) -> None:
         timer = asyncio.get_running_loop().call_later(seconds, self._wake.set)
@@ -260,17 +260,17 @@ class Worker:
         timer.cancel()
 
     async def _wind_down(self) -> None:
-        execution, interrupted, blocked_since = self.execution, False, None
-        while execution.active or any(lane.is_claiming for lane in self._lanes.values()):
+        slots, interrupted, blocked_since = self.slots, False, None
+        while slots.active or any(lane.is_claiming for lane in self._lanes.values()):
             now = time.monotonic()
             if self._interrupt_at is not None and now >= self._interrupt_at:
                 if not interrupted:
                     interrupted = True
-                    execution.interrupt()
+                    slots.interrupt()
                 if now >= self._interrupt_at + CANCEL_SECONDS * 2:
                     return
             # A stuck job may hold SQLite's write lock, which only this process's death frees.
-            blocked_since = (blocked_since or now) if execution.stuck and execution.only_writing else None
+            blocked_since = (blocked_since or now) if slots.stuck and slots.only_writing else None
             if blocked_since and now - blocked_since > _BLOCKED_WRITE_SECONDS:
                 return
             self._wake.clear()
@@ -300,6 +300,7 @@ class Worker:
             self._wake.set()
 
     def reserve(self, wanted: int) -> int:
+        """Return how many of `wanted` jobs may be claimed. A negative number gives some back."""
         if self._budget is None:
             return wanted
         granted = min(wanted, self._budget)
@@ -307,6 +308,7 @@ class Worker:
         return granted
 
     def claim(self, partitions: Sequence[Partition], limit: int) -> tuple[list[Attempt], list[Partition]]:
+        """Return prepared attempts, and the partitions that are now empty. It blocks."""
         attempts: list[Attempt] = []
         dry = []
         try:
@@ -340,8 +342,5 @@ class Worker:
             if not shared.take(1):
                 attempt.problem = Release("rate limited", after=max(shared.opens_in, 0))
 
-    def begin(self, attempts: Sequence[Attempt], lane: Lane) -> None:
-        self.execution.begin(attempts, lane)
-
     def give_back(self, attempt: Attempt, why: str) -> None:
-        self.execution.conclude(self.runner.conclude(attempt, Interrupted(why)))
+        self.slots.conclude(self.runner.conclude(attempt, Interrupted(why)))
