@@ -189,7 +189,6 @@ def as_failure(error: BaseException) -> Exception:
 
 def resolve(future: "asyncio.Future[Any]", result: object, error: BaseException | None) -> None:
     """Finish `future` from another thread."""
-
     with suppress(RuntimeError):  # the loop has closed
         future.get_loop().call_soon_threadsafe(_finish, future, result, error)
 

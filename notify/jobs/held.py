@@ -1,9 +1,9 @@
 """A held job is a write that is stored at the call, and waits for a transaction that it cannot be a row of.
 
 A held job is a row of the queue that the sending process keeps leased. That process releases or deletes it when the
-transaction ends. If the process vanishes the lease lapses, and a worker runs the job (`HeldKind`): it makes the write,
-or fails if it is marked as in doubt, since then the outcome of the commit is unknown. A sender that was only cut off
-stores that outcome when it is back.
+transaction ends. If the process vanishes the lease lapses, and a worker runs the job (`HeldHandler`). It makes the
+write, or fails if it is marked as in doubt, since then the outcome of the commit is unknown. A sender that was only cut
+off stores that outcome when it is back.
 """
 
 import logging
@@ -354,17 +354,12 @@ def _by_size(planned: Iterable[tuple[CommitCallback, _Held]]) -> Iterator[list[t
 def _row_of(write: Write, packed: str, now: float) -> QueuedJob:
     """The row goes by its first job's name and queue, and is erased as its jobs would be."""
     jobs, body = write.all_jobs(), msgspec.Raw(msgspec.json.encode({"write": packed}))
-    envelope, partition = (
-        Envelope(VERSION, KIND, type(write).__name__, now, Policy(), body),
-        Partition("default", JOBS_LANE),
-    )
+    envelope = Envelope(VERSION, KIND, type(write).__name__, now, Policy(), body)
+    partition = Partition("default", JOBS_LANE)
     if jobs:
         first, last = read_envelope(jobs[0].envelope), read_envelope(jobs[-1].envelope)
-        envelope.name, envelope.policy.tags, partition = (
-            first.name,
-            first.policy.tags,
-            jobs[0].partition._replace(lane=JOBS_LANE),
-        )
+        envelope.name, envelope.policy.tags = first.name, first.policy.tags
+        partition = jobs[0].partition._replace(lane=JOBS_LANE)
         if len(jobs) == 1:
             envelope.policy.expires_at = first.policy.expires_at
         if first.recipient == last.recipient and len({job.id.partition(".")[0] for job in jobs}) == 1:

@@ -10,18 +10,7 @@ from typing import Annotated, Any
 
 import msgspec
 from msgspec.structs import replace
-from sqlalchemy import (
-    ColumnElement,
-    Connection,
-    Executable,
-    any_,
-    bindparam,
-    case,
-    delete,
-    func,
-    select,
-    update,
-)
+from sqlalchemy import ColumnElement, Connection, Executable, any_, bindparam, case, delete, func, select, update
 from sqlalchemy.exc import DBAPIError
 
 from notify.queues.base import DEFAULT, Claims, Partition, PartitionStats, QueuedJob

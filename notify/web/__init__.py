@@ -4,10 +4,7 @@ from notify._util.project import require
 
 require("sse_starlette", "web", "notify.web")
 
-from notify.web.dashboard_app.probes import (  # noqa: E402
-    health,
-    metrics,
-)
+from notify.web.dashboard_app.probes import health, metrics  # noqa: E402
 from notify.web.dashboard_app.site import dashboard  # noqa: E402
 from notify.web.portal_app.site import portal  # noqa: E402
 

@@ -19,16 +19,16 @@ _ACCESS = "notify.access"
 
 
 class Hosted:
-    def __init__(self, site: Any, function: Callable[[Any], Any], name: str, unasked: tuple[str, ...] = ()) -> None:
+    def __init__(self, site: Any, function: Callable[[Any], Any], name: str, public: tuple[str, ...] = ()) -> None:
         if not callable(function):
             raise ConfigurationError(f"{name} must be a function that takes the request.")
         self._wsgi: Any = ASGIMiddleware(site)
         self._function = function
-        self._unasked = unasked
+        self._public = public
 
     def ask(self, request: Any, rest: str) -> Any:
-        """Not on the `unasked` paths, where a function that raises or redirects would stop unsubscribing."""
-        return None if rest.startswith(self._unasked) else resolved(self._function(request))
+        """The function is skipped on `public` paths, where an error or a redirect would stop unsubscribing."""
+        return None if rest.startswith(self._public) else resolved(self._function(request))
 
     def answer(
         self, environ: Mapping[str, Any], path: str, rest: str, read: Callable[[int], bytes], access: Any

@@ -3,14 +3,7 @@
 import re
 from typing import Any
 
-from notify.channels.http import (
-    MAYBE_ACCEPTED,
-    NOT_ALLOWED,
-    REFUSED,
-    HttpReply,
-    NoReply,
-    temporary_failure,
-)
+from notify.channels.http import MAYBE_ACCEPTED, NOT_ALLOWED, REFUSED, HttpReply, NoReply, temporary_failure
 from notify.channels.slack.routes import Conversation, Target, Webhook
 from notify.errors import Fail, InvalidRoute, NotifyError, ProviderDown, Release, Retry, UnknownOutcome
 

@@ -14,15 +14,7 @@ import aiohttp
 from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.webhook.async_client import AsyncWebhookClient
 
-from notify.channels.http import (
-    CONNECT_SECONDS,
-    IDLE_SECONDS,
-    HttpReply,
-    Network,
-    NoReply,
-    cause_of,
-    guarded_socket,
-)
+from notify.channels.http import CONNECT_SECONDS, IDLE_SECONDS, HttpReply, Network, NoReply, cause_of, guarded_socket
 from notify.channels.slack.routes import is_loopback
 
 _LONGEST_REPLY = 1024 * 1024

@@ -9,9 +9,7 @@ from sqlalchemy import Connection
 from notify.jobs.envelope import NewJob
 from notify.jobs.execution import loading
 from notify.jobs.execution.attempt import Attempt, Result, State
-from notify.jobs.execution.executors import (
-    WorkerExecutor,
-)
+from notify.jobs.execution.executors import WorkerExecutor
 from notify.jobs.execution.outcome import Outcome
 from notify.jobs.runtime import Runtime
 

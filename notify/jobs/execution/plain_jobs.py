@@ -11,14 +11,7 @@ from notify.jobs import keys
 from notify.jobs.envelope import Key
 from notify.jobs.execution import loading
 from notify.jobs.execution.attempt import Attempt, Place
-from notify.jobs.execution.executors import (
-    Executor,
-    WorkerExecutor,
-    checked_stack,
-    finished,
-    inline,
-    is_sync,
-)
+from notify.jobs.execution.executors import Executor, WorkerExecutor, checked_stack, finished, inline, is_sync
 from notify.jobs.execution.handler import Handler, Hook, class_overrides
 from notify.jobs.execution.outcome import Outcome
 from notify.jobs.job import Job, Middleware
