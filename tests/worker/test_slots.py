@@ -181,7 +181,7 @@ def maybe_cancel(number):
 
 @pytest.fixture
 def one_slot(monkeypatch):
-    monkeypatch.setattr("notify.jobs.execution.plain_jobs._CONCURRENCY", 1)
+    monkeypatch.setattr("notify.app._JOBS_CONCURRENCY", 1)
 
 
 def test_a_job_that_waited_for_its_slot_sees_what_the_one_before_it_wrote(app, save, session, one_slot):

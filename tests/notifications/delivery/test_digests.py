@@ -306,7 +306,7 @@ def test_no_item_joins_a_digest_that_was_opened_as_its_recipient_was_forgotten(a
     app.drain()
     key = user.notifiable_key()
     # The erasure has missed the digest, whose write had not committed.
-    app.store.transact(lambda connection: forget._bury(connection, [key], app.clock.now(), on_request=True))
+    app.store.transact(lambda connection: forget._forget(connection, [key], app.clock.now(), on_request=True))
     comment(user, "new")
     app.drain(), app.drain(advance=900)
     assert (push.messages, left(app)) == (["new"], [0, 0])
