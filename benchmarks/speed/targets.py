@@ -1,11 +1,35 @@
-"""What is compared in a row, and what it must reach."""
+"""A row says who runs, what is compared, and what that must reach."""
 
 import operator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 _RELATIONS = {"at least": operator.ge, "over": operator.gt, "at most": operator.le, "under": operator.lt}
 _FORMATS = {"times": "{:.2f}×", "share": "{:.1%}", "ms": "{:.1f} ms", "percent": "{:.1f}%", "MB": "{:.0f} MB"}
 _GOALS = {"times": "{:g}×", "share": "{:.0%}", "ms": "{:g} ms", "percent": "{:g}%", "MB": "{:g} MB"}
+
+
+@dataclass(frozen=True)
+class Contestant:
+    name: str
+    count: int
+    trial: Callable
+    setups: list = field(default_factory=list)
+
+    def run(self, trial):
+        setup = {"setup": self.setups[0]} if self.setups else {}
+        return self.trial(trial, trial.stage.scaled(self.count), **setup)
+
+    def in_every_setup(self):
+        return [replace(self, name=f"{self.name} [{setup.name}]", setups=[setup]) for setup in self.setups]
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    contestants: list
+    comparisons: list
+    by_default: bool = True
 
 
 @dataclass(frozen=True)

@@ -1,35 +1,9 @@
-"""The table: who runs in each row, with how much work, and the targets. Slower contestants get less work."""
+"""These rows race notify against other queues. Slower contestants get less work."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
 from functools import partial
 
 from benchmarks.speed import peers, trials
-from benchmarks.speed.targets import Comparison
-
-
-@dataclass(frozen=True)
-class Contestant:
-    name: str
-    count: int
-    trial: Callable
-    setups: list = field(default_factory=list)
-
-    def run(self, trial):
-        setup = {"setup": self.setups[0]} if self.setups else {}
-        return self.trial(trial, trial.stage.scaled(self.count), **setup)
-
-    def in_every_setup(self):
-        return [replace(self, name=f"{self.name} [{setup.name}]", setups=[setup]) for setup in self.setups]
-
-
-@dataclass(frozen=True)
-class Row:
-    title: str
-    contestants: list
-    comparisons: list
-    by_default: bool = True
-
+from benchmarks.speed.targets import Comparison, Contestant, Row
 
 _QUEUES = {"Celery": peers.CELERY, "Dramatiq": peers.DRAMATIQ, "Taskiq": peers.TASKIQ}
 _BORROWING = {f"{name} with notify's renderer and MIME": setups for name, setups in _QUEUES.items()}

@@ -1,0 +1,7 @@
+"""The table of rows, by name. Each module holds the rows of one area."""
+
+from benchmarks.speed.rows import throughput
+
+ROWS = {
+    **throughput.ROWS,
+}
