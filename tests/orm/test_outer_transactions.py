@@ -4,6 +4,8 @@ import pytest
 from sqlalchemy import insert, select
 
 from notify import Notification
+from notify.jobs import held
+from notify.store import tables
 from tests.orm.world import STRANGER, SYNC, ada, everywhere, on
 from tests.support.shop import Invoice, Note, User
 
@@ -116,3 +118,27 @@ def test_a_fake_counts_the_sessions_commit_since_suites_never_commit_the_outer_o
         session.commit()
         user.notify(Note())
     fake.assert_sent_to(user, Note, times=2)
+
+
+@pytest.mark.parametrize("end", ["rollback", "commit"])
+@pytest.mark.parametrize("savepoint_end", ["rollback", "commit"])
+@pytest.mark.parametrize("sender", ["session", "connection"])
+@on("sqlite+pysqlite", "sqlite+aiosqlite", places=["same"])
+def test_a_held_job_is_settled_once_the_connection_has_let_go_of_sqlites_lock(
+    world, sender, savepoint_end, end, monkeypatch
+):
+    outages = []
+    monkeypatch.setattr(held, "report_outage", lambda *report: outages.append(report))
+    bind, connection = begun(world)
+    savepoint = connection.begin_nested()
+    if sender == "connection":
+        world.send(STRANGER, session=bind)
+    else:
+        with world.session(bind) as session, session.begin():
+            world.send(STRANGER)
+    getattr(savepoint, savepoint_end)()
+    getattr(connection, end)()
+    expected = ["hello"] if savepoint_end == end == "commit" else []
+    with world.app.store.read() as store:
+        leases = store.scalars(select(tables.jobs.c.leased_until)).all()
+    assert (outages, leases, world.delivered()) == ([], [0] * len(expected), expected)

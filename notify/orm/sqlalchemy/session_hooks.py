@@ -95,6 +95,8 @@ class OuterTransaction:
     def __init__(self, connection: Connection) -> None:
         self._connection = weakref.ref(connection)
         self.levels = [Level(Effect.UNSEEN)]
+        self.afterwards: list[CommitCallback] = []
+        """These callbacks run however the transaction ends."""
         self.waiting_keys: dict[str, str] = {}
         connection_hooks.observe(connection, self)
         event.listen(connection, "commit", self._commit)
@@ -121,17 +123,18 @@ class OuterTransaction:
     def note_changes(self) -> None:
         """A connection has no unflushed changes."""
 
-    def _end(self) -> list[CommitCallback]:
-        levels, self.levels, self.waiting_keys = self.levels, [Level()], {}
-        return [callback for level in levels for callback in level.pending]
+    def _end(self) -> tuple[list[CommitCallback], list[CommitCallback]]:
+        ended = [callback for level in self.levels for callback in level.pending], self.afterwards
+        self.levels, self.afterwards, self.waiting_keys = [Level()], [], {}
+        return ended
 
     def _commit(self, connection: Connection) -> None:
         waiting = any(callback.on_commit for level in self.levels for callback in level.pending)
         if waiting and connection_hooks.is_aborted(connection):
             self._roll_back(connection)
             return
-        ended = self._end()
-        if not waiting:
+        ended, afterwards = self._end()
+        if not (waiting or afterwards):
             return
         # A connection announces its commit beforehand only. So make it here; SQLAlchemy's own then finds nothing to do.
         driver_error = connection.dialect.loaded_dbapi.Error
@@ -142,10 +145,18 @@ class OuterTransaction:
                 callbacks.doubt(ended)
             callbacks.discard(ended)
             raise DBAPIError.instance(None, None, error, driver_error, dialect=connection.dialect) from error
-        callbacks.commit(ended)
+        callbacks.commit([*afterwards, *ended])
 
-    def _roll_back(self, _connection: Connection) -> None:
-        callbacks.discard(self._end())
+    def _roll_back(self, connection: Connection) -> None:
+        ended, afterwards = self._end()
+        try:
+            # A rollback too is announced beforehand, and the callbacks' writes would wait for its locks.
+            if (ended or afterwards) and connection_hooks.is_usable(connection):
+                with suppress(connection.dialect.loaded_dbapi.Error):  # SQLAlchemy's own rollback will report it
+                    connection.dialect.do_rollback(connection.connection)
+        finally:
+            callbacks.discard(ended)
+            callbacks.commit(afterwards)
 
     def _enter_savepoint(self, *_: object) -> None:
         self.levels.append(Level())
@@ -156,10 +167,13 @@ class OuterTransaction:
             self.levels[-1].effect |= released.effect
             self.levels[-1].pending += released.pending
 
-    def _roll_back_savepoint(self, *_: object) -> None:
-        callbacks.discard(self.levels.pop().pending)
+    def _roll_back_savepoint(self, connection: Connection, *_: object) -> None:
+        undone = self.levels.pop()
         if not self.levels:  # that savepoint was older than these hooks
             self.levels.append(Level(Effect.UNSEEN))
+        if connection.dialect.name == "sqlite":  # it keeps its write lock
+            self.levels[-1].effect |= undone.effect
+        callbacks.discard(undone.pending)
 
 
 _outer_transactions: "weakref.WeakKeyDictionary[Connection, OuterTransaction]" = weakref.WeakKeyDictionary()
@@ -318,8 +332,11 @@ class SessionState:
         callbacks.abandon(self.pending)
         # A get_bind() of the user's own can hand out a connection that `outer` knows nothing of.
         if outer := next((c for c in self.effects if not c.closed and c.in_transaction()), None):
-            for callback in (*kept, *self.afterwards):
+            for callback in kept:
                 _pass_on(callback, outer)
+            if self.afterwards:
+                outer_of(outer).afterwards += self.afterwards
+                self.afterwards = []
         callbacks.commit(
             callback for callback in (*self.afterwards, *kept) if callback.tentative or not callback.passed_on
         )

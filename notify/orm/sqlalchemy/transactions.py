@@ -167,19 +167,23 @@ def refuse_unawaited(session: Session, async_name: str) -> None:
     connection_hooks.refuse_unawaited(async_session(session) is not None, async_name)
 
 
+def _lock_holder(store: Store) -> tuple[SessionState | OuterTransaction, Connection] | None:
+    """The holder is the transaction of this thread or task that has the store's SQLite write lock."""
+    used: list[tuple[SessionState | OuterTransaction, Connection, Effect]]
+    used = [(state, *pair) for state in open_here(SessionState) for pair in state.effects.items()]
+    used += [(o, c, level.effect) for o in open_here(OuterTransaction) if (c := o.connection) for level in o.levels]
+    return next(((each, c) for each, c, effect in used if connection_hooks.holds_write_lock(c, effect, store)), None)
+
+
 def callers_writer(store: Store) -> Connection | None:
     """The writer is the SQLite connection on which this thread or task holds the store's write lock."""
-    used = [pair for state in open_here(SessionState) for pair in state.effects.items()]
-    used += [(c, level.effect) for o in open_here(OuterTransaction) if (c := o.connection) for level in o.levels]
-    return next((c for c, effect in used if connection_hooks.holds_write_lock(c, effect, store)), None)
+    return holder[1] if (holder := _lock_holder(store)) else None
 
 
 def after_callers_write(store: Store, label: str | None, work: Callable[[], object]) -> bool:
-    for state in open_here(SessionState) if store.is_sqlite else ():
-        if any(connection_hooks.holds_write_lock(c, effect, store) for c, effect in state.effects.items()):
-            state.afterwards.append(CommitCallback(label, work))
-            return True
-    return False
+    if holder := _lock_holder(store) if store.is_sqlite else None:
+        holder[0].afterwards.append(CommitCallback(label, work))
+    return holder is not None
 
 
 def _named(named: Any, async_name: str) -> Join:
