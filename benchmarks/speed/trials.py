@@ -16,9 +16,9 @@ _UNTIL_IDLE = 2.3
 _A_DAY = 86400
 
 
-def _start_notify(trial, *options):
+def _start_notify(trial, *options, app=_NOTIFY):
     trial.come_to_rest()
-    work = [sys.executable, "-m", "notify", "work", "--app", f"benchmarks.speed.apps.{_NOTIFY}", *options]
+    work = [sys.executable, "-m", "notify", "work", "--app", f"benchmarks.speed.apps.{app}", *options]
     return trial.start([*trial.stage.profiler, *work])
 
 

@@ -1,7 +1,8 @@
 """The table of rows, by name. Each module holds the rows of one area."""
 
-from benchmarks.speed.rows import throughput
+from benchmarks.speed.rows import channels, throughput
 
 ROWS = {
+    **channels.ROWS,
     **throughput.ROWS,
 }

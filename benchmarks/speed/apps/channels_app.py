@@ -1,0 +1,65 @@
+"""This app sends through notify's inbox, webhook, Slack and SMS channels, with default settings."""
+
+import os
+from base64 import b64encode
+from dataclasses import dataclass
+
+from sqlalchemy import select
+from sqlalchemy.orm import DeclarativeBase
+
+from benchmarks.speed import messages
+from benchmarks.speed.shop import UserColumns
+from notify import Notifiable, Notification, SlackMessage, configure, send_to_many
+
+app = configure(
+    database=os.environ["BENCH_DATABASE"],
+    sandbox=False,
+    webhook_secret=f"whsec_{b64encode(b'benchmark' * 4).decode()}",
+    webhook_allow=["127.0.0.1"],
+    slack_token=messages.SLACK_TOKEN,
+    slack_api_url=messages.SLACK_API,
+    vonage_key=messages.VONAGE_KEY,
+    vonage_secret=messages.VONAGE_SECRET,
+    vonage_host=messages.HOST,
+    sms_from="Shop",
+)
+
+
+class Base(DeclarativeBase):
+    pass
+
+
+class User(Notifiable, UserColumns, Base):
+    def route_for_webhook(self, notification):
+        return messages.webhook_url(self.id)
+
+    def route_for_slack(self, notification):
+        return messages.slack_channel(self.id)
+
+    def route_for_sms(self, notification):
+        return messages.phone_number(self.id)
+
+
+@dataclass
+class InvoicePaid(Notification):
+    channel: str
+
+    def via(self, user):
+        return [self.channel]
+
+    def to_database(self, user):
+        return messages.invoice(user.id)
+
+    def to_webhook(self, user):
+        return messages.invoice(user.id)
+
+    def to_slack(self, user):
+        return SlackMessage(messages.sentence(user.id)).button("View invoice", messages.invoice(user.id)["url"])
+
+    def to_sms(self, user):
+        return messages.sentence(user.id)
+
+
+def queue(channel):
+    app.migrate()
+    send_to_many(select(User), InvoicePaid(channel))

@@ -1,0 +1,76 @@
+"""An HTTP server that counts webhooks, Slack messages and SMS: python -m benchmarks.speed.http_sink PORT [CA_FILE].
+
+With CA_FILE it speaks TLS, and writes there the authority that its clients must trust.
+"""
+
+import asyncio
+import json
+import re
+import ssl
+import sys
+
+import uvloop
+
+from benchmarks.speed.arrivals import Arrivals
+
+_LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
+_CUSTOMER = re.compile(rb"Customer[ +](\d+)")
+_SMS_PART = {"to": "1", "status": "0", "remaining-balance": "9", "message-price": "0.01", "network": "1"}
+
+
+def _reply(status, data):
+    body = json.dumps(data).encode()
+    return b"HTTP/1.1 %b\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b" % (status, len(body), body)
+
+
+def _accepted(path, number):
+    """The first value is the customer's own address, which the request must name, and the second is the answer."""
+    if path == b"/api/chat.postMessage":
+        return b'"C%08d"' % number, {"ok": True, "channel": f"C{number:08}", "ts": f"1700000000.{number:06}"}
+    if path == b"/sms/json":
+        parts = [{**_SMS_PART, "message-id": f"SMS{number}"}]
+        return b"to=14152%06d" % number, {"message-count": "1", "messages": parts}
+    return b"/hooks/%d " % number, {}
+
+
+class Conversation(asyncio.Protocol):
+    def __init__(self, arrivals):
+        self._arrivals = arrivals
+        self._unread = b""
+
+    def connection_made(self, transport):
+        self._transport = transport
+
+    def data_received(self, data):
+        self._unread += data
+        head, ended, body = self._unread.partition(b"\r\n\r\n")
+        if not ended or len(body) < int(_LENGTH.search(head)[1]):
+            return
+        request, self._unread = self._unread, b""
+        number = int(_CUSTOMER.search(body)[1])
+        address, answer = _accepted(head.split(maxsplit=2)[1], number)
+        if address in request:
+            self._arrivals.note(number)
+            self._transport.write(_reply(b"200 OK", answer))
+        else:
+            self._transport.write(_reply(b"400 Bad Request", {"error": "not_this_customers_message"}))
+
+
+def _tls(ca_file):
+    import trustme
+
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(ca_file)
+    return context
+
+
+async def serve(port, ca_file=None):
+    arrivals, loop = Arrivals.of_this_trial(), asyncio.get_running_loop()
+    tls = ca_file and _tls(ca_file)
+    server = await loop.create_server(lambda: Conversation(arrivals), "127.0.0.1", int(port), ssl=tls)
+    await server.serve_forever()
+
+
+if __name__ == "__main__":
+    uvloop.run(serve(*sys.argv[1:]))
