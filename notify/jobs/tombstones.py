@@ -6,7 +6,6 @@ comes: one that is older than the tombstone was meant for the former owner of th
 
 import weakref
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from sqlalchemy import Connection, Executable, select, update
@@ -22,7 +21,7 @@ from notify.orm.callbacks import CommitCallback, Transaction
 from notify.orm.sqlalchemy.model_hooks import on_delete
 from notify.store import tables
 from notify.store.database import Store
-from notify.store.dialects import PRUNE_STEP, delete_some, is_listed, upsert
+from notify.store.dialects import PRUNE_STEP, Statement, delete_some, is_listed, upsert
 from notify.store.tables import forgotten as table
 
 if TYPE_CHECKING:
@@ -45,11 +44,11 @@ class Tombstone(NamedTuple):
 
 def find(connection: Connection, subjects: Collection[Subject]) -> dict[Subject, Tombstone]:
     by_digest = {_digest(subject): subject for subject in subjects}
-    rows = connection.execute(_find_query(connection.dialect.name), {"ids": list(by_digest)}) if by_digest else ()
+    rows = _find_query.run(connection, ids=list(by_digest)) if by_digest else ()
     return {by_digest[digest]: Tombstone(*times) for digest, *times in rows}
 
 
-@cache
+@Statement
 def _find_query(dialect: str) -> Executable:
     return select(table.c.digest, table.c.deleted_at, table.c.erased_at).where(is_listed(table.c.digest, dialect))
 

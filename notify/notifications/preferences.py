@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 from itsdangerous import BadData, URLSafeSerializer
 from msgspec import Struct
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, Executable, select, update
 
 from notify._util.aio import as_async
 from notify._util.text import suggestion
@@ -18,7 +18,7 @@ from notify.errors import UsageError
 from notify.jobs.envelope import dump
 from notify.jobs.options import category_name, checked_value
 from notify.store.database import Store
-from notify.store.dialects import is_listed, upsert
+from notify.store.dialects import Statement, is_listed, upsert
 from notify.store.tables import preferences as table
 
 _EVERYTHING = (None, None)
@@ -92,9 +92,13 @@ def _with_enable(rules: list[Rule], new: Rule) -> list[Rule]:
 _decode = msgspec.json.Decoder(PreferenceRules).decode
 
 
+@Statement
+def _among(dialect: str) -> Executable:
+    return select(table).where(is_listed(table.c.recipient, dialect))
+
+
 def read_many(connection: Connection, keys: Collection[str]) -> dict[str, PreferenceRules]:
-    query = select(table).where(is_listed(table.c.recipient, connection.dialect.name))
-    return {key: _decode(text) for key, text in connection.execute(query, {"ids": list(keys)})} if keys else {}
+    return {key: _decode(text) for key, text in _among.run(connection, ids=list(keys))} if keys else {}
 
 
 def read(store: Store, key: str) -> PreferenceRules:

@@ -4,7 +4,6 @@ import builtins
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache
 
 from sqlalchemy import Connection, Executable, delete, select
 
@@ -14,7 +13,7 @@ from notify.channels.base import Channel
 from notify.errors import InvalidRoute, UsageError
 from notify.jobs.options import checked_value, count
 from notify.store.database import Store
-from notify.store.dialects import is_listed, upsert
+from notify.store.dialects import Statement, is_listed, upsert
 from notify.store.tables import suppressions as table
 
 
@@ -35,10 +34,10 @@ def id_of(channel: str, address: str) -> str:
 
 def among(connection: Connection, ids: Collection[str]) -> dict[str, str | None]:
     """Return the ids that are suppressed, each with the delivery that caused that."""
-    return dict(connection.execute(_among(connection.dialect.name), {"ids": list(ids)}).all()) if ids else {}
+    return dict(_among.run(connection, ids=list(ids))) if ids else {}
 
 
-@cache
+@Statement
 def _among(dialect: str) -> Executable:
     return select(table.c.id, table.c.delivery_id).where(is_listed(table.c.id, dialect))
 

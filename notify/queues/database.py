@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import groupby
 from operator import attrgetter
 from typing import Annotated, Any
@@ -18,6 +18,7 @@ from notify.store.database import Store
 from notify.store.dialects import (
     AnyRow,
     ServerNow,
+    Statement,
     by_primary_key,
     chunks,
     delete_listed,
@@ -66,8 +67,8 @@ _CLAIM = (
 )
 
 
-@cache
-def _claim_statement(dialect: str) -> Executable:
+@Statement
+def _claim(dialect: str) -> Executable:
     first_due = _FIRST_DUE.with_only_columns(_c.id)
     if dialect == "sqlite":
         return _CLAIM.where(_c.id.in_(first_due))
@@ -75,8 +76,8 @@ def _claim_statement(dialect: str) -> Executable:
     return _CLAIM.where(_c.id == any_(func.array(first_due.correlate(None).scalar_subquery())))
 
 
-@cache
-def _remove_statement(dialect: str) -> Executable:
+@Statement
+def _delete_own(dialect: str) -> Executable:
     own: ColumnElement[bool] = is_listed(_c.id, dialect) & (_c.token == bindparam("own_token"))
     if dialect == "postgresql":
         locked = select(_c.id).where(own).order_by(_c.id).with_for_update().correlate(None)
@@ -149,8 +150,7 @@ class DatabaseQueue:
         def take(connection: Connection) -> list[QueuedJob]:
             if not connection.dialect.update_returning:
                 return _lease(connection, connection.execute(_FIRST_DUE, wanted).all(), token, lease)
-            statement = _claim_statement(connection.dialect.name)
-            rows = connection.execute(statement, {**wanted, "new_token": token, "lease": lease}).all()
+            rows = _claim.run(connection, **wanted, new_token=token, lease=lease)
             jobs = [QueuedJob(id, partition, at, text, past, n, token, hop) for id, _, at, text, past, n, hop in rows]
             return sorted(jobs, key=attrgetter("due_at", "id"))
 
@@ -247,10 +247,9 @@ def _remove(connection: Connection, jobs: Sequence[QueuedJob]) -> Claims:
     by_token: defaultdict[str, list[str]] = defaultdict(list)
     for job in jobs:
         by_token[job.token].append(job.id)
-    statement, held = _remove_statement(connection.dialect.name), {}
+    held = {}
     for token in sorted(by_token):
-        removed = connection.scalars(statement, {"ids": by_token[token], "own_token": token}).all()
-        held.update(dict.fromkeys(removed, token))
+        held.update({id: token for (id,) in _delete_own.run(connection, ids=by_token[token], own_token=token)})
     return held
 
 

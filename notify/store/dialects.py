@@ -1,8 +1,10 @@
-"""This module holds the statements that each database spells differently, and the cheapest bulk insert for each."""
+"""This module holds the statements that each database spells differently, and the cheapest way to run them."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from itertools import islice
+from itertools import islice, repeat
 from operator import itemgetter
 from typing import Any, TypeVar, cast
 
@@ -12,6 +14,7 @@ from sqlalchemy import (
     Column,
     ColumnElement,
     Connection,
+    Dialect,
     Double,
     Executable,
     Insert,
@@ -20,6 +23,7 @@ from sqlalchemy import (
     String,
     Table,
     Text,
+    TypeDecorator,
     Update,
     and_,
     any_,
@@ -30,6 +34,7 @@ from sqlalchemy import (
     literal_column,
     select,
 )
+from sqlalchemy import cast as sql_cast
 from sqlalchemy.dialects import mysql, postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
@@ -63,6 +68,84 @@ def _compile_now(_element: ServerNow, compiler: Any, **_options: Any) -> str:
     return _NOW[compiler.dialect.name]
 
 
+Rows = Sequence[Mapping[str, Any]]
+"""The rows of one statement all have the same names."""
+Names = tuple[str, ...]
+
+
+class Statement:
+    """A statement is compiled once for each dialect, since SQLAlchemy's handling costs more than a small query does.
+
+    It decorates a function that builds it for a dialect's name. Its results are the driver's own values, so it selects
+    only text and numbers.
+    """
+
+    def __init__(self, build: Callable[[str], Executable]) -> None:
+        self._build = build
+        self._compiled: dict[tuple[object, ...], _Compiled] = {}
+
+    def run(self, connection: Connection, **values: Any) -> Sequence[Any]:
+        """Run the statement, and return its rows."""
+        return self.run_many(connection, [values])
+
+    def run_many(self, connection: Connection, rows: Rows) -> Sequence[Any]:
+        """Run it for each row. Not for several on PostgreSQL, where a worker must open no pipeline."""
+        dialect, schemas = connection.dialect, connection.get_execution_options().get("schema_translate_map")
+        key = (type(dialect), dialect.paramstyle, dialect.server_version_info, schemas and tuple(schemas.items()))
+        if (compiled := self._compiled.get(key)) is None:
+            compiled = self._compiled[key] = _Compiled(self._build(dialect.name), dialect, schemas, list(rows[0]))
+        return compiled.run(connection, rows)
+
+
+class _Compiled:
+    def __init__(self, statement: Any, dialect: Dialect, schemas: object, names: list[str]) -> None:
+        compiled = statement.compile(
+            dialect=dialect, column_keys=names, schema_translate_map=schemas, render_schema_translate=bool(schemas)
+        )
+        self._statement, self._text = statement, compiled.string
+        self._text_varies = bool(compiled.post_compile_params)
+        self._is_positional = compiled.positional
+        self._names = compiled.positiontup if compiled.positional else list(compiled.bind_names.values())
+        binds = [compiled.binds[name] for name in self._names]
+        self._constants = {name: bind.value for name, bind in zip(self._names, binds, strict=True) if not bind.required}
+        self._converters = [bind.type.dialect_impl(dialect).bind_processor(dialect) for bind in binds]
+
+    def run(self, connection: Connection, rows: Rows) -> Sequence[Any]:
+        if self._text_varies:
+            result = connection.execute(self._statement, rows)
+        elif connection.get_execution_options() or connection.dispatch.before_cursor_execute:
+            # A user's connection has hooks that must see each statement.
+            result = connection.exec_driver_sql(self._text, self._parameters(rows))
+        else:
+            return self._on_cursor(connection, self._parameters(rows))
+        return result.all() if result.returns_rows else ()
+
+    def _parameters(self, rows: Rows) -> list[Any]:
+        columns: list[Iterable[Any]] = []
+        for name, convert in zip(self._names, self._converters, strict=True):
+            given = repeat(self._constants[name], len(rows)) if name in self._constants else map(itemgetter(name), rows)
+            columns.append(given if convert is None else map(convert, given))
+        values = list(zip(*columns, strict=True)) or [()]
+        return values if self._is_positional else [dict(zip(self._names, row, strict=True)) for row in values]
+
+    def _on_cursor(self, connection: Connection, parameters: list[Any]) -> Sequence[Any]:
+        if not connection.in_transaction():
+            connection.begin()
+        pooled, cursor = connection.connection, None
+        try:
+            cursor = pooled.cursor()
+            if len(parameters) == 1:
+                cursor.execute(self._text, parameters[0])
+            else:
+                cursor.executemany(self._text, parameters)
+            rows = cursor.fetchall() if cursor.description else ()
+            cursor.close()
+        except BaseException as error:
+            # It wraps the error, and discards a connection that is broken or was interrupted.
+            connection._handle_dbapi_exception(error, None, None, cursor, None)
+        return rows
+
+
 def is_mysql(connection: Connection) -> bool:
     return connection.dialect.name in ("mysql", "mariadb")
 
@@ -79,12 +162,31 @@ def by_primary_key(statement: S, table: Table) -> S:
     return cast(S, hinted)
 
 
+class _JsonList(TypeDecorator[Sequence[Any]]):
+    """A JSON list is one parameter of text. psycopg would adapt an array item by item, in Python."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: Sequence[Any] | None, dialect: Dialect) -> str:
+        try:
+            return msgspec.json.encode(value).decode()
+        except UnicodeEncodeError:
+            return json.dumps(value)  # a lone surrogate is the database's to judge
+
+
+def _items(name: str) -> ColumnElement[str]:
+    """Return the items of the list bound as `name`, as PostgreSQL's rows of text."""
+    return func.json_array_elements_text(sql_cast(sql_cast(bindparam(name, type_=_JsonList), Text), JSON))
+
+
 def is_listed(column: ColumnElement[str], dialect: str) -> ColumnElement[bool]:
     """Match the list bound as `ids`. Where that can be one parameter, the statement's text never changes."""
     if dialect == "postgresql":
-        return column == any_(bindparam("ids", type_=postgresql.ARRAY(Text)))
+        return column == any_(func.array(select(_items("ids")).scalar_subquery()))
     if dialect == "sqlite":
-        return column.in_(select(literal_column("value")).select_from(func.json_each(bindparam("ids", type_=JSON))))
+        items = func.json_each(bindparam("ids", type_=_JsonList))
+        return column.in_(select(literal_column("value")).select_from(items))
     return column.in_(bindparam("ids", expanding=True))
 
 
@@ -137,11 +239,6 @@ def chunks(items: Iterable[T], size: int = 500) -> Iterator[list[T]]:
         yield chunk
 
 
-Rows = Sequence[dict[str, Any]]
-"""The rows of one insert all have the same columns."""
-Names = tuple[str, ...]
-
-
 def insert_rows(connection: Connection, table: Table, rows: Rows) -> None:
     _write(connection, table, rows, None)
 
@@ -158,20 +255,29 @@ def upsert(connection: Connection, table: Table, rows: Rows, replace: Sequence[s
 def _write(connection: Connection, table: Table, rows: Rows, replace: Names | None) -> None:
     if not rows:
         return
-    dialect, names = connection.dialect.name, tuple(rows[0])
-    if dialect == "postgresql" and len(rows) > 1:
-        arrays = {f"all_{name}": _array(table.c[name], rows) for name in names}
-        connection.execute(_from_arrays(table, names, replace), arrays)
-    elif dialect == "sqlite" and not connection.get_execution_options().get("schema_translate_map"):
-        text, converters = _sqlite_text(table, names, replace)
-        values = [[row[name] if to is None else to(row[name]) for name, to in converters] for row in rows]
-        connection.exec_driver_sql(text, list(map(tuple, values)))
+    names = tuple(rows[0])
+    if connection.dialect.name == "postgresql":
+        lists = {f"all_{name}": _column(table.c[name], rows, connection.dialect) for name in names}
+        _insert(table, names, replace).run_many(connection, [lists])
     else:
-        connection.execute(_statement(dialect, table, replace), rows)
+        _insert(table, names, replace).run_many(connection, rows)
 
 
 @cache
-def _statement(dialect: str, table: Table, replace: Names | None) -> Insert:
+def _insert(table: Table, names: Names, replace: Names | None) -> Statement:
+    def build(dialect: str) -> Insert:
+        insert = _plain_insert(dialect, table, replace)
+        if dialect != "postgresql":
+            return insert
+        # One round trip, however many rows. Text is not cast: VARCHAR(n) would cut what the column must refuse.
+        lists = [(_items(f"all_{name}"), table.c[name].type) for name in names]
+        values = [items if isinstance(type_, String) else sql_cast(items, type_) for items, type_ in lists]
+        return insert.from_select(names, select(*values))
+
+    return Statement(build)
+
+
+def _plain_insert(dialect: str, table: Table, replace: Names | None) -> Insert:
     if dialect in ("mysql", "mariadb"):
         row = mysql.insert(table)
         if replace is None:
@@ -188,27 +294,11 @@ def _statement(dialect: str, table: Table, replace: Names | None) -> Insert:
     return statement
 
 
-def _array(column: Column[Any], rows: Rows) -> list[Any]:
-    values = list(map(itemgetter(column.name), rows))
-    # psycopg refuses a list that mixes int and float.
-    return [value if value is None else float(value) for value in values] if type(column.type) is Double else values
-
-
-@cache
-def _from_arrays(table: Table, names: Names, replace: Names | None) -> Executable:
-    """Build a PostgreSQL insert that takes one round trip, however many rows it has."""
-    # Text, since a cast to VARCHAR(n) would cut a long value where the column refuses it.
-    types = [Text() if isinstance(table.c[name].type, String) else table.c[name].type for name in names]
-    arrays = [bindparam(f"all_{name}", type_=postgresql.ARRAY(type_)) for name, type_ in zip(names, types, strict=True)]
-    return _statement("postgresql", table, replace).from_select(names, select(*map(func.unnest, arrays)))
-
-
-@cache
-def _sqlite_text(
-    table: Table, names: Names, replace: Names | None
-) -> tuple[str, list[tuple[str, Callable[[Any], Any] | None]]]:
-    """Compile an insert for the driver, since SQLAlchemy's handling of each row costs as much as SQLite's work."""
-    dialect = sqlite.dialect()
-    compiled = _statement("sqlite", table, replace).compile(dialect=dialect, column_keys=list(names))
-    order = compiled.positiontup or ()
-    return str(compiled), [(n, table.c[n].type.dialect_impl(dialect).bind_processor(dialect)) for n in order]
+def _column(column: Column[Any], rows: Rows, dialect: Dialect) -> list[Any]:
+    """Return a column's values in a form that PostgreSQL reads from JSON."""
+    values, type_ = list(map(itemgetter(column.name), rows)), column.type
+    if isinstance(type_, TypeDecorator):
+        return [type_.process_bind_param(value, dialect) for value in values]
+    if isinstance(type_, Double) and not math.isfinite(sum(filter(None, values))):
+        return [value and str(value) for value in values]  # JSON has no infinity
+    return values

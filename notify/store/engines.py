@@ -1,6 +1,7 @@
 """This module builds the sync engines behind the `database` setting, whatever form it was given in."""
 
 import inspect
+import math
 import sqlite3
 import threading
 import time
@@ -19,6 +20,7 @@ from notify.store import url_options
 LOCK_WAIT = 15
 """A writer waits this many seconds for SQLite's write lock."""
 
+_PING_EVERY = 1.0
 _SYNC_DRIVERS = {"sqlite": "pysqlite", "postgresql": "psycopg", "mysql": "pymysql", "mariadb": "pymysql"}
 _ASYNC_DRIVERS = {"aiosqlite", "asyncpg", "psycopg_async", "aiomysql", "asyncmy"}
 _BACKENDS = {"postgres": "postgresql", "mysql2": "mysql"}
@@ -154,6 +156,7 @@ def plain_engine(url: URL, **options: Any) -> Engine:
 
         _check_options(engine.url, [option.keyword.decode() for option in Conninfo.get_defaults()])
         event.listen(engine, "connect", _prepare_nothing)
+        _ping_sparingly(engine.dialect)
     elif driver == "pymysql":
         known = [*inspect.signature(engine.dialect.loaded_dbapi.Connection).parameters]
         _check_options(engine.url, [*known, "ssl_capath", "ssl_cipher", "ssl_check_hostname"])
@@ -184,6 +187,22 @@ def _prepare_nothing(connection: Any, _record: object) -> None:
     # Behind PgBouncer the next transaction has another session. And a plan that was prepared while the queue was
     # empty would scan the whole table after a burst.
     connection.prepare_threshold = None
+
+
+def _ping_sparingly(dialect: Any) -> None:
+    """Spare a busy connection the round trip at each checkout. One that the server has closed is still replaced."""
+    ping, pinged_at = dialect.do_ping, weakref.WeakKeyDictionary[Any, float]()
+
+    def do_ping(connection: Any) -> bool:
+        if time.monotonic() - pinged_at.get(connection, -math.inf) > _PING_EVERY:
+            pinged_at[connection] = time.monotonic()
+            return bool(ping(connection))
+        # Neither read waits. The first may get the server's last message, and the second raises at the end of file.
+        connection.pgconn.consume_input()
+        connection.pgconn.consume_input()
+        return True
+
+    dialect.do_ping = do_ping
 
 
 def _refuse_plain_text(connection: Any, _record: object) -> None:

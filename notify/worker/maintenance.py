@@ -84,10 +84,15 @@ _SHORTEST = 5
 def limit_idle_transactions(store: Store, lease: float) -> None:
     """Have the server end a transaction of this process that has been silent for a lease."""
     seconds = max(math.ceil(lease), _SHORTEST)
+    # LOCAL, since behind PgBouncer the session is someone else's next.
+    limit = f"SET LOCAL idle_in_transaction_session_timeout = {seconds * 1000}"
+    begin = f"BEGIN ISOLATION LEVEL READ COMMITTED; {limit}".encode()
 
     def for_transaction(connection: Connection) -> None:
-        # LOCAL, since behind PgBouncer the session is someone else's next.
-        connection.exec_driver_sql(f"SET LOCAL idle_in_transaction_session_timeout = {seconds * 1000}")
+        own: Any = connection.connection.driver_connection
+        # psycopg would spend a round trip on its own BEGIN. If this fails, the usual way raises the error.
+        if not getattr(own, "autocommit", False) and not (hasattr(own, "pgconn") and _succeeds(own.pgconn, begin)):
+            connection.exec_driver_sql(limit)
 
     def for_session(connection: Any, _record: object) -> None:
         with connection.cursor() as cursor:
@@ -99,6 +104,15 @@ def limit_idle_transactions(store: Store, lease: float) -> None:
     elif not store.is_sqlite:
         store.engine.dispose()  # of connections that the user's module has opened
         event.listen(store.engine, "connect", for_session)
+
+
+def _succeeds(libpq: Any, command: bytes) -> bool:
+    from psycopg import OperationalError, pq
+
+    try:
+        return bool(libpq.exec_(command).status == pq.ExecStatus.COMMAND_OK)
+    except OperationalError:
+        return False
 
 
 def _one_by_one(cursor: Any, statement: str, rows: Any, _context: object) -> bool:

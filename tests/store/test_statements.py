@@ -1,0 +1,79 @@
+"""Statements that run on the driver's own cursor store and find what SQLAlchemy's would."""
+
+import math
+from datetime import UTC, datetime, timedelta, timezone
+
+import pytest
+from sqlalchemy import bindparam, select, text
+
+from notify import StoreError
+from notify.store.dialects import Statement, insert_rows, is_listed, upsert
+from notify.store.tables import controls, keys, workers
+from notify.worker.maintenance import limit_idle_transactions
+
+pytestmark = pytest.mark.databases
+TEXTS = ["", "NULL", "null", 'a"b', "a\\b", "{a,b}", "%s %(x)s :y $1 ?", "line\nbreak\t", "🙂", " a "]
+
+
+@Statement
+def _values(dialect):
+    return select(controls.c.name, controls.c.value).where(is_listed(controls.c.name, dialect))
+
+
+@pytest.fixture(params=["own", "the user's"])
+def write(request, app, session):
+    if request.param == "own":
+        return app.store.write_alone
+    return lambda work: app.store.inside(session.connection(), work)
+
+
+def test_any_text_is_stored_and_found(write):
+    write(lambda c: insert_rows(c, controls, [{"name": each, "value": each} for each in TEXTS]))
+    write(lambda c: upsert(c, controls, [{"name": "a", "value": "old"}, {"name": "a", "value": "new"}]))
+    assert dict(write(lambda c: _values.run(c, ids=TEXTS))) == {each: each for each in TEXTS}
+    assert dict(write(lambda c: _values.run(c, ids=["a", "unknown"]))) == {"a": "new"}
+    assert not write(lambda c: _values.run(c, ids=[]))
+
+
+def test_numbers_times_and_nulls_are_exact(write):
+    moment = datetime(2040, 1, 2, 3, 4, 5, 678901, timezone(timedelta(hours=-7)))
+    numbers = {"a": 1893456000.1234567, "b": 0, "c": 1e18}
+    common = {"host": "h", "pid": 7, "pool": None, "started_at": moment}
+    write(lambda c: insert_rows(c, workers, [{"id": id, "alive_until": n, **common} for id, n in numbers.items()]))
+    rows = write(lambda c: c.execute(select(workers)).all())
+    assert {row.id: row.alive_until for row in rows} == numbers
+    assert {(row.pid, row.pool, row.started_at, row.started_at.tzinfo) for row in rows} == {(7, None, moment, UTC)}
+
+
+@pytest.mark.databases("sqlite", "postgres")
+def test_infinity_is_kept(write):
+    write(lambda c: insert_rows(c, keys, [{"name": str(n), "owner": "", "expires_at": n} for n in (0, math.inf)]))
+    assert sorted(write(lambda c: c.scalars(select(keys.c.expires_at)).all())) == [0, math.inf]
+
+
+@pytest.mark.databases("postgres", "mariadb")
+def test_a_text_that_is_too_long_is_refused_and_not_quoted(write):
+    with pytest.raises(StoreError, match="too long") as raised:
+        write(lambda c: insert_rows(c, controls, [{"name": "a", "value": "private" * 20}]))
+    assert "private" not in str(raised.value)
+
+
+@pytest.mark.databases("postgres")
+def test_a_connection_that_breaks_within_a_transaction_is_discarded(app, session):
+    with pytest.raises(StoreError), app.store.write() as connection:
+        pid = connection.scalar(text("SELECT pg_backend_pid()"))
+        session.execute(text(f"SELECT pg_terminate_backend({pid}, 9000)"))
+        _values.run(connection, ids=["a"])
+    assert not app.store.read_alone(lambda c: _values.run(c, ids=["a"]))
+
+
+@pytest.mark.databases("postgres")
+def test_a_workers_transaction_is_limited_and_can_be_undone(app):
+    setting = Statement(lambda _: select(text("current_setting(:name)").bindparams(bindparam("name"))))
+    limit_idle_transactions(app.store, 7)
+    with pytest.raises(KeyError), app.store.write() as connection:
+        insert_rows(connection, controls, [{"name": "a", "value": ""}])
+        assert setting.run(connection, name="idle_in_transaction_session_timeout") == [("7s",)]
+        assert setting.run(connection, name="transaction_isolation") == [("read committed",)]
+        raise KeyError
+    assert not app.store.read_alone(lambda c: _values.run(c, ids=["a"]))
