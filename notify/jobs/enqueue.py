@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, ClassVar
 
@@ -12,7 +13,7 @@ from notify._util.aio import can_await, off_loop
 from notify.errors import NotifyError, StoreError, UsageError
 from notify.jobs import keys
 from notify.jobs.deferred import after_response, keys_awaiting_response
-from notify.jobs.envelope import WITH_TENANT, Envelope, Key, NewJob, dump
+from notify.jobs.envelope import WITH_TENANT, Envelope, Key, NewJob, Policy, dump, policy_of
 from notify.jobs.execution import tracing
 from notify.jobs.held import HeldJobs
 from notify.jobs.runtime import Runtime
@@ -27,6 +28,18 @@ from notify.tenancy import dump_tenant
 log = logging.getLogger("notify")
 
 
+@dataclass(slots=True)
+class JobTemplate:
+    """A template holds what follows from a job's options, so that the jobs of one call work it out once."""
+
+    policy: Policy
+    partition: Partition
+    connection: str
+    trace: dict[str, str]
+    wait: float = 0.0
+    not_before: float = 0.0
+
+
 class Enqueuer:
     refusal: ClassVar[str | None] = None
     """The refusal says why nothing may be sent just now."""
@@ -35,24 +48,14 @@ class Enqueuer:
         self._app = app
         self.held = HeldJobs(app, self)
 
-    def new_job(
+    def template(
         self,
-        id: str,
         lane: str,
-        envelope: Envelope,
         options: Mapping[str, Any],
-        *,
+        now: float,
         delays: Sequence[float | datetime | None],
-        keys: Sequence[Key] = (),
         priority: int = SINGLE,
-    ) -> NewJob:
-        if len(envelope.body) > MAX_BYTES:
-            raise too_large(short_name(envelope.name))
-        if envelope.policy.encrypted:
-            envelope.body = self._encrypted(envelope.body)
-        envelope.trace = tracing.current_trace()
-        if (tenant := self._app.tenants.current()) is not None:
-            envelope.v, envelope.tenant = WITH_TENANT, dump_tenant(tenant)
+    ) -> JobTemplate:
         name = options.get("connection", DEFAULT)
         connection = self._app.driver_of(name)
         if connection != "database" and self._app.user_loop.is_current and not can_await():
@@ -63,14 +66,24 @@ class Enqueuer:
         )
         if broker := self._app.queue.broker_of(partition.connection):
             broker.check_line(partition)
-        job = NewJob(id, partition, dump(envelope), keys=list(keys))
-        job.connection, job.not_after = connection, envelope.policy.expires_at
+        template = JobTemplate(policy_of(options, now), partition, connection, tracing.current_trace())
         for delay in delays:
             if isinstance(delay, datetime):
-                job.not_before = max(job.not_before, delay.timestamp())
+                template.not_before = max(template.not_before, delay.timestamp())
             elif delay:
-                job.wait += delay
-        return job
+                template.wait += delay
+        return template
+
+    def new_job(self, id: str, envelope: Envelope, template: JobTemplate, keys: list[Key]) -> NewJob:
+        if len(envelope.body) > MAX_BYTES:
+            raise too_large(short_name(envelope.name))
+        if envelope.policy.encrypted:
+            envelope.body = self._encrypted(envelope.body)
+        envelope.trace = template.trace
+        if (tenant := self._app.tenants.current()) is not None:
+            envelope.v, envelope.tenant = max(envelope.v, WITH_TENANT), dump_tenant(tenant)
+        timing = template.wait, template.not_before, envelope.policy.expires_at
+        return NewJob(id, template.partition, dump(envelope), *timing, keys, template.connection)
 
     def _encrypted(self, body: msgspec.Raw) -> msgspec.Raw:
         return msgspec.Raw(msgspec.json.encode(self._app.cipher.encrypt(bytes(body))))

@@ -14,7 +14,7 @@ from notify.jobs import keys
 from notify.jobs.batches.builders import Flow, PendingBatch
 from notify.jobs.batches.state import GroupPlan, Step, member_id
 from notify.jobs.enqueue import Enqueuer
-from notify.jobs.envelope import VERSION, Envelope, Key, NewJob, policy_of
+from notify.jobs.envelope import VERSION, Envelope, Key, NewJob
 from notify.jobs.execution.handler import JOBS_LANE
 from notify.jobs.job import HOOKS, Job
 from notify.jobs.options import overrides, refuse_shadowed_hooks
@@ -61,7 +61,8 @@ class JobPlanner:
         id, name = member_id(path[0]) if path else self._new_id(), path_of(type(job))
         body = msgspec.Raw(msgspec.json.encode({"job": self.encoder.json(job)}))
         now = self._clock.now()  # after encoding, whose flush may delete the former owner of a model's id
-        envelope = Envelope(VERSION, KIND, name, now, policy_of(options, now), body)
+        template = self._enqueuer.template(JOBS_LANE, options, now, [options.get("delay")])
+        envelope = Envelope(VERSION, KIND, name, now, template.policy, body)
         envelope.groups, envelope.batch = list(path), batch
         needed = []
         if options.get("unique"):
@@ -72,7 +73,7 @@ class JobPlanner:
                 keys.idempotency_key(None, id, each, key, *current_app().tenants.key_parts())
                 for each in key_names(type(job))
             ]
-        return self._enqueuer.new_job(id, JOBS_LANE, envelope, options, delays=[options.get("delay")], keys=needed)
+        return self._enqueuer.new_job(id, envelope, template, needed)
 
 
 def check_job(job: Job) -> None:

@@ -1,6 +1,6 @@
 """The fanout makes the jobs of one send call: one for each recipient and channel."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing, nullcontext, suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, cast
@@ -12,7 +12,7 @@ from notify.context import current_app
 from notify.errors import Fail, PayloadError
 from notify.jobs import keys
 from notify.jobs.enqueue import Enqueuer
-from notify.jobs.envelope import VERSION, Envelope, Key, NewJob, policy_of
+from notify.jobs.envelope import VERSION, Envelope, Key, NewJob
 from notify.jobs.execution.attempt import Skip
 from notify.jobs.execution.outcome import describe
 from notify.jobs.options import overrides
@@ -31,21 +31,8 @@ if TYPE_CHECKING:
 KIND = "delivery"
 
 
-class _Stored:
-    """A stored value is JSON and its models. An encoding error waits for `json`, which a snapshot may not call."""
-
-    def __init__(self, encoder: Encoder, encode: Callable[[Any], msgspec.Raw], value: object) -> None:
-        self.models = encoder.models = list[Any]()
-        self._json: msgspec.Raw | PayloadError
-        try:
-            self._json = encode(value)
-        except PayloadError as error:
-            self._json = error
-
-    def json(self) -> msgspec.Raw:
-        if isinstance(self._json, PayloadError):
-            raise self._json
-        return self._json
+_Stored = msgspec.Raw | PayloadError
+"""A stored value is JSON, or the error in encoding it, which a snapshot may never need to raise."""
 
 
 class Fanout:
@@ -66,32 +53,37 @@ class Fanout:
         self._has_hooks = any(overrides(planner.notification, Notification, hook) for hook in hooks)
 
     def _store_notification(self) -> None:
-        self._notification = _Stored(self._encoder, self._encoder.json, self.planner.notification)
+        self._notification = self._stored(self._encoder.json, self.planner.notification)
+        self.models = self._encoder.models
+        """These are the models in the notification."""
         self._changes = ChangeDetector(self.planner.notification, self._app.orm)
 
-    @property
-    def models(self) -> list[Any]:
-        """These are the models in the notification."""
-        return self._notification.models
+    def _stored(self, encode: Callable[[Any], msgspec.Raw], value: object) -> _Stored:
+        self._encoder.models = []
+        try:
+            return encode(value)
+        except PayloadError as error:
+            return error
 
     def add_jobs(self, plan: Plan) -> None:
         """Fill in a plan's jobs before the next recipient is planned, since `via` may change the notification."""
         if is_changed := self._changes.has_changed():
             self._store_notification()
-        encoder, is_model = self._encoder, self._app.orm.is_model_class(type(plan.recipient))
-        recipient = _Stored(encoder, encoder.model_json if is_model else encoder.json, plan.recipient)
-        live = False
+        recipient = self._stored(self._encoder.recipient_json, plan.recipient)
+        own = self._encoder.models
+        jobs, live = [], False
         for id, planned in plan.deliveries.items():
-            fallback_job, chain = None, list(plan.fallbacks.get(id, {}).items())
-            is_prompt = self._priority == SINGLE and not self._waits(planned)
-            for place, (later_id, later) in reversed(list(enumerate(chain, 1))):
-                at_once = is_prompt and not any(self._waits(each) for _, each in chain[:place])
-                fallback_job = self._job(plan, later_id, later, recipient, fallback_job, at_once)
-                live = live or not later.options.get("snapshot")
-            plan.jobs.append(self._job(plan, id, planned, recipient, fallback_job, is_prompt))
+            fallback_job, is_prompt = None, self._priority == SINGLE and not self._waits(planned)
+            if id in plan.fallbacks:
+                chain = list(plan.fallbacks[id].items())
+                for place, (later_id, later) in reversed(list(enumerate(chain, 1))):
+                    at_once = is_prompt and not any(self._waits(each) for _, each in chain[:place])
+                    fallback_job = self._job(plan, later_id, later, recipient, fallback_job, at_once)
+                    live = live or not later.options.get("snapshot")
+            jobs.append(self._job(plan, id, planned, recipient, fallback_job, is_prompt))
             live = live or not planned.options.get("snapshot")
-        models = [*self.models, *recipient.models]
-        plan.models, plan.to_load = models if is_changed else recipient.models, models if live else ()
+        models = self.models + own if self.models else own
+        plan.jobs, plan.models, plan.to_load = jobs, models if is_changed else own, models if live else ()
 
     def _waits(self, planned: PlannedDelivery) -> bool:
         now = self.planner.now
@@ -153,16 +145,21 @@ class Fanout:
         elif is_prompt and planned.channel.routes_at_call and (own := self._own_route(plan.recipient, planned)):
             body["own_route"] = own
         if self._has_hooks or not options.get("snapshot"):
-            body.update(notification=self._notification.json(), recipient=recipient.json())
-        policy = planned.policy = planned.policy or policy_of(options, now)
+            body["notification"], body["recipient"] = self._notification, recipient
+            for stored in (self._notification, recipient):
+                if isinstance(stored, PayloadError):
+                    raise stored
+        if (template := planned.template) is None:
+            template = self._enqueuer.template(planned.name, options, now, planned.delays, self._priority)
+            planned.template = template
         payload = msgspec.Raw(msgspec.json.encode(body))
-        envelope = Envelope(VERSION, KIND, self._path, now, policy, payload, key, cast(dict[str, Any], details))
+        envelope = Envelope(
+            VERSION, KIND, self._path, now, template.policy, payload, key, cast("dict[str, Any]", details)
+        )
         if self.batch and id in plan.deliveries:  # a batch has not counted the fallbacks
             envelope.groups, envelope.batch = [self.batch], self.batch
-        needed = idempotency_keys(plan, planned, *self._key_names)
-        return self._enqueuer.new_job(
-            id, planned.name, envelope, options, delays=planned.delays, keys=needed, priority=self._priority
-        )
+        needed = idempotency_keys(plan, planned, *self._key_names) if "idempotency_key" in options else []
+        return self._enqueuer.new_job(id, envelope, template, needed)
 
     def _snapshot(self, plan: Plan, id: str, details: Details) -> Any:
         state = self.planner.state_of(plan, id)
@@ -185,11 +182,11 @@ class Fanout:
         return encoded
 
 
-def idempotency_keys(plan: Plan, planned: PlannedDelivery, *paths: str) -> Sequence[Key]:
+def idempotency_keys(plan: Plan, planned: PlannedDelivery, *paths: str) -> list[Key]:
     """Return a delivery's idempotency key, under each path of its notification's class."""
     key = planned.options.get("idempotency_key")
     if key is None:
-        return ()
+        return []
     names, owner = map(lasting_name, paths), plan.notification_id
     if planned.options.get("once"):
         parts = (planned.name, plain_route(planned.route), *current_app().tenants.key_parts())

@@ -2,16 +2,18 @@
 
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from notify._util.clock import new_id
 from notify._util.text import suggestion
 from notify.channels.base import Channel, Delivery
 from notify.errors import UsageError
-from notify.jobs.envelope import NewJob, Policy
+from notify.jobs.enqueue import JobTemplate
+from notify.jobs.envelope import NewJob
 from notify.jobs.keys import digest
 from notify.jobs.options import DEFAULT_TIMEOUT, NotificationOptions, checked, refuse_shadowed_hooks
 from notify.notifications.delivery.pipeline import DeliveryState, Details, call_renderer, renderer_name
@@ -26,25 +28,25 @@ if TYPE_CHECKING:
 
 # These are about the message, not the way it takes, so a fallback has them from the delivery before it.
 _HANDED_DOWN = ("category", "encrypted", "expires", "locale", "unless_read")
+_NO_FALLBACKS: Mapping[str, Any] = MappingProxyType({})
 
 
 @dataclass(slots=True)
 class PlannedDelivery:
-    """A planned delivery is a channel with all its options."""
+    """A planned delivery is a channel with all its options. The recipients of a call who ask for the same share it."""
 
     name: str
     channel: Channel
     options: dict[str, Any]
     delays: list[float | datetime | None]
     via: Via | None
-    policy: Policy | None = None
-    """The policy is made on first use, and shared by the recipients of a call."""
+    route: tuple[Any, ...]
+    """This holds the route that its `Via` gives, if any."""
+    template: JobTemplate | None = None
+    """The template is made on first use, and so is the fallback."""
+    fallback: "PlannedDelivery | None" = None
     routed: type | None = None
     """This is the last class whose every instance has a place for the route."""
-
-    @property
-    def route(self) -> tuple[Any, ...]:
-        return (self.options["route"],) if "route" in self.options else ()
 
 
 @dataclass(slots=True)
@@ -56,9 +58,9 @@ class Plan:
     notification_id: str
     deliveries: dict[str, PlannedDelivery]
     """The deliveries are listed by their ids."""
-    fallbacks: dict[str, dict[str, PlannedDelivery]] = field(default_factory=dict)
+    fallbacks: Mapping[str, dict[str, PlannedDelivery]]
     """The fallbacks of a delivery are listed in their order, each by the id that it would have."""
-    jobs: list[NewJob] = field(default_factory=list)
+    jobs: Sequence[NewJob] = ()
     models: Sequence[Any] = ()
     """These models of the jobs help to find the caller's transaction."""
     to_load: Sequence[Any] = ()
@@ -84,6 +86,7 @@ class Planner:
         self._given = checked(given, NotificationOptions, "A send call")
         check_locale(self._given, "A send call")
         self._plain: dict[str, PlannedDelivery] = {}
+        self._latest: dict[str, PlannedDelivery] = {}
         self.sent_once: list[tuple[str, tuple[Any, ...]]] = []
 
     def begin(self, recipients: Sequence[Any], async_name: str) -> str:
@@ -95,7 +98,8 @@ class Planner:
 
     def models_among(self, recipients: Sequence[Any], async_name: str) -> list[Any]:
         """Return the recipients that are models, unless they need the async variant of the call."""
-        models = [recipient for recipient in recipients if self._app.orm.is_model_class(type(recipient))]
+        classes = set(filter(self._app.orm.is_model_class, set(map(type, recipients))))
+        models = [recipient for recipient in recipients if type(recipient) in classes]
         self._app.orm.refuse_unawaited(models, async_name)
         return models
 
@@ -110,39 +114,54 @@ class Planner:
                 self._channel(name, "A Recipient has a route for")
         key = key_of(recipient)
         asked = self.notification.via(recipient)
-        if type(asked) is not list and isinstance(asked, str | Via):
-            asked = [asked]
-        if type(asked) is not list and not isinstance(asked, Iterable):
+        deliveries: dict[str, PlannedDelivery] = {}
+        has_fallbacks = False
+        for item in asked if type(asked) is list else self._listed(asked):
+            planned = (type(item) is str and self._plain.get(item)) or self._planned(item)
+            if (id := f"{notification_id}.{planned.name}") in deliveries:
+                siblings = [other for other in deliveries.values() if other.name == planned.name]
+                if self._is_repeat(planned, siblings):
+                    continue
+                id = f"{id}.{len(siblings) + 1}"
+            if planned.options.get("once") and not self._is_first(planned, recipient):
+                continue
+            if key is None or type(recipient) is not planned.routed:
+                self._check(planned, recipient, key)
+            deliveries[id] = planned
+            has_fallbacks |= "fallback" in planned.options
+        plan = Plan(recipient, key, notification_id, deliveries, _NO_FALLBACKS)
+        if has_fallbacks:
+            plan.fallbacks = {id: chain for id, each in deliveries.items() if (chain := self._fallbacks(each, plan))}
+        return plan
+
+    def _listed(self, asked: object) -> Iterable[object]:
+        if isinstance(asked, str | Via):
+            return [asked]
+        if not isinstance(asked, Iterable):
             raise UsageError(
                 f"{self.name}.via returned {asked!r}. Return a list of channels; an empty one sends nothing."
             )
-        deliveries: dict[str, PlannedDelivery] = {}
-        for item in asked:
-            planned = self._planned(item)
-            siblings = [other for other in deliveries.values() if other.name == planned.name] if deliveries else []
-            if not self._is_repeat(planned, siblings) and self._is_first(planned, recipient):
-                self._check(planned, recipient, key)
-                deliveries[f"{notification_id}.{planned.name}{f'.{len(siblings) + 1}' if siblings else ''}"] = planned
-        plan = Plan(recipient, key, notification_id, deliveries)
-        for id, planned in deliveries.items():
-            if planned.via is not None and planned.options.get("fallback"):
-                plan.fallbacks[id] = self._fallbacks(planned, plan)
-        return plan
+        return asked
 
     def _fallbacks(self, planned: PlannedDelivery, plan: Plan) -> dict[str, PlannedDelivery]:
         """List the fallbacks that do not go anyway. Deliveries that share a fallback give it the same id."""
         chain: dict[str, PlannedDelivery] = {}
         while (via := planned.options.get("fallback")) is not None:
-            before, planned = planned, self._merge(via.channel, via)
-            for name in _HANDED_DOWN:
-                if name in before.options and name not in via.options:
-                    planned.options[name] = before.options[name]
-            planned.delays = [via.options.get("delay")]  # the first delivery has waited out the call's or the class's
+            planned.fallback = planned.fallback or self._fallback(via, planned)
+            planned = planned.fallback
             if all((other.name, other.route) != (planned.name, planned.route) for other in plan.deliveries.values()):
                 self._check(planned, plan.recipient, plan.key)
                 own_route = f"-{digest(plain_route(planned.route))[:8]}" if planned.route else ""
                 chain.setdefault(f"{plan.notification_id}.{planned.name}.fallback{own_route}", planned)
         return chain
+
+    def _fallback(self, via: Via, before: PlannedDelivery) -> PlannedDelivery:
+        planned = self._merge(via.channel, via)
+        for name in _HANDED_DOWN:
+            if name in before.options and name not in via.options:
+                planned.options[name] = before.options[name]
+        planned.delays = [via.options.get("delay")]  # the first delivery has waited out the call's or the class's
+        return planned
 
     def details(self, plan: Plan, planned: PlannedDelivery) -> Details:
         options = planned.options
@@ -192,8 +211,6 @@ class Planner:
 
     def _is_first(self, planned: PlannedDelivery, recipient: Notifiable) -> bool:
         """A `once` delivery goes with the first recipient whom `should_send` lets through."""
-        if not planned.options.get("once"):
-            return True
         if (planned.name, planned.route) in self.sent_once or not self.notification.should_send(
             recipient, planned.name
         ):
@@ -203,7 +220,10 @@ class Planner:
 
     def _planned(self, item: object) -> PlannedDelivery:
         if isinstance(item, Via):
-            return self._merge(item.channel, item)
+            latest = self._latest.get(item.channel)
+            if latest is None or not _is_interchangeable(item, latest.via):
+                latest = self._latest[item.channel] = self._merge(item.channel, item)
+            return latest
         if not isinstance(item, str):
             raise UsageError(f"{self.name}.via must return channel names or Via(...), not a {type(item).__name__}.")
         if item not in self._plain:
@@ -226,7 +246,7 @@ class Planner:
         if options.get("digest"):
             self._check_digest(name, options)
         delays = [source["delay"] for source in (self._given, own) if "delay" in source] or [options.get("delay")]
-        return PlannedDelivery(name, channel, options, delays, via)
+        return PlannedDelivery(name, channel, options, delays, via, (own["route"],) if "route" in own else ())
 
     def _check_digest(self, channel: str, options: Mapping[str, Any]) -> None:
         summarize = type(self.notification).summarize
@@ -282,6 +302,16 @@ class DryRunPlanner(Planner):
     def _require_key(self, recipient: Notifiable, what: str) -> None:
         if not self._app.orm.is_model_class(type(recipient)):
             required_key(recipient, what)
+
+
+def _is_interchangeable(via: Via, other: Via | None) -> bool:
+    """Routes other than text are not compared, since those that are equal may still differ, or change."""
+    each: Via | None = via
+    while each is not None:
+        if type(each.options.get("route", "")) is not str:
+            return False
+        each = each.options.get("fallback")
+    return via == other
 
 
 def _can_route(channel: Channel, name: str, recipient: Any) -> bool:

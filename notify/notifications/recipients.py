@@ -172,6 +172,8 @@ def preference_keys_of(recipient: Any, key: str, channels: Mapping[str, Channel]
 
 def plain_route(route: Any) -> Any:
     """Return a route as plain data. Every field counts, those that a repr hides too."""
+    if type(route) is str:
+        return route
     if is_dataclass(route) or isinstance(route, Storable):
         return plain_route(fields_of(route))
     if isinstance(route, Mapping):

@@ -1,5 +1,6 @@
 """The notifier serves the send calls: it plans each recipient, and queues the jobs in the caller's transaction."""
 
+import gc
 import time
 from collections.abc import AsyncIterable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 _CHUNK = 500
 _MOST_NAMED = 10
 _MOST_KEPT = 1000
+_OBJECTS_OF_TWO_CHUNKS = 100 * _CHUNK
 
 
 class SendCall(Fanout):
@@ -196,7 +198,8 @@ class Notifier:
                 pages = orm.pages(recipients, _CHUNK, call.fix_transaction(), call.models)
             else:
                 pages = chunks(self._each(resolved(recipients)), _CHUNK)
-            queued = call.queue_all(pages)
+            with _collecting_less():
+                queued = call.queue_all(pages)
         return Sent(call.id, queued) if call.batch is None else self._batch(call.batch, queued, call.planner.name)
 
     def cancel(self, sent: object) -> None:
@@ -264,6 +267,19 @@ class Notifier:
         with suppress(StoreError):  # the send itself may be written later, and its keys still stop repeats
             return self._app.store.query(last_used) if len(ids) > 1 else ids[0]
         return ids[0]
+
+
+@contextmanager
+def _collecting_less() -> Iterator[None]:
+    """Chunks would outlive young collections and so set off full ones, which take a fifth of a large send's time."""
+    usual, raised = gc.get_threshold()[0], _OBJECTS_OF_TWO_CHUNKS
+    if is_low := 0 < usual < raised:
+        gc.set_threshold(raised)
+    try:
+        yield
+    finally:
+        if is_low and gc.get_threshold()[0] == raised:
+            gc.set_threshold(usual)
 
 
 def _distinct(recipients: Collection[Any]) -> Iterator[Any]:

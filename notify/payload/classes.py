@@ -173,7 +173,12 @@ def _module(name: str, may_import: bool) -> ModuleType | None:
 def _script_name(main: ModuleType) -> str:
     if main.__spec__ is not None:
         return main.__spec__.name
-    return _SCRIPT + Path(getattr(main, "__file__", None) or "interactive").stem
+    return _SCRIPT + _stem(getattr(main, "__file__", None) or "interactive")
+
+
+@lru_cache(maxsize=16)
+def _stem(file: str) -> str:
+    return Path(file).stem
 
 
 def _attribute(module: ModuleType, qualified_name: str) -> Any:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from ipaddress import IPv4Address, IPv6Address
 from itertools import chain
 from operator import is_
@@ -100,6 +100,7 @@ class Encoder:
         self._async_name = async_name
         self._bytes_left = MAX_BYTES
         self._paths: dict[type, str] = {}
+        self._object_classes: set[type] = set()
         self.models: list[Any] = []
 
     def json(self, value: object, name: str | None = None) -> msgspec.Raw:
@@ -118,15 +119,17 @@ class Encoder:
             raise too_large(name)
         return msgspec.Raw(encoded)
 
-    def model_json(self, model: Any) -> msgspec.Raw:
-        """Encode a model as `json` does, but faster. The caller has checked that it is usable here."""
-        key = self._orm.key_of(model)
+    def recipient_json(self, recipient: Any) -> msgspec.Raw:
+        """Encode as `json` does, but the usual model faster. The caller has checked that it is usable here."""
+        cls = type(recipient)
+        key = self._orm.key_of(recipient) if self._orm.is_model_class(cls) else None
         if key is None or len(key) != 1 or type(key[0]) is not int or key[0].bit_length() > 64:
-            return self.json(model)
-        self.models.append(model)
-        cls = type(model)
-        path = self._paths.get(cls) or self._paths.setdefault(cls, path_of(cls))
-        return msgspec.Raw(msgspec.json.encode({"$": "model", "class": path, "v": key}))
+            return self.json(recipient)
+        self.models.append(recipient)
+        return msgspec.Raw(msgspec.json.encode({"$": "model", "class": self._path_of(cls), "v": key}))
+
+    def _path_of(self, cls: type) -> str:
+        return self._paths.get(cls) or self._paths.setdefault(cls, path_of(cls))
 
     def identities(self, value: object, name: str, owner: type) -> list[tuple[str, bytes]]:
         """Return what a key is made of: its class's name and a form of the value that is the same in every process.
@@ -155,6 +158,12 @@ class Encoder:
             return value
         if depth > MAX_DEPTH:
             raise _Refused(f"is nested over {MAX_DEPTH} levels deep, or contains itself. Flatten it.")
+        if cls is dict:
+            return self._dict(value, depth)
+        if cls is list:
+            return self._items(value, depth)
+        if cls in self._object_classes:
+            return self._object(value, depth)
         if self._orm.is_model_class(cls):
             return self._model(value, depth)
         if (plain := resolved(value)) is not value:
@@ -171,6 +180,7 @@ class Encoder:
                 raise _Refused(
                     "derives from a built-in type or a Struct, so its fields are not all of it. Hold that in a field."
                 )
+            self._object_classes.add(cls)
             return self._object(value, depth)
         if isinstance(value, list):
             return self._items(value, depth)
@@ -186,7 +196,7 @@ class Encoder:
     def _object(self, value: object, depth: int) -> Any:
         cls: type = type(value)
         fields, shape = fields_of(value), shape_of(cls)
-        tree: dict[str, Any] = {"$": "object", "class": path_of(cls), "v": self._fields(fields, depth)}
+        tree: dict[str, Any] = {"$": "object", "class": self._path_of(cls), "v": self._fields(fields, depth)}
         # Beside "v", where they are no part of a key, and where a worker of 0.1 ignores them.
         if shape.parameters is not None:
             tree["names"] = shape.parameters.names
@@ -224,7 +234,7 @@ class Encoder:
         self._orm.refuse_unawaited([model], self._async_name)
         self.models.append(model)
         key = self._orm.key_of(model)
-        return {"$": "model", "class": path_of(type(model)), "v": self._items(key or (), depth)}
+        return {"$": "model", "class": self._path_of(type(model)), "v": self._items(key or (), depth)}
 
     def _items(self, items: Any, depth: int) -> list[Any]:
         encoded: list[Any] = []
@@ -294,32 +304,35 @@ class ChangeDetector:
 
     def __init__(self, value: object, orm: Orm) -> None:
         self._containers: list[Collection[Any]] = []
-        self._objects: list[Any] = []
+        self._with_dict: list[Any] = []
+        self._others: list[Any] = []
         seen, waiting = set(), [value]
         while waiting:
             value = waiting.pop()
-            if type(value) in _ATOMS or id(value) in seen or orm.is_model_class(type(value)):
+            if (cls := type(value)) in _ATOMS or id(value) in seen or orm.is_model_class(cls):
                 continue
             seen.add(id(value))
-            if issubclass(type(value), Storable | BaseModel) or dataclasses.is_dataclass(type(value)):
-                self._objects.append(value)
-                waiting += chain.from_iterable(_views_of(value))
+            if issubclass(cls, Storable | BaseModel) or dataclasses.is_dataclass(cls):
+                if _has_slots(cls) or _has_cached_properties(cls):
+                    self._others.append(value)
+                    waiting += chain.from_iterable(_views_of(value))
+                else:  # its `__dict__` shows every change
+                    self._with_dict.append(value)
+                    waiting.append(vars(value))
             elif isinstance(value, dict | list | set | tuple | frozenset):
                 views = [value, value.values()] if isinstance(value, dict) else [value]
                 self._containers += views
                 waiting += chain.from_iterable(views)
         views = self._views()
-        self._sizes, self._members = list(map(len, views)), list(chain.from_iterable(views))
+        self._sizes, self._members = list(map(len, views)), list(chain(map(vars, self._with_dict), *views))
 
     def has_changed(self) -> bool:
-        views = self._views()
-        return list(map(len, views)) != self._sizes or not all(map(is_, chain.from_iterable(views), self._members))
+        views = self._views() if self._others else self._containers
+        members = chain(map(vars, self._with_dict), *views)
+        return list(map(len, views)) != self._sizes or not all(map(is_, members, self._members))
 
     def _views(self) -> list[Collection[Any]]:
-        views = self._containers.copy()
-        for each in self._objects:
-            views += _views_of(each)
-        return views
+        return [*self._containers, *chain.from_iterable(map(_views_of, self._others))]
 
 
 def _views_of(instance: Any) -> tuple[Collection[Any], ...]:
@@ -436,6 +449,11 @@ def _has_slots(cls: type) -> bool:
     return not cls.__dictoffset__ or any(
         isinstance(m, MemberDescriptorType) for base in cls.__mro__ for m in vars(base).values()
     )
+
+
+@lru_cache(maxsize=1024)
+def _has_cached_properties(cls: type) -> bool:
+    return any(isinstance(member, cached_property) for base in cls.__mro__ for member in vars(base).values())
 
 
 def texts_in(body: Any) -> Iterator[str]:
