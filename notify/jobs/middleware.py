@@ -12,11 +12,11 @@ from sqlalchemy import Connection
 from notify._util.aio import off_loop
 from notify.errors import AttemptTimeout, Fail, OptionError, Release, StoreError
 from notify.jobs import keys, rate_limits
-from notify.jobs.current import current_job
+from notify.jobs.current import CurrentJob, current_job
 from notify.jobs.envelope import Key
 from notify.jobs.execution.attempt import Interrupted, Skip
 from notify.jobs.options import Duration, checked_value, count, positive_seconds
-from notify.jobs.rate_limits import Rate, Throttle, Turn
+from notify.jobs.rate_limits import Rate, Request, Throttle
 from notify.jobs.renewing import holding
 from notify.payload.codec import Encoder
 
@@ -32,18 +32,18 @@ def _waiting_out_outages() -> Iterator[None]:
         raise Release(str(error)) from None
 
 
-def _names(kind: type, key: object, *more: object) -> list[str]:
+def _names(job: CurrentJob, kind: type, key: object, *more: object) -> list[str]:
     """Return names for a key that are the same in every process. Its text may not be: a model's holds its address."""
-    identities = Encoder(current_job().app.orm, "adispatch_now").identities(key, f"The key of {kind.__name__}", kind)
+    identities = Encoder(job.app.orm, "adispatch_now").identities(key, f"The key of {kind.__name__}", kind)
     return [keys.digest(kind.__name__, identity, *more) for _, identity in identities]
 
 
-def _window_name(kind: type, key: object, per: float) -> str:
+def _window_name(job: CurrentJob, kind: type, key: object, per: float) -> str:
     """Return the window's name. One that was opened under an alias of a class in the key goes on counting."""
-    name, *former = _names(kind, key, per)
+    name, *former = _names(job, kind, key, per)
     with suppress(StoreError):  # the caller's own query reports it
         for each in former:
-            if current_job().app.store.query(partial(rate_limits.peek, key=each)) != rate_limits.Window():
+            if job.app.store.query(partial(rate_limits.peek, key=each)) != rate_limits.Window():
                 return each
     return name
 
@@ -58,40 +58,20 @@ class RateLimited:
             checked_value(positive_seconds, per, "per", "RateLimited"),
         )
 
+    def request(self, job: CurrentJob) -> Request:
+        """Return what `rate_limits.admit` takes, which can answer many jobs at once."""
+        name = _window_name(job, RateLimited, self._key, self._rate.per)
+        return Request(name, self._rate, job.progress, bool(job.token), min(_LONGEST_SLEEP, job.timeout / 4))
+
     def __enter__(self) -> None:
-        job, rate = current_job(), self._rate
-        name = _window_name(RateLimited, self._key, rate.per)
-        note = rate_limits.turn_note(name)
-        turn = Turn(*job.progress.pop(note)) if note in job.progress else None
-        give_up_at = time.monotonic() + min(_LONGEST_SLEEP, job.timeout / 4)
-
-        def ask(connection: Connection) -> Turn | float:
-            """Return the seconds to wait here, with 0 to go, or a turn to come back for."""
-            now = job.app.clock.now()
-            with rate_limits.window(connection, name, rate.per, now) as window:
-                waiting, late = (window.has_waitlist(now, late=each) for each in (False, True))
-                # dispatch_now cannot come back, so it joins no waitlist.
-                is_next = not job.token or (not (waiting or late) if turn is None else turn.late or not late)
-                wait = window.opens_in(rate, now)
-                if is_next and not wait:
-                    window.count(1, rate, now)
-                    return 0.0
-                if not job.token:
-                    return Turn(now + wait, 0.0, late=False)
-                # A job that comes back for its turn a moment early should not lose its place.
-                if is_next and turn is not None and time.monotonic() + wait < give_up_at:
-                    return wait
-                return window.next_turn(rate, now, late=turn is not None or (late and not waiting))
-
-        while True:
-            with _waiting_out_outages():
-                answer = job.app.store.transact(ask)
-            if isinstance(answer, Turn):
-                job.progress[note] = list(answer)
-                raise Release("rate limited", after=max(answer.at - job.app.clock.now(), 0))
-            if not answer:
-                return
+        job = current_job()
+        request = self.request(job)
+        give_up_at = time.monotonic() + request.patience
+        while answer := rate_limits.admit(job.app.store, [request])[0]:
+            if isinstance(answer, Release):
+                raise answer
             off_loop(time.sleep, answer)
+            request = request._replace(patience=give_up_at - time.monotonic())
 
     def __exit__(self, *_: object) -> None:
         return None
@@ -108,7 +88,7 @@ class WithoutOverlapping:
     def __enter__(self) -> None:
         job = current_job()
         # A queued job's lock stands as long as its claim does. One taken by dispatch_now is renewed while the job runs.
-        name, *aliases = (f"lock:{each}" for each in _names(WithoutOverlapping, self._key))
+        name, *aliases = (f"lock:{each}" for each in _names(job, WithoutOverlapping, self._key))
         key = Key(name, f"{job.id} {job.token}", job.timeout + (_LOCK_ROW_SECONDS if job.token else 0), aliases)
 
         def take(connection: Connection) -> bool:
@@ -163,7 +143,8 @@ class ThrottleExceptions:
         self._on = on
 
     def _throttle(self) -> Throttle:
-        return Throttle(_window_name(ThrottleExceptions, self._key, self._rate.per), *self._rate, self._pause)
+        name = _window_name(current_job(), ThrottleExceptions, self._key, self._rate.per)
+        return Throttle(name, *self._rate, self._pause)
 
     def __enter__(self) -> None:
         job, throttle = current_job(), self._throttle()

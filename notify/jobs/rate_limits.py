@@ -1,18 +1,23 @@
 """Rate limits count events in sliding windows, in the store, so that a limit holds across processes."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
-from typing import Any, NamedTuple
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, Executable, select, update
 
+from notify.errors import Release, StoreError
 from notify.jobs.envelope import dump
 from notify.jobs.keys import digest
-from notify.store.dialects import delete_some, upsert
+from notify.store.dialects import delete_some, is_listed, upsert
 from notify.store.tables import rates as table
+
+if TYPE_CHECKING:
+    from notify.store.database import Store
 
 _BUCKETS = 50
 _TURN = "notify:turn:"
@@ -71,6 +76,9 @@ class Window(msgspec.Struct, omit_defaults=True):
                 bucket.count, events = bucket.count - taken, events - taken
         self.buckets = [bucket for bucket in self.buckets if bucket.count]
 
+    def expires_at(self, per: float, now: float) -> float:
+        return max(now, self.closed_until, *(b.last_at for b in self.waitlist[-1:] + self.late_waitlist[-1:])) + per
+
     def has_waitlist(self, now: float, *, late: bool) -> bool:
         waitlist = self.late_waitlist if late else self.waitlist
         return bool(waitlist) and waitlist[-1].last_at > now
@@ -102,8 +110,61 @@ class Turn(NamedTuple):
     late: bool
 
 
-def turn_note(key: str) -> str:
-    return _TURN + digest(key)
+class Request(NamedTuple):
+    """A request is one job's wish to start under one limit. `RateLimited.request` makes it."""
+
+    key: str
+    rate: Rate
+    progress: dict[str, Any]
+    """The job's progress keeps its turn while it waits."""
+    can_come_back: bool
+    """A job under `dispatch_now` cannot, so it joins no waitlist."""
+    patience: float
+    """A job that comes back for its turn less than these seconds early keeps its place."""
+
+
+def admit(store: "Store", requests: Sequence[Request]) -> list[Release | float]:
+    """Answer the requests in their order, in one transaction of three statements. It blocks.
+
+    An answer of 0 lets the job start, and has counted it as of now. A `Release` is for the job to raise. Any other
+    number is the seconds, within the request's patience, after which to ask again for a job that is early for its turn.
+    """
+    names = [digest(request.key) for request in requests]
+
+    def ask(connection: Connection) -> list[Turn | float]:
+        periods = {name: request.rate.per for name, request in zip(names, requests, strict=True)}
+        with _windows(connection, periods, now := store.clock.now()) as windows:
+            return [_answer(windows[n], each, _TURN + n, now) for n, each in zip(names, requests, strict=True)]
+
+    try:
+        answers = store.transact(ask) if requests else []
+    except StoreError as error:
+        return [Release(str(error)) for _ in requests]
+    results: list[Release | float] = []
+    for name, request, answer in zip(names, requests, answers, strict=True):
+        if isinstance(answer, Turn):
+            request.progress[_TURN + name] = list(answer)
+            results.append(Release("rate limited", after=max(answer.at - store.clock.now(), 0)))
+            continue
+        if not answer:
+            request.progress.pop(_TURN + name, None)
+        results.append(answer)
+    return results
+
+
+def _answer(window: Window, request: Request, note: str, now: float) -> Turn | float:
+    rate, turn = request.rate, Turn(*request.progress[note]) if note in request.progress else None
+    waiting, late = window.has_waitlist(now, late=False), window.has_waitlist(now, late=True)
+    is_next = not request.can_come_back or (not (waiting or late) if turn is None else turn.late or not late)
+    wait = window.opens_in(rate, now)
+    if is_next and not wait:
+        window.count(1, rate, now)
+        return 0.0
+    if not request.can_come_back:
+        return Turn(now + wait, 0.0, late=False)
+    if is_next and turn is not None and wait < request.patience:
+        return wait
+    return window.next_turn(rate, now, late=turn is not None or (late and not waiting))
 
 
 def give_back_turns(connection: Connection, progresses: Iterable[Mapping[str, Any]], now: float) -> None:
@@ -130,14 +191,25 @@ def peek(connection: Connection, key: str) -> Window:
 @contextmanager
 def window(connection: Connection, key: str, per: float, now: float) -> Iterator[Window]:
     """Yield the window of `key`, locked until the transaction ends and saved on leaving."""
-    name = digest(key)
-    upsert(connection, table, [{"name": name, "state": "{}", "expires_at": now + per}], replace=["expires_at"])
-    state = peek(connection, key)
-    yield state
-    expires_at = (
-        max(now, state.closed_until, *(b.last_at for b in state.waitlist[-1:] + state.late_waitlist[-1:])) + per
-    )
-    connection.execute(update(table).where(table.c.name == name).values(state=dump(state), expires_at=expires_at))
+    with _windows(connection, {(name := digest(key)): per}, now) as windows:
+        yield windows[name]
+
+
+@contextmanager
+def _windows(connection: Connection, periods: Mapping[str, float], now: float) -> Iterator[dict[str, Window]]:
+    names = sorted(periods)  # so that two workers cannot deadlock
+    new = [{"name": name, "state": "{}", "expires_at": now + periods[name]} for name in names]
+    upsert(connection, table, new, replace=["expires_at"])
+    stored = connection.execute(_states(connection.dialect.name), {"ids": names}).all()
+    windows = {name: msgspec.json.decode(state, type=Window) for name, state in stored}
+    yield windows
+    rows = [{"name": n, "state": dump(windows[n]), "expires_at": windows[n].expires_at(periods[n], now)} for n in names]
+    upsert(connection, table, rows)
+
+
+@cache
+def _states(dialect: str) -> Executable:
+    return select(table.c.name, table.c.state).where(is_listed(table.c.name, dialect))
 
 
 def count_error(connection: Connection, throttle: Throttle, now: float) -> None:

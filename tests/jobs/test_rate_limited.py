@@ -1,8 +1,10 @@
 from collections import Counter
 
 import pytest
+from sqlalchemy import event
 
 from notify import Release, batch, current_job
+from notify.jobs import rate_limits
 from notify.middleware import RateLimited
 from tests.jobs.samples import Task, drain_together, layers, ran, rows, script, waits
 
@@ -126,3 +128,32 @@ def test_dispatch_now_is_counted_and_refused_but_takes_no_turn(app):
     queue(1)
     app.drain()
     assert (round(refusal.value.after, -1), waits(app)) == (600, [600])
+
+
+def request(key, progress=None, patience=0):
+    return rate_limits.Request(key, rate_limits.Rate(2, 600), {} if progress is None else progress, True, patience)
+
+
+@pytest.mark.databases
+def test_many_jobs_are_answered_in_order_with_as_many_statements_as_one(app):
+    statements = []
+    rate_limits.admit(app.store, [request("first")])
+    event.listen(app.store.engine, "before_cursor_execute", lambda *args: statements.append(args[2]))
+    requests = [request(key) for key in ["busy"] * 5 + [f"quiet {number}" for number in range(600)]]
+    answers = rate_limits.admit(app.store, requests)
+    assert [answer and round(answer.after, -2) for answer in answers] == [0, 0, 600, 600, 1200] + [0] * 600
+    assert [len(each.progress) for each in requests] == [0, 0, 1, 1, 1] + [0] * 600
+    assert sum("notify_rates" in statement for statement in statements) == 3
+    again = rate_limits.admit(app.store, [request("quiet 7"), request("quiet 7")])
+    assert [type(answer) for answer in again] == [float, Release]
+
+
+def test_a_job_that_is_early_for_its_turn_keeps_it(app):
+    progress = {}
+    rate_limits.admit(app.store, [request("api"), request("api"), request("api", progress)])
+    turn = dict(progress)
+    app.clock.advance(580)
+    [wait] = rate_limits.admit(app.store, [request("api", progress, patience=30)])
+    assert (0 < wait <= 20, progress) == (True, turn)
+    app.clock.advance(wait)
+    assert (rate_limits.admit(app.store, [request("api", progress)]), progress) == ([0], {})
