@@ -17,7 +17,7 @@ from notify.channels.slack.channel import SlackChannel
 from notify.channels.sms.channel import SmsChannel
 from notify.channels.sms.vonage.provider import VonageProvider
 from notify.channels.webhook import WebhookChannel
-from notify.jobs import failed, keys, rate_limits, tombstones
+from notify.jobs import blobs, failed, keys, rate_limits, tombstones
 from notify.jobs.batches import state
 from notify.monitoring import totals
 from notify.notifications import digests, feeds, forget, log, receipts
@@ -88,6 +88,7 @@ def maintenance_tasks_of(app: "App") -> list[Callable[[], int]]:
                 receipts.prune,
                 digests.prune,
                 feeds.prune,
+                blobs.prune,
             )
         ),
         *(in_store(task, kept_since) for task in (log.prune, state.prune, outbox.prune)),

@@ -12,8 +12,9 @@ from sqlalchemy import Connection
 from notify._util.aio import can_await, off_loop
 from notify.errors import NotifyError, StoreError, UsageError
 from notify.jobs import keys
+from notify.jobs.blobs import Blob
 from notify.jobs.deferred import after_response, keys_awaiting_response
-from notify.jobs.envelope import WITH_TENANT, Envelope, Key, NewJob, Policy, dump, policy_of
+from notify.jobs.envelope import WITH_TENANT, Envelope, Key, NewJob, Policy, dump, has_blobs, policy_of
 from notify.jobs.execution import tracing
 from notify.jobs.held import HeldJobs
 from notify.jobs.runtime import Runtime
@@ -85,20 +86,27 @@ class Enqueuer:
         timing = template.wait, template.not_before, envelope.policy.expires_at
         return NewJob(id, template.partition, dump(envelope), *timing, keys, template.connection)
 
+    def new_blob(self, id: str, part: msgspec.Raw, *, encrypted: bool) -> Blob:
+        return Blob(id, bytes(self._encrypted(part) if encrypted else part).decode())
+
     def _encrypted(self, body: msgspec.Raw) -> msgspec.Raw:
         return msgspec.Raw(msgspec.json.encode(self._app.cipher.encrypt(bytes(body))))
 
-    def submit(self, jobs: Sequence[NewJob], transaction: Transaction | None, label: str) -> int:
-        """Queue `jobs` and return how many were not duplicates."""
+    def submit(
+        self, jobs: Sequence[NewJob], transaction: Transaction | None, label: str, blobs: Sequence[Blob] = ()
+    ) -> int:
+        """Queue `jobs` with the blobs that they name, and return how many were not duplicates."""
         deferred = [job for job in jobs if job.connection == "deferred"]
         stored = [job for job in jobs if job.connection != "deferred"] if deferred else jobs
-        queued = self._submit_stored(stored, transaction, label) if stored else 0
+        queued = self._submit_stored(stored, transaction, label, blobs) if stored else 0
         if deferred:
             queued += self.count_free(deferred, transaction, deferred=True)
-            self.defer(Enqueue(deferred), transaction, label)
+            self.defer(Enqueue(jobs=deferred, blobs=blobs), transaction, label)
         return queued
 
-    def _submit_stored(self, jobs: Sequence[NewJob], transaction: Transaction | None, label: str) -> int:
+    def _submit_stored(
+        self, jobs: Sequence[NewJob], transaction: Transaction | None, label: str, blobs: Sequence[Blob]
+    ) -> int:
         now = self._app.clock.now()
         if transaction is None and all(self._needs_no_store(job, now) for job in jobs):
             self.refuse_if_closed()
@@ -108,12 +116,13 @@ class Enqueuer:
         if transaction is not None and (waiting := transaction.waiting_keys):
             # Or a row of the transaction would take the key from an earlier send that is still held.
             jobs = [job for job in jobs if not any(key.name in waiting for key in job.keys)]
-        queued = self.follow(Enqueue(jobs), transaction, label) if jobs else ()
+        queued = self.follow(Enqueue(jobs=jobs, blobs=blobs), transaction, label) if jobs else ()
         return self.count_free(jobs, transaction) if queued is None else len(queued)
 
     def _needs_no_store(self, job: NewJob, now: float) -> bool:
         has_broker = self._app.queue.broker_of(job.partition.connection) is not None
-        return has_broker and job.connection == "database" and not job.keys and job.due_at(now) <= now
+        is_whole = not (job.keys or has_blobs(job.envelope))
+        return has_broker and job.connection == "database" and is_whole and job.due_at(now) <= now
 
     def count_free(self, jobs: Sequence[NewJob], transaction: Transaction | None, *, deferred: bool = False) -> int:
         """Count how many of the jobs whose write is postponed will get their keys, as far as can be told now."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
@@ -15,6 +15,8 @@ from notify.tenancy import StoredTenant
 VERSION = 1
 WITH_TENANT = 2
 """This is the format of a job that has a tenant. A worker that would run it outside that tenant refuses it."""
+WITH_BLOBS = 3
+"""This is the format of a job that names a blob, or whose fallback does. It may have a tenant too."""
 UNREADABLE = "unreadable"
 """This name is shown for a job whose envelope cannot be read."""
 NO_BODY = msgspec.Raw(b"null")
@@ -34,6 +36,11 @@ class Policy(Struct, omit_defaults=True):
     at_most_once: bool = False
     encrypted: bool = False
     tags: list[str] = []
+
+
+class BlobRef(NamedTuple):
+    id: str
+    size: int
 
 
 class Envelope(Struct, omit_defaults=True):
@@ -60,6 +67,8 @@ class Envelope(Struct, omit_defaults=True):
     unique_aliases: list[str] = []
     """These are the `aliases` of the key that `unique` names."""
     tenant: StoredTenant | None = None
+    blobs: dict[str, BlobRef] | None = None
+    """These parts of the payload are stored beside the job, and are null in its body."""
 
 
 class ErrorNote(Struct):
@@ -130,6 +139,7 @@ class _Version(Struct):
 
 
 _PLAIN_START = tuple(f'{{"v":{version},"kind":"job",' for version in (VERSION, WITH_TENANT))
+_BLOBS_START = f'{{"v":{WITH_BLOBS},'
 # A timeout of hours, since SQS ends a lease after twelve.
 _NOT_PLAIN = re.compile(r'"(?:unique":|groups":|at_most_once":|timeout":\d{5})')
 _envelopes = msgspec.json.Decoder(Envelope)
@@ -158,8 +168,12 @@ def is_plain(text: str) -> bool:
     return text.startswith(_PLAIN_START) and not _NOT_PLAIN.search(text)
 
 
+def has_blobs(text: str) -> bool:
+    return text.startswith(_BLOBS_START)
+
+
 def _refuse_newer(version: int) -> None:
-    if version > WITH_TENANT:
+    if version > WITH_BLOBS:
         raise UnknownClass(f"A newer release queued this job (format {version}). Upgrade notify-via here.")
 
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from typing import Any, TypedDict, Unpack
 
 import msgspec
@@ -14,8 +15,8 @@ from sqlalchemy import ColumnElement, Connection, Text, delete, func, literal, s
 
 from notify._util.clock import moment
 from notify._util.text import suggestion
-from notify.errors import NotFound, NotifyError, UnknownClass, UsageError
-from notify.jobs import held, keys
+from notify.errors import NotFound, NotifyError, PayloadError, UnknownClass, UsageError
+from notify.jobs import blobs, held, keys
 from notify.jobs.batches import resuming
 from notify.jobs.batches.tree import Path, Tree
 from notify.jobs.enqueue import Enqueuer
@@ -123,6 +124,7 @@ def _without_payload(envelope: str) -> str:
             fields["details"] = msgspec.Raw(dump(details))
     except msgspec.DecodeError:
         return "null"
+    fields.pop("blobs", None)
     return dump({**fields, "body": NO_BODY})
 
 
@@ -196,13 +198,16 @@ class FailedJobs:
 
     def payload(self, id: str) -> Any:
         """Return the stored JSON, or None if it is encrypted, erased or unreadable."""
-        try:
-            envelope = read_envelope(self._row(id).envelope)
-        except NotFound:
-            raise
-        except NotifyError:
+        envelope = _envelope_of(self._row(id))
+        if envelope is None or envelope.policy.encrypted or envelope.kind == held.KIND:
             return None
-        return None if envelope.policy.encrypted or envelope.kind == held.KIND else msgspec.json.decode(envelope.body)
+        body = msgspec.json.decode(envelope.body)
+        try:
+            for part, ref in (envelope.blobs or {}).items():
+                body[part] = msgspec.json.decode(self._app.store.query(partial(blobs.read, id=ref.id)))
+        except (PayloadError, msgspec.DecodeError):
+            return None
+        return body
 
     def retry(self, id: str) -> None:
         """Queue the job again with fresh tries. Its chain goes on after it."""

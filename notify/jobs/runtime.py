@@ -17,7 +17,7 @@ from notify._util.breaker import Breaker
 from notify._util.text import suggestion
 from notify._util.threads import LoopThread, ThreadPool
 from notify.errors import OptionError
-from notify.jobs.envelope import NewJob, is_plain
+from notify.jobs.envelope import NewJob, has_blobs, is_plain
 from notify.orm.base import JobSession, Orm
 from notify.orm.sqlalchemy.adapter import SqlAlchemyOrm
 from notify.orm.sqlalchemy.transactions import callers_writer
@@ -85,7 +85,7 @@ class Runtime(ABC):
         self.store = Store(self._database, self.framework.callers_writer, self.is_offline)
         self.clock = self.store.clock
         self.orm = self.framework.orm(self.store, self._database, settings.session_factory, self)
-        self.queue = QueueRouter(self.store, brokers, self.clock, self.lease, is_plain)
+        self.queue = QueueRouter(self.store, brokers, self.clock, self.lease, is_plain, has_blobs)
         self._start_threads()
 
     def _start_threads(self) -> None:

@@ -9,6 +9,8 @@ import msgspec
 from sqlalchemy import Connection
 
 from notify.errors import UnknownClass
+from notify.jobs import blobs
+from notify.jobs.blobs import Blob
 from notify.jobs.envelope import NewJob
 
 if TYPE_CHECKING:
@@ -39,10 +41,16 @@ class Write(msgspec.Struct, tag_field="write", omit_defaults=True):
         return [self]
 
 
-class Enqueue(Write, tag="enqueue"):
+class Enqueue(Write, tag="enqueue", kw_only=True):
     jobs: Sequence[NewJob]
+    blobs: Sequence[Blob] = ()
 
     def apply(self, connection: Connection, enqueuer: "Enqueuer", now: float) -> Sequence[NewJob]:
+        queued = self.enqueue(connection, enqueuer, now)
+        blobs.add(connection, blobs.named_by(queued, self.blobs), now)
+        return queued
+
+    def enqueue(self, connection: Connection, enqueuer: "Enqueuer", now: float) -> Sequence[NewJob]:
         return enqueuer.enqueue(connection, self.jobs)
 
     def all_jobs(self) -> Sequence[NewJob]:

@@ -17,6 +17,7 @@ from sqlalchemy import Connection, bindparam, delete, exists, or_, select, updat
 
 from notify._util.clock import moment, new_id
 from notify.errors import NotifyError
+from notify.jobs import blobs
 from notify.jobs.envelope import NewJob, dump, read_envelope
 from notify.jobs.execution import loading
 from notify.jobs.execution.attempt import Attempt
@@ -57,13 +58,19 @@ def collect(
     for names, own in sorted(by_keys.items()):
         key, id, size, weight, due_at = _lock_open(connection, names, own[0])
         for item in own:
-            is_full = size >= MOST_ITEMS or weight + len(item.job.envelope) > MOST_BYTES
+            own_weight = len(item.job.envelope) + sum(ref.size for ref in (item.envelope.blobs or {}).values())
+            is_full = size >= MOST_ITEMS or weight + own_weight > MOST_BYTES
             if not size or is_full or now > due_at + _OVERDUE:
                 senders.append(_sender(item, key, now))
                 id, size, weight, due_at = senders[-1].id, 0, 0, max(senders[-1].not_before or now, now)
-            homes[item.job.id], size, weight = id, size + 1, weight + len(item.job.envelope)
+            homes[item.job.id], size, weight = id, size + 1, weight + own_weight
             rows.append(
-                {"id": f"{id}/{item.job.id}", "recipient": item.envelope.recipient, "envelope": item.job.envelope}
+                {
+                    "id": f"{id}/{item.job.id}",
+                    "recipient": item.envelope.recipient,
+                    "envelope": item.job.envelope,
+                    "blob_owner": blobs.owner_in(item.envelope),
+                }
             )
         state = {"job_id": id, "size": size, "weight": weight, "due_at": due_at}
         connection.execute(update(_open).where(_open.c.id == key).values(state))
@@ -96,6 +103,7 @@ def _sender(first: Attempt, key: str, now: float) -> NewJob:
     kept = {name: value for name, value in details.items() if name not in _OF_THE_ITEM_ALONE}
     policy = replace(first.envelope.policy, expires_at=None, retry_by=None)
     envelope = replace(first.envelope, policy=policy, details={**kept, "sends_digest": key}, groups=[], batch=None)
+    envelope.blobs = None
     with suppress(NotifyError, msgspec.DecodeError):  # what this worker cannot read, the digest's own job reports
         envelope.body = _without_notification(first)
     id, partition = _new_place(first, now)

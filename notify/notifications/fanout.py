@@ -10,9 +10,10 @@ import msgspec
 from notify._util.aio import off_loop
 from notify.context import current_app
 from notify.errors import Fail, PayloadError
-from notify.jobs import keys
-from notify.jobs.enqueue import Enqueuer
-from notify.jobs.envelope import VERSION, Envelope, Key, NewJob
+from notify.jobs import blobs, keys
+from notify.jobs.blobs import Blob
+from notify.jobs.enqueue import Enqueuer, JobTemplate
+from notify.jobs.envelope import VERSION, WITH_BLOBS, Envelope, Key, NewJob, has_blobs
 from notify.jobs.execution.attempt import Skip
 from notify.jobs.execution.outcome import describe
 from notify.jobs.options import overrides
@@ -29,6 +30,9 @@ if TYPE_CHECKING:
     from notify.app import App
 
 KIND = "delivery"
+_SHARED_FROM = 2048
+_SHARED_FROM_WITH_BROKER = 32 * 1024
+"""A smaller notification costs less to copy into every job than the pointer to a job costs to follow."""
 
 
 _Stored = msgspec.Raw | PayloadError
@@ -49,11 +53,17 @@ class Fanout:
         self._key_names = key_names(type(planner.notification))
         self._encoder = Encoder(app.orm, async_name)
         self._store_notification()
+        self._as_given = self._notification
+        self.blob_owner: str | None = None
+        """Once this prefix of the jobs' ids is set, they share a large notification."""
+        self.blobs: dict[bool, Blob] = {}
+        """The shared notification is listed by whether it is encrypted."""
         hooks = ("after_sending", "on_failure", "middleware")
         self._has_hooks = any(overrides(planner.notification, Notification, hook) for hook in hooks)
 
     def _store_notification(self) -> None:
         self._notification = self._stored(self._encoder.json, self.planner.notification)
+        self._is_large = isinstance(self._notification, msgspec.Raw) and len(self._notification) >= _SHARED_FROM
         self.models = self._encoder.models
         """These are the models in the notification."""
         self._changes = ChangeDetector(self.planner.notification, self._app.orm)
@@ -144,22 +154,40 @@ class Fanout:
             body["route"] = self._encode(planned.route, f"Via({planned.name!r}, route=...)")
         elif is_prompt and planned.channel.routes_at_call and (own := self._own_route(plan.recipient, planned)):
             body["own_route"] = own
-        if self._has_hooks or not options.get("snapshot"):
-            body["notification"], body["recipient"] = self._notification, recipient
-            for stored in (self._notification, recipient):
-                if isinstance(stored, PayloadError):
-                    raise stored
         if (template := planned.template) is None:
             template = self._enqueuer.template(planned.name, options, now, planned.delays, self._priority)
             planned.template = template
+        blob = None
+        if self._has_hooks or not options.get("snapshot"):
+            for stored in (self._notification, recipient):
+                if isinstance(stored, PayloadError):
+                    raise stored
+            blob = self._blob(template) if self._is_large else None
+            body["notification"], body["recipient"] = None if blob else self._notification, recipient
         payload = msgspec.Raw(msgspec.json.encode(body))
         envelope = Envelope(
             VERSION, KIND, self._path, now, template.policy, payload, key, cast("dict[str, Any]", details)
         )
+        if blob or (fallback_job and has_blobs(fallback_job.envelope)):
+            envelope.v, envelope.blobs = WITH_BLOBS, {"notification": blob.ref} if blob else None
         if self.batch and id in plan.deliveries:  # a batch has not counted the fallbacks
             envelope.groups, envelope.batch = [self.batch], self.batch
         needed = idempotency_keys(plan, planned, *self._key_names) if "idempotency_key" in options else []
         return self._enqueuer.new_job(id, envelope, template, needed)
+
+    def _blob(self, template: JobTemplate) -> Blob | None:
+        """Only the notification as it was given is shared, since `via` may put a recipient's own data into it."""
+        stored, encrypted = self._as_given, template.policy.encrypted
+        if self.blob_owner is None or isinstance(stored, PayloadError):
+            return None
+        if self._notification is not stored and self._notification != stored:
+            return None
+        if len(stored) < _SHARED_FROM_WITH_BROKER and self._app.queue.broker_of(template.partition.connection):
+            return None
+        if encrypted not in self.blobs:
+            id = blobs.id_of(self.blob_owner, len(self.blobs))
+            self.blobs[encrypted] = self._enqueuer.new_blob(id, stored, encrypted=encrypted)
+        return self.blobs[encrypted]
 
     def _snapshot(self, plan: Plan, id: str, details: Details) -> Any:
         state = self.planner.state_of(plan, id)

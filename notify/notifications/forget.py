@@ -71,7 +71,7 @@ def _erase_jobs(connection: Connection, recipients: Sequence[str], tombstone: To
                 envelope, history = read_envelope(row.envelope), read_history(row.history)
                 may_outlive = "snapshot" in envelope.details or envelope.kind == held.KIND
                 if envelope.created_at <= (tombstone.erased_at if may_outlive else tombstone.deleted_at):
-                    envelope.body, history.errors = NO_BODY, []
+                    envelope.body, envelope.blobs, history.errors = NO_BODY, None, []
                     envelope.details.pop("fallback", None)
                     history.progress = {k: v for k, v in history.progress.items() if k.startswith(OWN_NOTES)}
                     emptied = {"envelope": dump(envelope), "history": dump(history), "recipient": None}

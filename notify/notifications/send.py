@@ -89,9 +89,12 @@ class SendCall(Fanout):
             chunk = [each for each in chunk if self._is_loadable(each, transaction)]
         tombstones.note_use(app, self._enqueuer, to_load, transaction)
         jobs, label = [job for each in chunk for job in each.jobs], self.planner.name
+        blobs = list(self.blobs.values())
         if self.batch is None:
-            return self._enqueuer.submit(jobs, transaction, label)
-        queued = self._enqueuer.follow(FillBatch(jobs, self.batch, label, self.id), transaction, label)
+            return self._enqueuer.submit(jobs, transaction, label, blobs)
+        queued = self._enqueuer.follow(
+            FillBatch(self.batch, label, self.id, jobs=jobs, blobs=blobs), transaction, label
+        )
         return self._enqueuer.count_free(jobs, transaction) if queued is None else len(queued)
 
     def queue_all(self, chunks: Iterable[Sequence[Any]]) -> int:
@@ -100,6 +103,8 @@ class SendCall(Fanout):
         try:
             for recipients in chunks:
                 self.planner.models_among(recipients, self._async_name)
+                if len(recipients) > 1:  # what one alone is sent is their own data, which `forget` must find
+                    self.blob_owner = self.id
                 chunk = []
                 for recipient in recipients:
                     before = len(sent_once)

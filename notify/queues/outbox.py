@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 from sqlalchemy import Connection, select
@@ -25,11 +25,15 @@ _LARGE_WAIT = 3600.0
 class Relay:
     """The relay leases, pushes and deletes outbox rows. After a crash they are pushed again with the same dedup ids."""
 
-    def __init__(self, store: Store, outbox: DatabaseQueue, clock: Clock, lease: float) -> None:
+    def __init__(
+        self, store: Store, outbox: DatabaseQueue, clock: Clock, lease: float, stays: Callable[[str], bool]
+    ) -> None:
+        """`stays` says of an envelope that its job stays in the store, as one does that is too large for the broker."""
         self._store = store
         self._outbox = outbox
         self._clock = clock
         self._lease = lease
+        self._stays = stays
         self._failed_at: dict[Partition, float] = {}
 
     def ordered(self, partitions: Sequence[Partition]) -> list[Partition]:
@@ -48,7 +52,8 @@ class Relay:
         if not jobs:
             return 0
         messages = {job.id: pack(job) for job in jobs}
-        large = {job.id: job for job in jobs if len(messages[job.id].body) > client.broker.most_bytes}
+        most = client.broker.most_bytes
+        large = {job.id: job for job in jobs if len(messages[job.id].body) > most or self._stays(job.envelope)}
         messages.update((id, pack(job, whole=False)) for id, job in large.items())
         refused, error = client.push(list(messages.values()))
         pushed: list[QueuedJob] = []

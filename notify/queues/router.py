@@ -28,7 +28,13 @@ class QueueRouter:
     """The queue router sends each operation to the store or to the broker of the job's connection."""
 
     def __init__(
-        self, store: Store, brokers: Mapping[str, Broker], clock: Clock, lease: float, is_plain: Callable[[str], bool]
+        self,
+        store: Store,
+        brokers: Mapping[str, Broker],
+        clock: Clock,
+        lease: float,
+        is_plain: Callable[[str], bool],
+        stays_in_store: Callable[[str], bool],
     ) -> None:
         """`is_plain` says of an envelope that its job, if it succeeds, leaves nothing in the store."""
         self.database = DatabaseQueue(store)
@@ -36,7 +42,7 @@ class QueueRouter:
         self._clock = clock
         self._lease = lease
         self._is_plain = is_plain
-        self._relay = Relay(store, self.database, clock, lease)
+        self._relay = Relay(store, self.database, clock, lease, stays_in_store)
         clients: dict[int, BrokerClient] = {}
         self._client_of = {name: clients.setdefault(id(b), BrokerClient(name, b, lease)) for name, b in brokers.items()}
         self.clients = list(clients.values())

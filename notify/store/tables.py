@@ -6,6 +6,7 @@ from notify.store.column_types import LongText, Moment, key_text
 
 metadata = MetaData()
 _HAS_RECIPIENT = text("recipient IS NOT NULL")
+_HAS_BLOBS = text("blob_owner IS NOT NULL")
 
 jobs = Table(
     "notify_jobs",
@@ -23,6 +24,16 @@ jobs = Table(
     Column("recipient", key_text(255)),
     Index("notify_jobs_claim", "leased_until", "line", "due_at"),
     Index("notify_jobs_recipient", "recipient", postgresql_where=_HAS_RECIPIENT, sqlite_where=_HAS_RECIPIENT),
+)
+
+blobs = Table(
+    "notify_blobs",
+    metadata,
+    Column("id", key_text(120), primary_key=True),
+    # When pruning next looks whether a job still names it.
+    Column("check_at", Double, nullable=False),
+    Column("data", LongText, nullable=False),
+    Index("notify_blobs_check", "check_at"),
 )
 
 tickets = Table(
@@ -223,7 +234,9 @@ digest_items = Table(
     Column("envelope", LongText, nullable=False),
     Column("failed_job", key_text(100)),
     Column("orphaned_at", Double),
+    Column("blob_owner", key_text(100)),
     Index("notify_digest_items_recipient", "recipient"),
+    Index("notify_digest_items_blobs", "blob_owner", postgresql_where=_HAS_BLOBS, sqlite_where=_HAS_BLOBS),
 )
 
 parts = Table(

@@ -72,7 +72,7 @@ class FillBatch(Enqueue, tag="fill_batch"):
     name: str
     send: str
 
-    def apply(self, connection: Connection, enqueuer: Enqueuer, now: float) -> Sequence[NewJob]:
+    def enqueue(self, connection: Connection, enqueuer: Enqueuer, now: float) -> Sequence[NewJob]:
         return GroupProgress(connection, enqueuer, now).fill(self.batch, self.name, self.send, self.jobs)
 
     def batch_id(self) -> str | None:

@@ -1,13 +1,16 @@
 """The models of a whole claim are loaded at once, and each job gets its own copies."""
 
+import weakref
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import msgspec
 
 from notify.errors import HiddenModel, MissingModel
-from notify.jobs import tombstones
+from notify.jobs import blobs, tombstones
+from notify.jobs.envelope import BlobRef
 from notify.jobs.execution.attempt import Attempt
 from notify.jobs.runtime import Runtime
 from notify.orm.base import Key
@@ -18,32 +21,76 @@ _Users = dict[Key, list[Attempt]]
 """The attempts that need each key."""
 
 
+class _Parsed(NamedTuple):
+    """A parsed blob is shared by its jobs. Nothing changes it, and decoding gives each job objects of its own."""
+
+    tree: Any
+    models: list[tuple[type, Key]]
+
+
+_MOST_KEPT_BYTES = 4_000_000
+_recent: "weakref.WeakKeyDictionary[Runtime, dict[BlobRef, _Parsed]]" = weakref.WeakKeyDictionary()
+_parse_json = msgspec.json.Decoder().decode
+
+
 def read_body(attempt: Attempt) -> None:
-    body = msgspec.json.decode(attempt.envelope.body)
-    if attempt.envelope.policy.encrypted and isinstance(body, str):
-        body = msgspec.json.decode(attempt.current.app.cipher.decrypt(body))
-    attempt.body = body
+    """Parse the job's own part of the payload."""
+    attempt.body = _parse(attempt, attempt.envelope.body)
+
+
+def _parse(attempt: Attempt, text: msgspec.Raw | str) -> Any:
+    tree = _parse_json(text)
+    if attempt.envelope.policy.encrypted and isinstance(tree, str):
+        return _parse_json(attempt.current.app.cipher.decrypt(tree))
+    return tree
+
+
+def _parse_blob(app: Runtime, ref: BlobRef, user: Attempt) -> _Parsed:
+    """The latest are kept, since the jobs of one blob fill many claims, and a digest's job reads its items' alone."""
+    recent = _recent.setdefault(app, {})
+    if (parsed := recent.get(ref)) is None:
+        tree = _parse(user, app.store.read_alone(partial(blobs.read, id=ref.id)))
+        if ref.size + sum(each.size for each in list(recent)) > _MOST_KEPT_BYTES:
+            recent.clear()
+        parsed = recent[ref] = _Parsed(tree, list(dict.fromkeys(Decoder(app.orm).models_in(tree))))
+    return parsed
 
 
 def load_models(app: Runtime, attempts: Sequence[Attempt]) -> None:
     """Read the payloads and load their models. An error becomes the `problem` of only the attempts that it concerns."""
     decoder = Decoder(app.orm)
     wanted: defaultdict[tuple[TenantId | None, type], _Users] = defaultdict(lambda: defaultdict(list))
+    sharing: defaultdict[tuple[str, BlobRef], list[Attempt]] = defaultdict(list)
+
+    def want(attempt: Attempt, models: Iterable[tuple[type, Key]]) -> None:
+        for cls, key in models:
+            wanted[load_tenant(attempt.envelope.tenant), cls][key].append(attempt)
+
     for attempt in attempts:
+        envelope = attempt.envelope
         try:
-            read_body(attempt)
+            attempt.body = _parse(attempt, envelope.body)
             # Most jobs name no model, and their text shows it sooner than a walk would.
-            may_have_models = attempt.envelope.policy.encrypted or '"model"' in attempt.job.envelope
-            for cls, key in decoder.models_in(attempt.body) if may_have_models else ():
-                wanted[load_tenant(attempt.envelope.tenant), cls][key].append(attempt)
+            if envelope.policy.encrypted or '"model"' in attempt.job.envelope:
+                want(attempt, decoder.models_in(attempt.body))
+            for named in envelope.blobs.items() if envelope.blobs else ():
+                sharing[named].append(attempt)
         except Exception as error:
             attempt.problem = error
+    for (part, ref), group in sharing.items():
+        try:
+            parsed = _parse_blob(app, ref, group[0])
+            for attempt in group:
+                attempt.body[part] = parsed.tree
+                want(attempt, parsed.models)
+        except Exception as error:
+            _blame([group], error)
     for (tenant, cls), users in wanted.items():
         try:
             with app.tenants.entered(tenant):
                 _load_apart(app, cls, users)
         except Exception as error:
-            _blame(users, error)
+            _blame(users.values(), error)
 
 
 def _load_apart(app: Runtime, cls: type, users: _Users) -> None:
@@ -52,7 +99,7 @@ def _load_apart(app: Runtime, cls: type, users: _Users) -> None:
         _load(app, cls, users)
     except Exception as error:
         if len(users) == 1:
-            _blame(users, error)
+            _blame(users.values(), error)
             return
         app.orm.load(cls, [])  # raises if no row is at fault, as when the database is away
         pairs = list(users.items())
@@ -60,8 +107,8 @@ def _load_apart(app: Runtime, cls: type, users: _Users) -> None:
             _load_apart(app, cls, dict(half))
 
 
-def _blame(users: _Users, error: Exception) -> None:
-    for group in users.values():
+def _blame(groups: Iterable[list[Attempt]], error: Exception) -> None:
+    for group in groups:
         for attempt in group:
             attempt.problem = error
 

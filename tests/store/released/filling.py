@@ -60,7 +60,7 @@ def fill(database_url):
         bob = add_member(shop, "bob", phone="+14155550101")
         define_tasks()
         shop.app.scheduler.run_due()
-        for subject in (events, snapshots, deliveries, digests, fallbacks, flows, payloads, keys, cancelled):
+        for subject in (events, snapshots, deliveries, digests, fallbacks, flows, payloads, shared, keys, cancelled):
             subject(shop, ada, bob)
         for subject in (unsubscribing, preferences, removed):
             subject(shop)
@@ -204,6 +204,16 @@ def payloads(shop, ada, bob):
     Work(user_values()).dispatch(queue="user-values")
     Work(library_values()).dispatch(queue="library-values")
     Work([Conversation("#ops", "token"), Webhook("https://example.com/hook")]).dispatch(queue="slack-targets")
+
+
+def shared(shop, ada, bob):
+    """Large notifications, each stored once: waiting, encrypted, in open digests, and as a fallback."""
+    text = "shared " * 1000
+    send_to_many([ada, bob], Comment(text, "push"), queue="shared")
+    shop.app.drain(queues=["shared"])
+    send_to_many([ada, bob], Say(f"plain {text}", "push"), queue="shared")
+    send_to_many([ada, bob], Say(f"secret {text}", "push"), queue="shared", encrypted=True)
+    send_to_many([ada, bob], Say(f"fallback {text}", "slack", {"fallback": "push"}), queue="shared")
 
 
 def keys(shop, ada, bob):

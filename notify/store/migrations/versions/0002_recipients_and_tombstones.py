@@ -1,4 +1,4 @@
-"""Waiting jobs can be found by their recipient, and the tombstones of rows join those of recipients."""
+"""Waiting jobs can be found by their recipient and may share blobs, and rows' tombstones join those of recipients."""
 
 import json
 from contextlib import suppress
@@ -6,7 +6,7 @@ from contextlib import suppress
 import sqlalchemy as sa
 from alembic.operations import Operations
 
-from notify.store.column_types import key_text
+from notify.store.column_types import LongText, key_text
 
 revision = "0002"
 down_revision = "0001"
@@ -41,6 +41,25 @@ def upgrade(op: Operations) -> None:
         op.create_index("notify_forgotten_expiry", "notify_forgotten", ["expires_at"])
     if connection.dialect.name == "sqlite":
         _merge_tombstones(connection)
+    _add_blobs(op, connection)
+
+
+def _add_blobs(op: Operations, connection: sa.Connection) -> None:
+    if not sa.inspect(connection).has_table("notify_blobs"):
+        op.create_table(
+            "notify_blobs",
+            sa.Column("id", key_text(120), primary_key=True),
+            sa.Column("check_at", sa.Double, nullable=False),
+            sa.Column("data", LongText, nullable=False),
+        )
+    if not sa.inspect(connection).has_index("notify_blobs", "notify_blobs_check"):
+        op.create_index("notify_blobs_check", "notify_blobs", ["check_at"])
+    items, index = "notify_digest_items", "notify_digest_items_blobs"
+    if all(column["name"] != "blob_owner" for column in sa.inspect(connection).get_columns(items)):
+        op.add_column(items, sa.Column("blob_owner", key_text(100)))
+    if not sa.inspect(connection).has_index(items, index):
+        some = sa.text("blob_owner IS NOT NULL")
+        op.create_index(index, items, ["blob_owner"], postgresql_where=some, sqlite_where=some)
 
 
 def _merge_tombstones(connection: sa.Connection) -> None:

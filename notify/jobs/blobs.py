@@ -1,0 +1,91 @@
+"""A blob is a large part of a payload, which is stored once beside the jobs that name it.
+
+It is written in the same transaction as its jobs, and its id starts with their owner: the prefix of their ids. Nothing
+counts its jobs, so their endings cost no more. Pruning looks for them instead, wherever the store keeps an envelope.
+A job that names a blob therefore never leaves the store, and a broker gets only a pointer to it.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+from sqlalchemy import Connection, bindparam, exists, or_, select, update
+
+from notify.errors import PayloadError
+from notify.jobs.envelope import BlobRef, Envelope, NewJob
+from notify.store import tables
+from notify.store.dialects import PRUNE_STEP, by_primary_key, delete_listed, upsert
+from notify.store.tables import blobs as table
+
+_CHECK_EVERY = 300.0
+
+
+class Blob(Struct):
+    id: str
+    data: str
+    """The data has the form of an envelope's body: JSON, which is a string if it is encrypted."""
+
+    @property
+    def ref(self) -> BlobRef:
+        return BlobRef(self.id, len(self.data))
+
+
+def id_of(owner: str, number: int) -> str:
+    return f"{owner}/{number}"
+
+
+def owner_in(envelope: Envelope) -> str | None:
+    return next((_owner_of(ref.id) for ref in (envelope.blobs or {}).values()), None)
+
+
+def _owner_of(id: str) -> str:
+    return id.partition("/")[0]
+
+
+def named_by(jobs: Sequence[NewJob], blobs: Sequence[Blob]) -> list[Blob]:
+    """Return the blobs that the jobs or their fallbacks name."""
+    return [blob for blob in blobs if any(blob.id in job.envelope for job in jobs)]
+
+
+def add(connection: Connection, blobs: Sequence[Blob], now: float) -> None:
+    """A blob that is stored already is updated, since its row's lock keeps pruning away until the new jobs commit."""
+    for blob in blobs:
+        upsert(connection, table, [{"id": blob.id, "check_at": now + _CHECK_EVERY, "data": blob.data}], ["check_at"])
+
+
+def read(connection: Connection, id: str) -> str:
+    data: str | None = connection.scalar(select(table.c.data).where(table.c.id == id))
+    if data is None:
+        raise PayloadError(f"The stored job is damaged: {table.name} lacks the part {id} of its payload.")
+    return data
+
+
+def _names_blob(id: Any, text: Any) -> Any:
+    return exists().where(id >= bindparam("owner"), id < bindparam("past_owner"), text.contains(bindparam("blob")))
+
+
+# One statement, and so one snapshot, since a job may move from any of these tables to another.
+_IS_NEEDED = select(
+    or_(
+        _names_blob(tables.jobs.c.id, tables.jobs.c.envelope),
+        _names_blob(tables.failed_jobs.c.id, tables.failed_jobs.c.envelope),
+        _names_blob(tables.digest_items.c.blob_owner, tables.digest_items.c.envelope),
+        _names_blob(tables.parts.c.delivery_id, tables.parts.c.context),
+    )
+)
+
+
+def prune(connection: Connection, now: float) -> int:
+    """Check some blobs whose turn has come, and delete those that no envelope names."""
+    due = select(table.c.id).where(table.c.check_at <= now)
+    if not (ids := connection.scalars(due.limit(PRUNE_STEP // 10)).all()):
+        return 0
+    unlocked = by_primary_key(due, table).where(table.c.id.in_(ids)).with_for_update(skip_locked=True)
+    ids = connection.scalars(unlocked).all()
+    for id in ids:
+        owner = _owner_of(id)
+        if connection.scalar(_IS_NEEDED, {"blob": id, "owner": owner, "past_owner": owner + "~"}):
+            connection.execute(update(table).where(table.c.id == id).values(check_at=now + _CHECK_EVERY))
+        else:
+            delete_listed(connection, table, [id])
+    return len(ids)
