@@ -309,14 +309,15 @@ class ChangeDetector:
         seen, waiting = set(), [value]
         while waiting:
             value = waiting.pop()
-            if (cls := type(value)) in _ATOMS or id(value) in seen or orm.is_model_class(cls):
+            cls: Any = type(value)
+            if cls in _ATOMS or id(value) in seen or orm.is_model_class(cls):
                 continue
             seen.add(id(value))
             if issubclass(cls, Storable | BaseModel) or dataclasses.is_dataclass(cls):
-                if _has_slots(cls) or _has_cached_properties(cls):
+                if not _is_its_dict(value.__class__):
                     self._others.append(value)
                     waiting += chain.from_iterable(_views_of(value))
-                else:  # its `__dict__` shows every change
+                else:
                     self._with_dict.append(value)
                     waiting.append(vars(value))
             elif isinstance(value, dict | list | set | tuple | frozenset):
@@ -343,7 +344,7 @@ def _views_of(instance: Any) -> tuple[Collection[Any], ...]:
 
 
 ModelLookup = Callable[[type, Key], Any]
-_NESTED = (list, dict)
+_NESTED = {list, dict}
 _CONTAINERS_BY_TAG = {"tuple": tuple, "set": set, "frozenset": frozenset}
 
 
@@ -355,16 +356,19 @@ class Decoder:
         self._lookup = lookup
 
     def models_in(self, tree: Any) -> Iterator[tuple[type, Key]]:
-        if type(tree) is dict and tree.get("$") == "model":
-            yield self._model_reference(tree)
-        elif type(tree) is dict or type(tree) is list:
-            for child in tree.values() if type(tree) is dict else tree:
+        waiting = [tree] if type(tree) in _NESTED else []
+        while waiting:
+            node = waiting.pop()
+            if type(node) is dict and node.get("$") == "model":
+                yield self._model_reference(node)
+                continue
+            for child in reversed(node.values() if type(node) is dict else node):
                 if type(child) is dict or type(child) is list:
-                    yield from self.models_in(child)
+                    waiting.append(child)
 
     def decode(self, tree: Any) -> Any:
         if type(tree) is list:
-            return [self.decode(item) if type(item) in _NESTED else item for item in tree]
+            return self._items(tree)
         if type(tree) is not dict:
             return tree
         tag = tree.get("$")
@@ -378,7 +382,7 @@ class Decoder:
         if tag in SCALARS_BY_TAG:
             return SCALARS_BY_TAG[tag].load(stored)
         if tag in _CONTAINERS_BY_TAG:
-            return _CONTAINERS_BY_TAG[tag](self.decode(stored))
+            return _CONTAINERS_BY_TAG[tag](self._items(stored))
         if tag == "dict":
             return dict(zip(self.decode(tree["keys"]), self.decode(stored), strict=True))
         if tag == "enum":
@@ -401,10 +405,19 @@ class Decoder:
         return (issubclass(cls, Storable) or dataclasses.is_dataclass(cls)) and not self._orm.is_model_class(cls)
 
     def _fields(self, stored: dict[str, Any]) -> dict[str, Any]:
-        return {name: self.decode(value) for name, value in stored.items()}
+        fields = stored.copy()
+        for name, value in stored.items():
+            if type(value) is dict or type(value) is list:
+                fields[name] = self.decode(value)
+        return fields
+
+    def _items(self, stored: list[Any]) -> list[Any]:
+        if _NESTED.isdisjoint(map(type, stored)):
+            return stored.copy()
+        return list(map(self.decode, stored))
 
     def _model_reference(self, tree: dict[str, Any]) -> tuple[type, Key]:
-        return _class(tree, self._orm.is_model_class), tuple(self.decode(tree["v"]))
+        return _class(tree, self._orm.is_model_class), tuple(self._items(tree["v"]))
 
     def _pydantic(self, tree: dict[str, Any]) -> BaseModel:
         # Not validated again: a validator that changes its value would change it twice.
@@ -452,8 +465,10 @@ def _has_slots(cls: type) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _has_cached_properties(cls: type) -> bool:
-    return any(isinstance(member, cached_property) for base in cls.__mro__ for member in vars(base).values())
+def _is_its_dict(cls: type) -> bool:
+    """Return whether the fields of an instance are just what its `__dict__` holds."""
+    members = (member for base in cls.__mro__ for member in vars(base).values())
+    return not _has_slots(cls) and not any(isinstance(member, cached_property) for member in members)
 
 
 def texts_in(body: Any) -> Iterator[str]:

@@ -145,12 +145,14 @@ class Parameters:
         self._positional_only = [each.name for each in every if each.kind is Parameter.POSITIONAL_ONLY]
         self._defaults = {each.name: each.default for each in every if each.default is not Parameter.empty}
         self._required = [name for name in self.names if name != _MORE and name not in self._defaults]
+        sizes = range(len(self._positional) + 1)
+        self._plain_sizes = {size for size in sizes if set(self.names[:size]).issuperset(self._required)}
+        """So many arguments by position make a whole call."""
 
     def fit(self, call: dict[str, Any], names: list[str] | None) -> None:
         """Rearrange a call that was made when the parameters had these `names`. 0.1 stored none."""
         args = call["args"]
-        is_plain = not call["kwargs"] and len(args) <= len(self._positional)
-        if is_plain and names == self.names and set(names[: len(args)]).issuperset(self._required):
+        if not call["kwargs"] and names == self.names and len(args) in self._plain_sizes:
             return
         if names is None:
             if len(args) > len(self._positional) and _MORE not in self.names:

@@ -119,15 +119,21 @@ def _load(app: Runtime, cls: type, users: _Users) -> None:
     hidden = app.orm.hidden(cls, missing) if missing else ()
     deleted_at = tombstones.rows_deleted_at(app, found)
     for key, group in users.items():
+        name, model = (cls, key), found.get(key)
         for attempt in group:
             attempt.shares_models |= len(group) > 1
-            is_another = attempt.envelope.created_at < deleted_at.get(key, 0.0)
-            attempt.models[cls, key] = None if is_another else found.get(key)
-            (attempt.hidden.add if key in hidden else attempt.hidden.discard)((cls, key))
+            is_another = key in deleted_at and attempt.envelope.created_at < deleted_at[key]
+            attempt.models[name] = None if is_another else model
+            if key in hidden:
+                attempt.hidden.add(name)
+            elif attempt.hidden:
+                attempt.hidden.discard(name)
 
 
 def decode(attempt: Attempt, part: str, *, missing_as_none: bool = False) -> Any:
     """Decode a part of the payload, with its models in the job's session. Call it off the event loop."""
+    if type(attempt.body) is dict and part not in attempt.body:
+        return None
 
     def lookup(cls: type, key: Key) -> Any:
         model = attempt.models[cls, key]
