@@ -1,4 +1,4 @@
-"""HTTP for channels: the network guard, a POST that knows whether its request left, and what a reply means."""
+"""HTTP for channels: the network guard, the one client that they all use, and what a reply means."""
 
 import asyncio
 import errno
@@ -6,12 +6,14 @@ import json
 import os
 import socket
 import ssl
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
+from importlib import import_module
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
-from types import SimpleNamespace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from notify.channels.base import Delivery
 from notify.errors import Retry, UnknownOutcome
@@ -19,7 +21,7 @@ from notify.jobs.current import running
 from notify.jobs.envelope import read_envelope
 
 if TYPE_CHECKING:
-    import aiohttp
+    from notify.channels.http_session import Session
 
 Network = IPv4Network | IPv6Network
 REFUSED = "not a public address"
@@ -38,6 +40,13 @@ def is_address(host: str) -> bool:
     except ValueError:  # such as 0x7f.1, which the system would read as an address
         return False
     return True
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ip_address(host).is_loopback
+    except ValueError:
+        return False
 
 
 def is_permitted(host: str, allowed: Sequence[Network]) -> bool:
@@ -67,7 +76,6 @@ MAYBE_ACCEPTED = (500, 502, 504)
 """The provider broke part-way, or a gateway lost its answer."""
 IDLE_SECONDS = 5.0
 """A connection dropped unseen looks like a lost reply, so one is not kept long enough for that to be likely."""
-CONNECT_SECONDS = 10.0
 _LONGEST_WAIT = 86_400.0
 
 
@@ -120,6 +128,15 @@ def time_allowed(timeout: float) -> float:
     return timeout - min(timeout / 10, 2.0)
 
 
+def deadline_in(seconds: float) -> float:
+    return asyncio.get_running_loop().time() + seconds
+
+
+async def imported(name: str) -> Any:
+    """The module is imported in a thread, since loading an SDK would hold up every other delivery on the loop."""
+    return await asyncio.to_thread(import_module, name)
+
+
 def cause_of(error: BaseException) -> str:
     """Why a request failed, in words of our own: HTTP libraries' messages carry URLs and headers."""
     chain = [error]
@@ -141,47 +158,83 @@ def cause_of(error: BaseException) -> str:
     return type(chain[-1]).__name__
 
 
-class Transport:
-    """Belongs to the event loop that it was made on."""
+class HttpClient:
+    """The client makes each request once, follows no redirect, keeps no cookie, and knows whether the request left."""
 
-    def __init__(self, allowed: Sequence[Network], resolver: Any) -> None:
-        import aiohttp  # slow to import, and most apps send no webhook
+    def __init__(
+        self,
+        *,
+        allowed: Sequence[Network] | None = None,
+        proxies: Sequence[str] = ("https", "all"),
+        authorities: Callable[[], str] | None = None,
+        reads_bodies: bool = True,
+        resolver: Any = None,
+    ) -> None:
+        """`allowed` turns the network guard on, and proxies off. Otherwise the first `<name>_proxy` that is set counts.
 
-        tracing = aiohttp.TraceConfig()
-        tracing.on_request_headers_sent.append(_on_write)
-        guard = partial(guarded_socket, allowed)
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(
-                limit=0, keepalive_timeout=IDLE_SECONDS, resolver=resolver, socket_factory=guard
-            ),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS),
-            trace_configs=[tracing],
-            auto_decompress=False,
-        )
+        `authorities` gives the file or folder of certificates to trust, in place of the system's.
+        """
+        self._socket_factory = None if allowed is None else partial(guarded_socket, allowed)
+        self._proxy_at = lru_cache(maxsize=256)(partial(_proxy_at, proxies)) if allowed is None else None
+        self._authorities = authorities
+        self._reads_bodies = reads_bodies
+        self._resolver = resolver
+        self._sessions: dict[asyncio.AbstractEventLoop, Session] = {}
 
     async def post(
-        self, url: str, body: bytes, headers: Mapping[str, str], seconds: float, delivery: Delivery
+        self, url: str, body: bytes, headers: Mapping[str, str], deadline: float, delivery: Delivery | None
     ) -> HttpReply | NoReply:
-        """The reply's body is not read: it is a stranger's, and the status says all."""
-        import aiohttp
+        """`deadline` is on the loop's clock. The delivery's `may_have_sent` is set just before the first byte goes."""
+        return await self._request("POST", url, body, headers, deadline, delivery)
 
-        try:
-            request = self._session.post(
-                url, data=body, headers=headers, allow_redirects=False, trace_request_ctx=delivery
-            )
-            async with asyncio.timeout(seconds), request as response:
-                return HttpReply(response.status, b"", response.headers.get("Retry-After"))
-        except aiohttp.ClientConnectorError as error:
-            return NoReply(cause_of(error), False)
-        except aiohttp.InvalidURL:
-            return NoReply(MALFORMED, False)
-        except (aiohttp.ClientError, OSError, ValueError) as error:
-            return NoReply(cause_of(error), delivery.may_have_sent)
+    async def get(self, url: str, headers: Mapping[str, str], deadline: float) -> HttpReply | NoReply:
+        return await self._request("GET", url, None, headers, deadline, None)
+
+    def proxy_for(self, url: str) -> str | None:
+        return self._proxy_at(urlsplit(url).netloc) if self._proxy_at else None
 
     async def close(self) -> None:
-        await self._session.close()
+        """The client may be used again afterwards."""
+        if session := self._sessions.pop(asyncio.get_running_loop(), None):
+            await session.close()
+
+    async def _request(
+        self,
+        method: str,
+        url: str,
+        body: bytes | None,
+        headers: Mapping[str, str],
+        deadline: float,
+        delivery: Delivery | None,
+    ) -> HttpReply | NoReply:
+        try:
+            session = self._sessions.get(asyncio.get_running_loop()) or await self._new_session()
+        except OSError as error:
+            return NoReply(f"the trusted certificates cannot be read ({cause_of(error)})", False)
+        return await session.request(
+            method, url, deadline, delivery, data=body, headers=headers, proxy=self.proxy_for(url)
+        )
+
+    async def _new_session(self) -> "Session":
+        module, loop = await imported("notify.channels.http_session"), asyncio.get_running_loop()
+        tls = await asyncio.to_thread(_trusting, self._authorities) if self._authorities else None
+        if loop not in self._sessions:  # another request may have made it meanwhile
+            self._sessions[loop] = module.Session(tls, self._socket_factory, self._resolver, self._reads_bodies)
+        return self._sessions[loop]
 
 
-async def _on_write(session: "aiohttp.ClientSession", context: SimpleNamespace, sent: object) -> None:
-    context.trace_request_ctx.may_have_sent = True
+def _proxy_at(names: Sequence[str], netloc: str) -> str | None:
+    from urllib.request import getproxies, proxy_bypass
+
+    proxy = next(filter(None, (getproxies().get(name, "").strip() for name in names)), None)
+    host = urlsplit(f"//{netloc}").hostname or ""
+    if proxy is None or is_loopback(host) or proxy_bypass(host) or proxy_bypass(netloc):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _trusting(authorities: Callable[[], str]) -> ssl.SSLContext:
+    place = authorities()
+    return (
+        ssl.create_default_context(capath=place) if Path(place).is_dir() else ssl.create_default_context(cafile=place)
+    )

@@ -7,7 +7,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from functools import lru_cache
+from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
@@ -15,12 +16,19 @@ import msgspec
 from notify._util.clock import moment
 from notify._util.project import require
 from notify.channels.base import Channel, Delivery, Receipt
-from notify.channels.http import MALFORMED, NOT_ALLOWED, REFUSED, Network, NoReply, temporary_failure, time_allowed
+from notify.channels.http import (
+    MALFORMED,
+    NOT_ALLOWED,
+    REFUSED,
+    HttpClient,
+    Network,
+    NoReply,
+    deadline_in,
+    temporary_failure,
+    time_allowed,
+)
 from notify.channels.text import json_data
 from notify.errors import ConfigurationError, Fail, InvalidRoute, NotConfigured, Retry, UnknownOutcome
-
-if TYPE_CHECKING:
-    from notify.channels.http import Transport
 
 _HOST = re.compile(r"(?:[^.]{1,63}\.)*[^.]{1,63}\.?")
 _MAKE_ONE = "whsec_ and 24 to 64 random bytes in base64, such as from `openssl rand -base64 32`"
@@ -42,9 +50,8 @@ class WebhookChannel(Channel):
         if secret is not None and not _is_secret(secret):
             raise ConfigurationError(f"webhook_secret must be {_MAKE_ONE}.")
         self._secret = secret
-        self._allowed = allowed
-        self._resolver = resolver
-        self._transport: Transport | None = None
+        # The reply's body is a stranger's, and its status says all.
+        self._client = HttpClient(allowed=allowed, reads_bodies=False, resolver=resolver)
 
     def compose(self, route: object, message: object, delivery: Delivery, /) -> str:
         _checked(route)
@@ -57,11 +64,10 @@ class WebhookChannel(Channel):
         delivery.may_have_sent = False
         target, id = _checked(route), f"msg_{hashlib.sha256(delivery.id.encode()).hexdigest()[:32]}"
         headers = {"content-type": "application/json", **self._signed(target, id, body)}
-        if self._transport is None:
-            from notify.channels.http import Transport
-
-            self._transport = Transport(self._allowed, self._resolver)
-        reply = await self._transport.post(target.url, body.encode(), headers, time_allowed(delivery.timeout), delivery)
+        deadline = deadline_in(time_allowed(delivery.timeout))
+        reply = await self._client.post(target.url, body.encode(), headers, deadline, delivery)
+        if not isinstance(reply, NoReply) and reply.status // 100 == 2:
+            return Receipt(id)
         where = self.describe(route)
         if isinstance(reply, NoReply):
             if reply.cause == REFUSED:
@@ -71,8 +77,6 @@ class WebhookChannel(Channel):
             if reply.request_left:
                 raise UnknownOutcome(f"The reply of {where} was lost ({reply.cause}).")
             raise Retry(f"Cannot connect to {where}: {reply.cause}.")
-        if reply.status // 100 == 2:
-            return Receipt(id)
         delivery.may_have_sent = reply.status >= 500
         if reply.status // 100 == 3:
             raise Fail(
@@ -100,7 +104,7 @@ class WebhookChannel(Channel):
     def describe(self, route: object, /) -> str:
         """Its host alone, since a path often holds a token."""
         try:
-            return str(urlsplit(_checked(route).url).hostname)
+            return _url_and_host(_checked(route).url)[1]
         except InvalidRoute:
             return "an invalid URL"
 
@@ -109,25 +113,29 @@ class WebhookChannel(Channel):
         return [secret for secret in (*own, self._secret) if isinstance(secret, str)]
 
     async def close(self) -> None:
-        transport, self._transport = self._transport, None
-        if transport is not None:
-            await transport.close()
+        await self._client.close()
 
 
 def _checked(route: object) -> WebhookRoute:
     url, secret = (route.url, route.secret) if isinstance(route, WebhookRoute) else (route, None)
-    try:
-        parts = urlsplit(url := url.strip()) if isinstance(url, str) else None
-        is_url = parts and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        is_url = False
-    if not is_url or not isinstance(url, str) or re.search(r"[\x00-\x20\x7f\\]", url):
-        raise InvalidRoute("A webhook's route is an http or https URL, or a WebhookRoute(url, secret).")
-    if not _HOST.fullmatch((parts and parts.hostname) or ""):
-        raise InvalidRoute("The webhook's URL is invalid: a part of its host name is empty or over 63 characters.")
+    url, _ = _url_and_host(url if isinstance(url, str) else "")
     if secret is not None and not _is_secret(secret):
         raise InvalidRoute(f"A WebhookRoute's secret must be {_MAKE_ONE}.")
     return WebhookRoute(url, secret)
+
+
+@lru_cache(maxsize=1024)  # a delivery asks at each of its steps
+def _url_and_host(url: str) -> tuple[str, str]:
+    try:
+        parts = urlsplit(url := url.strip())
+        host = parts.scheme in ("http", "https") and parts.port != 0 and parts.hostname
+    except ValueError:
+        host = None
+    if not host or re.search(r"[\x00-\x20\x7f\\]", url):
+        raise InvalidRoute("A webhook's route is an http or https URL, or a WebhookRoute(url, secret).")
+    if not _HOST.fullmatch(host):
+        raise InvalidRoute("The webhook's URL is invalid: a part of its host name is empty or over 63 characters.")
+    return url, host
 
 
 def _is_secret(secret: object) -> bool:

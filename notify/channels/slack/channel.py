@@ -5,11 +5,10 @@ import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from notify.channels.base import Channel, Delivery, Receipt, wrong_result
-from notify.channels.http import HttpReply, Network, NoReply, time_allowed
+from notify.channels.http import HttpReply, Network, NoReply, deadline_in, imported, time_allowed
 from notify.channels.slack.api import outcome_of
 from notify.channels.slack.blocks import finished, groups, words_in
 from notify.channels.slack.message import Block, SlackMessage, Words
@@ -99,6 +98,8 @@ class Progress:
         if not self.posted:
             self._saved["first_ts"] = ts
         self.posted += 1
+        if self.posted == len(self._posts):
+            return  # no attempt follows one that succeeds
         self._saved.update(
             route=self._route_key,
             posted=self.posted,
@@ -170,7 +171,7 @@ class SlackChannel(Channel):
         target = target_of(route)
         if isinstance(target, Conversation) and not (target.token or self._token):
             raise NotConfigured(_NO_TOKEN)
-        transport = await self._kept_transport()
+        transport = self._transport or await self._new_transport()
         progress = Progress(delivery.progress, target.key, message.posts)
         slowest = 0.0
         for post in message.posts[progress.posted :]:
@@ -208,12 +209,8 @@ class SlackChannel(Channel):
     async def check(self) -> str:
         if not self._token:
             raise NotConfigured(_NO_TOKEN)
-        transport = (await _transport_class())()
-        deadline = transport.loop.time() + _CHECK_SECONDS
-        try:
-            reply = await transport.call(self._api_url, self._token, "auth.test", {}, deadline, lambda: None)
-        finally:
-            await transport.close()
+        transport = self._transport or await self._new_transport()
+        reply = await transport.call(self._api_url, self._token, "auth.test", {}, deadline_in(_CHECK_SECONDS), None)
         outcome = outcome_of(reply, Conversation("auth.test"))
         if isinstance(outcome, UnknownOutcome):
             raise ProviderDown("Slack gave no usable answer to auth.test. Check the network and slack_api_url.")
@@ -222,33 +219,19 @@ class SlackChannel(Channel):
         return f"Signed in to {outcome.get('team')} as {outcome.get('user')}."
 
     async def close(self) -> None:
-        transport, self._transport = self._transport, None
-        if transport and transport.loop is asyncio.get_running_loop():
-            await transport.close()
+        if self._transport is not None:
+            await self._transport.close()
 
-    async def _kept_transport(self) -> "Transport":
-        if self._transport is None or self._transport.loop is not asyncio.get_running_loop():
-            build = await _transport_class()
-            # Another send may have built it meanwhile.
-            if self._transport is None or self._transport.loop is not asyncio.get_running_loop():
-                self._transport = build(self._allowed)
+    async def _new_transport(self) -> "Transport":
+        module = await imported("notify.channels.slack.transport")
+        self._transport = self._transport or module.Transport(self._allowed)  # another send may have made it meanwhile
         return self._transport
 
     async def _post(
         self, transport: "Transport", target: Target, post: dict[str, Any], deadline: float, delivery: Delivery
     ) -> HttpReply | NoReply:
-        def on_write() -> None:
-            delivery.may_have_sent = True
-
         if isinstance(target, Webhook):
-            return await transport.post(target.url, post, deadline, on_write)
+            return await transport.post(target.url, post, deadline, delivery)
         body = {"channel": target.channel, **post}
         token = target.token or self._token
-        return await transport.call(self._api_url, token, "chat.postMessage", body, deadline, on_write)
-
-
-async def _transport_class() -> "type[Transport]":
-    # Loading the SDK would hold up every other delivery on the loop.
-    module = await asyncio.to_thread(import_module, "notify.channels.slack.transport")
-    transport: type[Transport] = module.Transport
-    return transport
+        return await transport.call(self._api_url, token, "chat.postMessage", body, deadline, delivery)

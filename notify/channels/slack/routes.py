@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass, field
 from hashlib import sha256
-from ipaddress import ip_address
 from urllib.parse import urlsplit
 
+from notify.channels.http import is_loopback
 from notify.errors import InvalidRoute
 
 _CHANNEL = re.compile(r"(?![#@]?(?:xox[a-z]|xapp)[.-])[#@]?[^\s\x00-\x1f\x7f\ud800-\udfff#@/:,;<>|]{1,80}")
@@ -106,13 +106,6 @@ def is_safe_url(url: str) -> bool:
     except ValueError:
         return False
     return parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname))
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 def _trimmed(value: object) -> str:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from contextlib import suppress
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from notify.errors import ConfigurationError, InvalidRoute
@@ -38,6 +39,11 @@ def checked_number(number: object, region: str | None) -> str:
         number = _e164(number)
     if not isinstance(number, str):
         raise InvalidRoute(f"A phone number is a str such as '+14155550100', not a {type(number).__name__}.")
+    return _number_in(number, region)
+
+
+@lru_cache(maxsize=1024)  # a delivery asks at each of its steps
+def _number_in(number: str, region: str | None) -> str:
     shown = repr(number.strip()[:40])
     text = _plain(number)
     digits = _SEPARATORS.sub("", text)

@@ -305,15 +305,18 @@ def test_debug_logs_show_no_secret_or_text(server, route, caplog):
 
 
 def test_check(server):
-    assert asyncio.run(channel_for(server).check()) == "Signed in to Acme as notify."
+    def check(**settings):
+        return run(channel := channel_for(server, **settings), channel.check())
+
+    assert check() == "Signed in to Acme as notify."
     assert server.messages == []
     with pytest.raises(NotConfigured, match="slack_token"):
-        asyncio.run(channel_for(server, token=" ").check())
+        check(token=" ")
     with pytest.raises(ProviderDown, match="invalid_auth"):
-        asyncio.run(channel_for(server, token="xoxb-wrong").check())
+        check(token="xoxb-wrong")
     server.hang_up()
     with pytest.raises(ProviderDown, match="no usable answer"):
-        asyncio.run(channel_for(server).check())
+        check()
 
 
 @pytest.mark.processes

@@ -1,12 +1,18 @@
-import asyncio
 from functools import partial
 
+from notify._util.threads import LoopThread
 from notify.channels.base import Delivery
 from notify.channels.providers import Registry
 from notify.channels.sms.channel import SmsChannel
 from notify.channels.sms.vonage.provider import VonageProvider
 
 NUMBER = "+14155550100"
+_loop = LoopThread("sms-tests")
+
+
+def run(coroutine):
+    """One loop serves every call, as the app's does, so that connections are kept."""
+    return _loop.submit(coroutine).result()
 
 
 def new_delivery(**values):
@@ -26,4 +32,4 @@ def compose(message="Hello", route=NUMBER, **settings):
 
 def send(channel, message="Hello", delivery=None):
     delivery = delivery or new_delivery()
-    return asyncio.run(channel.send(NUMBER, channel.compose(NUMBER, message, delivery), delivery))
+    return run(channel.send(NUMBER, channel.compose(NUMBER, message, delivery), delivery))

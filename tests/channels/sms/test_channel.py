@@ -3,14 +3,12 @@ import logging
 import socket
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from urllib3.connection import HTTPSConnection
 
+from notify.channels import http_session
 from notify.channels.sms.message import SmsMessage
-from notify.channels.sms.vonage import transport
 from notify.errors import (
     ConfigurationError,
     Fail,
@@ -22,7 +20,7 @@ from notify.errors import (
     Retry,
     UnknownOutcome,
 )
-from tests.channels.sms.helpers import NUMBER, channel_for, compose, new_delivery, send
+from tests.channels.sms.helpers import NUMBER, channel_for, compose, new_delivery, run, send
 from tests.support.vonage_server import VonageServer
 
 
@@ -38,7 +36,7 @@ def server(monkeypatch):
 def channel(server):
     channel = channel_for(server)
     yield channel
-    asyncio.run(channel.close())
+    run(channel.close())
 
 
 def failure(channel, delivery=None):
@@ -65,19 +63,20 @@ def test_sending(server, channel):
 )
 def test_a_missing_setting_is_named(server, setting, name):
     channel = channel_for(server, **{setting: None})
-    for call in (lambda: send(channel), lambda: asyncio.run(channel.check())):
+    for call in (lambda: send(channel), lambda: run(channel.check())):
         with pytest.raises(NotConfigured, match=name):
             call()
     assert server.requests == []
 
 
 def test_a_snapshot_from_before_the_sender_was_set_is_sent(server, channel):
-    asyncio.run(channel.send(NUMBER, compose(), new_delivery()))
+    run(channel.send(NUMBER, compose(), new_delivery()))
     assert server.messages[0]["from"] == "Shop"
 
 
 def test_the_host_setting(server):
-    send(channel_for(server, host=f" https://{server.host}/ "))
+    send(channel := channel_for(server, host=f" https://{server.host}/ "))
+    run(channel.close())
     assert len(server.messages) == 1
     with pytest.raises(ConfigurationError, match="vonage_host"):
         channel_for(server, host=f"http://{server.host}")
@@ -181,12 +180,24 @@ def test_an_untrusted_certificate_is_temporary(channel, monkeypatch):
 
 def test_a_handshake_that_hangs_is_temporary(server):
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        never_connects(channel_for(server, host=f"127.0.0.1:{silent.getsockname()[1]}"), "timed out", timeout=0.2)
+        channel = channel_for(server, host=f"127.0.0.1:{silent.getsockname()[1]}")
+        never_connects(channel, "timed out", timeout=0.2)
+    run(channel.close())
 
 
-def test_a_thread_that_connects_after_its_timeout_sends_nothing(server, channel, monkeypatch):
-    connect = HTTPSConnection.connect
-    monkeypatch.setattr(HTTPSConnection, "connect", lambda connection: (time.sleep(0.3), connect(connection)))
+def test_unreadable_authorities_are_named(channel, monkeypatch, tmp_path):
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "missing.pem"))
+    never_connects(channel, "the trusted certificates cannot be read (no such file or directory)")
+
+
+def test_a_connection_that_comes_after_the_timeout_carries_nothing(server, channel, monkeypatch):
+    connect = asyncio.BaseEventLoop.create_connection
+
+    async def slowly(*args, **options):
+        await asyncio.sleep(0.3)
+        return await connect(*args, **options)
+
+    monkeypatch.setattr(asyncio.BaseEventLoop, "create_connection", slowly)
     never_connects(channel, "timed out", timeout=0.3)
     assert server.requests == []
 
@@ -195,9 +206,9 @@ def test_idle_connections_are_replaced(server, channel, monkeypatch):
     send(channel)
     server.drop_connections()
     send(channel)
-    asyncio.run(channel.close())
+    run(channel.close())
+    monkeypatch.setattr(http_session, "IDLE_SECONDS", 0)
     send(channel)
-    monkeypatch.setattr(transport, "IDLE_SECONDS", 0)
     send(channel)
     assert (len(server.messages), server.connections) == (4, 4)
 
@@ -228,14 +239,15 @@ def test_debug_logs_show_no_credentials_or_text(server, channel, caplog):
 
 
 def test_check(server, channel):
-    assert asyncio.run(channel.check()) == "sms_url: Signed in to Vonage; the balance is 12.50 EUR."
+    assert run(channel.check()) == "sms_url: Signed in to Vonage; the balance is 12.50 EUR."
     server.balance = 0
-    assert "topping up" in asyncio.run(channel.check())
+    assert "topping up" in run(channel.check())
     with pytest.raises(ProviderDown, match="vonage_secret"):
-        asyncio.run(channel_for(server, secret="wrong").check())
+        run((wrong := channel_for(server, secret="wrong")).check())
+    run(wrong.close())
     server.reply(200, "<html>")
     with pytest.raises(ProviderDown, match="no usable answer"):
-        asyncio.run(channel.check())
+        run(channel.check())
     assert server.messages == []
 
 
@@ -243,6 +255,6 @@ def test_check(server, channel):
 def test_building_the_channel_loads_no_sdk():
     script = (
         "import sys; from tests.channels.sms.helpers import channel_for; channel_for(sender='Shop');"
-        "print({'vonage_sms', 'requests', 'phonenumbers'} & set(sys.modules))"
+        "print({'vonage_sms', 'aiohttp', 'requests', 'phonenumbers'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

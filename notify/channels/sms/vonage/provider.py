@@ -1,15 +1,22 @@
 """The Vonage provider sends through Vonage's SMS API, and says what its replies mean."""
 
+import os
 import re
-import time
 from base64 import b64encode
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from notify._util.text import redact
 from notify.channels.base import Delivery, Receipt
-from notify.channels.http import MAYBE_ACCEPTED, HttpReply, NoReply, temporary_failure, time_allowed
+from notify.channels.http import (
+    MAYBE_ACCEPTED,
+    HttpClient,
+    HttpReply,
+    NoReply,
+    deadline_in,
+    imported,
+    temporary_failure,
+    time_allowed,
+)
 from notify.channels.providers import Provider
 from notify.channels.sms.channel import ComposedSms
 from notify.errors import (
@@ -25,7 +32,7 @@ from notify.errors import (
 )
 
 if TYPE_CHECKING:
-    from notify.channels.sms.vonage.transport import Transport
+    from notify.channels.sms.vonage.sdk import Account
 
 _CHECK_SECONDS = 15
 _HOST = re.compile(r"(?:https://)?((?:[A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])(?::[0-9]{1,5})?)/?")
@@ -76,30 +83,27 @@ class VonageProvider(Provider):
         found = _HOST.fullmatch((host or "").strip() or "rest.nexmo.com")
         if not found:
             raise ConfigurationError("needs a vonage_host such as rest.nexmo.com, perhaps with a port; it uses TLS.")
-        self._host = found[1]
+        self._origin = f"https://{found[1]}"
         self._key = (key or "").strip()
         self._secret = (secret or "").strip()
         self._sender = sender
         self._gets_receipts = gets_receipts
-        self._idle: list[Transport] = []
+        self._client = HttpClient(authorities=_authorities)
+        self._account: Account | None = None
 
-    def send(self, sms: ComposedSms, delivery: Delivery, /) -> Receipt:
+    async def send(self, sms: ComposedSms, delivery: Delivery, /) -> Receipt:
         delivery.may_have_sent = False
-        deadline = time.monotonic() + time_allowed(delivery.timeout)
+        deadline = deadline_in(time_allowed(delivery.timeout))
         sender = self._require_settings(sms.sender)
-        fields = {
-            "to": sms.to.removeprefix("+"),
-            "from_": sender,
-            "text": sms.text,
-            "type": "text" if sms.encoding == "gsm-7" else "unicode",
-            "client_ref": sms.client_ref or delivery.id[:100],
-        }
-
-        def on_write() -> None:
-            delivery.may_have_sent = True
-
-        with self._transport() as transport:
-            reply = transport.send(fields, deadline, on_write)
+        account = self._account or await self._new_account()
+        form = account.form(
+            to=sms.to.removeprefix("+"),
+            from_=sender,
+            text=sms.text,
+            type="text" if sms.encoding == "gsm-7" else "unicode",
+            client_ref=sms.client_ref or delivery.id[:100],
+        )
+        reply = await self._client.post(f"{self._origin}/sms/json", form, account.headers, deadline, delivery)
         outcome = outcome_of(reply)
         if isinstance(outcome, NotifyError):
             if not isinstance(outcome, UnknownOutcome) and _is_refused_whole(reply):
@@ -115,10 +119,11 @@ class VonageProvider(Provider):
             return []
         return [self._secret, b64encode(f"{self._key}:{self._secret}".encode()).decode()]
 
-    def check(self) -> str:
+    async def check(self) -> str:
         self._require_settings(self._sender)
-        with self._transport() as transport:
-            reply = transport.balance(time.monotonic() + _CHECK_SECONDS)
+        account = self._account or await self._new_account()
+        url = f"{self._origin}/account/get-balance"
+        reply = await self._client.get(url, account.headers, deadline_in(_CHECK_SECONDS))
         if isinstance(reply, HttpReply) and reply.status == 200:
             balance = reply.json().get("value")
             if isinstance(balance, int | float):
@@ -130,29 +135,26 @@ class VonageProvider(Provider):
         raise ProviderDown("Vonage gave no usable answer about the balance. Check the network and vonage_host.")
 
     async def close(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self._idle.pop().close()
+        await self._client.close()
 
     def _require_settings(self, sender: str | None) -> str:
+        if self._key and self._secret and sender:
+            return sender
         settings = {"vonage_key": self._key, "vonage_secret": self._secret, "sms_from": sender}
         missing = [f"{name} (NOTIFY_{name.upper()})" for name, value in settings.items() if not value]
-        if missing or not sender:
-            raise NotConfigured(f"SMS is not set up. Set {' and '.join(missing)}.")
-        return sender
+        raise NotConfigured(f"SMS is not set up. Set {' and '.join(missing)}.")
 
-    @contextmanager
-    def _transport(self) -> Iterator["Transport"]:
-        from notify.channels.sms.vonage.transport import Transport
+    async def _new_account(self) -> "Account":
+        account: Account = (await imported("notify.channels.sms.vonage.sdk")).Account(self._key, self._secret)
+        self._account = account
+        return account
 
-        try:
-            transport = self._idle.pop()
-        except IndexError:
-            transport = Transport(self._key, self._secret, self._host)
-        try:
-            yield transport
-        finally:
-            self._idle.append(transport)
+
+def _authorities() -> str:
+    """These are the ones that Vonage's SDK trusts."""
+    import certifi
+
+    return os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or certifi.where()
 
 
 def _is_refused_whole(reply: HttpReply | NoReply) -> bool:

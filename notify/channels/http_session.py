@@ -1,0 +1,98 @@
+"""This module sets aiohttp up for `HttpClient`, which imports it late because aiohttp is slow to load."""
+
+import asyncio
+import selectors
+import socket
+import ssl
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+import aiohttp
+from aiohttp.connector import Connection
+
+from notify.channels.base import Delivery
+from notify.channels.http import IDLE_SECONDS, MALFORMED, HttpReply, NoReply, cause_of
+
+_CONNECT_SECONDS = 10.0
+_LONGEST_REPLY = 1024 * 1024
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+_before_write: ContextVar[Callable[[], None]] = ContextVar("notify_before_write")
+
+
+class _Connector(aiohttp.TCPConnector):
+    """The connector hands out no connection that the server has closed, and tells when a request is to be written."""
+
+    async def connect(self, *args: Any, **options: Any) -> Connection:
+        while _was_dropped(connection := await super().connect(*args, **options)):
+            connection.close()
+        _before_write.get()()
+        return connection
+
+
+def _was_dropped(connection: Connection) -> bool:
+    """A kept connection has nothing to read but its end, which a busy loop may not have noticed yet."""
+    protocol, transport = connection.protocol, connection.transport
+    is_kept = hasattr(protocol, "notify_used")
+    protocol.notify_used = True  # type: ignore[union-attr]
+    if not is_kept:
+        return False
+    if transport is None or (kept := transport.get_extra_info("socket")) is None or kept.fileno() < 0:
+        return True
+    with _Selector() as selector:
+        selector.register(kept.fileno(), selectors.EVENT_READ)
+        return bool(selector.select(0))
+
+
+class Session:
+    """A session keeps connections, and belongs to the event loop that it was made on."""
+
+    def __init__(
+        self,
+        tls: ssl.SSLContext | None,
+        socket_factory: Callable[[Any], socket.socket] | None,
+        resolver: Any,
+        reads_bodies: bool,
+    ) -> None:
+        self._reads_bodies = reads_bodies
+        self._session = aiohttp.ClientSession(
+            connector=_Connector(
+                ssl=tls or True,
+                limit=0,
+                keepalive_timeout=IDLE_SECONDS,
+                resolver=resolver,
+                socket_factory=socket_factory,
+            ),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=None, connect=_CONNECT_SECONDS),
+            auto_decompress=reads_bodies,
+        )
+
+    async def request(
+        self, method: str, url: str, deadline: float, delivery: Delivery | None, **options: Any
+    ) -> HttpReply | NoReply:
+        written = False
+
+        def before_write() -> None:
+            nonlocal written
+            written = True
+            if delivery is not None:
+                delivery.may_have_sent = True
+
+        token = _before_write.set(before_write)
+        try:
+            request = self._session.request(method, url, allow_redirects=False, **options)
+            async with asyncio.timeout_at(deadline), request as response:
+                content = bytearray()
+                while self._reads_bodies and len(content) < _LONGEST_REPLY and not response.content.at_eof():
+                    content += await response.content.read(_LONGEST_REPLY - len(content))
+                return HttpReply(response.status, bytes(content), response.headers.get("Retry-After"))
+        except aiohttp.InvalidURL:
+            return NoReply(MALFORMED, False)
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            return NoReply(cause_of(error), written)
+        finally:
+            _before_write.reset(token)
+
+    async def close(self) -> None:
+        await self._session.close()
