@@ -12,8 +12,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import msgspec
-from msgspec.structs import replace
-from sqlalchemy import Connection, bindparam, delete, exists, or_, select, update
+from msgspec.structs import asdict, replace
+from sqlalchemy import Connection, Executable, bindparam, delete, exists, or_, select, update
 
 from notify._util.clock import moment, new_id
 from notify.errors import NotifyError
@@ -27,7 +27,16 @@ from notify.jobs.tombstones import Tombstone
 from notify.notifications.delivery.pipeline import details_of
 from notify.queues.base import Partition
 from notify.store import tables
-from notify.store.dialects import PRUNE_STEP, AnyRow, chunks, delete_listed, delete_some, starts_with, upsert
+from notify.store.dialects import (
+    PRUNE_STEP,
+    Statement,
+    chunks,
+    delete_listed,
+    delete_some,
+    is_listed,
+    starts_with,
+    upsert,
+)
 
 MOST_ITEMS = 5000
 MOST_BYTES = 5_000_000
@@ -37,6 +46,17 @@ _OVERDUE = 86400
 _ORPHANS_KEPT = 14 * 86400  # the longest that SQS holds a job
 _open, _items, _log = tables.digests, tables.digest_items, tables.deliveries
 _OF_THE_ITEM_ALONE = ("digest", "unless_read")
+
+
+class _Row(msgspec.Struct):
+    """A row is that of an open digest, or one that forwards to it."""
+
+    id: str
+    recipient: str | None
+    job_id: str = ""
+    size: int = 0
+    weight: int = 0
+    due_at: float = 0.0
 
 
 def collect(
@@ -51,51 +71,54 @@ def collect(
         if tombstone := gone.get(item.envelope.recipient or ""):
             names = tuple(digest(name, tombstone.deleted_at) for name in names)
         by_keys[names].append(item)
-    if any(len(names) > 1 for names in by_keys):  # in one order, so that two workers cannot deadlock
-        for name, first in sorted({name: own[0] for names, own in by_keys.items() for name in names}.items()):
-            _lock(connection, name, first)
+    locked = _lock(connection, {name: own[0] for names, own in by_keys.items() for name in names})
     homes, senders, rows = {}, [], []
     for names, own in sorted(by_keys.items()):
-        key, id, size, weight, due_at = _lock_open(connection, names, own[0])
+        home = _open_among(connection, names, locked)
         for item in own:
-            own_weight = len(item.job.envelope) + sum(ref.size for ref in (item.envelope.blobs or {}).values())
-            is_full = size >= MOST_ITEMS or weight + own_weight > MOST_BYTES
-            if not size or is_full or now > due_at + _OVERDUE:
-                senders.append(_sender(item, key, now))
-                id, size, weight, due_at = senders[-1].id, 0, 0, max(senders[-1].not_before or now, now)
-            homes[item.job.id], size, weight = id, size + 1, weight + own_weight
+            weight = len(item.job.envelope) + sum(ref.size for ref in (item.envelope.blobs or {}).values())
+            is_full = home.size >= MOST_ITEMS or home.weight + weight > MOST_BYTES
+            if not home.size or is_full or now > home.due_at + _OVERDUE:
+                senders.append(sender := _sender(item, home.id, now))
+                home.job_id, home.size, home.weight, home.due_at = sender.id, 0, 0, max(sender.not_before or now, now)
+            homes[item.job.id], home.size, home.weight = home.job_id, home.size + 1, home.weight + weight
             rows.append(
                 {
-                    "id": f"{id}/{item.job.id}",
+                    "id": f"{home.job_id}/{item.job.id}",
                     "recipient": item.envelope.recipient,
                     "envelope": item.job.envelope,
                     "blob_owner": blobs.owner_in(item.envelope),
                 }
             )
-        state = {"job_id": id, "size": size, "weight": weight, "due_at": due_at}
-        connection.execute(update(_open).where(_open.c.id == key).values(state))
-        if others := [name for name in names if name != key]:
-            forward = update(_open).where(_open.c.id.in_(others), _open.c.size == 0)
-            connection.execute(forward.values(job_id=key, due_at=due_at))
+        for name in names:
+            if not locked[name].size:
+                locked[name].job_id, locked[name].due_at = home.id, home.due_at
+    upsert(connection, _open, list(map(asdict, locked.values())))
     upsert(connection, _items, rows, replace=())
     return homes, senders
 
 
-def _lock_open(connection: Connection, names: Sequence[str], first: Attempt) -> tuple[str, str, int, int, float]:
-    """Lock the digest that is open under one of these names, or else a new one, and return its key and state."""
-    rows = [_lock(connection, name, first) for name in names]
+def _lock(connection: Connection, firsts: Mapping[str, Attempt]) -> dict[str, _Row]:
+    """Lock the rows of these keys, and add those that are missing. In one order, so two workers cannot deadlock."""
+    empty = [asdict(_Row(key, firsts[key].envelope.recipient)) for key in sorted(firsts)]
+    upsert(connection, _open, empty, replace=["recipient"])
+    return {row[0]: _Row(*row) for row in _listed.run(connection, ids=list(firsts))}
+
+
+@Statement
+def _listed(dialect: str) -> Executable:
+    return select(_open).where(is_listed(_open.c.id, dialect))
+
+
+def _open_among(connection: Connection, names: Sequence[str], locked: dict[str, _Row]) -> _Row:
+    """Return the digest that is open under one of these names, or else the row for a new one."""
+    rows = [locked[name] for name in names]
     for target in sorted({row.job_id for row in rows if row.job_id and not row.size}.difference(names)):
-        rows += connection.execute(select(_open).where(_open.c.id == target).with_for_update()).all()
-    row = next((row for row in rows if row.size), rows[0])
-    return row.id, row.job_id, row.size, row.weight, row.due_at
-
-
-def _lock(connection: Connection, key: str, first: Attempt) -> AnyRow:
-    locking = select(_open).where(_open.c.id == key).with_for_update()
-    empty = {"id": key, "recipient": first.envelope.recipient, "job_id": "", "size": 0, "weight": 0, "due_at": 0}
-    while (row := connection.execute(locking).first()) is None:
-        upsert(connection, _open, [empty], replace=())
-    return row
+        locking = select(_open).where(_open.c.id == target).with_for_update()
+        if target not in locked and (found := connection.execute(locking).first()):
+            locked[target] = _Row(*found)
+        rows += [locked[target]] if target in locked else []
+    return next((row for row in rows if row.size), rows[0])
 
 
 def _sender(first: Attempt, key: str, now: float) -> NewJob:
@@ -140,22 +163,26 @@ def split_off(connection: Connection, sender: Attempt, items: Sequence[str], now
 
 
 def close(connection: Connection, key: str, id: str) -> None:
-    connection.execute(delete(_open).where(_open.c.id == key, _open.c.job_id == id))
+    _close.run(connection, key=key, job=id)
+
+
+@Statement
+def _close(_dialect: str) -> Executable:
+    return delete(_open).where(_open.c.id == bindparam("key"), _open.c.job_id == bindparam("job"))
 
 
 def items_of(connection: Connection, id: str) -> list[tuple[str, str]]:
     """Return each item's delivery id and envelope, oldest first."""
-    rows: Sequence[AnyRow] = connection.execute(
-        select(_items).where(starts_with(_items.c.id, f"{id}/")).order_by(_items.c.id)
-    ).all()
-    return [(row.id.partition("/")[2], row.envelope) for row in rows]
+    return [(own.partition("/")[2], text) for own, text in _whole_items.run(connection, first=f"{id}/", past=f"{id}/~")]
 
 
 def item_ids(connection: Connection, id: str) -> list[str]:
-    return [
-        each.partition("/")[2]
-        for each in connection.scalars(select(_items.c.id).where(starts_with(_items.c.id, f"{id}/")))
-    ]
+    return [own.partition("/")[2] for (own,) in _item_ids.run(connection, first=f"{id}/", past=f"{id}/~")]
+
+
+_IDS = select(_items.c.id).where(_items.c.id >= bindparam("first"), _items.c.id < bindparam("past"))
+_item_ids = Statement(lambda _dialect: _IDS)
+_whole_items = Statement(lambda _dialect: _IDS.add_columns(_items.c.envelope).order_by(_items.c.id))
 
 
 def remove(connection: Connection, id: str, items: Sequence[str]) -> None:

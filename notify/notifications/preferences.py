@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 from itsdangerous import BadData, URLSafeSerializer
 from msgspec import Struct
-from sqlalchemy import Connection, Executable, select, update
+from sqlalchemy import Connection, Executable, bindparam, select, update
 
 from notify._util.aio import as_async
 from notify._util.text import suggestion
@@ -97,6 +97,11 @@ def _among(dialect: str) -> Executable:
     return select(table).where(is_listed(table.c.recipient, dialect))
 
 
+_OWN = table.c.recipient == bindparam("key")
+_locked = Statement(lambda _dialect: select(table.c.choices).where(_OWN).with_for_update())
+_save = Statement(lambda _dialect: update(table).where(_OWN).values(choices=bindparam("text")))
+
+
 def read_many(connection: Connection, keys: Collection[str]) -> dict[str, PreferenceRules]:
     return {key: _decode(text) for key, text in _among.run(connection, ids=list(keys))} if keys else {}
 
@@ -171,11 +176,10 @@ class Preferences:
     def _edit(self, edit: Callable[[PreferenceRules], object]) -> None:
         def write(connection: Connection) -> None:
             for key in sorted(self._keys.values()):
-                own = table.c.recipient == key
                 upsert(connection, table, [{"recipient": key, "choices": "{}"}], replace=())
-                rules = _decode(connection.scalar(select(table.c.choices).where(own).with_for_update()) or "{}")
+                rules = _decode(next((text for (text,) in _locked.run(connection, key=key)), "{}"))
                 edit(rules)
-                connection.execute(update(table).where(own).values(choices=dump(rules)))
+                _save.run(connection, key=key, text=dump(rules))
 
         self._store.transact(write)
 
