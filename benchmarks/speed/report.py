@@ -17,6 +17,7 @@ _FIGURES = {
     "idle_cpu_percent": "{:.1f}% CPU",
     "claim_us": "{:.1f} µs a claimed job",
     "peak_mb": "{:.0f} MB",
+    "written_mb": "{:.1f} MB written",
     "cpu_us": "{:,.0f} µs CPU each",
     "cache_misses": "{:,.0f} render cache misses",
     "count": "{:,.0f} counted",

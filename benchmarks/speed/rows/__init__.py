@@ -1,8 +1,9 @@
 """The table of rows, by name. Each module holds the rows of one area."""
 
-from benchmarks.speed.rows import channels, throughput
+from benchmarks.speed.rows import channels, sending, throughput
 
 ROWS = {
     **channels.ROWS,
+    **sending.ROWS,
     **throughput.ROWS,
 }

@@ -154,7 +154,7 @@ ROWS = {
         "send_to_many, 100,000 recipients, SQLite",
         trials.bulk,
         {"notify": _SMALL, "Celery": 20_000},
-        ("at least", 8),
+        ("at least", 12),
         "beside a loop of .delay()",
     ),
     "call": _queueing(
