@@ -86,13 +86,6 @@ class FakeSend(Generic[N]):
         """Return an entry for the same send that has no channels yet."""
         return FakeSend(self.notification, self.recipient, self.id, self.key, self.copies, self.locale)
 
-    def is_to(self, recipient: Any) -> bool:
-        if isinstance(recipient, str):
-            return checked_mailbox(recipient).address.lower() in self.addresses
-        # A model that was unsaved at the send may have a key by now.
-        key = self.key or key_of(self.recipient)
-        return recipient is self.recipient or (key is not None and key == key_of(recipient))
-
     @property
     def mail(self) -> Any:
         """The mail is rendered: `.subject`, `.html`, `.text`."""
@@ -115,6 +108,38 @@ class FakeSend(Generic[N]):
         return (
             f"{type(self.notification).__name__} to {label_of(self.recipient, self.key)} by {', '.join(self.channels)}"
         )
+
+
+class SendIndex:
+    """An index finds sends by their recipients, so that an assertion about many reads each send once."""
+
+    def __init__(self, sends: Iterable[FakeSend[Any]]) -> None:
+        self._sends = list(sends)
+        for send in self._sends:
+            send.copies.revive()
+
+    @cached_property
+    def _places(self) -> dict[tuple[str, object], list[int]]:
+        places = defaultdict(list)
+        for place, send in enumerate(self._sends):
+            places["object", id(send.recipient)].append(place)
+            # A model that was unsaved at the send may have a key by now.
+            if send.channels and (key := send.key or key_of(send.recipient)):
+                places["key", key].append(place)
+            for address in send.addresses:
+                places["address", address].append(place)
+        return places
+
+    def to(self, recipient: Any) -> list[FakeSend[Any]]:
+        """Return the sends to a recipient or a mail address, oldest first. None stands for anyone."""
+        if recipient is None or not self._sends:
+            return self._sends
+        names: list[tuple[str, object]]
+        if isinstance(recipient, str):
+            names = [("address", checked_mailbox(recipient).address.lower())]
+        else:
+            names = [("object", id(recipient)), ("key", key_of(recipient))]
+        return [self._sends[place] for place in sorted({n for name in names for n in self._places.get(name, ())})]
 
 
 def label_of(recipient: Any, key: str | None) -> str:
@@ -140,7 +165,12 @@ class MemoryStore(Store):
         with self._lock, self._memory.begin() as connection:
             return work(connection)
 
-    query = transact
+    def query(self, work: Callable[[Connection], T]) -> T:
+        """Making the tables costs several sends, so the stores that are still empty all read the same ones."""
+        return (self if "_memory" in vars(self) else _EMPTY).transact(work)
+
+
+_EMPTY = MemoryStore()
 
 
 class FakePipeline(Pipeline):

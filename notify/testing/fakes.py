@@ -7,6 +7,7 @@ from typing import Any, Generic, NoReturn, Self, TypeVar
 
 import msgspec
 from sqlalchemy import inspect
+from sqlalchemy.orm import InstanceState
 from sqlalchemy.orm.attributes import set_committed_value
 
 from notify.errors import PayloadError
@@ -102,7 +103,7 @@ class Copies:
 
     def __init__(self, orm: Orm) -> None:
         self._orm = orm
-        self._columns: list[tuple[Any, dict[str, Any]]] = []
+        self._columns: list[tuple[Any, InstanceState[Any], dict[str, Any]]] = []
 
     def of(self, value: Any) -> Any:
         encoder = Encoder(self._orm, "anotify")
@@ -125,14 +126,13 @@ class Copies:
             source = self._orm.load(type(model), [state.identity]).get(state.identity, model)
         elif state.persistent and state.expired_attributes:
             getattr(model, next(iter(state.expired_attributes)))  # loads them all
-        self._columns.append((model, {name: value for name, value in vars(source).items() if name in names}))
+        self._columns.append((model, state, {name: value for name, value in vars(source).items() if name in names}))
         self.revive()
 
     def revive(self) -> None:
         """A commit and a close leave a model unreadable. Give it back the values it had at the send."""
-        for model, values in self._columns:
-            state = inspect(model)
-            if state.detached:
+        for model, state, values in self._columns:
+            if state.expired_attributes and state.detached:
                 for name in state.expired_attributes.intersection(values):
                     set_committed_value(model, name, values[name])
 

@@ -1,6 +1,6 @@
 """`Notification.fake()` records sends in place of queueing them."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
 from notify._util.text import suggestion
@@ -17,7 +17,16 @@ from notify.notifications.recipients import Notifiable
 from notify.notifications.send import Notifier, SendCall
 from notify.orm.callbacks import Transaction
 from notify.payload.classes import path_of
-from notify.testing.fake_pipeline import FakeSend, MemoryStore, N, Skipped, deliver_into, digests_of, label_of
+from notify.testing.fake_pipeline import (
+    FakeSend,
+    MemoryStore,
+    N,
+    SendIndex,
+    Skipped,
+    deliver_into,
+    digests_of,
+    label_of,
+)
 from notify.testing.fakes import Copies, Fake, FakeBatch, FakeEnqueuer, how_often
 
 if TYPE_CHECKING:
@@ -111,7 +120,7 @@ class NotificationFake(Fake[FakeSend[Any]]):
 
     def digests(self, *, to: Any = None) -> list[FakeSend[Any]]:
         """Return what would go if every open digest fell due now. Each has its `items`."""
-        return digests_of(_matching(self._committed, Notification, to, None))
+        return digests_of(_matching(SendIndex(self._committed), Notification, to, None))
 
     @property
     def skipped(self) -> list[Skipped]:
@@ -125,7 +134,7 @@ class NotificationFake(Fake[FakeSend[Any]]):
     ) -> list[FakeSend[N]]: ...
     def sent(self, cls: Any = Notification, *, to: Any = None, where: Any = None) -> list[FakeSend[Any]]:
         """Return the sends, oldest first. A `Mailable` class also finds those whose `to_mail` returned one."""
-        return _matching(self._committed, cls, to, where)
+        return _matching(SendIndex(self._committed), cls, to, where)
 
     def assert_sent_to(
         self,
@@ -138,8 +147,9 @@ class NotificationFake(Fake[FakeSend[Any]]):
     ) -> None:
         """`recipient` may be a list of them. `channels` is the exact set."""
         __tracebackhide__ = True
+        indexes = self._indexes()
         for one in _each(recipient):
-            self._assert(cls, one, channels, where, times)
+            self._assert(indexes, cls, one, channels, where, times)
 
     def assert_not_sent_to(
         self,
@@ -163,13 +173,24 @@ class NotificationFake(Fake[FakeSend[Any]]):
 
     def assert_sent_times(self, cls: type[Notification], times: int) -> None:
         __tracebackhide__ = True
-        self._assert(cls, None, None, None, times)
+        self._assert(self._indexes(), cls, None, None, None, times)
 
     def assert_count(self, count: int) -> None:
         __tracebackhide__ = True
         self.assert_sent_times(Notification, count)
 
-    def _assert(self, cls: type[N], to: Any, channels: Collection[str] | None, where: Any, times: int | None) -> None:
+    def _indexes(self) -> list[SendIndex]:
+        return [SendIndex(self._committed), SendIndex(self._uncommitted.values())]
+
+    def _assert(
+        self,
+        indexes: list[SendIndex],
+        cls: type[N],
+        to: Any,
+        channels: Collection[str] | None,
+        where: Any,
+        times: int | None,
+    ) -> None:
         __tracebackhide__ = True
         channels = [channels] if isinstance(channels, str) else channels
         for name in set(channels or ()) - current_app().channels.keys():
@@ -180,9 +201,7 @@ class NotificationFake(Fake[FakeSend[Any]]):
                 return True
             return not set(channels).isdisjoint(send.channels) if times == 0 else set(channels) == set(send.channels)
 
-        found, undecided = (
-            [*filter(fits, _matching(sends, cls, to, where))] for sends in (self._committed, self._uncommitted.values())
-        )
+        found, undecided = ([*filter(fits, _matching(sends, cls, to, where))] for sends in indexes)
         what = f"{'a notification' if cls is Notification else cls.__name__} to be sent {how_often(times)}"
         if to is not None:
             what += f" to {to if isinstance(to, str) else label_of(to, key_of(to))}"
@@ -205,23 +224,17 @@ def _keys_of(planner: Planner, plan: Plan) -> dict[str, str]:
     return {id: key.name for id, planned in plan.deliveries.items() for key in idempotency_keys(plan, planned, path)}
 
 
-def _matching(sends: Iterable[FakeSend[Any]], cls: Any, to: Any, where: Any) -> list[Any]:
+def _matching(sends: SendIndex, cls: Any, to: Any, where: Any) -> list[Any]:
     # A mistaken argument must not let a negative assertion pass.
     if not (isinstance(cls, type) and issubclass(cls, Notification)):
         raise UsageError(f"Pass a Notification class, not a {type(cls).__name__}; to look at its fields, use where=.")
     if not (to is None or isinstance(to, Notifiable) or (isinstance(to, str) and "@" in to)):
         raise UsageError(f"Pass a recipient or a mail address, not a {type(to).__name__}.")
     found = []
-    for send in list(sends):
-        send.copies.revive()
+    for send in sends.to(to):
         mail = send.messages.get("mail")
         subject = mail if isinstance(mail, cls) and issubclass(cls, Mailable) else send.notification
-        if (
-            send.channels
-            and isinstance(subject, cls)
-            and (to is None or send.is_to(to))
-            and (not where or where(subject))
-        ):
+        if send.channels and isinstance(subject, cls) and (not where or where(subject)):
             found.append(send)
     return found
 

@@ -189,3 +189,12 @@ def test_models_can_be_read_after_their_session_has_committed_and_closed(app, no
     notify_fake.assert_sent_to(user, InvoicePaid, where=lambda n: n.invoice.id == 7)
     later.notify(InvoicePaid(invoice))
     assert "Hello Later," in notify_fake.sent(to=later)[0].mail.text
+
+
+def test_an_assertion_about_many_asks_each_recipient_for_its_key_once(app, monkeypatch):
+    customers, asked, key = [Customer(id) for id in range(50)], [], Customer.notifiable_key
+    with Notification.fake() as fake:
+        send_to_many(customers, Note())
+    monkeypatch.setattr(Customer, "notifiable_key", lambda self: asked.append(self.id) or key(self))
+    fake.assert_sent_to([Customer(id) for id in range(50)], Note, times=1)
+    assert len(asked) <= 2 * 50
