@@ -5,11 +5,15 @@ block is awaited in its place.
 """
 
 import asyncio
+import inspect
 import logging
+import math
+import time
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
 from concurrent.futures import Future
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from functools import cache
+from types import FunctionType
 from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -27,6 +31,14 @@ def _greenlets() -> Any:
 async def as_async(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     result: T = await _greenlets().greenlet_spawn(lambda: function(*args, **kwargs))
     return result
+
+
+def is_async(function: Callable[..., object]) -> bool:
+    """This is `inspect.iscoroutinefunction`, with a short cut for the methods that every job calls."""
+    plain = getattr(function, "__func__", function)
+    if type(plain) is FunctionType and not plain.__dict__:
+        return bool(plain.__code__.co_flags & inspect.CO_COROUTINE)
+    return inspect.iscoroutinefunction(function)
 
 
 def can_await() -> bool:
@@ -75,3 +87,31 @@ def iterate(items: AsyncIterable[T]) -> Iterator[T]:
             yield awaited(anext(iterator))
         except StopAsyncIteration:
             return
+
+
+class SharedTimer:
+    """A shared timer serves many deadlines, since a timer for each costs more than the step that it guards.
+
+    It fires no later than asked, and often earlier. Its callback checks what is due, and asks again for the rest.
+    """
+
+    def __init__(self, callback: Callable[[], None]) -> None:
+        self._callback = callback
+        self._due_at = math.inf
+        self._timer: asyncio.TimerHandle | None = None
+
+    def fire_by(self, deadline: float) -> None:
+        """The deadline is a time of `time.monotonic()`."""
+        if deadline < self._due_at:
+            self.cancel()
+            loop, self._due_at = asyncio.get_running_loop(), deadline
+            self._timer = loop.call_later(deadline - time.monotonic(), self._fire, context=Context())
+
+    def cancel(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._due_at, self._timer = math.inf, None
+
+    def _fire(self) -> None:
+        self.cancel()
+        self._callback()

@@ -1,7 +1,6 @@
 """The library's threads are daemons, so that a stuck job cannot keep the process from ending."""
 
 import asyncio
-import operator
 import queue
 import threading
 from collections import deque
@@ -16,10 +15,8 @@ from notify._util import gevent_support
 
 T = TypeVar("T")
 Item = TypeVar("Item")
-_Ended = tuple["asyncio.Future[Any]", object, BaseException | None]
 _TASKS_AT_ONCE = 25
 _IDLE_SECONDS = 30
-_BLOCKED_SECONDS = 0.008
 
 
 class ThreadPool:
@@ -30,49 +27,10 @@ class ThreadPool:
         self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._idle = 0
         self._lock = threading.Lock()
-        self._calls_by_loop: dict[asyncio.AbstractEventLoop, list[Callable[[], _Ended]]] = {}
-
-    def run_in_batch(self, function: Callable[..., T], *args: Any) -> "asyncio.Future[T]":
-        """Call it as `run` does. Calls from one turn of the event loop share a thread, unless one of them blocks."""
-        loop = asyncio.get_running_loop()
-        if loop not in self._calls_by_loop:
-            self._calls_by_loop[loop] = []
-            loop.call_soon(self._start_batch, loop)
-        future: asyncio.Future[T] = loop.create_future()
-        self._calls_by_loop[loop].append(partial(_call, future, function, args))
-        return future
-
-    def _start_batch(self, loop: asyncio.AbstractEventLoop) -> None:
-        calls, ended = self._calls_by_loop.pop(loop), deque[_Ended]()
-        batch = CallBatch(calls, ended.append)
-
-        def deliver() -> None:
-            while ended:
-                _finish(*ended.popleft())
-
-        def run() -> None:
-            batch.run(operator.call)
-            with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(deliver)
-
-        def split() -> None:
-            waiting, running = batch.halt()
-            deliver()
-            if running is not None:
-                running[1].add_done_callback(lambda call: _finish(*call.result()))
-            for call in waiting:
-                self._start_alone(call)
-
-        if len(calls) > 1:
-            loop.call_later(_BLOCKED_SECONDS, split)
-        self.start(run)
-
-    def _start_alone(self, call: Callable[[], _Ended]) -> None:
-        self.start(lambda: resolve(*call()))
 
     def run(self, function: Callable[..., T], *args: Any) -> "asyncio.Future[T]":
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._start_alone(partial(_call, future, function, args))
+        self.start(partial(_call, future, function, args))
         return future
 
     def start(self, call: Callable[[], None]) -> None:
@@ -98,11 +56,13 @@ class ThreadPool:
                     self._idle += 1
 
 
-def _call(future: "asyncio.Future[Any]", function: Callable[..., object], args: tuple[object, ...]) -> _Ended:
+def _call(future: "asyncio.Future[Any]", function: Callable[..., object], args: tuple[object, ...]) -> None:
     try:
-        return future, function(*args), None
+        result = function(*args)
     except BaseException as error:
-        return future, None, error
+        resolve(future, None, error)
+    else:
+        resolve(future, result, None)
 
 
 class CallBatch(Generic[Item, T]):
@@ -122,9 +82,9 @@ class CallBatch(Generic[Item, T]):
         self._unstarted_tasks = 0
         self._has_waited = False
 
-    def run(self, function: Callable[[Item], T]) -> None:
+    def run(self, function: Callable[[Item], T], has_room: Callable[[], bool] = lambda: True) -> None:
         """Call `function`, which must not raise, for each item on this thread."""
-        while (item := self._next()) is not None:
+        while has_room() and (item := self._next()) is not None:
             self._end(function(item))
 
     def start_tasks(self, function: Callable[[Item], Awaitable[T]], count: int = 1) -> None:

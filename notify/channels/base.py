@@ -51,7 +51,12 @@ class Receipt:
         """Make a receipt of what a `send` returned."""
         if isinstance(answer, Receipt):
             return answer
+        if answer is None:
+            return _NO_DETAILS
         return Receipt(str(answer) if isinstance(answer, str | int) and not isinstance(answer, bool) else None)
+
+
+_NO_DETAILS = Receipt()
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,6 +127,10 @@ class Channel:
 
     def leave_out(self, addresses: list[str], delivery: Delivery, /) -> None:
         """These are suppressed, and the message's other addresses are not."""
+
+    def size_of(self, message: Any, /) -> int:
+        """The bytes that a composed message holds, if they can be many. A worker bounds their sum."""
+        return 0
 
     def pace(self, route: Any, /) -> tuple[str, int, float] | None:
         """The provider's own limit for this route, as (key, messages, per seconds). Workers keep to it together."""

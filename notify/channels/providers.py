@@ -12,6 +12,7 @@ from importlib.metadata import entry_points
 from typing import Any, cast
 from urllib.parse import unquote
 
+from notify._util.aio import is_async
 from notify._util.breaker import Breaker
 from notify._util.threads import ThreadPool
 from notify.channels.base import Channel, Delivery, Receipt
@@ -86,13 +87,13 @@ class ProviderState:
 
     def call(self, method: Callable[..., Any], *args: object) -> Awaitable[object]:
         """Call one of the provider's methods: an async one on this loop, and a sync one in a thread."""
-        if inspect.iscoroutinefunction(method):
+        if is_async(method):
             return cast("Awaitable[object]", method(*args))
         return _awaited(self._threads.run(copy_context().run, method, *args))
 
     def send(self, message: object, delivery: Delivery) -> Awaitable[object]:
-        if inspect.iscoroutinefunction(self.provider.send):
-            return self.call(self.provider.send, message, delivery)
+        if is_async(self.provider.send):
+            return cast("Awaitable[object]", self.provider.send(message, delivery))
         return _awaited(_to_its_end(self._threads.run(copy_context().run, self.provider.send, message, delivery)))
 
     def admit(self, delivery: Delivery) -> None:
@@ -132,7 +133,9 @@ class Failover:
     ) -> tuple[Receipt | None, Refusals]:
         """Return the first receipt, and the refusals. The providers share the delivery's timeout."""
         now, timeout = time.monotonic(), delivery.timeout
-        providers = sorted(self.providers, key=lambda state: state.last_until > now)
+        providers = self.providers
+        if len(providers) > 1:
+            providers = sorted(providers, key=lambda state: state.last_until > now)
         receipt, refusals = None, Refusals()
         for place, state in enumerate(providers):
             if not addresses:
@@ -145,6 +148,9 @@ class Failover:
             finally:
                 delivery.timeout = timeout
             receipt = receipt or answer
+            if not (refused.errors or refusals):
+                note_accepted(delivery, addresses)
+                break
             note_accepted(delivery, [address for address in addresses if address not in refused.errors])
             for address in addresses:
                 earlier = refusals.pop(address, [])

@@ -1,8 +1,9 @@
 """The current job is what a running job knows about itself."""
 
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
 
 from notify.errors import UsageError
 from notify.jobs.rate_limits import Throttle
@@ -16,27 +17,29 @@ if TYPE_CHECKING:
 running: "ContextVar[CurrentJob | None]" = ContextVar("notify_job", default=None)
 
 
-@dataclass(slots=True)
-class CurrentJob:
+class CurrentJob(Struct, eq=False):
     id: str
     attempt: int
     """The number of this try, from 1."""
     timeout: float
-    app: Runtime = field(repr=False)
-    job_session: JobSession = field(repr=False)
+    app: Runtime
+    job_session: JobSession
     batch: "Batch | None" = None
     error: Exception | None = None
     """The error that ended the job, in `on_failure` or a `catch` callback."""
-    claim: QueuedJob | None = field(default=None, repr=False)
+    claim: QueuedJob | None = None
     """The claimed row, which is None under `dispatch_now`."""
-    progress: dict[str, Any] = field(default_factory=dict, repr=False)
+    progress: dict[str, Any] = {}
     """JSON that is kept from one attempt to the next."""
-    held_keys: list[tuple[str, str]] = field(default_factory=list, repr=False)
+    held_keys: list[tuple[str, str]] = []
     """The keys, as (name, owner), that the commit of this attempt frees."""
-    throttles: list[Throttle] = field(default_factory=list, repr=False)
+    throttles: list[Throttle] = []
     """The throttles that count timeouts and that the job is inside at this moment."""
-    waits_for_provider: bool = field(default=False, repr=False)
+    waits_for_provider: bool = False
     """This is true when the job is to be put back, and not tried, while its provider's circuit breaker is open."""
+
+    def __repr__(self) -> str:
+        return f"CurrentJob(id={self.id!r}, attempt={self.attempt})"
 
     @property
     def token(self) -> str:

@@ -9,6 +9,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from msgspec import structs
 from sqlalchemy import Connection, Engine, StaticPool, create_engine
 
 from notify._util.clock import moment
@@ -246,7 +247,8 @@ def digests_of(sends: Iterable[FakeSend[Any]]) -> list[FakeSend[Any]]:
         name, digest.items = first.delivery.channel, [member.notification for member in members]
         with use_locale(first.delivery.locale):
             digest.notification = merged(digest.items, name, first.channel)
-        state = replace(first, notification=digest.notification, recipient=members[-1].in_digests[key].recipient)
+        recipient = members[-1].in_digests[key].recipient
+        state = structs.replace(first, notification=digest.notification, recipient=recipient)
         state.delivery = replace(first.delivery, notification=type(digest.notification).__name__)
         try:
             Pipeline(current_app(), state).render()

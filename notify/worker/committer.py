@@ -16,10 +16,13 @@ OnWritten = Callable[[Sequence[Outcome], Sequence[Outcome], Sequence[NewJob]], N
 
 _MOST_AT_ONCE = 2000
 _LONGEST_WAIT = 2.0
+_LONGEST_LINGER = 0.003
 
 
 class Committer:
-    def __init__(self, runner: Runner, on_written: OnWritten) -> None:
+    def __init__(self, runner: Runner, on_written: OnWritten, expects_more: Callable[[], bool]) -> None:
+        self._expects_more = expects_more
+        self._lingering: asyncio.Future[None] | None = None
         self._runner = runner
         self._on_written = on_written
         self._waiting: deque[Outcome] = deque()
@@ -39,6 +42,20 @@ class Committer:
         if self._task is None:
             self._task = asyncio.create_task(self._run(), name="notify-committer")
 
+    async def _linger(self) -> None:
+        """Wait a moment for the attempts that are about to end, since a commit costs the same for few as for many."""
+        loop = asyncio.get_running_loop()
+        self._lingering = loop.create_future()
+        timer = loop.call_later(_LONGEST_LINGER, self.hurry)
+        await self._lingering
+        timer.cancel()
+
+    def hurry(self) -> None:
+        """Commit now, since no more outcomes are expected."""
+        if (lingering := self._lingering) is not None:
+            self._lingering = None
+            lingering.set_result(None)
+
     def _has_more(self) -> bool:
         if not self._waiting:
             self._is_called = False  # before the last look, so that whoever comes after it calls again
@@ -47,6 +64,8 @@ class Committer:
     async def _run(self) -> None:
         app, most, wait = self._runner.app, _MOST_AT_ONCE, 0.05
         while self._has_more():
+            if self._expects_more():
+                await self._linger()
             outcomes = [self._waiting.popleft() for _ in range(min(most, len(self._waiting)))]
             try:
                 held, followers = await app.threads.run(self._runner.settle, outcomes)

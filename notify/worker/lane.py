@@ -6,7 +6,10 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from contextvars import Context
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from notify._util.breaker import Breaker
 from notify._util.text import report_outage
@@ -21,12 +24,16 @@ from notify.queues.base import Partition
 if TYPE_CHECKING:
     from notify.worker.worker import Worker
 
+log = logging.getLogger("notify")
 _LOOK_AHEAD = 0.1
 _MOST_AHEAD = 2000
 _LONGEST_RATE_WAIT = 5.0
-log = logging.getLogger("notify")
 _STALE_AFTER = 1.0
 _MOST_IN_ONE_SLOT = 100
+_OPENING_SECONDS = 0.025
+"""One thread opens as many deliveries as have lately taken this long."""
+_MOST_BYTES = 128 << 20
+_LARGEST_MESSAGE = 16 << 20
 
 
 class Throughput:
@@ -84,7 +91,19 @@ class SharedRate:
             self._opens_at = 0.0
 
 
+class Slot(Struct, eq=False):
+    """A slot is kept until the outcomes of its attempts are committed, which bounds what a crash can repeat."""
+
+    lane: "Lane"
+    open: int
+    size: int = 0
+    """The bytes of the message that is sent in it."""
+    ended: int = 0
+
+
 class Lane:
+    """A lane runs claimed jobs in its slots. A delivery is opened first, and waits for a slot as a ready message."""
+
     def __init__(
         self,
         worker: "Worker",
@@ -109,14 +128,21 @@ class Lane:
         self._breakers = of_providers or [self._own_breaker]
         self._waits_for_provider = waits_for_provider
         self._partitions: list[Partition] = []
-        self._claimed: deque[tuple[Attempt, float]] = deque()
-        self._running = 0
+        self._claimed: deque[Attempt] = deque()
+        self._ready: deque[Attempt] = deque()
+        self._running: set[Slot] = set()
+        self._opening: set[Slot] = set()
+        """Deliveries are opened in slots of their own. Those that need no provider also end there."""
+        self._open_at_once = concurrency
+        self._latest_size = _LARGEST_MESSAGE
+        self._will_advance = False
+        self.hook_turns = asyncio.Semaphore(concurrency)
         self._claiming: asyncio.Task[None] | None = None
         self._closed = False
 
     @property
     def is_idle(self) -> bool:
-        return not (self._claimed or self._running or self._claiming)
+        return not (self._claimed or self._ready or self._opening or self._running or self._claiming)
 
     @property
     def is_claiming(self) -> bool:
@@ -145,8 +171,11 @@ class Lane:
         """These partitions have due jobs, best first."""
         self._partitions = partitions
         # Their models have gone stale, and another worker may be free.
-        while self._claimed and time.monotonic() - self._claimed[0][1] > _STALE_AFTER:
-            self._worker.give_back(self._claimed.popleft()[0], "it waited too long for a slot")
+        oldest = time.monotonic() - _STALE_AFTER
+        for waiting in (self._claimed, self._ready):
+            for attempt in [attempt for attempt in waiting if attempt.waiting_since < oldest]:
+                waiting.remove(attempt)
+                self._worker.slots.give_back(attempt, "it waited too long for a slot")
         self._advance()
 
     def close(self) -> None:
@@ -162,35 +191,80 @@ class Lane:
 
     def take_back(self, attempts: Sequence[Attempt]) -> None:
         """Requeue the attempts of a batch that was stopped before they started."""
-        self._claimed.extendleft((attempt, time.monotonic()) for attempt in reversed(attempts))
-        self._advance()
+        self._claimed.extendleft(reversed(attempts))
+        self._advance_soon()
 
-    def free_slot(self, ended: int) -> None:
-        self._running -= 1
-        self._throughput.note(ended)
-        self._advance()
+    def take_ready(self, attempts: Sequence[Attempt]) -> None:
+        """These deliveries have been opened, and wait for a slot."""
+        _add_by_priority(self._ready, attempts)
+        self._advance_soon()
+
+    def note_pace(self, opened: int, seconds: float) -> None:
+        """One thread has opened so many deliveries in that time."""
+        self._open_at_once = max(int(opened * _OPENING_SECONDS / max(seconds, 1e-6)), 1)
+
+    def note_size(self, size: int) -> None:
+        self._latest_size = size
+
+    def free(self, slot: Slot) -> None:
+        self._running.discard(slot)
+        self._opening.discard(slot)
+        self._throughput.note(slot.ended)
+        self._advance_soon()
+
+    def _advance_soon(self) -> None:
+        """One commit frees many slots, and they are filled together."""
+        if not self._will_advance:
+            self._will_advance = True
+            asyncio.get_running_loop().call_soon(self._advance, context=Context())
 
     def _advance(self) -> None:
+        self._will_advance, slots = False, self._worker.slots
         if self._closed or self.provider_is_down:
-            probes = int(not self._closed and not self._running and self._may_probe)
-            while len(self._claimed) > probes:
-                self._worker.give_back(self._claimed.pop()[0], "the lane is not taking jobs")
-        while self._claimed and self._running < self._concurrency:
-            attempts = self._for_one_slot()
-            self._running += 1
-            self._worker.slots.begin(attempts, self)
+            probes = int(not (self._closed or self._running or self._opening) and self._may_probe)
+            while len(self._claimed) + len(self._ready) > probes:
+                slots.give_back((self._claimed or self._ready).pop(), "the lane is not taking jobs")
+        while self._ready and len(self._running) < self._concurrency:
+            attempt = self._ready.popleft()
+            slots.resume(attempt, _added(self._running, Slot(self, 1, attempt.size)))
+        while self._claimed:
+            if self._claimed[0].opens_ahead:
+                if len(self._opening) >= self._concurrency or (free_bytes := self._free_bytes()) <= 0:
+                    break
+                attempts = self._for_one_thread()
+                slots.open_ahead(attempts, _added(self._opening, Slot(self, len(attempts))), free_bytes)
+            elif len(self._running) < self._concurrency:
+                attempts = self._for_one_slot()
+                slots.begin(attempts, _added(self._running, Slot(self, len(attempts))))
+            else:
+                break
         if self._partitions and not (self._closed or self._claiming) and (limit := self._worker.reserve(self._room())):
             self._claiming = asyncio.create_task(self._claim(limit), name=f"notify-claim-{self._name}")
 
+    def _free_bytes(self) -> int:
+        """Each thread that is opening deliveries is expected to add a message like the latest."""
+        held = sum(each.size for each in self._ready) + sum(each.size for each in self._running)
+        return _MOST_BYTES - held - len(self._opening) * self._latest_size
+
+    def _for_one_thread(self) -> list[Attempt]:
+        attempts = [self._claimed.popleft()]
+        while len(attempts) < self._open_at_once and self._claimed and self._claimed[0].opens_ahead:
+            attempts.append(self._claimed.popleft())
+        return attempts
+
     def _for_one_slot(self) -> list[Attempt]:
         """Take one job, or several while they have lately been quick and outnumber the free slots."""
-        attempts = [self._claimed.popleft()[0]]
+        attempts = [self._claimed.popleft()]
         if place := attempts[0].quick_place:
-            share = len(self._claimed) // (self._concurrency - self._running) + 1
+            share = len(self._claimed) // (self._concurrency - len(self._running)) + 1
             most = min(share, self._throughput.ahead() // (2 * self._concurrency), _MOST_IN_ONE_SLOT)
-            while len(attempts) < most and self._claimed and self._claimed[0][0].quick_place == place:
-                attempts.append(self._claimed.popleft()[0])
+            while len(attempts) < most and self._claimed and self._claimed[0].quick_place == place:
+                attempts.append(self._claimed.popleft())
         return attempts
+
+    def _waiting(self) -> int:
+        """The result counts the claimed jobs that have no slot."""
+        return len(self._claimed) + len(self._ready) + sum(slot.open for slot in self._opening)
 
     def _room(self) -> int:
         if self.opens_in > 0:
@@ -198,14 +272,13 @@ class Lane:
         if self.provider_is_down:
             return int(self.is_idle and self._may_probe)
         ahead = self._throughput.ahead() if self._claims_ahead and not self._has_perishables else 0
-        if len(self._claimed) > ahead // 2:
-            return 0
-        return max(self._concurrency - self._running + ahead - len(self._claimed), 0)
+        free, waiting = self._concurrency - len(self._running), self._waiting()
+        return max(free + ahead - waiting, 0) if waiting <= ahead // 2 or waiting < free else 0
 
     async def _claim(self, limit: int) -> None:
         attempts: list[Attempt] = []
         offered = self._partitions
-        free = max(self._concurrency - self._running - len(self._claimed), 0)
+        free = max(self._concurrency - len(self._running) - self._waiting(), 0)
         try:
             attempts, dry = await self._worker.runner.app.threads.run(self._claim_within_rate, offered, limit)
             self._partitions = [partition for partition in self._partitions if partition not in dry]
@@ -218,12 +291,12 @@ class Lane:
         finally:
             self._claiming = None
             self._worker.reserve(len(attempts) - limit)
+        claimed_at = time.monotonic()
         for place, attempt in enumerate(attempts):
-            attempt.waited = attempt.waited or place >= free
+            attempt.waited, attempt.waiting_since = place >= free, claimed_at
             attempt.current.waits_for_provider = self._waits_for_provider
         self._has_perishables = any(attempt.perishable for attempt in attempts)
-        claimed_at = time.monotonic()
-        self._claimed.extend((attempt, claimed_at) for attempt in attempts)
+        _add_by_priority(self._claimed, attempts)
         self._advance()
         if attempts and self.is_idle:
             self._worker.look_again()
@@ -237,3 +310,22 @@ class Lane:
         with suppress(StoreError):
             self._rate.refund(granted - len(attempts))
         return attempts, dry
+
+
+def _added(slots: set[Slot], slot: Slot) -> Slot:
+    slots.add(slot)
+    return slot
+
+
+def _add_by_priority(waiting: deque[Attempt], attempts: Sequence[Attempt]) -> None:
+    """Single sends overtake the bulk ones that were claimed before them."""
+    overtakes = waiting and attempts and _priority(attempts[0]) < _priority(waiting[-1])
+    waiting.extend(attempts)
+    if overtakes:
+        in_order = sorted(waiting, key=_priority)
+        waiting.clear()
+        waiting.extend(in_order)
+
+
+def _priority(attempt: Attempt) -> int:
+    return attempt.job.partition.priority

@@ -1,54 +1,51 @@
 """Slots take attempts from their start to their committed outcome, and deal with those that will not stop."""
 
 import asyncio
-import contextvars
 import logging
+import math
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field, replace
+from contextvars import Context, copy_context
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, cast
 
+from msgspec import Struct, structs
+
+from notify._util.aio import SharedTimer
 from notify._util.threads import CallBatch
 from notify.errors import Fail
 from notify.jobs.current import running
 from notify.jobs.envelope import NewJob
 from notify.jobs.execution.attempt import Attempt, Interrupted
 from notify.jobs.execution.commit import is_poison
-from notify.jobs.execution.executors import finished, timeout_error
+from notify.jobs.execution.executors import finished, resumed, timeout_error
 from notify.jobs.execution.outcome import Outcome
 from notify.jobs.execution.runner import Runner
 from notify.worker import logs
 from notify.worker.committer import Committer
 from notify.worker.heartbeat import Heartbeat
-from notify.worker.lane import Lane
+from notify.worker.lane import Slot
 
 _BATCH_SECONDS = 0.05
 """A batch is halted after this long, and its running job goes on as any other, under its timeout."""
-T = TypeVar("T")
 log = logging.getLogger("notify")
+_QUICK_SECONDS = 0.02
 CANCEL_SECONDS = 1.0
 """The time that cancelled async code may take to clean up."""
 _STOPPED = "the worker was stopped"
 
 
-@dataclass(eq=False, slots=True)
-class _Step:
+class _Step(Struct):
     """A step is one timed stretch of user code: the job itself, or its hook."""
 
     is_hook: bool
+    deadline: float
 
 
-@dataclass(eq=False, slots=True)
-class _Slot:
-    """A slot is kept until the outcomes of its attempts are committed, which bounds what a crash can repeat."""
-
-    lane: Lane
-    open: int
-    ended: int = 0
-    hook_turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+_Batch = CallBatch[Attempt, Outcome | None]
+"""A batch's call gives no outcome if its delivery has become ready for a slot."""
 
 
 class Slots:
@@ -66,11 +63,15 @@ class Slots:
         self._on_idle = on_idle
         self._on_stuck = on_stuck
         self._on_written = on_written
-        self.committer = Committer(runner, self._after_write)
-        self._open: dict[Attempt, _Slot | None] = {}
-        self._tasks: dict[asyncio.Task[None], Attempt] = {}
-        self._batches: dict[CallBatch[Attempt, Outcome], Lane] = {}
+        self.committer = Committer(runner, self._after_write, self._expects_outcomes)
+        self._open: dict[Attempt, Slot | None] = {}
+        self._tasks: dict[Attempt, asyncio.Task[None]] = {}
+        self._batches: dict[_Batch, Callable[[], object]] = {}
+        """Each running batch has the function that halts it."""
+        self._suspended: dict[Attempt, tuple[Coroutine[Any, None, Outcome], Context]] = {}
         self._steps: dict[Attempt, _Step] = {}
+        self._is_quick = False
+        self._timer = SharedTimer(self._time_out)
         self._unwritten: dict[Attempt, Outcome] = {}
         self.stuck: dict[Attempt, Outcome] = {}
 
@@ -91,45 +92,102 @@ class Slots:
     def only_writing(self) -> bool:
         return self.active == len(self._unwritten)
 
-    def begin(self, attempts: Sequence[Attempt], lane: Lane) -> None:
+    def begin(self, attempts: Sequence[Attempt], slot: Slot) -> None:
         """Start attempts in one slot. Several must have the same `quick_place`."""
-        self._open.update(dict.fromkeys(attempts, _Slot(lane, len(attempts))))
-        if len(attempts) > 1:
-            self._start_batch(attempts, lane)
+        self._admit(attempts, slot)
+        perform, loop, app = self._runner.perform, self._loop, self._runner.app
+        if len(attempts) == 1:
+            self._run(attempts[0], perform(attempts[0], loop, "worker"))
             return
-        [attempt] = attempts
-        if is_poison(attempt):
-            attempt.problem = Interrupted("it was present at repeated crashes, and is to run alone")
-        self._spawn(attempt, self._run(attempt, self._runner.perform(attempt, self._loop, "worker")))
-
-    def _start_batch(self, attempts: Sequence[Attempt], lane: Lane) -> None:
-        batch, context, app = CallBatch(attempts, self._submit), contextvars.copy_context(), self._runner.app
-        self._batches[batch] = lane
-        self._loop.call_later(_BATCH_SECONDS, self._halt, batch)
-        perform, loop = self._runner.perform, self._loop
+        batch, context = self._new_batch(attempts, lambda: self._halt(batch, slot)), copy_context()
         if attempts[0].quick_place == "thread":
             app.threads.start(lambda: batch.run(lambda one: context.copy().run(finished, perform(one, loop, "thread"))))
         else:
             app.user_loop.loop.call_soon_threadsafe(batch.start_tasks, lambda one: perform(one, loop, "user_loop"))
 
+    def open_ahead(self, attempts: Sequence[Attempt], slot: Slot, free_bytes: int) -> None:
+        """Run deliveries on one thread, each until it has ended or needs a slot to send in."""
+        self._admit(attempts, slot)
+        loop, context, began = self._loop, copy_context(), time.monotonic()
+
+        def start(attempt: Attempt) -> Outcome | None:
+            nonlocal free_bytes
+            own, performance = context.copy(), self._runner.perform(attempt, loop, "worker")
+            try:
+                own.run(performance.send, None)
+            except StopIteration as end:
+                return cast(Outcome, end.value)
+            self._suspended[attempt], free_bytes = (performance, own), free_bytes - attempt.size
+            return None
+
+        def halt() -> None:
+            unopened = self._halt(batch, slot)
+            if opened := [each for each in attempts if each not in unopened]:
+                slot.lane.note_size(max(each.size for each in opened))
+            slot.lane.note_pace(len(opened), time.monotonic() - began)
+            self._pass_on([each for each in opened if each in self._suspended], slot)
+
+        def run() -> None:
+            batch.run(start, lambda: free_bytes > 0)
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(self._end_batch, batch)
+
+        batch = self._new_batch(attempts, halt)
+        self._runner.app.threads.start(run)
+
+    def resume(self, attempt: Attempt, slot: Slot | None) -> None:
+        """Go on with a delivery that is ready. Its timeout leaves out the time that it has waited."""
+        self._open[attempt] = slot
+        attempt.started_at += time.monotonic() - attempt.waiting_since
+        performance, context = self._suspended.pop(attempt)
+        self._run(attempt, resumed(performance), context)
+
+    def give_back(self, attempt: Attempt, why: str) -> None:
+        """Requeue an attempt that has no slot."""
+        if attempt in self._suspended:
+            attempt.stop(Interrupted(why))
+            self.resume(attempt, None)
+        else:
+            self.conclude(self._runner.conclude(attempt, Interrupted(why)))
+
     def conclude(self, outcome: Outcome) -> None:
         self._open[outcome.attempt] = None
         self._submit(outcome)
 
+    def _admit(self, attempts: Sequence[Attempt], slot: Slot) -> None:
+        self._open.update(dict.fromkeys(attempts, slot))
+        for attempt in attempts:
+            if attempt.job.crashes and is_poison(attempt):
+                attempt.problem = Interrupted("it was present at repeated crashes, and is to run alone")
+
+    def _new_batch(self, attempts: Sequence[Attempt], halt: Callable[[], object]) -> _Batch:
+        batch = _Batch(attempts, lambda outcome: None if outcome is None else self._submit(outcome))
+        self._batches[batch] = halt
+        self._loop.call_later(_BATCH_SECONDS, self._end_batch, batch)
+        return batch
+
     def halt_batches(self) -> None:
         for batch in list(self._batches):
-            self._halt(batch)
+            self._end_batch(batch)
 
-    def _halt(self, batch: CallBatch[Attempt, Outcome]) -> None:
-        if (lane := self._batches.pop(batch, None)) is None:
-            return
+    def _end_batch(self, batch: _Batch) -> None:
+        if halt := self._batches.pop(batch, None):
+            halt()
+
+    def _halt(self, batch: _Batch, slot: Slot) -> set[Attempt]:
+        """Return the attempts that the batch did not get through."""
         waiting, running = batch.halt()
         if running is not None:
-            self._spawn(running[0], self._run(*running))
-        slots = [self._open.pop(attempt) for attempt in waiting]
-        lane.take_back(waiting)
-        for slot in slots:
-            self._leave(slot, ended=False)
+            self._run(*running)
+        slot.lane.take_back(waiting)
+        for attempt in waiting:
+            self._leave(self._open.pop(attempt), ended=False)
+        return {*waiting, *(running or ())[:1]}
+
+    def _pass_on(self, ready: Sequence[Attempt], slot: Slot) -> None:
+        slot.lane.take_ready(ready)
+        for attempt in ready:
+            self._leave(self._open.pop(attempt), ended=False)
 
     def interrupt(self) -> None:
         for attempt in list(self._steps):
@@ -143,35 +201,51 @@ class Slots:
         interrupted = {attempt: self._runner.conclude(attempt, Interrupted(_STOPPED)) for attempt in self._steps}
         return list({**interrupted, **self.stuck, **self._unwritten}.values())
 
-    def _spawn(self, attempt: Attempt, coroutine: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.Task(coroutine, loop=self._loop)
-        self._tasks[task] = attempt
-        task.add_done_callback(self._after_task)
+    def _run(self, attempt: Attempt, work: Awaitable[Outcome | None], context: Context | None = None) -> None:
+        self._time(attempt, attempt.started_at or time.monotonic(), is_hook=False)
+        self._tasks[attempt] = asyncio.Task(self._follow(attempt, work), loop=self._loop, context=context)
 
-    def _after_task(self, task: asyncio.Task[None]) -> None:
-        attempt = self._tasks.pop(task)
-        if task.cancelled() or task.exception():
-            message = "The job %s was dropped, and will be taken back when its lease ends."
-            log.error(message, attempt.job.id, exc_info=not task.cancelled() and task.exception())
+    async def _follow(self, attempt: Attempt, work: Awaitable[Outcome | None]) -> None:
+        """The work is a job, the rest of its opening, or its hook."""
+        try:
+            outcome = await work
+        except (Exception, asyncio.CancelledError):
+            log.exception("The job %s was dropped, and will be taken back when its lease ends.", attempt.job.id)
+            outcome = None
+        del self._tasks[attempt]
+        self._steps.pop(attempt, None)
+        self.stuck.pop(attempt, None)
+        if attempt not in self._open:  # it was left behind, and has its outcome already
+            self._suspended.pop(attempt, None)
+        elif outcome is not None:
+            self._submit(outcome)
+            self._is_quick = outcome.seconds < _QUICK_SECONDS
+            if not self._expects_outcomes():
+                self.committer.hurry()
+        elif attempt in self._suspended and (slot := self._open[attempt]):
+            slot.lane.note_size(attempt.size)
+            self._pass_on([attempt], slot)
+        else:
             self._forget(attempt)
+
+    def _expects_outcomes(self) -> bool:
+        """An outcome is expected soon if the latest attempt was quick, and another has only just started."""
+        latest = next(reversed(self._steps), None) if self._is_quick else None
+        return latest is not None and time.monotonic() - latest.started_at < _QUICK_SECONDS
 
     def _forget(self, attempt: Attempt) -> None:
         self._heartbeat.release([attempt])
         self._leave(self._open.pop(attempt, None), ended=True)
 
-    def _leave(self, slot: _Slot | None, *, ended: bool) -> None:
+    def _leave(self, slot: Slot | None, *, ended: bool) -> None:
         if slot is not None:
             slot.open -= 1
             slot.ended += ended
             if not slot.open:
-                slot.lane.free_slot(slot.ended)
+                slot.lane.free(slot)
         if len(self._open) == len(self.stuck):
+            self._timer.cancel()
             self._on_idle()
-
-    async def _run(self, attempt: Attempt, performance: Awaitable[Outcome]) -> None:
-        outcome = await self._timed(attempt, performance, is_hook=False)
-        if attempt in self._open:  # else it was left behind, and has its outcome already
-            self._submit(outcome)
 
     def _submit(self, outcome: Outcome) -> None:
         self._unwritten[outcome.attempt] = outcome
@@ -194,29 +268,27 @@ class Slots:
             if slot := self._open[attempt]:
                 slot.lane.note(outcome)
             if hook := runner.after(outcome):
-                self._spawn(attempt, self._run_hook(outcome, hook))
+                self._tasks[attempt] = asyncio.create_task(self._follow(attempt, self._run_hook(attempt, hook)))
             else:
                 self._leave(self._open.pop(attempt), ended=True)
 
-    async def _run_hook(self, outcome: Outcome, hook: Callable[[], Awaitable[None]]) -> None:
-        slot = self._open.get(outcome.attempt)
-        async with slot.hook_turn if slot else nullcontext():
-            await self._timed(outcome.attempt, hook(), is_hook=True)
-        self._forget(outcome.attempt)
+    async def _run_hook(self, attempt: Attempt, hook: Callable[[], Awaitable[None]]) -> None:
+        slot = self._open.get(attempt)
+        async with slot.lane.hook_turns if slot else nullcontext():
+            self._time(attempt, time.monotonic(), is_hook=True)
+            await hook()
 
-    async def _timed(self, attempt: Attempt, work: Awaitable[T], *, is_hook: bool) -> T:
-        timer = self._loop.call_later(attempt.current.timeout, self._time_out, attempt)
-        self._steps[attempt] = _Step(is_hook)
-        try:
-            return await work
-        finally:
-            timer.cancel()
-            self._steps.pop(attempt, None)
-            self.stuck.pop(attempt, None)
+    def _time(self, attempt: Attempt, since: float, *, is_hook: bool) -> None:
+        step = self._steps[attempt] = _Step(is_hook, since + attempt.current.timeout)
+        self._timer.fire_by(step.deadline)
 
-    def _time_out(self, attempt: Attempt) -> None:
-        if attempt in self._steps:
-            self._stop(attempt, timeout_error(attempt.current.timeout))
+    def _time_out(self) -> None:
+        now = time.monotonic()
+        for attempt, step in list(self._steps.items()):
+            if step.deadline <= now:
+                step.deadline = math.inf
+                self._stop(attempt, timeout_error(attempt.current.timeout))
+            self._timer.fire_by(step.deadline)
 
     def _stop(self, attempt: Attempt, reason: Exception) -> None:
         loop_answered = threading.Event()
@@ -259,5 +331,5 @@ class Slots:
             reopened = self._runner.open(attempt.job)
             reopened.started_at = attempt.started_at
             self._heartbeat.hold([reopened], time.monotonic())
-            self.conclude(replace(self._runner.conclude(attempt, failure), attempt=reopened))
+            self.conclude(structs.replace(self._runner.conclude(attempt, failure), attempt=reopened))
         self._forget(attempt)

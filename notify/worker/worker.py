@@ -341,6 +341,3 @@ class Worker:
             shared = SharedRate(self._app, lane, rate)
             if not shared.take(1):
                 attempt.problem = Release("rate limited", after=max(shared.opens_in, 0))
-
-    def give_back(self, attempt: Attempt, why: str) -> None:
-        self.slots.conclude(self.runner.conclude(attempt, Interrupted(why)))

@@ -24,9 +24,9 @@ ALWAYS_QUICK = "from notify.worker.lane import Throughput\nThroughput.ahead = la
 @pytest.fixture(autouse=True)
 def batches(monkeypatch):
     """However busy this machine is, lanes take their jobs for quick ones. Lists the batches of this process."""
-    started, start = [], Slots._start_batch
+    started, start = [], Slots._new_batch
     monkeypatch.setattr(Throughput, "ahead", lambda self: 500)
-    monkeypatch.setattr(Slots, "_start_batch", lambda self, *args: (started.append(args), start(self, *args)))
+    monkeypatch.setattr(Slots, "_new_batch", lambda self, *args: started.append(args) or start(self, *args))
     ran.clear()
     return started
 
@@ -197,3 +197,35 @@ def test_a_job_that_waited_for_its_slot_does_not_start_once_its_batch_is_cancell
     watched = batch([maybe_cancel.job(number) for number in range(30)]).dispatch()
     app.drain()
     assert (len(ran), watched.cancelled_jobs) == (6, 24)
+
+
+@job(tries=1)
+def maybe_fail(number):
+    ran.append(number)
+    if number == 5:
+        raise Fail("no")
+
+
+def test_a_job_that_shares_a_slot_with_a_failure_of_its_batch_does_not_start(app, one_slot, batches):
+    watched = batch([maybe_fail.job(number) for number in range(30)]).dispatch()
+    app.drain()
+    assert batches
+    assert (ran[-1], watched.failed, watched.cancelled_jobs) == (5, 1, 30 - len(ran))
+
+
+@job
+def note_start():
+    ran.append(time.monotonic())
+    time.sleep(0.001)
+
+
+def test_no_job_starts_once_a_cancel_from_elsewhere_has_returned(app, one_slot):
+    watched = batch([note_start.job() for _ in range(1500)]).dispatch()
+    draining = threading.Thread(target=app.drain)
+    draining.start()
+    wait_until(lambda: len(ran) > 20)
+    watched.cancel()
+    started = len(ran)
+    draining.join()
+    assert len(ran) - started <= 1  # one may have been between its start and its first line
+    assert watched.cancelled_jobs == 1500 - len(ran) > 0

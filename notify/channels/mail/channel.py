@@ -59,6 +59,9 @@ class MailChannel(ProviderChannel):
     def addresses(self, route: object, mail: OutgoingMail | None = None, /) -> list[str]:
         return [each.lower() for each in (mail.recipients if mail else (box.address for box in mailboxes_in(route)))]
 
+    def size_of(self, mail: OutgoingMail, /) -> int:
+        return len(mail.text) + len(mail.html or "") + sum(len(file.data) for file in mail.attachments)
+
     def leave_out(self, addresses: list[str], delivery: Delivery, /) -> None:
         delivery.progress.setdefault("refused", {}).update((each, f"{each} is suppressed") for each in addresses)
 
@@ -117,18 +120,18 @@ class MailChannel(ProviderChannel):
         raise NotConfigured(f"There is no mailer called {name!r} in the mailers setting.{hint}")
 
     def _finish(self, mail: OutgoingMail, sender: Mailbox, message_id: str, addresses: list[str]) -> mime.FinishedMail:
-        wanted = {address.lower() for address in addresses}
-        to, cc, bcc = (
-            [box for box in boxes if box.address.lower() in wanted] for boxes in (mail.to, mail.cc, mail.bcc)
-        )
+        to, cc, bcc = mail.to, mail.cc, mail.bcc
+        if addresses != mail.recipients:
+            wanted = {address.lower() for address in addresses}
+            to, cc, bcc = ([box for box in boxes if box.address.lower() in wanted] for boxes in (to, cc, bcc))
         return mime.FinishedMail(
             subject=mail.subject,
             html=mail.html,
             text=mail.text,
             sender=sender,
-            to=to,
-            cc=cc,
-            bcc=bcc,
+            to=[*to],
+            cc=[*cc],
+            bcc=[*bcc],
             reply_to=mail.reply_to,
             headers=mail.headers,
             attachments=mail.attachments,

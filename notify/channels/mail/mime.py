@@ -1,8 +1,10 @@
 """This module writes a mail as bytes, by hand, since `EmailMessage` costs more than all the rest of a delivery."""
 
 import re
+import struct
 import time
 from binascii import b2a_base64
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from email.base64mime import header_encode
 from email.header import Header
@@ -14,7 +16,9 @@ from urllib.parse import quote
 from notify.channels.mail.outgoing import Attachment, Mailbox, OutgoingMail, fits_unencoded
 
 _LINE = 78
-_BASE64_LINES = re.compile(rb".{1,76}", re.DOTALL)
+_BASE64_LINE = 76
+_CHUNK = 57 * 2048
+"""So many bytes of a large file are encoded at once. They make whole lines."""
 _PLAIN_ID = re.compile(r"[A-Za-z0-9_-]+(?:\.[A-Za-z0-9_-]+)*")
 _WORDS = re.compile(" *[^ ]+")
 # At four bytes a character, this many still fit a line once encoded.
@@ -25,8 +29,36 @@ _PERCENT_PIECES = re.compile(r"(?:%[0-7].|%[C-F].(?:%[89AB].)+|[^%]){1,60}")
 _TEXT_HEAD = b'Content-Type: text/plain; charset="utf-8"\r\nContent-Transfer-Encoding: base64\r\n\r\n'
 _HTML_HEAD = _TEXT_HEAD.replace(b"plain", b"html")
 
-Part = list[bytes]
-"""A part is its headers and content, in pieces that are joined once, at the end."""
+Part = list[bytes | memoryview]
+"""A part is its headers and content, in pieces. A memoryview is large content that is yet to be encoded."""
+
+
+class Mime:
+    """A mail in MIME is read in chunks, so that a large file is never in memory a second time.
+
+    Lines end in CRLF, and all is ASCII but for an address whose local part is not.
+    """
+
+    def __init__(self, mail: OutgoingMail, sender: Mailbox, message_id: str) -> None:
+        pieces = [_head(mail, sender, message_id), *_body(mail)]
+        is_large = memoryview in map(type, pieces)
+        self._pieces: Part = pieces if is_large else [b"".join(pieces)]
+        self.size = sum(map(_encoded_size, self._pieces))
+
+    def __iter__(self) -> Iterator[bytes]:
+        for piece in self._pieces:
+            if isinstance(piece, bytes):
+                yield piece
+            else:
+                for start in range(0, len(piece), _CHUNK):
+                    yield (b"\r\n" if start else b"") + _base64(piece[start : start + _CHUNK])
+
+
+def _encoded_size(piece: bytes | memoryview) -> int:
+    if isinstance(piece, bytes):
+        return len(piece)
+    characters = (len(piece) + 2) // 3 * 4
+    return characters + (characters - 1) // _BASE64_LINE * 2
 
 
 @dataclass(slots=True, kw_only=True)
@@ -42,7 +74,10 @@ class FinishedMail(OutgoingMail):
 
     def as_bytes(self) -> bytes:
         """Return the mail in MIME. Its headers are the whole mail's, so send it to `recipients` and not by them."""
-        return to_bytes(self.whole, self.sender, self.message_id)
+        return b"".join(self.as_mime())
+
+    def as_mime(self) -> Mime:
+        return Mime(self.whole, self.sender, self.message_id)
 
     def non_ascii_address(self) -> str | None:
         mail = self.whole
@@ -60,7 +95,10 @@ def message_id_for(delivery_id: str, sender: Mailbox) -> str:
 
 
 def to_bytes(mail: OutgoingMail, sender: Mailbox, message_id: str) -> bytes:
-    """Lines end in CRLF, and all is ASCII but for an address whose local part is not."""
+    return b"".join(Mime(mail, sender, message_id))
+
+
+def _head(mail: OutgoingMail, sender: Mailbox, message_id: str) -> bytes:
     head = [
         f"Date: {_date(int(time.time()))}",
         f"From: {_mailbox(sender)}",
@@ -75,14 +113,14 @@ def to_bytes(mail: OutgoingMail, sender: Mailbox, message_id: str) -> bytes:
     for name, value in mail.headers:
         head.append(_text_header(name, value))
     head.append("MIME-Version: 1.0\r\n")
-    return b"".join(["\r\n".join(head).encode(), *_body(mail)])
+    return "\r\n".join(head).encode()
 
 
 def _body(mail: OutgoingMail) -> Part:
-    body = [_TEXT_HEAD, _text(mail.text), b"\r\n"]
+    body: Part = [_TEXT_HEAD, _text(mail.text), b"\r\n"]
     files = mail.attachments
     if mail.html is not None:
-        html = [_HTML_HEAD, _text(mail.html), b"\r\n"]
+        html: Part = [_HTML_HEAD, _text(mail.html), b"\r\n"]
         if files and (images := [_file(file, inline=True) for file in files if file.content_id]):
             html = _multipart(b"related", [html, *images], b'; type="text/html"')
             files = [file for file in files if not file.content_id]
@@ -93,22 +131,29 @@ def _body(mail: OutgoingMail) -> Part:
 def _multipart(kind: bytes, parts: list[Part], parameters: bytes = b"") -> Part:
     # All content is base64, which has no "-" or "_", so a fixed boundary cannot occur in it.
     boundary = b"=_" + kind
-    pieces = [b'Content-Type: multipart/%b; boundary="%b"%b\r\n' % (kind, boundary, parameters)]
+    pieces: Part = [b'Content-Type: multipart/%b; boundary="%b"%b\r\n' % (kind, boundary, parameters)]
     for part in parts:
         pieces += (b"\r\n--%b\r\n" % boundary, *part)
     pieces.append(b"\r\n--%b--\r\n" % boundary)
     return pieces
 
 
-def _text(text: str) -> bytes:
+def _text(text: str) -> bytes | memoryview:
     content = text.encode(errors="replace")
     if b"\r" in content:
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return _base64(content.replace(b"\n", b"\r\n"))
+    return _content(content.replace(b"\n", b"\r\n"))
 
 
-def _base64(content: bytes) -> bytes:
-    return b"\r\n".join(_BASE64_LINES.findall(b2a_base64(content, newline=False)))
+def _content(data: bytes) -> bytes | memoryview:
+    return memoryview(data) if len(data) > _CHUNK else _base64(data)
+
+
+def _base64(content: bytes | memoryview) -> bytes:
+    encoded = b2a_base64(content, newline=False)
+    whole = max(len(encoded) - 1, 0) // _BASE64_LINE
+    lines = struct.unpack_from(f"{_BASE64_LINE}s" * whole, encoded)  # several times as fast as slices or a pattern
+    return b"\r\n".join([*lines, encoded[whole * _BASE64_LINE :]])
 
 
 def _file(file: Attachment, *, inline: bool) -> Part:
@@ -121,7 +166,7 @@ def _file(file: Attachment, *, inline: bool) -> Part:
     )
     if inline:
         head += f"Content-ID: <{file.content_id}>\r\n"
-    return [head.encode(), b"\r\n", _base64(file.data), b"\r\n"]
+    return [head.encode(), b"\r\n", _content(file.data), b"\r\n"]
 
 
 def _filename(name: str) -> str:

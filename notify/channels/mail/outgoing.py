@@ -5,6 +5,7 @@ import re
 import stat
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 from notify.errors import InvalidRoute, RenderError
@@ -54,8 +55,8 @@ def one_line(text: str) -> str:
 
 def mailboxes_in(route: object) -> list[Mailbox]:
     """Return the checked mailboxes that a route names."""
-    if isinstance(route, str | Mailbox):
-        return [checked_mailbox(route)]
+    if type(route) is str:
+        return [_checked_text(route)]
     match route:
         case tuple([str(address), None]):
             return [checked_mailbox(address)]
@@ -100,6 +101,10 @@ def checked_mailbox(given: object) -> Mailbox:
         text, written_name = _split_name(text.strip(_PADDING))
         text, name = _validated(text), name or written_name
     return Mailbox(text, one_line(name) or None if name else None)
+
+
+_checked_text = lru_cache(maxsize=2048)(checked_mailbox)
+"""A delivery reads its route for the suppression list, for its mail, and for the log."""
 
 
 def _split_name(text: str) -> tuple[str, str | None]:
@@ -254,6 +259,8 @@ class OutgoingMail:
     @property
     def recipients(self) -> list[str]:
         """These are the addresses that get the mail, once each."""
+        if len(self.to) == 1 and not (self.cc or self.bcc):
+            return [self.to[0].address]
         addresses: dict[str, str] = {}
         for mailbox in (*self.to, *self.cc, *self.bcc):
             addresses.setdefault(mailbox.address.lower(), mailbox.address)

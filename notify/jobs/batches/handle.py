@@ -1,10 +1,11 @@
 """A `Batch` lets users watch, extend and cancel a running batch."""
 
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from notify._util.aio import as_async
+from notify._util.aio import as_async, off_loop
 from notify.errors import NotFound
 from notify.jobs.batches import state
 from notify.jobs.current import running
@@ -100,6 +101,7 @@ class Batch:
         if self._app.store.is_sqlite and (job := running.get()) is not None:
             # That may have borrowed the job's transaction, which is undone if the job raises.
             job.progress.setdefault(state.CANCELS_NOTE, {})[self.id] = path
+        off_loop(time.sleep, state.READING_VALID_SECONDS)  # so that no job starts once this has returned
 
     def add(self, jobs: Iterable[Any], *, session: Any = None) -> None:
         """Add jobs, chains or batches, until the batch has finished. They get the options it was dispatched with."""

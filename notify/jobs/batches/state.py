@@ -19,6 +19,8 @@ CLEARED = "cleared"
 _MARK_SECONDS = 2 * 365 * 86400
 CANCELS_NOTE = "notify:cancels"
 """Under this key a job's progress has the paths of the batches that it cancelled, for the settling write to repeat."""
+READING_VALID_SECONDS = 0.02
+"""A worker trusts a reading of the cancellations for this long, and `Batch.cancel` takes as long to return."""
 _LOOK_AGAIN_SECONDS = 86400
 Ending = Literal["done", "skipped", "retryable", "failed", "cancelled"]
 """An ending says how a step went. A `retryable` one has failed, but would succeed if its failed jobs did.

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
+from msgspec import Struct
+
 from notify.errors import Fail, NotifyError, Release, StoreError
 from notify.jobs import keys
 from notify.jobs.current import CurrentJob
@@ -15,6 +17,8 @@ from notify.queues.base import QueuedJob
 if TYPE_CHECKING:
     import typing_extensions
     from opentelemetry.trace import Span
+
+    from notify.jobs.batches.cancellations import Cancellations
 
     # Only a handler names these types. Code that serves every handler leaves them open, and does not use the values.
     State = typing_extensions.TypeVar("State", default=Any)
@@ -37,44 +41,54 @@ def _never() -> bool:
     return False
 
 
-class Attempt(Generic[State]):
-    def __init__(self, job: QueuedJob, envelope: Envelope, history: History, current: CurrentJob) -> None:
-        self.job = job
-        self.envelope = envelope
-        self.history = history
-        self.current = current
-        self.cls: type | None = None
-        """The class of the job or notification, if this process has it."""
-        self.body: Any = None
-        """The payload, as parsed JSON."""
-        self.models: dict[tuple[type, tuple[object, ...]], object] = {}
-        self.hidden: set[tuple[type, tuple[object, ...]]] = set()
-        """The models that were not found, and are not known to be deleted."""
-        self.shares_models = False
-        self.problem: Exception | None = None
-        """An error that was found before the start. The attempt ends with it in place of running."""
-        self.state: State | None = None
-        """The handler's own data about this attempt."""
-        self.secrets: list[str] = []
-        self.in_doubt: Callable[[], bool] = _never
-        """Whether the job's effect may have happened, were it cut off now."""
-        self.lease_ends = float("inf")
-        """The end of the lease by `time.monotonic()`. The worker's heartbeat moves it."""
-        self.started_at = 0.0
-        self.span: Span | None = None
-        self.stopped: Exception | None = None
-        self.left_behind = False
-        """Whether the job has been failed while its code runs on. What that code still writes is rolled back."""
-        self.perishable = False
-        """Whether what its claim read would be out of date after a wait for a slot."""
-        self.waited = False
-        self.quick_place: Place | None = None
-        """The place where the job can run from start to end, if it needs nothing else of the worker."""
-        self.place: Place = "worker"
-        """The place where its code runs at this moment."""
-        self.user_task: asyncio.Task[object] | None = None
-        self.task: asyncio.Task[object] | None = None
-        self.cancelled_task: asyncio.Task[object] | None = None
+class Attempt(Struct, Generic[State], eq=False):
+    job: QueuedJob
+    envelope: Envelope
+    history: History
+    current: CurrentJob
+    cls: type | None = None
+    """The class of the job or notification, if this process has it."""
+    body: Any = None
+    """The payload, as parsed JSON."""
+    models: dict[tuple[type, tuple[object, ...]], object] = {}
+    hidden: set[tuple[type, tuple[object, ...]]] = set()
+    """The models that were not found, and are not known to be deleted."""
+    shares_models: bool = False
+    problem: Exception | None = None
+    """An error that was found before the start. The attempt ends with it in place of running."""
+    state: State | None = None
+    """The handler's own data about this attempt."""
+    secrets: list[str] = []
+    in_doubt: Callable[[], bool] = _never
+    """Whether the job's effect may have happened, were it cut off now."""
+    lease_ends: float = float("inf")
+    """The end of the lease by `time.monotonic()`. The worker's heartbeat moves it."""
+    started_at: float = 0.0
+    span: "Span | None" = None
+    stopped: Exception | None = None
+    left_behind: bool = False
+    """Whether the job has been failed while its code runs on. What that code still writes is rolled back."""
+    perishable: bool = False
+    """Whether what its claim read would be out of date after a wait for a slot."""
+    waited: bool = False
+    waiting_since: float = 0.0
+    """The `time.monotonic()` at which it was claimed, or became ready for a slot."""
+    cancellations: "Cancellations | None" = None
+    """A member of a chain or batch asks here whether it may start."""
+    opens_ahead: bool = False
+    """Whether it starts on a thread before it has a slot, and runs there until it needs one."""
+    size: int = 0
+    """The bytes of the message that it holds, once it is ready for a slot."""
+    quick_place: Place | None = None
+    """The place where the job can run from start to end, if it needs nothing else of the worker."""
+    place: Place = "worker"
+    """The place where its code runs at this moment."""
+    user_task: asyncio.Task[object] | None = None
+    task: asyncio.Task[object] | None = None
+    cancelled_task: asyncio.Task[object] | None = None
+
+    def __repr__(self) -> str:
+        return f"Attempt({self.job.id!r})"  # its fields hold the payload
 
     @property
     def lane(self) -> str:

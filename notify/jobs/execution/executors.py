@@ -8,16 +8,18 @@ import asyncio
 import inspect
 import logging
 import threading
+import time
+import types
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from contextvars import Context, copy_context
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
-from notify._util.aio import awaited, can_await, off_loop, result_of
+from notify._util.aio import awaited, can_await, is_async, off_loop, result_of
 from notify._util.threads import as_failure, resolve
 from notify.errors import AttemptTimeout, UsageError
 from notify.jobs import keys
@@ -29,6 +31,9 @@ from notify.jobs.runtime import Runtime
 from notify.orm.callbacks import ForwardedTransaction
 from notify.payload.codec import Encoder, texts_in
 from notify.tenancy import load_tenant
+
+if TYPE_CHECKING:
+    from notify.jobs.batches.cancellations import Cancellations
 
 log = logging.getLogger("notify")
 T = TypeVar("T")
@@ -48,10 +53,6 @@ class Executor(ABC):
     @abstractmethod
     async def wait_for(self, awaitable: Awaitable[T]) -> T:
         """Await users' async code."""
-
-    async def in_batch(self, function: Callable[..., T], *args: object) -> T:
-        """Call a function that is usually short, on a thread that other jobs' calls may share."""
-        return await self.in_thread(function, *args)
 
     async def on_one_thread(self, steps: "Callable[[Executor], Coroutine[object, None, T]]") -> T:
         """Run several steps on the same thread, as a sync middleware and its job need."""
@@ -73,7 +74,7 @@ class Executor(ABC):
         return await self._call(function, *args)
 
     async def _call(self, function: Callable[..., object], /, *args: object) -> object:
-        result = function(*args) if inspect.iscoroutinefunction(function) else await self.in_thread(function, *args)
+        result = function(*args) if is_async(function) else await self.in_thread(function, *args)
         return await self.wait_for(result) if inspect.isawaitable(result) else result
 
     async def through(self, stack: list[Middleware], inner: Callable[[], Awaitable[T]]) -> T | None:
@@ -105,11 +106,11 @@ class Executor(ABC):
 
         Sync code has its models in that session. Async code gets them detached.
         """
-        session, is_async = self.current.job_session, inspect.iscoroutinefunction(function)
-        if not (is_async or self.may_block):
+        session, awaits = self.current.job_session, is_async(function)
+        if not (awaits or self.may_block):
             return await self.on_one_thread(lambda executor: executor.in_session(function, *args))
         try:
-            if is_async:
+            if awaits:
                 await self.with_session(session.detach)
                 result = await self.call(function, *args)
             elif (result := await self.in_thread(function, *args)) is not None and inspect.isawaitable(result):
@@ -151,6 +152,8 @@ class WorkerExecutor(Executor):
         self.current = attempt.current
         self.home = home
         self.may_block = home == "thread"
+        self.is_ahead = False
+        """Whether the job runs on a thread ahead of its slot, so that its steps are plain calls."""
         self._attempt = attempt
         self._worker_loop = worker_loop
         self._context: Context | None = None
@@ -160,7 +163,7 @@ class WorkerExecutor(Executor):
         attempt = self._attempt
         try:
             if self.home == "worker":
-                attempt.task = asyncio.current_task()
+                attempt.task = None if self.is_ahead else asyncio.current_task()
                 await self.stoppable(job(attempt, self))
                 return None
             attempt.place = self.home
@@ -186,15 +189,33 @@ class WorkerExecutor(Executor):
     async def in_thread(self, function: Callable[..., T], *args: object) -> T:
         if self.may_block:
             return function(*args)
+        if self.is_ahead:
+            try:
+                return self._surrounded(function, args)
+            except BaseException as error:
+                if (failure := as_failure(error)) is error:
+                    raise
+                raise failure from error
         threads = self.current.app.threads
         if self.home == "user_loop":
             self._attempt.user_task = None  # a thread cannot be cancelled, so the task must wait for it
             return await self._at("thread", threads.run(copy_context().run, function, *args))
         return await self._at("thread", threads.run(self._shared_context().run, self._surrounded, function, args))
 
-    async def in_batch(self, function: Callable[..., T], *args: object) -> T:
-        run, threads = self._shared_context().run, self.current.app.threads
-        return await self._at("thread", threads.run_in_batch(run, self._surrounded, function, args))
+    async def take_slot(self, size: int) -> None:
+        """Wait for a slot, with a message of `size` bytes. The job goes on as a task of the worker's loop."""
+        attempt, ready_at = self._attempt, time.monotonic()
+        attempt.size, attempt.waiting_since, attempt.place = size, ready_at, "worker"
+        await _suspend()
+        self.is_ahead, attempt.task = False, asyncio.current_task()
+        attempt.checkpoint()
+        if attempt.cancellations is not None:
+            await self.check_cancellations(attempt.cancellations)
+
+    async def check_cancellations(self, cancellations: "Cancellations") -> None:
+        if cancellations.is_stale:
+            await self.in_thread(cancellations.read)
+        cancellations.check(self._attempt.envelope.groups)
 
     async def on_one_thread(self, steps: Callable[[Executor], Coroutine[object, None, T]]) -> T:
         if self.may_block:
@@ -317,7 +338,7 @@ class InlineExecutor(Executor):
     def run_as_worker(self, function: Callable[..., object], *args: object) -> object:
         """Call a function of the user's away from the caller's loop. Async code goes to the loop of a worker's jobs."""
         app = self._app
-        result = function(*args) if inspect.iscoroutinefunction(function) else off_loop(function, *args)
+        result = function(*args) if is_async(function) else off_loop(function, *args)
         if not inspect.isawaitable(result):
             return result
         if not can_await() or app.user_loop.is_current:
@@ -384,6 +405,17 @@ def finished(coroutine: Coroutine[object, None, T]) -> T:
         result: T = end.value
         return result
     raise AssertionError("the coroutine suspended")
+
+
+@types.coroutine
+def _suspend() -> Generator[None, None, None]:
+    yield
+
+
+@types.coroutine
+def resumed(coroutine: Coroutine[Any, None, T]) -> Generator[Any, None, T]:
+    """Go on with a coroutine that was started elsewhere, which a plain `await` refuses."""
+    return (yield from coroutine.__await__())
 
 
 async def within(timeout: float, awaitable: Awaitable[T]) -> T:

@@ -28,6 +28,8 @@ class Handler(Generic[State, Result]):
 
     sends: ClassVar[bool] = False
     """Whether a repeat reaches a person twice."""
+    opens_ahead: ClassVar[bool] = False
+    """Whether `run` starts without a slot. It must then await `take_slot` before any async code or effect."""
     result_type: ClassVar[type] = NoneType
 
     def __init__(self, app: Runtime) -> None:

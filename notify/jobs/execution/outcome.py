@@ -3,10 +3,9 @@
 import random
 import traceback
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Generic, Literal
 
-from msgspec import UNSET, structs
+from msgspec import UNSET, Struct, structs
 
 from notify._util.text import redact
 from notify.errors import (
@@ -34,8 +33,7 @@ _KEPT_ERRORS = 100
 _RELEASE_SECONDS = 1.0
 
 
-@dataclass(slots=True)
-class Outcome(Generic[State, Result]):
+class Outcome(Struct, Generic[State, Result]):
     """An outcome says how an attempt ended, and what becomes of its job."""
 
     attempt: Attempt[State]

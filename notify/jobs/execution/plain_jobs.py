@@ -1,10 +1,10 @@
 """A plain job runs its `handle` inside its middleware and session, in a worker or inline."""
 
-import inspect
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import cache, partial
 
+from notify._util.aio import is_async
 from notify._util.clock import new_id
 from notify.errors import PayloadError, Release, StoreError
 from notify.jobs import keys
@@ -95,7 +95,7 @@ async def _run_if_sync(attempt: Attempt[None], executor: Executor) -> tuple[Job,
     """A job with no async part runs here from start to end. Any other is returned, so that it holds no thread."""
     try:
         job, stack = _open(attempt)
-        if inspect.iscoroutinefunction(job.handle) or not is_sync(stack):
+        if is_async(job.handle) or not is_sync(stack):
             attempt.current.job_session.commit()
             return job, stack
     except BaseException:
@@ -123,4 +123,4 @@ def _always() -> bool:
 def _quick_place(cls: type | None) -> Place | None:
     if cls is None or not issubclass(cls, Job) or cls.middleware is not Job.middleware:
         return None
-    return "user_loop" if inspect.iscoroutinefunction(cls.handle) else "thread"
+    return "user_loop" if is_async(cls.handle) else "thread"

@@ -25,9 +25,21 @@ from notify.errors import (
 )
 from notify.jobs import keys
 from notify.jobs.batches import state
+from notify.jobs.batches.cancellations import Cancellations, Failures
 from notify.jobs.batches.handle import Batch
 from notify.jobs.current import CurrentJob, running
-from notify.jobs.envelope import NO_BODY, UNREADABLE, Envelope, Key, Policy, dump, read_envelope, read_history
+from notify.jobs.envelope import (
+    NO_BODY,
+    UNREADABLE,
+    Envelope,
+    History,
+    Key,
+    NewJob,
+    Policy,
+    dump,
+    read_envelope,
+    read_history,
+)
 from notify.jobs.events import SILENT, JobEvent, JobFailed, JobFinished, JobStarted
 from notify.jobs.execution import tracing
 from notify.jobs.execution.attempt import Attempt, Interrupted, Place, Skip
@@ -36,9 +48,10 @@ from notify.jobs.execution.executors import WorkerExecutor
 from notify.jobs.execution.handler import QUARANTINE_LANE, Handler, Hook
 from notify.jobs.execution.outcome import Outcome, deadline, describe, judge
 from notify.jobs.options import checked_value, seconds
+from notify.jobs.rate_limits import Throttle
 from notify.jobs.runtime import Runtime
 from notify.payload.classes import find, short_name
-from notify.queues.base import QueuedJob
+from notify.queues.base import Claims, QueuedJob
 
 log = logging.getLogger("notify")
 CRASHES_TO_FAIL = 3
@@ -60,7 +73,8 @@ class Runner:
         """
         self.app = app
         self.count = count
-        self.settle = Commit(app, handlers).settle
+        self._commit = Commit(app, handlers)
+        self._failures = Failures()
         self._handlers = handlers
         self._unknown: Handler = Handler(app)
         self._tries = tries
@@ -84,13 +98,12 @@ class Runner:
         if history.first_due is None:
             history.first_due = min(job.due_at, app.clock.now())
         timeout = envelope.policy.timeout or self._timeout
-        current = CurrentJob(job.id, history.attempts + 1, timeout, app, app.orm.job_session())
-        current.claim, current.progress = job, history.progress
-        current.batch = Batch(app, envelope.batch) if envelope.batch else None
-        current.error = StepFailed(history.cause) if history.cause else None
-        attempt: Attempt = Attempt(job, envelope, history, current)
-        attempt.problem = problem
-        attempt.cls = self._classes.get(envelope.name)
+        batch = Batch(app, envelope.batch) if envelope.batch else None
+        cause = StepFailed(history.cause) if history.cause else None
+        current = CurrentJob(
+            job.id, history.attempts + 1, timeout, app, app.orm.job_session(), batch, cause, job, history.progress
+        )
+        attempt: Attempt = Attempt(job, envelope, history, current, self._classes.get(envelope.name), problem=problem)
         if attempt.cls is None:
             with suppress(Exception):  # reported when the payload is read
                 attempt.cls = self._classes[envelope.name] = find(envelope.name)
@@ -100,11 +113,7 @@ class Runner:
         """Do the bulk reads of one claim. It blocks."""
         with context.activate(self.app), self.app.framework.around():
             if members := [a for a in attempts if a.envelope.groups and not a.history.retried]:
-                with self.app.store.read() as connection:
-                    cancelled = state.cancelled_among(connection, {id for a in members for id in a.envelope.groups})
-                for attempt in members:
-                    if cancelled.intersection(attempt.envelope.groups):
-                        attempt.problem = Skip(state.CANCELLED)
+                self._read_cancellations(members)
             for attempt in attempts:
                 attempt.problem = attempt.problem or self._overdue(attempt) or _crashed(attempt) or self._wait(attempt)
             for kind, handler in self._handlers.items():
@@ -112,16 +121,31 @@ class Runner:
                     handler.prepare(own)
         announces_starts = self.app.events.hears(JobStarted)
         for attempt in attempts:
-            attempt.perishable = attempt.perishable or bool(attempt.envelope.groups)
+            attempt.opens_ahead = self.handler_of(attempt).opens_ahead
             needs_worker = attempt.perishable or attempt.problem or attempt.job.crashes or announces_starts
             if needs_worker or attempt.current.timeout < 1:
                 attempt.quick_place = None
 
+    def _read_cancellations(self, members: Sequence[Attempt]) -> None:
+        groups = {id for attempt in members for id in attempt.envelope.groups}
+        cancellations = Cancellations(self.app.store, groups, self._failures)
+        cancellations.read()
+        for attempt in members:
+            attempt.cancellations = cancellations
+            if cancellations.any_of(attempt.envelope.groups):
+                attempt.problem = Skip(state.CANCELLED)
+
+    def settle(self, outcomes: Sequence[Outcome]) -> tuple[Claims, list[NewJob]]:
+        """Commit the outcomes. Return the claims that were still valid, and the jobs that followed from them."""
+        settled = self._commit.settle(outcomes)
+        self._failures.note_committed(outcomes)
+        return settled
+
     def _overdue(self, attempt: Attempt) -> Exception | None:
-        expires_at, ends = attempt.envelope.policy.expires_at, deadline(attempt)
-        if expires_at is None and ends is None:
+        policy = attempt.envelope.policy
+        if policy.expires_at is None and policy.retry_by is None and policy.retry_for is None:
             return None
-        now = self.app.clock.now()
+        expires_at, ends, now = policy.expires_at, deadline(attempt), self.app.clock.now()
         if expires_at is not None and now >= expires_at:
             return Skip("expired")
         if ends is not None and now >= ends:
@@ -145,7 +169,11 @@ class Runner:
     async def perform(self, attempt: Attempt, worker_loop: asyncio.AbstractEventLoop, home: Place) -> Outcome:
         """Run an attempt at `home`, in a context of its own, where this sets the app and the current job."""
         executor = WorkerExecutor(attempt, worker_loop, home)
+        if attempt.opens_ahead:
+            executor.is_ahead, attempt.place = True, "thread"
         try:
+            if attempt.cancellations is not None and attempt.problem is None:
+                await executor.check_cancellations(attempt.cancellations)
             if attempt.waited and attempt.perishable and attempt.problem is None:
                 await executor.in_thread(self._prepare_again, attempt)
                 executor.renew_context()
@@ -154,6 +182,7 @@ class Runner:
                 await executor.in_thread(self.app.events.announce, JobStarted(*_facts_of(attempt)))
                 attempt.checkpoint()
         except Exception as error:
+            attempt.place = "worker"
             return self.conclude(attempt, error)
         return self.conclude(attempt, await executor.run(self.handler_of(attempt).run))
 
@@ -176,7 +205,7 @@ class Runner:
     def conclude(self, attempt: Attempt, error: Exception | None) -> Outcome:
         handler = self.handler_of(attempt)
         attempt.left_behind = isinstance(error, Fail) and attempt.place != "worker"
-        if isinstance(error, Retry | Release) and error.after is not None:
+        if error is not None and isinstance(error, Retry | Release) and error.after is not None:
             try:
                 checked_value(seconds, error.after, "after", type(error).__name__)
             except OptionError as problem:
@@ -195,19 +224,26 @@ class Runner:
             outcome.timed_out = throttles
         outcome.error, outcome.result, outcome.freed_keys = error, handler.result(attempt), attempt.current.held_keys
         outcome.seconds = time.monotonic() - attempt.started_at if attempt.started_at else 0.0
+        if outcome.state == "failed" and attempt.cancellations is not None:
+            self._failures.note(attempt)
         if attempt.span is not None:
             tracing.end(outcome)
         return outcome
 
     def dump_outcome(self, outcome: Outcome) -> str:
         """Write an outcome as JSON, so that a dying process can leave it for another to commit."""
-        stored = {name: getattr(outcome, name) for name in Outcome.__slots__ if name not in ("attempt", "error")}
+        stored = {
+            name: getattr(outcome, name) for name in Outcome.__struct_fields__ if name not in ("attempt", "error")
+        }
         return json.dumps(msgspec.to_builtins(stored))
 
     def load_outcome(self, job: QueuedJob, text: str) -> Outcome:
         """Read what `dump_outcome` wrote of an attempt at `job`."""
         attempt, stored = self.open(job), json.loads(text)
-        outcome = msgspec.convert({**stored, "attempt": attempt}, Outcome)
+        outcome = Outcome(attempt, **{name: stored[name] for name in Outcome.__struct_fields__ if name in stored})
+        outcome.history = msgspec.convert(outcome.history, History)
+        outcome.freed_keys = msgspec.convert(outcome.freed_keys, list[tuple[str, str]])
+        outcome.timed_out = msgspec.convert(outcome.timed_out, list[Throttle])
         if outcome.result is not None:
             outcome.result = msgspec.convert(outcome.result, self.handler_of(attempt).result_type)
         if outcome.state == "failed":

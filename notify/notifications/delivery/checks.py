@@ -131,5 +131,6 @@ def _usual_route(app: "App", attempt: Attempt, channel: str, attribute: str) -> 
     """Read the route without running any of the user's code."""
     stored = attempt.body["recipient"]
     if stored["$"] == "model":
-        return vars(attempt.models[next(Decoder(app.orm).models_in(stored))]).get(attribute)
+        name = next(iter(attempt.models) if len(attempt.models) == 1 else Decoder(app.orm).models_in(stored))
+        return vars(attempt.models[name]).get(attribute)
     return stored["v"].get("routes", {}).get(channel) or stored["v"].get(attribute)

@@ -26,7 +26,9 @@ from notify.jobs.execution.executors import Executor, WorkerExecutor
 from notify.jobs.execution.handler import Handler, Hook, class_overrides
 from notify.jobs.execution.outcome import Outcome, describe
 from notify.jobs.middleware import RateLimited
+from notify.jobs.rate_limits import Request
 from notify.notifications.delivery import checks, summary
+from notify.notifications.delivery.pacing import Pacer
 from notify.notifications.delivery.pipeline import DELETED, DeliveryState, Pipeline, details_of, locale_for
 from notify.notifications.delivery.record import Recording, Result, result_of
 from notify.notifications.events import NotificationEvent, NotificationFailed, NotificationSent
@@ -46,11 +48,13 @@ _HOOKS: dict[str, tuple[str, type[NotificationEvent]]] = {
 
 class DeliveryHandler(Handler[DeliveryState, Result]):
     sends = True
+    opens_ahead = True
     result_type = Result
 
     def __init__(self, app: "App") -> None:
         super().__init__(app)
         self._app = app
+        self._pacer = Pacer(app)
 
     def prepare(self, attempts: Sequence[Attempt[DeliveryState]]) -> None:
         checks.apply(self._app, attempts)
@@ -87,7 +91,7 @@ class DeliveryHandler(Handler[DeliveryState, Result]):
         state = attempt.state
         assert state is not None
         try:
-            await QueuedPipeline(self._app, state, attempt).run(executor)
+            await QueuedPipeline(self._app, state, attempt, self._pacer).run(executor)
         except BaseException:
             attempt.secrets += state.secrets()
             raise
@@ -108,7 +112,8 @@ class DeliveryHandler(Handler[DeliveryState, Result]):
 
     async def _tell(self, outcome: Outcome[DeliveryState, Result], executor: WorkerExecutor) -> None:
         attempt, result, is_sent = outcome.attempt, outcome.result or Result(), outcome.state == "done"
-        pipeline = QueuedPipeline(self._app, (attempt.state if is_sent else None) or self._state_of(attempt), attempt)
+        state = (attempt.state if is_sent else None) or self._state_of(attempt)
+        pipeline = QueuedPipeline(self._app, state, attempt, self._pacer)
         if pipeline.state is not attempt.state:
             await executor.in_thread(pipeline.reload)
             pipeline.state.receipt = Receipt(result.provider_id, result.note) if is_sent else None
@@ -120,9 +125,11 @@ class DeliveryHandler(Handler[DeliveryState, Result]):
 class QueuedPipeline(Pipeline):
     """A worker's pipeline takes its facts from a claimed job, and stops when the job's lease ends."""
 
-    def __init__(self, app: "App", state: DeliveryState, attempt: Attempt[DeliveryState]) -> None:
+    def __init__(self, app: "App", state: DeliveryState, attempt: Attempt[DeliveryState], pacer: Pacer) -> None:
         super().__init__(app, state)
         self._attempt = attempt
+        self._pacer = pacer
+        self._pace: Request | None = None
 
     def load(self) -> None:
         """Decode the payload. Preferences were checked for the whole claim."""
@@ -197,15 +204,24 @@ class QueuedPipeline(Pipeline):
             attempt.current.job_session.finish()
         attempt.checkpoint()
         super().hand_over()
-        if state.receipt is None:
-            if pace := state.channel.pace(state.route):
-                RateLimited(*pace).__enter__()
-            attempt.mark_start()
+        if state.receipt is None and (pace := state.channel.pace(state.route)):
+            self._pace = RateLimited(*pace).request(attempt.current)
+
+    async def wait_for_turn(self, executor: Executor) -> None:
+        state, session = self.state, self._attempt.current.job_session
+        assert isinstance(executor, WorkerExecutor)
+        if state.stack:
+            await executor.in_thread(session.commit)  # no connection is held while it waits
+        await executor.take_slot(0 if state.stack else state.channel.size_of(state.message))
 
     async def send(self, executor: Executor) -> None:
-        delivery = self.state.delivery
-        self._attempt.checkpoint()
-        self._attempt.in_doubt = lambda: delivery.may_have_sent
+        attempt, delivery = self._attempt, self.state.delivery
+        if self._pace:
+            await self._pacer.wait(self._pace)
+        if attempt.envelope.policy.at_most_once:
+            await executor.in_thread(attempt.mark_start)
+        attempt.checkpoint()
+        attempt.in_doubt = lambda: delivery.may_have_sent
         await super().send(executor)
 
     def secrets(self) -> list[str]:

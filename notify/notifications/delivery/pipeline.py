@@ -4,15 +4,15 @@ Every way of sending uses it. A worker, `notify_now` and the fake subclass it to
 the message goes. A snapshot and a preview stop after `render`.
 """
 
-import inspect
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, cast
 
-from notify._util.aio import off_loop
+from msgspec import Struct
+
+from notify._util.aio import is_async, off_loop
 from notify._util.objects import resolved
 from notify.channels.base import Channel, Delivery, Receipt
 from notify.channels.text import without_personal_links
@@ -69,8 +69,7 @@ def details_of(envelope: Envelope) -> Details:
     return cast(Details, envelope.details)
 
 
-@dataclass(slots=True)
-class DeliveryState:
+class DeliveryState(Struct, eq=False):
     """The state of one delivery is filled in step by step. What is known stays known if a later step raises."""
 
     channel: Channel
@@ -79,16 +78,16 @@ class DeliveryState:
     encrypted: bool = False
     notification: Any = None
     recipient: Any = None
-    via_route: tuple[Any, ...] = field(default=(), repr=False)
+    via_route: tuple[Any, ...] = ()
     """This holds the route of a `Via` that has one."""
-    own_route: tuple[Any, ...] = field(default=(), repr=False)
+    own_route: tuple[Any, ...] = ()
     """This holds the recipient's route if it was read at the send call."""
     looked_up: Collection[str] = ()
     """These addresses were looked up in the suppression list for the whole claim."""
-    suppressed: Mapping[str, str | None] = field(default_factory=dict)
+    suppressed: Mapping[str, str | None] = {}
     """These were found there, each with the delivery that caused its suppression."""
-    stack: list[Middleware] = field(default_factory=list)
-    route: Any = field(default=None, repr=False)
+    stack: list[Middleware] = []
+    route: Any = None
     rendered: Any = None
     """This is what the renderer returned."""
     message: Any = None
@@ -96,8 +95,11 @@ class DeliveryState:
     receipt: Receipt | None = None
     to_lift: Sequence[str] = ()
     """These suppressions were caused by this very delivery, so its success lifts them."""
-    dropped: dict[str, str] = field(default_factory=dict)
+    dropped: dict[str, str] = {}
     """These items of a digest are left out, each for its reason."""
+
+    def __repr__(self) -> str:
+        return f"DeliveryState({self.delivery.id!r})"  # a route may be a secret
 
     def personalize(self, app: "App") -> None:
         """Set the delivery's locale and unsubscribe link, once the recipient is known."""
@@ -129,14 +131,15 @@ class Pipeline:
         state, session = self.state, executor.current.job_session
 
         async def deliver() -> None:
-            if state.stack:
-                await executor.in_thread(self.prepare)
+            await executor.in_thread(self.prepare)
             if state.receipt is None:
                 await self.send(executor)
 
         try:
-            await executor.in_batch(self.open)
-            await executor.through(state.stack, deliver)
+            await executor.in_thread(self.open)
+            if state.receipt is None:
+                await self.wait_for_turn(executor)
+                await (executor.through(state.stack, deliver) if state.stack else self.send(executor))
             if (state.stack or not state.channel.keeps_connections) and session.is_open:
                 await executor.in_thread(session.commit)
         except BaseException as error:
@@ -158,6 +161,9 @@ class Pipeline:
             state.stack = checked_stack(state.notification.middleware(state.recipient, state.delivery.channel))
         if not state.stack:
             self.prepare()
+
+    async def wait_for_turn(self, executor: Executor) -> None:
+        """Wait until the provider may be asked. Only a worker has to."""
 
     def load(self) -> None:
         """Read the facts that the state lacks, and raise `Skip` if they forbid the delivery."""
@@ -238,7 +244,7 @@ class Pipeline:
 
     async def send(self, executor: Executor) -> None:
         state, channel = self.state, self.state.channel
-        if channel.keeps_connections and inspect.iscoroutinefunction(channel.send):
+        if channel.keeps_connections and is_async(channel.send):
             state.accept(await channel.send(state.route, state.message, state.delivery))
         else:
             state.accept(await executor.call(channel.send, state.route, state.message, state.delivery))

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import Struct
 from sqlalchemy import Connection
 
 from notify._util.clock import moment
@@ -24,8 +24,7 @@ from notify.payload.classes import short_name
 _LOG_STATES: dict[str, State] = {"done": "sent", "skipped": "skipped", "failed": "failed"}
 
 
-@dataclass(slots=True)
-class Result:
+class Result(Struct):
     """A result is what is recorded of a delivery besides how it ended."""
 
     route: str | None = None
@@ -37,9 +36,9 @@ class Result:
     name: str | None = None
     """The name is that of the class that was sent, which for a digest is its summary."""
     parts: Sequence[str] = ()
-    dead_addresses: Mapping[str, str] = field(default_factory=dict)
+    dead_addresses: Mapping[str, str] = {}
     to_lift: Sequence[str] = ()
-    dropped: Mapping[str, str] = field(default_factory=dict)
+    dropped: Mapping[str, str] = {}
     """These items of a digest were left out, each for its reason."""
     reported_failure: str | None = None
     """The provider reported this failure before the send was recorded. `Recording` fills it in."""

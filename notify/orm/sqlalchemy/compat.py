@@ -5,10 +5,11 @@ tests/orm/test_compat.py fails when one of them goes.
 
 import weakref
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, cast
 
 from sqlalchemy import Connection, Engine
 from sqlalchemy.orm import InstanceState, Session, SessionTransaction
+from sqlalchemy.orm.attributes import instance_state
 from sqlalchemy.orm.session import _sessions
 
 
@@ -45,6 +46,41 @@ def attach(session: Session, state: InstanceState[Any]) -> None:
     """A detached model is attached as by a query. `add` would begin a transaction, which few deliveries need."""
     session.identity_map.add(state)
     state.session_id = session.hash_key
+
+
+class _SessionKey:
+    """SQLAlchemy finds a model's session by a key. This one opens the session when it is looked up or compared."""
+
+    __slots__ = ("_session",)
+
+    def __init__(self, session: Callable[[], Session]) -> None:
+        self._session = session
+
+    def __hash__(self) -> int:
+        return hash(self._session().hash_key)
+
+    def __eq__(self, other: object) -> bool:
+        return self._session().hash_key == other
+
+
+def attach_on_use(state: InstanceState[Any], session: Callable[[], Session]) -> None:
+    """A detached model counts as attached. A lazy load, a change or `object_session` calls `session` to attach it."""
+    state.session_id = cast(int, _SessionKey(session))
+
+
+def copy_of(state: InstanceState[Any]) -> Any:
+    """The copy is a detached model with the same columns. `Session.merge` would need a session, and costs far more."""
+    copy = state.manager.new_instance()
+    own, values = instance_state(copy), state.dict
+    own.key, own.identity_token = state.key, state.identity_token
+    own.load_path, own.load_options = state.load_path, state.load_options
+    own.dict.update((name, values[name]) for name in state.mapper.column_attrs.keys() if name in values)  # noqa: SIM118
+    return copy
+
+
+def announce_load(state: InstanceState[Any]) -> None:
+    """The load event is fired, which runs reconstructors and builds composites."""
+    state.manager.dispatch.load(state, None)
 
 
 def announce_refresh(state: InstanceState[Any], names: Collection[str]) -> None:

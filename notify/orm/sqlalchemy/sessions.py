@@ -1,6 +1,6 @@
 """The library opens its own sessions on the user's models, whatever form `session_factory` was given in."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from typing import Any
@@ -78,31 +78,49 @@ _EAGER = ("joined", "selectin", "subquery", "immediate", False)
 
 
 class SqlAlchemyJobSession:
-    """A job's session is opened on first use, since many jobs need none."""
+    """A job's session is opened on first use, since most jobs only read what their models have loaded."""
 
     def __init__(self, open_session: Callable[[], Session]) -> None:
         self._open_session = open_session
         self._session: Session | None = None
+        self._unattached: dict[object, Any] = {}
+        """These models, by identity, join the session when it opens. Any use of their session opens it."""
 
     @property
     def session(self) -> Session:
         if self._session is None:
             self._session = self._open_session()
+            for model in self._take_unattached():
+                compat.attach(self._session, instance_state(model))
         return self._session
 
     @property
     def is_open(self) -> bool:
-        return self._session is not None
+        return self._session is not None or bool(self._unattached)
+
+    def _take_unattached(self) -> Iterable[Any]:
+        models, self._unattached = self._unattached.values(), {}
+        return models
 
     def adopt(self, model: Any, *, shared: bool = True) -> Any:
         state = instance_state(model)
+        if self._session is None and state.key in self._unattached:
+            return self._unattached[state.key]
         if state.session_id is not None and self._session is not None and model in self._session:
             return model
-        is_fresh = not shared and state.session_id is None and _loads_nothing_else(state)
-        if is_fresh and state.key and state.key not in self.session.identity_map:
-            compat.attach(self.session, state)
-            return model
-        return self.adopt_all([model])[0]
+        is_known = self._session is not None and state.key in self._session.identity_map
+        if is_known or state.session_id is not None or not _stands_alone(state, shared=shared):
+            return self.adopt_all([model])[0]
+        own = compat.copy_of(state) if shared else model
+        if self._session is None:
+            self._unattached[state.key] = own
+            compat.attach_on_use(instance_state(own), lambda: self.session)
+        else:
+            compat.attach(self._session, instance_state(own))
+        if shared:
+            _unshare(own)
+            compat.announce_load(instance_state(own))
+        return own
 
     def adopt_all(self, models: Sequence[Any]) -> list[Any]:
         own = [self.session.merge(model, load=False) for model in models]
@@ -119,9 +137,9 @@ class SqlAlchemyJobSession:
             self._session.rollback()
 
     def refresh(self) -> None:
-        if self._session is not None:
-            self._session.commit()
-            self._session.expire_all()
+        if self.is_open:
+            self.session.commit()
+            self.session.expire_all()
 
     def finish(self) -> None:
         session = self._session
@@ -135,16 +153,16 @@ class SqlAlchemyJobSession:
         self.close()
 
     def detach(self) -> None:
-        if self._session is None:
-            return
-        for model in list(self._session):
+        for model in list(self._unattached.values() if self._session is None else self._session):
             state = instance_state(model)
             if unloaded := state.unloaded.intersection(state.mapper.column_attrs.keys()):
-                self._session.refresh(model, unloaded)
-        self._session.commit()
+                self.session.refresh(model, unloaded)
+        self.commit()
         self.close()
 
     def close(self) -> None:
+        for model in self._take_unattached():
+            instance_state(model).session_id = None
         session, self._session = self._session, None
         if session is not None:
             # An explicit rollback, so that sends which joined the session are not reported as forgotten.
@@ -153,8 +171,10 @@ class SqlAlchemyJobSession:
             session.close()
 
 
-def _loads_nothing_else(state: InstanceState[Any]) -> bool:
-    """Models that were loaded along with it may be other jobs' too."""
+def _stands_alone(state: InstanceState[Any], *, shared: bool) -> bool:
+    """Models that were loaded along with it may be other jobs' too. A copy has only the values that are loaded."""
+    if state.key is None or (shared and (state.expired_attributes or state.callables)):
+        return False
     return all(link.lazy not in _EAGER and link.key not in state.dict for link in state.mapper.relationships)
 
 

@@ -8,8 +8,9 @@ from collections import deque
 from typing import TYPE_CHECKING
 
 from notify.channels.base import Delivery
-from notify.channels.mail.mime import FinishedMail
+from notify.channels.mail.mime import FinishedMail, Mime
 from notify.channels.mail.smtp.replies import Meaning, Refusal
+from notify.channels.mail.smtp.transaction import Transaction
 from notify.channels.mail.smtp.url import SmtpUrl, parse_url
 from notify.channels.providers import AddressesRefused, Provider, note_accepted
 from notify.errors import Fail, InvalidRoute, NotifyError, ProviderDown, Release, Retry
@@ -24,8 +25,6 @@ _STALE_SECONDS = 5.0
 _CROWDED_SECONDS = 2
 # The rest of the time is for the body, and for naming the cause before the attempt is cut off.
 _SHARE_BEFORE_BODY = 0.8
-# Encoding more than this would hold up the other deliveries on the event loop.
-_LARGE_BYTES = 256 * 1024
 _ABOUT_THE_RECIPIENT = (Meaning.RECIPIENT_LATER, Meaning.RECIPIENT_NEVER, Meaning.BATCH_FULL)
 _ERRORS: dict[Meaning, type[NotifyError]] = {
     Meaning.DOWN: ProviderDown,
@@ -49,8 +48,7 @@ class SmtpProvider(Provider):
     async def send(self, mail: FinishedMail, delivery: Delivery, /) -> None:
         delivery.may_have_sent = False
         deadline = time.monotonic() + delivery.timeout
-        is_large = mail.attachments and sum(len(file.data) for file in mail.attachments) > _LARGE_BYTES
-        content = await asyncio.to_thread(mail.as_bytes) if is_large else mail.as_bytes()
+        content = mail.as_mime()
         batch, refusals = mail.recipients, dict[str, Refusal]()
         while batch:
             patience = max(deadline - time.monotonic(), 0) * _SHARE_BEFORE_BODY
@@ -92,35 +90,34 @@ class SmtpProvider(Provider):
             await asyncio.wait([sweeper])
 
     async def _transact(
-        self, mail: FinishedMail, content: bytes, recipients: list[str], delivery: Delivery, patience: float
+        self, mail: FinishedMail, content: Mime, recipients: list[str], delivery: Delivery, patience: float
     ) -> dict[str, Refusal]:
         """Return who did not get the mail. `patience` bounds what precedes the body, while giving up is safe."""
-        from notify.channels.mail.smtp.connection import CONNECTION_ERRORS, Transaction
-
-        connection = transaction = None
+        now = time.monotonic()
+        connection, transaction, deadline = self._take_idle(), None, now + patience
         try:
-            async with asyncio.timeout(patience):
-                if connection := self._take_idle():
-                    transaction = Transaction(connection, mail, content, recipients, delivery)
-                    try:
-                        await transaction.name_sender(min(_STALE_SECONDS, patience / 3))
-                        wants_body = await transaction.name_recipients()
-                    except (Refusal, *CONNECTION_ERRORS):
-                        # Servers end idle and long sessions in many ways, and no body has been sent.
-                        self._drop(connection)
-                        connection = transaction = None
-                if transaction is None:
+            if connection:
+                transaction = Transaction(connection, mail, content, recipients, delivery)
+                try:
+                    wants_body = await transaction.begin(now + min(_STALE_SECONDS, patience / 3), deadline)
+                except (Refusal, OSError):
+                    if time.monotonic() >= deadline:
+                        raise
+                    # Servers end idle and long sessions in many ways, and no body has been sent.
+                    self._drop(connection)
+                    connection = transaction = None
+            if transaction is None:
+                async with asyncio.timeout(deadline - time.monotonic()):
                     connection = await self._connect()
-                    transaction = Transaction(connection, mail, content, recipients, delivery)
-                    await transaction.name_sender(None)
-                    wants_body = await transaction.name_recipients()
+                transaction = Transaction(connection, mail, content, recipients, delivery)
+                wants_body = await transaction.begin(deadline, deadline)
         except Refusal as error:
             refusal = error
         except TimeoutError:
             # Once connected, the wait may be for this mail's recipient alone.
             meaning = Meaning.SERVER_LATER if connection else Meaning.DOWN
             refusal = Refusal(meaning, f"{self.url} did not answer in {patience:.3g} s")
-        except CONNECTION_ERRORS:
+        except OSError:
             refusal = Refusal(Meaning.SERVER_LATER, f"{self.url} broke off before the mail was sent")
         else:
             if wants_body:
