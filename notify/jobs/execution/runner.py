@@ -176,7 +176,7 @@ class Runner:
                 await executor.check_cancellations(attempt.cancellations)
             if attempt.waited and attempt.perishable and attempt.problem is None:
                 await executor.in_thread(self._prepare_again, attempt)
-                executor.renew_context()
+            executor.renew_context()
             self._enter(attempt)
             if home == "worker" and _is_heard(attempt, JobStarted):
                 await executor.in_thread(self.app.events.announce, JobStarted(*_facts_of(attempt)))
