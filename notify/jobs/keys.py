@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Executable, bindparam, delete, or_, select, u
 
 from notify.jobs.envelope import Key
 from notify.store.dialects import (
+    Statement,
     by_primary_key,
     chunks,
     delete_listed,
@@ -148,8 +149,18 @@ def remove(connection: Connection, names: Iterable[str]) -> None:
 
 def release_recipients(connection: Connection, recipients: Iterable[str]) -> None:
     for chunk in chunks(recipients, 100):
-        theirs = or_(*(starts_with(table.c.name, _recipients_prefix(recipient)) for recipient in chunk))
-        remove(connection, connection.scalars(select(table.c.name).where(theirs)).all())
+        prefixes = {f"prefix_{number}": _recipients_prefix(recipient) for number, recipient in enumerate(chunk)}
+        ends = {f"{name}_end": f"{prefix}~" for name, prefix in prefixes.items()}
+        if theirs := _prefixed_query(len(chunk)).run(connection, **prefixes, **ends):
+            remove(connection, [name for (name,) in theirs])
+
+
+@cache
+def _prefixed_query(count: int) -> Statement:
+    name, prefixes = table.c.name, [f"prefix_{number}" for number in range(count)]
+    ranges = ((name >= bindparam(prefix)) & (name < bindparam(f"{prefix}_end")) for prefix in prefixes)
+    query = select(name).where(or_(*ranges))
+    return Statement(lambda _dialect: query)
 
 
 def prune(connection: Connection, now: float) -> int:

@@ -4,14 +4,17 @@ Databases hand out ids again, and no driver can search its queue. So a job is co
 comes: one that is older than the tombstone was meant for the former owner of the key.
 """
 
+import sqlite3
 import weakref
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from sqlalchemy import Connection, Executable, select, update
+from sqlalchemy import Connection, Executable, bindparam, exists, or_, select, update
 
+from notify._util.clock import id_floor
 from notify.context import current_app
-from notify.errors import NotifyError
+from notify.errors import NotifyError, StoreError
 from notify.jobs import keys
 from notify.jobs.envelope import NewJob
 from notify.jobs.runtime import Runtime
@@ -33,6 +36,8 @@ Subject = TypeVar("Subject", str, Row)
 """The subject of a tombstone is a recipient's key or a row."""
 
 _ROWS_KEPT_SECONDS = 2 * 365 * 86400
+_ANY_TABLE = "in_jobs:any"
+"""Jobs of 0.1 note no use. The migration leaves this key, whose owner is an id above those of all such jobs."""
 _in_use: "weakref.WeakKeyDictionary[Store, set[type]]" = weakref.WeakKeyDictionary()
 
 
@@ -119,13 +124,12 @@ class TablesInUse(Write, tag="tables_in_use"):
 
 
 def note_use(app: Runtime, enqueuer: "Enqueuer", models: Iterable[Any], transaction: Transaction | None) -> None:
-    """The store is told that jobs name rows of these models' tables. Inserts into other tables need no tombstone."""
+    """The store is told that jobs name rows of these models' tables. Rows of other tables need no tombstone."""
     known = _in_use.setdefault(app.store, set())
-    new = {type(model): model for model in models if type(model) not in known}
-    if not (names := [_use_name(app, model) for model in new.values() if app.orm.reusing_database(model)]):
-        known.update(new)
+    samples = {type(model): model for model in models if type(model) not in known}
+    if not (new := [cls for cls, model in samples.items() if app.orm.may_reuse_key(model)]):
         return
-    write = TablesInUse(names)
+    write = TablesInUse([_use_name(app.orm.table_of(cls)) for cls in new])
     enqueuer.refuse_if_closed()
     if transaction is not None and (transaction.is_busy or transaction.connection_to(app.store)):
         enqueuer.follow(write, transaction, None)
@@ -134,21 +138,53 @@ def note_use(app: Runtime, enqueuer: "Enqueuer", models: Iterable[Any], transact
         known.update(new)
 
 
-def _use_name(app: Runtime, model: Any) -> str:
-    return f"in_jobs:{keys.digest(app.orm.table_of(model))}"
+@lru_cache(maxsize=1024)
+def _use_name(table: str) -> str:
+    return f"in_jobs:{keys.digest(table)}"
 
 
-def _has_jobs(connection: Connection) -> bool:
-    return any(connection.scalar(select(table.c.id).limit(1)) for table in (tables.jobs, tables.failed_jobs))
+def _uses(app: Runtime, names: Sequence[str], at_hand: Connection | None = None) -> dict[str, str]:
+    """Each delete and insert of the user's asks this, and SQLAlchemy would take several times as long as SQLite."""
+
+    def read(connection: Connection) -> dict[str, str]:
+        if not app.store.is_sqlite:
+            return keys.holders(connection, names, app.clock.now())
+        try:
+            cursor = connection.connection.cursor()
+            cursor.execute(f"SELECT name, owner FROM notify_keys WHERE name IN ({','.join('?' * len(names))})", names)
+            return dict(cursor.fetchall())
+        except sqlite3.Error as error:
+            raise StoreError(f"{app.store.name}: {error}.") from None
+
+    if at_hand is not None and app.store.is_checked and app.store.is_behind(at_hand):
+        return read(at_hand)
+    return app.store.query(read) if app.store.has_tables() else {}
+
+
+def _has_jobs(app: Runtime, below_id: str = "~") -> bool:
+    if app.queue.clients and id_floor(app.clock.now()) < below_id:
+        return True  # a broker cannot be searched
+    return bool(app.store.query(lambda connection: _jobs_query.run(connection, below=below_id))[0][0])
+
+
+@Statement
+def _jobs_query(_dialect: str) -> Executable:
+    return select(or_(*(exists().where(rows.c.id < bindparam("below")) for rows in (tables.jobs, tables.failed_jobs))))
 
 
 class ReusedIdListener:
     """The listener gives rows their tombstones. It ignores errors, since the user's write must not fail for them."""
 
-    def cares(self, reuses_keys: bool) -> bool:
+    reads_row = False
+
+    def cares(self, cls: type, reuses_keys: bool, connection: Connection | None = None) -> bool:
         try:
-            app = current_app() if reuses_keys else None
-            return bool(app and (app.queue.clients or (app.store.has_tables() and app.store.query(_has_jobs))))
+            if not reuses_keys or not (app := current_app()).orm.is_model_class(cls):
+                return False
+            uses = _uses(app, [name := _use_name(app.orm.table_of(cls)), _ANY_TABLE], connection)
+            return bool(uses) and _has_jobs(app, "~" if name in uses else uses[_ANY_TABLE])
+        except StoreError:
+            return bool(current_app().queue.clients)  # a broker's jobs go on, and the tombstones are retried
         except NotifyError:
             return False
 
@@ -167,15 +203,14 @@ class ReusedIdListener:
     def inserted(self, models: Sequence[Any], transaction: Transaction | None) -> None:
         try:
             app = current_app()
-            uses = {type(m): _use_name(app, m) for m in models if app.orm.is_model_class(type(m))}
-            if not (uses and app.orm.reusing_database(models[0]) and app.store.has_tables()):
+            uses = {type(m): _use_name(app.orm.table_of(m)) for m in models if app.orm.is_model_class(type(m))}
+            in_use = _uses(app, list(set(uses.values()))) if uses and app.orm.reusing_database(models[0]) else ()
+            names = [name for model in models if uses.get(type(model)) in in_use and (name := self.name_of(model))]
+            if not (names and _has_jobs(app)):
                 return
-            in_use = app.store.query(lambda c: keys.holders(c, list(set(uses.values())), app.clock.now()))
         except NotifyError:
             return
-        names = [name for model in models if uses[type(model)] in in_use and (name := self.name_of(model))]
-        if names and self.cares(True):
-            self(names, transaction)
+        self(names, transaction)
 
 
 on_delete(object, ReusedIdListener())

@@ -3,10 +3,9 @@
 import logging
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection, Executable, delete, select, union, update
+from sqlalchemy import Connection, Executable, Table, delete, literal_column, select, union, update
 
 from notify._util.clock import id_floor
 from notify.context import current_app
@@ -21,11 +20,13 @@ from notify.jobs.writes import Write
 from notify.notifications.keying import key_of
 from notify.orm.callbacks import Transaction
 from notify.store import tables
-from notify.store.dialects import by_primary_key, chunks, delete_listed, is_listed, is_mysql
+from notify.store.dialects import Statement, by_primary_key, chunks, delete_listed, is_listed, is_mysql
 from notify.store.tables import deliveries, inbox
 
 log = logging.getLogger("notify")
 _SECOND_PASS_AFTER = 600
+_ERASED_WHOLE = (tables.preferences, tables.digests, tables.digest_items, tables.feeds, tables.broadcasts)
+_BY_RECIPIENT = (tables.jobs, deliveries, inbox, *_ERASED_WHOLE)
 
 
 def forget(connection: Connection, recipient: str, now: float, *, also: Iterable[str]) -> None:
@@ -38,10 +39,11 @@ def forget(connection: Connection, recipient: str, now: float, *, also: Iterable
 def _forget(connection: Connection, recipients: Sequence[str], now: float, *, on_request: bool = False) -> None:
     tombstone = Tombstone(now, now if on_request else 0.0)
     tombstones.add(connection, recipients, tombstone, sweep=True)
-    _erase(connection, recipients, "~" if on_request else id_floor(now) + "~")
-    _erase_jobs(connection, recipients, tombstone)
-    for chunk in chunks(recipients):
-        for rows in (tables.preferences, tables.digests, tables.digest_items, tables.feeds, tables.broadcasts):
+    having = _having_rows(connection, recipients)
+    _erase(connection, sorted(having[inbox] | having[deliveries]), "~" if on_request else id_floor(now) + "~")
+    _erase_jobs(connection, sorted(having[tables.jobs]), tombstone)
+    for rows in _ERASED_WHOLE:
+        for chunk in chunks(sorted(having[rows])):
             connection.execute(delete(rows).where(rows.c.recipient.in_(chunk)))
     keys.release_recipients(connection, recipients)
 
@@ -101,7 +103,9 @@ class _Listener:
     Whatever goes wrong here is logged: the user's own write must not fail for it.
     """
 
-    def cares(self, reuses_keys: bool) -> bool:
+    reads_row = True
+
+    def cares(self, cls: type, reuses_keys: bool, connection: Connection | None = None) -> bool:
         try:
             app = current_app()
             return app.notifier.uses_store and bool(app.queue.clients or app.store.may_exist())
@@ -137,9 +141,9 @@ class _Listener:
             names = [
                 name for name, key in usual if name and name.endswith(key) and not name[: -len(key)][-1:].isalnum()
             ]
-            now, with_rows = app.clock.now(), set()
+            now, with_rows = app.clock.now(), set[str]()
             with suppress(StoreError):  # the tombstones still keep the former owners' messages from the new ones
-                with_rows = app.store.query(lambda connection: _having_rows(connection, names))
+                with_rows = with_rows.union(*app.store.query(lambda c: _having_rows(c, names)).values())
             if names:
                 others = [name for name in names if name not in with_rows]
                 app.enqueuer.record(ForgetDeleted(sorted(with_rows), now, others), transaction)
@@ -155,15 +159,19 @@ def _may_have_stored(app: Runtime) -> bool:
         return True  # the write is retried
 
 
-def _having_rows(connection: Connection, recipients: Sequence[str]) -> set[str]:
-    query = _having_rows_query(connection.dialect.name)
-    return {key for chunk in chunks(recipients) for key in connection.scalars(query, {"ids": chunk})}
+def _having_rows(connection: Connection, recipients: Sequence[str]) -> dict[Table, set[str]]:
+    """One query says which of the recipients have rows in each table. Most tables then need no statement."""
+    having = {rows: set[str]() for rows in _BY_RECIPIENT}
+    for chunk in chunks(recipients):
+        for number, recipient in _having_rows_query.run(connection, ids=chunk):
+            having[_BY_RECIPIENT[number]].add(recipient)
+    return having
 
 
-@cache
+@Statement
 def _having_rows_query(dialect: str) -> Executable:
-    own = (tables.jobs, deliveries, inbox, tables.preferences, tables.digests, tables.feeds)
-    return union(*(select(rows.c.recipient).where(is_listed(rows.c.recipient, dialect)) for rows in own))
+    columns = enumerate(rows.c.recipient for rows in _BY_RECIPIENT)
+    return union(*(select(literal_column(str(n)), each).where(is_listed(each, dialect)) for n, each in columns))
 
 
 def sweep(connection: Connection, now: float) -> int:

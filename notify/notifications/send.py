@@ -79,7 +79,8 @@ class SendCall(Fanout):
 
     def queue(self, chunk: Sequence[Plan], *, leaves_out: bool = False) -> int:
         """Queue the plans' jobs, and return how many were no duplicates."""
-        app, transaction = self._app, self._find([model for each in chunk for model in each.models])
+        app, models = self._app, [model for each in chunk for model in each.models]
+        transaction = self._find(models)
         to_load = {id(model): model for each in chunk for model in each.to_load}.values()
         try:
             app.orm.check_loadable(to_load, transaction)
@@ -87,7 +88,7 @@ class SendCall(Fanout):
             if not leaves_out:
                 raise
             chunk = [each for each in chunk if self._is_loadable(each, transaction)]
-        tombstones.note_use(app, self._enqueuer, to_load, transaction)
+        tombstones.note_use(app, self._enqueuer, [*self.models, *models], transaction)
         jobs, label = [job for each in chunk for job in each.jobs], self.planner.name
         blobs = list(self.blobs.values())
         if self.batch is None:

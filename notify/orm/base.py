@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Literal, Protocol, TypeVar
 
+from sqlalchemy import Connection
+
 from notify.orm.callbacks import Transaction
 from notify.orm.homes import Place
 
@@ -53,12 +55,16 @@ class Orm(Protocol):
     def key_of(self, model: Any) -> Key | None:
         """The key is the primary key, flushed if need be. It is None for a model with no session to get one from."""
 
-    def table_of(self, model: Any) -> str: ...
+    def table_of(self, model: Any) -> str:
+        """The table is that of a model, or of its class."""
 
     def place_of(self, model: Any) -> Place: ...
 
     def reusing_database(self, model: Any) -> str | None:
         """The result names the model's database, if that gives a deleted row's key to the next row."""
+
+    def may_reuse_key(self, model: Any) -> bool:
+        """The key may be handed out again where a worker loads the model, even if its origin is not known."""
 
     def names_of(self, cls: type) -> Collection[str]:
         """A command line may call the class by any of these names."""
@@ -108,11 +114,17 @@ class Orm(Protocol):
 
 
 class DeletionListener(Protocol):
-    def cares(self, reuses_keys: bool) -> bool:
-        """A listener may skip deletes. `reuses_keys` says that the database gives a deleted row's key to the next."""
+    reads_row: bool
+    """A listener that reads the row must name a model before it goes. Another need only do so if it cares."""
+
+    def cares(self, cls: type, reuses_keys: bool, connection: Connection | None = None) -> bool:
+        """A listener may skip a class's deletes. `reuses_keys` says that the database hands out keys again.
+
+        `connection` is the one that deletes, if it is SQLAlchemy's.
+        """
 
     def name_of(self, model: Any) -> Any:
-        """The name is asked for while the model's row can still be read. None leaves the model out."""
+        """The name is None for a model that is to be left out."""
 
     def __call__(self, names: Sequence[Any], transaction: Transaction | None) -> None:
         """The named rows are gone, for good once `transaction` commits."""

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from notify._util.clock import moment
 from notify.errors import UnknownClass
-from notify.jobs import keys
+from notify.jobs import keys, tombstones
 from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import Key, NewJob, dump, read_envelope
 from notify.jobs.execution.executors import WorkerExecutor
@@ -57,7 +57,9 @@ def job_of(task: Task, occasion: str) -> QueueJob:
 
 def plan(app: Runtime, enqueuer: Enqueuer, task: Task, tick: int) -> NewJob:
     action = job_of(task, str(tick))
-    job = JobPlanner(app, enqueuer, "adispatch").plan_job(action.job, action.options)
+    planner = JobPlanner(app, enqueuer, "adispatch")
+    job = planner.plan_job(action.job, action.options)
+    tombstones.note_use(app, enqueuer, planner.encoder.models, None)
     envelope = read_envelope(job.envelope)
     envelope.kind, envelope.details = KIND, {"task": task.label, "tick": ticks.id_of(task, tick), "due_at": tick}
     if not task.may_overlap and envelope.unique is None:

@@ -178,6 +178,11 @@ class Store:
     def _held_by_caller(self) -> Connection | None:
         return self._callers_writer(self) if self.is_sqlite else None
 
+    @property
+    def is_checked(self) -> bool:
+        """The tables are known to be there, and up to date."""
+        return self._checked
+
     def may_exist(self) -> bool:
         return self._checked or not self.is_sqlite or Path(self.url.database or "").exists()
 

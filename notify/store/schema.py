@@ -57,7 +57,7 @@ def _upgrade(connection: Connection, database: str) -> None:
 
     # Not through alembic.command, whose module globals other threads and the user's own migrations share.
     scripts = ScriptDirectory(str(Path(__file__).with_name("migrations")))
-    context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+    context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE, "found": version})
     for script in reversed(list(scripts.walk_revisions())):
         if version is None or script.revision > version:
             script.module.upgrade(Operations(context))

@@ -72,6 +72,9 @@ WAYS = {
     "statement": lambda session, user: session.execute(delete(User).where(User.id == user.id)),
     "returning": lambda session, user: session.scalars(delete(User).where(User.id == user.id).returning(User)).one(),
     "query": lambda session, user: session.query(User).filter_by(id=user.id).delete(),
+    "from_statement": lambda session, user: session.scalars(
+        select(User).from_statement(delete(User).where(User.id == user.id).returning(User))
+    ).one(),
 }
 
 

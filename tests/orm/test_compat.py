@@ -4,7 +4,7 @@ import ast
 from pathlib import Path
 
 import pytest
-from sqlalchemy import event, inspect
+from sqlalchemy import event, inspect, text
 from sqlalchemy.orm import Session
 
 from notify.orm.sqlalchemy import compat
@@ -69,6 +69,18 @@ def test_an_attached_model_loads_lazily_and_begins_no_transaction(engine, sessio
         compat.attach(second, inspect(invoice))
         assert invoice in second and not second.in_transaction()
         assert invoice.user.name == "Grace"
+
+
+def test_statements_that_load_attributes_are_told_from_queries(session, save):
+    invoice, seen = save(Invoice(user=User())), []
+    session.expunge_all()
+    event.listen(session.connection(), "before_cursor_execute", lambda *a: seen.append(compat.loads_attributes(a[4])))
+    invoice = session.get(Invoice, 1)
+    session.refresh(invoice, ["total"])
+    assert invoice.user.id == 1
+    session.execute(text("SELECT 1"))
+    session.connection().exec_driver_sql("SELECT 1")
+    assert seen == [False, True, True, False, False]
 
 
 def test_a_refresh_is_announced(save):

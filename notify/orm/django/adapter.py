@@ -51,6 +51,9 @@ class DjangoOrm:
         alias: str | None = model._state.db
         return alias if alias and may_reuse_keys(model._meta.model, alias) else None
 
+    def may_reuse_key(self, model: Any) -> bool:
+        return self.reusing_database(model) is not None
+
     def names_of(self, cls: type) -> Collection[str]:
         return cls.__name__, _table_of(cls)
 

@@ -59,7 +59,7 @@ def on_delete(cls: Any, listener: DeletionListener) -> None:
     slot = f"_notify_name_{len(_listeners[cls])}"
 
     def before(instance: Any, using: str, **_: Any) -> None:
-        if listener.cares(connections[using].vendor == "sqlite"):
+        if listener.cares(cls, connections[using].vendor == "sqlite"):
             vars(instance)[slot] = listener.name_of(instance)
 
     def after(instance: Any, using: str, **_: Any) -> None:

@@ -93,7 +93,7 @@ class SqlAlchemyOrm:
         return None if None in key else key
 
     def table_of(self, model: Any) -> str:
-        return _table_of(instance_state(model).mapper)
+        return _table_of(model if isinstance(model, type) else type(model))
 
     def place_of(self, model: Any) -> Place:
         state = instance_state(model)
@@ -102,6 +102,13 @@ class SqlAlchemyOrm:
     def reusing_database(self, model: Any) -> str | None:
         origin = origin_of(instance_state(model))
         return str(origin.database[1]) if origin and origin.database[0] == "sqlite" else None
+
+    def may_reuse_key(self, model: Any) -> bool:
+        if (origin := origin_of(state := instance_state(model))) is not None:
+            return origin.database[0] == "sqlite"
+        with suppress(Exception), self.open_session() as session:  # the user's own get_bind may need more than that
+            return session.get_bind(state.mapper).dialect.name == "sqlite"
+        return False
 
     def names_of(self, cls: type) -> Collection[str]:
         return cls.__name__, getattr(inspect(cls).local_table, "fullname", "")
@@ -272,6 +279,7 @@ def _is_uncommitted(state: InstanceState[Any], session: Session) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _table_of(mapper: Mapper[Any]) -> str:
+def _table_of(cls: type) -> str:
+    mapper: Mapper[Any] = inspect(cls)
     table = (mapper if mapper.concrete else mapper.base_mapper).local_table
     return str(getattr(table, "fullname", table.description))

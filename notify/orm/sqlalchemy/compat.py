@@ -5,12 +5,14 @@ tests/orm/test_compat.py fails when one of them goes.
 
 import weakref
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, cast
+from functools import partial
+from typing import Any, NamedTuple, cast
 
 from sqlalchemy import Connection, Engine
-from sqlalchemy.orm import InstanceState, Session, SessionTransaction
+from sqlalchemy.orm import InstanceState, Mapper, Session, SessionTransaction
 from sqlalchemy.orm.attributes import instance_state
 from sqlalchemy.orm.session import _sessions
+from sqlalchemy.sql.base import CompileState
 
 
 def is_mapped(cls: type) -> bool:
@@ -92,6 +94,13 @@ def is_deleted_by(flush: Any, state: InstanceState[Any]) -> bool:
     return bool(flush.is_deleted(state))
 
 
+def loads_attributes(context: Any) -> bool:
+    """A statement loads attributes if it refreshes a model's columns, or reads one of its relationships."""
+    options = getattr(getattr(context, "invoked_statement", None), "_compile_options", None)
+    path = getattr(options, "_current_path", None)
+    return path is not None and (not path.is_root or getattr(options, "_for_refresh_state", False))
+
+
 def watch_changes(session: Session) -> Callable[[], bool]:
     """The returned function says whether the session has unflushed changes, even once it is closed."""
     new, deleted, modified = session._new, session._deleted, session.identity_map._modified
@@ -115,6 +124,28 @@ def after_delete(session: Session, listener: Callable[[Session], object]) -> Non
         listener(own)
 
     vars(session)["_delete_impl"] = delete_and_report
+
+
+class Delete(NamedTuple):
+    mapper: Mapper[Any]
+    where: Any
+    parameters: Any
+
+
+def around_orm_delete(wrapper: Callable[[Callable[[], Any], Session, Connection, Delete], Any]) -> None:
+    """The wrapper runs each `delete(Model)`, after the autoflush. A `do_orm_execute` listener slows every query."""
+
+    def execute(base: Any, session: Session, statement: Any, parameters: Any, *others: Any) -> Any:
+        _options, bind_arguments, connection = others
+        run = partial(base, session, statement, parameters, *others)
+        delete = statement.element if statement.is_from_statement else statement
+        if not delete.is_delete or (mapper := bind_arguments.get("mapper")) is None or isinstance(parameters, list):
+            return run()
+        return wrapper(run, session, connection, Delete(mapper, delete.whereclause, parameters))
+
+    for kind in ("delete", "orm_from_statement"):
+        plugin: Any = CompileState.plugins["orm", kind]
+        plugin.orm_execute_statement = partial(execute, plugin.orm_execute_statement)
 
 
 def has_checkout_hooks(engine: Engine) -> bool:

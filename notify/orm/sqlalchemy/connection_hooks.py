@@ -2,7 +2,7 @@
 
 import re
 import weakref
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import suppress
 from enum import Flag, auto
 from functools import lru_cache
@@ -13,7 +13,7 @@ from sqlalchemy.exc import DBAPIError
 
 from notify._util.aio import can_await
 from notify.errors import TransactionError
-from notify.orm.sqlalchemy import homes
+from notify.orm.sqlalchemy.homes import TRACKER, OriginTracker
 from notify.store.database import OWN_STATEMENTS, Store
 from notify.store.dialects import in_sqlite_transaction, is_mysql
 
@@ -66,7 +66,7 @@ def _parse(statement: str) -> Effect:
 
 
 class Observer(Protocol):
-    def saw(self, connection: Connection, effect: Effect, options: Mapping[str, Any]) -> None: ...
+    def saw(self, connection: Connection, effect: Effect, context: Any) -> None: ...
 
     def lost(self, connection: Connection) -> None:
         """The connection has broken, or its task was cancelled, in the middle of a call."""
@@ -75,25 +75,28 @@ class Observer(Protocol):
         """The connection is about to roll back, which is the last chance to look for unflushed changes."""
 
 
-class _ConnectionState:
-    def __init__(self, connection: Connection) -> None:
-        # Weakly: a session may be bound to a connection that outlives it.
-        self.observers: weakref.WeakSet[Observer] = weakref.WeakSet()
-        self.begun_by_savepoint = connection.dialect.name == "sqlite" and connection.in_nested_transaction()
-        """Releasing that savepoint will commit, whatever the session does later."""
-        self.origins = homes.trackers[connection] = homes.OriginTracker(connection)
-        self.streams = False
-        """MySQL drops the rest of a streamed result when it is given another statement."""
+class ConnectionState(OriginTracker):
+    observers: Sequence["weakref.ref[Observer]"] = ()
+    """They are held weakly, since a session may be bound to a connection that outlives it."""
+    begun_by_savepoint = False
+    """Releasing that savepoint will commit, whatever the session does later."""
+    streams = False
+    """MySQL drops the rest of a streamed result when it is given another statement."""
 
 
-_states: "weakref.WeakKeyDictionary[Connection, _ConnectionState]" = weakref.WeakKeyDictionary()
+def observe(connection: Connection, observer: Observer) -> ConnectionState:
+    state: ConnectionState | None = vars(connection).get(TRACKER)
+    if state is None:
+        state = vars(connection)[TRACKER] = ConnectionState(connection)
+        state.begun_by_savepoint = state.dialect == "sqlite" and connection.in_nested_transaction()
+    others = state.observers and [ref for ref in state.observers if ref() not in (None, observer)]
+    state.observers = (*others, weakref.ref(observer))
+    return state
 
 
-def observe(connection: Connection, observer: Observer) -> None:
-    if connection not in _states:
-        _states[connection] = _ConnectionState(connection)
-        event.listen(connection, "before_cursor_execute", _before_statement)
-    _states[connection].observers.add(observer)
+def _observers_of(connection: Connection) -> list[Observer]:
+    state = vars(connection).get(TRACKER)
+    return [observer for ref in state.observers if (observer := ref())] if state else []
 
 
 def report_rollback(connection: Connection) -> None:
@@ -102,36 +105,45 @@ def report_rollback(connection: Connection) -> None:
 
 
 def _before_rollback(connection: Connection) -> None:
-    for observer in list(_states[connection].observers):
+    for observer in _observers_of(connection):
         observer.note_changes()
 
 
-def _before_statement(
-    connection: Connection, _cursor: object, statement: str, parameters: object, context: Any, _many: bool
-) -> None:
-    state, effect = _states[connection], effect_of(statement)
-    options = context.execution_options if context else {}
+# The dialect's events, since one listener on a connection or an engine makes it fire all of its own.
+@event.listens_for(Engine, "do_execute", insert=True)
+@event.listens_for(Engine, "do_executemany", insert=True)
+def _before_statement(_cursor: object, statement: str, parameters: object, context: Any) -> None:
+    if context is None or (state := vars(connection := context.root_connection).get(TRACKER)) is None:
+        return
+    statement = getattr(context, "statement", statement)  # without what the user's listeners have added
+    effect, options = effect_of(statement), context.execution_options
     if not options.get(OWN_STATEMENTS):
-        state.origins.before(connection, statement, parameters, options)
-    if connection.dialect.name == "sqlite" and not in_sqlite_transaction(connection):
-        state.begun_by_savepoint = statement.startswith("SAVEPOINT")
-    elif is_mysql(connection):
-        state.streams = bool(options.get("stream_results"))
-    for observer in list(state.observers):
-        observer.saw(connection, effect, options)
+        state.before(connection, statement, parameters, options)
+    if state.dialect != "sqlite":
+        state.streams = bool(options.get("stream_results")) and is_mysql(connection)
+    elif state.begun_by_savepoint != statement.startswith("SAVEPOINT") and not in_sqlite_transaction(connection):
+        state.begun_by_savepoint = not state.begun_by_savepoint
+    for ref in state.observers:
+        if (observer := ref()) is not None:
+            observer.saw(connection, effect, context)
+
+
+@event.listens_for(Engine, "do_execute_no_params", insert=True)
+def _before_bare_statement(cursor: object, statement: str, context: Any) -> None:
+    _before_statement(cursor, statement, (), context)
 
 
 @event.listens_for(Engine, "handle_error")
 def _on_error(context: ExceptionContext) -> None:
     is_commit = context.statement is None and context.is_disconnect
-    if is_commit and context.connection is not None and (state := _states.get(context.connection)):
-        for observer in list(state.observers):
+    if is_commit and context.connection is not None:
+        for observer in _observers_of(context.connection):
             observer.lost(context.connection)
 
 
 def takes_rows(connection: Connection) -> bool:
     """A connection takes rows if one written now would be stored unharmed, and commit with the transaction."""
-    state = _states[connection]
+    state = vars(connection)[TRACKER]
     return not (
         state.begun_by_savepoint
         or state.streams
@@ -161,7 +173,7 @@ def has_written(connection: Connection, effect: Effect, async_name: str) -> bool
 
 def holds_write_lock(connection: Connection, effect: Effect, store: Store) -> bool:
     return (
-        bool(effect & (Effect.WRITES | Effect.UNSEEN))
+        (Effect.WRITES in effect or Effect.UNSEEN in effect)
         and store.is_behind(connection)
         and is_usable(connection)
         and in_sqlite_transaction(connection)

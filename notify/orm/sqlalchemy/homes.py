@@ -5,11 +5,11 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import URL, Connection, Engine, Table, event, inspect, select, text
+from sqlalchemy import URL, Connection, Engine, Pool, Table, event, inspect, select, text
 from sqlalchemy.exc import SQLAlchemyError, UnboundExecutionError
 from sqlalchemy.orm import Mapper, Session
 
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from notify.jobs.runtime import Runtime
 
 _SCHEMA, _MOVES, _UNSURE = "notify.schema", "notify.moves", "notify.unsure"
+TRACKER = "notify_tracker"
+"""A connection keeps its tracker under this name."""
 _BARE_CALL = re.compile(r"\s*(?:ROLLBACK|CALL|DO|SELECT\s+(?:\*\s+FROM\s+)?[\w.]+\((?!.*\bFROM\b))", re.I | re.DOTALL)
 _USES_TABLES = re.compile(r"[\s(]*(?:/\*.*?\*/\s*)*(?:SELECT|WITH|INSERT|UPDATE|DELETE)\b", re.IGNORECASE | re.DOTALL)
 
@@ -63,7 +65,8 @@ class OriginTracker:
         self.origin: Origin | None = None
         self._schema_map: SchemaMap | None = None
         self._is_stale = True
-        self._asks = SEARCH_PATH_QUERIES.get(connection.dialect.name)
+        self.dialect = connection.dialect.name
+        self._asks = SEARCH_PATH_QUERIES.get(self.dialect)
 
     def begin(self, connection: Connection, *, was_in_use: bool) -> None:
         """A session's transaction begins on it. What ran before that has not been seen."""
@@ -73,17 +76,16 @@ class OriginTracker:
 
     def before(self, connection: Connection, statement: str, parameters: object, options: Mapping[str, Any]) -> None:
         schema_map = options.get("schema_translate_map")
-        if self._asks and (
-            may_move_path(statement) or ("set_config" in statement and "search_path" in str(parameters))
-        ):
+        moves, may_call, uses_tables = _traits_of(statement[:300])
+        if self._asks and (moves or ("set_config" in statement and "search_path" in str(parameters))):
             connection.info[_MOVES] = self._is_stale = True
-        elif self._asks and _may_call(statement):
+        elif self._asks and may_call:
             self._is_stale = connection.info[_UNSURE] = True
-        elif (self._is_stale or schema_map is not self._schema_map) and _USES_TABLES.match(statement):
+        elif (self._is_stale or schema_map is not self._schema_map) and (uses_tables or _USES_TABLES.match(statement)):
             self._update(connection, schema_map)  # not earlier, since SET TRANSACTION must come before any query
 
     def _update(self, connection: Connection, schema_map: SchemaMap | None) -> None:
-        info, engine = connection.info, connection.engine
+        info = connection.info if self._asks else {}
         if self._asks and self._is_stale and (_UNSURE in info or _MOVES in info or _SCHEMA not in info):
             try:
                 # The driver's own cursor, so that the user's listeners and logs see only their own statements.
@@ -97,31 +99,35 @@ class OriginTracker:
             info[_SCHEMA] = path
         self._is_stale, self._schema_map, may_move = False, schema_map, _MOVES in info
         pairs = frozenset(schema_map.items()) if schema_map else None
-        self.origin = _origin(
-            engine_identity(engine), engine.url, id(engine.pool), info.get(_SCHEMA, ()), pairs, may_move
-        )
-
-
-trackers: "weakref.WeakKeyDictionary[Connection, OriginTracker]" = weakref.WeakKeyDictionary()
+        self.origin = _origins_of(connection.engine)(info.get(_SCHEMA, ()), pairs, may_move)
 
 
 def origin_of(connection: Connection) -> Origin | None:
     """The result is the origin of the rows that the connection's last statement read or wrote."""
-    tracker = trackers.get(connection)
+    tracker: OriginTracker | None = vars(connection).get(TRACKER)
     return tracker.origin if tracker else None
 
 
-def _may_call(statement: str) -> bool:
-    """A function may set the search path, and a rollback to a savepoint may undo that."""
-    return len(statement) < 300 and _is_bare_call(statement)
+@lru_cache(maxsize=1024)
+def _traits_of(start: str) -> tuple[bool, bool, bool]:
+    """A statement's start shows whether it moves the search path, may do so, and uses tables.
+
+    A function may set the path, and a rollback to a savepoint may undo that.
+    """
+    return may_move_path(start), len(start) < 300 and bool(_BARE_CALL.match(start)), bool(_USES_TABLES.match(start))
 
 
-@lru_cache(maxsize=512)
-def _is_bare_call(statement: str) -> bool:
-    return _BARE_CALL.match(statement) is not None
+_origins: "weakref.WeakKeyDictionary[Pool, Callable[..., Origin]]" = weakref.WeakKeyDictionary()
 
 
-@lru_cache(maxsize=4096)
+def _origins_of(engine: Engine) -> Callable[..., Origin]:
+    """Origins are cached by pool, since a URL is slow to hash."""
+    if (origins := _origins.get(engine.pool)) is None:
+        build = partial(_origin, engine_identity(engine), engine.url, id(engine.pool))
+        origins = _origins[engine.pool] = lru_cache(maxsize=4096)(build)
+    return origins
+
+
 def _origin(database: Any, url: URL, pool: int, path: tuple[str, ...], pairs: Any, may_move: bool) -> Origin:
     return Origin(database, url, pool, path, dict(pairs or ()), may_move)
 
@@ -183,8 +189,9 @@ def _origin_of_query(session: Session, mapper: Mapper[Any], connection: Connecti
     """The ORM's hooks may be what picks the schema. The query is not run: the caller may have locked its table."""
 
     @event.listens_for(connection, "before_cursor_execute")
-    def stop(_connection: object, _cursor: object, _statement: str, _values: object, context: Any, _many: bool) -> None:
+    def stop(_connection: object, _cursor: object, statement: str, values: object, context: Any, _many: bool) -> None:
         if context and context.execution_options.get("notify_probe"):
+            vars(connection)[TRACKER].before(connection, statement, values, context.execution_options)
             raise _Stopped
 
     with suppress(_Stopped):

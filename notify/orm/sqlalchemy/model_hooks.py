@@ -1,11 +1,11 @@
 """Hooks on the user's models report inserts, updates and deletes."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Result, event, select
-from sqlalchemy.orm import InstanceState, Mapper, ORMExecuteState, Session, object_mapper, object_session
+from sqlalchemy import Connection, event, select
+from sqlalchemy.orm import InstanceState, Mapper, Session, object_mapper, object_session
 from sqlalchemy.orm.attributes import instance_state
 
 from notify.orm.base import ChangeListener, Columns, DeletionListener, Key, Kind
@@ -15,6 +15,8 @@ from notify.orm.sqlalchemy.queries import among
 from notify.orm.sqlalchemy.session_hooks import state_of_session
 from notify.orm.sqlalchemy.transactions import JoinedSession
 from notify.store.dialects import chunks
+
+T = TypeVar("T")
 
 
 def on_change(base: type, listener: ChangeListener) -> None:
@@ -73,66 +75,78 @@ def _stored(connection: Connection, state: InstanceState[Any], names: Sequence[s
     return dict(zip(names, row, strict=True)) if row else {}
 
 
-_INSERTED = "notify.inserted"
+_INSERTED, _DELETED = "notify.inserted", "notify.deleted"
 _listeners: list[tuple[type, DeletionListener]] = []
+_Names = dict[DeletionListener, Any]
 
 
 def on_delete(base: type, listener: DeletionListener) -> None:
     """The listener hears of subclasses of `base` that go by `session.delete`, a cascade or `delete(Model)`."""
     _listeners.append((base, listener))
 
-    def report(session: Session, connection: Connection, names: Sequence[str | None]) -> None:
-        if known := [name for name in names if name is not None]:
-            listener(known, None if autocommits(connection) else JoinedSession(session))
 
-    @event.listens_for(Mapper, "before_delete")
-    def before_row(_mapper: object, _connection: object, model: Any) -> None:
-        if isinstance(model, base) and (session := object_session(model)) is not None:
-            session.info.setdefault(listener, {})[instance_state(model)] = listener.name_of(model)
+def _names_of(model: Any, listeners: Iterable[tuple[type, DeletionListener]]) -> _Names:
+    return {listener: listener.name_of(model) for base, listener in listeners if isinstance(model, base)}
 
-    @event.listens_for(Session, "after_flush")
-    def after_flush(session: Session, flush: Any) -> None:
-        # A failed flush leaves its entries behind.
-        names = {
-            state: name for state, name in session.info.pop(listener, {}).items() if compat.is_deleted_by(flush, state)
-        }
-        for model in session.deleted:
-            # When a new model takes over the key in the same flush, the row is updated and no delete is announced.
-            state = instance_state(model)
-            if isinstance(model, base) and state not in names and compat.is_deleted_by(flush, state):
-                names[state] = listener.name_of(model)
-        if known := [state for state, name in names.items() if name is not None]:
-            connection = session.connection(bind_arguments={"mapper": known[0].mapper})
-            if listener.cares(connection.dialect.name == "sqlite"):
-                report(session, connection, list(names.values()))
 
-    @event.listens_for(Session, "do_orm_execute")
-    def around_statement(state: ORMExecuteState) -> Result[Any] | None:
-        mapper = state.bind_mapper if state.is_delete and not state.is_executemany else None
-        if mapper is None or not any(issubclass(each.class_, base) for each in mapper.self_and_descendants):
-            return None
-        session = state.session
-        if not listener.cares(session.get_bind(**state.bind_arguments).dialect.name == "sqlite"):
-            return None
-        if session.autoflush and state.execution_options.get("autoflush", True):
-            session.flush()
-        connection = session.connection(bind_arguments=dict(state.bind_arguments))
-        root = mapper if mapper.concrete else mapper.base_mapper
-        rows = select(root.local_table)
-        names: dict[Key, str | None] = {}
-        for keys in chunks(_keys_matched(state, mapper, connection)):
-            # From a plain statement, so that no filter for soft deletes hides the rows that are being purged.
-            models = select(root).from_statement(rows.where(among(root.primary_key, keys)))
-            for model in session.scalars(models, bind_arguments={"bind": connection}).unique():
-                if isinstance(model, base):
-                    names[instance_state(model).identity or ()] = listener.name_of(model)
-        result = state.invoke_statement()
-        # A limit, a trigger or added criteria may have spared some.
-        for keys in chunks(list(names)):
-            for spared in connection.execute(select(*root.primary_key).where(among(root.primary_key, keys))):
-                names.pop(tuple(spared), None)
-        report(session, connection, list(names.values()))
-        return result
+def _report(session: Session, connection: Connection, listener: DeletionListener, names: Iterable[Any]) -> None:
+    if known := [name for name in names if name is not None]:
+        listener(known, None if autocommits(connection) else JoinedSession(session))
+
+
+@event.listens_for(Mapper, "before_delete", raw=True)
+def _before_delete(_mapper: object, connection: Connection, state: InstanceState[Any]) -> None:
+    if (session := state.session) is not None:
+        model, readers = state.obj(), [pair for pair in _listeners if pair[1].reads_row]
+        session.info.setdefault(_DELETED, {})[state] = connection, model, _names_of(model, readers)
+
+
+@event.listens_for(Session, "after_flush")
+def _report_deletes(session: Session, flush: Any) -> None:
+    noted, pending = session.info.pop(_DELETED, {}), compat.pending_deletes(session)
+    if not (noted or pending):
+        return
+    for state in list(pending):
+        # When a new model takes over the key in the same flush, the row is updated and no delete is announced.
+        if state not in noted and compat.is_deleted_by(flush, state):
+            noted[state] = session.connection(bind_arguments={"mapper": state.mapper}), state.obj(), {}
+    groups: dict[tuple[Connection, type], list[tuple[Any, _Names]]] = {}
+    for connection, model, names in noted.values():
+        groups.setdefault((connection, type(model)), []).append((model, names))
+    for (connection, cls), gone in groups.items():
+        for base, listener in _listeners:
+            if issubclass(cls, base) and listener.cares(cls, connection.dialect.name == "sqlite", connection):
+                own = (names[listener] if listener in names else listener.name_of(model) for model, names in gone)
+                _report(session, connection, listener, own)
+
+
+@compat.around_orm_delete
+def _around_delete(execute: Callable[[], T], session: Session, connection: Connection, delete: compat.Delete) -> T:
+    mapper, reuses_keys = delete.mapper, connection.dialect.name == "sqlite"
+    classes = [each.class_ for each in mapper.self_and_descendants]
+    listeners = [
+        (base, listener)
+        for base, listener in _listeners
+        if any(issubclass(cls, base) and listener.cares(cls, reuses_keys, connection) for cls in classes)
+    ]
+    if not listeners:
+        return execute()
+    root = mapper if mapper.concrete else mapper.base_mapper
+    rows = select(root.local_table)
+    gone: dict[Key, _Names] = {}
+    for keys in chunks(_keys_matched(delete, connection)):
+        # From a plain statement, so that no filter for soft deletes hides the rows that are being purged.
+        models = select(root).from_statement(rows.where(among(root.primary_key, keys)))
+        for model in session.scalars(models, bind_arguments={"bind": connection}).unique():
+            gone[instance_state(model).identity or ()] = _names_of(model, listeners)
+    result = execute()
+    # A limit, a trigger or added criteria may have spared some.
+    for keys in chunks(list(gone)):
+        for spared in connection.execute(select(*root.primary_key).where(among(root.primary_key, keys))):
+            gone.pop(tuple(spared), None)
+    for _, listener in listeners:
+        _report(session, connection, listener, (names.get(listener) for names in gone.values()))
+    return result
 
 
 @event.listens_for(Mapper, "before_insert", raw=True)
@@ -148,6 +162,7 @@ def _before_row(mapper: Mapper[Any], connection: Connection, state: InstanceStat
 @event.listens_for(Session, "before_flush")
 def _before_flush(session: Session, *_: object) -> None:
     session.info.pop(_INSERTED, None)  # what a failed flush has left
+    session.info.pop(_DELETED, None)
 
 
 @event.listens_for(Session, "after_flush", insert=True)
@@ -172,9 +187,8 @@ def report_inserts(session: Session, *_: object) -> None:
         session.info[_INSERTED] = later
 
 
-def _keys_matched(state: ORMExecuteState, mapper: Mapper[Any], connection: Connection) -> list[Key]:
-    statement: Any = state.statement.element if state.is_from_statement else state.statement  # type: ignore[attr-defined]
-    query = select(*mapper.primary_key).select_from(mapper.persist_selectable)
-    if statement.whereclause is not None:
-        query = query.where(statement.whereclause)
-    return list(dict.fromkeys(map(tuple, connection.execute(query, state.parameters))))
+def _keys_matched(delete: compat.Delete, connection: Connection) -> list[Key]:
+    query = select(*delete.mapper.primary_key).select_from(delete.mapper.persist_selectable)
+    if delete.where is not None:
+        query = query.where(delete.where)
+    return list(dict.fromkeys(map(tuple, connection.execute(query, delete.parameters))))

@@ -1,34 +1,30 @@
 """Hooks on the user's sessions track each transaction: who uses it, whether it has written, and how it ends."""
 
-import asyncio
 import threading
 import weakref
-from collections.abc import Mapping
+from asyncio import _get_running_loop, current_task
+from collections.abc import Collection
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, TypeVar
+from functools import cached_property, reduce
+from operator import or_
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from sqlalchemy import Connection, event
 from sqlalchemy.exc import DBAPIError, UnboundExecutionError
 from sqlalchemy.ext.asyncio import async_session
-from sqlalchemy.orm import InstanceState, Mapper, ORMExecuteState, Session, SessionTransaction
-from sqlalchemy.orm.attributes import instance_state
+from sqlalchemy.orm import InstanceState, Mapper, Session, SessionTransaction
 
 from notify._util.aio import can_await
 from notify.orm import callbacks
 from notify.orm.callbacks import CommitCallback, inside_send
 from notify.orm.sqlalchemy import compat, connection_hooks, homes
-from notify.orm.sqlalchemy.connection_hooks import Effect, effect_of
+from notify.orm.sqlalchemy.connection_hooks import ConnectionState, Effect, effect_of
 from notify.orm.sqlalchemy.homes import Origin
 
-
-class Used(Protocol):
-    @property
-    def open(self) -> bool: ...
-
-
-T = TypeVar("T", bound=Used)
+Used: TypeAlias = "SessionState | OuterTransaction"
+T = TypeVar("T")
 # A context alone would leak to child tasks, and a thread alone to the next request that the thread serves.
 _used: ContextVar[tuple[tuple[object, "weakref.ref[Used]"], ...]] = ContextVar("notify_sessions", default=())
 _idle: ContextVar[tuple[object, "weakref.ref[Session]"] | None] = ContextVar("notify_idle_session", default=None)
@@ -39,13 +35,16 @@ def note_use(transaction: Used) -> None:
     entry = (_user(), weakref.ref(transaction))
     entries = _used.get()
     if entry not in entries:
-        _used.set((*(old for old in entries if (other := old[1]()) and other.open), entry))
+        _used.set((*[old for old in entries if (other := old[1]()) and other.open], entry))
+
+
+def all_open_here() -> list[Used]:
+    users = (_user(), threading.current_thread())
+    return [transaction for user, ref in _used.get() if user in users and (transaction := ref()) and transaction.open]
 
 
 def open_here(kind: type[T]) -> list[T]:
-    users = (_user(), threading.current_thread())
-    found = dict.fromkeys(ref() for user, ref in _used.get() if user in users)
-    return [transaction for transaction in found if isinstance(transaction, kind) and transaction.open]
+    return [transaction for transaction in dict.fromkeys(all_open_here()) if isinstance(transaction, kind)]
 
 
 def note_begin(session: Session) -> None:
@@ -75,10 +74,7 @@ def forget_all() -> None:
 
 
 def _user() -> object:
-    try:
-        return asyncio.current_task() or threading.current_thread()
-    except RuntimeError:
-        return threading.current_thread()
+    return (_get_running_loop() and current_task()) or threading.current_thread()
 
 
 @dataclass(slots=True)
@@ -113,7 +109,12 @@ class OuterTransaction:
     def open(self) -> bool:
         return (connection := self.connection) is not None and connection.in_transaction()
 
-    def saw(self, connection: Connection, effect: Effect, options: object) -> None:
+    @property
+    def effects(self) -> dict[Connection, Effect]:
+        connection = self.connection
+        return {connection: reduce(or_, (level.effect for level in self.levels))} if connection else {}
+
+    def saw(self, connection: Connection, effect: Effect, context: object) -> None:
         note_use(self)
         self.levels[-1].effect |= effect
 
@@ -186,9 +187,8 @@ def outer_of(connection: Connection) -> OuterTransaction:
     return _outer_transactions[connection]
 
 
-_INFO_KEY = "notify.session_state"
+_STATE = "notify_state"
 _ORIGIN = "notify_origin"
-_RELOAD = "notify_reload"
 _HAS_SAVED = "notify_has_saved"
 
 
@@ -200,18 +200,19 @@ class _Savepoint(NamedTuple):
 class SessionState:
     """A session state tracks one outermost transaction of one session."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, unseen: Collection[Connection] = ()) -> None:
+        """The `unseen` connections were used before these hooks were in place."""
         self._session = weakref.ref(session)
         self.open = True
         self.committed = False
         self.effects: dict[Connection, Effect] = {}
-        self.inserted: weakref.WeakSet[InstanceState[Any]] = weakref.WeakSet()
         self.pending: list[CommitCallback] = []
         self.afterwards: list[CommitCallback] = []
         """These callbacks run however the transaction ends."""
         self.waiting_keys: dict[str, str] = {}
         self.is_used = False
         """It is used once the user's code has run a statement, other than to reload what it has just committed."""
+        self._follows_save = vars(session).get(_HAS_SAVED)
         self.last_used: Connection | None = None
         self.is_committing = False
         self._may_be_tentative = False
@@ -220,12 +221,11 @@ class SessionState:
         """The outer connection's transaction was open before the session's, and will outlast it."""
         self._savepoints: dict[int, _Savepoint] = {}
         self._reports_loss = False
-        transaction = session.get_transaction()
-        # There are some only if this library was imported in the middle of the transaction.
-        for connection in compat.connections_of(transaction) if transaction else ():
+        self.binds = (session.bind, *compat.binds_of(session).values())
+        for connection in unseen:
             self.follow(connection, Effect.UNSEEN)
-        for bind in (session.bind, *compat.binds_of(session).values()):
-            if isinstance(bind, Connection) and bind.in_transaction() and bind not in self.effects:
+        for bind in self.binds:
+            if isinstance(bind, Connection) and bind.in_transaction() and bind not in unseen:
                 self.outer = bind
                 outer_of(bind)
 
@@ -233,19 +233,26 @@ class SessionState:
     def session(self) -> Session | None:
         return self._session()
 
-    def follow(self, connection: Connection, effect: Effect = Effect.NONE) -> None:
+    @cached_property
+    def inserted(self) -> "weakref.WeakSet[InstanceState[Any]]":
+        return weakref.WeakSet()
+
+    def follow(self, connection: Connection, effect: Effect = Effect.NONE) -> ConnectionState:
         self.effects.setdefault(connection, effect)
         self.is_used |= effect is Effect.UNSEEN
-        connection_hooks.observe(connection, self)
+        return connection_hooks.observe(connection, self)
 
-    def saw(self, connection: Connection, effect: Effect, options: Mapping[str, Any]) -> None:
+    def saw(self, connection: Connection, effect: Effect, context: Any) -> None:
         if self.open:
             note_use(self)
             if self._may_be_tentative and Effect.WRITES in effect and not connection_hooks.autocommits(connection):
                 self._note_write(connection)
-            self.is_used = self.is_used or not (inside_send.get() or _RELOAD in options or effect is Effect.CONFIGURES)
+            if not (self.is_used or inside_send.get() or effect is Effect.CONFIGURES):
+                # A send after a commit is about what was committed, although reading its models opens a transaction.
+                self.is_used = not (self._follows_save and compat.loads_attributes(context))
             self.last_used = connection
-            self.effects[connection] |= effect
+            if effect is not (known := self.effects[connection]):
+                self.effects[connection] = effect if known is Effect.NONE else known | effect
 
     def _note_write(self, connection: Connection) -> None:
         session = self.session
@@ -326,6 +333,8 @@ class SessionState:
 
     def end(self) -> None:
         self.open = False
+        if not (self.pending or self.afterwards):
+            return
         kept = [callback for callback in self.pending if not callback.discarded] if self.committed else []
         if self.committed:
             self.pending[:] = [callback for callback in self.pending if callback.discarded]
@@ -354,16 +363,19 @@ def _pass_on(callback: CommitCallback, connection: Connection) -> None:
 
 
 def state_of_session(session: Session) -> SessionState:
-    state: SessionState | None = session.info.get(_INFO_KEY)
+    state: SessionState | None = vars(session).get(_STATE)
     if state is None:
-        state = session.info[_INFO_KEY] = SessionState(session)
+        transaction = session.get_transaction()
+        # There are some only if this library was imported in the middle of the transaction.
+        unseen = compat.connections_of(transaction) if transaction else ()
+        state = vars(session)[_STATE] = SessionState(session, unseen)
         note_use(state)
     return state
 
 
 def effects_of(session: Session) -> list[Effect]:
     """The effects are what the session's transaction has done so far. Any thread may ask."""
-    state = session.info.get(_INFO_KEY)
+    state = vars(session).get(_STATE)
     return list(state.effects.values()) if state else []
 
 
@@ -374,25 +386,25 @@ def forget_inherited() -> None:
 
 @event.listens_for(Session, "after_transaction_create")
 def _after_create(session: Session, transaction: SessionTransaction) -> None:
-    state = state_of_session(session)
-    note_use(state)
     if transaction.parent is None:
         note_begin(session)
-    elif transaction.nested:
-        state.enter_savepoint(transaction)
+        note_use(vars(session).setdefault(_STATE, SessionState(session)))
+    else:
+        note_use(state := state_of_session(session))
+        if transaction.nested:
+            state.enter_savepoint(transaction)
 
 
 # Ahead of users' own listeners, which may set the search path.
 @event.listens_for(Session, "after_begin", insert=True)
 def _after_begin(session: Session, _transaction: SessionTransaction, connection: Connection) -> None:
-    state_of_session(session).follow(connection)
-    binds = (session.bind, *compat.binds_of(session).values())
-    homes.trackers[connection].begin(connection, was_in_use=connection in binds)
+    state = state_of_session(session)
+    state.follow(connection).begin(connection, was_in_use=connection in state.binds)
 
 
-@event.listens_for(Session, "loaded_as_persistent")
-def _after_load(session: Session, model: object) -> None:
-    state, session_state = instance_state(model), session.info.get(_INFO_KEY)
+@event.listens_for(Session, "loaded_as_persistent", raw=True)
+def _after_load(session: Session, state: InstanceState[Any]) -> None:
+    session_state = vars(session).get(_STATE)
     if session_state is None or (connection := session_state.last_used) is None:
         return
     if (
@@ -401,36 +413,30 @@ def _after_load(session: Session, model: object) -> None:
         with suppress(UnboundExecutionError):
             engine = session.get_bind(state.mapper).engine
             connection = next((each for each in session_state.effects if each.engine is engine), connection)
-    _note_origin(state.mapper, connection, state)
+    if state.identity_token is None:  # as in `_note_origin`, without two more calls for each row
+        setattr(state, _ORIGIN, vars(connection)[homes.TRACKER].origin)
 
 
 @event.listens_for(Mapper, "after_insert", raw=True)
 def _note_origin(_mapper: object, connection: Connection, state: InstanceState[Any]) -> None:
     if state.identity_token is None:  # else a ShardedSession has picked its database, as it will in a worker
-        vars(state)[_ORIGIN] = homes.origin_of(connection)
-
-
-@event.listens_for(Session, "do_orm_execute")
-def _before_query(state: ORMExecuteState) -> None:
-    """A send after a commit is about what was committed, although reading its models opens the next transaction."""
-    if vars(state.session).get(_HAS_SAVED) and state.is_select and (state.is_column_load or state.is_relationship_load):
-        state.update_execution_options(**{_RELOAD: True})
+        setattr(state, _ORIGIN, homes.origin_of(connection))
 
 
 def origin_of(state: InstanceState[Any]) -> Origin | None:
     """The origin outlasts the session. It is None for a model that came from a cache, or was built by hand."""
-    return vars(state).get(_ORIGIN)
+    return getattr(state, _ORIGIN, None)
 
 
-@event.listens_for(Session, "transient_to_pending")
+@event.listens_for(Session, "transient_to_pending", raw=True)
 def _after_change(session: Session, _model: object = None) -> None:
     note_use(state := state_of_session(session))
     state.note_changes()
 
 
-@event.listens_for(Session, "pending_to_persistent")
-def _after_insert(session: Session, model: object) -> None:
-    state_of_session(session).inserted.add(instance_state(model))
+@event.listens_for(Session, "pending_to_persistent", raw=True)
+def _after_insert(session: Session, state: InstanceState[Any]) -> None:
+    state_of_session(session).inserted.add(state)
 
 
 @event.listens_for(Session, "before_commit")
@@ -439,7 +445,7 @@ def _before_commit(session: Session) -> None:
     if session.in_nested_transaction():
         return
     state.is_committing = True
-    waiting = any(callback.on_commit and not (callback.ended or callback.tentative) for callback in state.pending)
+    waiting = state.pending and any(c.on_commit and not (c.ended or c.tentative) for c in state.pending)
     if waiting and any(map(connection_hooks.is_aborted, list(state.effects))):
         callbacks.discard(state.pending)
         state.pending.clear()
@@ -464,7 +470,7 @@ def _after_rollback(session: Session) -> None:
 def _after_end(session: Session, transaction: SessionTransaction) -> None:
     if transaction.nested:
         state_of_session(session).end_savepoint(transaction)
-    elif transaction.parent is None and (state := session.info.pop(_INFO_KEY, None)):
+    elif transaction.parent is None and (state := vars(session).pop(_STATE, None)):
         if not state.open:  # by a commit or rollback, and not by closing
             note_idle(session)
             vars(session)[_HAS_SAVED] = state.committed and any(Effect.WRITES in e for e in state.effects.values())

@@ -169,10 +169,11 @@ def refuse_unawaited(session: Session, async_name: str) -> None:
 
 def _lock_holder(store: Store) -> tuple[SessionState | OuterTransaction, Connection] | None:
     """The holder is the transaction of this thread or task that has the store's SQLite write lock."""
-    used: list[tuple[SessionState | OuterTransaction, Connection, Effect]]
-    used = [(state, *pair) for state in open_here(SessionState) for pair in state.effects.items()]
-    used += [(o, c, level.effect) for o in open_here(OuterTransaction) if (c := o.connection) for level in o.levels]
-    return next(((each, c) for each, c, effect in used if connection_hooks.holds_write_lock(c, effect, store)), None)
+    for transaction in session_hooks.all_open_here():
+        for connection, effect in transaction.effects.items():
+            if connection_hooks.holds_write_lock(connection, effect, store):
+                return transaction, connection
+    return None
 
 
 def callers_writer(store: Store) -> Connection | None:

@@ -1,11 +1,13 @@
 """The deletions that 0.1.0 recorded keep their meaning, also while its processes still run on the migrated store."""
 
+import time
 from contextlib import nullcontext
 
 import pytest
-from sqlalchemy import select, text
+from sqlalchemy import delete, select, text, update
 
 from notify import Tenancy
+from notify._util.clock import new_id
 from notify.jobs import keys, tombstones
 from notify.store import tables
 from tests.store.released import test_finishing
@@ -79,3 +81,19 @@ def test_an_old_deletion_still_counts_once_tenancy_is_set(shop, monkeypatch):
     monkeypatch.setattr(shop.app.tenants, "tenancy", Tenancy(current=lambda: None, enter=nullcontext))
     shop.app.drain(queues=["reused"])
     assert ran == ["shipped new"]
+
+
+def test_any_table_counts_as_named_by_jobs_until_those_of_the_old_release_are_gone(shop):
+    def leaves_a_tombstone():
+        order, before = add_order(shop, "mine"), shop.app.clock.now()
+        with shop.session.begin():
+            shop.session.delete(order)
+        with shop.engine.connect() as connection:
+            return float(connection.scalar(OLD_READ, {"name": old_name(order)}) or 0) > before
+
+    shop.app.clock.advance(time.time() + 31 * 86400 - shop.app.clock.now())
+    assert leaves_a_tombstone()
+    with shop.app.store.write() as connection:
+        connection.execute(delete(tables.failed_jobs))
+        connection.execute(update(tables.jobs).values(id=new_id(shop.app.clock.now()) + tables.jobs.c.id))
+    assert not leaves_a_tombstone()

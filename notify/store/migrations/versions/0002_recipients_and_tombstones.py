@@ -1,6 +1,7 @@
 """Waiting jobs can be found by their recipient and may share blobs, and rows' tombstones join those of recipients."""
 
 import json
+import time
 from contextlib import suppress
 
 import sqlalchemy as sa
@@ -42,6 +43,8 @@ def upgrade(op: Operations) -> None:
     if connection.dialect.name == "sqlite":
         _merge_tombstones(connection)
     _add_blobs(op, connection)
+    if op.get_context().opts.get("found") == down_revision:
+        _note_use_of_any_table(connection)
 
 
 def _add_blobs(op: Operations, connection: sa.Connection) -> None:
@@ -60,6 +63,14 @@ def _add_blobs(op: Operations, connection: sa.Connection) -> None:
     if not sa.inspect(connection).has_index(items, index):
         some = sa.text("blob_owner IS NOT NULL")
         op.create_index(index, items, ["blob_owner"], postgresql_where=some, sqlite_where=some)
+
+
+def _note_use_of_any_table(connection: sa.Connection) -> None:
+    """Release 0.1 does not note which tables its jobs name, and its processes may queue more for 30 days."""
+    keys, now = sa.table("notify_keys", sa.column("name"), sa.column("owner"), sa.column("expires_at")), time.time()
+    last_id = f"{round((now + 30 * 86400) * 1e6):014x}"
+    connection.execute(sa.delete(keys).where(keys.c.name == "in_jobs:any"))
+    connection.execute(sa.insert(keys).values(name="in_jobs:any", owner=last_id, expires_at=now + 2 * 365 * 86400))
 
 
 def _merge_tombstones(connection: sa.Connection) -> None:
