@@ -11,6 +11,8 @@ from pathlib import Path
 import psutil
 
 _PEERS = ("celery", "dramatiq", "taskiq", "huey", "pgqueuer", "procrastinate", "aiosmtplib")
+_ORM_WORK = ("get", "update", "delete", "load", "recipient_get", "recipient_update", "recipient_delete")
+_ORM_WORK += ("writing", "reading", "alone")
 _FIGURES = {
     "per_second": "{:,.0f}/s",
     "latency_ms": "{:.1f} ms",
@@ -19,6 +21,7 @@ _FIGURES = {
     "peak_mb": "{:.0f} MB",
     "written_mb": "{:.1f} MB written",
     "cpu_us": "{:,.0f} µs CPU each",
+    **{f"{work}_us": f"{{:,.0f}} µs {work.replace('_', ' ')}" for work in _ORM_WORK},
     "cache_misses": "{:,.0f} render cache misses",
     "count": "{:,.0f} counted",
 }

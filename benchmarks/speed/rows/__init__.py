@@ -1,9 +1,10 @@
 """The table of rows, by name. Each module holds the rows of one area."""
 
-from benchmarks.speed.rows import channels, sending, throughput
+from benchmarks.speed.rows import channels, orm, sending, throughput
 
 ROWS = {
     **channels.ROWS,
+    **orm.ROWS,
     **sending.ROWS,
     **throughput.ROWS,
 }

@@ -1,0 +1,1 @@
+"""The Django app of `django_app`."""
