@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from threading import Event
 from typing import Any, NamedTuple, Protocol
 
@@ -28,6 +29,18 @@ class Partition(NamedTuple):
     def rank(self) -> int:
         """The rank is the priority, under the name that brokers' drivers use."""
         return self.priority
+
+
+@lru_cache(maxsize=50_000)
+def line_of(partition: Partition) -> str:
+    """Return the name under which the store keeps the partition."""
+    return ":".join(map(str, partition[:3] if partition.connection == DEFAULT else partition))
+
+
+@lru_cache(maxsize=50_000)
+def partition_of(line: str) -> Partition:
+    queue, lane, priority, *connection = line.split(":")
+    return Partition(queue, lane, int(priority), *connection)
 
 
 class QueuedJob(msgspec.Struct):
@@ -68,8 +81,14 @@ class PartitionStats:
 class Driver(Protocol):
     """A driver is the queue as a worker uses it."""
 
-    def heads(self) -> dict[Partition, float]:
-        """Return when the first waiting job of each partition is due."""
+    def heads(self, *, thorough: bool = True) -> dict[Partition, float]:
+        """Return when the first waiting job of each partition is due.
+
+        Unless it is `thorough`, a time may be too early, and a job that is old or not due soon may be overlooked.
+        """
+
+    def expect(self, partition: Partition, due_at: float, id: str) -> None:
+        """Have the next `heads` see a job that this process has just stored."""
 
     def outage(self) -> BrokerError | None:
         """Return the error for which `heads` may have left out some partitions."""
@@ -80,7 +99,13 @@ class Driver(Protocol):
     def listen(self, wake: Callable[[], object], stop: Event) -> None:
         """Have `wake` called, from other threads, when a broker has likely got a job."""
 
-    def claim(self, partition: Partition, limit: int, due_by: float, token: str, lease: float) -> list[QueuedJob]: ...
+    def claim_from(
+        self, partitions: Sequence[Partition], limit: int, due_by: float, token: str, lease: float
+    ) -> tuple[list[QueuedJob], int]:
+        """Claim from the first of the partitions that `heads` has shown, and perhaps from those that follow.
+
+        Return the jobs, and how many partitions are now empty. That is at least one unless there are `limit` jobs.
+        """
 
     def renew(self, jobs: Sequence[QueuedJob], lease: float) -> Claims:
         """Extend the leases, and return the claims that still stand."""

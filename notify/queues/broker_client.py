@@ -170,7 +170,9 @@ class BrokerClient:
     def listed(self, queue: str | None, limit: int, *, running: bool) -> list[QueuedJob]:
         if type(self.broker).peek is Broker.peek:
             return []
-        partitions = [stats.line for stats in self.stats() if queue in (None, stats.line.queue)]
+        having = [stats for stats in self.stats() if (stats.running if running else stats.due)]
+        having.sort(key=lambda stats: stats.oldest_due_at or 0)
+        partitions = [stats.line for stats in having if queue in (None, stats.line.queue)][:limit]
         peek = partial(self.broker.peek, running=running)
         return [
             unpack(body, partition, "") for partition in partitions for body in self.call(peek, _bare(partition), limit)
@@ -190,7 +192,7 @@ class BrokerClient:
         threading.Thread(target=run, name=f"notify-listener-{self.name}", daemon=True).start()
 
     def _own(self, partition: Partition) -> Partition:
-        return partition._replace(connection=self.name)
+        return partition if partition.connection == self.name else Partition(*partition[:3], self.name)
 
 
 def _bare(partition: Partition) -> Partition:

@@ -1,19 +1,39 @@
 """The database queue keeps jobs in the store's `notify_jobs` table, which is also the brokers' outbox."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from heapq import nsmallest
 from itertools import groupby
 from operator import attrgetter
 from typing import Annotated, Any
 
 import msgspec
 from msgspec.structs import replace
-from sqlalchemy import ColumnElement, Connection, Executable, any_, bindparam, case, delete, func, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Double,
+    Executable,
+    Integer,
+    any_,
+    bindparam,
+    case,
+    cast,
+    delete,
+    func,
+    select,
+    true,
+    tuple_,
+    update,
+)
 from sqlalchemy.exc import DBAPIError
 
-from notify.queues.base import DEFAULT, Claims, Partition, PartitionStats, QueuedJob
+from notify._util.clock import id_floor
+from notify.queues import heads
+from notify.queues.base import Claims, Partition, PartitionStats, QueuedJob, line_of, partition_of
+from notify.queues.heads import EARLIEST, RECENT, SWEEP_WITHIN, WAITING, Heads, Position
+from notify.queues.pace import Pace
 from notify.store.database import Store
 from notify.store.dialects import (
     AnyRow,
@@ -24,6 +44,7 @@ from notify.store.dialects import (
     delete_listed,
     insert_rows,
     is_listed,
+    json_items,
     starts_with,
     upsert,
 )
@@ -31,20 +52,18 @@ from notify.store.tables import jobs as table
 
 RELAY_TOKEN = "relay-"
 HELD_TOKEN = "held-"
+_PARTITIONS_A_CLAIM = 200
+_LATE_LEASE = 60.0
 _c = table.c
-_WAITING = _c.leased_until == 0
 _LEASED = _c.leased_until > 0
 _HELD = _c.token.startswith(HELD_TOKEN)
 _LAPSED = _LEASED & (_c.leased_until < ServerNow())
 _LISTED = _c.id.in_(bindparam("ids", expanding=True))
 _FIELDS = (_c.id, _c.line, _c.due_at, _c.envelope, _c.history, _c.crashes, _c.leg)
 
-_NEXT_HEAD = (
-    select(_c.line, _c.due_at).where(_WAITING, _c.line > bindparam("after")).order_by(_c.line, _c.due_at).limit(1)
-)
 _FIRST_DUE = (
     select(*_FIELDS)
-    .where(_WAITING, _c.line == bindparam("line_name"), _c.due_at <= bindparam("due_by"))
+    .where(WAITING, _c.line == bindparam("line_name"), _c.due_at.between(bindparam("start"), bindparam("due_by")))
     .order_by(_c.due_at)
     .limit(bindparam("limit"))
     .with_for_update(skip_locked=True)
@@ -56,7 +75,12 @@ _LEASE = _RENEW.values(token=bindparam("new_token"))
 _TOKENS = by_primary_key(select(_c.id, _c.token), table).where(_LISTED).order_by(_c.id).with_for_update()
 _LOCK_LISTED = by_primary_key(select(*_FIELDS), table).where(_LISTED).with_for_update(skip_locked=True)
 # The order keeps PostgreSQL on the index when its statistics date from a time when every job was running.
-_FIRST_LAPSED = select(_c.id).where(_LAPSED).order_by(_c.leased_until).limit(5000)
+_FIRST_LAPSED = (
+    select(_c.id, _c.leased_until)
+    .where(_c.leased_until > bindparam("after"), _c.leased_until < ServerNow())
+    .order_by(_c.leased_until)
+    .limit(5000)
+)
 _PUT_BACK = update(table).where(_c.id == bindparam("job_id"))
 
 # Where the database has RETURNING, each is one statement.
@@ -68,12 +92,30 @@ _CLAIM = (
 
 
 @Statement
-def _claim(dialect: str) -> Executable:
-    first_due = _FIRST_DUE.with_only_columns(_c.id)
-    if dialect == "sqlite":
-        return _CLAIM.where(_c.id.in_(first_due))
+def _claim_from_one(_dialect: str) -> Executable:
+    return _CLAIM.where(_c.id.in_(_FIRST_DUE.with_only_columns(_c.id)))
+
+
+@Statement
+def _claim_from_many(_dialect: str) -> Executable:
+    """On PostgreSQL a start has an id too, since finished jobs stay in the index and may share their due time."""
+    lists = json_items("lines"), cast(json_items("due_times"), Double), json_items("ids")
+    starts = select(*(each.label(name) for each, name in zip(lists, ("line", "due_at", "id"), strict=True))).subquery()
+    job = table.alias("job").c
+    # A limit that the planner cannot see keeps it from sorting a partition that it takes to be small.
+    limit = select(bindparam("limit", type_=Integer)).scalar_subquery()
+    first_due = (
+        select(job.id)
+        .where(job.leased_until == 0, job.line == starts.c.line, job.due_at <= bindparam("due_by"))
+        .where(tuple_(job.due_at, job.id) >= tuple_(starts.c.due_at, starts.c.id))
+        .order_by(job.due_at, job.id)
+        .limit(limit)
+        .with_for_update(skip_locked=True)
+        .lateral()
+    )
+    in_turn = select(first_due.c.id).select_from(starts.join(first_due, true())).limit(limit)
     # An array is built once, while PostgreSQL may run an IN's subquery again or join it to a scan.
-    return _CLAIM.where(_c.id == any_(func.array(first_due.correlate(None).scalar_subquery())))
+    return _CLAIM.where(_c.id == any_(func.array(in_turn.scalar_subquery())))
 
 
 @Statement
@@ -90,6 +132,8 @@ class DatabaseQueue:
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._heads = Heads(store)
+        self._all_leases, self._lapsed_after = Pace(10 * _LATE_LEASE), 0.0
 
     def push(self, connection: Connection, jobs: Sequence[QueuedJob]) -> None:
         insert_rows(connection, table, list(map(_row, jobs)))
@@ -116,14 +160,11 @@ class DatabaseQueue:
         row = connection.execute(stored).first()
         return row and replace(pointer, envelope=row.envelope, history=row.history)
 
-    def heads(self) -> dict[Partition, float]:
-        # One index probe a partition, however many jobs wait.
-        heads, after = {}, ""
-        with self._store.read() as connection:
-            while row := connection.execute(_NEXT_HEAD, {"after": after}).first():
-                after = row.line
-                heads[_partition(after)] = row.due_at
-        return heads
+    def heads(self, *, thorough: bool = True) -> dict[Partition, float]:
+        return self._heads.look(thorough=thorough)
+
+    def expect(self, partition: Partition, due_at: float, id: str) -> None:
+        self._heads.note(partition, (due_at, id))
 
     def marks(self) -> Iterator[object]:
         # Ids start with the time, so a new job nearly always has the highest.
@@ -134,10 +175,14 @@ class DatabaseQueue:
             own = connection.connection.dbapi_connection
             assert own is not None
             try:
-                cursor = own.cursor()
+                cursor, pace, mark = own.cursor(), Pace(SWEEP_WITHIN), None
                 while True:
-                    cursor.execute(f"SELECT max(id) FROM {table.name}")
-                    yield cursor.fetchall()[0][0]
+                    with pace.turn() as any_age:
+                        after = "" if any_age else id_floor(self._store.clock.now() - RECENT)
+                        cursor.execute(f"SELECT max(id) FROM {table.name} WHERE id > '{after}'")
+                        [(highest,)] = cursor.fetchall()
+                    mark = highest if highest or any_age else mark
+                    yield mark
             except connection.dialect.loaded_dbapi.Error as error:
                 connection.invalidate()  # which does not close one that is detached
                 with suppress(connection.dialect.loaded_dbapi.Error):
@@ -145,16 +190,19 @@ class DatabaseQueue:
                 raise DBAPIError(None, None, error) from None
 
     def claim(self, partition: Partition, limit: int, due_by: float, token: str, lease: float) -> list[QueuedJob]:
-        wanted = {"line_name": _name(partition), "due_by": due_by, "limit": limit}
+        starts = {partition: (EARLIEST, "")}
+        return self._store.write_alone(lambda connection: _take(connection, starts, limit, due_by, token, lease))
 
-        def take(connection: Connection) -> list[QueuedJob]:
-            if not connection.dialect.update_returning:
-                return _lease(connection, connection.execute(_FIRST_DUE, wanted).all(), token, lease)
-            rows = _claim.run(connection, **wanted, new_token=token, lease=lease)
-            jobs = [QueuedJob(id, partition, at, text, past, n, token, hop) for id, _, at, text, past, n, hop in rows]
-            return sorted(jobs, key=attrgetter("due_at", "id"))
-
-        return self._store.write_alone(take)
+    def claim_from(
+        self, partitions: Sequence[Partition], limit: int, due_by: float, token: str, lease: float
+    ) -> tuple[list[QueuedJob], int]:
+        # Each is expected to have a job.
+        asked = partitions[: min(limit, _PARTITIONS_A_CLAIM)]
+        starts = self._heads.begin_claim(asked, due_by)
+        jobs = self._store.write_alone(lambda connection: _take(connection, starts, limit, due_by, token, lease))
+        emptied = asked if len(jobs) < limit else asked[: asked.index(jobs[-1].partition)]
+        self._heads.end_claim({job.partition: job for job in jobs}, emptied, due_by)
+        return jobs, len(emptied)
 
     def claim_listed(self, ids: Sequence[str], token: str, lease: float) -> list[QueuedJob]:
         """Claim these very jobs, due or not, for the `sync` connection."""
@@ -181,8 +229,12 @@ class DatabaseQueue:
         return held
 
     def lapsed(self) -> list[str]:
-        with self._store.read() as connection:
-            return list(connection.scalars(_FIRST_LAPSED))
+        # The leases of finished jobs stay in the index while a long transaction is open, so they are seldom passed.
+        with self._store.read() as connection, self._all_leases.turn() as any_age:
+            now = self._store.clock.server_now()
+            rows = connection.execute(_FIRST_LAPSED, {"after": 0 if any_age else self._lapsed_after}).all()
+        self._lapsed_after = max((rows[0].leased_until if rows else now) - _LATE_LEASE, 0)
+        return [row.id for row in rows]
 
     def reclaim(self, ids: Sequence[str]) -> int:
         free = _LOCK_LISTED.with_only_columns(_c.id).where(_LAPSED)
@@ -200,19 +252,18 @@ class DatabaseQueue:
             return [_job(row, row.token) for row in connection.execute(own)]
 
     def listed(self, state: str, now: float, limit: int, queue: str | None) -> list[QueuedJob]:
-        """List the first `waiting` or `delayed` jobs of each partition, or some that are `running`."""
+        """List the first `waiting` or `delayed` jobs of the foremost partitions, or some that are `running`."""
         due = _c.due_at <= now if state == "waiting" else _c.due_at > now
         in_queue = [starts_with(_c.line, f"{queue}:")] if queue else []
-        partitions = (
-            [] if state == "running" else [partition for partition in self.heads() if queue in (None, partition.queue)]
-        )
         with self._store.read() as connection:
             if state == "running":
                 return self.matching(connection, _LEASED, ~_HELD, *in_queue, limit=limit)
+            firsts = heads.read(connection, until=now) if state == "waiting" else heads.read(connection, after=now)
+            partitions = nsmallest(limit, (each for each in firsts if queue in (None, each.queue)), firsts.__getitem__)
             return [
                 job
                 for partition in partitions
-                for job in self.matching(connection, _WAITING, _c.line == _name(partition), due, limit=limit)
+                for job in self.matching(connection, WAITING, _c.line == line_of(partition), due, limit=limit)
             ]
 
     def matching(self, connection: Connection, *conditions: ColumnElement[bool], limit: int) -> list[QueuedJob]:
@@ -228,12 +279,36 @@ class DatabaseQueue:
         def count(condition: ColumnElement[bool]) -> Any:
             return func.count(case((condition, 1)))
 
-        due = _WAITING & (_c.due_at <= now)
-        delayed = (_WAITING & (_c.due_at > now)) | _HELD
+        due = WAITING & (_c.due_at <= now)
+        delayed = (WAITING & (_c.due_at > now)) | _HELD
         totals = (count(due), count(delayed), count(_LEASED & ~_HELD), func.min(case((due, _c.due_at))))
         with self._store.read() as connection:
             rows = connection.execute(select(_c.line, *totals).group_by(_c.line))
-            return [PartitionStats(_partition(row[0]), *row[1:]) for row in rows]
+            return [PartitionStats(partition_of(row[0]), *row[1:]) for row in rows]
+
+
+def _take(
+    connection: Connection, starts: Mapping[Partition, Position], limit: int, due_by: float, token: str, lease: float
+) -> list[QueuedJob]:
+    """Lease the first due jobs from those starts on, one partition after another, and return them in that order."""
+    lines, rows = list(map(line_of, starts)), list[Any]()
+    given = {"due_by": due_by, "new_token": token, "lease": lease}
+    if connection.dialect.name == "postgresql":
+        due_times, ids = zip(*starts.values(), strict=True)
+        rows += _claim_from_many.run(connection, lines=lines, due_times=due_times, ids=ids, limit=limit, **given)
+    else:
+        returns = connection.dialect.update_returning
+        for line, (start, _) in zip(lines, starts.values(), strict=True):
+            if len(rows) < limit:
+                wanted = {"line_name": line, "start": start, "limit": limit - len(rows), **given}
+                rows += _claim_from_one.run(connection, **wanted) if returns else connection.execute(_FIRST_DUE, wanted)
+        if not returns:
+            _lease(connection, rows, token, lease)
+    places = {line: place for place, line in enumerate(lines)}
+    rows.sort(key=lambda row: (places[row[1]], row[2], row[0]))
+    return [
+        QueuedJob(id, partition_of(line), at, text, past, n, token, hop) for id, line, at, text, past, n, hop in rows
+    ]
 
 
 def _lease(connection: Connection, rows: Sequence[AnyRow], token: str, lease: float) -> list[QueuedJob]:
@@ -285,7 +360,7 @@ def _recipient_in(envelope: str) -> str | None:
 
 def _waiting(job: QueuedJob) -> dict[str, Any]:
     return {
-        "line": _name(job.partition),
+        "line": line_of(job.partition),
         "due_at": job.due_at,
         "history": job.history,
         "crashes": job.crashes,
@@ -296,15 +371,4 @@ def _waiting(job: QueuedJob) -> dict[str, Any]:
 
 def _job(row: AnyRow, token: str) -> QueuedJob:
     id, partition, due_at, envelope, history, crashes, hop = row[:7]
-    return QueuedJob(id, _partition(partition), due_at, envelope, history, crashes, token, hop)
-
-
-@lru_cache(maxsize=1024)
-def _name(partition: Partition) -> str:
-    return ":".join(map(str, partition[:3] if partition.connection == DEFAULT else partition))
-
-
-@lru_cache(maxsize=1024)
-def _partition(name: str) -> Partition:
-    queue, lane, priority, *connection = name.split(":")
-    return Partition(queue, lane, int(priority), *connection)
+    return QueuedJob(id, partition_of(partition), due_at, envelope, history, crashes, token, hop)

@@ -48,7 +48,7 @@ class Relay:
 
     def _step(self, partition: Partition, client: BrokerClient) -> int:
         now = self._clock.now()
-        jobs = self._outbox.claim(partition, _STEP, now, RELAY_TOKEN + os.urandom(8).hex(), self._lease)
+        jobs, _ = self._outbox.claim_from([partition], _STEP, now, RELAY_TOKEN + os.urandom(8).hex(), self._lease)
         if not jobs:
             return 0
         messages = {job.id: pack(job) for job in jobs}
@@ -75,6 +75,8 @@ class Relay:
 
     def _settle(self, pushed: Sequence[QueuedJob], kept: Sequence[QueuedJob]) -> None:
         self._store.write_alone(lambda connection: self._outbox.settle(connection, pushed, kept))
+        for job in kept:
+            self._outbox.expect(job.partition, job.due_at, job.id)
 
 
 def adopt(connection: Connection, queue: DatabaseQueue, jobs: Sequence[QueuedJob], lease: float) -> list[QueuedJob]:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
+from itertools import takewhile
 from threading import Event
 from typing import Any
 
@@ -95,10 +96,10 @@ class QueueRouter:
 
     # Working
 
-    def heads(self) -> dict[Partition, float]:
+    def heads(self, *, thorough: bool = True) -> dict[Partition, float]:
         if not self._client_of:
-            return self.database.heads()
-        stored, now = self.relay(), self._clock.now()
+            return self.database.heads(thorough=thorough)
+        stored, now = self.relay(thorough=thorough), self._clock.now()
         heads = {partition: due_at for partition, due_at in stored.items() if self._is_claimable(partition)}
         for client in self.clients:
             try:
@@ -111,9 +112,9 @@ class QueueRouter:
         client = self._client_of.get(partition.connection)
         return self._serves_store if client is None else client in self.clients and client.pushing.error is None
 
-    def relay(self, held_back: Collection[str] = ()) -> dict[Partition, float]:
+    def relay(self, held_back: Collection[str] = (), *, thorough: bool = True) -> dict[Partition, float]:
         """Relay due jobs for a moment, except in the queues `held_back`. Return the store's heads afterwards."""
-        heads, now, outage = self.database.heads(), self._clock.now(), None
+        heads, now, outage = self.database.heads(thorough=thorough), self._clock.now(), None
         due = [partition for partition, due_at in heads.items() if due_at <= now and partition.queue not in held_back]
         due = [partition for partition in due if self._client_of.get(partition.connection) in self.clients]
         until = time.monotonic() + _RELAY_SECONDS
@@ -123,7 +124,10 @@ class QueueRouter:
             except BrokerError as error:
                 outage = error
         self._outage = outage
-        return self.database.heads() if due else heads
+        return self.database.heads(thorough=thorough) if due else heads
+
+    def expect(self, partition: Partition, due_at: float, id: str) -> None:
+        self.database.expect(partition, due_at, id)
 
     def outage(self) -> BrokerError | None:
         return self._outage
@@ -134,6 +138,14 @@ class QueueRouter:
     def listen(self, wake: Callable[[], object], stop: Event) -> None:
         for client in self.clients:
             client.listen(wake, stop)
+
+    def claim_from(
+        self, partitions: Sequence[Partition], limit: int, due_by: float, token: str, lease: float
+    ) -> tuple[list[QueuedJob], int]:
+        if stored := list(takewhile(lambda each: each.connection not in self._client_of, partitions[:limit])):
+            return self.database.claim_from(stored, limit, due_by, token, lease)
+        jobs = self.claim(partitions[0], limit, due_by, token, lease)
+        return jobs, len(jobs) < limit
 
     def claim(self, partition: Partition, limit: int, due_by: float, token: str, lease: float) -> list[QueuedJob]:
         client = self._client_of.get(partition.connection)

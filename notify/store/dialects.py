@@ -175,19 +175,23 @@ class _JsonList(TypeDecorator[Sequence[Any]]):
             return json.dumps(value)  # a lone surrogate is the database's to judge
 
 
-def _items(name: str) -> ColumnElement[str]:
+def json_items(name: str) -> ColumnElement[str]:
     """Return the items of the list bound as `name`, as PostgreSQL's rows of text."""
     return func.json_array_elements_text(sql_cast(sql_cast(bindparam(name, type_=_JsonList), Text), JSON))
+
+
+def listed_keys(dialect: str) -> Select[*tuple[Any, ...]]:
+    """Select the list bound as `ids` as a column called `value`, on PostgreSQL or SQLite."""
+    if dialect == "postgresql":
+        return select(json_items("ids").label("value"))
+    return select(literal_column("value")).select_from(func.json_each(bindparam("ids", type_=_JsonList)))
 
 
 def is_listed(column: ColumnElement[str], dialect: str) -> ColumnElement[bool]:
     """Match the list bound as `ids`. Where that can be one parameter, the statement's text never changes."""
     if dialect == "postgresql":
-        return column == any_(func.array(select(_items("ids")).scalar_subquery()))
-    if dialect == "sqlite":
-        items = func.json_each(bindparam("ids", type_=_JsonList))
-        return column.in_(select(literal_column("value")).select_from(items))
-    return column.in_(bindparam("ids", expanding=True))
+        return column == any_(func.array(listed_keys(dialect).scalar_subquery()))
+    return column.in_(listed_keys(dialect) if dialect == "sqlite" else bindparam("ids", expanding=True))
 
 
 def starts_with(column: ColumnElement[str], prefix: str) -> ColumnElement[bool]:
@@ -270,7 +274,7 @@ def _insert(table: Table, names: Names, replace: Names | None) -> Statement:
         if dialect != "postgresql":
             return insert
         # One round trip, however many rows. Text is not cast: VARCHAR(n) would cut what the column must refuse.
-        lists = [(_items(f"all_{name}"), table.c[name].type) for name in names]
+        lists = [(json_items(f"all_{name}"), table.c[name].type) for name in names]
         values = [items if isinstance(type_, String) else sql_cast(items, type_) for items, type_ in lists]
         return insert.from_select(names, select(*values))
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from sqlalchemy import Connection, delete, insert, select, update
 
 from notify.jobs.keys import digest
-from notify.store.dialects import ServerNow, delete_some, upsert
+from notify.store.dialects import ServerNow, Statement, delete_some, upsert
 from notify.store.tables import controls, workers
 from notify.worker.options import WorkerOptions
 
@@ -41,8 +41,11 @@ class LiveWorker:
         return not self.queues or queue in self.queues
 
 
+_ALL = Statement(lambda _: select(controls.c.name, controls.c.value))
+
+
 def read(connection: Connection) -> Controls:
-    values = dict(connection.execute(select(controls.c.name, controls.c.value)).all())
+    values = dict(_ALL.run(connection))
     paused = frozenset(name.removeprefix(_PAUSED) for name in values if name.startswith(_PAUSED))
     return Controls(values.get(_RESTART), paused)
 

@@ -29,6 +29,12 @@ class _StoreView(DatabaseQueue):
     def outage(self) -> None:
         return None
 
+    def claim_from(
+        self, partitions: Sequence[Partition], limit: int, due_by: float, token: str, lease: float
+    ) -> tuple[list[QueuedJob], int]:
+        jobs = self.claim(partitions[0], limit, due_by, token, lease)
+        return jobs, len(jobs) < limit
+
     def listen(self, ring: Callable[[], object], stop: Event) -> None:
         return None
 
@@ -54,7 +60,7 @@ class _ListedJobs(_StoreView, Watcher):
         for job in listed:
             self._ids[job.partition].append(job.id)
 
-    def heads(self) -> dict[Partition, float]:
+    def heads(self, *, thorough: bool = True) -> dict[Partition, float]:
         return {partition: 0.0 for partition, ids in list(self._ids.items()) if ids}
 
     def claim(self, partition: Partition, limit: int, due_by: float, token: str, lease: float) -> list[QueuedJob]:
@@ -72,7 +78,7 @@ class _HandedJob(_StoreView):
         self._since = time.monotonic()
         self._patience = lease / 2  # nothing renews it while it waits for its lane's rate limit
 
-    def heads(self) -> dict[Partition, float]:
+    def heads(self, *, thorough: bool = True) -> dict[Partition, float]:
         return {job.partition: 0.0 for job in self.waiting if time.monotonic() - self._since < self._patience}
 
     def claim(self, partition: Partition, limit: int, due_by: float, token: str, lease: float) -> list[QueuedJob]:

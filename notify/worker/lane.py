@@ -301,11 +301,11 @@ class Lane:
         if attempts and self.is_idle:
             self._worker.look_again()
 
-    def _claim_within_rate(self, partitions: Sequence[Partition], limit: int) -> tuple[list[Attempt], list[Partition]]:
+    def _claim_within_rate(self, partitions: Sequence[Partition], limit: int) -> tuple[list[Attempt], set[Partition]]:
         if self._rate is None:
             return self._worker.claim(partitions, limit)
         granted = self._rate.take(limit)
-        attempts, dry = self._worker.claim(partitions, granted) if granted else ([], [])
+        attempts, dry = self._worker.claim(partitions, granted) if granted else ([], set())
         # A refund that fails only slows the lane, while an error here would strand the jobs.
         with suppress(StoreError):
             self._rate.refund(granted - len(attempts))

@@ -1,6 +1,6 @@
 """A worker's options say which jobs it runs, and when it ends."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -29,10 +29,13 @@ class WorkerOptions:
     supervised: bool = False
     """This is False inside the user's own process, for `drain()` and the `sync` connection."""
 
-    def serves(self, queue: str) -> bool:
-        return not self.queues or queue in self.queues
+    def in_order(self, heads: Mapping["Partition", float], preferred: str | None = None) -> list["Partition"]:
+        """Return the partitions that are served, best first.
 
-    def order(self, partition: "Partition", due_at: float, preferred: str | None = None) -> tuple[float, ...]:
-        """Single sends come before bulk ones in any queue, so a newsletter never delays a password reset."""
-        place = self.queues.index(partition.queue) if self.queues else _PRIORITIES.get(partition.queue, 1)
-        return partition.priority, partition.queue != preferred, place, due_at
+        Single sends come before bulk ones in any queue, so a newsletter never delays a password reset.
+        """
+        places = {queue: place for place, queue in enumerate(dict.fromkeys(self.queues))} or _PRIORITIES
+        served = [each for each in heads if each.queue in places] if self.queues else list(heads)
+        served.sort(key=heads.__getitem__)
+        served.sort(key=lambda each: (each.priority, each.queue != preferred, places.get(each.queue, 1)))
+        return served

@@ -9,6 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import count
+from operator import itemgetter
 from typing import Literal
 
 from notify._util.text import report_outage
@@ -19,6 +20,7 @@ from notify.jobs.execution.handler import QUARANTINE_LANE
 from notify.jobs.execution.outcome import Outcome
 from notify.jobs.execution.runner import Runner
 from notify.queues.base import Driver, Partition
+from notify.queues.heads import RECENT
 from notify.worker import controls
 from notify.worker.heartbeat import Heartbeat
 from notify.worker.lane import Lane, SharedRate
@@ -73,6 +75,8 @@ _IDLE_AFTER = 1.0
 _CONTROLS_EVERY = 0.5
 _WORTH_WAITING = 2.0
 _BLOCKED_WRITE_SECONDS = 5.0
+_MOST_EMPTIED = 200
+_MOST_WAITS = 256  # a pool has no more processes
 
 
 class Watcher:
@@ -164,9 +168,9 @@ class Worker:
             self.stop(None)
 
     def waits(self) -> dict[str, float]:
-        """Return for how long each queue has had a backlog. Not every broker knows the age of a job."""
-        latest_first = sorted(self._behind_since.copy().items(), key=lambda item: -item[1])
-        return {partition.queue: time.monotonic() - since for partition, since in latest_first}
+        """Return for how long the queues furthest behind have had a backlog. Not every broker knows a job's age."""
+        longest = sorted(self._behind_since.copy().items(), key=itemgetter(1))[:_MOST_WAITS]
+        return {partition.queue: time.monotonic() - since for partition, since in reversed(longest)}
 
     def look_again(self) -> None:
         self._wake.set()
@@ -190,9 +194,9 @@ class Worker:
         due = self._due_partitions(heads, now)
         for name in due.keys() - self._lanes.keys():
             self._lanes[name] = self._new_lane(name)
-        partitions = (partition for name, own in due.items() if self._lanes[name].wants_help for partition in own)
+        behind, at = self._behind_since, time.monotonic()
         self._behind_since = {
-            partition: self._behind_since.get(partition, time.monotonic()) for partition in partitions
+            each: behind.get(each, at) for name, own in due.items() if self._lanes[name].wants_help for each in own
         }
         finished = was_idle and self._options.stop_when_empty and not awaits_more
         if (finished and not any(map(self._expects_work, due))) or (self._budget == 0 and self._is_idle()):
@@ -214,7 +218,8 @@ class Worker:
             with self._app.store.read() as connection:
                 self._controls, self._controls_at = controls.read(connection), time.monotonic()
         awaits_more = was_idle and self._options.stop_when_empty and self._reclaims and bool(self._queue.lapsed())
-        heads, outage = self._queue.heads(), self._queue.outage()
+        thorough = not self._options.supervised or (was_idle and self._options.stop_when_empty)
+        heads, outage = self._queue.heads(thorough=thorough), self._queue.outage()
         if outage is not None and self._options.supervised:
             report_outage("A broker could not be used", outage)
         elif outage is not None and was_idle and min(heads.values(), default=math.inf) > self._app.clock.now():
@@ -222,16 +227,10 @@ class Worker:
         return heads, awaits_more or outage is not None
 
     def _due_partitions(self, heads: dict[Partition, float], now: float) -> dict[str, list[Partition]]:
-        options = self._options
-        partitions = [
-            partition
-            for partition, due_at in heads.items()
-            if due_at <= now and options.serves(partition.queue) and partition.queue not in self._controls.paused
-        ]
+        options, paused = self._options, self._controls.paused
+        wanted = {partition: at for partition, at in heads.items() if at <= now and partition.queue not in paused}
         due: defaultdict[str, list[Partition]] = defaultdict(list)
-        for partition in sorted(
-            partitions, key=lambda partition: options.order(partition, heads[partition], self.preferred)
-        ):
+        for partition in options.in_order(wanted, self.preferred):
             due[partition.lane].append(partition)
         if options.quarantine:
             return {QUARANTINE_LANE: due[QUARANTINE_LANE]} if QUARANTINE_LANE in due else {}
@@ -296,6 +295,11 @@ class Worker:
         self.reserve(-returned)
         self.runner.count(outcomes)
         self._watcher.on_written(outcomes, followers)
+        for outcome in outcomes:
+            if not outcome.is_final:
+                self._queue.expect(outcome.attempt.job.partition, outcome.due_at, outcome.attempt.job.id)
+        for job in followers:
+            self._queue.expect(job.partition, job.due_at(self._app.clock.now() - RECENT), job.id)
         if followers:
             self._wake.set()
 
@@ -307,22 +311,21 @@ class Worker:
         self._budget -= granted
         return granted
 
-    def claim(self, partitions: Sequence[Partition], limit: int) -> tuple[list[Attempt], list[Partition]]:
+    def claim(self, partitions: Sequence[Partition], limit: int) -> tuple[list[Attempt], set[Partition]]:
         """Return prepared attempts, and the partitions that are now empty. It blocks."""
         attempts: list[Attempt] = []
-        dry = []
+        emptied = 0
         try:
-            for partition in partitions:
+            while len(attempts) < limit and emptied < min(len(partitions), _MOST_EMPTIED):
                 asked_at, token = time.monotonic(), f"{self.id}-{next(self._claims):x}"
-                jobs = self._queue.claim(
-                    partition, limit - len(attempts), self._app.clock.now(), token, self._app.lease
+                jobs, more = self._queue.claim_from(
+                    partitions[emptied:], limit - len(attempts), self._app.clock.now(), token, self._app.lease
                 )
                 opened = [self.runner.open(job) for job in jobs]
                 self.heartbeat.hold(opened, asked_at)
                 attempts += opened
-                if len(attempts) == limit:
-                    break
-                dry.append(partition)
+                emptied += more
+            for partition in partitions[:emptied]:
                 self._behind_since.pop(partition, None)
             self.runner.prepare(attempts)
             for attempt in attempts:
@@ -332,7 +335,7 @@ class Worker:
                 raise
             for attempt in attempts:
                 attempt.problem = Interrupted(str(error)) if isinstance(error, StoreError) else error
-        return attempts, dry
+        return attempts, set(partitions[:emptied])
 
     def _keep_own_rate(self, attempt: Attempt) -> None:
         """A poison job runs outside its lane, but still counts against that lane's limit."""

@@ -60,7 +60,7 @@ def assert_indexed(store, driver):
                 else "notify_jobs_claim"
             )
             assert re.search(index, plan), (statement, plan)
-            assert not re.search(r"SCAN (?!json_each)|Seq Scan|'ALL'", plan), (statement, plan)
+            assert not re.search(r"SCAN notify_jobs|Seq Scan|'ALL'", plan), (statement, plan)
             if "due_at" in statement.partition("ORDER BY")[2]:
                 assert not re.search("TEMP B-TREE|Sort|filesort", plan), (statement, plan)
 

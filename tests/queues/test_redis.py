@@ -154,3 +154,27 @@ def test_an_account_without_channels_pushes_a_job_once(make_app):
         Writes("journal", "a").dispatch()
         assert app.queue.database.heads() == {}
         assert (app.drain(), lines_of("journal")) == (1, ["a"])
+
+
+def test_a_listening_worker_asks_only_about_the_partitions_that_have_changed(make_app, eventually, monkeypatch):
+    with Redis() as server:
+        app = make_app(queue_url=server.url())
+        for number in range(20):
+            Writes("journal", "a").dispatch(queue=f"q{number}")
+        rings, stop = [], threading.Event()
+        app.queue.listen(lambda: rings.append(1), stop)
+        eventually(lambda: rings)
+        assert len(app.queue.heads()) == 20
+        monkeypatch.setattr(broker.Pace, "is_due", False)
+        Writes("journal", "a").dispatch(queue="new")
+        app.queue.claim(Partition("q0", "jobs"), 1, 1e18, "worker", 30)
+        eventually(lambda: len(rings) == 2)
+        server.ask("CONFIG", "RESETSTAT")
+        assert {line.queue for line in app.queue.heads()} == {"new", *(f"q{n}" for n in range(1, 20))}
+        assert server.ask("INFO", "commandstats")["cmdstat_evalsha"]["calls"] == 2
+        # Release 0.1 does not say which partition it has pushed to.
+        server.ask("PUBLISH", app.queue.broker_of("default")._wakeup_channel, "")
+        eventually(lambda: len(rings) == 3)
+        app.queue.heads()
+        assert server.ask("INFO", "commandstats")["cmdstat_evalsha"]["calls"] == 2 + 21
+        stop.set()

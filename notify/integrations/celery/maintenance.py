@@ -95,7 +95,7 @@ class CeleryMaintenance:
             self._beat_at = now + app.lease / 4
         if now >= self._prune_at:
             self._prune_at = now + (0 if app.maintenance.step() else _PRUNE_EVERY)
-        heads = self._queue.relay(held_back=told.paused)
+        heads = self._queue.relay(held_back=told.paused, thorough=False)
         if (outage := self._queue.outage()) is not None:
             report_outage("Jobs could not be pushed to Celery", outage)
             return _AFTER_ERROR

@@ -2,16 +2,17 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import cached_property
 from threading import Event
 from typing import Any, TypeVar
 
 from notify.errors import BrokerError
-from notify.queues.base import Partition, PartitionStats
+from notify.queues.base import Partition, PartitionStats, line_of, partition_of
 from notify.queues.broker import Broker, Message, Note, Received
 from notify.queues.drivers import redis_clients, redis_scripts
+from notify.queues.pace import Pace
 from notify.store.dialects import chunks
 
 T = TypeVar("T")
@@ -21,6 +22,7 @@ _RESUBSCRIBE_EVERY = 30.0
 _TRUST_SILENCE = 5.0
 _PRUNE_EVERY = 600.0
 _IDLE_KEPT = 3600.0
+_ANY = ""
 
 
 class RedisBroker(Broker):
@@ -37,9 +39,13 @@ class RedisBroker(Broker):
     def after_fork(self) -> None:
         self.__dict__.pop("_client", None)
         self._scripts: dict[str, Any] = {}
-        self._policy_checked_at = self._role_checked_at = self._empty_at = self._pruned_at = float("-inf")
+        self._policy_checked_at = self._role_checked_at = self._swept_at = self._pruned_at = float("-inf")
         self._is_listening = False
-        self._wakeups = self._wakeups_when_empty = 0
+        self._sweeps = Pace(_RESUBSCRIBE_EVERY)
+        self._heads: dict[Partition, float | None] = {}
+        self._changed: set[str] = set()
+        """These partitions were pushed to or claimed from since the last look. `_ANY` stands for all."""
+        self._holds_jobs = False
 
     @cached_property
     def _client(self) -> Any:
@@ -64,14 +70,19 @@ class RedisBroker(Broker):
         return command(self._client)
 
     def _run(self, script: str, partition: Partition, arguments: Sequence[Any] = ()) -> Any:
-        return self._script(
-            script, [f"{self._prefix}:{{{_name(partition)}}}:{key}" for key in redis_scripts.KEYS], arguments
-        )
+        return self._script(script, self._keys(line_of(partition)), arguments)
+
+    def _keys(self, line: str) -> list[str]:
+        return [f"{self._prefix}:{{{line}}}:{key}" for key in redis_scripts.KEYS]
 
     def _script(self, script: str, keys: Sequence[str], arguments: Sequence[Any]) -> Any:
+        registered = self._registered(script)
+        return self._on_primary(lambda client: registered(keys, arguments, client))
+
+    def _registered(self, script: str) -> Any:
         if (registered := self._scripts.get(script)) is None:
             registered = self._scripts[script] = self._client.register_script(script)
-        return self._on_primary(lambda client: registered(keys, arguments, client))
+        return registered
 
     def examine(self) -> list[Note]:
         nodes = redis_clients.server_info(self._client)
@@ -109,57 +120,86 @@ class RedisBroker(Broker):
         for message in messages:
             by_partition[message.line].append(message)
         # First, and each time: a partition that is not listed would never be looked at.
-        self._on_primary(lambda client: client.sadd(self._partitions, *map(_name, by_partition)))
+        self._on_primary(lambda client: client.sadd(self._partitions, *map(line_of, by_partition)))
         for partition, own in by_partition.items():
             for chunk in chunks(own, redis_scripts.MOST_AT_ONCE):
                 entries = (part for message in chunk for part in (message.ticket, max(message.due_at, 1), message.body))
-                self._run(redis_scripts.PUSH, partition, [self._wakeup_channel, *entries])
+                self._run(redis_scripts.PUSH, partition, [self._wakeup_channel, line_of(partition), *entries])
 
-    def _survey(self, *, prune: bool = False) -> list[tuple[PartitionStats, int]]:
-        """Return the partitions that hold jobs, each with how many of its leases have lapsed."""
-        listed, found = (
-            set(self._client.smembers(self._partitions)),
-            [],
-        )  # first, since a partition moves from here to there
-        for name in listed.union(self._client.zrange(self._idle, 0, -1)):
-            queue, lane, priority = name.decode().split(":")
-            partition = Partition(queue, lane, int(priority))
-            waiting, leased, lapsed, *first = self._run(redis_scripts.SURVEY, partition)
-            if waiting or leased:
-                found.append(
-                    (PartitionStats(partition, waiting, 0, leased, float(first[0]) if first else None), lapsed)
-                )
-            elif prune:
-                self._prune(name, is_listed=name in listed)
+    def _survey(self, lines: Collection[str]) -> list[tuple[PartitionStats, int]]:
+        """Return those of the partitions that hold jobs, each with how many of its leases have lapsed."""
+        script, keys = self._registered(redis_scripts.SURVEY), [self._keys(line)[:2] for line in lines]
+
+        def ask(client: Any) -> Any:
+            if len(keys) < 3 or redis_clients.is_cluster(client):  # whose pipelines take no scripts
+                return [script(own, (), client) for own in keys]
+            with client.pipeline(transaction=False) as pipeline:
+                for own in keys:
+                    script(own, (), pipeline)
+                return pipeline.execute()
+
+        return [
+            (PartitionStats(partition_of(line), waiting, 0, leased, float(first[0]) if first else None), lapsed)
+            for line, (waiting, leased, lapsed, *first) in zip(lines, self._on_primary(ask), strict=True)
+            if waiting or leased
+        ]
+
+    def _survey_all(self, *, prune: bool = False) -> list[tuple[PartitionStats, int]]:
+        # In this order, since a partition moves from the first to the second.
+        listed = {name.decode() for name in self._client.smembers(self._partitions)}
+        idle = {name.decode() for name in self._client.zrange(self._idle, 0, -1)}
+        found = self._survey(listed | idle)
+        if prune:
+            in_use = {line_of(stats.line) for stats, _ in found}
+            self._prune(listed - in_use, idle - listed - in_use)
         return found
 
-    def _prune(self, name: bytes, *, is_listed: bool) -> None:
+    def _prune(self, listed: set[str], idle: set[str]) -> None:
         """Forget an empty partition in two steps, far apart: a sender lists it and then pushes, not atomically."""
         from redis import ResponseError
 
         with suppress(ResponseError):  # a full server must still be drained
-            if is_listed:
-                self._script(redis_scripts.NOTE_IDLE, [self._idle], [name])
-                self._client.srem(self._partitions, name)
-            else:
-                self._script(redis_scripts.FORGET_IDLE, [self._idle], [name, _IDLE_KEPT])
+            for lines in chunks(idle):
+                self._script(redis_scripts.FORGET_IDLE, [self._idle], [_IDLE_KEPT, *lines])
+            for lines in chunks(listed):
+                self._script(redis_scripts.NOTE_IDLE, [self._idle], lines)
+                self._client.srem(self._partitions, *lines)
 
     def heads(self) -> dict[Partition, float | None]:
-        wakeups, is_listening = self._wakeups, self._is_listening
-        if is_listening and wakeups == self._wakeups_when_empty and time.monotonic() - self._empty_at < _TRUST_SILENCE:
-            return {}
+        """While it listens, it asks only about the partitions that have changed, and now and then about all."""
+        changed = self._changed.copy()
+        self._changed -= changed
+        # A lease lapses without a message, and a message can be lost.
+        doubts = self._holds_jobs or time.monotonic() - self._swept_at > _TRUST_SILENCE
+        sweeps = not self._is_listening or _ANY in changed or (doubts and self._sweeps.is_due)
+        if sweeps or changed:
+            try:
+                self._look(None if sweeps else changed)
+            except Exception:
+                self._changed.add(_ANY)
+                raise
+        return self._heads.copy()
+
+    def _look(self, lines: set[str] | None) -> None:
         if time.monotonic() - self._role_checked_at > _RECHECK_ROLE:
             # A former primary that is cut off answers reads, and would show an empty queue for ever.
             self._on_primary(redis_clients.refuse_replica)
             self._role_checked_at = time.monotonic()
-        if prune := time.monotonic() - self._pruned_at >= _PRUNE_EVERY:
-            self._pruned_at = time.monotonic()
-        surveyed = self._survey(prune=prune)
-        self._wakeups_when_empty, self._empty_at = wakeups, float("-inf") if surveyed else time.monotonic()
-        return {stats.line: stats.oldest_due_at for stats, lapsed in surveyed if stats.due or lapsed}
+        if lines is None:
+            if prune := time.monotonic() - self._pruned_at >= _PRUNE_EVERY:
+                self._pruned_at = time.monotonic()
+            with self._sweeps.turn(forced=True):
+                surveyed, heads = self._survey_all(prune=prune), {}
+            self._swept_at, self._holds_jobs = time.monotonic(), bool(surveyed)
+        else:
+            surveyed, heads = self._survey(lines), self._heads.copy()
+            for line in lines:
+                heads.pop(partition_of(line), None)
+            self._holds_jobs |= bool(surveyed)
+        self._heads = heads | {stats.line: stats.oldest_due_at for stats, lapsed in surveyed if stats.due or lapsed}
 
     def stats(self) -> list[PartitionStats]:
-        return [stats for stats, _ in self._survey()]
+        return [stats for stats, _ in self._survey_all()]
 
     def peek(self, line: Partition, limit: int, *, running: bool) -> list[bytes]:
         return [body for body in self._run(redis_scripts.PEEK, line, [1 + running, limit]) if body]
@@ -172,8 +212,8 @@ class RedisBroker(Broker):
             subscription.subscribe(self._wakeup_channel)
             while not stop.is_set() and client is self._client and time.monotonic() - began < _RESUBSCRIBE_EVERY:
                 # The subscription's own confirmation is a wakeup too, for what came while nobody listened.
-                if subscription.get_message(timeout=2) is not None:
-                    self._wakeups += 1
+                if (message := subscription.get_message(timeout=2)) is not None:
+                    self._changed.add(message["data"].decode() if message["type"] == "message" else _ANY)
                     self._is_listening = True
                     ring()
         finally:
@@ -181,7 +221,9 @@ class RedisBroker(Broker):
             subscription.close()
 
     def claim(self, line: Partition, limit: int, lease: float) -> list[Received]:
-        if not (reply := self._run(redis_scripts.CLAIM, line, [min(limit, redis_scripts.MOST_AT_ONCE), lease])):
+        reply = self._run(redis_scripts.CLAIM, line, [min(limit, redis_scripts.MOST_AT_ONCE), lease])
+        self._changed.add(line_of(line))
+        if not reply:
             return []
         dedup_ids, bodies, again = reply[0].split(b"\n"), reply[1].split(b"\n"), reply[2].decode()
         return [
@@ -195,7 +237,3 @@ class RedisBroker(Broker):
     def acknowledge(self, line: Partition, receipts: Sequence[Any]) -> None:
         for chunk in chunks(receipts, redis_scripts.MOST_AT_ONCE):
             self._run(redis_scripts.ACKNOWLEDGE, line, chunk)
-
-
-def _name(partition: Partition) -> str:
-    return f"{partition.queue}:{partition.lane}:{partition.priority}"

@@ -55,7 +55,7 @@ def connect(url: BrokerUrl) -> Any:
 
 def server_info(client: Any) -> list[dict[str, Any]]:
     """Return the INFO of each node that holds keys. Hosted servers often forbid CONFIG."""
-    if _is_cluster(client):
+    if is_cluster(client):
         return [client.info(target_nodes=node) for node in client.get_primaries()]
     return [client.info()]
 
@@ -63,7 +63,7 @@ def server_info(client: Any) -> list[dict[str, Any]]:
 def refuse_replica(client: Any) -> None:
     from redis import ReadOnlyError
 
-    if not _is_cluster(client) and client.info("replication").get("role") == "slave":
+    if not is_cluster(client) and client.info("replication").get("role") == "slave":
         raise ReadOnlyError("this server is a read-only replica. Give the address of the primary")
 
 
@@ -76,11 +76,11 @@ def is_from_replica(error: Exception) -> bool:
 
 def close_idle(client: Any) -> None:
     """Close the idle connections. Commands that other threads have under way are left to finish."""
-    if not _is_cluster(client):
+    if not is_cluster(client):
         client.connection_pool.disconnect(inuse_connections=False)
 
 
-def _is_cluster(client: Any) -> bool:
+def is_cluster(client: Any) -> bool:
     return hasattr(client, "get_primaries")
 
 

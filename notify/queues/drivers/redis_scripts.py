@@ -7,7 +7,7 @@ KEYS[4]  <prefix>:{<partition>}:lapsed   when a worker first saw a lapsed lease
 
 <prefix>:lines  set: the partitions that have been pushed to since they were last found empty
 <prefix>:idle   sorted set: those that were found empty, by when. Workers go on looking at them for a while
-<prefix>:bell   the channel that wakes workers
+<prefix>:bell   the channel that wakes workers. A message names the partition; one from release 0.1 is empty
 """
 
 KEYS = ("waiting", "leases", "bodies", "lapsed")
@@ -19,11 +19,11 @@ _NOW = "local time = redis.call('TIME') local now = time[1] + time[2] / 1e6"
 # A full server refuses a script whose first write could use memory, and it must be possible to drain one.
 _EVEN_IF_FULL = "redis.call('ZREM', KEYS[2], '')"
 
-# ARGV: the channel, then dedup id, due time and body for each.
+# ARGV: the channel and the partition, then dedup id, due time and body for each.
 PUSH = """
 local was_empty = redis.call('EXISTS', KEYS[1]) == 0
 local entries = {}
-for i = 2, #ARGV, 3 do
+for i = 3, #ARGV, 3 do
   if redis.call('HSETNX', KEYS[3], ARGV[i], ARGV[i + 2]) == 1 then
     entries[#entries + 1] = ARGV[i + 1]
     entries[#entries + 1] = ARGV[i]
@@ -31,7 +31,7 @@ for i = 2, #ARGV, 3 do
 end
 if #entries > 0 then redis.call('ZADD', KEYS[1], unpack(entries)) end
 -- An account may have no right to the channel, and a push that is stored must not pass for failed.
-if was_empty then redis.pcall('PUBLISH', ARGV[1], '') end
+if was_empty then redis.pcall('PUBLISH', ARGV[1], ARGV[2]) end
 """
 
 # ARGV: the limit and the lease. Returns three strings, since parsing a long array would cost more than the claim:
@@ -88,15 +88,17 @@ local first = redis.call('ZRANGEBYSCORE', KEYS[1], '(0', '+inf', 'WITHSCORES', '
 return {{redis.call('ZCARD', KEYS[1]), redis.call('ZCARD', KEYS[2]), redis.call('ZCOUNT', KEYS[2], 0, now), first[2]}}
 """
 
-# These two are on <prefix>:idle. ARGV: the partition.
+# These two are on <prefix>:idle. ARGV: the partitions.
 NOTE_IDLE = f"""{_NOW}
-redis.call('ZADD', KEYS[1], now, ARGV[1])
+for i = 1, #ARGV do redis.call('ZADD', KEYS[1], now, ARGV[i]) end
 """
 
-# ARGV: the partition, and for how long it must have been there.
+# ARGV: for how long they must have been there, then the partitions.
 FORGET_IDLE = f"""{_NOW}
-local since = redis.call('ZSCORE', KEYS[1], ARGV[1])
-if since and now - since >= tonumber(ARGV[2]) then redis.call('ZREM', KEYS[1], ARGV[1]) end
+for i = 2, #ARGV do
+  local since = redis.call('ZSCORE', KEYS[1], ARGV[i])
+  if since and now - since >= tonumber(ARGV[1]) then redis.call('ZREM', KEYS[1], ARGV[i]) end
+end
 """
 
 # ARGV: 1 for those that wait or 2 for the leased, and the limit.

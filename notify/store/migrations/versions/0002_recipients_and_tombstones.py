@@ -33,6 +33,9 @@ def upgrade(op: Operations) -> None:
     if all(column["name"] != "recipient" for column in sa.inspect(connection).get_columns("notify_jobs")):
         op.add_column("notify_jobs", sa.Column("recipient", key_text(255)))
     _fill_recipients(connection)
+    if connection.dialect.name == "postgresql":
+        op.drop_index("notify_jobs_claim", "notify_jobs")
+        op.create_index("notify_jobs_claim", "notify_jobs", ["leased_until", "line", "due_at", "id"])
     if not sa.inspect(connection).has_index("notify_jobs", "notify_jobs_recipient"):
         some = sa.text("recipient IS NOT NULL")
         op.create_index("notify_jobs_recipient", "notify_jobs", ["recipient"], postgresql_where=some, sqlite_where=some)
