@@ -16,6 +16,7 @@ _ORM_WORK += ("writing", "reading", "alone")
 _FIGURES = {
     "per_second": "{:,.0f}/s",
     "latency_ms": "{:.1f} ms",
+    "late_ms": "{:.1f} ms late",
     "idle_cpu_percent": "{:.1f}% CPU",
     "claim_us": "{:.1f} µs a claimed job",
     "peak_mb": "{:.0f} MB",

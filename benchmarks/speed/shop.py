@@ -3,7 +3,7 @@
 import os
 from functools import cache
 
-from sqlalchemy import NullPool, create_engine, insert
+from sqlalchemy import NullPool, String, create_engine, insert
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 _CHUNK = 20_000
@@ -13,9 +13,9 @@ class UserColumns:
     __tablename__ = "users"
 
     id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
-    name: Mapped[str]
-    email: Mapped[str]
-    phone: Mapped[str]
+    name: Mapped[str] = mapped_column(String(100))
+    email: Mapped[str] = mapped_column(String(100))
+    phone: Mapped[str] = mapped_column(String(100))
 
 
 class Base(DeclarativeBase):

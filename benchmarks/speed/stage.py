@@ -16,7 +16,7 @@ from sqlalchemy import NullPool, create_engine, text
 from benchmarks.speed import shop
 from benchmarks.speed.arrivals import Arrivals
 from benchmarks.speed.processes import BenchmarkFailed, running
-from tests.support.databases import Postgres, free_port
+from tests.support.databases import MariaDB, Postgres, free_port
 
 ROOT = Path(__file__).parents[2]
 _PATIENCE = 60
@@ -40,6 +40,10 @@ class Stage(ExitStack):
         return self.enter_context(Postgres(durable=True))
 
     @cached_property
+    def mariadb(self):
+        return self.enter_context(MariaDB(durable=True))
+
+    @cached_property
     def redis_url(self):
         if not shutil.which("redis-server"):
             raise BenchmarkFailed("redis-server is not installed (on Debian: apt-get install redis-server).")
@@ -50,8 +54,8 @@ class Stage(ExitStack):
         return f"redis://127.0.0.1:{port}/0"
 
     def new_database(self, kind, users, folder):
-        if kind == "postgres":
-            return shop.create(self.postgres.new_database(), users)
+        if kind != "sqlite":
+            return shop.create(getattr(self, kind).new_database(), users)
         original = self.folder / f"{users}-users.db"
         if not original.exists():
             shop.create(f"sqlite:///{original}", users)

@@ -114,8 +114,8 @@ def bulk(trial, count, app, database="sqlite"):
     return {"per_second": count / figures.pop("seconds"), "count": count, **figures}
 
 
-def three_channels(trial, count, app):
-    seconds = _time_queueing(trial, app, "time_three_channels", "sqlite", count + 1, 3 * (count + 1))
+def three_channels(trial, count, app, database="sqlite"):
+    seconds = _time_queueing(trial, app, "time_three_channels", database, count + 1, 3 * (count + 1))
     return {"per_second": count / seconds, "count": count}
 
 

@@ -103,13 +103,14 @@ def _claim_from_many(_dialect: str) -> Executable:
     starts = select(*(each.label(name) for each, name in zip(lists, ("line", "due_at", "id"), strict=True))).subquery()
     job = table.alias("job").c
     # A limit that the planner cannot see keeps it from sorting a partition that it takes to be small.
-    limit = select(bindparam("limit", type_=Integer)).scalar_subquery()
+    limit = bindparam("limit", type_=Integer)
+    hidden_limit = select(limit).scalar_subquery()
     first_due = (
         select(job.id)
         .where(job.leased_until == 0, job.line == starts.c.line, job.due_at <= bindparam("due_by"))
         .where(tuple_(job.due_at, job.id) >= tuple_(starts.c.due_at, starts.c.id))
         .order_by(job.due_at, job.id)
-        .limit(limit)
+        .limit(hidden_limit)
         .with_for_update(skip_locked=True)
         .lateral()
     )

@@ -9,7 +9,7 @@ else has put back or committed late.
 from collections import deque
 from collections.abc import Mapping, Sequence
 
-from sqlalchemy import ColumnElement, Connection, Executable, FromClause, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, Executable, FromClause, bindparam, func, select, true
 
 from notify._util.clock import id_floor
 from notify.queues.base import Partition, QueuedJob, line_of, partition_of
@@ -29,6 +29,7 @@ _NEWEST = 500
 _PAGE = 100
 _c = table.c
 WAITING = _c.leased_until == 0
+_IN_ORDER = select(_c.line, _c.due_at).where(WAITING, _c.due_at > bindparam("after")).order_by(_c.line, _c.due_at)
 _IN_TIME = WAITING & (_c.due_at > bindparam("after")) & (_c.due_at <= bindparam("until"))
 
 
@@ -38,7 +39,14 @@ def _heads_of(line: ColumnElement[str], lines: FromClause) -> Executable:
 
 
 @Statement
-def _all_heads(_dialect: str) -> Executable:
+def _all_heads(dialect: str) -> Executable:
+    if dialect == "postgresql":
+        # With one probe for both columns, finished jobs are passed only once.
+        head = _IN_ORDER.limit(1)
+        heads = select(head.subquery()).cte("heads", recursive=True)
+        after = head.where(_c.line > heads.c.line).correlate(heads).lateral()
+        heads = heads.union_all(select(after).select_from(heads.join(after, true())))
+        return select(heads).where(heads.c.due_at <= bindparam("until"))
     first = select(_c.line).where(WAITING).order_by(_c.line).limit(1)
     lines = select(first.scalar_subquery().label("line")).cte("lines", recursive=True)
     following = first.where(_c.line > lines.c.line).scalar_subquery()
@@ -49,8 +57,7 @@ def _all_heads(_dialect: str) -> Executable:
 @Statement
 def _next_heads(_dialect: str) -> Executable:
     """MySQL limits recursion, so it reads a page of the index at a time, and skips the rest of the last partition."""
-    page = select(_c.line, _c.due_at).where(WAITING, _c.line > bindparam("last"), _c.due_at > bindparam("after"))
-    job = page.order_by(_c.line, _c.due_at).limit(_PAGE).subquery("page").c
+    job = _IN_ORDER.where(_c.line > bindparam("last")).limit(_PAGE).subquery("page").c
     return select(job.line, func.min(job.due_at)).group_by(job.line).order_by(job.line)
 
 

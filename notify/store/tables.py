@@ -22,7 +22,7 @@ jobs = Table(
     Column("envelope", LongText, nullable=False),
     Column("history", LongText),
     Column("recipient", key_text(255)),
-    Index("notify_jobs_claim", "leased_until", "line", "due_at").ddl_if(("sqlite", "mysql", "mariadb")),
+    Index("notify_jobs_claim", "leased_until", "line", "due_at").ddl_if(("sqlite", "mysql", "mariadb")),  # type: ignore[arg-type]
     # With the id, a claim can start behind finished jobs that share a due time and cannot be vacuumed yet.
     Index("notify_jobs_claim", "leased_until", "line", "due_at", "id").ddl_if("postgresql"),
     Index("notify_jobs_recipient", "recipient", postgresql_where=_HAS_RECIPIENT, sqlite_where=_HAS_RECIPIENT),

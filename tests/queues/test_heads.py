@@ -118,7 +118,7 @@ def test_a_lapsed_lease_stays_listed_until_it_is_taken_back(queue):
 
 @pytest.mark.parametrize("module_store", ["postgres"], indirect=True)
 def test_finished_jobs_that_cannot_be_vacuumed_are_not_read_again(queue):
-    """They all have one due time, as a newsletter's do. Each pass over them would read their 200 pages or more."""
+    """They all have one due time, as a newsletter's do. Each pass over them would read their 700 pages or more."""
     engine, blocks = create_engine(queue.store.url, isolation_level="REPEATABLE READ"), []
     read = text("SELECT pg_stat_get_xact_blocks_fetched('notify_jobs'::regclass)")
 
@@ -126,11 +126,11 @@ def test_finished_jobs_that_cannot_be_vacuumed_are_not_read_again(queue):
         if "notify_jobs" in statement and "pg_stat" not in statement:
             blocks.append(connection.scalar(read))
 
-    queue.push(*(replace(job(f"00{n:05}", 1), envelope="x" * 400) for n in range(4000)))
+    queue.push(*(replace(job(f"00{n:05}", 1), envelope="x" * 400) for n in range(12_000)))
     with engine.connect() as long_transaction:
         long_transaction.execute(text("SELECT 1"))
         queue.driver.heads()
-        queue.settle(queue.claim(3990)[0])
+        queue.settle(queue.claim(11_990)[0])
         for moment in ("before_cursor_execute", "after_cursor_execute"):
             event.listen(queue.store.engine, moment, note)
         assert list(queue.look()) == [MAIL]

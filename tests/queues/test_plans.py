@@ -21,6 +21,7 @@ SELECT 1000000 + n, CASE WHEN n > 100000 THEN 'default:sms:1' ELSE 'default:mail
 def one_round(store, driver):
     driver.heads()
     claimed = driver.claim(MAIL, 20, 1e9, "w", LAPSED)
+    driver.claim_from([MAIL._replace(lane="none"), MAIL], 2, 1e9, "w", 600)
     driver.renew(claimed, LAPSED)
     driver.lapsed()
     driver.reclaim(ids(claimed[:5]))
@@ -60,8 +61,8 @@ def assert_indexed(store, driver):
                 else "notify_jobs_claim"
             )
             assert re.search(index, plan), (statement, plan)
-            assert not re.search(r"SCAN notify_jobs|Seq Scan|'ALL'", plan), (statement, plan)
-            if "due_at" in statement.partition("ORDER BY")[2]:
+            assert not re.search(r"SCAN notify_jobs|Seq Scan|'notify_jobs', 'ALL'", plan), (statement, plan)
+            if re.match(r" \w+\.due_at", statement.rpartition("ORDER BY")[2]):
                 assert not re.search("TEMP B-TREE|Sort|filesort", plan), (statement, plan)
 
 

@@ -155,7 +155,8 @@ class MariaDB(_Server):
     admin_database = "mysql"
     stop_signal = 15
 
-    def __init__(self, *, authority=None):
+    def __init__(self, *, durable=False, authority=None):
+        self._durable = durable
         self._server = require_program("mariadbd", "mariadb-server", "/usr/sbin")
         self._install = require_program("mariadb-install-db", "mariadb-server")
         super().__init__(authority=authority)
@@ -166,7 +167,7 @@ class MariaDB(_Server):
     def _options(self):
         unsynced = ["--debug-no-sync", "--innodb-flush-log-at-trx-commit=2", "--innodb-flush-method=nosync"]
         folders = [f"--datadir={self.folder / 'data'}", f"--tmpdir={self.folder}"]
-        return ["--no-defaults", *folders, *unsynced, "--innodb-file-per-table=0"]
+        return ["--no-defaults", *folders, *([] if self._durable else unsynced), "--innodb-file-per-table=0"]
 
     def _setup(self):
         return [self._install, *self._options(), "--auth-root-authentication-method=normal", "--skip-test-db"]

@@ -16,6 +16,10 @@ from benchmarks.speed.mail.ours import message_for
 from benchmarks.speed.processes import peak_megabytes
 from benchmarks.speed.shop import UserColumns
 from notify import Channel, Notifiable, Notification, configure, job, send_to_many
+from notify._util.clock import new_id
+from notify.jobs.planning import JobPlanner
+from notify.queues.base import QueuedJob
+from notify.store.dialects import chunks
 
 arrivals = Arrivals.of_this_trial()
 _CLAIM = 100
@@ -110,11 +114,22 @@ def queue_mail(count, mix):
 
 
 def queue_noops(count, style):
+    write_noops(range(count), style)
+
+
+def write_noops(numbers, style="sync", delay=0, queue_at=lambda place: "default"):
+    """Stores what a dispatch of each would, by copying one job, which is far quicker."""
     app.migrate()
-    noop = {"sync": sync_noop, "async": async_noop}[style]
-    with Session(engine) as session, session.begin():
-        for number in range(count):
-            noop.job(number).dispatch(session=session)
+    noop, mark = {"sync": sync_noop, "async": async_noop}[style], 123454321012345
+    model = JobPlanner(app, app.enqueuer, "adispatch").plan_job(noop.job(mark), {})
+    for chunk in chunks(enumerate(numbers), 5000):
+        jobs = []
+        for place, number in chunk:
+            now, partition = app.clock.now(), model.partition._replace(queue=queue_at(place))
+            envelope = model.envelope.replace(str(mark), str(number))
+            jobs.append(QueuedJob(new_id(now) + model.id[-6:], partition, now + delay, envelope))
+        with app.store.write() as connection:
+            app.queue.database.push(connection, jobs)
     while app.queue.clients and app.queue.relay():
         pass
 

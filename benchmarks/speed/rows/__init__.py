@@ -1,10 +1,11 @@
 """The table of rows, by name. Each module holds the rows of one area."""
 
-from benchmarks.speed.rows import channels, orm, sending, throughput
+from benchmarks.speed.rows import channels, orm, queues, sending, throughput
 
 ROWS = {
     **channels.ROWS,
     **orm.ROWS,
     **sending.ROWS,
     **throughput.ROWS,
+    **queues.ROWS,
 }
