@@ -61,7 +61,8 @@ class Enqueue(Write, tag="enqueue", kw_only=True):
 
 
 def pack(write: Write) -> str:
-    return base64.b64encode(zlib.compress(msgspec.json.encode(write), 1)).decode()
+    packer = zlib.compressobj(1, memLevel=3)  # setting up the usual memory takes longer than packing one send
+    return base64.b64encode(packer.compress(msgspec.json.encode(write)) + packer.flush()).decode()
 
 
 def unpack(text: str) -> Write:
