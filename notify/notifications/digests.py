@@ -76,7 +76,7 @@ def collect(
     for names, own in sorted(by_keys.items()):
         home = _open_among(connection, names, locked)
         for item in own:
-            weight = len(item.job.envelope) + sum(ref.size for ref in (item.envelope.blobs or {}).values())
+            weight = weight_of(item)
             is_full = home.size >= MOST_ITEMS or home.weight + weight > MOST_BYTES
             if not home.size or is_full or now > home.due_at + _OVERDUE:
                 senders.append(sender := _sender(item, home.id, now))
@@ -96,6 +96,10 @@ def collect(
     upsert(connection, _open, list(map(asdict, locked.values())))
     upsert(connection, _items, rows, replace=())
     return homes, senders
+
+
+def weight_of(item: Attempt) -> int:
+    return len(item.job.envelope) + sum(ref.size for ref in (item.envelope.blobs or {}).values())
 
 
 def _lock(connection: Connection, firsts: Mapping[str, Attempt]) -> dict[str, _Row]:

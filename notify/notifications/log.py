@@ -7,13 +7,13 @@ from datetime import datetime
 from typing import Literal, get_args
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, select, update
+from sqlalchemy import ColumnElement, Connection, Executable, select, update
 
 from notify._util.clock import id_floor, moment, time_of
 from notify._util.text import suggestion
 from notify.errors import UsageError
 from notify.jobs.envelope import ErrorNote, dump
-from notify.store.dialects import AnyRow, chunks, delete_some, has_item, upsert
+from notify.store.dialects import AnyRow, Statement, chunks, delete_some, has_item, is_listed, upsert
 from notify.store.tables import deliveries as table
 
 State = Literal["retrying", "sent", "delivered", "skipped", "failed"]
@@ -95,7 +95,12 @@ def copy_to(connection: Connection, ids: Sequence[str], record: DeliveryRecord) 
     """Give these rows the ending of the digest that holds them."""
     ending = {**_ending(record), "reason": record.reason or (f"in a digest of {len(ids)}" if len(ids) > 1 else None)}
     for chunk in chunks(ids):
-        connection.execute(update(table).where(table.c.id.in_(chunk)).values(ending))
+        _update_listed.run(connection, ids=chunk, **ending)
+
+
+@Statement
+def _update_listed(dialect: str) -> Executable:
+    return update(table).where(is_listed(table.c.id, dialect))
 
 
 def skip(connection: Connection, reasons: Mapping[str, str], at: datetime) -> None:

@@ -69,6 +69,8 @@ class DeliveryHandler(Handler[DeliveryState, Result]):
                 attempt.problem = NotConfigured(
                     f"This worker has no channel {name!r}. Register it with configure(channels={{...}})."
                 )
+        if senders := [attempt for attempt in ready if attempt.state and "sends_digest" in attempt.state.details]:
+            summary.load_ahead(self._app, senders)
 
     def _state_of(self, attempt: Attempt[DeliveryState]) -> DeliveryState:
         envelope, current, details = attempt.envelope, attempt.current, details_of(attempt.envelope)

@@ -97,6 +97,8 @@ class DeliveryState(Struct, eq=False):
     """These suppressions were caused by this very delivery, so its success lifts them."""
     dropped: dict[str, str] = {}
     """These items of a digest are left out, each for its reason."""
+    items: list[Any] | None = None
+    """These items of a digest were loaded with the whole claim, and have not been opened yet."""
 
     def __repr__(self) -> str:
         return f"DeliveryState({self.delivery.id!r})"  # a route may be a secret

@@ -15,7 +15,7 @@ from notify.jobs.execution import loading
 from notify.jobs.execution.attempt import Attempt, Interrupted, Skip
 from notify.notifications import digests
 from notify.notifications.delivery import checks
-from notify.notifications.delivery.pipeline import details_of, locale_for, renderer_name
+from notify.notifications.delivery.pipeline import DeliveryState, details_of, locale_for, renderer_name
 from notify.notifications.notification import Notification
 from notify.payload.codec import texts_in
 from notify.queues.base import QueuedJob
@@ -82,16 +82,42 @@ def _set_aside(app: "App", sender: Attempt, items: Sequence[str]) -> bool:
         raise Interrupted(str(error)) from None
 
 
-def _loaded_items(app: "App", sender: Attempt) -> list[Attempt]:
-    key = details_of(sender.envelope)["sends_digest"]
-    try:
-        app.store.write_alone(lambda connection: digests.close(connection, key, sender.job.id))
-        stored = app.store.read_alone(lambda connection: digests.items_of(connection, sender.job.id))
-        items = [_item_attempt(sender, id, text) for id, text in stored]
-        checks.apply(app, items, checks.ITEM_STEPS)
-    except StoreError as error:
-        raise Interrupted(str(error)) from None
+def load_ahead(app: "App", senders: Sequence[Attempt[DeliveryState]]) -> None:
+    """Load the items of a claim's digests together. A digest that is left out loads its own."""
+    with suppress(Exception):  # each then finds out whether the fault is its own
+        for sender, items in _load(app, senders).items():
+            if sender.state is not None:
+                sender.state.items = items
+
+
+def _load(app: "App", senders: Sequence[Attempt]) -> dict[Attempt, list[Attempt]]:
+    """Close the digests, and load the items of as many as make about one full digest."""
+
+    def close(connection: Connection) -> None:
+        for key, id in sorted((details_of(sender.envelope)["sends_digest"], sender.job.id) for sender in senders):
+            digests.close(connection, key, id)
+
+    app.store.write_alone(close)
+    loaded, weight = dict[Attempt, list[Attempt]](), 0
+    with app.store.read() as connection:
+        for sender in senders:
+            loaded[sender] = [_item_attempt(sender, *item) for item in digests.items_of(connection, sender.job.id)]
+            if (weight := weight + sum(map(digests.weight_of, loaded[sender]))) >= digests.MOST_BYTES:
+                break
+    items = [item for own in loaded.values() for item in own]
+    checks.apply(app, items, checks.ITEM_STEPS)
     loading.load_models(app, [item for item in items if item.problem is None])
+    return loaded
+
+
+def _loaded_items(app: "App", sender: Attempt[DeliveryState]) -> list[Attempt]:
+    if sender.state is not None and sender.state.items is not None:
+        items, sender.state.items = sender.state.items, None  # hooks that open it again need fresh ones
+    else:
+        try:
+            items = _load(app, [sender])[sender]
+        except StoreError as error:
+            raise Interrupted(str(error)) from None
     found = {name: model for item in items for name, model in item.models.items() if model is not None}
     own = dict(zip(found, sender.current.job_session.adopt_all(list(found.values())), strict=True)) if found else {}
     for item in items:

@@ -353,3 +353,18 @@ def test_a_thousand_comments_from_four_processes_with_workers_killed(app, databa
         f"{n}-{i}" for n in "abcd" for i in range(250)
     )
     assert len(mails) < len(smtp.messages) < 500
+
+
+@pytest.mark.parametrize("are_large", [False, True])
+def test_a_claims_digests_load_together_unless_they_are_large(app, save, push, monkeypatch, are_large):
+    users = save(*(User() for _ in range(10)))
+    for text in "ab":
+        send_to_many(users, Commented(text, channel="push"))
+    app.drain()
+    if are_large:
+        monkeypatch.setattr(digests, "MOST_BYTES", 1)
+    loads, load = [], app.orm.load
+    monkeypatch.setattr(app.orm, "load", lambda cls, keys: loads.append(cls) or load(cls, keys))
+    app.drain(advance=901)
+    assert sorted(push.sent) == sorted((f"device-{id}", ["a", "b"]) for id in range(1, 11))
+    assert len(loads) > 10 if are_large else len(loads) < 10
