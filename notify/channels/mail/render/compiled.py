@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable, Sequence
 from html import escape, unescape
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Generic, NamedTuple, Protocol, TypeVar
 from urllib.parse import quote
 
 from notify.channels.mail.render.fragments import CONTROL
@@ -68,6 +68,7 @@ _ATTRIBUTE = re.compile(r"""([^\s"'<>/=]++)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>]
 _CODE = re.compile(r"<(script|style)\b.*?</\1\s*>", re.DOTALL | re.IGNORECASE)
 _LINK_ATTRIBUTES = ("href", "action", "formaction", "xlink:href")
 _IMAGE_ATTRIBUTES = ("src", "background", "poster")
+_ADDRESS_ATTRIBUTES = frozenset([*_LINK_ATTRIBUTES, *_IMAGE_ATTRIBUTES])
 _TEXT_ATTRIBUTE = re.compile(
     r"alt|title|class|id|name|lang|dir|width|height|v?align|(col|row)span|(bg)?color|start|datetime|(aria|data)-[\w-]+"
 )
@@ -121,7 +122,7 @@ class Places:
 
     def _secure_attribute(self, found: re.Match[str]) -> str:
         name, text = found[1].lower(), unescape(found[2] or found[3] or found[4] or "")
-        is_address = name in _LINK_ATTRIBUTES or name in _IMAGE_ATTRIBUTES
+        is_address = name in _ADDRESS_ATTRIBUTES
         if is_address:
             text = self.target(text, image=name in _IMAGE_ATTRIBUTES)
         if MARK not in text:
@@ -155,9 +156,9 @@ def content_ids(html: str) -> set[str]:
 def _addresses(html: str) -> list[tuple[str, str]]:
     return [
         (name.lower(), unescape("".join(spellings)).strip())
-        for tag in TAG.findall(html)
+        for tag in dict.fromkeys(TAG.findall(html))
         for name, *spellings in _ATTRIBUTE.findall(tag)
-        if name.lower() in _LINK_ATTRIBUTES or name.lower() in _IMAGE_ATTRIBUTES
+        if name.lower() in _ADDRESS_ATTRIBUTES
     ]
 
 
@@ -182,6 +183,8 @@ def _css(value: str) -> str:
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _BETWEEN = "\0"
+_LINE_BREAKS = bytes.maketrans(b"\r\v\f", b"\n\n\n")
+_DROPPED = bytes(code for code in range(128) if CONTROL.match(chr(_LINE_BREAKS[code])))
 
 
 class CompiledMail:
@@ -207,7 +210,7 @@ class CompiledMail:
         derived = Derived(value_count)
         places = Places(derived, link_schemes)
         self._html = Pattern(places.secure(html))
-        self._text = Pattern(text_frame.replace(self.TEXT_BODY, _PatternWriter(derived, places).write(bare_html)))
+        self._text = Pattern(text_frame.replace(self.TEXT_BODY, PatternWriter(derived, places.target).write(bare_html)))
         self._steps = derived.steps
         self.size = len(html) + len(bare_html) + 200 * (value_count + len(derived.steps))
         self.may_show_images = re.search("cid:|src=|background=", html, re.IGNORECASE) is not None
@@ -238,19 +241,23 @@ def clean(text: str) -> str:
     """Return `text` with one kind of line break, and without what no mail can carry."""
     if text.isprintable():
         return text
-    lines = text.replace("\r\n", "\n").replace("\r", "\n").replace("\v", "\n").replace("\f", "\n")
-    return _SURROGATE.sub("\ufffd", CONTROL.sub("", lines))
+    # As bytes, since a regular expression takes ten times as long over a whole mail.
+    try:
+        data = text.encode()
+    except UnicodeEncodeError:
+        data = _SURROGATE.sub("\ufffd", text).encode()
+    return data.replace(b"\r\n", b"\n").translate(_LINE_BREAKS, _DROPPED).decode()
 
 
-class _PatternWriter(TextWriter):
+class PatternWriter(TextWriter):
     """This writer puts off until each render what depends on the values."""
 
-    def __init__(self, derived: Derived, places: Places) -> None:
+    def __init__(self, derived: Derived, target: Callable[[str], str]) -> None:
         self._derived = derived
-        self._places = places
+        self._target = target
 
     def link(self, label: str, address: str, is_button: bool) -> str:
-        label_of, address_of = Pattern(label).fill, Pattern(self._places.target(address)).fill
+        label_of, address_of = Pattern(label).fill, Pattern(self._target(address)).fill
         return self._derived.add(lambda values: caption(label_of(values), address_of(values), is_button))
 
     def table(self, cells: Sequence[str], right_aligned: Sequence[bool], headed: bool) -> str:
@@ -269,17 +276,24 @@ class CacheInfo(NamedTuple):
     currsize: int
 
 
-class CompiledCache:
+class _Sized(Protocol):
+    size: int
+
+
+T = TypeVar("T", bound=_Sized)
+
+
+class CompiledCache(Generic[T]):
     """The cache keeps the most recently used compiled mails, bounded in number and in total size."""
 
     def __init__(self, max_entries: int = 512, max_size: int = 16_000_000) -> None:
         self._max_entries = max_entries
         self._max_size = max_size
-        self._entries: OrderedDict[Hashable, CompiledMail] = OrderedDict()
+        self._entries: OrderedDict[Hashable, T] = OrderedDict()
         self._size = self._hits = self._misses = 0
         self._lock = threading.Lock()
 
-    def get(self, key: Hashable) -> CompiledMail | None:
+    def get(self, key: Hashable) -> T | None:
         try:
             self._entries.move_to_end(key)
             compiled = self._entries[key]
@@ -289,7 +303,7 @@ class CompiledCache:
         self._hits += 1
         return compiled
 
-    def put(self, key: Hashable, compiled: CompiledMail) -> None:
+    def put(self, key: Hashable, compiled: T) -> None:
         # Never waits, so a lock inherited over a fork cannot hang a render.
         if compiled.size > self._max_size or not self._lock.acquire(blocking=False):
             return

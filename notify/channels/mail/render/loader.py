@@ -83,6 +83,7 @@ class TemplateFiles(BaseLoader):
         spellings = [tag for name in fallbacks(locale) for tag in dict.fromkeys([name, name.replace("_", "-")])]
         self._endings = [*(f".{tag}" for tag in spellings), ""]
         self._chosen: dict[tuple[str, str | None], str] = {}
+        self._siblings: dict[str, str | None] = {}
         self._texts: dict[str, str] = {}
 
     def choose(self, name: str, parent: str | None = None) -> str:
@@ -99,8 +100,14 @@ class TemplateFiles(BaseLoader):
 
     def text_sibling(self, html_name: str) -> str | None:
         """Return the `.txt` that goes with a `.html`; never one in a more general language."""
-        depth = self._variants(html_name).index(self.choose(html_name))
-        return self._first(self._variants(html_name.removesuffix(".html") + ".txt")[: depth + 1])
+        if html_name not in self._siblings:
+            chosen = self.choose(html_name)
+            names = self._variants(html_name.removesuffix(".html") + ".txt")
+            sibling = self._first(names[: self._variants(html_name).index(chosen) + 1])
+            if (html_name, None) not in self._chosen:  # it does not exist yet
+                return sibling
+            self._siblings[html_name] = sibling
+        return self._siblings[html_name]
 
     def read(self, name: str) -> str:
         if name not in self._texts:

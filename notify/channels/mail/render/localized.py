@@ -8,10 +8,10 @@ from markupsafe import Markup
 
 from notify.channels.mail.message import MailMessage, TemplateUse
 from notify.channels.mail.render.compiled import CompiledCache, CompiledMail, check_links, clean
+from notify.channels.mail.render.derived_text import CompiledText, text_of
 from notify.channels.mail.render.fragments import Fragment, Markdown, fragment_of
 from notify.channels.mail.render.jinja import MarkdownEngine, StringEngine
 from notify.channels.mail.render.loader import TemplateFiles
-from notify.channels.mail.render.plain_text import TextWriter
 from notify.channels.mail.render.theme import compile_bare, compile_themed
 from notify.channels.text import Link
 from notify.i18n.catalogs import Translator
@@ -27,11 +27,13 @@ class LocalizedRenderer:
         translator: Translator,
         shared: dict[str, Any],
         link_schemes: Collection[str],
-        cache: CompiledCache,
+        cache: CompiledCache[CompiledMail],
+        texts: CompiledCache[CompiledText],
     ) -> None:
         self._locale = translator.locale
         self._link_schemes = link_schemes
         self._cache = cache
+        self._texts = texts
         self._files = files = TemplateFiles(templates, theme_folder, self._locale)
         self._markdown = MarkdownEngine(files, translator, shared)
         self._html = StringEngine(files, translator, shared, html=True, show=lambda value: Markup(self._bare(value)[0]))
@@ -72,7 +74,7 @@ class LocalizedRenderer:
             values = {name: list(value) if isinstance(value, Iterator) else value for name, value in values.items()}
         html = clean(self._html.run(template.name, values))
         check_links(html, self._link_schemes)
-        return html, clean(self._text.run(sibling, values)) if sibling else TextWriter().write(html) + "\n"
+        return html, clean(self._text.run(sibling, values)) if sibling else text_of(html, self._texts) + "\n"
 
     def _bare(self, value: Link | Markdown) -> tuple[str, str]:
         fragment = fragment_of(value)

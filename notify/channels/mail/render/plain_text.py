@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from html.parser import HTMLParser
 from unicodedata import category, east_asian_width
 
@@ -16,14 +17,15 @@ def lay_out_table(cells: Sequence[str], right_aligned: Sequence[bool], headed: b
     everything = "".join(cells)
     if "\n" in everything or "\t" in everything:
         cells = [" ".join(cell.split()) for cell in cells]
-    lengths = list(map(len if everything.isascii() else _width, cells))
+    is_even = everything.isascii() or set(map(_columns, set(everything))) == {1}
+    lengths = list(map(len if is_even else _width, cells))
     widths = [max(lengths[column::count]) for column in range(count)]
     if sum(widths) + len(_GAP) * (count - 1) > _MAX_WIDTH:
         return _as_records(cells, count, headed)
 
     signed = [width if right else -width for width, right in zip(widths, right_aligned, strict=True)]
     rows = len(cells) // count
-    if not everything.isascii():
+    if not is_even:
         # The % operator pads by characters, which are not all one column wide.
         spaces = [" " * (width - length) for width, length in zip(widths * rows, lengths, strict=True)]
         cells = [
@@ -49,9 +51,12 @@ def _as_records(cells: Sequence[str], count: int, headed: bool) -> str:
 
 
 def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    return sum(0 if category(char) in ("Mn", "Me", "Cf") else 1 + (east_asian_width(char) in "WF") for char in text)
+    return len(text) if text.isascii() else sum(map(_columns, text))
+
+
+@lru_cache(maxsize=8192)
+def _columns(char: str) -> int:
+    return 0 if category(char) in ("Mn", "Me", "Cf") else 1 + (east_asian_width(char) in "WF")
 
 
 _VOID = {"area", "base", "br", "col", "hr", "img", "input", "link", "meta", "source", "wbr"}
@@ -63,7 +68,7 @@ _BLOCKS = {
 }
 _ENDS_OPEN = {"p": ("p",), "li": ("p", "li"), "td": ("p", "td", "th"), "th": ("p", "td", "th"), "body": ("head",)}
 _ENDS_OPEN["tr"] = (*_ENDS_OPEN["td"], "tr")
-_SPACE = re.compile(r"[ \t\r\n\f]+")
+SPACE = re.compile(r"[ \t\r\n\f]+")
 _HIDDEN = re.compile(r"display\s*:\s*none")
 _RIGHT = re.compile(r"\b(right|end)\b")
 
@@ -136,13 +141,12 @@ class TextWriter:
         run: list[str] = []
 
         def end_run() -> None:
-            lines = re.sub(" +", " ", "".join(run)).split("\n")
-            paragraphs.append("\n".join(line.strip(" \xa0") for line in lines).strip("\n"))
+            paragraphs.append(_tidied("".join(run)))
             run.clear()
 
         for child in parent.children:
             if isinstance(child, str):
-                run.append(_SPACE.sub(" ", child))
+                run.append(SPACE.sub(" ", child))
             elif child.tag in _BLOCKS or (child.tag != "a" and any(child.find(*_BLOCKS))):
                 end_run()
                 paragraphs += self._block(child)
@@ -158,11 +162,11 @@ class TextWriter:
             alt = element.attributes.get("alt")
             return f"[{alt}]" if alt and alt.strip() else ""
         inner = "".join(
-            _SPACE.sub(" ", child) if isinstance(child, str) else self._inline(child) for child in element.children
+            SPACE.sub(" ", child) if isinstance(child, str) else self._inline(child) for child in element.children
         )
         address = element.attributes.get("href", "").strip()
         if element.tag == "a" and address and not address.startswith("#"):
-            link = self.link(inner.strip(), address, "button" in element.attributes.get("class", "").split())
+            link = self.link(_tidied(inner.strip()), address, "button" in element.attributes.get("class", "").split())
             return " " * inner.startswith(" ") + link + " " * inner.endswith(" ")
         return f" {inner} " if element.tag in _BLOCKS or element.tag in ("td", "th") else inner
 
@@ -208,6 +212,10 @@ class TextWriter:
         ]
         cells = [" ".join(self._paragraphs(cell)) for row in rows for cell in row]
         return self.table(cells, right_aligned, all(cell.tag == "th" for cell in rows[0]))
+
+
+def _tidied(text: str) -> str:
+    return "\n".join(line.strip(" \xa0") for line in re.sub(" +", " ", text).split("\n")).strip("\n")
 
 
 def _holds_data(table: _Element) -> bool:

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 from notify.channels.mail.message import EmbeddedImage, MailMessage, TemplateUse, default_subject
 from notify.channels.mail.outgoing import Attachment, OutgoingMail, read_files
 from notify.channels.mail.render import fragments
-from notify.channels.mail.render.compiled import CacheInfo, CompiledCache, content_ids
+from notify.channels.mail.render.compiled import CacheInfo, CompiledCache, CompiledMail, content_ids
+from notify.channels.mail.render.derived_text import CompiledText
 from notify.channels.mail.render.fragments import Fragment
 from notify.channels.text import has_personal_link, without_personal_links
 from notify.errors import RenderError
@@ -20,14 +21,15 @@ from notify.i18n.catalogs import Translator
 if TYPE_CHECKING:
     from notify.channels.mail.render.localized import LocalizedRenderer
 
-_END = re.compile(r"</body\s*>|\Z", re.IGNORECASE)
+_END = re.compile(r"</(?i:body)\s*>")
 _STYLE = "margin:24px 0;text-align:center;font:13px sans-serif"
 
 
 def add_unsubscribe(mail: OutgoingMail, url: str, label: str) -> None:
     if mail.html is not None and escape(url) not in mail.html:
         link = f'<p style="{_STYLE}"><a href="{escape(url)}" style="color:#636a7a">{escape(label)}</a></p>'
-        mail.html = _END.sub(lambda end: link + end[0], mail.html, count=1)
+        place = end.start() if (end := _END.search(mail.html)) else len(mail.html)
+        mail.html = mail.html[:place] + link + mail.html[place:]
     if url not in mail.text:
         mail.text = f"{mail.text.rstrip()}\n\n{label}: {url}\n"
     if has_personal_link(url) and all(name.lower() != "list-unsubscribe" for name, _ in mail.headers):
@@ -67,7 +69,8 @@ class MailRenderer:
         self._translator = translator
         self._shared = {"app_name": app_name, "app_url": url}
         self._link_schemes = tuple(scheme.lower() for scheme in link_schemes)
-        self._cache = CompiledCache()
+        self._cache = CompiledCache[CompiledMail]()
+        self._texts = CompiledCache[CompiledText]()
         self._in_locale = lru_cache(maxsize=128)(self._localize)
 
     def render(
@@ -112,7 +115,7 @@ class MailRenderer:
         from notify.channels.mail.render.localized import LocalizedRenderer
 
         return LocalizedRenderer(
-            self._templates, THEME_FOLDER, self._translator, self._shared, self._link_schemes, self._cache
+            self._templates, THEME_FOLDER, self._translator, self._shared, self._link_schemes, self._cache, self._texts
         )
 
 
