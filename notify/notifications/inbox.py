@@ -3,10 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
 from typing import Any, Literal
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, delete, func, literal, or_, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Executable,
+    Integer,
+    bindparam,
+    delete,
+    func,
+    literal,
+    or_,
+    select,
+    update,
+)
 
 from notify._util.aio import as_async
 from notify._util.clock import moment, time_of
@@ -18,7 +31,7 @@ from notify.jobs.options import checked_value, count
 from notify.jobs.runtime import Runtime
 from notify.notifications import feeds
 from notify.notifications.log import NOTIFICATION_ID
-from notify.store.dialects import upsert
+from notify.store.dialects import Statement, upsert
 from notify.store.tables import inbox as table
 
 PAGE = 50
@@ -76,14 +89,13 @@ class Inbox:
         return self._page(limit, before)
 
     def unread(self, *, limit: int | None = PAGE, before: Cursor = None) -> list[InboxItem]:
-        return self._page(limit, before, table.c.unread == 1)
+        return self._page(limit, before, unread=1)
 
     def read(self, *, limit: int | None = PAGE, before: Cursor = None) -> list[InboxItem]:
-        return self._page(limit, before, table.c.unread == 0)
+        return self._page(limit, before, unread=0)
 
     def unread_count(self) -> int:
-        query = select(func.count()).select_from(table).where(self._own, table.c.unread == 1)
-        return self._app.store.query(lambda connection: connection.execute(query).scalar_one())
+        return int(self._app.store.query(lambda connection: _unread_count.run(connection, key=self._key))[0][0])
 
     def mark_read(self, id: str) -> bool:
         """Mark an item as read. Return False if this recipient has no such item."""
@@ -134,20 +146,14 @@ class Inbox:
 
         return self._app.store.transact(write)
 
-    def _page(self, limit: int | None, before: Cursor, *conditions: ColumnElement[bool]) -> list[InboxItem]:
-        query = (
-            select(table.c.id, table.c.type, table.c.data, table.c.created_at, table.c.read_at)
-            .where(self._own, *conditions)
-            .order_by(table.c.created_at.desc(), table.c.id.desc())
-            .limit(None if limit is None else checked_value(count, limit, "limit", "inbox"))
-        )
+    def _page(self, limit: int | None, before: Cursor, unread: int | None = None) -> list[InboxItem]:
+        query = _page_query(unread, limit is not None, before is not None)
+        most = None if limit is None else checked_value(count, limit, "limit", "inbox")
 
         def read(connection: Connection) -> list[InboxItem]:
-            page = query
-            if before is not None:
-                at, id = self._place_of(connection, before)
-                page = query.where(table.c.created_at <= at, or_(table.c.created_at < at, table.c.id < id))
-            return [InboxItem(r.id, r.type, msgspec.json.decode(r.data), *r[3:]) for r in connection.execute(page)]
+            at, id = (None, None) if before is None else self._place_of(connection, before)
+            rows = connection.execute(query, {"key": self._key, "most": most, "at": at, "id": id}).all()
+            return [InboxItem(id, type, msgspec.json.decode(data), *times) for id, type, data, *times in rows]
 
         return self._app.store.query(read)
 
@@ -161,6 +167,24 @@ class Inbox:
         stored = connection.scalar(select(table.c.created_at).where(self._own, table.c.id == before))
         # An item deleted since its page was shown still has the time of its send in its id.
         return stored or moment(min(time_of(before), self._app.clock.now())), before
+
+
+@Statement
+def _unread_count(_dialect: str) -> Executable:
+    return select(func.count()).select_from(table).where(table.c.recipient == bindparam("key"), table.c.unread == 1)
+
+
+@cache
+def _page_query(unread: int | None, has_limit: bool, has_cursor: bool) -> Executable:
+    query = (
+        select(table.c.id, table.c.type, table.c.data, table.c.created_at, table.c.read_at)
+        .where(table.c.recipient == bindparam("key"), *([] if unread is None else [table.c.unread == unread]))
+        .order_by(table.c.created_at.desc(), table.c.id.desc())
+        .limit(bindparam("most", type_=Integer) if has_limit else None)
+    )
+    at = bindparam("at", type_=table.c.created_at.type)
+    is_older = (table.c.created_at <= at, or_(table.c.created_at < at, table.c.id < bindparam("id")))
+    return query.where(*is_older) if has_cursor else query
 
 
 def _is(id: str | InboxItem) -> ColumnElement[bool]:

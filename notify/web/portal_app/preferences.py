@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import time
-from functools import cache
+from functools import cache, lru_cache
+from html import escape
 from typing import Any
 from zoneinfo import available_timezones
 
+from markupsafe import Markup
 from msgspec.structs import asdict
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -96,12 +98,21 @@ def _preference_page(portal: Portal, request: Request, visitor: Visitor, *, has_
             "choices": choices,
             "visitor": visitor.id,
             "hours": {"start": f"{quiet.start:%H:%M}", "end": f"{quiet.end:%H:%M}", "timezone": quiet.timezone},
-            "zones": sorted({*_zones(), quiet.timezone}),
+            "zone_options": _zone_options(quiet.timezone),
             "is_saved": "saved" in request.query_params,
             "has_bad_hours": has_bad_hours,
         }
 
     return page(request, "preferences", visitor.locale, values, 400 if has_bad_hours else 200)
+
+
+@lru_cache(maxsize=64)  # the list is most of the page
+def _zone_options(chosen: str) -> Markup:
+    options = (
+        f'<option value="{escape(zone)}"{" selected" * (zone == chosen)}>{escape(zone.replace("_", " "))}</option>'
+        for zone in sorted({*_zones(), chosen})
+    )
+    return Markup("".join(options))
 
 
 @cache
