@@ -171,6 +171,25 @@ def _new_task(loop: asyncio.AbstractEventLoop, coroutine: Any, /, **options: Any
     return task
 
 
+class _LoopExecutor(ThreadPoolExecutor):
+    """The stock executor refuses work once the main thread has ended, though other threads may still be sending."""
+
+    def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        with suppress(RuntimeError):
+            return super().submit(function, *args, **kwargs)
+        future = Future[T]()
+
+        def run() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(function(*args, **kwargs))
+                except BaseException as error:
+                    future.set_exception(error)
+
+        threading.Thread(target=run, name="notify-thread", daemon=True).start()
+        return future
+
+
 class LoopThread:
     """A loop thread runs an event loop, and starts on first use."""
 
@@ -194,6 +213,7 @@ class LoopThread:
             if self._loop is None:
                 self._loop = loop = gevent_support.new_event_loop()
                 loop.set_task_factory(_new_task)
+                loop.set_default_executor(_LoopExecutor())
                 self._thread = threading.Thread(target=self._serve, args=(loop,), name=self._name, daemon=True)
                 self._thread.start()
             return self._loop

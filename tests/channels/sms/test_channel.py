@@ -258,3 +258,15 @@ def test_building_the_channel_loads_no_sdk():
         "print({'vonage_sms', 'aiohttp', 'requests', 'phonenumbers'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+@pytest.mark.processes
+@pytest.mark.skipif(sys.version_info[:2] == (3, 12), reason="It may start no thread once the main one has ended.")
+def test_a_thread_that_outlives_the_main_one_can_send(server):
+    script = (
+        "import threading, types; from tests.channels.sms.helpers import channel_for, send;"
+        f"server = types.SimpleNamespace(key={server.key!r}, secret={server.secret!r}, host={server.host!r});"
+        "threading.Thread(target=lambda: (threading.main_thread().join(), send(channel_for(server)))).start()"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
+    assert [message["text"] for message in server.messages] == ["Hello"]
