@@ -211,6 +211,8 @@ class HttpClient:
             session = self._sessions.get(asyncio.get_running_loop()) or await self._new_session()
         except OSError as error:
             return NoReply(f"the trusted certificates cannot be read ({cause_of(error)})", False)
+        if deadline <= asyncio.get_running_loop().time():  # a kept connection would take the request at once
+            return NoReply("timed out", False)
         return await session.request(
             method, url, deadline, delivery, data=body, headers=headers, proxy=self.proxy_for(url)
         )

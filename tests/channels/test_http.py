@@ -65,6 +65,17 @@ def test_how_much_of_a_reply_is_read(reads, size, read):
     assert (reply.status, len(reply.body)) == (200, read)
 
 
+def test_nothing_is_written_after_the_deadline():
+    async def scenario():
+        url = f"http://127.0.0.1:{server.port}/"
+        await post(client, url)
+        return await client.post(url, b"late", {}, deadline_in(0), None)
+
+    client = HttpClient()
+    with Echo() as server:
+        assert (run(client, scenario()), len(server.requests)) == (NoReply("timed out", False), 1)
+
+
 def test_a_tunnel_that_the_proxy_refuses_has_sent_nothing(monkeypatch):
     client = HttpClient()
     with Echo() as proxy:
