@@ -11,7 +11,6 @@ from typing import Any, TypeVar, cast
 import msgspec
 from sqlalchemy import (
     JSON,
-    Column,
     ColumnElement,
     Connection,
     Dialect,
@@ -35,6 +34,7 @@ from sqlalchemy import (
     select,
 )
 from sqlalchemy import cast as sql_cast
+from sqlalchemy import column as sql_column
 from sqlalchemy.dialects import mysql, postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
@@ -175,9 +175,13 @@ class _JsonList(TypeDecorator[Sequence[Any]]):
             return json.dumps(value)  # a lone surrogate is the database's to judge
 
 
+def _json(name: str) -> ColumnElement[Any]:
+    return sql_cast(sql_cast(bindparam(name, type_=_JsonList), Text), JSON)
+
+
 def json_items(name: str) -> ColumnElement[str]:
     """Return the items of the list bound as `name`, as PostgreSQL's rows of text."""
-    return func.json_array_elements_text(sql_cast(sql_cast(bindparam(name, type_=_JsonList), Text), JSON))
+    return func.json_array_elements_text(_json(name))
 
 
 def listed_keys(dialect: str) -> Select[*tuple[Any, ...]]:
@@ -259,12 +263,11 @@ def upsert(connection: Connection, table: Table, rows: Rows, replace: Sequence[s
 def _write(connection: Connection, table: Table, rows: Rows, replace: Names | None) -> None:
     if not rows:
         return
-    names = tuple(rows[0])
+    statement = _insert(table, tuple(rows[0]), replace)
     if connection.dialect.name == "postgresql":
-        lists = {f"all_{name}": _column(table.c[name], rows, connection.dialect) for name in names}
-        _insert(table, names, replace).run_many(connection, [lists])
+        statement.run(connection, rows=_for_json(table, rows, connection.dialect))
     else:
-        _insert(table, names, replace).run_many(connection, rows)
+        statement.run_many(connection, rows)
 
 
 @cache
@@ -273,10 +276,10 @@ def _insert(table: Table, names: Names, replace: Names | None) -> Statement:
         insert = _plain_insert(dialect, table, replace)
         if dialect != "postgresql":
             return insert
-        # One round trip, however many rows. Text is not cast: VARCHAR(n) would cut what the column must refuse.
-        lists = [(json_items(f"all_{name}"), table.c[name].type) for name in names]
-        values = [items if isinstance(type_, String) else sql_cast(items, type_) for items, type_ in lists]
-        return insert.from_select(names, select(*values))
+        # One round trip, however many rows. Strings are read as text: VARCHAR(n) might cut what the column refuses.
+        types = {name: Text() if isinstance(table.c[name].type, String) else table.c[name].type for name in names}
+        rows = func.json_to_recordset(_json("rows")).table_valued(*(sql_column(*each) for each in types.items()))
+        return insert.from_select(names, select(rows.render_derived(with_types=True)))
 
     return Statement(build)
 
@@ -298,11 +301,12 @@ def _plain_insert(dialect: str, table: Table, replace: Names | None) -> Insert:
     return statement
 
 
-def _column(column: Column[Any], rows: Rows, dialect: Dialect) -> list[Any]:
-    """Return a column's values in a form that PostgreSQL reads from JSON."""
-    values, type_ = list(map(itemgetter(column.name), rows)), column.type
-    if isinstance(type_, TypeDecorator):
-        return [type_.process_bind_param(value, dialect) for value in values]
-    if isinstance(type_, Double) and not math.isfinite(sum(filter(None, values))):
-        return [value and str(value) for value in values]  # JSON has no infinity
-    return values
+def _for_json(table: Table, rows: Rows, dialect: Dialect) -> Rows:
+    """Return the rows with their values in a form that PostgreSQL reads from JSON."""
+    for name in rows[0]:
+        type_ = table.c[name].type
+        if isinstance(type_, TypeDecorator):
+            rows = [{**row, name: type_.process_bind_param(row[name], dialect)} for row in rows]
+        elif isinstance(type_, Double) and not math.isfinite(sum(filter(None, map(itemgetter(name), rows)))):
+            rows = [{**row, name: row[name] and str(row[name])} for row in rows]  # JSON has no infinity
+    return rows

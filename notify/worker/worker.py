@@ -27,7 +27,7 @@ from notify.worker.lane import Lane, SharedRate
 from notify.worker.options import WorkerOptions
 from notify.worker.slots import CANCEL_SECONDS, Slots
 
-_EVERY = 0.05
+_EVERY = 0.04
 _AFTER_ERROR = 2.0
 
 

@@ -13,7 +13,7 @@ _APP = "queues_app"
 _QUEUES = 5000
 _NAMES = {"sqlite": "SQLite", "postgres": "PostgreSQL", "mariadb": "MariaDB", "redis": "Redis"}
 _SENDS = 3
-_UNTIL_IDLE = 1.2
+_UNTIL_IDLE = 1.213  # not in step with the wakeup
 _IDLE_SECONDS = 5  # so that it spans a sweep
 
 
