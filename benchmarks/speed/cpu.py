@@ -1,18 +1,17 @@
 """This module measures the CPU time of short pieces of work, in the process that does them."""
 
-import statistics
 import time
 
-_BLOCK = 20
+_BLOCK = 10
 
 
 def blocks(count):
-    """The ids from 1 to `count` come in blocks. A median over blocks leaves out the first, which warm caches."""
+    """The ids from 1 to `count` come in blocks."""
     return [range(start, min(start + _BLOCK, count + 1)) for start in range(1, count + 1, _BLOCK)]
 
 
 class Timer:
-    """A timer times blocks of items, and gives the median for one item."""
+    """A timer gives the time for one item in the quickest block. A slow disk leaves the caches cold in others."""
 
     def __init__(self):
         self._seconds = []
@@ -24,7 +23,7 @@ class Timer:
 
     @property
     def microseconds(self):
-        return statistics.median(self._seconds) * 1e6
+        return min(self._seconds) * 1e6
 
 
 def microseconds(work, count):

@@ -16,6 +16,7 @@ def _step(trial, count, app, function, database, *, with_notify=True, jobs=None,
     trial.new_database(database, count + 1)
     if with_notify:
         trial.environment["BENCH_WITH_NOTIFY"] = "1"
+    trial.come_to_rest()
     figures = trial.step(app, function, count)
     if with_notify and jobs:
         trial.require_rows("notify_jobs", jobs(count))
@@ -35,7 +36,7 @@ def _overhead(label, figure, most=None):
 def _sessions(database):
     return Row(
         f"CPU of the app's own short SQLAlchemy sessions, while a job waits, {_DATABASES[database]}",
-        _with_and_without(300, "sessions_app", "time_sessions", database, jobs=lambda _: 1, left=1),
+        _with_and_without(600, "sessions_app", "time_sessions", database, jobs=lambda _: 1, left=1),
         [
             _overhead("get", "get_us", 1.15),
             _overhead("update", "update_us", 1.15),
