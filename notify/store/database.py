@@ -5,7 +5,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,13 +18,14 @@ from notify._util.clock import Clock, Reading
 from notify._util.text import redact
 from notify.errors import StoreError, UsageError
 from notify.store import schema
-from notify.store.dialects import ServerNow, in_sqlite_transaction
+from notify.store.dialects import ServerNow, Statement, in_sqlite_transaction
 from notify.store.engines import LOCK_WAIT, database_identity, engine_identity, plain_engine, store_engine, sync_url
 
 T = TypeVar("T")
 OWN_STATEMENTS = "notify_own"
 """This execution option marks the statements that the store runs on a user's connection."""
 _DEADLOCK_TRIES = 8
+_begin_immediate = Statement(lambda _: text("BEGIN IMMEDIATE"))
 _SCHEMA_OF_TABLES = text(
     "SELECT nspname FROM pg_namespace JOIN pg_class ON relnamespace = pg_namespace.oid "
     f"WHERE pg_class.oid = to_regclass('{schema.VERSION_TABLE}')"
@@ -78,12 +79,10 @@ class Store:
         """Return whether that engine or connection leads to this database."""
         return engine_identity(bind.engine) == self.identity
 
-    @contextmanager
-    def write(self) -> Iterator[Connection]:
+    def write(self) -> AbstractContextManager[Connection]:
         """Open a transaction on a connection of the store's own."""
         self.check_schema()
-        with self._transaction() as connection:
-            yield connection
+        return self._transaction()
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -228,27 +227,30 @@ class Store:
 
     @contextmanager
     def _transaction(self) -> Iterator[Connection]:
-        with self._locked() if self.is_sqlite else nullcontext(), self._errors(), self.engine.begin() as connection:
-            if self.is_sqlite:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-            yield connection
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        if not self._write_lock.acquire(timeout=LOCK_WAIT):
+        lock = self._write_lock if self.is_sqlite else None
+        if lock is not None and not lock.acquire(timeout=LOCK_WAIT):
             raise StoreError(self._explain("database is locked"))
         try:
-            yield
+            with self.engine.connect() as connection, connection.begin():
+                if lock is not None:
+                    _begin_immediate.run(connection)
+                yield connection
+        except SQLAlchemyError as error:
+            raise self._store_error(error) from None
         finally:
-            self._write_lock.release()
+            if lock is not None:
+                lock.release()
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
         try:
             yield
         except SQLAlchemyError as error:
-            cause = first_line(error)
-            raise (Deadlock if "deadlock" in cause.lower() else StoreError)(self._explain(cause)) from None
+            raise self._store_error(error) from None
+
+    def _store_error(self, error: SQLAlchemyError) -> StoreError:
+        cause = first_line(error)
+        return (Deadlock if "deadlock" in cause.lower() else StoreError)(self._explain(cause))
 
     def _explain(self, cause: str) -> str:
         passwords = [self.url.password or "", *self.url.normalized_query.get("password", ())]

@@ -127,7 +127,8 @@ def database_identity(url: URL) -> tuple[object, ...]:
 def store_engine(url: URL, database: Any) -> Engine:
     """Build an engine with its own pool, so that users' code cannot leave lease renewals without a connection."""
     if url.get_backend_name() == "sqlite":
-        engine = plain_engine(url)
+        # The connection that wrote last is the only one whose page cache is still valid.
+        engine = plain_engine(url, pool_use_lifo=True)
         event.listen(engine, "connect", _make_durable)
         return engine
     if _is_sync_engine(database):
