@@ -145,6 +145,10 @@ class Lane:
         return not (self._claimed or self._ready or self._opening or self._running or self._claiming)
 
     @property
+    def has_waiting(self) -> bool:
+        return bool(self._claimed or self._ready)
+
+    @property
     def is_claiming(self) -> bool:
         return self._claiming is not None
 

@@ -146,7 +146,8 @@ class Worker:
         return self._ending
 
     def _on_idle(self) -> None:
-        self._wake.set()
+        if not any(lane.has_waiting for lane in self._lanes.values()):  # else its slots are about to be filled
+            self._wake.set()
         if self._has_returned and self.slots.is_empty:
             self.heartbeat.stop()
 

@@ -152,8 +152,13 @@ def _content(data: bytes) -> bytes | memoryview:
 def _base64(content: bytes | memoryview) -> bytes:
     encoded = b2a_base64(content, newline=False)
     whole = max(len(encoded) - 1, 0) // _BASE64_LINE
-    lines = struct.unpack_from(f"{_BASE64_LINE}s" * whole, encoded)  # several times as fast as slices or a pattern
-    return b"\r\n".join([*lines, encoded[whole * _BASE64_LINE :]])
+    return b"\r\n".join([*_lines(whole).unpack_from(encoded), encoded[whole * _BASE64_LINE :]])
+
+
+@lru_cache(maxsize=256)
+def _lines(count: int) -> struct.Struct:
+    """The result cuts base64 into lines, several times as fast as slices or a pattern would."""
+    return struct.Struct(f"{_BASE64_LINE}s" * count)
 
 
 def _file(file: Attachment, *, inline: bool) -> Part:
