@@ -1,7 +1,7 @@
 """This module sets aiohttp up for `HttpClient`, which imports it late because aiohttp is slow to load."""
 
 import asyncio
-import selectors
+import select
 import socket
 import ssl
 from collections.abc import Callable
@@ -16,7 +16,6 @@ from notify.channels.http import IDLE_SECONDS, MALFORMED, HttpReply, NoReply, ca
 
 _CONNECT_SECONDS = 10.0
 _LONGEST_REPLY = 1024 * 1024
-_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 _before_write: ContextVar[Callable[[], None]] = ContextVar("notify_before_write")
 
 
@@ -39,9 +38,11 @@ def _was_dropped(connection: Connection) -> bool:
         return False
     if transport is None or (kept := transport.get_extra_info("socket")) is None or kept.fileno() < 0:
         return True
-    with _Selector() as selector:
-        selector.register(kept.fileno(), selectors.EVENT_READ)
-        return bool(selector.select(0))
+    if not hasattr(select, "poll"):  # Windows
+        return bool(select.select([kept], [], [], 0)[0])
+    poll = select.poll()
+    poll.register(kept, select.POLLIN)
+    return bool(poll.poll(0))
 
 
 class Session:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import msgspec
@@ -29,6 +29,9 @@ from notify.channels.http import (
 )
 from notify.channels.text import json_data
 from notify.errors import ConfigurationError, Fail, InvalidRoute, NotConfigured, Retry, UnknownOutcome
+
+if TYPE_CHECKING:
+    from standardwebhooks import Webhook
 
 _HOST = re.compile(r"(?:[^.]{1,63}\.)*[^.]{1,63}\.?")
 _MAKE_ONE = "whsec_ and 24 to 64 random bytes in base64, such as from `openssl rand -base64 32`"
@@ -91,11 +94,8 @@ class WebhookChannel(Channel):
             raise NotConfigured(
                 f"Webhooks are signed. Set webhook_secret, or use WebhookRoute(url, secret): {_MAKE_ONE}."
             )
-        require("standardwebhooks", "webhook", "The webhook channel", NotConfigured)
-        from standardwebhooks import Webhook
-
         now = datetime.now(UTC)
-        signature = Webhook(secret).sign(id, now, body)
+        signature = _signer(secret).sign(id, now, body)
         return {"webhook-id": id, "webhook-timestamp": str(int(now.timestamp())), "webhook-signature": signature}
 
     def preview(self, route: object, body: str, delivery: Delivery, /) -> dict[str, bytes]:
@@ -114,6 +114,14 @@ class WebhookChannel(Channel):
 
     async def close(self) -> None:
         await self._client.close()
+
+
+@lru_cache(maxsize=1024)
+def _signer(secret: str) -> "Webhook":
+    require("standardwebhooks", "webhook", "The webhook channel", NotConfigured)
+    from standardwebhooks import Webhook
+
+    return Webhook(secret)
 
 
 def _checked(route: object) -> WebhookRoute:

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
-from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
@@ -13,7 +12,7 @@ from sqlalchemy import Connection, Executable, select, update
 from notify.errors import Release, StoreError
 from notify.jobs.envelope import dump
 from notify.jobs.keys import digest
-from notify.store.dialects import delete_some, is_listed, upsert
+from notify.store.dialects import Statement, delete_some, is_listed, upsert
 from notify.store.tables import rates as table
 
 if TYPE_CHECKING:
@@ -101,6 +100,9 @@ class Window(msgspec.Struct, omit_defaults=True):
         return Turn(at, rate.per / rate.limit, late)
 
 
+_decode = msgspec.json.Decoder(Window).decode
+
+
 class Turn(NamedTuple):
     """A turn says when a waiting job is to come back. It is kept in the job's progress."""
 
@@ -124,7 +126,7 @@ class Request(NamedTuple):
 
 
 def admit(store: "Store", requests: Sequence[Request]) -> list[Release | float]:
-    """Answer the requests in their order, in one transaction of three statements. It blocks.
+    """Answer the requests in their order, in one transaction of at most three statements. It blocks.
 
     An answer of 0 lets the job start, and has counted it as of now. A `Release` is for the job to raise. Any other
     number is the seconds, within the request's patience, after which to ask again for a job that is early for its turn.
@@ -176,7 +178,7 @@ def give_back_turns(connection: Connection, progresses: Iterable[Mapping[str, An
                 unused[note.removeprefix(_TURN)].append(turn)
     for name, turns in sorted(unused.items()):
         if stored := connection.scalar(select(table.c.state).where(table.c.name == name).with_for_update()):
-            state = msgspec.json.decode(stored, type=Window)
+            state = _decode(stored)
             for waitlist, late in ((state.waitlist, False), (state.late_waitlist, True)):
                 shift = sum(turn.share for turn in turns if turn.late == late)
                 waitlist[:] = [Bucket(b.opened_at - shift, b.last_at - shift, b.count) for b in waitlist]
@@ -185,7 +187,7 @@ def give_back_turns(connection: Connection, progresses: Iterable[Mapping[str, An
 
 def peek(connection: Connection, key: str) -> Window:
     stored = connection.scalar(select(table.c.state).where(table.c.name == digest(key)))
-    return msgspec.json.decode(stored or "{}", type=Window)
+    return _decode(stored or "{}")
 
 
 @contextmanager
@@ -198,16 +200,17 @@ def window(connection: Connection, key: str, per: float, now: float) -> Iterator
 @contextmanager
 def _windows(connection: Connection, periods: Mapping[str, float], now: float) -> Iterator[dict[str, Window]]:
     names = sorted(periods)  # so that two workers cannot deadlock
-    new = [{"name": name, "state": "{}", "expires_at": now + periods[name]} for name in names]
-    upsert(connection, table, new, replace=["expires_at"])
-    stored = connection.execute(_states(connection.dialect.name), {"ids": names}).all()
-    windows = {name: msgspec.json.decode(state, type=Window) for name, state in stored}
+    if connection.dialect.name != "sqlite":  # whose writer holds the one lock already
+        new = [{"name": name, "state": "{}", "expires_at": now + periods[name]} for name in names]
+        upsert(connection, table, new, replace=["expires_at"])
+    stored = dict(_states.run(connection, ids=names))
+    windows = {name: _decode(stored.get(name, "{}")) for name in names}
     yield windows
     rows = [{"name": n, "state": dump(windows[n]), "expires_at": windows[n].expires_at(periods[n], now)} for n in names]
     upsert(connection, table, rows)
 
 
-@cache
+@Statement
 def _states(dialect: str) -> Executable:
     return select(table.c.name, table.c.state).where(is_listed(table.c.name, dialect))
 

@@ -54,9 +54,8 @@ def composed(message: SlackMessage, link_schemes: Collection[str]) -> ComposedSl
         blocks = _with_summary(blocks, text, finished([{"type": "section", "text": Words(summary)}], link_schemes))
 
     if blocks:
-        posts = [_post(group) for group in groups(blocks, _MOST_BLOCKS)]
-        if text.strip():
-            posts[0] |= {"text": shortened(text, _TEXT_LIMIT), "mrkdwn": not is_plain}
+        first, *others = groups(blocks, _MOST_BLOCKS)
+        posts = [_post(first, text) | {"mrkdwn": not is_plain} if text.strip() else _post(first), *map(_post, others)]
     else:
         posts = [{"text": piece, **_AS_WRITTEN} for piece in split(text, _TEXT_LIMIT)]
     if not posts:
@@ -76,8 +75,8 @@ def _with_summary(blocks: list[Block], text: str, summary: list[Block]) -> list[
     return blocks if words_in(blocks[0]) == text else [blocks[0], *summary, *blocks[1:]]
 
 
-def _post(blocks: list[Block]) -> dict[str, Any]:
-    return {"text": shortened(words_in(blocks), _TEXT_LIMIT) or "…", "blocks": blocks, **_AS_WRITTEN}
+def _post(blocks: list[Block], text: str = "") -> dict[str, Any]:
+    return {"text": shortened(text or words_in(blocks), _TEXT_LIMIT) or "…", "blocks": blocks, **_AS_WRITTEN}
 
 
 Posts = list[dict[str, Any]]

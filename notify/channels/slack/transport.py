@@ -1,12 +1,12 @@
 """The transport has slack-sdk write each request, and sends it with the shared HTTP client."""
 
+import json
 import logging
 from collections.abc import Awaitable, Sequence
 from functools import lru_cache
 from typing import Any, NoReturn
 from urllib.parse import urlsplit
 
-import msgspec
 from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.webhook.async_client import AsyncWebhookClient
 
@@ -28,8 +28,8 @@ class _Session:
     closed = False
 
     def request(self, method: str, url: str, **options: Any) -> NoReturn:
-        body = options["data"].encode() if options.get("json") is None else msgspec.json.encode(options["json"])
-        raise _Written(url, body, options["headers"])
+        body = options["data"] if options.get("json") is None else json.dumps(options["json"])
+        raise _Written(url, body.encode(), options["headers"])
 
 
 # The SDK's DEBUG lines show message bodies and the proxy's password. This logger is outside the logging tree.
