@@ -11,6 +11,7 @@ from benchmarks.speed.trials import _start_notify, _stop_notify
 from tests.support.databases import free_port
 
 _APP, _BARE = "channels_app", "aiohttp"
+_FEWEST = 1000  # fewer could all arrive between two looks at the CPU
 
 
 class _InboxItems:
@@ -45,6 +46,7 @@ def _start_sink(trial, count, tls):
 
 
 def _deliveries(trial, count, channel):
+    count = max(count, _FEWEST)
     _start_sink(trial, count, tls=channel == "sms")
     trial.new_database("sqlite", count)
     trial.step(_APP, "queue", channel)
@@ -59,6 +61,7 @@ def _deliveries(trial, count, channel):
 
 
 def _alone(trial, count, client):
+    count = max(count, _FEWEST)
     _start_sink(trial, count, tls=client == "vonage_sdk")
     command = [sys.executable, "-m", "benchmarks.speed.apps.http_clients_app", client, str(count)]
     return trial.watch(trial.start(command))
