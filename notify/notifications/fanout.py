@@ -49,6 +49,8 @@ class Fanout:
         self._priority = priority
         self.batch: str | None = None
         self.planner = planner
+        self.size = 0
+        """The bytes of each job that is made are added to this."""
         self._path = path_of(type(planner.notification))
         self._key_names = key_names(type(planner.notification))
         self._encoder = Encoder(app.orm, async_name)
@@ -90,7 +92,8 @@ class Fanout:
                     at_once = is_prompt and not any(self._waits(each) for _, each in chain[:place])
                     fallback_job = self._job(plan, later_id, later, recipient, fallback_job, at_once)
                     live = live or not later.options.get("snapshot")
-            jobs.append(self._job(plan, id, planned, recipient, fallback_job, is_prompt))
+            jobs.append(job := self._job(plan, id, planned, recipient, fallback_job, is_prompt))
+            self.size += len(job.envelope)
             live = live or not planned.options.get("snapshot")
         models = self.models + own if self.models else own
         plan.jobs, plan.models, plan.to_load = jobs, models if is_changed else own, models if live else ()

@@ -39,7 +39,8 @@ if TYPE_CHECKING:
 _CHUNK = 500
 _MOST_NAMED = 10
 _MOST_KEPT = 1000
-_OBJECTS_OF_TWO_CHUNKS = 100 * _CHUNK
+_OBJECTS_OF_TWO_CHUNKS = 150_000
+_MOST_BYTES_A_WRITE = 4_000_000
 
 
 class SendCall(Fanout):
@@ -106,7 +107,7 @@ class SendCall(Fanout):
                 self.planner.models_among(recipients, self._async_name)
                 if len(recipients) > 1:  # what one alone is sent is their own data, which `forget` must find
                     self.blob_owner = self.id
-                chunk = []
+                chunk, self.size = [], 0
                 for recipient in recipients:
                     before = len(sent_once)
                     try:
@@ -116,6 +117,9 @@ class SendCall(Fanout):
                             raise  # the fault is the call's
                         del sent_once[before:]  # they go with the next recipient
                         self._leave_out(recipient, error)
+                    if self.size > _MOST_BYTES_A_WRITE:
+                        queued += self.queue(chunk, leaves_out=True) if chunk else 0
+                        chunk, self.size = [], 0
                 queued += self.queue(chunk, leaves_out=True) if chunk else 0
         except Exception as error:
             if not queued:

@@ -1,9 +1,11 @@
 import asyncio
+import gc
 
 import pytest
-from sqlalchemy import select
+from sqlalchemy import insert, select
 
 from notify import Notification, PartialSend, Recipient, UsageError, Via, asend_to_many, send_to_many
+from notify.context import current_app
 from tests.support.shop import Customer, Note, User
 
 
@@ -25,6 +27,45 @@ def test_a_select_is_paged_and_via_is_asked_for_each(app, save, push):
     assert len({(row.recipient, row.notification_id) for row in rows}) == len({r.notification_id for r in rows}) == 600
     one = app.deliveries(recipient="users:22")[0].notification_id
     assert {row.recipient for row in app.deliveries(notification_id=one)} == {"users:22"}
+
+
+def test_a_long_query_reaches_everyone_once_as_its_pages_grow(app, engine):
+    with engine.begin() as connection:
+        connection.execute(insert(User), [{"id": id} for id in range(1, 4502)])
+    send_to_many(select(User), Note())
+    with engine.connect() as connection:
+        keys = connection.exec_driver_sql("SELECT recipient FROM notify_jobs").scalars().all()
+    assert sorted(keys) == sorted(f"users:{id}" for id in range(1, 4502))
+
+
+class Counting(Note):
+    def via(self, user):
+        self.waiting = sum(queue.waiting for queue in current_app().queues.status())
+        return ["push"]
+
+
+def test_large_jobs_do_not_pile_up_in_memory(app):
+    note = Counting("x" * 900_000)
+    assert send_to_many([Customer(id) for id in range(7)], note).queued == 7
+    assert note.waiting == 5
+
+
+def test_the_garbage_collector_is_left_as_it_was(app):
+    before = gc.get_threshold()
+    with pytest.raises(UsageError):
+        send_to_many([Customer(), "not a recipient"], Note())
+    assert gc.get_threshold() == before
+
+
+def test_each_recipient_keeps_the_route_of_its_own_via(app, push):
+    send_to_many([Customer(1), Customer(2), Customer(3)], OwnRoute())
+    app.drain()
+    assert sorted(route for route, _ in push.sent) == ["odd", "odd", "to 2"]
+
+
+class OwnRoute(Note):
+    def via(self, user):
+        return [Via("push", route="odd" if user.id % 2 else f"to {user.id}")]
 
 
 def test_an_iterable_is_streamed(app):

@@ -18,6 +18,8 @@ from notify.orm.sqlalchemy.sessions import is_own
 from notify.orm.sqlalchemy.transactions import is_open, refuse_unawaited, sessions_of
 from notify.store.dialects import chunks
 
+_GROWTH = 4
+
 
 def among(columns: Sequence[Any], keys: Sequence[Key]) -> ColumnElement[bool]:
     return columns[0].in_([key[0] for key in keys]) if len(columns) == 1 else tuple_(*columns).in_(keys)
@@ -39,6 +41,7 @@ class Pager:
         self._limited = None if _as_select(statement).compare(_as_select(unlimited)) else statement
         self._rows = unlimited.order_by(None).order_by(*self._key)
         self._after: Key | None = None
+        self._pages = 0
         self._chosen: Iterator[list[Key]] | None = None
 
     def next_page(self, session: Session) -> list[Any]:
@@ -52,7 +55,9 @@ class Pager:
             rows = (
                 rows.where(key[0] > after[0]) if len(key) == 1 else rows.where(key[0] >= after[0], tuple_(*key) > after)
             )
-        models = _models(session, rows.limit(self._size))
+        # Each page of a send is a commit, so a query that proves long gets larger ones.
+        self._pages += 1
+        models = _models(session, rows.limit(self._size * (_GROWTH if self._pages > _GROWTH else 1)))
         if models:
             self._after = instance_state(models[-1]).identity
         return models
