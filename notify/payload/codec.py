@@ -314,7 +314,7 @@ class ChangeDetector:
                 continue
             seen.add(id(value))
             if issubclass(cls, Storable | BaseModel) or dataclasses.is_dataclass(cls):
-                if not _is_its_dict(value.__class__):
+                if not _is_its_dict(value):
                     self._others.append(value)
                     waiting += chain.from_iterable(_views_of(value))
                 else:
@@ -464,11 +464,15 @@ def _has_slots(cls: type) -> bool:
     )
 
 
+def _is_its_dict(instance: object) -> bool:
+    """Return whether the instance's fields are just what its `__dict__` holds."""
+    cls: type = type(instance)
+    return not (_has_slots(cls) or _has_cached_properties(cls))
+
+
 @lru_cache(maxsize=1024)
-def _is_its_dict(cls: type) -> bool:
-    """Return whether the fields of an instance are just what its `__dict__` holds."""
-    members = (member for base in cls.__mro__ for member in vars(base).values())
-    return not _has_slots(cls) and not any(isinstance(member, cached_property) for member in members)
+def _has_cached_properties(cls: type) -> bool:
+    return any(isinstance(member, cached_property) for base in cls.__mro__ for member in vars(base).values())
 
 
 def texts_in(body: Any) -> Iterator[str]:

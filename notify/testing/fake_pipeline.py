@@ -121,7 +121,7 @@ class SendIndex:
 
     @cached_property
     def _places(self) -> dict[tuple[str, object], list[int]]:
-        places = defaultdict(list)
+        places: defaultdict[tuple[str, object], list[int]] = defaultdict(list)
         for place, send in enumerate(self._sends):
             places["object", id(send.recipient)].append(place)
             # A model that was unsaved at the send may have a key by now.

@@ -161,7 +161,7 @@ ROWS = {
         "One three-channel notify(), SQLite",
         trials.three_channels,
         {"notify": 1000, "Celery": 1000},
-        ("over", 1),
+        ("at least", 2.18),
         "beside three .delay() calls",
     ),
     "idle": _idle(),

@@ -207,6 +207,8 @@ class SessionState:
         self.committed = False
         self.effects: dict[Connection, Effect] = {}
         self.pending: list[CommitCallback] = []
+        self.joined: list[CommitCallback] = []
+        """These callbacks never were tentative. Each send looks for one, and must not search all the others."""
         self.afterwards: list[CommitCallback] = []
         """These callbacks run however the transaction ends."""
         self.waiting_keys: dict[str, str] = {}
@@ -292,6 +294,8 @@ class SessionState:
             self._reports_loss = True
             weakref.finalize(self, _abandon_collected, self.pending)
         self.pending.append(callback)
+        if callback.has_changes is None:
+            self.joined.append(callback)
         if callback.on_change is not None:
             self._unmarked.append(callback)
         if callback.tentative and not self._may_be_tentative:

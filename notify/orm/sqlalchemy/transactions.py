@@ -232,7 +232,7 @@ def _will_commit(session: Session, async_name: str) -> bool:
     return bool(
         transaction.origin is not SessionTransactionOrigin.AUTOBEGIN
         or session.in_nested_transaction()
-        or any(not callback.ended and callback.has_changes is None for callback in state.pending)
+        or any(not callback.ended for callback in state.joined)
         or any(connection_hooks.has_written(c, effect, async_name) for c, effect in list(state.effects.items()))
         or session.new
         or session.deleted
