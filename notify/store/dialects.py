@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 import msgspec
 from sqlalchemy import (
     JSON,
+    ClauseElement,
     ColumnElement,
     Connection,
     Dialect,
@@ -38,6 +39,8 @@ from sqlalchemy import column as sql_column
 from sqlalchemy.dialects import mysql, postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
+
+from notify.store.column_types import key_text
 
 T = TypeVar("T")
 S = TypeVar("S", bound=Select[*tuple[Any, ...]] | Update)
@@ -233,12 +236,33 @@ def delete_some(connection: Connection, table: Table, *conditions: ColumnElement
 
 def delete_listed(connection: Connection, table: Table, keys: Iterable[Any], *conditions: ColumnElement[bool]) -> int:
     [key] = table.primary_key.columns
-    if not is_mysql(connection):
+    listed: Executable
+    if is_mysql(connection):
+        listed = _DeleteByJoin(table, and_(key == literal_column("listed.doomed"), *conditions))
+    else:
         listed = delete(table).where(key.in_(bindparam("keys", expanding=True)), *conditions)
-        return sum(connection.execute(listed, {"keys": chunk}).rowcount for chunk in chunks(keys))
-    # One by one: no hint keeps its DELETE from scanning, and so from waiting for users' uncommitted rows.
-    one = delete(table).where(key == bindparam("doomed"), *conditions)
-    return sum(connection.execute(one, [{"doomed": each} for each in chunk]).rowcount for chunk in chunks(keys))
+    return sum(connection.execute(listed, {"keys": chunk}).rowcount for chunk in chunks(keys))
+
+
+class _DeleteByJoin(Executable, ClauseElement):
+    """This locks only its own rows. With IN, MySQL locks their neighbours too, and so waits for users' transactions."""
+
+    inherit_cache = False
+
+    def __init__(self, table: Table, condition: ColumnElement[bool]) -> None:
+        self.table, self.condition = table, condition
+
+
+@compiles(_DeleteByJoin)
+def _compile_delete(element: _DeleteByJoin, compiler: Any, **options: Any) -> str:
+    table, key_type = compiler.preparer.format_table(element.table), key_text(1000).compile(compiler.dialect)
+    keys = compiler.process(bindparam("keys", type_=_JsonList), **options)
+    listed = f"JSON_TABLE({keys}, '$[*]' COLUMNS (doomed {key_type} PATH '$')) AS listed"
+    # As in any DELETE, a subquery that names the table means the row at hand.
+    compiler.stack.append({"correlate_froms": {element.table}, "asfrom_froms": {element.table}, "selectable": element})
+    condition = compiler.process(element.condition, **options)
+    compiler.stack.pop()
+    return f"DELETE {table} FROM {listed} STRAIGHT_JOIN {table} FORCE INDEX (PRIMARY) WHERE {condition}"
 
 
 def chunks(items: Iterable[T], size: int = 500) -> Iterator[list[T]]:

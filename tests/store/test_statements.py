@@ -4,10 +4,10 @@ import math
 from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
-from sqlalchemy import bindparam, select, text
+from sqlalchemy import bindparam, create_engine, exists, select, text
 
 from notify import StoreError
-from notify.store.dialects import Statement, insert_rows, is_listed, upsert
+from notify.store.dialects import Statement, delete_listed, insert_rows, is_listed, upsert
 from notify.store.tables import controls, keys, workers
 from notify.worker.maintenance import limit_idle_transactions
 
@@ -77,3 +77,21 @@ def test_a_workers_transaction_is_limited_and_can_be_undone(app):
         assert setting.run(connection, name="transaction_isolation") == [("read committed",)]
         raise KeyError
     assert not app.store.read_alone(lambda c: _values.run(c, ids=["a"]))
+
+
+@pytest.mark.databases("mariadb")
+def test_rows_are_deleted_through_a_connection_to_a_tenants_database(app, mariadb):
+    app.store.write_alone(lambda c: insert_rows(c, controls, [{"name": name, "value": name} for name in "abc"]))
+    engine = create_engine(mariadb.new_database())
+    with engine.begin() as tenants:
+        assert app.store.inside(tenants, lambda c: delete_listed(c, controls, "abx", controls.c.value != "b")) == 1
+    engine.dispose()
+    assert dict(app.store.read_alone(lambda c: _values.run(c, ids=list("abc")))) == {"b": "b", "c": "c"}
+
+
+def test_a_subquery_in_a_deletes_condition_is_about_the_row_at_hand(write):
+    write(lambda c: insert_rows(c, controls, [{"name": name, "value": ""} for name in ["held", *TEXTS]]))
+    write(lambda c: insert_rows(c, keys, [{"name": "held", "owner": "", "expires_at": 0}]))
+    is_free = ~exists().where(keys.c.name == controls.c.name)
+    assert write(lambda c: delete_listed(c, controls, ["held", "HELD", "x" * 300, *TEXTS], is_free)) == len(TEXTS)
+    assert write(lambda c: c.scalars(select(controls.c.name)).all()) == ["held"]

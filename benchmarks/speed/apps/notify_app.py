@@ -130,7 +130,7 @@ def write_noops(numbers, style="sync", delay=0, queue_at=lambda place: "default"
             jobs.append(QueuedJob(new_id(now) + model.id[-6:], partition, now + delay, envelope))
         with app.store.write() as connection:
             app.queue.database.push(connection, jobs)
-    while app.queue.clients and app.queue.relay():
+    while app.queue.clients and any(due_at <= app.clock.now() for due_at in app.queue.relay().values()):
         pass
 
 
