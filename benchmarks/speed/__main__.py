@@ -32,7 +32,7 @@ def parse_options():
         prog="python -m benchmarks.speed", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    rows = f"of {', '.join(ROWS)}; default: all but the last three"
+    rows = f"of {', '.join(ROWS)}; default: {', '.join(_DEFAULT_ROWS)}"
     add("--rows", nargs="+", choices=ROWS, default=_DEFAULT_ROWS, metavar="ROW", help=rows)
     add("--contestants", nargs="+", default=[""], metavar="NAME", help="how names begin: notify, 'notify sync', huey")
     add("--rounds", type=int, default=3)

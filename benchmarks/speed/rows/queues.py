@@ -123,11 +123,11 @@ def _mariadb():
     )
 
 
-_USUAL = [("sqlite", "delayed"), ("postgres", "delayed")]
-_OTHERS = [("sqlite", "paused"), ("postgres", "unserved"), ("redis", "unserved"), ("mariadb", "delayed")]
+_MORE = [("postgres", "delayed"), ("mariadb", "delayed"), ("sqlite", "paused")]
+_MORE += [("postgres", "unserved"), ("redis", "unserved")]
 ROWS = {
-    "queues": _idle_row("Idle worker, 5,000 queues", _USUAL, by_default=True),
-    "queues-backlog": _idle_row("Idle worker, 5,000 queues that it leaves alone", _OTHERS, by_default=False),
+    "queues": _idle_row("Idle worker, 5,000 queues", [("sqlite", "delayed")], by_default=True),
+    "queues-more": _idle_row("Idle worker, 5,000 queues, other stores and backlogs", _MORE, by_default=False),
     "queues-busy": _busy(),
     "long-transaction": _long_transaction(),
     "mariadb": _mariadb(),
