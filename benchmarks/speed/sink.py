@@ -12,6 +12,7 @@ from benchmarks.speed.arrivals import Arrivals
 _USER = re.compile(rb"<user(\d+)@")
 _END = b"\r\n.\r\n"
 _SMALLEST_MAIL = 4000
+_KEPT = 1 << 20
 _OK = b"250 OK\r\n"
 _REPLIES = {
     b"EHLO": b"250-sink\r\n250-PIPELINING\r\n250 8BITMIME\r\n",
@@ -34,6 +35,8 @@ class Conversation(asyncio.Protocol):
         transport.write(b"220 sink\r\n")
 
     def data_received(self, data):
+        if self._in_body and len(self._unread) > _KEPT:
+            self._unread = self._unread[:_SMALLEST_MAIL] + self._unread[-len(_END) :]
         self._unread += data
         self._answer([])
 

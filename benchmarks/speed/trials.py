@@ -69,6 +69,29 @@ def notify_mail(trial, count, mix, delay=0, options=(), database="sqlite", on_re
     return figures | {"cache_misses": json.loads(misses.read_text())}
 
 
+def large_mail(trial, count):
+    _prepare_mail(trial, count, delay=1)  # so that all are under way at once, as with a real server
+    trial.step(_NOTIFY, "queue_large_mail", count, 24)
+    worker = _start_notify(trial)
+    trial.wait_for(worker, count)
+    figures = {"peak_mb": worker.peak_megabytes(), "count": count}
+    _stop_notify(trial, worker)
+    trial.require_rows("notify_deliveries WHERE state = 'sent'", count)
+    return figures
+
+
+def batch_members(trial, count):
+    trial.expect(count)
+    trial.new_database("sqlite")
+    trial.step(_NOTIFY, "queue_batch", count)
+    worker = _start_notify(trial)
+    figures = trial.watch(worker)
+    _stop_notify(trial, worker)
+    trial.require_rows("notify_jobs", 0)
+    trial.require_rows("notify_groups WHERE finished_at IS NOT NULL", 1)
+    return figures
+
+
 def peer_mail(trial, count, setup, mix, renderer="usual", delay=0):
     _prepare_mail(trial, count, delay)
     trial.use_redis()

@@ -15,7 +15,7 @@ from benchmarks.speed.mail.content import APP_NAME, APP_URL, SENDER, TEMPLATES
 from benchmarks.speed.mail.ours import message_for
 from benchmarks.speed.processes import peak_megabytes
 from benchmarks.speed.shop import UserColumns
-from notify import Channel, Notifiable, Notification, configure, job, send_to_many
+from notify import Channel, Notifiable, Notification, batch, configure, job, send_to_many
 from notify._util.clock import new_id
 from notify.jobs.planning import JobPlanner
 from notify.queues.base import QueuedJob
@@ -132,6 +132,28 @@ def write_noops(numbers, style="sync", delay=0, queue_at=lambda place: "default"
             app.queue.database.push(connection, jobs)
     while app.queue.clients and any(due_at <= app.clock.now() for due_at in app.queue.relay().values()):
         pass
+
+
+def queue_batch(count):
+    app.migrate()
+    batch([sync_noop.job(number) for number in range(count)]).dispatch()
+
+
+@dataclass
+class Catalogue(Notification):
+    def via(self, user):
+        return ["mail"]
+
+    def to_mail(self, user):
+        return message_for(user, "lines").attach(f"catalogue-{user.id}.pdf")
+
+
+def queue_large_mail(count, megabytes):
+    app.migrate()
+    for id in range(count):
+        with Path(f"catalogue-{id}.pdf").open("wb") as file:
+            file.truncate(megabytes << 20)
+    send_to_many(select(User), Catalogue())
 
 
 def queue_pings(count, delay):

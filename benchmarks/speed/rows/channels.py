@@ -7,7 +7,7 @@ from functools import partial
 from sqlalchemy import text
 
 from benchmarks.speed.targets import Comparison, Contestant, Row
-from benchmarks.speed.trials import _start_notify, _stop_notify
+from benchmarks.speed.trials import _start_notify, _stop_notify, batch_members
 from tests.support.databases import free_port
 
 _APP, _BARE = "channels_app", "aiohttp"
@@ -79,6 +79,7 @@ ROWS = {
             Contestant("notify webhook", 5000, partial(_deliveries, channel="webhook")),
             Contestant("notify Slack", 4000, partial(_deliveries, channel="slack")),
             Contestant("notify SMS", 4000, partial(_deliveries, channel="sms")),
+            Contestant("notify batch member", 15_000, batch_members),
             Contestant(_BARE, 12_000, partial(_alone, client="bare_posts")),
             Contestant("slack-sdk", 6000, partial(_alone, client="slack_sdk")),
             Contestant("Vonage SDK", 1500, partial(_alone, client="vonage_sdk")),
@@ -88,6 +89,7 @@ ROWS = {
             _beside_bare("a webhook", "notify webhook", 3.5),
             _beside_bare("a Slack message", "notify Slack", 5),
             _beside_bare("a Vonage SMS", "notify SMS", 9),
+            _beside_bare("a no-op member of a batch", "notify batch member", 1.2),
             _beside_bare("slack-sdk alone", "slack-sdk"),
             _beside_bare("Vonage's SDK alone", "Vonage SDK"),
         ],

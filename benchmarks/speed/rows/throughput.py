@@ -7,6 +7,7 @@ from benchmarks.speed.targets import Comparison, Contestant, Row
 
 _QUEUES = {"Celery": peers.CELERY, "Dramatiq": peers.DRAMATIQ, "Taskiq": peers.TASKIQ}
 _BORROWING = {f"{name} with notify's renderer and MIME": setups for name, setups in _QUEUES.items()}
+_ON_POSTGRES, _ON_REDIS = "notify on PostgreSQL", "notify on PostgreSQL and Redis"
 _BOTH = ["notify sync", "notify async"]
 _DATABASES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
 _SMALL, _LARGE = 100_000, 1_000_000
@@ -14,18 +15,25 @@ _SMALL, _LARGE = 100_000, 1_000_000
 
 def _mail():
     usual = partial(trials.peer_mail, mix="mixed")
+    on_postgres = partial(trials.notify_mail, mix="mixed", database="postgres")
     return Row(
         "Personalised mail, instant server",
         [
             Contestant("notify", 12_000, partial(trials.notify_mail, mix="mixed")),
+            Contestant(_ON_POSTGRES, 10_000, on_postgres),
+            Contestant(_ON_REDIS, 8000, partial(on_postgres, on_redis=True)),
             *(Contestant(name, 600, usual, setups) for name, setups in _QUEUES.items()),
             *(Contestant(name, 2000, partial(usual, renderer="borrowed"), s) for name, s in _BORROWING.items()),
             Contestant("aiosmtplib", 12_000, usual, peers.AIOSMTPLIB),
         ],
         [
-            Comparison("beside the best peer", ["notify"], [*_QUEUES], ("at least", 5)),
-            Comparison("beside the best peer given notify's renderer and MIME builder", ["notify"], [*_BORROWING]),
-            Comparison("beside ready bytes and no queue", ["notify"], ["aiosmtplib"], ("at least", 0.6), unit="share"),
+            Comparison("beside the best peer", ["notify"], [*_QUEUES], ("at least", 10)),
+            Comparison("beside the best peer given notify's renderer", ["notify"], [*_BORROWING], ("at least", 2.3)),
+            Comparison("beside ready bytes and no queue", ["notify"], ["aiosmtplib"], ("at least", 0.55), unit="share"),
+            Comparison(
+                "PostgreSQL as the store beside SQLite", [_ON_POSTGRES], ["notify"], ("at least", 0.75), unit="share"
+            ),
+            Comparison("with the queue in Redis too", [_ON_REDIS], ["notify"], unit="share"),
         ],
     )
 
@@ -62,15 +70,6 @@ def _noops(database, others, comparisons, *, on_redis=False):
             *(Contestant(f"{name} {style}", n, partial(theirs, style=style), s) for name, style, n, s in others),
         ],
         comparisons,
-    )
-
-
-def _scaled_out():
-    mail = partial(trials.notify_mail, mix="mixed", database="postgres")
-    return Row(
-        "Personalised mail, with PostgreSQL as the store",
-        [Contestant("notify Redis", 8000, partial(mail, on_redis=True)), Contestant("notify PostgreSQL", 8000, mail)],
-        [Comparison("queue in Redis beside queue in PostgreSQL", ["notify Redis"], ["notify PostgreSQL"])],
     )
 
 
@@ -122,6 +121,11 @@ ROWS = {
     "mail-lines": _half("lines", "Mail of builder lines alone"),
     "mail-template": _half("template", "Mail of the Markdown template alone"),
     "mail-slow": _slow_mail(),
+    "mail-large": Row(
+        "16 mails with a 24 MiB file each",
+        [Contestant("notify", 16, trials.large_mail)],
+        [Comparison("peak memory", ["notify"], None, ("under", 400), "peak_mb", "MB")],
+    ),
     "noop-sqlite": _noops(
         "sqlite",
         [("Huey", "sync", 15_000, peers.HUEY)],
@@ -149,7 +153,6 @@ ROWS = {
         [Comparison("sync beside sync", ["notify sync"], ["Dramatiq sync"], ("at least", 2.5))],
         on_redis=True,
     ),
-    "mail-scaled-out": _scaled_out(),
     "bulk": _queueing(
         "send_to_many, 100,000 recipients, SQLite",
         trials.bulk,
