@@ -62,6 +62,8 @@ class Store:
         self._migrated_in: weakref.WeakSet[Any] = weakref.WeakSet()
         # Threads take turns here, which is fairer and quicker than SQLite's sleep-and-retry.
         self._write_lock = threading.Lock()
+        self._writer: Connection | None = None
+        """On SQLite the holder of the lock uses this connection, whose page cache so stays valid."""
 
     @cached_property
     def engine(self) -> Engine:
@@ -231,9 +233,13 @@ class Store:
         if lock is not None and not lock.acquire(timeout=LOCK_WAIT):
             raise StoreError(self._explain("database is locked"))
         try:
-            with self.engine.connect() as connection, connection.begin():
-                if lock is not None:
-                    _begin_immediate.run(connection)
+            if lock is None:
+                with self.engine.begin() as connection:
+                    yield connection
+                return
+            self._writer = connection = self._writer or self.engine.connect()
+            with connection.begin():
+                _begin_immediate.run(connection)
                 yield connection
         except SQLAlchemyError as error:
             raise self._store_error(error) from None
@@ -266,11 +272,15 @@ class Store:
 
     def close(self) -> None:
         self.clock.wait()
+        writer, self._writer = self._writer, None
+        if writer is not None and self._write_lock.acquire(timeout=1):
+            writer.close()
+            self._write_lock.release()
         if "engine" in self.__dict__:
             self.engine.dispose()
 
     def after_fork(self) -> None:
         self.clock.after_fork()
-        self._write_lock = threading.Lock()
+        self._write_lock, self._writer = threading.Lock(), None
         if "engine" in self.__dict__:
             self.engine.dispose(close=False)

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice, repeat
 from operator import itemgetter
 from typing import Any, TypeVar, cast
@@ -40,7 +40,7 @@ from sqlalchemy.dialects import mysql, postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
-from notify.store.column_types import key_text
+from notify.store.column_types import Moment, key_text
 
 T = TypeVar("T")
 S = TypeVar("S", bound=Select[*tuple[Any, ...]] | Update)
@@ -111,7 +111,7 @@ class _Compiled:
         self._names = compiled.positiontup if compiled.positional else list(compiled.bind_names.values())
         binds = [compiled.binds[name] for name in self._names]
         self._constants = {name: bind.value for name, bind in zip(self._names, binds, strict=True) if not bind.required}
-        self._converters = [bind.type.dialect_impl(dialect).bind_processor(dialect) for bind in binds]
+        self._converters = [_converter(bind.type, dialect) for bind in binds]
 
     def run(self, connection: Connection, rows: Rows) -> Sequence[Any]:
         if self._text_varies:
@@ -147,6 +147,12 @@ class _Compiled:
             # It wraps the error, and discards a connection that is broken or was interrupted.
             connection._handle_dbapi_exception(error, None, None, cursor, None)
         return rows
+
+
+def _converter(type_: Any, dialect: Dialect) -> Callable[[Any], Any] | None:
+    convert: Callable[[Any], Any] | None = type_.dialect_impl(dialect).bind_processor(dialect)
+    # The rows of one write have the same time, and converting it costs more than the rest of a row.
+    return lru_cache(maxsize=1)(convert) if convert and isinstance(type_, Moment) else convert
 
 
 def is_mysql(connection: Connection) -> bool:

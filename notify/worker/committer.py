@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextvars import Context
 
+from notify._util.aio import SharedTimer
 from notify._util.text import report_outage
 from notify.jobs.envelope import NewJob
 from notify.jobs.execution.outcome import Outcome, describe
@@ -20,53 +21,46 @@ _LONGEST_LINGER = 0.003
 
 
 class Committer:
-    def __init__(self, runner: Runner, on_written: OnWritten, expects_more: Callable[[], bool]) -> None:
-        self._expects_more = expects_more
-        self._lingering: asyncio.Future[None] | None = None
+    def __init__(self, runner: Runner, on_written: OnWritten) -> None:
         self._runner = runner
         self._on_written = on_written
         self._waiting: deque[Outcome] = deque()
         self._task: asyncio.Task[None] | None = None
         self._is_called = False
+        self._is_due = False
+        self._timer = SharedTimer(self._flush)
         self.failing_since: float | None = None
 
-    def write(self, outcome: Outcome, loop: asyncio.AbstractEventLoop) -> None:
-        """Queue an outcome for the next commit, from any thread. `loop` is the worker's."""
+    def write(self, outcome: Outcome, *, expects_more: bool = False) -> None:
+        """Queue an outcome. It waits a moment for others that are expected, since many cost little more than one."""
+        self._waiting.append(outcome)
+        if expects_more:
+            self._timer.fire_by(time.monotonic() + _LONGEST_LINGER)
+        else:
+            self._flush()
+
+    def write_threadsafe(self, outcome: Outcome, loop: asyncio.AbstractEventLoop) -> None:
+        """Queue an outcome from another thread. `loop` is the worker's."""
         self._waiting.append(outcome)
         if not self._is_called:
             self._is_called = True
-            # Not in the caller's context, which may be a job's: the jobs that start after the write would inherit it.
-            loop.call_soon_threadsafe(self._start, context=Context())
+            loop.call_soon_threadsafe(self._flush)
 
-    def _start(self) -> None:
+    def _flush(self) -> None:
+        self._is_due = True
         if self._task is None:
-            self._task = asyncio.create_task(self._run(), name="notify-committer")
-
-    async def _linger(self) -> None:
-        """Wait a moment for the attempts that are about to end, since a commit costs the same for few as for many."""
-        loop = asyncio.get_running_loop()
-        self._lingering = loop.create_future()
-        timer = loop.call_later(_LONGEST_LINGER, self.hurry)
-        await self._lingering
-        timer.cancel()
-
-    def hurry(self) -> None:
-        """Commit now, since no more outcomes are expected."""
-        if (lingering := self._lingering) is not None:
-            self._lingering = None
-            lingering.set_result(None)
-
-    def _has_more(self) -> bool:
-        if not self._waiting:
-            self._is_called = False  # before the last look, so that whoever comes after it calls again
-        return bool(self._waiting)
+            # Not in the caller's context, which may be a job's: the hooks that start after the write would inherit it.
+            self._task = asyncio.create_task(self._run(), name="notify-committer", context=Context())
 
     async def _run(self) -> None:
         app, most, wait = self._runner.app, _MOST_AT_ONCE, 0.05
-        while self._has_more():
-            if self._expects_more():
-                await self._linger()
+        while self._is_due:
+            self._timer.cancel()
+            self._is_called = False  # before the last look, so that whoever comes after it calls again
             outcomes = [self._waiting.popleft() for _ in range(min(most, len(self._waiting)))]
+            self._is_due = bool(self._waiting)
+            if not outcomes:
+                continue
             try:
                 held, followers = await app.threads.run(self._runner.settle, outcomes)
             except Exception as error:
@@ -74,6 +68,7 @@ class Committer:
                 self.failing_since = self.failing_since or time.monotonic()
                 # One at a time and from the back, so that an outcome which cannot be written blocks no other.
                 self._waiting.extend(outcomes)
+                self._is_due = True
                 await asyncio.sleep(wait)
                 most, wait = 1, min(wait * 2, _LONGEST_WAIT)
                 continue

@@ -63,14 +63,13 @@ class Slots:
         self._on_idle = on_idle
         self._on_stuck = on_stuck
         self._on_written = on_written
-        self.committer = Committer(runner, self._after_write, self._expects_outcomes)
+        self.committer = Committer(runner, self._after_write)
         self._open: dict[Attempt, Slot | None] = {}
         self._tasks: dict[Attempt, asyncio.Task[None]] = {}
         self._batches: dict[_Batch, Callable[[], object]] = {}
         """Each running batch has the function that halts it."""
         self._suspended: dict[Attempt, tuple[Coroutine[Any, None, Outcome], Context]] = {}
         self._steps: dict[Attempt, _Step] = {}
-        self._is_quick = False
         self._timer = SharedTimer(self._time_out)
         self._unwritten: dict[Attempt, Outcome] = {}
         self.stuck: dict[Attempt, Outcome] = {}
@@ -161,7 +160,7 @@ class Slots:
                 attempt.problem = Interrupted("it was present at repeated crashes, and is to run alone")
 
     def _new_batch(self, attempts: Sequence[Attempt], halt: Callable[[], object]) -> _Batch:
-        batch = _Batch(attempts, lambda outcome: None if outcome is None else self._submit(outcome))
+        batch = _Batch(attempts, self._submit_threadsafe)
         self._batches[batch] = halt
         self._loop.call_later(_BATCH_SECONDS, self._end_batch, batch)
         return batch
@@ -219,19 +218,11 @@ class Slots:
             self._suspended.pop(attempt, None)
         elif outcome is not None:
             self._submit(outcome)
-            self._is_quick = outcome.seconds < _QUICK_SECONDS
-            if not self._expects_outcomes():
-                self.committer.hurry()
         elif attempt in self._suspended and (slot := self._open[attempt]):
             slot.lane.note_size(attempt.size)
             self._pass_on([attempt], slot)
         else:
             self._forget(attempt)
-
-    def _expects_outcomes(self) -> bool:
-        """An outcome is expected soon if the latest attempt was quick, and another has only just started."""
-        latest = next(reversed(self._steps), None) if self._is_quick else None
-        return latest is not None and time.monotonic() - latest.started_at < _QUICK_SECONDS
 
     def _forget(self, attempt: Attempt) -> None:
         self._heartbeat.release([attempt])
@@ -249,7 +240,15 @@ class Slots:
 
     def _submit(self, outcome: Outcome) -> None:
         self._unwritten[outcome.attempt] = outcome
-        self.committer.write(outcome, self._loop)
+        # Another outcome is likely to come soon if this attempt was quick, and another has only just started.
+        latest = next(reversed(self._steps), None) if outcome.seconds < _QUICK_SECONDS else None
+        expects_more = latest is not None and time.monotonic() - latest.started_at < _QUICK_SECONDS
+        self.committer.write(outcome, expects_more=expects_more)
+
+    def _submit_threadsafe(self, outcome: Outcome | None) -> None:
+        if outcome is not None:
+            self._unwritten[outcome.attempt] = outcome
+            self.committer.write_threadsafe(outcome, self._loop)
 
     def _after_write(self, written: Sequence[Outcome], lost: Sequence[Outcome], followers: Sequence[NewJob]) -> None:
         runner = self._runner
