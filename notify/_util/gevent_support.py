@@ -14,9 +14,9 @@ def is_patched() -> bool:
     return monkey is not None and bool(monkey.is_module_patched("threading"))
 
 
-def new_event_loop() -> asyncio.AbstractEventLoop:
+def new_event_loop(factory: Callable[[], asyncio.AbstractEventLoop] | None = None) -> asyncio.AbstractEventLoop:
     if not is_patched():
-        return asyncio.new_event_loop()
+        return (factory or asyncio.new_event_loop)()
     _keep_loops_apart()
     return asyncio.SelectorEventLoop()  # uvloop would wait without letting other greenlets run
 

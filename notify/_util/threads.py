@@ -194,6 +194,7 @@ class LoopThread:
     """A loop thread runs an event loop, and starts on first use."""
 
     def __init__(self, name: str) -> None:
+        self.factory: Callable[[], asyncio.AbstractEventLoop] | None = None
         self._name = name
         self._loop: asyncio.AbstractEventLoop | None = None
         self._thread: threading.Thread | None = None
@@ -211,7 +212,7 @@ class LoopThread:
     def loop(self) -> asyncio.AbstractEventLoop:
         with self._lock:
             if self._loop is None:
-                self._loop = loop = gevent_support.new_event_loop()
+                self._loop = loop = gevent_support.new_event_loop(self.factory)
                 loop.set_task_factory(_new_task)
                 loop.set_default_executor(_LoopExecutor())
                 self._thread = threading.Thread(target=self._serve, args=(loop,), name=self._name, daemon=True)

@@ -148,8 +148,9 @@ class Failover:
             finally:
                 delivery.timeout = timeout
             receipt = receipt or answer
-            if not (refused.errors or refusals or delivery.progress):
-                break  # the delivery is done, so there is nothing to note for another attempt
+            if not (refused.errors or refusals):
+                note_accepted(delivery, addresses)
+                break
             note_accepted(delivery, [address for address in addresses if address not in refused.errors])
             for address in addresses:
                 earlier = refusals.pop(address, [])

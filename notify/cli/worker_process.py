@@ -3,7 +3,9 @@
 import logging
 import os
 import sys
+from contextlib import suppress
 from dataclasses import replace
+from importlib import import_module
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING
 
@@ -103,6 +105,9 @@ def _serve(bootstrap: Bootstrap, command: Command) -> None:
         app.alerts.keep_checking()
     app.tally.keep_writing()
     collect_by_the_clock()
+    # Not in the app's own processes, where tools that patch sockets, such as a test's network block, would miss it.
+    with suppress(ImportError):  # there is none for Windows
+        app.loop.factory = import_module("uvloop").new_event_loop
     Child(bootstrap, runner, app.loop, options, command.worker_id).work(app.close)
 
 

@@ -1,8 +1,9 @@
 """Turns a builder's blocks into Block Kit that Slack accepts: text escaped, links checked, every limit kept."""
 
-import json
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
+
+import msgspec
 
 from notify.channels.slack.message import Block, Words
 from notify.channels.slack.text import Mrkdwn, escaped, escaped_once, length, rendered, shortened, split
@@ -67,7 +68,7 @@ def groups(items: Iterable[Block], most: int, room: int = POST_BYTES) -> list[li
 
 
 def _bytes(value: object) -> int:
-    return len(json.dumps(value, ensure_ascii=False).encode())
+    return len(msgspec.json.format(msgspec.json.encode(value), indent=0))
 
 
 def _resolved(value: Any, link_schemes: Collection[str]) -> Any:
@@ -138,7 +139,7 @@ def _section(block: Block) -> Iterator[Block]:
     fields = [piece for field in block.get("fields", []) for piece in _pieces(field, _FIELD) or [_plain(" ")]]
     accessory = block.get("accessory", {})
     pieces: list[Block]
-    if _bytes(block) <= POST_BYTES and len(texts) == 1 and 0 < len(fields) <= 10:
+    if len(texts) == 1 and 0 < len(fields) <= 10 and _bytes(block) <= POST_BYTES:
         pieces = [{"text": texts[0], "fields": fields}]
     else:
         pieces = [{"text": text} for text in texts] + [{"fields": group} for group in groups(fields, 10)]

@@ -1,8 +1,8 @@
-"""The transport has slack-sdk write each request, and sends it with the shared HTTP client."""
+"""The transport has slack-sdk address each request, and sends it with the shared HTTP client."""
 
 import json
 import logging
-from collections.abc import Awaitable, Sequence
+from collections.abc import Coroutine, Sequence
 from functools import lru_cache
 from typing import Any, NoReturn
 from urllib.parse import urlsplit
@@ -28,8 +28,7 @@ class _Session:
     closed = False
 
     def request(self, method: str, url: str, **options: Any) -> NoReturn:
-        body = options["data"] if options.get("json") is None else json.dumps(options["json"])
-        raise _Written(url, body.encode(), options["headers"])
+        raise _Written(url, options["headers"])
 
 
 # The SDK's DEBUG lines show message bodies and the proxy's password. This logger is outside the logging tree.
@@ -38,8 +37,13 @@ _OPTIONS: dict[str, Any] = {"session": _Session(), "retry_handlers": [], "logger
 
 
 @lru_cache(maxsize=256)
-def _web_client(token: str, api_url: str) -> AsyncWebClient:
-    return AsyncWebClient(token, api_url, **_OPTIONS)
+def _api_request(token: str, api_url: str, method: str) -> tuple[str, dict[str, str]]:
+    return _written_by(AsyncWebClient(token, api_url, **_OPTIONS).api_call(method, json={"text": ""}))
+
+
+@lru_cache(maxsize=256)
+def _webhook_request(url: str) -> tuple[str, dict[str, str]]:
+    return _written_by(AsyncWebhookClient(url, **_OPTIONS).send_dict({"text": ""}))
 
 
 class Transport:
@@ -50,22 +54,24 @@ class Transport:
     async def call(
         self, api_url: str, token: str, method: str, body: dict[str, Any], deadline: float, delivery: Delivery | None
     ) -> HttpReply | NoReply:
-        request = await _written_by(_web_client(token, api_url).api_call(method, json=body))
-        return await self._client.post(*request, deadline, delivery)
+        url, headers = _api_request(token, api_url, method)
+        return await self._client.post(url, json.dumps(body).encode(), headers, deadline, delivery)
 
     async def post(self, url: str, body: dict[str, Any], deadline: float, delivery: Delivery) -> HttpReply | NoReply:
-        request = await _written_by(AsyncWebhookClient(url, **_OPTIONS).send_dict(body))
+        url, headers = _webhook_request(url)
         is_exempt = is_loopback(urlsplit(url).hostname or "") or self._client.proxy_for(url)
-        return await (self._client if is_exempt else self._guarded).post(*request, deadline, delivery)
+        client = self._client if is_exempt else self._guarded
+        return await client.post(url, json.dumps(body).encode(), headers, deadline, delivery)
 
     async def close(self) -> None:
         await self._client.close()
         await self._guarded.close()
 
 
-async def _written_by(call: Awaitable[object]) -> tuple[str, bytes, dict[str, str]]:
+def _written_by(call: Coroutine[Any, Any, object]) -> tuple[str, dict[str, str]]:
+    """Return the URL and headers of the SDK's request, which do not depend on the message."""
     try:
-        await call
+        call.send(None)
     except _Written as written:
         return written.args
     raise AssertionError("slack-sdk did not use the session that it was given.")

@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 
 import msgspec
+from msgspec import structs
 
 from notify import context, errors
 from notify.errors import (
@@ -32,7 +33,6 @@ from notify.jobs.envelope import (
     NO_BODY,
     UNREADABLE,
     Envelope,
-    History,
     Key,
     NewJob,
     Policy,
@@ -48,7 +48,6 @@ from notify.jobs.execution.executors import WorkerExecutor
 from notify.jobs.execution.handler import QUARANTINE_LANE, Handler, Hook
 from notify.jobs.execution.outcome import Outcome, deadline, describe, judge
 from notify.jobs.options import checked_value, seconds
-from notify.jobs.rate_limits import Throttle
 from notify.jobs.runtime import Runtime
 from notify.payload.classes import find, short_name
 from notify.queues.base import Claims, QueuedJob
@@ -56,6 +55,10 @@ from notify.queues.base import Claims, QueuedJob
 log = logging.getLogger("notify")
 CRASHES_TO_FAIL = 3
 _LONGEST_DUPLICATE_WAIT = 60.0
+_StoredOutcome = msgspec.defstruct(
+    "_StoredOutcome",
+    [(f.name, f.type, f.default) for f in structs.fields(Outcome) if f.name not in ("attempt", "error")],
+)
 
 
 class Runner:
@@ -232,18 +235,13 @@ class Runner:
 
     def dump_outcome(self, outcome: Outcome) -> str:
         """Write an outcome as JSON, so that a dying process can leave it for another to commit."""
-        stored = {
-            name: getattr(outcome, name) for name in Outcome.__struct_fields__ if name not in ("attempt", "error")
-        }
+        stored = {name: getattr(outcome, name) for name in _StoredOutcome.__struct_fields__}
         return json.dumps(msgspec.to_builtins(stored))
 
     def load_outcome(self, job: QueuedJob, text: str) -> Outcome:
         """Read what `dump_outcome` wrote of an attempt at `job`."""
         attempt, stored = self.open(job), json.loads(text)
-        outcome = Outcome(attempt, **{name: stored[name] for name in Outcome.__struct_fields__ if name in stored})
-        outcome.history = msgspec.convert(outcome.history, History)
-        outcome.freed_keys = msgspec.convert(outcome.freed_keys, list[tuple[str, str]])
-        outcome.timed_out = msgspec.convert(outcome.timed_out, list[Throttle])
+        outcome = Outcome(attempt, **structs.asdict(msgspec.convert(stored, _StoredOutcome)))
         if outcome.result is not None:
             outcome.result = msgspec.convert(outcome.result, self.handler_of(attempt).result_type)
         if outcome.state == "failed":

@@ -108,7 +108,7 @@ class SqlAlchemyJobSession:
             return self._unattached[state.key]
         if state.session_id is not None and self._session is not None and model in self._session:
             return model
-        is_known = self._session is not None and state.key in self._session.identity_map
+        is_known = self._session is not None and state.key and state.key in self._session.identity_map
         if is_known or state.session_id is not None or not _stands_alone(state, shared=shared):
             return self.adopt_all([model])[0]
         own = compat.copy_of(state) if shared else model

@@ -3,13 +3,14 @@ import math
 import random
 
 import pytest
+import uvloop
 
 from notify import MailMessage
 from notify.channels.base import Receipt
 from notify.channels.mail.mime import Mime
 from notify.channels.mail.outgoing import Attachment, Mailbox, OutgoingMail
 from notify.channels.mail.smtp.protocol import SmtpProtocol
-from notify.errors import Fail
+from notify.errors import Fail, UnknownOutcome
 from tests.channels.mail.sending import ADA, BOB, attempt, channel_for, run, send
 from tests.support.smtp_server import SmtpServer
 
@@ -99,3 +100,22 @@ def test_a_large_file_is_streamed_whole_and_its_size_is_announced_exactly(size):
     with SmtpServer(tls="starttls") as server:
         send(channel_for(server.url), ADA, MailMessage().line("Hi").attach_data(data, "a.bin"))
     assert [part.get_content() for part in server.messages[0].parsed.iter_attachments()] == [data]
+
+
+@pytest.mark.parametrize("tls", [None, "starttls", "implicit"])
+def test_a_workers_event_loop_sends_large_mail_keeps_connections_and_notices_a_lost_reply(tls):
+    data = random.Random(1).randbytes(3_000_000)
+
+    async def three():
+        large = await attempt(channel, ADA, MailMessage().line("Hi").attach_data(data, "a.bin"))
+        small = await attempt(channel, BOB)
+        server.hang_up("body")
+        lost = await attempt(channel, ADA)
+        await channel.close()
+        return [type(each) for each in (large, small, lost)]
+
+    with SmtpServer(tls=tls) as server:
+        channel = channel_for(server.url)
+        assert uvloop.run(three()) == [Receipt, Receipt, UnknownOutcome]
+    assert [part.get_content() for part in server.messages[0].parsed.iter_attachments()] == [data]
+    assert server.connections == 1
