@@ -344,6 +344,8 @@ def _views_of(instance: Any) -> tuple[Collection[Any], ...]:
 
 
 ModelLookup = Callable[[type, Key], Any]
+Classes = dict[tuple[str, str], type]
+"""The decoders of one claim share the classes that they have found, by kind and path."""
 _NESTED = {list, dict}
 _CONTAINERS_BY_TAG = {"tuple": tuple, "set": set, "frozenset": frozenset}
 
@@ -351,7 +353,8 @@ _CONTAINERS_BY_TAG = {"tuple": tuple, "set": set, "frozenset": frozenset}
 class Decoder:
     """A decoder rebuilds values from parsed JSON, and asks `lookup` for each model."""
 
-    def __init__(self, orm: Orm, lookup: ModelLookup = lambda _cls, _key: None) -> None:
+    def __init__(self, orm: Orm, lookup: ModelLookup = lambda _cls, _key: None, classes: Classes | None = None) -> None:
+        self.classes = {} if classes is None else classes
         self._orm = orm
         self._lookup = lookup
 
@@ -378,7 +381,7 @@ class Decoder:
         if tag == "model":
             return self._lookup(*self._model_reference(tree))
         if tag == "object":
-            return _rebuild(_class(tree, self._is_stored_by_fields), self._fields(stored), tree)
+            return _rebuild(self._class(tree, self._is_stored_by_fields), self._fields(stored), tree)
         if tag in SCALARS_BY_TAG:
             return SCALARS_BY_TAG[tag].load(stored)
         if tag in _CONTAINERS_BY_TAG:
@@ -386,17 +389,17 @@ class Decoder:
         if tag == "dict":
             return dict(zip(self.decode(tree["keys"]), self.decode(stored), strict=True))
         if tag == "enum":
-            return _class(tree, lambda cls: issubclass(cls, Enum))(self.decode(stored))
+            return self._class(tree, lambda cls: issubclass(cls, Enum))(self.decode(stored))
         if tag == "member":
-            members = _class(tree, lambda cls: issubclass(cls, Enum)).__members__
+            members = self._class(tree, lambda cls: issubclass(cls, Enum)).__members__
             if stored not in members:
                 raise UnknownClass(f"In this process {tree['class']} has no member {stored}. Add it, or an alias.")
             return members[stored]
         if tag == "namedtuple":
-            cls = _class(tree, lambda cls: issubclass(cls, tuple) and hasattr(cls, "_make"))
+            cls = self._class(tree, lambda cls: issubclass(cls, tuple) and hasattr(cls, "_make"))
             return fit_named_tuple(cls, self.decode(stored), tree.get("names"))
         if tag == "wrapped":
-            return _class(tree, lambda cls: issubclass(cls, AnyUrl | SecretStr | SecretBytes))(self.decode(stored))
+            return self._class(tree, lambda cls: issubclass(cls, AnyUrl | SecretStr | SecretBytes))(self.decode(stored))
         if tag == "pydantic":
             return self._pydantic(tree)
         raise PayloadError(f"A payload holds the unknown kind {tag!r}.")
@@ -417,11 +420,11 @@ class Decoder:
         return list(map(self.decode, stored))
 
     def _model_reference(self, tree: dict[str, Any]) -> tuple[type, Key]:
-        return _class(tree, self._orm.is_model_class), tuple(self._items(tree["v"]))
+        return self._class(tree, self._orm.is_model_class), tuple(self._items(tree["v"]))
 
     def _pydantic(self, tree: dict[str, Any]) -> BaseModel:
         # Not validated again: a validator that changes its value would change it twice.
-        cls = _class(tree, lambda cls: issubclass(cls, BaseModel))
+        cls = self._class(tree, lambda cls: issubclass(cls, BaseModel))
         fields = self._fields(tree["v"])
         fit_model(cls, fields, tree.get("irregular"))
         model: BaseModel = cls.model_construct(_fields_set=set(tree["set"]), **fields)
@@ -430,12 +433,13 @@ class Decoder:
             model.__pydantic_private__.update(self._fields(tree["private"]))
         return model
 
-
-def _class(tree: dict[str, Any], is_of_kind: Callable[[type], bool]) -> Any:
-    cls = find(tree["class"])
-    if not is_of_kind(cls):
-        raise PayloadError(f"A payload names {tree['class']} as a stored {tree['$']}, which that class is not.")
-    return cls
+    def _class(self, tree: dict[str, Any], is_of_kind: Callable[[type], bool]) -> Any:
+        name = (tree["$"], tree["class"])
+        if (cls := self.classes.get(name)) is None:
+            if not is_of_kind(cls := find(tree["class"])):
+                raise PayloadError(f"A payload names {tree['class']} as a stored {tree['$']}, which that class is not.")
+            self.classes[name] = cls
+        return cls
 
 
 def _rebuild(cls: type, fields: dict[str, Any], tree: dict[str, Any]) -> Any:

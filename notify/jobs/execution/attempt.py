@@ -11,7 +11,7 @@ from notify.errors import Fail, NotifyError, Release, StoreError
 from notify.jobs import keys
 from notify.jobs.current import CurrentJob
 from notify.jobs.envelope import Envelope, History, Key
-from notify.payload.codec import texts_in
+from notify.payload.codec import Classes, texts_in
 from notify.queues.base import QueuedJob
 
 if TYPE_CHECKING:
@@ -53,6 +53,7 @@ class Attempt(Struct, Generic[State], eq=False):
     models: dict[tuple[type, tuple[object, ...]], object] = {}
     hidden: set[tuple[type, tuple[object, ...]]] = set()
     """The models that were not found, and are not known to be deleted."""
+    classes: Classes | None = None
     shares_models: bool = False
     problem: Exception | None = None
     """An error that was found before the start. The attempt ends with it in place of running."""

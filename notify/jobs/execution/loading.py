@@ -67,7 +67,7 @@ def load_models(app: Runtime, attempts: Sequence[Attempt]) -> None:
             wanted[load_tenant(attempt.envelope.tenant), cls][key].append(attempt)
 
     for attempt in attempts:
-        envelope = attempt.envelope
+        envelope, attempt.classes = attempt.envelope, decoder.classes
         try:
             attempt.body = _parse(attempt, envelope.body)
             # Most jobs name no model, and their text shows it sooner than a walk would.
@@ -150,7 +150,7 @@ def decode(attempt: Attempt, part: str, *, missing_as_none: bool = False) -> Any
         raise MissingModel(f"{name} has been deleted. To skip such jobs, set delete_when_missing=True.")
 
     try:
-        return Decoder(attempt.current.app.orm, lookup).decode(attempt.body.get(part))
+        return Decoder(attempt.current.app.orm, lookup, attempt.classes).decode(attempt.body.get(part))
     except Exception as error:
         attempt.problem = error
         raise
