@@ -3,7 +3,7 @@
 from matplotlib.figure import Figure
 
 from benchmarks.speed.processes import BenchmarkFailed
-from benchmarks.speed.report import VERDICTS, shown
+from benchmarks.speed.report import shown
 
 START, END = "<!-- bench:start -->", "<!-- bench:end -->"
 _PANELS = {
@@ -12,6 +12,38 @@ _PANELS = {
     "noop-postgres": "jobs a second",
     "bulk": "recipients queued a second",
     "call": "notifications queued a second",
+}
+TABLE = {
+    "Personalised mail": ("mail", "beside the best peer"),
+    "The same, if peers borrow notify's renderer": ("mail", "beside the best peer given notify's renderer"),
+    "The same, beside ready bytes and no queue": ("mail", "beside ready bytes and no queue"),
+    "The same, with PostgreSQL as the store": ("mail", "PostgreSQL as the store beside SQLite"),
+    "Mail to a server that takes 50 ms, 32 connections": ("mail-slow", "beside 32 / 0.05 s"),
+    "Empty jobs on SQLite": ("noop-sqlite", "sync beside sync"),
+    "Empty jobs on Redis": ("noop-redis", "sync beside sync"),
+    "Empty jobs on PostgreSQL": ("noop-postgres", "sync beside async"),
+    "Empty async jobs on PostgreSQL": ("noop-postgres", "async beside async"),
+    "`send_to_many`, 100,000 recipients": ("bulk", "beside a loop of .delay()"),
+    "One `notify()` on three channels": ("call", "beside three .delay() calls"),
+    "Worker CPU for an inbox item": ("channels", "an inbox item beside one bare POST"),
+    "For a webhook": ("channels", "a webhook beside one bare POST"),
+    "For a Slack message": ("channels", "a Slack message beside one bare POST"),
+    "For an SMS": ("channels", "a Vonage SMS beside one bare POST"),
+    "For an empty job of a batch": ("channels", "a no-op member of a batch beside one bare POST"),
+    "CPU of your own session that gets a row": ("sessions", "get, beside no notify"),
+    "That updates one": ("sessions", "update, beside no notify"),
+    "That deletes one": ("sessions", "delete, beside no notify"),
+    "From a send to an idle worker's handler": ("idle", "send to handler, SQLite"),
+    "An idle worker among 5,000 queues": ("queues", "idle CPU, SQLite, delayed"),
+    "Peak memory, 16 mails with 24 MiB each": ("mail-large", "peak memory"),
+    "Peak memory, `send_to_many` to a million": ("million", "peak memory"),
+}
+"""The manual shows these, each a row's comparison. `make bench` prints many more."""
+_RIVALS = {
+    ("mail", "notify"): "on SQLite",
+    ("channels", "aiohttp"): "one aiohttp POST",
+    ("sessions", "no notify"): "without notify",
+    **{("mail", f"{name} with notify's renderer and MIME"): name for name in ("Celery", "Dramatiq", "Taskiq")},
 }
 _OURS, _THEIRS = "#2563eb", "#a8b0bc"
 
@@ -31,31 +63,24 @@ def publish(results, page, image):
 
 
 def _table(results):
-    lines = ["| Work | Compared | notify | Beside | Result | Target | |", "|---|---|--:|--:|--:|---|---|"]
-    misses = []
-    for row in results["rows"].values():
-        for place, judged in enumerate(row["comparisons"]):
-            (_, ours), (rival, theirs) = judged["ours"], judged["beside"]
-            beside = "" if theirs is None else shown(judged["figure"], theirs)
-            cells = [
-                "" if place else row["title"],
-                judged["label"],
-                shown(judged["figure"], ours),
-                f"{rival.replace('notify 1', 'at 1')}: {beside}" if rival else beside,
-                f"**{judged['shown']}**",
-                judged["target"] or "",
-                VERDICTS[judged["met"]].lower(),
-            ]
-            lines.append(f"| {' | '.join(cells)} |")
-        if "cache_misses" in (figures := row["medians"].get("notify", {})):
-            misses.append(f"| {row['title']} | {figures['count']:,.0f} | {figures['cache_misses']:,.0f} |")
+    lines = ["| Work | notify | Beside | Ratio |", "|---|--:|--:|--:|"]
+    for work, (row, label) in TABLE.items():
+        [judged] = [each for each in results["rows"][row]["comparisons"] if each["label"] == label]
+        (_, ours), (rival, theirs) = judged["ours"], judged["beside"]
+        rival = _RIVALS.get((row, rival), rival)
+        beside = "" if theirs is None else f"{rival or 'the bound'}: {_plain(judged['figure'], theirs)}"
+        lines.append(f"| {work} | {_plain(judged['figure'], ours)} | {beside} | {judged['shown'] if beside else ''} |")
     machine = results["machine"]
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
     footing = (
         f"Medians of {results['rounds']} rounds on {machine['cores']} cores of {machine['processor']} "
         f"with {machine['memory_gb']} GB. {versions}."
     )
-    return "\n".join([*lines, "", "| Work | Mails | Render cache misses |", "|---|--:|--:|", *misses, "", footing])
+    return "\n".join([*lines, "", footing])
+
+
+def _plain(figure, value):
+    return f"{value:,.0f} µs" if figure.endswith("_us") else shown(figure, value)
 
 
 def _chart(rows):

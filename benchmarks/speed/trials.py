@@ -16,13 +16,13 @@ _UNTIL_IDLE = 2.3
 _A_DAY = 86400
 
 
-def _start_notify(trial, *options, app=_NOTIFY):
+def start_notify(trial, *options, app=_NOTIFY):
     trial.come_to_rest()
     work = [sys.executable, "-m", "notify", "work", "--app", f"benchmarks.speed.apps.{app}", *options]
     return trial.start([*trial.stage.profiler, *work])
 
 
-def _stop_notify(trial, worker):
+def stop_notify(trial, worker):
     parent = worker.family()[0]
     # A profiler writes its report when the command under it ends.
     for process in parent.children() if trial.stage.profiler else [parent]:
@@ -55,7 +55,7 @@ def notify_mail(trial, count, mix, delay=0, options=(), database="sqlite", on_re
     if on_redis:
         _queue_in_redis(trial)
     trial.step(_NOTIFY, "queue_mail", count, mix)
-    worker = _start_notify(trial, *options)
+    worker = start_notify(trial, *options)
     figures = trial.watch(worker)
     trial.step(_NOTIFY, "ask_for_cache_misses")
     misses, deadline = trial.folder / "misses.json", time.monotonic() + 60
@@ -63,7 +63,7 @@ def notify_mail(trial, count, mix, delay=0, options=(), database="sqlite", on_re
         if time.monotonic() > deadline:
             raise worker.failure("The worker did not report its cache misses.")
         time.sleep(0.05)
-    _stop_notify(trial, worker)
+    stop_notify(trial, worker)
     trial.require_rows("notify_jobs", 0)
     trial.require_rows("notify_deliveries WHERE state = 'sent'", count)
     return figures | {"cache_misses": json.loads(misses.read_text())}
@@ -72,10 +72,10 @@ def notify_mail(trial, count, mix, delay=0, options=(), database="sqlite", on_re
 def large_mail(trial, count):
     _prepare_mail(trial, count, delay=1)  # so that all are under way at once, as with a real server
     trial.step(_NOTIFY, "queue_large_mail", count, 24)
-    worker = _start_notify(trial)
+    worker = start_notify(trial)
     trial.wait_for(worker, count)
     figures = {"peak_mb": worker.peak_megabytes(), "count": count}
-    _stop_notify(trial, worker)
+    stop_notify(trial, worker)
     trial.require_rows("notify_deliveries WHERE state = 'sent'", count)
     return figures
 
@@ -84,9 +84,9 @@ def batch_members(trial, count):
     trial.expect(count)
     trial.new_database("sqlite")
     trial.step(_NOTIFY, "queue_batch", count)
-    worker = _start_notify(trial)
+    worker = start_notify(trial)
     figures = trial.watch(worker)
-    _stop_notify(trial, worker)
+    stop_notify(trial, worker)
     trial.require_rows("notify_jobs", 0)
     trial.require_rows("notify_groups WHERE finished_at IS NOT NULL", 1)
     return figures
@@ -105,9 +105,9 @@ def notify_noops(trial, count, database, style, on_redis):
     if on_redis:
         _queue_in_redis(trial)
     trial.step(_NOTIFY, "queue_noops", count, style)
-    worker = _start_notify(trial)
+    worker = start_notify(trial)
     figures = trial.watch(worker)
-    _stop_notify(trial, worker)
+    stop_notify(trial, worker)
     trial.require_rows("notify_jobs", 0)
     return figures
 
@@ -146,7 +146,7 @@ def idle(trial, count, database):
     trial.expect(count + 1)
     trial.new_database(database)
     trial.step(_NOTIFY, "queue_noops", 1, "sync")
-    worker = _start_notify(trial)
+    worker = start_notify(trial)
     trial.wait_for(worker, 1)
     time.sleep(_UNTIL_IDLE)
     cpu, started = worker.cpu_seconds(), time.monotonic()
@@ -154,7 +154,7 @@ def idle(trial, count, database):
     share = (worker.cpu_seconds() - cpu) / (time.monotonic() - started)
     sent = trial.step(_NOTIFY, "send_now_and_then", count, _UNTIL_IDLE)
     trial.wait_for(worker, count + 1)
-    _stop_notify(trial, worker)
+    stop_notify(trial, worker)
     waits = [handled - began for began, handled in zip(sent, trial.arrivals.times[1:], strict=True)]
     return {"latency_ms": statistics.median(waits) * 1000, "idle_cpu_percent": share * 100, "count": count}
 
@@ -174,7 +174,7 @@ def backlog(trial, count, database, delayed):
     trial.step(_NOTIFY, "queue_pings", 2 * taken, 0)
     trial.come_to_rest()
     claim_seconds = trial.step(_NOTIFY, "time_claims", taken)
-    worker = _start_notify(trial)
+    worker = start_notify(trial)
     figures = trial.watch(worker) | {"claim_us": claim_seconds * 1e6, "peak_mb": worker.peak_megabytes()}
-    _stop_notify(trial, worker)
+    stop_notify(trial, worker)
     return figures

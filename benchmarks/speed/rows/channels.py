@@ -7,7 +7,7 @@ from functools import partial
 from sqlalchemy import text
 
 from benchmarks.speed.targets import Comparison, Contestant, Row
-from benchmarks.speed.trials import _start_notify, _stop_notify, batch_members
+from benchmarks.speed.trials import batch_members, start_notify, stop_notify
 from tests.support.databases import free_port
 
 _APP, _BARE = "channels_app", "aiohttp"
@@ -52,9 +52,9 @@ def _deliveries(trial, count, channel):
     trial.step(_APP, "queue", channel)
     if channel == "database":
         trial.arrivals = _InboxItems(trial.enter_context(trial.connection()), count)
-    worker = _start_notify(trial, app=_APP)
+    worker = start_notify(trial, app=_APP)
     figures = trial.watch(worker)
-    _stop_notify(trial, worker)
+    stop_notify(trial, worker)
     trial.require_rows("notify_jobs", 0)
     trial.require_rows("notify_deliveries WHERE state = 'sent'", count)
     return figures

@@ -3,7 +3,7 @@
 from functools import partial
 
 from benchmarks.speed.targets import Comparison, Contestant, Row
-from benchmarks.speed.trials import _start_notify, _stop_notify
+from benchmarks.speed.trials import start_notify, stop_notify
 
 _DATABASES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
 _WITH, _WITHOUT = "notify set up", "no notify"
@@ -75,9 +75,9 @@ def _deliveries(trial, count, app, database="sqlite"):
     trial.new_database(database, count)
     trial.environment["BENCH_WITH_NOTIFY"] = "1"
     trial.step(app, "queue")
-    worker = _start_notify(trial, app=app)
+    worker = start_notify(trial, app=app)
     figures = trial.watch(worker)
-    _stop_notify(trial, worker)
+    stop_notify(trial, worker)
     trial.require_rows("notify_deliveries WHERE state = 'sent'", count)
     return figures
 
