@@ -17,7 +17,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.speed import report
+from benchmarks.speed import publishing, report
 from benchmarks.speed.processes import BenchmarkFailed
 from benchmarks.speed.rows import ROWS
 from benchmarks.speed.stage import ROOT, Stage, Trial
@@ -25,6 +25,7 @@ from benchmarks.speed.stage import ROOT, Stage, Trial
 _PAGE, _IMAGE = ROOT / "docs/performance.md", ROOT / "docs/images/performance.png"
 _MOST_STOLEN, _MOST_TRIES = 0.05, 4
 _DEFAULT_ROWS = [name for name, row in ROWS.items() if row.by_default]
+_PUBLISHED_ROWS = {row for row, _ in publishing.TABLE.values()}
 
 
 def parse_options():
@@ -32,7 +33,7 @@ def parse_options():
         prog="python -m benchmarks.speed", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    rows = f"of {', '.join(ROWS)}; default: {', '.join(_DEFAULT_ROWS)}"
+    rows = f"default: {', '.join(_DEFAULT_ROWS)}; also {', '.join(name for name in ROWS if name not in _DEFAULT_ROWS)}"
     add("--rows", nargs="+", choices=ROWS, default=_DEFAULT_ROWS, metavar="ROW", help=rows)
     add("--contestants", nargs="+", default=[""], metavar="NAME", help="how names begin: notify, 'notify sync', huey")
     add("--rounds", type=int, default=3)
@@ -58,7 +59,7 @@ def chosen(row, options):
 
 def is_full(options):
     everyone = options.contestants == [""] and not options.tune and not options.under
-    return everyone and options.scale == 1 and options.rounds >= 3 and set(_DEFAULT_ROWS) <= set(options.rows)
+    return everyone and options.scale == 1 and options.rounds >= 3 and set(options.rows) >= _PUBLISHED_ROWS
 
 
 def undisturbed(stage, contestant, label):
@@ -110,10 +111,10 @@ def main():
     options = parse_options()
     results = options.load and json.loads(options.load.read_text())
     if options.publish:
-        from benchmarks.speed import publishing
-
         if not (results["full"] if results else is_full(options)):
-            raise BenchmarkFailed("Only a full run is published: all rows and contestants, scale 1, 3 rounds or more.")
+            raise BenchmarkFailed(
+                "Only a full run is published: the manual's rows, all contestants, scale 1, 3 rounds."
+            )
         publishing.around_table(_PAGE)
     if results:
         print("\n\n".join(map(report.row_text, results["rows"].values())))

@@ -8,7 +8,6 @@ from benchmarks.speed.targets import Comparison, Contestant, Row
 _QUEUES = {"Celery": peers.CELERY, "Dramatiq": peers.DRAMATIQ, "Taskiq": peers.TASKIQ}
 _BORROWING = {f"{name} with notify's renderer and MIME": setups for name, setups in _QUEUES.items()}
 _ON_POSTGRES, _ON_REDIS = "notify on PostgreSQL", "notify on PostgreSQL and Redis"
-_BOTH = ["notify sync", "notify async"]
 _DATABASES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
 _SMALL, _LARGE = 100_000, 1_000_000
 
@@ -131,7 +130,7 @@ ROWS = {
         [("Huey", "sync", 15_000, peers.HUEY)],
         [
             Comparison("sync beside sync", ["notify sync"], ["Huey sync"], ("at least", 2)),
-            Comparison("best beside best", _BOTH, ["Huey sync"], ("at least", 2)),
+            Comparison("async beside sync", ["notify async"], ["Huey sync"], ("at least", 2)),
         ],
     ),
     "noop-postgres": _noops(
@@ -141,8 +140,8 @@ ROWS = {
             *(("Procrastinate", style, 800, peers.PROCRASTINATE) for style in ("sync", "async")),
         ],
         [
-            Comparison("async beside async", ["notify async"], ["PgQueuer async"], ("at least", 1)),
-            Comparison("best beside best", _BOTH, ["PgQueuer async"], ("at least", 1)),
+            Comparison("async beside async", ["notify async"], ["PgQueuer async"], ("at least", 1.2)),
+            Comparison("sync beside async", ["notify sync"], ["PgQueuer async"], ("at least", 1.2)),
             Comparison("sync beside Procrastinate's", ["notify sync"], ["Procrastinate sync"]),
             Comparison("async beside Procrastinate's", ["notify async"], ["Procrastinate async"]),
         ],
