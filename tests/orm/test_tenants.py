@@ -1,6 +1,7 @@
 """Two tenants whose users have the same ids where they can, kept apart in each of the usual ways."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -227,6 +228,32 @@ def test_each_tenants_member_gets_its_own_and_no_others(site, push):
         items = site.request(name, lambda _, member: member.inbox.all())
         assert [item.data["for"] for item in items] == [f"new.{name}@example.com"] * 3
     assert app.failed.list() == []
+
+
+@dataclass
+class Visits(Job):
+    member: Member
+    where: str
+
+    def handle(self):
+        if self.where == "another tenant":
+            with use_org("a"):
+                self.change()
+        else:
+            with ThreadPoolExecutor() as pool:
+                pool.submit(self.change).result()
+
+    def change(self):
+        self.member.email = f"changed for {self.member.orders[0].org}"
+
+
+@pytest.mark.parametrize("site", [("database", False)], indirect=True)
+@pytest.mark.parametrize("where", ["another tenant", "another thread"])
+def test_a_jobs_models_stay_its_tenants_wherever_they_are_first_used(site, push, where):
+    app = site.configure(push, tenancy=TENANCY, session_factory=site.factory)
+    site.request("b", lambda _, member: Visits(member, where).dispatch(session=False))
+    app.drain()
+    assert [site.request(name, lambda _, member: member.email) for name in "ab"] == ["a@example.com", "changed for b"]
 
 
 @sites("filter", "rls")

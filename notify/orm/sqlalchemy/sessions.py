@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from contextvars import Context, copy_context
 from copy import deepcopy
 from typing import Any
 
@@ -85,11 +86,13 @@ class SqlAlchemyJobSession:
         self._session: Session | None = None
         self._unattached: dict[object, Any] = {}
         """These models, by identity, join the session when it opens. Any use of their session opens it."""
+        self._adopted_in: Context
+        """Their session is made in this context, since their first use may be in another tenant or thread."""
 
     @property
     def session(self) -> Session:
         if self._session is None:
-            self._session = self._open_session()
+            self._session = self._adopted_in.run(self._open_session) if self._unattached else self._open_session()
             for model in self._take_unattached():
                 compat.attach(self._session, instance_state(model))
         return self._session
@@ -113,7 +116,7 @@ class SqlAlchemyJobSession:
             return self.adopt_all([model])[0]
         own = compat.copy_of(state) if shared else model
         if self._session is None:
-            self._unattached[state.key] = own
+            self._unattached[state.key], self._adopted_in = own, copy_context()
             compat.attach_on_use(instance_state(own), lambda: self.session)
         else:
             compat.attach(self._session, instance_state(own))
