@@ -138,6 +138,7 @@ class Slots:
         """Go on with a delivery that is ready. Its timeout leaves out the time that it has waited."""
         self._open[attempt] = slot
         attempt.started_at += time.monotonic() - attempt.waiting_since
+        attempt.stopped = attempt.stopped or self._runner.overdue(attempt)
         performance, context = self._suspended.pop(attempt)
         self._run(attempt, resumed(performance), context)
 

@@ -118,7 +118,7 @@ class Runner:
             if members := [a for a in attempts if a.envelope.groups and not a.history.retried]:
                 self._read_cancellations(members)
             for attempt in attempts:
-                attempt.problem = attempt.problem or self._overdue(attempt) or _crashed(attempt) or self._wait(attempt)
+                attempt.problem = attempt.problem or self.overdue(attempt) or _crashed(attempt) or self._wait(attempt)
             for kind, handler in self._handlers.items():
                 if own := [a for a in attempts if a.envelope.kind == kind and a.problem is None]:
                     handler.prepare(own)
@@ -144,7 +144,8 @@ class Runner:
         self._failures.note_committed(outcomes)
         return settled
 
-    def _overdue(self, attempt: Attempt) -> Exception | None:
+    def overdue(self, attempt: Attempt) -> Exception | None:
+        """Return the error that ends a job whose `expires` or `retry_until` has passed."""
         policy = attempt.envelope.policy
         if policy.expires_at is None and policy.retry_by is None and policy.retry_for is None:
             return None
@@ -195,7 +196,7 @@ class Runner:
         if attempt.problem is None or not isinstance(attempt.problem, Skip | Fail | WorkerCrashed):
             attempt.started_at = time.monotonic()
         tracing.begin(attempt)
-        if problem := attempt.problem or self._overdue(attempt):
+        if problem := attempt.problem or self.overdue(attempt):
             raise problem
         attempt.checkpoint()
 
@@ -227,7 +228,8 @@ class Runner:
             outcome.timed_out = throttles
         outcome.error, outcome.result, outcome.freed_keys = error, handler.result(attempt), attempt.current.held_keys
         outcome.seconds = time.monotonic() - attempt.started_at if attempt.started_at else 0.0
-        if outcome.state == "failed" and attempt.cancellations is not None:
+        # The batch of a delivery allows failures.
+        if outcome.state == "failed" and attempt.cancellations is not None and not handler.sends:
             self._failures.note(attempt)
         if attempt.span is not None:
             tracing.end(outcome)

@@ -9,7 +9,7 @@ from sqlalchemy import JSON, select
 from sqlalchemy.ext.mutable import MutableDict
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, object_session, reconstructor
 
-from notify import Channel, Notification, send_to_many
+from notify import Channel, Fail, Notification, send_to_many
 from notify.orm.sqlalchemy.sessions import Sessions
 from notify.worker import lane
 from tests.support.shop import Customer, Invoice, Note, User
@@ -149,6 +149,35 @@ def test_a_ready_message_does_not_go_once_its_batch_is_cancelled(make_app, monke
     gate.set()
     thread.join()
     assert (len(channel.sent), sending.cancelled_jobs) == (1, 9)
+
+
+def test_a_ready_message_does_not_go_once_it_has_expired(make_app, monkeypatch):
+    monkeypatch.setattr(lane, "_STALE_AFTER", 60)
+    app = make_app(sandbox=False, channels={"push": (channel := Gated())})
+    Customer().notify(Counted("first"))
+    thread = draining(app)
+    wait_until(lambda: rendered)
+    Customer().notify(Counted("code"), expires=600)
+    wait_until(lambda: "code" in rendered)
+    later = app.clock.now() + 601
+    monkeypatch.setattr(app.clock, "now", lambda: later)
+    gate.set()
+    thread.join()
+    assert (channel.sent, [row.reason for row in app.deliveries(state="skipped")]) == (["first"], ["expired"])
+
+
+class FailsFirst(Counted):
+    def to_push(self, user):
+        if user.id == 0:
+            raise Fail("It has no address.")
+        return super().to_push(user)
+
+
+def test_a_failure_in_a_batch_costs_its_other_deliveries_nothing_of_a_rate_limit(make_app, push):
+    app = make_app(rate_limits={"push": "8/hour"})
+    send_to_many(customers(8), FailsFirst(), batch=True)
+    app.drain()
+    assert (len(push.sent), len(rendered)) == (7, 7)
 
 
 @dataclass
