@@ -242,6 +242,9 @@ class Store:
                 _begin_immediate.run(connection)
                 yield connection
         except SQLAlchemyError as error:
+            writer, self._writer = self._writer, None
+            if writer is not None:
+                writer.close()  # only the pool rolls back after a refused commit, which keeps SQLite's write lock
             raise self._store_error(error) from None
         finally:
             if lock is not None:

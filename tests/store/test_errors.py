@@ -1,10 +1,12 @@
 import socket
+import sqlite3
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
-from sqlalchemy import insert, update
+from sqlalchemy import insert, text, update
 
 from notify import StoreError
 from notify.store.database import Store
@@ -81,3 +83,13 @@ def test_a_connection_that_the_server_has_dropped_is_replaced(app, session):
     with session.bind.connect() as connection:
         assert connection.exec_driver_sql(others + " AND pid <> pg_backend_pid()").all()
     assert Customer().notify(Note()).queued == 1
+
+
+def test_a_commit_that_sqlite_refuses_lets_go_of_the_write_lock(app):
+    app.store.transact(lambda connection: connection.execute(text("CREATE TABLE numbers (n)")))
+    with pytest.raises(StoreError, match="cannot commit"), app.store.write() as connection:
+        unread = connection.execute(text("INSERT INTO numbers VALUES (1), (2) RETURNING n"))
+    del unread
+    with closing(sqlite3.connect(app.store.url.database, timeout=0)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        assert other.execute("SELECT n FROM numbers").fetchall() == []
