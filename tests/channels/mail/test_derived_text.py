@@ -71,3 +71,19 @@ def test_a_shape_is_parsed_once_and_keeps_nothing_of_an_earlier_mail(name):
     assert text_of(html("Ada", 1), cache) == "Hello, Ada!\n\n[Order 1] (https://example.com/1)"
     assert text_of(html(name, 2), cache) == TextWriter().write(html(name, 2))
     assert cache.info()[:2] == (1, 1)
+
+
+TABLE = "<table><tr><th>Item<th>Price<tr><td>Tea<td>3</table>"
+LINK = '<a href="https://example.com/a">Ada<br>Leeds</a>'
+
+
+@pytest.mark.parametrize(
+    ("html", "text"),
+    [
+        (f"<blockquote>{TABLE}</blockquote>", "> Item  Price\n> ----  -----\n> Tea   3"),
+        (f"<ol><li>{TABLE}</ol>", "1. Item  Price\n   ----  -----\n   Tea   3"),
+        (f"<blockquote><ul><li>{LINK}</ul></blockquote>", "> - Ada\n>   Leeds (https://example.com/a)"),
+    ],
+)
+def test_each_line_of_a_table_or_link_is_indented_in_a_quote_or_list(html, text):
+    assert text_of(html, CompiledCache()) == text

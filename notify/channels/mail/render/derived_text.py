@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Callable
 from html import unescape
 
 from notify.channels.mail.render.compiled import MARK, CompiledCache, Derived, Pattern, PatternWriter, placeholder
@@ -16,13 +17,21 @@ _ATTRIBUTE = re.compile(
 _IN_TEXT, _IN_ATTRIBUTE, _BETWEEN = "\x01", "\x02", "\0"
 
 
+class _IndentingWriter(PatternWriter):
+    """This writer indents at each render, since only then are the lines of a link or a table known."""
+
+    def indented(self, text: str, indent: Callable[[str], str]) -> str:
+        filled = Pattern(text).fill
+        return self._derived.add(lambda values: indent(filled(values)))
+
+
 class CompiledText:
     def __init__(self, shape: str) -> None:
         in_text = shape.count(_IN_TEXT)
         numbers = {_IN_TEXT: itertools.count(), _IN_ATTRIBUTE: itertools.count(in_text)}
         html = re.sub(f"[{_IN_TEXT}{_IN_ATTRIBUTE}]", lambda found: placeholder(next(numbers[found[0]])), shape)
         derived = Derived(in_text + shape.count(_IN_ATTRIBUTE))
-        self._text = Pattern(PatternWriter(derived, lambda address: address).write(html))
+        self._text = Pattern(_IndentingWriter(derived, lambda address: address).write(html))
         self._steps = derived.steps
         self.size = 2 * len(shape) + 50 * derived.start + 200 * len(derived.steps)
 

@@ -1,9 +1,9 @@
 """This module makes a mail's text part from its HTML."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from html.parser import HTMLParser
 from unicodedata import category, east_asian_width
 
@@ -125,7 +125,7 @@ def caption(label: str, address: str, is_button: bool) -> str:
 
 
 class TextWriter:
-    """This writer turns HTML into readable text. A compiled mail overrides `link` and `table`, which need values."""
+    """This writer turns HTML into readable text. A compiled mail overrides the steps that need values."""
 
     def write(self, html: str) -> str:
         return "\n\n".join(self._paragraphs(_Tree(html).root))
@@ -135,6 +135,9 @@ class TextWriter:
 
     def table(self, cells: Sequence[str], right_aligned: Sequence[bool], headed: bool) -> str:
         return lay_out_table(cells, right_aligned, headed)
+
+    def indented(self, text: str, indent: Callable[[str], str]) -> str:
+        return indent(text)
 
     def _paragraphs(self, parent: _Element) -> list[str]:
         paragraphs: list[str] = []
@@ -177,8 +180,7 @@ class TextWriter:
             case "pre":
                 return [element.raw_text().strip("\n")]
             case "blockquote":
-                lines = "\n\n".join(self._paragraphs(element)).split("\n")
-                return ["\n".join(f"> {line}".rstrip() for line in lines)]
+                return [self.indented("\n\n".join(self._paragraphs(element)), _quoted)]
             case "ul" | "ol":
                 return [self._list(element)]
             case "table" if _holds_data(element):
@@ -191,7 +193,7 @@ class TextWriter:
         items = []
         for number, item in enumerate(element.find("li"), int(start) if start.isdecimal() else 1):
             bullet = f"{number}. " if element.tag == "ol" else "- "
-            items.append(bullet + "\n".join(self._paragraphs(item)).replace("\n", "\n" + " " * len(bullet)))
+            items.append(self.indented("\n".join(self._paragraphs(item)), partial(_bulleted, bullet)))
         return "\n".join(items)
 
     def _table(self, element: _Element) -> str:
@@ -212,6 +214,14 @@ class TextWriter:
         ]
         cells = [" ".join(self._paragraphs(cell)) for row in rows for cell in row]
         return self.table(cells, right_aligned, all(cell.tag == "th" for cell in rows[0]))
+
+
+def _quoted(text: str) -> str:
+    return "\n".join(f"> {line}".rstrip() for line in text.split("\n"))
+
+
+def _bulleted(bullet: str, text: str) -> str:
+    return bullet + text.replace("\n", "\n" + " " * len(bullet))
 
 
 def _tidied(text: str) -> str:
