@@ -106,8 +106,8 @@ def _serve(bootstrap: Bootstrap, command: Command) -> None:
     app.tally.keep_writing()
     collect_by_the_clock()
     # Not in the app's own processes, where tools that patch sockets, such as a test's network block, would miss it.
-    with suppress(ImportError):  # there is none for Windows
-        app.loop.factory = import_module("uvloop").new_event_loop
+    with suppress(ImportError):  # there is no uvloop for Windows
+        app.loop.factory = import_module("notify.worker.event_loop").EventLoop
     Child(bootstrap, runner, app.loop, options, command.worker_id).work(app.close)
 
 
