@@ -3,7 +3,7 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from dataclasses import dataclass
 from uuid import UUID
 
@@ -249,7 +249,8 @@ class Visits(Job):
 
 @pytest.mark.parametrize("site", [("database", False)], indirect=True)
 @pytest.mark.parametrize("where", ["another tenant", "another thread"])
-def test_a_jobs_models_stay_its_tenants_wherever_they_are_first_used(site, push, where):
+def test_a_jobs_models_stay_its_tenants_wherever_they_are_first_used(site, push, where, monkeypatch):
+    monkeypatch.setattr("notify.orm.sqlalchemy.sessions.copy_context", Context)  # as if a thread-local held the tenant
     app = site.configure(push, tenancy=TENANCY, session_factory=site.factory)
     site.request("b", lambda _, member: Visits(member, where).dispatch(session=False))
     app.drain()

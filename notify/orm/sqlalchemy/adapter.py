@@ -199,7 +199,7 @@ class SqlAlchemyOrm:
         return load_model(cls, key, job_session)
 
     def job_session(self) -> SqlAlchemyJobSession:
-        return SqlAlchemyJobSession(self.open_session)
+        return SqlAlchemyJobSession(self.open_session, opens_for_models=self._app.tenants.tenancy is not None)
 
     @contextmanager
     def reading(self, model: Any) -> Iterator[None]:

@@ -81,8 +81,10 @@ _EAGER = ("joined", "selectin", "subquery", "immediate", False)
 class SqlAlchemyJobSession:
     """A job's session is opened on first use, since most jobs only read what their models have loaded."""
 
-    def __init__(self, open_session: Callable[[], Session]) -> None:
+    def __init__(self, open_session: Callable[[], Session], *, opens_for_models: bool = False) -> None:
+        """With `opens_for_models` it opens with the first model, since a tenant need not be kept in the context."""
         self._open_session = open_session
+        self._opens_for_models = opens_for_models
         self._session: Session | None = None
         self._unattached: dict[object, Any] = {}
         """These models, by identity, join the session when it opens. Any use of their session opens it."""
@@ -115,11 +117,11 @@ class SqlAlchemyJobSession:
         if is_known or state.session_id is not None or not _stands_alone(state, shared=shared):
             return self.adopt_all([model])[0]
         own = compat.copy_of(state) if shared else model
-        if self._session is None:
+        if self._session is None and not self._opens_for_models:
             self._unattached[state.key], self._adopted_in = own, copy_context()
             compat.attach_on_use(instance_state(own), lambda: self.session)
         else:
-            compat.attach(self._session, instance_state(own))
+            compat.attach(self.session, instance_state(own))
         if shared:
             _unshare(own)
             compat.announce_load(instance_state(own))
