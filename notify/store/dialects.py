@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
-from itertools import islice, repeat
+from itertools import islice
 from operator import itemgetter
 from typing import Any, TypeVar, cast
 
@@ -111,7 +111,10 @@ class _Compiled:
         self._names = compiled.positiontup if compiled.positional else list(compiled.bind_names.values())
         binds = [compiled.binds[name] for name in self._names]
         self._constants = {name: bind.value for name, bind in zip(self._names, binds, strict=True) if not bind.required}
-        self._converters = [_converter(bind.type, dialect) for bind in binds]
+        self._converters = [(n, each) for n, bind in enumerate(binds) if (each := _converter(bind.type, dialect))]
+        self._values_of = (
+            itemgetter(*self._names) if len(binds) > 1 else lambda row: tuple(map(row.__getitem__, self._names))
+        )
 
     def run(self, connection: Connection, rows: Rows) -> Sequence[Any]:
         if self._text_varies:
@@ -124,11 +127,12 @@ class _Compiled:
         return result.all() if result.returns_rows else ()
 
     def _parameters(self, rows: Rows) -> list[Any]:
-        columns: list[Iterable[Any]] = []
-        for name, convert in zip(self._names, self._converters, strict=True):
-            given = repeat(self._constants[name], len(rows)) if name in self._constants else map(itemgetter(name), rows)
-            columns.append(given if convert is None else map(convert, given))
-        values = list(zip(*columns, strict=True)) or [()]
+        values = list(map(self._values_of, [{**row, **self._constants} for row in rows] if self._constants else rows))
+        if self._converters:
+            columns: list[Iterable[Any]] = list(zip(*values, strict=True))
+            for place, convert in self._converters:
+                columns[place] = map(convert, columns[place])
+            values = list(zip(*columns, strict=True))
         return values if self._is_positional else [dict(zip(self._names, row, strict=True)) for row in values]
 
     def _on_cursor(self, connection: Connection, parameters: list[Any]) -> Sequence[Any]:
@@ -283,11 +287,16 @@ def insert_rows(connection: Connection, table: Table, rows: Rows) -> None:
 
 def upsert(connection: Connection, table: Table, rows: Rows, replace: Sequence[str] | None = None) -> None:
     """Insert rows. Where the key exists, overwrite the columns in `replace`, by default all."""
-    columns = tuple(table.columns.keys() if replace is None else replace)
+    columns = _names_of(table) if replace is None else tuple(replace)
     if columns and len(rows) > 1 and connection.dialect.name == "postgresql":
         key = itemgetter(*table.primary_key.columns.keys())
         rows = list({key(row): row for row in rows}.values())  # one statement cannot change a row twice
     _write(connection, table, rows, columns)
+
+
+@cache
+def _names_of(table: Table) -> Names:
+    return tuple(table.columns.keys())
 
 
 def _write(connection: Connection, table: Table, rows: Rows, replace: Names | None) -> None:
