@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, ClassVar
 
@@ -29,8 +28,7 @@ from notify.tenancy import dump_tenant
 log = logging.getLogger("notify")
 
 
-@dataclass(slots=True)
-class JobTemplate:
+class JobTemplate(msgspec.Struct):
     """A template holds what follows from a job's options, so that the jobs of one call work it out once."""
 
     policy: Policy

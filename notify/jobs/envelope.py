@@ -130,7 +130,7 @@ class NewJob(Struct, tag="job", omit_defaults=True):
         return QueuedJob(self.id, self.partition, due_at, self.envelope, self.history, hop=self.hop)
 
     def due_at(self, now: float) -> float:
-        due = max(now, self.not_before) + self.wait
+        due = (now if now > self.not_before else self.not_before) + self.wait
         return due if self.not_after is None else min(due, self.not_after)
 
 
@@ -185,7 +185,7 @@ def read_history(text: str | None) -> History:
 
 
 def policy_of(options: Mapping[str, Any], now: float) -> Policy:
-    policy = Policy(**{name: options[name] for name in Policy.__struct_fields__ if name in options})
+    policy = Policy(**{name: options[name] for name in options if name in Policy.__struct_fields__})
     if (until := options.get("retry_until")) is not None:
         if isinstance(until, datetime):
             policy.retry_by = until.timestamp()

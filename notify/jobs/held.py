@@ -14,7 +14,6 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from contextvars import copy_context
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
@@ -59,8 +58,7 @@ _REMEMBERED = 90 * 86400
 Step = Literal["mark", "withdraw", "release", "delete", "hand_over"]
 
 
-@dataclass(slots=True, eq=False)
-class _Held:
+class _Held(msgspec.Struct, eq=False):
     row: QueuedJob
     packed: str
     release_at: float
@@ -224,7 +222,7 @@ class HeldJobs:
             try:
                 callbacks.note_changes(callback for callback, _ in all_open)
                 callbacks.stop_waiting(callback for callback, held in all_open if held.release_at <= now)
-                self._write([callback for callback, held in all_open if held.retry_at <= now])
+                self._write([callback for callback, held in all_open if held.step and held.retry_at <= now])
                 if now - renewed_at > self._app.lease / 4:
                     if stored := [held.row for _, held in all_open if held.is_stored is not False]:
                         self._app.queue.database.renew(stored, self._app.lease)
@@ -355,16 +353,15 @@ def _row_of(write: Write, packed: str, now: float) -> QueuedJob:
     """The row goes by its first job's name and queue, and is erased as its jobs would be."""
     jobs, body = write.all_jobs(), msgspec.Raw(msgspec.json.encode({"write": packed}))
     envelope = Envelope(VERSION, KIND, type(write).__name__, now, Policy(), body)
-    partition = Partition("default", JOBS_LANE)
+    queue, _, priority, connection = jobs[0].partition if jobs else Partition("default", JOBS_LANE)
     if jobs:
         first, last = read_envelope(jobs[0].envelope), read_envelope(jobs[-1].envelope)
         envelope.name, envelope.policy.tags = first.name, first.policy.tags
-        partition = jobs[0].partition._replace(lane=JOBS_LANE)
         if len(jobs) == 1:
             envelope.policy.expires_at = first.policy.expires_at
         if first.recipient == last.recipient and len({job.id.partition(".")[0] for job in jobs}) == 1:
             envelope.recipient = first.recipient
-    return QueuedJob(new_id(now), partition, now, dump(envelope))
+    return QueuedJob(new_id(now), Partition(queue, JOBS_LANE, priority, connection), now, dump(envelope))
 
 
 class HeldHandler(Handler[None, None]):

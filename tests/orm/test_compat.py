@@ -54,6 +54,18 @@ def test_unflushed_changes_are_seen_also_after_closing(engine, save):
     assert (seen, user.id) == ([False, True, True, True], 1)
 
 
+def test_a_clean_session_is_told_from_one_with_any_change(engine, save):
+    save(User())
+    changes = [lambda s, u: u.name, lambda s, u: setattr(u, "name", "Grace")]
+    changes += [lambda s, u: s.add(User()), lambda s, u: s.delete(u)]
+    seen = []
+    for change in changes:
+        with Session(engine) as session:
+            change(session, session.get(User, 1))
+            seen.append(compat.is_clean(session))
+    assert seen == [True, False, False, False]
+
+
 @pytest.mark.parametrize("name", ["checkout", "engine_connect", "begin"])
 def test_hooks_that_run_before_a_session_has_its_connection_are_seen(engine, name):
     assert not compat.has_checkout_hooks(engine)

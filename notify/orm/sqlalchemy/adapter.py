@@ -1,7 +1,7 @@
 """The SQLAlchemy adapter identifies, checks, loads and streams models."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -115,7 +115,9 @@ class SqlAlchemyOrm:
 
     def is_deleted(self, model: Any) -> bool:
         state = instance_state(model)
-        return state.was_deleted or (state.session is not None and state in compat.pending_deletes(state.session))
+        return state.was_deleted or (
+            (session := state.session) is not None and state in compat.pending_deletes(session)
+        )
 
     def check_loadable(self, models: Iterable[Any], transaction: Transaction | None) -> None:
         # Those that were read by a session with nothing to flush or commit stand or fall together.
@@ -125,7 +127,7 @@ class SqlAlchemyOrm:
             group = (type(model), state.session_id, origin_of(state))
             if state.key is None or state.was_deleted or group not in alike:
                 self._check_loadable(model, transaction)
-                if state.session is not None and _has_only_read(state.session):
+                if (session := state.session) is not None and _has_only_read(session):
                     alike.add(group)
 
     def _check_loadable(self, model: Any, transaction: Transaction | None) -> None:
@@ -201,13 +203,9 @@ class SqlAlchemyOrm:
     def job_session(self) -> SqlAlchemyJobSession:
         return SqlAlchemyJobSession(self.open_session, opens_for_models=self._app.tenants.tenancy is not None)
 
-    @contextmanager
-    def reading(self, model: Any) -> Iterator[None]:
-        if (session := instance_state(model).session) is None:
-            yield
-        else:
-            with queries.leaving_idle(session), session.no_autoflush:
-                yield
+    def reading(self, model: Any) -> AbstractContextManager[object]:
+        session = instance_state(model).session
+        return nullcontext() if session is None else queries.WithoutFlush(session)
 
     def is_query(self, value: object) -> bool:
         return isinstance(value, Select | Query)
@@ -228,7 +226,7 @@ class SqlAlchemyOrm:
 
         def opened() -> AbstractContextManager[Session]:
             if theirs is not None:
-                return queries.leaving_idle(theirs)
+                return queries.LeavingIdle(theirs)
             # A session a page, so that no transaction stays open and no model stays in memory for the whole send.
             return Session(borrowed, join_transaction_mode="rollback_only") if borrowed else self.open_session()
 
@@ -252,8 +250,9 @@ class SqlAlchemyOrm:
     def transaction(
         self, models: Sequence[Any], session: Any, async_name: str, *, tentative: bool = False
     ) -> Transaction | None:
-        joined = transactions.find(models, session, async_name) or forwarded(session, tentative)
-        return joined or (transactions.find_reading(models) if tentative and session is None else None)
+        own = transactions.sessions_of(models)
+        joined = transactions.find(own, session, async_name) or forwarded(session, tentative)
+        return joined or (transactions.find_reading(own) if tentative and session is None else None)
 
     def after_callers_write(self, label: str | None, work: Callable[[], object]) -> bool:
         return transactions.after_callers_write(self._store, label, work)

@@ -24,6 +24,11 @@ def is_flushing(session: Session) -> bool:
     return session._flushing
 
 
+def is_clean(session: Session) -> bool:
+    """A clean session has no new, dirty or deleted models. The public properties would build a set of each."""
+    return session._is_clean()
+
+
 def pending_deletes(session: Session) -> Collection[InstanceState[Any]]:
     """The result has the states in `session.deleted`, which would copy the whole set each time."""
     return session._deleted

@@ -1,7 +1,7 @@
 """A query for models is read a page at a time, through the session whose filters the caller would get."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import ColumnElement, Table, inspect, select, tuple_
@@ -141,7 +141,7 @@ def _can_read(session: Session, mapper: Mapper[Any]) -> bool:
     refuse_unawaited(session, "asend_to_many")
     if type(session).get_bind is not Session.get_bind:
         return True
-    with suppress(UnboundExecutionError), leaving_idle(session):
+    with suppress(UnboundExecutionError), LeavingIdle(session):
         connection, table = session.connection(bind_arguments={"mapper": mapper}), mapper.tables[0]
         origin = homes.origin_of(connection)
         if not isinstance(table, Table) or (origin is not None and origin.schema_map):
@@ -150,15 +150,32 @@ def _can_read(session: Session, mapper: Mapper[Any]) -> bool:
     return False
 
 
-@contextmanager
-def leaving_idle(session: Session) -> Iterator[Session]:
+class LeavingIdle:
     """A transaction that the block's reads begin is ended, so that the user's next `begin()` still works."""
-    was_idle = not session.in_transaction()
-    try:
-        yield session
-    finally:
-        if was_idle and (transaction := session.get_transaction()) is not None:
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._was_idle = not session.in_transaction()
+
+    def __enter__(self) -> Session:
+        return self._session
+
+    def __exit__(self, *_: object) -> None:
+        session = self._session
+        if self._was_idle and (transaction := session.get_transaction()) is not None:
             state = state_of_session(session)
             has_written = any(Effect.WRITES in effect for effect in state.effects.values())
             if not (has_written or state.pending or compat.watch_changes(session)()):
                 transaction.close()  # unlike a rollback, it expires nothing
+
+
+class WithoutFlush(LeavingIdle):
+    """The block's reads flush nothing either."""
+
+    def __enter__(self) -> Session:
+        self._autoflush, self._session.autoflush = self._session.autoflush, False
+        return self._session
+
+    def __exit__(self, *_: object) -> None:
+        self._session.autoflush = self._autoflush
+        super().__exit__()

@@ -1,14 +1,14 @@
 """A send follows the transaction of a session or of a connection, which is chosen here."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import Connection, Engine, event
 from sqlalchemy.exc import UnboundExecutionError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession, async_scoped_session, async_session
-from sqlalchemy.orm import Session, SessionTransactionOrigin, object_mapper, object_session, scoped_session
+from sqlalchemy.orm import Session, SessionTransactionOrigin, object_mapper, scoped_session
 from sqlalchemy.orm.attributes import instance_state
 
 from notify.errors import TransactionError
@@ -130,16 +130,13 @@ def _offer_to_held_jobs(session: Session, *_: object) -> None:
 Join = JoinedSession | JoinedConnection
 
 
-def find(models: Sequence[Any], named: Any, async_name: str) -> Join | None:
+def find(own: list[Session], named: Any, async_name: str) -> Join | None:
+    """`own` has the sessions of the send's models."""
     if named is False:
         return None
     if named is not None:
         return _named(named, async_name)
-    candidates: Sequence[Join] = (
-        _sessions_to_join(sessions_of(models), async_name)
-        or _sessions_to_join([state.session for state in open_here(SessionState)], async_name)
-        or [join for outer in open_here(OuterTransaction) if (join := _changes_in(outer, async_name))]
-    )
+    candidates = _sessions_to_join(own, async_name) or _others_to_join(own, async_name)
     if len(candidates) > 1:
         raise TransactionError(
             f"{len(candidates)} sessions here have uncommitted work, so this send cannot tell which to follow. "
@@ -148,9 +145,13 @@ def find(models: Sequence[Any], named: Any, async_name: str) -> Join | None:
     return candidates[0] if candidates else None
 
 
-def find_reading(models: Sequence[Any]) -> ReadingTransaction | None:
+def find_reading(own: list[Session]) -> ReadingTransaction | None:
     """The reading transaction is that of a model's session, or else the latest of this thread or task."""
-    for session in (*sessions_of(models), *(state.session for state in reversed(open_here(SessionState)))):
+    return _first_reading(own) or _first_reading(s.session for s in reversed(open_here(SessionState)))
+
+
+def _first_reading(sessions: Iterable[Session | None]) -> ReadingTransaction | None:
+    for session in sessions:
         if session is not None and session.in_transaction() and is_open(session):
             state = state_of_session(session)
             if state.is_used and not all(map(connection_hooks.autocommits, list(state.effects))):
@@ -159,8 +160,8 @@ def find_reading(models: Sequence[Any]) -> ReadingTransaction | None:
 
 
 def sessions_of(models: Sequence[Any]) -> list[Session]:
-    one_of_each = {instance_state(model).session_id: model for model in models}
-    return [session for session in map(object_session, one_of_each.values()) if session is not None]
+    one_of_each = {state.session_id: state for state in map(instance_state, models)}
+    return [session for state in one_of_each.values() if (session := state.session) is not None]
 
 
 def refuse_unawaited(session: Session, async_name: str) -> None:
@@ -171,7 +172,7 @@ def _lock_holder(store: Store) -> tuple[SessionState | OuterTransaction, Connect
     """The holder is the transaction of this thread or task that has the store's SQLite write lock."""
     for transaction in session_hooks.all_open_here():
         for connection, effect in transaction.effects.items():
-            if connection_hooks.holds_write_lock(connection, effect, store):
+            if effect is not Effect.NONE and connection_hooks.holds_write_lock(connection, effect, store):
                 return transaction, connection
     return None
 
@@ -212,10 +213,25 @@ def _named(named: Any, async_name: str) -> Join:
 
 
 def _sessions_to_join(sessions: Sequence[Session | None], async_name: str) -> list[Join]:
-    found = [session for session in sessions if session is not None and _will_commit(session, async_name)]
-    for session in found:
-        refuse_unawaited(session, async_name)
-    return [JoinedSession(session) for session in found]
+    found: list[Join] = []
+    for session in sessions:
+        if session is not None and _will_commit(session, async_name):
+            refuse_unawaited(session, async_name)
+            found.append(JoinedSession(session))
+    return found
+
+
+def _others_to_join(passed: list[Session], async_name: str) -> list[Join]:
+    """These are the other sessions of this thread or task, or else the transactions around its sessions."""
+    sessions, outers = [], []
+    for each in dict.fromkeys(session_hooks.all_open_here()):
+        if isinstance(each, OuterTransaction):
+            outers.append(each)
+        elif each.session not in passed:
+            sessions.append(each.session)
+    return _sessions_to_join(sessions, async_name) or [
+        join for outer in outers if (join := _changes_in(outer, async_name))
+    ]
 
 
 def is_open(session: Session) -> bool:
@@ -233,10 +249,14 @@ def _will_commit(session: Session, async_name: str) -> bool:
         transaction.origin is not SessionTransactionOrigin.AUTOBEGIN
         or session.in_nested_transaction()
         or any(not callback.ended for callback in state.joined)
-        or any(connection_hooks.has_written(c, effect, async_name) for c, effect in list(state.effects.items()))
-        or session.new
-        or session.deleted
-        or any(session.is_modified(model) for model in session.dirty)
+        or any(
+            effect is not Effect.NONE and connection_hooks.has_written(connection, effect, async_name)
+            for connection, effect in list(state.effects.items())
+        )
+        or (
+            not compat.is_clean(session)
+            and (session.new or session.deleted or any(map(session.is_modified, session.dirty)))
+        )
     )
 
 
