@@ -1,9 +1,12 @@
 """The fanout makes the jobs of one send call: one for each recipient and channel."""
 
+import dis
 from collections.abc import Callable
-from contextlib import closing, nullcontext, suppress
+from contextlib import closing, nullcontext
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, cast
+from functools import cached_property, lru_cache
+from types import CodeType, FunctionType
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -22,7 +25,7 @@ from notify.notifications.keying import unsaved_key
 from notify.notifications.notification import Notification
 from notify.notifications.plan import Plan, PlannedDelivery, Planner
 from notify.notifications.recipients import plain_route
-from notify.payload.classes import key_names, lasting_name, path_of
+from notify.payload.classes import key_names, lasting_name
 from notify.payload.codec import ChangeDetector, Encoder
 from notify.queues.base import SINGLE
 
@@ -33,7 +36,7 @@ KIND = "delivery"
 _SHARED_FROM = 2048
 _SHARED_FROM_WITH_BROKER = 32 * 1024
 """A smaller notification costs less to copy into every job than the pointer to a job costs to follow."""
-
+_BUILDS_CONSTANT = {"RESUME", "NOP", "LOAD_CONST", "BUILD_LIST", "LIST_EXTEND", "RETURN_VALUE", "RETURN_CONST"}
 
 _Stored = msgspec.Raw | PayloadError
 """A stored value is JSON, or the error in encoding it, which a snapshot may never need to raise."""
@@ -51,24 +54,34 @@ class Fanout:
         self.planner = planner
         self.size = 0
         """The bytes of each job that is made are added to this."""
-        self._path = path_of(type(planner.notification))
-        self._key_names = key_names(type(planner.notification))
         self._encoder = Encoder(app.orm, async_name)
+        self._path = self._encoder.path_of(type(planner.notification))
         self._store_notification()
         self._as_given = self._notification
         self.blob_owner: str | None = None
         """Once this prefix of the jobs' ids is set, they share a large notification."""
         self.blobs: dict[bool, Blob] = {}
         """The shared notification is listed by whether it is encrypted."""
+
+    @cached_property
+    def _key_names(self) -> list[str]:
+        return key_names(type(self.planner.notification))
+
+    @cached_property
+    def _has_hooks(self) -> bool:
         hooks = ("after_sending", "on_failure", "middleware")
-        self._has_hooks = any(overrides(planner.notification, Notification, hook) for hook in hooks)
+        return any(overrides(self.planner.notification, Notification, hook) for hook in hooks)
 
     def _store_notification(self) -> None:
-        self._notification = self._stored(self._encoder.json, self.planner.notification)
+        notification = self.planner.notification
+        self._notification = self._stored(self._encoder.json, notification)
         self._is_large = isinstance(self._notification, msgspec.Raw) and len(self._notification) >= _SHARED_FROM
         self.models = self._encoder.models
         """These are the models in the notification."""
-        self._changes = ChangeDetector(self.planner.notification, self._app.orm)
+        # Looking for changes takes a step for each item that the notification holds, at each recipient.
+        via = type(notification).via
+        is_constant = type(via) is FunctionType and _returns_constant(via.__code__)
+        self._changes = None if is_constant else ChangeDetector(notification, self._app.orm)
 
     def _stored(self, encode: Callable[[Any], msgspec.Raw], value: object) -> _Stored:
         self._encoder.models = []
@@ -79,7 +92,7 @@ class Fanout:
 
     def add_jobs(self, plan: Plan) -> None:
         """Fill in a plan's jobs before the next recipient is planned, since `via` may change the notification."""
-        if is_changed := self._changes.has_changed():
+        if is_changed := self._changes and self._changes.has_changed():
             self._store_notification()
         recipient = self._stored(self._encoder.recipient_json, plan.recipient)
         own = self._encoder.models
@@ -99,9 +112,10 @@ class Fanout:
         plan.jobs, plan.models, plan.to_load = jobs, models if is_changed else own, models if live else ()
 
     def _waits(self, planned: PlannedDelivery) -> bool:
-        now = self.planner.now
-        delays = (delay.timestamp() > now if isinstance(delay, datetime) else delay for delay in planned.delays)
-        return bool(planned.options.get("digest") or any(delays))
+        for delay in planned.delays:
+            if delay.timestamp() > self.planner.now if isinstance(delay, datetime) else delay:
+                return True
+        return bool(planned.options.get("digest"))
 
     def _own_route(self, recipient: Any, planned: PlannedDelivery) -> msgspec.Raw | None:
         """Encode the recipient's route as it is now, unless it is stored anyway or the delivery must report a fault."""
@@ -109,7 +123,7 @@ class Fanout:
         is_model = orm.is_model_class(type(recipient))
         if not (is_model or hasattr(recipient, f"route_for_{planned.name}")):
             return None
-        with suppress(Exception):
+        try:
             try:
                 with orm.reading(recipient) if is_model else nullcontext():
                     route = route_of(channel, planned.name, self.planner.notification, recipient)
@@ -120,7 +134,8 @@ class Fanout:
             except PayloadError:  # such as a PhoneNumber
                 addresses = channel.addresses(route)
                 return self._encode((addresses[0] if len(addresses) == 1 else addresses or route,), "The route")
-        return None
+        except Exception:
+            return None
 
     def _route_afresh(self, model: Any, planned: PlannedDelivery) -> Any:
         orm = self._app.orm
@@ -149,7 +164,7 @@ class Fanout:
         if fallback_job is not None:
             details["fallback"] = msgspec.to_builtins(fallback_job)
         body: dict[str, Any] = {}
-        if options.get("snapshot"):
+        if is_snapshot := options.get("snapshot"):
             body["snapshot"] = self._snapshot(plan, id, details)
             if self._app.orm.is_model_class(type(plan.recipient)) and self._app.orm.is_deleted(plan.recipient):
                 key = None  # the next owner of that id must not inherit it
@@ -161,16 +176,15 @@ class Fanout:
             template = self._enqueuer.template(planned.name, options, now, planned.delays, self._priority)
             planned.template = template
         blob = None
-        if self._has_hooks or not options.get("snapshot"):
-            for stored in (self._notification, recipient):
-                if isinstance(stored, PayloadError):
-                    raise stored
+        if not is_snapshot or self._has_hooks:
+            if isinstance(self._notification, PayloadError):
+                raise self._notification
+            if isinstance(recipient, PayloadError):
+                raise recipient
             blob = self._blob(template) if self._is_large else None
             body["notification"], body["recipient"] = None if blob else self._notification, recipient
         payload = msgspec.Raw(msgspec.json.encode(body))
-        envelope = Envelope(
-            VERSION, KIND, self._path, now, template.policy, payload, key, cast("dict[str, Any]", details)
-        )
+        envelope = Envelope(VERSION, KIND, self._path, now, template.policy, payload, key, details)  # type: ignore[arg-type]
         if blob or (fallback_job and has_blobs(fallback_job.envelope)):
             envelope.v, envelope.blobs = WITH_BLOBS, {"notification": blob.ref} if blob else None
         if self.batch and id in plan.deliveries:  # a batch has not counted the fallbacks
@@ -204,13 +218,20 @@ class Fanout:
         return self._encode({"route": state.route, "message": state.message}, f"The snapshot of {self.planner.name}")
 
     def _encode(self, value: object, name: str) -> msgspec.Raw:
-        encoder = Encoder(self._app.orm, self._async_name)
+        encoder = self._encoder
+        encoder.models = []
         encoded = encoder.json(value, name)
         if encoder.models:
             raise PayloadError(
                 f"{name} holds a {type(encoder.models[0]).__name__}; give plain values in place of the model."
             )
         return encoded
+
+
+@lru_cache(maxsize=1024)
+def _returns_constant(code: CodeType) -> bool:
+    """Return whether the function does no more than `return ["mail"]` does, and so can change nothing."""
+    return all(step.opname in _BUILDS_CONSTANT for step in dis.get_instructions(code))
 
 
 def idempotency_keys(plan: Plan, planned: PlannedDelivery, *paths: str) -> list[Key]:

@@ -10,18 +10,21 @@ _LONGEST = 255
 
 def key_of(recipient: Any) -> str | None:
     """Return the checked key in the current tenant. `recipient` may be the key itself."""
-    if not isinstance(recipient, str) and not hasattr(recipient, "notifiable_key"):
+    if is_key := isinstance(recipient, str):
+        key = recipient
+    elif not hasattr(recipient, "notifiable_key"):
         raise UsageError(
             f"A {type(recipient).__name__} is not a recipient. Mix Notifiable into its class, or use Recipient(...)."
         )
-    key = recipient if isinstance(recipient, str) else recipient.notifiable_key()
-    if key and isinstance(key, str):
-        key = current_app().tenants.own_key(key, may_be_anothers=isinstance(recipient, str))
-    if key is not None and not (isinstance(key, str) and 0 < len(key) <= _LONGEST and key.isprintable()):
-        raise UsageError(
-            f"{type(recipient).__name__}.notifiable_key() must give printable text of up to {_LONGEST} characters."
-        )
-    return key
+    elif (key := recipient.notifiable_key()) is None:
+        return None
+    if isinstance(key, str) and key:
+        own = current_app().tenants.own_key(key, may_be_anothers=is_key)
+        if len(own) <= _LONGEST and own.isprintable():
+            return own
+    raise UsageError(
+        f"{type(recipient).__name__}.notifiable_key() must give printable text of up to {_LONGEST} characters."
+    )
 
 
 def is_address(given: object) -> bool:

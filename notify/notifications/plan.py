@@ -2,11 +2,12 @@
 
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime
-from functools import cache
+from functools import cache, lru_cache
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
 
 from notify._util.clock import new_id
 from notify._util.text import suggestion
@@ -31,8 +32,7 @@ _HANDED_DOWN = ("category", "encrypted", "expires", "locale", "unless_read")
 _NO_FALLBACKS: Mapping[str, Any] = MappingProxyType({})
 
 
-@dataclass(slots=True)
-class PlannedDelivery:
+class PlannedDelivery(Struct):
     """A planned delivery is a channel with all its options. The recipients of a call who ask for the same share it."""
 
     name: str
@@ -49,8 +49,7 @@ class PlannedDelivery:
     """This is the last class whose every instance has a place for the route."""
 
 
-@dataclass(slots=True)
-class Plan:
+class Plan(Struct):
     """A plan holds one recipient's deliveries. The fanout adds their jobs."""
 
     recipient: Notifiable
@@ -77,8 +76,7 @@ class Planner:
         if not isinstance(notification, Notification):
             hint = f"; write {notification.__name__}(...)" if isinstance(notification, type) else ""
             raise UsageError(f"What is sent must be a Notification, not a {type(notification).__name__}{hint}.")
-        own_hooks = ("build", "send", "asend", "render") if isinstance(notification, Mailable) else ()
-        refuse_shadowed_hooks(notification, {*HOOKS, *own_hooks, *(f"to_{name}" for name in app.channels)})
+        refuse_shadowed_hooks(notification, _hooks(isinstance(notification, Mailable), *app.channels))
         self.notification = notification
         self.name = type(notification).__name__
         self.now = app.clock.now()
@@ -219,16 +217,14 @@ class Planner:
         return True
 
     def _planned(self, item: object) -> PlannedDelivery:
-        if isinstance(item, Via):
-            latest = self._latest.get(item.channel)
-            if latest is None or not _is_interchangeable(item, latest.via):
-                latest = self._latest[item.channel] = self._merge(item.channel, item)
-            return latest
-        if not isinstance(item, str):
+        if isinstance(item, str):
+            return self._plain.get(item) or self._plain.setdefault(item, self._merge(item, None))
+        if not isinstance(item, Via):
             raise UsageError(f"{self.name}.via must return channel names or Via(...), not a {type(item).__name__}.")
-        if item not in self._plain:
-            self._plain[item] = self._merge(item, None)
-        return self._plain[item]
+        latest = self._latest.get(item.channel)
+        if latest is None or not _is_interchangeable(item, latest.via):
+            latest = self._latest[item.channel] = self._merge(item.channel, item)
+        return latest
 
     def _merge(self, name: str, via: Via | None) -> PlannedDelivery:
         name = "".join(name)  # a plain str, also from a StrEnum
@@ -245,7 +241,8 @@ class Planner:
             options["snapshot"] = True  # so that it does not hang on what becomes of that one recipient
         if options.get("digest"):
             self._check_digest(name, options)
-        delays = [source["delay"] for source in (self._given, own) if "delay" in source] or [options.get("delay")]
+        adds_up = "delay" in own and "delay" in self._given
+        delays = [self._given["delay"], own["delay"]] if adds_up else [options.get("delay")]
         return PlannedDelivery(name, channel, options, delays, via, (own["route"],) if "route" in own else ())
 
     def _check_digest(self, channel: str, options: Mapping[str, Any]) -> None:
@@ -280,10 +277,11 @@ class Planner:
         cls: type = type(recipient)
         if cls is planned.routed:
             return
-        _check_route_method(cls, name, channel.route_attribute)
-        if _can_route(channel, name, cls):
+        # The class comes first, so that an expired model is not loaded for this.
+        if _class_has_route(cls, name, channel.route_attribute) or not channel.needs_route:
             planned.routed = cls
-        if planned.route or _can_route(channel, name, recipient):
+            return
+        if planned.route or _has_route(recipient, name, channel.route_attribute):
             return
         if channel.route_in(call_renderer(channel, name, self.notification, recipient)[1]) is None:
             attribute = f"the attribute `{channel.route_attribute}` or " if channel.route_attribute else ""
@@ -314,20 +312,22 @@ def _is_interchangeable(via: Via, other: Via | None) -> bool:
     return via == other
 
 
-def _can_route(channel: Channel, name: str, recipient: Any) -> bool:
-    """Return whether the recipient has a place for the route, filled in or not."""
-    if not channel.needs_route or isinstance(recipient, Recipient):
-        return True
-    attribute = channel.route_attribute
-    # The class comes first, so that an expired model is not loaded for this.
-    return hasattr(recipient, f"route_for_{name}") or (
-        attribute is not None and (hasattr(type(recipient), attribute) or hasattr(recipient, attribute))
-    )
+@lru_cache(maxsize=64)
+def _hooks(is_mailable: bool, *channels: str) -> set[str]:
+    own = ("build", "send", "asend", "render") if is_mailable else ()
+    return {*HOOKS, *own, *(f"to_{name}" for name in channels)}
+
+
+def _has_route(owner: object, channel: str, attribute: str | None) -> bool:
+    """Return whether the recipient or class has a place for the route, filled in or not."""
+    return hasattr(owner, f"route_for_{channel}") or (attribute is not None and hasattr(owner, attribute))
 
 
 @cache
-def _check_route_method(cls: type, channel: str, attribute: str | None) -> None:
+def _class_has_route(cls: type, channel: str, attribute: str | None) -> bool:
+    """This raises for a route method that would not be called."""
     method, misnamed = f"route_for_{channel}", f"route_for_{attribute}"
     check_method(cls, method, "notification")
     if hasattr(cls, misnamed) and not hasattr(cls, method):
         raise UsageError(f"{cls.__name__}.{misnamed} would be ignored. Name it after the channel: {method}.")
+    return issubclass(cls, Recipient) or _has_route(cls, channel, attribute)

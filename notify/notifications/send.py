@@ -181,7 +181,7 @@ class Notifier:
     def notify(
         self, recipient: Notifiable, notification: Notification, session: Any, options: Mapping[str, Any]
     ) -> Sent:
-        with self._sending(options):
+        with _InsideSend(), self._app.tenants.of_call(options):
             call = self._call(self._planner(notification, options), "anotify", SINGLE, session)
             call.id = call.planner.begin([recipient], "anotify")
             return Sent(call.id, call.queue([call.prepare(recipient, call.id)]))
@@ -200,7 +200,7 @@ class Notifier:
     def send_to_many(
         self, recipients: Any, notification: Notification, session: Any, batch: bool, options: Mapping[str, Any]
     ) -> Sent | Batch:
-        with self._sending(options):
+        with _InsideSend(), self._app.tenants.of_call(options):
             orm, call = self._app.orm, self._call(self._planner(notification, options), "asend_to_many", BULK, session)
             call.id = call.planner.begin(recipients if isinstance(recipients, list) else [], "asend_to_many")
             call.batch = self._batch_id(notification, options, call.id) if batch else None
@@ -244,15 +244,6 @@ class Notifier:
     def _preference_key(self, recipient: Any) -> str:
         return required_key(recipient, "notification_preferences")
 
-    @contextmanager
-    def _sending(self, options: Mapping[str, Any]) -> Iterator[None]:
-        token = inside_send.set(True)
-        try:
-            with self._app.tenants.of_call(options):
-                yield
-        finally:
-            inside_send.reset(token)
-
     def _each(self, recipients: Any) -> Iterable[Any]:
         if isinstance(recipients, Notifiable):
             return [recipients]
@@ -277,6 +268,14 @@ class Notifier:
         with suppress(StoreError):  # the send itself may be written later, and its keys still stop repeats
             return self._app.store.query(last_used) if len(ids) > 1 else ids[0]
         return ids[0]
+
+
+class _InsideSend:
+    def __enter__(self) -> None:
+        self._token = inside_send.set(True)
+
+    def __exit__(self, *_: object) -> None:
+        inside_send.reset(self._token)
 
 
 @contextmanager

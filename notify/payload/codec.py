@@ -100,6 +100,7 @@ class Encoder:
         self._async_name = async_name
         self._bytes_left = MAX_BYTES
         self._paths: dict[type, str] = {}
+        self._model_starts: dict[type, bytes] = {}
         self._object_classes: set[type] = set()
         self.models: list[Any] = []
 
@@ -122,13 +123,16 @@ class Encoder:
     def recipient_json(self, recipient: Any) -> msgspec.Raw:
         """Encode as `json` does, but the usual model faster. The caller has checked that it is usable here."""
         cls = type(recipient)
-        key = self._orm.key_of(recipient) if self._orm.is_model_class(cls) else None
+        start = self._model_starts.get(cls)
+        key = self._orm.key_of(recipient) if start or self._orm.is_model_class(cls) else None
         if key is None or len(key) != 1 or type(key[0]) is not int or key[0].bit_length() > 64:
             return self.json(recipient)
         self.models.append(recipient)
-        return msgspec.Raw(msgspec.json.encode({"$": "model", "class": self._path_of(cls), "v": key}))
+        if start is None:
+            start = self._model_starts[cls] = b'{"$":"model","class":%b,"v":[' % msgspec.json.encode(self.path_of(cls))
+        return msgspec.Raw(b"%b%d]}" % (start, key[0]))
 
-    def _path_of(self, cls: type) -> str:
+    def path_of(self, cls: type) -> str:
         return self._paths.get(cls) or self._paths.setdefault(cls, path_of(cls))
 
     def identities(self, value: object, name: str, owner: type) -> list[tuple[str, bytes]]:
@@ -143,18 +147,19 @@ class Encoder:
                 found.append((names.get(own, own), msgspec.json.encode(_canonical(_renamed(tree, names)))))
         return found
 
-    def _use(self, size: int) -> None:
-        """Count no more bytes than the JSON will take, so that a huge value is refused before it is built."""
-        self._bytes_left -= size
-        if self._bytes_left < 0:
-            raise _TooLarge
-
     def _encode(self, value: Any, depth: int) -> Any:
         cls = type(value)
-        self._use(len(value) + 1 if cls is str or cls is bytes else value.bit_length() // 4 + 1 if cls is int else 1)
+        # No more bytes than the JSON will take, so that a huge value is refused before it is built.
+        self._bytes_left -= 1 + (
+            len(value) if cls is str or cls is bytes else value.bit_length() // 4 if cls is int else 0
+        )
+        if self._bytes_left < 0:
+            raise _TooLarge
+        if cls is str:
+            return value
         if cls is int and value.bit_length() > _LONGEST_INT_BITS:
             raise _Refused("is a number too long for JSON. Pass it as bytes.")
-        if cls is str or cls is int or cls is bool or value is None or (cls is float and math.isfinite(value)):
+        if cls is int or cls is bool or value is None or (cls is float and math.isfinite(value)):
             return value
         if depth > MAX_DEPTH:
             raise _Refused(f"is nested over {MAX_DEPTH} levels deep, or contains itself. Flatten it.")
@@ -162,6 +167,9 @@ class Encoder:
             return self._dict(value, depth)
         if cls is list:
             return self._items(value, depth)
+        if cls in _CONTAINERS:
+            items = self._items(value, depth)
+            return {"$": cls.__name__, "v": items if cls is tuple else sorted(items, key=repr)}
         if cls in self._object_classes:
             return self._object(value, depth)
         if self._orm.is_model_class(cls):
@@ -186,9 +194,6 @@ class Encoder:
             return self._items(value, depth)
         if isinstance(value, dict):
             return self._dict(value, depth)
-        if cls in _CONTAINERS:
-            items = self._items(value, depth)
-            return {"$": cls.__name__, "v": items if cls is tuple else sorted(items, key=repr)}
         if isinstance(value, tuple) and hasattr(cls, "_make"):
             return {"$": "namedtuple", "class": path_of(cls), "v": self._items(value, depth), "names": cls._fields}
         return self._scalar(value, depth)
@@ -196,7 +201,7 @@ class Encoder:
     def _object(self, value: object, depth: int) -> Any:
         cls: type = type(value)
         fields, shape = fields_of(value), shape_of(cls)
-        tree: dict[str, Any] = {"$": "object", "class": self._path_of(cls), "v": self._fields(fields, depth)}
+        tree: dict[str, Any] = {"$": "object", "class": self.path_of(cls), "v": self._fields(fields, depth)}
         # Beside "v", where they are no part of a key, and where a worker of 0.1 ignores them.
         if shape.parameters is not None:
             tree["names"] = shape.parameters.names
@@ -208,7 +213,7 @@ class Encoder:
         for scalar in SCALARS:
             if isinstance(value, scalar.type):
                 stored = scalar.dump(value)
-                self._use(0 if type(value) is bytes else len(stored))
+                self._bytes_left -= 0 if type(value) is bytes else len(stored)
                 return {"$": scalar.tag, "v": stored}
         if isinstance(value, AnyUrl | SecretStr | SecretBytes):
             plain = str(value) if isinstance(value, AnyUrl) else value.get_secret_value()
@@ -234,7 +239,7 @@ class Encoder:
         self._orm.refuse_unawaited([model], self._async_name)
         self.models.append(model)
         key = self._orm.key_of(model)
-        return {"$": "model", "class": self._path_of(type(model)), "v": self._items(key or (), depth)}
+        return {"$": "model", "class": self.path_of(type(model)), "v": self._items(key or (), depth)}
 
     def _items(self, items: Any, depth: int) -> list[Any]:
         encoded: list[Any] = []
@@ -320,7 +325,9 @@ class ChangeDetector:
                 else:
                     self._with_dict.append(value)
                     waiting.append(vars(value))
-            elif isinstance(value, dict | list | set | tuple | frozenset):
+            elif isinstance(value, tuple | frozenset):
+                waiting += value  # only what it holds can change
+            elif isinstance(value, dict | list | set):
                 views = [value, value.values()] if isinstance(value, dict) else [value]
                 self._containers += views
                 waiting += chain.from_iterable(views)

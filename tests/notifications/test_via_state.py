@@ -6,7 +6,7 @@ import pydantic
 import pytest
 
 from notify import Notification, PayloadError, Via, send_to_many
-from notify.payload.codec import Encoder
+from notify.payload.codec import ChangeDetector, Encoder
 from tests.support.shop import Customer, Note
 
 
@@ -76,6 +76,26 @@ class Grouped(Personal):
         return Note("+".join(item.user.name for item in items))
 
 
+@dataclass
+class Catalogue(Notification):
+    items: list
+
+    def via(self, user):
+        return ["push"]
+
+    def to_push(self, user):
+        return str(len(self.items))
+
+
+LISTED = []
+
+
+class GrowingCatalogue(Catalogue):
+    def via(self, user):
+        LISTED.append(user.id)
+        return ["push"]
+
+
 class Unstorable(Note):
     def via(self, user):
         self.client = object()
@@ -123,6 +143,20 @@ def test_the_fake_keeps_each_recipients_state(app):
 def test_state_that_cannot_be_stored_is_refused_at_the_call(app):
     with pytest.raises(PayloadError, match=r"Unstorable\.client"):
         Customer().notify(Unstorable())
+
+
+def test_a_notification_whose_via_only_returns_channels_is_not_searched_for_changes(app, push, monkeypatch):
+    monkeypatch.delattr(ChangeDetector, "has_changed")
+    send_to_many([Customer(id) for id in range(3)], Catalogue(list(range(3000))))
+    app.drain()
+    assert push.messages == ["3000"] * 3
+
+
+def test_a_change_that_via_makes_without_self_is_seen(app, push):
+    LISTED.clear()
+    send_to_many([Customer(id) for id in range(3)], GrowingCatalogue(LISTED))
+    app.drain()
+    assert sorted(push.messages) == ["1", "2", "3"]
 
 
 def test_a_notification_that_via_leaves_alone_is_encoded_once(app, monkeypatch):
