@@ -1,6 +1,9 @@
 """Each test fails when SQLAlchemy drops or changes a private part that the library uses."""
 
 import ast
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -129,3 +132,32 @@ def test_sessions_and_their_hooks_are_listed(session):
         event.listen(session, name, hook)
     assert session in compat.all_sessions()
     assert compat.hooks_of(session).count(hook) == 2
+
+
+RUNS_ITS_OWN_STATEMENTS = """
+from sqlalchemy import Engine, create_engine, event, text
+from sqlalchemy.orm import Session
+
+@event.listens_for(Engine, "do_execute")
+def run(cursor, statement, parameters, context):
+    cursor.execute(statement, parameters)
+    return True
+
+from notify import configure
+from tests.support.shop import Base, Customer, Note, Push
+
+Base.metadata.create_all(engine := create_engine("sqlite:///app.db"))
+app = configure(database="sqlite:///notify.db", channels={"push": (push := Push())})
+with Session(engine) as session:
+    session.execute(text("INSERT INTO invoices (total) VALUES ('1')"))
+    Customer().notify(Note())
+    session.rollback()
+app.drain()
+print(push.messages)
+"""
+
+
+def test_statements_are_seen_ahead_of_an_older_listener_that_runs_them(starts_processes):
+    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])}
+    command = [sys.executable, "-c", RUNS_ITS_OWN_STATEMENTS]
+    assert subprocess.check_output(command, env=environment, text=True) == "[]\n"

@@ -8,7 +8,8 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any, NamedTuple, cast
 
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Connection, Dialect, Engine
+from sqlalchemy.event.registry import _EventKey
 from sqlalchemy.orm import InstanceState, Mapper, Session, SessionTransaction
 from sqlalchemy.orm.attributes import instance_state
 from sqlalchemy.orm.session import _sessions
@@ -151,6 +152,12 @@ def around_orm_delete(wrapper: Callable[[Callable[[], Any], Session, Connection,
     for kind in ("delete", "orm_from_statement"):
         plugin: Any = CompileState.plugins["orm", kind]
         plugin.orm_execute_statement = partial(execute, plugin.orm_execute_statement)
+
+
+def listen_first(name: str, listener: Callable[..., None]) -> None:
+    """A dialect's event ignores `insert=True`, and a listener that runs the statement hides it from later ones."""
+    Dialect._has_events = True
+    _EventKey[Any](Engine, name, listener, Dialect).base_listen(insert=True)
 
 
 def has_checkout_hooks(engine: Engine) -> bool:

@@ -13,6 +13,7 @@ from sqlalchemy.exc import DBAPIError
 
 from notify._util.aio import can_await
 from notify.errors import TransactionError
+from notify.orm.sqlalchemy import compat
 from notify.orm.sqlalchemy.homes import TRACKER, OriginTracker
 from notify.store.database import OWN_STATEMENTS, Store
 from notify.store.dialects import in_sqlite_transaction, is_mysql
@@ -109,9 +110,6 @@ def _before_rollback(connection: Connection) -> None:
         observer.note_changes()
 
 
-# The dialect's events, since one listener on a connection or an engine makes it fire all of its own.
-@event.listens_for(Engine, "do_execute", insert=True)
-@event.listens_for(Engine, "do_executemany", insert=True)
 def _before_statement(_cursor: object, statement: str, parameters: object, context: Any) -> None:
     if context is None or (state := vars(connection := context.root_connection).get(TRACKER)) is None:
         return
@@ -128,9 +126,14 @@ def _before_statement(_cursor: object, statement: str, parameters: object, conte
             observer.saw(connection, effect, context)
 
 
-@event.listens_for(Engine, "do_execute_no_params", insert=True)
 def _before_bare_statement(cursor: object, statement: str, context: Any) -> None:
     _before_statement(cursor, statement, (), context)
+
+
+# The dialect's events, since one listener on a connection or an engine makes it fire all of its own.
+compat.listen_first("do_execute", _before_statement)
+compat.listen_first("do_executemany", _before_statement)
+compat.listen_first("do_execute_no_params", _before_bare_statement)
 
 
 @event.listens_for(Engine, "handle_error")
