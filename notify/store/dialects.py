@@ -183,9 +183,16 @@ class _JsonList(TypeDecorator[Sequence[Any]]):
 
     def process_bind_param(self, value: Sequence[Any] | None, dialect: Dialect) -> str:
         try:
-            return msgspec.json.encode(value).decode()
+            return msgspec.json.encode(value, enc_hook=_plain_text).decode()
         except UnicodeEncodeError:
             return json.dumps(value)  # a lone surrogate is the database's to judge
+
+
+def _plain_text(value: object) -> str:
+    """msgspec refuses subclasses of str, such as Django's SafeString, which the drivers take."""
+    if not isinstance(value, str):
+        raise TypeError(f"A {type(value).__name__} cannot be stored here. Give text or a number.")
+    return "".join(value)
 
 
 def _json(name: str) -> ColumnElement[Any]:

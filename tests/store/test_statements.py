@@ -35,6 +35,15 @@ def test_any_text_is_stored_and_found(write):
     assert not write(lambda c: _values.run(c, ids=[]))
 
 
+def test_a_subclass_of_str_is_stored_and_found_as_its_text(write):
+    class Safe(str):  # as Django's SafeString
+        def __str__(self):
+            return self
+
+    write(lambda c: insert_rows(c, controls, [{"name": Safe("a"), "value": Safe("b")}]))
+    assert dict(write(lambda c: _values.run(c, ids=[Safe("a")]))) == {"a": "b"}
+
+
 def test_numbers_times_and_nulls_are_exact(write):
     moment = datetime(2040, 1, 2, 3, 4, 5, 678901, timezone(timedelta(hours=-7)))
     numbers = {"a": 1893456000.1234567, "b": 0, "c": 1e18}
