@@ -210,7 +210,7 @@ def test_a_job_that_shares_a_slot_with_a_failure_of_its_batch_does_not_start(app
     watched = batch([maybe_fail.job(number) for number in range(30)]).dispatch()
     app.drain()
     assert batches
-    assert (ran[-1], watched.failed, watched.cancelled_jobs) == (5, 1, 30 - len(ran))
+    assert (ran, watched.failed, watched.cancelled_jobs) == ([0, 1, 2, 3, 4, 5], 1, 24)
 
 
 @job

@@ -1,6 +1,6 @@
 """This module holds the stored form of chains and batches. Both are groups: trees whose leaves are jobs."""
 
-import os
+import time
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, Literal, Union
 
@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import Connection, bindparam, delete, or_, select, update
 
+from notify._util.clock import new_id
 from notify.jobs import keys
 from notify.jobs.envelope import Key, NewJob, dump
 from notify.store import tables
@@ -116,8 +117,11 @@ def starting_jobs(step: Step, *, in_chain: bool = False, followed: bool = False)
 
 
 def member_id(root: str) -> str:
-    """Make a job's id. It starts with that of the outermost group, so that a group's waiting jobs can be found."""
-    return f"{root}-{os.urandom(8).hex()}"
+    """Make a job's id. It starts with that of the outermost group, so that a group's waiting jobs can be found.
+
+    It goes on with the time, since jobs that are due together are claimed in the order of their ids.
+    """
+    return f"{root}-{new_id(time.time())}"
 
 
 def cancel(connection: Connection, path: Sequence[str], now: float) -> None:
