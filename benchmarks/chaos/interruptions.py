@@ -12,13 +12,13 @@ def sigkill(stage):
         commands = stage.start_workers(size.workers)
         for number, (place, pid) in enumerate(_moments(stage, commands, set())):
             held = stage.claimed_by(pid)  # before the kill, since its supervisor then hands them back at once
+            cut_off += pid in stage.smtp.unanswered()  # `held` is empty for a quarantine process, which has no row
             if number % 3 == 1:
                 whole += 1
                 commands[place].kill()
                 commands[place] = stage.start_worker()
             else:
                 os.kill(pid, signal.SIGKILL)
-            cut_off += held["mail"] > 0
             with_inbox_jobs += held["database"] > 0
         stage.exactly("kills with a mail accepted and unrecorded", cut_off, size.faults)
         stage.note("of those, of a supervisor too", whole)

@@ -88,13 +88,15 @@ class SqlAlchemyJobSession:
         self._session: Session | None = None
         self._unattached: dict[object, Any] = {}
         """These models, by identity, join the session when it opens. Any use of their session opens it."""
-        self._adopted_in: Context
+        self._adopted_in: Context | None = None
         """Their session is made in this context, since their first use may be in another tenant or thread."""
 
     @property
     def session(self) -> Session:
         if self._session is None:
-            self._session = self._adopted_in.run(self._open_session) if self._unattached else self._open_session()
+            self._session = (
+                self._adopted_in.run(self._open_session) if self._adopted_in is not None else self._open_session()
+            )
             for model in self._take_unattached():
                 compat.attach(self._session, instance_state(model))
         return self._session
@@ -105,6 +107,7 @@ class SqlAlchemyJobSession:
 
     def _take_unattached(self) -> Iterable[Any]:
         models, self._unattached = self._unattached.values(), {}
+        self._adopted_in = None  # the context refers to the job, which would so outlive its end
         return models
 
     def adopt(self, model: Any, *, shared: bool = True) -> Any:

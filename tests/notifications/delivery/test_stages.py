@@ -1,5 +1,6 @@
 """A worker renders deliveries ahead of their slots, and keeps every promise while they wait."""
 
+import gc
 import threading
 import time
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from sqlalchemy.ext.mutable import MutableDict
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, object_session, reconstructor
 
 from notify import Channel, Fail, Notification, send_to_many
+from notify.jobs.current import CurrentJob
 from notify.orm.sqlalchemy.sessions import Sessions
 from notify.worker import lane
 from tests.support.shop import Customer, Invoice, Note, User
@@ -214,6 +216,22 @@ def test_a_delivery_gets_a_session_only_when_it_uses_one(app, push, save, sessio
     assert [sent[1] for sent in push.sent] == ["Owner"] * recipients
     assert len(opened) == 2 + recipients * (use != "nothing")  # one for each class that the claim loads
     assert {user.name for user in users} == {"Changed" if use == "change" else "Ada"}
+
+
+@pytest.mark.parametrize("channel", ["push", "database"])
+def test_a_finished_delivery_is_freed_without_a_garbage_collection(app, push, save, channel):
+    def jobs_in_memory():
+        return sum(type(each) is CurrentJob for each in gc.get_objects())
+
+    send_to_many(save(*(User() for _ in range(100))), Note("hi", channel), session=False)
+    gc.collect()
+    gc.disable()
+    try:
+        before = jobs_in_memory()
+        assert app.drain() == 100
+        wait_until(lambda: jobs_in_memory() - before < 50, timeout=10)
+    finally:
+        gc.enable()
 
 
 class OtherBase(DeclarativeBase):
