@@ -33,10 +33,7 @@ TABLE = {
     "CPU of your own session that gets a row": ("sessions", "get, beside no notify"),
     "That updates one": ("sessions", "update, beside no notify"),
     "That deletes one": ("sessions", "delete, beside no notify"),
-    "From a send to an idle worker's handler": ("idle", "send to handler, SQLite"),
-    "An idle worker among 5,000 queues": ("queues", "idle CPU, SQLite, delayed"),
     "Peak memory, 16 mails with 24 MiB each": ("mail-large", "peak memory"),
-    "Peak memory, `send_to_many` to a million": ("million", "peak memory"),
 }
 """The manual shows these, each a row's comparison. `make bench` prints many more."""
 _RIVALS = {

@@ -1,5 +1,6 @@
 """This module is the entry point of each child process of `notify work`."""
 
+import ctypes
 import logging
 import os
 import sys
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from notify.app import App
 
 log = logging.getLogger("notify")
+_M_ARENA_MAX = -8
 
 
 def main(pipe: Connection, start: bytes) -> None:
@@ -29,6 +31,7 @@ def main(pipe: Connection, start: bytes) -> None:
         command = decode(start, Command)
     except UnreadableMessage as error:
         sys.exit(str(error))
+    _use_one_heap()
     arguments = command.arguments
     # Until it works it holds no job, so there is nothing to wait for. Recovery is what stopping waits for.
     bootstrap = Bootstrap(pipe, arguments.grace, lambda _: None if command.role == "recovery" else os._exit(0))
@@ -41,6 +44,13 @@ def main(pipe: Connection, start: bytes) -> None:
     except (Exception, SystemExit):
         log.exception("The worker met an error that it cannot go on from.")
     exit_now(1)
+
+
+def _use_one_heap() -> None:
+    """glibc would give the threads many heaps, each of which grows to the most that it has ever held."""
+    if sys.platform == "linux" and "MALLOC_ARENA_MAX" not in os.environ:
+        with suppress(AttributeError):  # musl has one anyway
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def _serve(bootstrap: Bootstrap, command: Command) -> None:

@@ -237,7 +237,7 @@ class Store:
                 with self.engine.begin() as connection:
                     yield connection
                 return
-            self._writer = connection = self._writer or self.engine.connect()
+            self._writer = connection = self._writer or self._open_writer()
             with connection.begin():
                 _begin_immediate.run(connection)
                 yield connection
@@ -249,6 +249,12 @@ class Store:
         finally:
             if lock is not None:
                 lock.release()
+
+    def _open_writer(self) -> Connection:
+        connection = self.engine.connect()
+        connection.exec_driver_sql("PRAGMA cache_size=-2000")  # SQLite's default
+        connection.commit()
+        return connection
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

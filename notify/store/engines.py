@@ -228,3 +228,5 @@ def _make_durable(connection: sqlite3.Connection, _record: object) -> None:
                 raise
             time.sleep(0.02)
     connection.execute("PRAGMA synchronous=FULL").close()
+    # Every write empties the page caches of all other connections, so a large one would only hold memory.
+    connection.execute("PRAGMA cache_size=-256").close()

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 log = logging.getLogger("notify")
 _LOOK_AHEAD = 0.1
 _MOST_AHEAD = 2000
+_MOST_AHEAD_IF_HEAVY = 200
+"""Deliveries and members of batches gain little from more, and a process keeps the most memory that it ever needed."""
 _LONGEST_RATE_WAIT = 5.0
 _STALE_AFTER = 1.0
 _MOST_IN_ONE_SLOT = 100
@@ -121,6 +123,7 @@ class Lane:
         # A rate counts jobs as they are claimed, so under one they must start at once.
         self._claims_ahead = claims_ahead and rate is None
         self._has_perishables = False
+        self._most_ahead = _MOST_AHEAD
         self._throughput = Throughput()
         of_providers = worker.runner.app.lane_limits(name)[2] if waits_for_provider else []
         self._own_breaker = Breaker(repr(name))
@@ -276,6 +279,7 @@ class Lane:
         if self.provider_is_down:
             return int(self.is_idle and self._may_probe)
         ahead = self._throughput.ahead() if self._claims_ahead and not self._has_perishables else 0
+        ahead = min(ahead, self._most_ahead)
         free, waiting = self._concurrency - len(self._running), self._waiting()
         return max(free + ahead - waiting, 0) if waiting <= ahead // 2 or waiting < free else 0
 
@@ -299,6 +303,8 @@ class Lane:
         for place, attempt in enumerate(attempts):
             attempt.waited, attempt.waiting_since = place >= free, claimed_at
             attempt.current.waits_for_provider = self._waits_for_provider
+        is_light = not any(attempt.opens_ahead or attempt.cancellations for attempt in attempts)
+        self._most_ahead = _MOST_AHEAD if is_light else _MOST_AHEAD_IF_HEAVY
         self._has_perishables = any(attempt.perishable for attempt in attempts)
         _add_by_priority(self._claimed, attempts)
         self._advance()

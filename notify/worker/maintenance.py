@@ -1,8 +1,10 @@
 """Maintenance is a worker's other work: pruning rows, collecting garbage, and limiting idle transactions."""
 
+import ctypes
 import gc
 import logging
 import math
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -73,9 +75,13 @@ def collect_by_the_clock() -> None:
 
 
 def _collect() -> None:
+    # glibc gives freed memory back only from the top of its heap, unless it is asked.
+    trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
     for turn in count(1):
         time.sleep(_COLLECT_EVERY)
         gc.collect(1 if turn % _TURNS_TO_FULL else 2)
+        if trim is not None:
+            trim(0)
 
 
 _SHORTEST = 5
