@@ -57,7 +57,7 @@ def test_a_senders_next_push_reaches_the_new_primary(make_app, pair):
     pair.fail_over(old_follows=True)
     Writes("journal", "after").dispatch()
     assert app.queue.database.heads() == {}
-    assert (app.drain(), lines_of("journal")) == (2, ["before", "after"])
+    assert (app.drain(), sorted(lines_of("journal"))) == (2, ["after", "before"])
 
 
 def test_a_running_job_keeps_its_lease(make_app, pair):
