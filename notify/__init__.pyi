@@ -5,6 +5,8 @@ from .channels.base import Channel as Channel
 from .channels.base import Delivery as Delivery
 from .channels.base import Receipt as Receipt
 from .channels.base import Report as Report
+from .channels.callbacks import Callback as Callback
+from .channels.callbacks import Unauthenticated as Unauthenticated
 from .channels.mail.message import MailMessage as MailMessage
 from .channels.mail.outgoing import Mailbox as Mailbox
 from .channels.mail.render.fragments import Markdown as Markdown
@@ -37,6 +39,7 @@ from .errors import Retry as Retry
 from .errors import SchemaError as SchemaError
 from .errors import StepFailed as StepFailed
 from .errors import StoreError as StoreError
+from .errors import Throttled as Throttled
 from .errors import TransactionError as TransactionError
 from .errors import UnknownClass as UnknownClass
 from .errors import UnknownOutcome as UnknownOutcome

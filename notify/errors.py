@@ -110,6 +110,10 @@ class Release(_Later):
     """A release makes the job run again `after` seconds, and uses no try."""
 
 
+class Throttled(Release):
+    """The provider asks for fewer messages or connections. It gets fewer for a while, and no try is used."""
+
+
 class Fail(NotifyError):
     """A permanent failure: the job goes to the failed list at once."""
 

@@ -9,6 +9,8 @@ from sqlalchemy import URL, Connection
 
 from notify.channels.apprise import AppriseChannel
 from notify.channels.base import Channel
+from notify.channels.http import HttpClient
+from notify.channels.http_provider import HttpProvider
 from notify.channels.mail.channel import MailChannel
 from notify.channels.mail.render.renderer import MailRenderer
 from notify.channels.mail.smtp.provider import SmtpProvider
@@ -30,6 +32,8 @@ from notify.worker import controls
 if TYPE_CHECKING:
     from notify.app import App
 
+_MAIL_APIS: list[type[HttpProvider]] = []
+
 
 def channels_of(settings: Settings, renderer: MailRenderer) -> Mapping[str, Channel]:
     vonage = partial(
@@ -40,8 +44,9 @@ def channels_of(settings: Settings, renderer: MailRenderer) -> Mapping[str, Chan
         sender=settings.sms_from,
         gets_receipts=bool(settings.vonage_signature_secret),
     )
+    client = HttpClient()
     sms = Registry("sms", {"vonage": vonage}).failover("sms_url", settings.sms_url or ["vonage://"])
-    mailers = mailers_of({"default": settings.mail_url, **settings.mailers})
+    mailers = mailers_of({"default": settings.mail_url, **settings.mailers}, client)
     return {
         "mail": MailChannel(renderer=renderer, mailers=mailers, sender=settings.mail_from),
         "database": InboxChannel(),
@@ -59,8 +64,10 @@ def channels_of(settings: Settings, renderer: MailRenderer) -> Mapping[str, Chan
     }
 
 
-def mailers_of(given: Mapping[str, Sequence[object]]) -> dict[str, Failover]:
-    registry = Registry("mail", {"smtp": SmtpProvider, "smtps": SmtpProvider})
+def mailers_of(given: Mapping[str, Sequence[object]], client: HttpClient | None = None) -> dict[str, Failover]:
+    client = client or HttpClient()
+    over_http = {kind.name: partial(kind, client=client) for kind in _MAIL_APIS}
+    registry = Registry("mail", {"smtp": SmtpProvider, "smtps": SmtpProvider, **over_http})
     return {
         name: registry.failover("mail_url" if name == "default" else f"mailers[{name!r}]", urls)
         for name, urls in given.items()

@@ -45,6 +45,8 @@ class Receipt:
     """Anything short of full success, such as a refused copy. It becomes the delivery log's reason."""
     parts: tuple[str, ...] = ()
     """The ids under which the provider will report on it later."""
+    provider: str | None = None
+    """The name of the provider that accepted it, which the failover fills in."""
 
     @staticmethod
     def of(answer: object) -> "Receipt":
@@ -61,12 +63,17 @@ _NO_DETAILS = Receipt()
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    """A provider's final word on one of a `Receipt`'s parts."""
+    """A report is a provider's later word on one of a `Receipt`'s parts, or on an address."""
 
     part: str
-    state: Literal["delivered", "failed"]
+    """This is empty for a report that is about no message, such as an inbound STOP."""
+    state: Literal["delivered", "failed", "complained", "stopped", "started"]
     reason: str = ""
     address_is_dead: bool = False
+    address: str | None = None
+    """This is the recipient that is meant, if the provider says. A mail may have several."""
+    sender: str | None = None
+    """This is the sender that a STOP or START is about."""
 
 
 class Channel:

@@ -16,6 +16,7 @@ from notify._util.aio import is_async
 from notify._util.breaker import Breaker
 from notify._util.threads import ThreadPool
 from notify.channels.base import Channel, Delivery, Receipt
+from notify.channels.callbacks import Callback
 from notify.errors import (
     ConfigurationError,
     Fail,
@@ -38,6 +39,8 @@ Refusals = dict[str, list[NotifyError]]
 class Provider:
     """A provider carries mail or SMS. Subclass it, write `send`, and give an instance in place of a URL."""
 
+    name: str = ""
+    """This names it in the log and in `<portal>/receipts/<name>`. The default is its URL's scheme, or its class."""
     concurrency: int | None = None
     """This limits the messages that one process hands to it at once. By default only the lane's concurrency does."""
 
@@ -48,6 +51,10 @@ class Provider:
         asked only if `delivery.may_have_sent` has been cleared.
         """
         raise NotImplementedError
+
+    def reports(self, callback: Callback, /) -> Any:
+        """Authenticate a request to `<portal>/receipts/<name>`, and return its `Report`s; sync or async."""
+        raise NotConfigured(f"{type(self).__name__} has no reports().")
 
     def secrets(self) -> list[str]:
         """Return the text to blank out of errors."""
@@ -79,6 +86,7 @@ class ProviderState:
 
     def __init__(self, provider: Provider, name: str, threads: ThreadPool, url_secrets: Sequence[str] = ()) -> None:
         self.provider = provider
+        self.name = provider.name or type(provider).__name__.lower()
         self.breaker = Breaker(name)
         self.url_secrets = url_secrets
         self.slots = asyncio.Semaphore(provider.concurrency) if provider.concurrency else nullcontext()
@@ -261,6 +269,8 @@ class Registry:
             if not is_url:
                 raise ConfigurationError(f"must start with {scheme.lower()}://.")
             provider = make(given.strip())
+            if isinstance(provider, Provider):
+                provider.name = provider.name or scheme.lower()
         if not isinstance(provider, Provider) or type(provider).send is Provider.send:
             raise ConfigurationError(
                 "must be a URL or an instance of a Provider subclass with send(self, message, delivery), "

@@ -1,0 +1,58 @@
+"""A callback is a provider's request to `<portal>/receipts/<name>`. This module holds what reading one takes."""
+
+import hmac
+import json
+from base64 import b64decode
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import parse_qsl
+
+from notify.errors import NotConfigured, NotifyError
+
+
+class Unauthenticated(NotifyError):
+    """A callback does not prove that it comes from the provider. It is answered with 401."""
+
+
+class BadCallback(NotifyError):
+    """A callback cannot be read. It is answered with 400."""
+
+
+@dataclass(frozen=True, slots=True)
+class Callback:
+    method: str
+    url: str
+    """This is the public URL that was called, with its query."""
+    headers: Mapping[str, str] = field(repr=False)
+    """The names are in lower case."""
+    body: bytes = field(repr=False)
+
+    def json(self) -> Any:
+        try:
+            return json.loads(self.body)
+        except (ValueError, RecursionError):
+            raise BadCallback("The body is not JSON.") from None
+
+    def form(self) -> list[tuple[str, str]]:
+        return parse_qsl(self.body.decode(errors="replace"), keep_blank_values=True)
+
+    def check_password(self, secret: str) -> None:
+        """Raise unless `secret` is the password of the request's Basic authentication, under any user name."""
+        kind, _, login = self.headers.get("authorization", "").partition(" ")
+        try:
+            password = b64decode(login).decode().partition(":")[2] if kind.lower() == "basic" else ""
+        except ValueError:
+            password = ""
+        if not is_same(password, secret):
+            raise Unauthenticated("The password of Basic authentication is not the provider's webhook_secret.")
+
+
+def is_same(given: str, expected: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), expected.encode(errors="replace"))
+
+
+def required_secret(secret: str | None) -> str:
+    if not secret:
+        raise NotConfigured("Events are not taken until the provider's URL has ?webhook_secret=.")
+    return secret
