@@ -136,8 +136,11 @@ class MailChannel(ProviderChannel):
             headers=mail.headers,
             attachments=mail.attachments,
             mailer=mail.mailer,
+            return_path=mail.return_path,
+            tags=mail.tags,
+            metadata=mail.metadata,
             message_id=message_id,
-            has_own_sender=self._sender is None or self._sender.address != sender.address,
+            has_own_sender=self._sender is None or self._sender.address != sender.address or bool(mail.return_path),
             whole=mail,
         )
 

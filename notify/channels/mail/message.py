@@ -7,6 +7,7 @@ from functools import lru_cache
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self
+from uuid import UUID
 
 from notify import context
 from notify.channels.mail.outgoing import AttachedFile, Mailbox, OutgoingMail, content_type_of
@@ -24,6 +25,10 @@ _IMPORTANCE = {1: "high", 2: "high", 3: "normal", 4: "low", 5: "low"}
 _HEADER_NAME = re.compile(r"[!-9;-~]{1,76}")
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
 _ADDRESS_SHAPE = re.compile(r"\S+@\S+|.*<\S+@\S+>")
+# Every provider takes this much. Postmark takes the least: ten values, of which the delivery's id is one.
+_MOST_TAGS, _MOST_VALUES, _LONGEST_VALUE = 10, 9, 80
+_TAG = re.compile(r"[ -~]{1,128}")
+_METADATA_NAME = re.compile(r"(?!notify_)[A-Za-z0-9_-]{1,20}", re.IGNORECASE | re.ASCII)
 _BREAKS = re.compile(r"[\x00-\x1f\x7f\x85\u2028\u2029]+")
 
 
@@ -60,6 +65,9 @@ class MailMessage:
         self.headers: list[tuple[str, str]] = []
         self.files: list[AttachedFile] = []
         self.mailer_name: str | None = None
+        self.bounce_address: str | None = None
+        self.tags: list[str] = []
+        self.metadata_values: dict[str, str] = {}
 
     def subject(self, text: str) -> Self:
         self.subject_text = _one_line(text, "subject")
@@ -183,6 +191,29 @@ class MailMessage:
         self.mailer_name = name
         return self
 
+    def return_path(self, address: str) -> Self:
+        """Have bounces go to this address, where the provider allows it."""
+        self.bounce_address = _mailbox(address).address
+        return self
+
+    def tag(self, text: str) -> Self:
+        """Add a label by which the provider groups its statistics."""
+        if not (isinstance(text, str) and _TAG.fullmatch(text := text.strip())):
+            raise UsageError(f"tag({text!r:.80}) takes 1 to 128 printable ASCII characters, such as 'invoice'.")
+        if text not in self.tags:
+            if len(self.tags) == _MOST_TAGS:
+                raise UsageError(f"A mail may have {_MOST_TAGS} tags, since providers take no more.")
+            self.tags.append(text)
+        return self
+
+    def metadata(self, /, **values: str | float | UUID) -> Self:
+        """Add values, as text, which the provider keeps with the mail and repeats in its events."""
+        merged = self.metadata_values | {name: _metadata_value(name, value) for name, value in values.items()}
+        if len(merged) > _MOST_VALUES:
+            raise UsageError(f"A mail may have {_MOST_VALUES} metadata values, since some providers take no more.")
+        self.metadata_values = merged
+        return self
+
     def attach(self, path: str | PathLike[str], filename: str | None = None, content_type: str | None = None) -> Self:
         """Attach a file, which is read when the mail is rendered."""
         file = _path(path)
@@ -255,6 +286,18 @@ def _one_line(text: object, method: str) -> str:
     if not line.isprintable():
         line = re.sub("[\ud800-\udfff]", "\ufffd", _BREAKS.sub(" ", line))
     return line.strip()
+
+
+def _metadata_value(name: str, value: object) -> str:
+    if not _METADATA_NAME.fullmatch(name):
+        raise UsageError(
+            f"The metadata name {name!r:.80} must be 1 to 20 ASCII letters, digits, _ or -, and not start with notify_."
+        )
+    if not isinstance(value, str | int | float | UUID):
+        raise UsageError(f"metadata({name}=...) takes text, a number or a UUID, not {type(value).__name__}.")
+    if len(text := _one_line(value, "metadata")) > _LONGEST_VALUE:
+        raise UsageError(f"metadata({name}=...) takes {_LONGEST_VALUE} characters, not {len(text):,}. Give an id.")
+    return text
 
 
 def _path(path: object) -> Path:

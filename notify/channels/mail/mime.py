@@ -68,7 +68,7 @@ class FinishedMail(OutgoingMail):
     sender: Mailbox
     message_id: str
     has_own_sender: bool
-    """This is true when the sender is not `mail_from`, so that its refusal says nothing of other mails."""
+    """This is true when the mail names its own sender or return path, whose refusal says nothing of other mails."""
     whole: OutgoingMail = field(repr=False)
     """The whole mail also names the addresses that are suppressed or already have it."""
 
@@ -84,7 +84,7 @@ class FinishedMail(OutgoingMail):
         for mailbox in (self.sender, *mail.to, *mail.cc, *mail.bcc, *mail.reply_to):
             if not mailbox.address.isascii():
                 return mailbox.address
-        return None
+        return None if self.return_path is None or self.return_path.isascii() else self.return_path
 
 
 def message_id_for(delivery_id: str, sender: Mailbox) -> str:

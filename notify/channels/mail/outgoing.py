@@ -230,8 +230,9 @@ _SET_BY = {
     "bcc": "bcc()",
     "reply-to": "reply_to()",
     "subject": "subject()",
+    "return-path": "return_path()",
 }
-_STRUCTURAL = re.compile(r"date|message-id|mime-version|return-path|resent-.*|content-(?!language\Z).*")
+_STRUCTURAL = re.compile(r"date|message-id|mime-version|resent-.*|content-(?!language\Z).*")
 _READ_BY_MACHINES = re.compile(r"list-.*|in-reply-to|references|sender|disposition-notification-to", re.IGNORECASE)
 _TOKEN = r"[A-Za-z0-9!#$&^_.+-]+"
 _CONTENT_TYPE = re.compile(rf'{_TOKEN}/{_TOKEN}(?: *; *{_TOKEN}=(?:{_TOKEN}|"[A-Za-z0-9 !#$&^_.+/:,-]*"))*')
@@ -255,6 +256,10 @@ class OutgoingMail:
     headers: list[tuple[str, str]] = field(default_factory=list)
     attachments: list[Attachment] = field(default_factory=list)
     mailer: str | None = None
+    return_path: str | None = None
+    """Bounces are to go to this address. A provider that cannot arrange that says so in its receipt's note."""
+    tags: list[str] = field(default_factory=list)
+    metadata: dict[str, str] = field(default_factory=dict)
 
     @property
     def recipients(self) -> list[str]:
@@ -277,6 +282,8 @@ def address_mail(mail: OutgoingMail, route: object, default_sender: Mailbox | No
         mail.cc = _checked(mail.cc, "cc")
         mail.bcc = _checked(mail.bcc, "bcc")
         mail.reply_to = _checked(mail.reply_to, "reply_to")
+    if mail.return_path is not None:
+        mail.return_path = _checked([Mailbox(mail.return_path)], "return_path")[0].address
     if mail.headers:
         mail.headers = [_checked_header(name, value) for name, value in mail.headers]
     if mail.attachments:

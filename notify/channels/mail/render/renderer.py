@@ -102,6 +102,9 @@ class MailRenderer:
             headers=message.headers.copy(),
             attachments=attachments,
             mailer=message.mailer_name,
+            return_path=message.bounce_address,
+            tags=message.tags.copy(),
+            metadata=message.metadata_values.copy(),
         )
         if unsubscribe:
             add_unsubscribe(mail, unsubscribe, self._translator.gettext("Unsubscribe"))

@@ -51,7 +51,7 @@ class Transaction:
 
     def _sender_command(self) -> str:
         mail = self._mail
-        command = f"MAIL FROM:<{mail.sender.address}>"
+        command = f"MAIL FROM:<{mail.return_path or mail.sender.address}>"
         if (limit := self._connection.extension("size")) is not None:
             size = self._content.size
             if limit.isdecimal() and 0 < int(limit[:20]) < size:
@@ -67,7 +67,7 @@ class Transaction:
         """Note that the command at `place` was refused. Raise if that ends the transaction."""
         mail = self._mail
         if place == 0:
-            refusal = self._refusal("sender", reply, f"mail from {mail.sender.address}")
+            refusal = self._refusal("sender", reply, f"mail from {mail.return_path or mail.sender.address}")
             if mail.has_own_sender and refusal.meaning is Meaning.DOWN and reply.code in (501, 550, 551, 553, 554, 555):
                 refusal.meaning = Meaning.SERVER_NEVER
             raise refusal

@@ -1,0 +1,1 @@
+"""This package sends mail through providers' HTTP APIs."""
