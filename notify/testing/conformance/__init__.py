@@ -1,1 +1,5 @@
-"""The conformance suite tests what every queue driver must do."""
+"""The conformance suites test what every queue driver and every provider must do."""
+
+import pytest
+
+pytest.register_assert_rewrite(*(f"{__name__}.{module}" for module in ("base", "faults", "features", "providers")))

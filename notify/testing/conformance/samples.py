@@ -86,3 +86,17 @@ class Considerate(Notice):
     def summarize(cls, items: list[Self], /) -> Notification:
         _write(items[0].journal, f"{len(items)} items")
         return items[0]
+
+
+@dataclass
+class Hello(Notification):
+    channel: str
+
+    def via(self, recipient: object) -> list[str]:
+        return [self.channel]
+
+    def to_mail(self, recipient: object) -> MailMessage:
+        return MailMessage().subject("Hello").line("Hello.")
+
+    def to_sms(self, recipient: object) -> str:
+        return "Hello."
