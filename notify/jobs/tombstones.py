@@ -21,6 +21,7 @@ from notify.jobs.runtime import Runtime
 from notify.jobs.writes import Write
 from notify.orm.base import Key
 from notify.orm.callbacks import CommitCallback, Transaction
+from notify.orm.sqlalchemy import bulk_inserts  # noqa: F401  (its hook reports to the listeners of `on_delete`)
 from notify.orm.sqlalchemy.model_hooks import on_delete
 from notify.store import tables
 from notify.store.database import Store

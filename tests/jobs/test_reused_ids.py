@@ -1,7 +1,7 @@
 import pickle
 
 import pytest
-from sqlalchemy import delete, event, func, insert, select
+from sqlalchemy import delete, event, func, insert, select, text
 
 from notify import job, schedule
 from notify.store.tables import forgotten
@@ -19,6 +19,15 @@ def test_a_job_is_not_handed_the_row_that_took_its_models_id(app, user, save, se
     assert anothers.id == 1
     assert {row.reason for row in app.deliveries(notification_id=stale.id)} == {"missing_model"}
     assert {row.state for row in app.deliveries(notification_id=fresh.id)} == {"sent"}
+
+
+def test_nor_one_that_passed_from_a_raw_delete_to_a_bulk_insert(app, user, save, session):
+    user.notify(InvoicePaid(save(Invoice())), delete_when_missing=True)
+    session.execute(text("DELETE FROM invoices"))
+    session.execute(insert(Invoice), [{"total": "99.00"}])
+    session.commit()
+    app.drain()
+    assert {row.reason for row in app.deliveries()} == {"missing_model"}
 
 
 def test_a_delete_that_is_rolled_back_or_that_no_job_could_mind_leaves_no_note(app, user, save, session):

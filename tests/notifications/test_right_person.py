@@ -1,10 +1,12 @@
 """A delivery reaches the person whom the call meant, whatever happens to rows and addresses meanwhile."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 import phonenumbers
 import pytest
-from sqlalchemy import Enum, ForeignKey, create_engine, event, select, text
+from sqlalchemy import Enum, ForeignKey, create_engine, event, insert, select, text
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, sessionmaker, with_loader_criteria
 
 from notify import Notifiable, PartialSend, TransactionError, UsageError, Via, send_to_many
@@ -71,6 +73,71 @@ def test_the_next_owner_of_an_id_that_no_hook_saw_go_inherits_nothing(app_anywhe
     event.remove(Player, "after_insert", welcome) if at_insert else welcome(None, None, heir)
     app.drain(advance=60)
     assert (heir.id, heir.inbox.all(), push.messages) == (1, [], ["welcome"])
+
+
+INSERTS = {
+    "list": lambda session: session.execute(insert(Player), [{"level": "low"}] * 2),
+    "values": lambda session: session.execute(insert(Player).values([{"level": "low"}] * 2)),
+    "returning": lambda session: session.scalars(insert(Player).values(level="low").returning(Player)).one().id,
+    "list returning": lambda session: session.scalars(insert(Player).returning(Player.id), [{}] * 1500).all()[1499],
+    "objects": lambda session: session.bulk_save_objects([Player(), Player()]),
+    "table": lambda session: session.execute(insert(Player.__table__)).inserted_primary_key[0],
+    "select": lambda session: session.execute(text("""insert or ignore into "players" (level) select 'low'""")),
+    "null": lambda session: session.connection().exec_driver_sql("INSERT INTO players VALUES (NULL, NULL, 'low')"),
+}
+
+
+@pytest.mark.parametrize("how", [*INSERTS, "no session"])
+def test_nor_does_one_from_a_bulk_or_raw_insert(app_anywhere, engine, save, session, push, how):
+    app, club = app_anywhere, save(Club())
+    give_history(app, save(Player()))
+    give_history(app, save(Player(club_id=club.id)))
+    session.delete(club)
+    session.commit()
+    if how == "no session":
+        with engine.begin() as connection:
+            connection.execute(insert(Player.__table__))
+    else:
+        assert INSERTS[how](session) != 0
+        session.commit()
+    kept, heir = session.get(Player, 1), session.get(Player, 2)
+    heir.notify(Note("for the heir"))
+    app.drain(advance=60)
+    assert [len(player.inbox.all()) for player in (kept, heir)] == [1, 0]
+    assert [player.notification_preferences.allows("news", "mail") for player in (kept, heir)] == [False, True]
+    assert sorted(push.messages) == ["for the former owner", "for the heir"]
+
+
+@pytest.mark.parametrize("how", ["restored", "upserted", "undone"])
+def test_an_insert_that_hands_no_id_over_erases_nothing(app_anywhere, save, session, push, how):
+    give_history(app_anywhere, save(Player()))
+    if how == "upserted":
+        session.execute(text("CREATE UNIQUE INDEX one_of_each ON players (level)"))
+        session.execute(text("INSERT INTO players (level) VALUES ('low') ON CONFLICT DO UPDATE SET club_id = NULL"))
+    else:
+        session.execute(text("DELETE FROM players"))
+        session.execute(insert(Player), [{"id": 1} if how == "restored" else {}])
+    session.rollback() if how == "undone" else session.commit()
+    app_anywhere.drain(advance=60)
+    assert len(session.get(Player, 1).inbox.all()) == 1
+    assert push.messages == ["for the former owner"]
+
+
+def test_a_bulk_insert_through_an_async_session_is_seen(app_anywhere, save, session, database_url, push):
+    give_history(app_anywhere, save(Player()))
+    session.execute(text("DELETE FROM players"))
+    session.commit()
+
+    async def add():
+        engine = create_async_engine(database_url.replace("sqlite", "sqlite+aiosqlite", 1))
+        async with AsyncSession(engine) as own, own.begin():
+            id = await own.scalar(insert(Player).returning(Player.id))
+        await engine.dispose()
+        return id
+
+    assert asyncio.run(add()) == 1
+    app_anywhere.drain(advance=60)
+    assert push.messages == []
 
 
 def test_an_insert_that_is_rolled_back_with_the_delete_before_it_erases_nothing(app_anywhere, save, session, push):

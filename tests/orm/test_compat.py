@@ -112,6 +112,23 @@ def test_a_refresh_is_announced(save):
     assert heard == [(user, ["name"])]
 
 
+def test_a_listener_follows_one_statement_whose_rows_can_still_be_read(session):
+    heard, connection = [], session.connection()
+
+    def before(_connection, _cursor, _statement, _parameters, context, _many):
+        compat.after_statement(context, lambda: heard.append(compat.has_after_statement(context)))
+
+    event.listen(connection, "before_cursor_execute", before, once=True)
+    assert connection.scalars(text("INSERT INTO invoices (total) VALUES ('1'), ('2') RETURNING id")).all() == [1, 2]
+    assert heard == [False]
+
+
+def test_a_mapper_is_listed_and_makes_a_model_of_a_key(session, user):
+    assert inspect(User) in compat.all_mappers()
+    model = compat.with_key_only(inspect(User), user.id)
+    assert (model.id, inspect(model).key, inspect(model).detached) == (user.id, inspect(user).key, True)
+
+
 def test_no_other_module_of_the_adapter_reads_a_private_attribute():
     found = []
     for path in set(Path(compat.__file__).parent.glob("*.py")) - {Path(compat.__file__)}:

@@ -4,14 +4,17 @@ tests/orm/test_compat.py fails when one of them goes.
 """
 
 import weakref
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple, cast
 
 from sqlalchemy import Connection, Dialect, Engine
+from sqlalchemy.engine.cursor import FullyBufferedCursorFetchStrategy
+from sqlalchemy.engine.interfaces import ExecuteStyle
 from sqlalchemy.event.registry import _EventKey
 from sqlalchemy.orm import InstanceState, Mapper, Session, SessionTransaction
 from sqlalchemy.orm.attributes import instance_state
+from sqlalchemy.orm.mapper import _all_registries
 from sqlalchemy.orm.session import _sessions
 from sqlalchemy.sql.base import CompileState
 
@@ -158,6 +161,35 @@ def listen_first(name: str, listener: Callable[..., None]) -> None:
     """A dialect's event ignores `insert=True`, and a listener that runs the statement hides it from later ones."""
     Dialect._has_events = True
     _EventKey[Any](Engine, name, listener, Dialect).base_listen(insert=True)
+
+
+def after_statement(context: Any, listener: Callable[[], None]) -> None:
+    """The listener is called once this statement has run and its rows are read, so that the connection is free."""
+
+    def post_exec() -> None:
+        del context.post_exec
+        context.post_exec()
+        if context.cursor.description and context.execute_style is not ExecuteStyle.INSERTMANYVALUES:
+            context.cursor_fetch_strategy = FullyBufferedCursorFetchStrategy(context.cursor, context.cursor.description)
+        listener()
+
+    context.post_exec = post_exec
+
+
+def has_after_statement(context: Any) -> bool:
+    return "post_exec" in vars(context)
+
+
+def all_mappers() -> Iterator[Mapper[Any]]:
+    return (mapper for registry in _all_registries() for mapper in registry.mappers)
+
+
+def with_key_only(mapper: Mapper[Any], id: int) -> Any:
+    """The result is a detached model that has nothing but its primary key."""
+    model = mapper.class_manager.new_instance()
+    instance_state(model).key = (mapper._identity_class, (id,), None)
+    vars(model)[mapper.get_property_by_column(mapper.primary_key[0]).key] = id
+    return model
 
 
 def has_checkout_hooks(engine: Engine) -> bool:

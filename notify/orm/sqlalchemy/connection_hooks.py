@@ -2,7 +2,7 @@
 
 import re
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from enum import Flag, auto
 from functools import lru_cache
@@ -95,7 +95,7 @@ def observe(connection: Connection, observer: Observer) -> ConnectionState:
     return state
 
 
-def _observers_of(connection: Connection) -> list[Observer]:
+def observers_of(connection: Connection) -> list[Observer]:
     state = vars(connection).get(TRACKER)
     return [observer for ref in state.observers if (observer := ref())] if state else []
 
@@ -106,14 +106,29 @@ def report_rollback(connection: Connection) -> None:
 
 
 def _before_rollback(connection: Connection) -> None:
-    for observer in _observers_of(connection):
+    for observer in observers_of(connection):
         observer.note_changes()
 
 
+before_sqlite_insert: list[Callable[[Connection, str, Any], None]] = []
+"""These hooks are called before a statement that may insert, once the observers have heard of it."""
+
+
 def _before_statement(_cursor: object, statement: str, parameters: object, context: Any) -> None:
-    if context is None or (state := vars(connection := context.root_connection).get(TRACKER)) is None:
+    if context is None:
         return
+    connection = context.root_connection
     statement = getattr(context, "statement", statement)  # without what the user's listeners have added
+    if (state := vars(connection).get(TRACKER)) is not None:
+        _observe_statement(connection, state, statement, parameters, context)
+    if (context.isinsert or context.is_text) and connection.dialect.name == "sqlite":
+        for hook in before_sqlite_insert:
+            hook(connection, statement, context)
+
+
+def _observe_statement(
+    connection: Connection, state: ConnectionState, statement: str, parameters: object, context: Any
+) -> None:
     effect, options = effect_of(statement), context.execution_options
     if not options.get(OWN_STATEMENTS):
         state.before(connection, statement, parameters, options)
@@ -140,7 +155,7 @@ compat.listen_first("do_execute_no_params", _before_bare_statement)
 def _on_error(context: ExceptionContext) -> None:
     is_commit = context.statement is None and context.is_disconnect
     if is_commit and context.connection is not None:
-        for observer in _observers_of(context.connection):
+        for observer in observers_of(context.connection):
             observer.lost(context.connection)
 
 

@@ -85,6 +85,16 @@ def on_delete(base: type, listener: DeletionListener) -> None:
     _listeners.append((base, listener))
 
 
+def listeners_of(mapper: Mapper[Any], connection: Connection) -> list[tuple[type, DeletionListener]]:
+    """These care about the rows of a mapper's class or of a subclass."""
+    classes, reuses_keys = [each.class_ for each in mapper.self_and_descendants], connection.dialect.name == "sqlite"
+    return [
+        (base, listener)
+        for base, listener in _listeners
+        if any(issubclass(cls, base) and listener.cares(cls, reuses_keys, connection) for cls in classes)
+    ]
+
+
 def _names_of(model: Any, listeners: Iterable[tuple[type, DeletionListener]]) -> _Names:
     return {listener: listener.name_of(model) for base, listener in listeners if isinstance(model, base)}
 
@@ -122,14 +132,8 @@ def _report_deletes(session: Session, flush: Any) -> None:
 
 @compat.around_orm_delete
 def _around_delete(execute: Callable[[], T], session: Session, connection: Connection, delete: compat.Delete) -> T:
-    mapper, reuses_keys = delete.mapper, connection.dialect.name == "sqlite"
-    classes = [each.class_ for each in mapper.self_and_descendants]
-    listeners = [
-        (base, listener)
-        for base, listener in _listeners
-        if any(issubclass(cls, base) and listener.cares(cls, reuses_keys, connection) for cls in classes)
-    ]
-    if not listeners:
+    mapper = delete.mapper
+    if not (listeners := listeners_of(mapper, connection)):
         return execute()
     root = mapper if mapper.concrete else mapper.base_mapper
     rows = select(root.local_table)
@@ -159,6 +163,12 @@ def _before_row(mapper: Mapper[Any], connection: Connection, state: InstanceStat
         session.info.setdefault(_INSERTED, []).append((connection, state.obj()))
 
 
+def is_flushing_into(session: Session, mappers: Sequence[Mapper[Any]]) -> bool:
+    """A flush inserts one class at a time, and `report_inserts` sees to those rows."""
+    noted = session.info.get(_INSERTED)
+    return bool(noted and compat.is_flushing(session) and object_mapper(noted[-1][1]).base_mapper in mappers)
+
+
 @event.listens_for(Session, "before_flush")
 def _before_flush(session: Session, *_: object) -> None:
     session.info.pop(_INSERTED, None)  # what a failed flush has left
@@ -177,14 +187,18 @@ def report_inserts(session: Session, *_: object) -> None:
         elif type(key) is int:
             by_connection[connection].append(model)
     for connection, models in by_connection.items():
-        # The earlier row is gone for good, unless this very transaction has deleted it.
-        effect = state_of_session(session).effects.get(connection, Effect.NONE)
-        may_return = connection.dialect.name == "sqlite" and Effect.DELETES in effect and not autocommits(connection)
         for base, listener in _listeners:
             if own := [model for model in models if isinstance(model, base)]:
-                listener.inserted(own, JoinedSession(session) if may_return else None)
+                listener.inserted(own, deleting_transaction(session, connection))
     if later:
         session.info[_INSERTED] = later
+
+
+def deleting_transaction(session: Session, connection: Connection) -> JoinedSession | None:
+    """An id's earlier row is gone for good, unless this very transaction has deleted it and may yet roll back."""
+    effect = state_of_session(session).effects.get(connection, Effect.NONE)
+    may_return = connection.dialect.name == "sqlite" and Effect.DELETES in effect and not autocommits(connection)
+    return JoinedSession(session) if may_return else None
 
 
 def _keys_matched(delete: compat.Delete, connection: Connection) -> list[Key]:

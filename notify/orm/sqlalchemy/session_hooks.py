@@ -417,12 +417,12 @@ def _after_load(session: Session, state: InstanceState[Any]) -> None:
         with suppress(UnboundExecutionError):
             engine = session.get_bind(state.mapper).engine
             connection = next((each for each in session_state.effects if each.engine is engine), connection)
-    if state.identity_token is None:  # as in `_note_origin`, without two more calls for each row
+    if state.identity_token is None:  # as in `note_origin`, without two more calls for each row
         setattr(state, _ORIGIN, vars(connection)[homes.TRACKER].origin)
 
 
 @event.listens_for(Mapper, "after_insert", raw=True)
-def _note_origin(_mapper: object, connection: Connection, state: InstanceState[Any]) -> None:
+def note_origin(_mapper: object, connection: Connection, state: InstanceState[Any]) -> None:
     if state.identity_token is None:  # else a ShardedSession has picked its database, as it will in a worker
         setattr(state, _ORIGIN, homes.origin_of(connection))
 
