@@ -12,10 +12,9 @@ from functools import lru_cache, partial
 from importlib import import_module
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import urlsplit
 
-from notify.channels.base import Delivery
 from notify.errors import Retry, UnknownOutcome
 from notify.jobs.current import running
 from notify.jobs.envelope import read_envelope
@@ -84,6 +83,8 @@ class HttpReply:
     status: int
     body: bytes = field(repr=False)
     retry_after: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
+    """Their names match in any letter case."""
 
     def json(self) -> dict[str, Any]:
         """The body's object; empty if it is anything else."""
@@ -107,6 +108,13 @@ class NoReply:
     cause: str
     request_left: bool
     """Whether any of the request was written, so that the provider may have it."""
+
+
+class Sending(Protocol):
+    """A request is made for a `Delivery`, or for a batch of them."""
+
+    may_have_sent: bool
+    timeout: float
 
 
 def temporary_failure(text: str, reply: HttpReply) -> Retry | UnknownOutcome:
@@ -182,7 +190,7 @@ class HttpClient:
         self._sessions: dict[asyncio.AbstractEventLoop, Session] = {}
 
     async def post(
-        self, url: str, body: bytes, headers: Mapping[str, str], deadline: float, delivery: Delivery | None
+        self, url: str, body: bytes, headers: Mapping[str, str], deadline: float, delivery: Sending | None
     ) -> HttpReply | NoReply:
         """`deadline` is on the loop's clock. The delivery's `may_have_sent` is set just before the first byte goes."""
         return await self._request("POST", url, body, headers, deadline, delivery)
@@ -194,9 +202,16 @@ class HttpClient:
         return self._proxy_at(urlsplit(url).netloc) if self._proxy_at else None
 
     async def close(self) -> None:
-        """The client may be used again afterwards."""
-        if session := self._sessions.pop(asyncio.get_running_loop(), None):
-            await session.close()
+        """Drop the connections of every loop. The client may be used again afterwards."""
+        await self._close_sessions(list(self._sessions))
+
+    async def _close_sessions(self, loops: list[asyncio.AbstractEventLoop]) -> None:
+        for loop in loops:
+            if session := self._sessions.pop(loop, None):
+                if loop.is_closed() or loop is asyncio.get_running_loop():
+                    await session.close()
+                else:  # nothing waits for this, since that loop may be blocked by the caller
+                    asyncio.run_coroutine_threadsafe(session.close(), loop)
 
     async def _request(
         self,
@@ -205,7 +220,7 @@ class HttpClient:
         body: bytes | None,
         headers: Mapping[str, str],
         deadline: float,
-        delivery: Delivery | None,
+        delivery: Sending | None,
     ) -> HttpReply | NoReply:
         try:
             session = self._sessions.get(asyncio.get_running_loop()) or await self._new_session()
@@ -220,6 +235,7 @@ class HttpClient:
     async def _new_session(self) -> "Session":
         module, loop = await imported("notify.channels.http_session"), asyncio.get_running_loop()
         tls = await asyncio.to_thread(_trusting, self._authorities) if self._authorities else None
+        await self._close_sessions([other for other in list(self._sessions) if other.is_closed()])
         if loop not in self._sessions:  # another request may have made it meanwhile
             self._sessions[loop] = module.Session(tls, self._socket_factory, self._resolver, self._reads_bodies)
         return self._sessions[loop]

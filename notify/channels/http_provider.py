@@ -5,12 +5,12 @@ from typing import ClassVar
 from urllib.parse import unquote, urlsplit
 
 from notify._util.text import redact, suggestion
-from notify.channels.base import Delivery
 from notify.channels.http import (
     MAYBE_ACCEPTED,
     HttpClient,
     HttpReply,
     NoReply,
+    Sending,
     deadline_in,
     is_loopback,
     temporary_failure,
@@ -54,15 +54,13 @@ class HttpProvider(Provider):
     async def close(self) -> None:
         await self.client.close()
 
-    async def post(self, path: str, body: bytes, headers: Mapping[str, str], delivery: Delivery) -> HttpReply:
+    async def post(self, path: str, body: bytes, headers: Mapping[str, str], delivery: Sending) -> HttpReply:
         """Return the reply, or raise if there is none. Afterwards `delivery.may_have_sent` follows the status."""
         delivery.may_have_sent = False
         deadline = deadline_in(time_allowed(delivery.timeout))
         reply = await self.client.post(self.endpoint + path, body, headers, deadline, delivery)
         if isinstance(reply, NoReply):
-            if reply.request_left:
-                raise UnknownOutcome(f"{self.title}'s reply was lost ({reply.cause}), so the message may have gone.")
-            raise self._unreachable(reply)
+            raise self.no_reply(reply)
         delivery.may_have_sent = reply.status < 300 or (reply.status >= 500 and reply.status != 503)
         return reply
 
@@ -88,6 +86,11 @@ class HttpProvider(Provider):
         if status in (400, 413, 414, 422):
             return Fail(f"{title} refused the message (HTTP {status}).{quote}")
         return ProviderDown(f"The reply (HTTP {status}) is not from {title}'s API. Check the URL and any proxy.{quote}")
+
+    def no_reply(self, reply: NoReply) -> UnknownOutcome | ProviderDown:
+        if reply.request_left:
+            return UnknownOutcome(f"{self.title}'s reply was lost ({reply.cause}), so the message may have gone.")
+        return self._unreachable(reply)
 
     def _unreachable(self, reply: NoReply) -> ProviderDown:
         return ProviderDown(f"Cannot connect to {self.title}: {reply.cause}. Check the network and any ?endpoint=.")

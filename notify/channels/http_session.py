@@ -4,18 +4,18 @@ import asyncio
 import select
 import socket
 import ssl
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from contextvars import ContextVar
 from typing import Any
 
 import aiohttp
 from aiohttp.connector import Connection
 
-from notify.channels.base import Delivery
-from notify.channels.http import IDLE_SECONDS, MALFORMED, HttpReply, NoReply, cause_of
+from notify.channels.http import IDLE_SECONDS, MALFORMED, HttpReply, NoReply, Sending, cause_of
 
 _CONNECT_SECONDS = 10.0
 _LONGEST_REPLY = 1024 * 1024
+_CHUNK = 256 * 1024
 _before_write: ContextVar[Callable[[], None]] = ContextVar("notify_before_write")
 
 
@@ -45,6 +45,13 @@ def _was_dropped(connection: Connection) -> bool:
     return bool(poll.poll(0))
 
 
+async def _in_chunks(body: bytes) -> AsyncIterator[bytes]:
+    """Encrypting a large body in one step would hold up the loop."""
+    for start in range(0, len(body), _CHUNK):
+        yield body[start : start + _CHUNK]
+        await asyncio.sleep(0)
+
+
 class Session:
     """A session keeps connections, and belongs to the event loop that it was made on."""
 
@@ -70,7 +77,7 @@ class Session:
         )
 
     async def request(
-        self, method: str, url: str, deadline: float, delivery: Delivery | None, **options: Any
+        self, method: str, url: str, deadline: float, delivery: Sending | None, **options: Any
     ) -> HttpReply | NoReply:
         written = False
 
@@ -80,6 +87,8 @@ class Session:
             if delivery is not None:
                 delivery.may_have_sent = True
 
+        if (body := options.get("data")) and len(body) > _CHUNK:
+            options.update(data=_in_chunks(body), headers={**options["headers"], "Content-Length": str(len(body))})
         token = _before_write.set(before_write)
         try:
             request = self._session.request(method, url, allow_redirects=False, **options)
@@ -87,7 +96,8 @@ class Session:
                 content = bytearray()
                 while self._reads_bodies and len(content) < _LONGEST_REPLY and not response.content.at_eof():
                     content += await response.content.read(_LONGEST_REPLY - len(content))
-                return HttpReply(response.status, bytes(content), response.headers.get("Retry-After"))
+                headers = response.headers
+                return HttpReply(response.status, bytes(content), headers.get("Retry-After"), headers)
         except aiohttp.InvalidURL:
             return NoReply(MALFORMED, False)
         except (aiohttp.ClientError, OSError, ValueError) as error:
