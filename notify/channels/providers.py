@@ -188,7 +188,8 @@ async def _offer(
         refused = AddressesRefused(dict.fromkeys(addresses, error), addresses if is_final else ())
     else:
         state.breaker.note_success()
-        return Receipt.of(answer), _NONE_REFUSED
+        receipt = Receipt.of(answer)
+        return Receipt(receipt.provider_id, receipt.note, receipt.parts, state.name), _NONE_REFUSED
     errors = refused.errors.values()
     is_down = len(errors) == len(addresses) and all(isinstance(error, ProviderDown) for error in errors)
     if is_down:
@@ -197,7 +198,7 @@ async def _offer(
         state.breaker.note_success()
     if is_down or time.monotonic() - began > delivery.timeout * 0.75:
         state.last_until = time.monotonic() + LAST_FOR_SECONDS
-    return None, refused
+    return (Receipt(provider=state.name) if len(errors) < len(addresses) else None), refused
 
 
 def note_accepted(delivery: Delivery, addresses: list[str]) -> None:

@@ -21,11 +21,15 @@ def free_port():
 
 
 def require_program(name, package, *folders):
-    """A program's path. If it is missing, a newcomer's test is skipped and CI's fails."""
+    """A program's path."""
     found = shutil.which(name) or shutil.which(name, path=os.pathsep.join(map(str, folders)))
-    if found:
-        return Path(found).resolve()
-    message = f"{name} is not installed (on Debian: apt-get install {package})"
+    if not found:
+        unavailable(f"{name} is not installed (on Debian: apt-get install {package})")
+    return Path(found).resolve()
+
+
+def unavailable(message):
+    """A newcomer's test is skipped, and CI's fails."""
     if os.environ.get("CI") == "true":
         pytest.fail(message)
     pytest.skip(message)

@@ -82,7 +82,7 @@ class MailChannel(ProviderChannel):
         receipt, refusals = await mailer.send(waiting, partial(self._finish, mail, sender, message_id), delivery)
         note = _conclude(mail, refusals, delivery, mailer.setting) if refusals or progress.get("refused") else None
         receipt = receipt or Receipt()
-        return Receipt(receipt.provider_id or message_id, note or receipt.note, receipt.parts)
+        return Receipt(receipt.provider_id or message_id, note or receipt.note, receipt.parts, receipt.provider)
 
     def preview(self, route: object, mail: OutgoingMail, delivery: Delivery, /) -> dict[str, bytes]:
         mail = fit_to_share(mail)
