@@ -42,6 +42,7 @@ from notify.monitoring.alerts import Alerter
 from notify.monitoring.queues import Queues
 from notify.monitoring.totals import Tally
 from notify.notifications import fanout, forget, log, receipts
+from notify.notifications.delivery.guard import Guard
 from notify.notifications.delivery.handler import DeliveryHandler
 from notify.notifications.keying import is_address, required_key
 from notify.notifications.log import DeliveryRecord
@@ -81,9 +82,9 @@ class App(Runtime):
             settings.portal_address, settings.secret_key, settings.old_secret_keys
         )
         self.rate_limits = settings.rate_limits
-        of_brokers = (secret for client in self.queue.clients for secret in client.broker.secrets)
-        self.secrets = [*secrets_of(settings, self.store.url), *of_brokers]
         self.sandbox = Sandbox(self.root / settings.sandbox_folder, enabled=settings.sandbox)
+        is_guarded = settings.allow_only or settings.redirect_mail_to
+        self.guard = Guard(settings.allow_only or (), settings.redirect_mail_to) if is_guarded else None
         self.templates = self.root / settings.templates
         self.translator = Translator(self.root / settings.translations, settings.locale, self.framework.catalog)
         self.mail_renderer = MailRenderer(
@@ -94,6 +95,8 @@ class App(Runtime):
             link_schemes=settings.link_schemes,
         )
         self._start_process_parts()
+        of_brokers = (secret for client in self.queue.clients for secret in client.broker.secrets)
+        self.secrets = [*secrets_of(settings, self.store.url, self.channels), *of_brokers]
         for name in settings.rate_limits.keys() - self.channels.keys():
             raise ConfigurationError(
                 f"rate_limits names the unknown channel {name!r}. {suggestion(name, self.channels)}"

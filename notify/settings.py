@@ -25,15 +25,17 @@ from notify._util.project import read_env_file
 from notify._util.text import suggestion
 from notify._util.timezones import zone_named
 from notify.channels.base import Channel
+from notify.channels.mail.outgoing import checked_mailbox
 from notify.channels.providers import Provider
 from notify.channels.sms.vonage.receipts import SignatureMethod
-from notify.errors import ConfigurationError, UsageError
+from notify.errors import ConfigurationError, InvalidRoute, UsageError
 from notify.i18n.locales import normalize_locale
 from notify.jobs.execution.handler import JOBS_LANE
 from notify.jobs.options import queue_name
 from notify.jobs.rate_limits import Rate
 from notify.jobs.runtime import Framework
 from notify.monitoring.thresholds import Alerts
+from notify.notifications.delivery.guard import checked_pattern
 from notify.queues.base import DEFAULT
 from notify.queues.broker import Broker
 from notify.queues.urls import WITHOUT_BROKER, broker_for
@@ -67,13 +69,15 @@ class Arguments(TypedDict, total=False):
     vonage_host: str | None
     vonage_signature_secret: str | None
     vonage_signature_method: SignatureMethod
-    webhook_secret: str | None
+    webhook_secret: str | Sequence[str] | None
     webhook_allow: Sequence[str]
     sms_url: _Providers | None
     sms_from: str | None
     sms_region: str | None
     sandbox: bool
     sandbox_folder: str | Path
+    allow_only: str | Sequence[str] | None
+    redirect_mail_to: str | None
     templates: str | Path
     translations: str | Path
     locale: str
@@ -105,6 +109,31 @@ def _providers(value: object) -> object:
     if isinstance(value, str):
         return [*filter(None, re.split(r"[,\s]+(?=[a-z][a-z0-9+-]*://)", value.strip()))]
     return value if isinstance(value, list | tuple) else [value] if value else []
+
+
+def _spaced(value: object) -> object:
+    if isinstance(value, list | tuple) and all(isinstance(each, str) for each in value):
+        return " ".join(value)
+    return value.replace(",", " ") if isinstance(value, str) else value
+
+
+def _patterns(value: object) -> list[str] | None:
+    if value is None or value == "":
+        return None
+    given = [part for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+    # Either reading of an empty list could do harm: everything is sent in staging, or nothing in production.
+    if not (isinstance(given, list | tuple | set | frozenset) and given):
+        raise ValueError("give a list of at least one pattern, or None to turn the guard off")
+    return [checked_pattern(pattern) for pattern in given]
+
+
+def _mail_address(value: object) -> object:
+    if value is None or value == "":
+        return None
+    try:
+        return checked_mailbox(value).address
+    except InvalidRoute as error:
+        raise ValueError(str(error).rstrip(".")) from None
 
 
 def _rate(value: object) -> Rate:
@@ -203,13 +232,15 @@ class Settings(BaseSettings):
     vonage_host: str | None = None
     vonage_signature_secret: str | None = Field(None, repr=False)
     vonage_signature_method: SignatureMethod = "md5hash"
-    webhook_secret: str | None = Field(None, repr=False)
+    webhook_secret: Annotated[str | None, BeforeValidator(_spaced)] = Field(None, repr=False)
     webhook_allow: Annotated[list[IPvAnyNetwork], NoDecode, _split(r"[,\s]+")] = []
     sms_url: _Failover = Field([], repr=False)
     sms_from: str | None = None
     sms_region: str | None = None
     sandbox: bool = False
     sandbox_folder: Path = Path(".notify/sandbox")
+    allow_only: Annotated[list[str] | None, NoDecode, BeforeValidator(_patterns)] = Field(None, repr=False)
+    redirect_mail_to: Annotated[str | None, BeforeValidator(_mail_address)] = None
     templates: Path = Path("templates")
     translations: Path = Path("translations")
     locale: str = "en"

@@ -14,7 +14,7 @@ from notify.channels.http_provider import HttpProvider
 from notify.channels.mail.channel import MailChannel
 from notify.channels.mail.render.renderer import MailRenderer
 from notify.channels.mail.smtp.provider import SmtpProvider
-from notify.channels.providers import Failover, Registry
+from notify.channels.providers import Failover, ProviderChannel, Registry
 from notify.channels.slack.channel import SlackChannel
 from notify.channels.sms.channel import SmsChannel
 from notify.channels.sms.vonage.provider import VonageProvider
@@ -105,7 +105,7 @@ def maintenance_tasks_of(app: "App") -> list[Callable[[], int]]:
     ]
 
 
-def secrets_of(settings: Settings, database: URL) -> list[str]:
+def secrets_of(settings: Settings, database: URL, channels: Mapping[str, Channel]) -> list[str]:
     urls = [*settings.mail_url, *settings.sms_url, *(url for urls in settings.mailers.values() for url in urls)]
     passwords = [url.rpartition("@")[0].partition("://")[2].partition(":")[2] for url in urls if isinstance(url, str)]
     plain = (
@@ -114,7 +114,9 @@ def secrets_of(settings: Settings, database: URL) -> list[str]:
         settings.secret_key,
         database.password,
         settings.vonage_signature_secret,
-        settings.webhook_secret,
+        *(settings.webhook_secret or "").split(),
         settings.dashboard_token,
+        *settings.old_secret_keys,
+        *(secret for each in channels.values() if isinstance(each, ProviderChannel) for secret in each.secrets(None)),
     )
-    return [secret for secret in (*passwords, *map(unquote, passwords), *plain, *settings.old_secret_keys) if secret]
+    return [secret for secret in (*passwords, *map(unquote, passwords), *plain) if secret]

@@ -78,6 +78,10 @@ class AppriseChannel(Channel):
         except InvalidRoute:
             return "an invalid URL"
 
+    def destinations(self, route: object, message: object, /) -> list[str]:
+        require("apprise", "apprise", "The apprise channel", NotConfigured)
+        return [url for text in _urls(route) for url in _split(text)]
+
     def secrets(self, route: object, /) -> list[str]:
         return [url for url in (route if isinstance(route, list | tuple) else [route]) if isinstance(url, str)]
 

@@ -94,6 +94,8 @@ class Channel:
     """Whether quiet hours hold its deliveries."""
     routes_at_call: bool = False
     """Whether a single send that does not wait goes to the route that its recipient had at the call."""
+    keyed_by_address: bool = True
+    """Whether a `Recipient`'s preferences are kept under its `addresses`, if it has any, and not under its route."""
     borrows_from: str | None = None
     """The channel whose renderer serves when a notification has none for this one."""
 
@@ -131,6 +133,13 @@ class Channel:
     def addresses(self, route: Any, message: Any = None, /) -> list[str]:
         """Those of a route or of a composed message, in one spelling, if they can be suppressed."""
         return []
+
+    def destinations(self, route: Any, message: Any, /) -> list[str]:
+        """Return where a composed message goes. The staging guard lets it go only if `allow_only` matches them all."""
+        texts = list(route) if isinstance(route, list | tuple | set) else [route]
+        if not all(isinstance(text, str) for text in texts):
+            texts = [self.describe(route) or ""]
+        return self.addresses(route, message) or texts
 
     def leave_out(self, addresses: list[str], delivery: Delivery, /) -> None:
         """These are suppressed, and the message's other addresses are not."""

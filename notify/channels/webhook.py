@@ -26,14 +26,16 @@ from notify.channels.http import (
     deadline_in,
     temporary_failure,
     time_allowed,
+    unconfirmed,
 )
 from notify.channels.text import json_data
-from notify.errors import ConfigurationError, Fail, InvalidRoute, NotConfigured, Retry, UnknownOutcome
+from notify.errors import ConfigurationError, Fail, InvalidRoute, NotConfigured, Retry
 
 if TYPE_CHECKING:
     from standardwebhooks import Webhook
 
 _HOST = re.compile(r"(?:[^.]{1,63}\.)*[^.]{1,63}\.?")
+_LISTED = re.compile(r"[^/#\s]+#[0-9a-f]{16}")
 _MAKE_ONE = "whsec_ and 24 to 64 random bytes in base64, such as from `openssl rand -base64 32`"
 
 
@@ -42,17 +44,19 @@ class WebhookRoute:
     """A URL with the secret that its owner verifies with."""
 
     url: str = field(repr=False)
-    secret: str | None = field(default=None, repr=False)
+    secret: str | Sequence[str] | None = field(default=None, repr=False)
+    """While a secret rotates, give the new one and the old one. Each signs every request."""
 
 
 class WebhookChannel(Channel):
     route_attribute = "webhook_url"
     keeps_connections = True
+    keyed_by_address = False
 
     def __init__(self, *, secret: str | None, allowed: Sequence[Network], resolver: Any = None) -> None:
-        if secret is not None and not _is_secret(secret):
+        if secret is not None and not _are_secrets(secret.split()):
             raise ConfigurationError(f"webhook_secret must be {_MAKE_ONE}.")
-        self._secret = secret
+        self._secrets = (secret or "").split()
         # The reply's body is a stranger's, and its status says all.
         self._client = HttpClient(allowed=allowed, reads_bodies=False, resolver=resolver)
 
@@ -78,7 +82,7 @@ class WebhookChannel(Channel):
             if reply.cause == MALFORMED:
                 raise InvalidRoute(f"The webhook's URL is invalid: {where} is {MALFORMED}.")
             if reply.request_left:
-                raise UnknownOutcome(f"The reply of {where} was lost ({reply.cause}).")
+                raise unconfirmed(f"The reply of {where} was lost ({reply.cause}).")
             raise Retry(f"Cannot connect to {where}: {reply.cause}.")
         delivery.may_have_sent = reply.status >= 500
         if reply.status // 100 == 3:
@@ -86,16 +90,17 @@ class WebhookChannel(Channel):
                 f"{where} answered with a redirect (HTTP {reply.status}), which is not followed. Use the final URL."
             )
         if reply.status == 410:
-            raise InvalidRoute(f"{where} says that it is gone for good (HTTP 410).")
+            reason = delivery.dead_addresses[self.addresses(route)[0]] = f"{where} is gone for good (HTTP 410)."
+            raise InvalidRoute(reason)
         raise temporary_failure(f"{where} answered HTTP {reply.status}.", reply)
 
     def _signed(self, target: WebhookRoute, id: str, body: str) -> dict[str, str]:
-        if not (secret := target.secret or self._secret):
+        if not (secrets := target.secret or self._secrets):
             raise NotConfigured(
                 f"Webhooks are signed. Set webhook_secret, or use WebhookRoute(url, secret): {_MAKE_ONE}."
             )
         now = datetime.now(UTC)
-        signature = _signer(secret).sign(id, now, body)
+        signature = " ".join(_signer(secret).sign(id, now, body) for secret in secrets)
         return {"webhook-id": id, "webhook-timestamp": str(int(now.timestamp())), "webhook-signature": signature}
 
     def preview(self, route: object, body: str, delivery: Delivery, /) -> dict[str, bytes]:
@@ -108,9 +113,19 @@ class WebhookChannel(Channel):
         except InvalidRoute:
             return "an invalid URL"
 
+    def addresses(self, route: object, body: str | None = None, /) -> list[str]:
+        """An endpoint is listed as its host and a digest of its URL, which tells it from the host's others."""
+        if isinstance(route, str) and _LISTED.fullmatch(route):
+            return [route]
+        url, host = _url_and_host(_checked(route).url)
+        return [f"{host[-150:]}#{hashlib.sha256(url.encode(errors='replace')).hexdigest()[:16]}"]
+
+    def destinations(self, route: object, body: str, /) -> list[str]:
+        return [_checked(route).url]
+
     def secrets(self, route: object, /) -> list[str]:
-        own = (route.url, route.secret) if isinstance(route, WebhookRoute) else (route,)
-        return [secret for secret in (*own, self._secret) if isinstance(secret, str)]
+        own = (route.url, *_listed(route.secret)) if isinstance(route, WebhookRoute) else (route,)
+        return [secret for secret in (*own, *self._secrets) if isinstance(secret, str)]
 
     async def close(self) -> None:
         await self._client.close()
@@ -127,9 +142,13 @@ def _signer(secret: str) -> "Webhook":
 def _checked(route: object) -> WebhookRoute:
     url, secret = (route.url, route.secret) if isinstance(route, WebhookRoute) else (route, None)
     url, _ = _url_and_host(url if isinstance(url, str) else "")
-    if secret is not None and not _is_secret(secret):
+    if secret is not None and not _are_secrets(_listed(secret)):
         raise InvalidRoute(f"A WebhookRoute's secret must be {_MAKE_ONE}.")
-    return WebhookRoute(url, secret)
+    return WebhookRoute(url, secret and _listed(secret))
+
+
+def _listed(secret: Any) -> list[Any]:
+    return list(secret) if isinstance(secret, list | tuple) else [secret]
 
 
 @lru_cache(maxsize=1024)  # a delivery asks at each of its steps
@@ -144,6 +163,10 @@ def _url_and_host(url: str) -> tuple[str, str]:
     if not _HOST.fullmatch(host):
         raise InvalidRoute("The webhook's URL is invalid: a part of its host name is empty or over 63 characters.")
     return url, host
+
+
+def _are_secrets(secrets: Sequence[object]) -> bool:
+    return bool(secrets) and all(map(_is_secret, secrets))
 
 
 def _is_secret(secret: object) -> bool:

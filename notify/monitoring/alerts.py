@@ -22,6 +22,7 @@ from notify.monitoring import health
 from notify.monitoring.events import LongWait, QueueBusy
 from notify.monitoring.health import Problem
 from notify.monitoring.thresholds import CHANNELS
+from notify.notifications.delivery.guard import NOT_ALLOWED
 from notify.notifications.delivery.pipeline import NO_ROUTE, SUPPRESSED
 from notify.notifications.notification import Notification
 from notify.notifications.recipients import Recipient
@@ -41,6 +42,7 @@ _ALERT_DELAYS = {"no_worker": 60.0, "broker": 30.0}  # a deploy or a failover ta
 _UNREACHABLE = {
     SUPPRESSED: "its address is suppressed. `notify suppressions remove` lifts that.",
     NO_ROUTE: "its route in Alerts(to=...) is blank.",
+    NOT_ALLOWED: "allow_only does not match its route.",
 }
 
 

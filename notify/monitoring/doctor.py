@@ -21,6 +21,7 @@ from notify.errors import BrokerError, NotConfigured, NotifyError, SchemaError
 from notify.jobs.execution.handler import JOBS_LANE, QUARANTINE_LANE
 from notify.jobs.execution.outcome import describe
 from notify.monitoring.queues import QueueStatus
+from notify.notifications.delivery.guard import shown
 from notify.notifications.notification import declared_categories
 from notify.store.schema import VERSION, check_version
 from notify.store.tables import metadata
@@ -184,6 +185,14 @@ def sandbox(app: "App") -> Iterator[Finding]:
         yield Finding("sandbox", "warn", f"It is on, so nothing leaves. Messages are kept in {app.sandbox.folder}")
 
 
+def guard(app: "App") -> Iterator[Finding]:
+    if app.guard:
+        allowed, target = ", ".join(map(shown, app.guard.patterns)), app.settings.redirect_mail_to
+        said = [f"Only these get messages: {allowed}." if allowed else "allow_only is not set, so only mail leaves."]
+        said += [f"{'Other' if allowed else 'All'} mail goes to {target}."] if target else []
+        yield Finding("guard", "warn", f"The staging guard is on. {' '.join(said)}")
+
+
 def unsubscribing(app: "App") -> Iterator[Finding]:
     address = app.settings.portal_address or ""
     missing = [name for name, value in (("url", address), ("secret_key", app.settings.secret_key)) if not value]
@@ -247,7 +256,7 @@ def limits(app: "App") -> Iterator[Finding]:
 
 
 def examine(app: "App") -> list[Finding]:
-    findings = [*names(app), *sandbox(app), *unsubscribing(app)]
+    findings = [*names(app), *sandbox(app), *guard(app), *unsubscribing(app)]
     waiting: Counter[str] = Counter()
     try:
         finding, is_ready = schema(app)

@@ -1,6 +1,7 @@
 """These events tell listeners about a delivery."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from notify.channels.base import Receipt
@@ -24,6 +25,20 @@ class NotificationEvent(Event):
 @dataclass
 class NotificationSending(NotificationEvent):
     """This event comes before each attempt's send. A listener that returns False has it skipped."""
+
+    logged_route: str | None = None
+    """This is the route as the log shows it."""
+
+    # The pipeline assigns both. A cached property is never stored, so a queued listener gets what these return.
+    @cached_property
+    def route(self) -> Any:
+        """The route is where the message is about to go. It may hold a secret."""
+        return self.logged_route
+
+    @cached_property
+    def message(self) -> Any:
+        """The message is the one that the channel has composed."""
+        return None
 
 
 @dataclass

@@ -9,9 +9,10 @@ from sqlalchemy import Connection
 
 from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import Key, NewJob, read_envelope
+from notify.notifications.delivery.guard import NOT_ALLOWED
 from notify.notifications.delivery.pipeline import NO_INBOX, NO_ROUTE, OPTED_OUT, SUPPRESSED
 
-_UNREACHABLE = (NO_ROUTE, NO_INBOX, OPTED_OUT, SUPPRESSED)
+_UNREACHABLE = (NO_ROUTE, NO_INBOX, OPTED_OUT, SUPPRESSED, NOT_ALLOWED)
 _REMEMBERED = 90 * 86400
 
 

@@ -168,6 +168,8 @@ class Planner:
             details["locale"] = options["locale"]
         if self._app.sandbox.enabled:
             details["sandbox"] = True  # so that it does not leave through a worker that is set up otherwise
+        if self._app.guard and planned.channel.outbound:
+            details["guarded"] = True
         if options.get("category") and not options.get("once"):
             keys = preference_keys_of(plan.recipient, plan.key or unsaved_key(plan.recipient), self._app.channels)
             details["category"] = options["category"]

@@ -165,7 +165,8 @@ def preference_keys_of(recipient: Any, key: str, channels: Mapping[str, Channel]
     for name, route in sorted(recipient.routes.items()):
         with suppress(InvalidRoute):  # its delivery will say so
             if route and name in channels:
-                address = f"address:{digest(name, channels[name].addresses(route) or plain_route(route))}"
+                addresses = channels[name].addresses(route) if channels[name].keyed_by_address else None
+                address = f"address:{digest(name, addresses or plain_route(route))}"
                 keys[name] = current_app().tenants.own_key(address)
     return keys or {None: key}
 

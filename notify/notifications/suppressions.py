@@ -77,7 +77,7 @@ class Suppressions:
         ]
 
     def add(self, address: str, *, channel: str | None = None, reason: str = "added by hand") -> None:
-        """Without `channel`, an address with an @ is for mail and any other for SMS."""
+        """Without `channel`, a URL is for webhooks, an address with an @ for mail and any other for SMS."""
         channel, address = self._plain(address, channel)
         found = Suppression(address, channel, reason, moment(self._clock.now()))
 
@@ -97,7 +97,8 @@ class Suppressions:
         return bool(self._store.query(lambda connection: among(connection, [id])))
 
     def _plain(self, address: str, channel: str | None) -> tuple[str, str]:
-        channel = channel or ("mail" if "@" in address else "sms")
+        is_webhook = "#" in address.rpartition("@")[2] or "://" in address
+        channel = channel or ("webhook" if is_webhook else "mail" if "@" in address else "sms")
         try:
             found = self._channels[channel].addresses(address) if channel in self._channels else []
         except InvalidRoute as error:

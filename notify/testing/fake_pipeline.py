@@ -183,6 +183,7 @@ class FakePipeline(Pipeline):
     def open(self) -> None:
         self.load()
         self.render()
+        self.apply_guard()
         self.check_addresses()
         if self.is_called_for:
             self.ask_listeners()
@@ -251,7 +252,9 @@ def digests_of(sends: Iterable[FakeSend[Any]]) -> list[FakeSend[Any]]:
         state = structs.replace(first, notification=digest.notification, recipient=recipient)
         state.delivery = replace(first.delivery, notification=type(digest.notification).__name__)
         try:
-            Pipeline(current_app(), state).render()
+            pipeline = Pipeline(current_app(), state)
+            pipeline.render()
+            pipeline.apply_guard()
         except Skip:
             continue
         digest.add(state, members[0].options[name])

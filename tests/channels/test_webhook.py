@@ -9,6 +9,8 @@ from standardwebhooks import Webhook
 from notify import ConfigurationError, Recipient, WebhookRoute
 from notify.channels.http import is_permitted
 from notify.channels.webhook import WebhookChannel
+from notify.jobs.keys import digest
+from notify.notifications.recipients import preference_keys_of
 from tests.support.http_stand_in import HttpStandIn, Reply
 from tests.support.shop import Note
 
@@ -47,8 +49,8 @@ def app(make_app):
     return make_app(sandbox=False, webhook_secret=SECRET, webhook_allow="127.0.0.1")
 
 
-def send(app, route):
-    Recipient(webhook=route).notify(Hook("héllo", "webhook"), backoff=0, tries=3)
+def send(app, route, **options):
+    Recipient(webhook=route).notify(Hook("héllo", "webhook"), backoff=0, tries=3, **options)
     app.drain()
     return app.deliveries()[0]
 
@@ -62,6 +64,43 @@ def test_it_is_signed_and_a_repeat_has_the_same_id_and_body(app, receiver):
         (row.provider_id, receiver.requests[0].body)
     }
     assert (row.state, row.route, "s3cretpath" in str(row.errors)) == ("sent", "127.0.0.1", False)
+
+
+@pytest.mark.parametrize(("at_most_once", "state", "requests"), [(False, "sent", 3), (True, "failed", 1)])
+def test_a_lost_reply_has_all_its_tries(app, receiver, at_most_once, state, requests):
+    receiver.hang_up(times=2)
+    assert (send(app, receiver.url, at_most_once=at_most_once).state, len(receiver.requests)) == (state, requests)
+
+
+def test_410_suppresses_that_endpoint_alone_and_its_url_is_not_stored(app, receiver):
+    receiver.reply(410)
+    assert send(app, receiver.url).state == "failed"
+    assert send(app, WebhookRoute(receiver.url, OWN_SECRET)).reason == "suppressed"
+    assert [send(app, url).state for url in (f"{receiver.url}?x", receiver.url.upper())] == ["sent", "sent"]
+    [found] = app.suppressions.list()
+    assert (found.address.startswith("127.0.0.1#"), "s3cret" in repr(found)) == (True, False)
+    assert app.suppressions.has(receiver.url)
+    assert app.suppressions.remove(found.address)
+    assert send(app, receiver.url).state == "sent"
+
+
+def test_a_recipients_preferences_stay_under_its_url(app):
+    keys = preference_keys_of(Recipient(webhook="https://example.com/a"), "key", app.channels)
+    assert keys == {"webhook": f"address:{digest('webhook', 'https://example.com/a')}"}
+
+
+def test_both_secrets_sign_while_one_rotates(make_app, receiver, monkeypatch):
+    monkeypatch.setenv("NOTIFY_WEBHOOK_SECRET", f"{SECRET},{OWN_SECRET}")
+    for settings, route in [
+        ({}, receiver.url),
+        ({"webhook_secret": [SECRET, OWN_SECRET]}, receiver.url),
+        ({"webhook_secret": None}, WebhookRoute(receiver.url, [SECRET, OWN_SECRET])),
+    ]:
+        app = make_app(sandbox=False, webhook_allow="127.0.0.1", **settings)
+        assert send(app, route).state == "sent"
+        request = receiver.requests[-1]
+        assert all(Webhook(secret).verify(request.body, dict(request.headers)) for secret in (SECRET, OWN_SECRET))
+        assert {SECRET, OWN_SECRET} <= {*app.channels["webhook"].secrets(route)}
 
 
 def test_a_route_has_its_own_secret(app, receiver):
@@ -135,6 +174,8 @@ def test_what_is_public_or_allowed(address):
         "http://[::1",
         5,
         WebhookRoute("http://a.example", "short"),
+        WebhookRoute("http://a.example", [SECRET, "short"]),
+        WebhookRoute("http://a.example", []),
     ],
 )
 def test_a_bad_route_fails_at_once(app, route):

@@ -63,5 +63,8 @@ def test_attempts_join_the_trace_of_the_request_that_sent_them(app, database_url
     assert parents.items() >= {**expected, "Sweep jobs": None, "Note database": None}.items()
     assert spans["Ship jobs"]["context"]["trace_id"] == spans["request"]["context"]["trace_id"]
     assert spans["Ship jobs"]["status"] == {"status_code": "ERROR", "description": "No van."}
+    assert spans["Ship jobs"]["attributes"]["error.type"] == "notify.errors.Fail"
+    assert spans["Pack jobs"]["attributes"]["messaging.operation.name"] == "process"
+    assert "error.type" not in spans["Pack jobs"]["attributes"]
     [link] = spans["Note database"]["links"]
     assert link["context"]["trace_id"] == spans["request"]["context"]["trace_id"]

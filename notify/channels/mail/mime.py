@@ -3,7 +3,7 @@
 import re
 import struct
 import time
-from binascii import b2a_base64
+from binascii import b2a_base64, b2a_qp
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from email.base64mime import header_encode
@@ -13,7 +13,7 @@ from functools import lru_cache
 from hashlib import sha256
 from urllib.parse import quote
 
-from notify.channels.mail.outgoing import Attachment, Mailbox, OutgoingMail, fits_unencoded
+from notify.channels.mail.outgoing import MAX_LINE, Attachment, Mailbox, OutgoingMail, fits_unencoded
 
 _LINE = 78
 _BASE64_LINE = 76
@@ -26,8 +26,7 @@ _NAME_PIECES = re.compile(".{1,160}")
 _PLAIN_FILENAME = re.compile(r"(?!.*=\?)[ !#-\[\]-~]{1,255}")
 _PERCENT_PIECES = re.compile(r"(?:%[0-7].|%[C-F].(?:%[89AB].)+|[^%]){1,60}")
 
-_TEXT_HEAD = b'Content-Type: text/plain; charset="utf-8"\r\nContent-Transfer-Encoding: base64\r\n\r\n'
-_HTML_HEAD = _TEXT_HEAD.replace(b"plain", b"html")
+_TEXT_HEAD = b'Content-Type: text/%b; charset="utf-8"\r\nContent-Transfer-Encoding: %b\r\n\r\n%b'
 
 Part = list[bytes | memoryview]
 """A part is its headers and content, in pieces. A memoryview is large content that is yet to be encoded."""
@@ -117,10 +116,10 @@ def _head(mail: OutgoingMail, sender: Mailbox, message_id: str) -> bytes:
 
 
 def _body(mail: OutgoingMail) -> Part:
-    body: Part = [_TEXT_HEAD, _text(mail.text), b"\r\n"]
     files = mail.attachments
+    body = _text(b"plain", mail.text, ends_mail=mail.html is None and not files)
     if mail.html is not None:
-        html: Part = [_HTML_HEAD, _text(mail.html), b"\r\n"]
+        html = _text(b"html", mail.html)
         if files and (images := [_file(file, inline=True) for file in files if file.content_id]):
             html = _multipart(b"related", [html, *images], b'; type="text/html"')
             files = [file for file in files if not file.content_id]
@@ -129,7 +128,7 @@ def _body(mail: OutgoingMail) -> Part:
 
 
 def _multipart(kind: bytes, parts: list[Part], parameters: bytes = b"") -> Part:
-    # All content is base64, which has no "-" or "_", so a fixed boundary cannot occur in it.
+    # Neither base64 nor quoted-printable can hold "=_", and text with a boundary in it is encoded.
     boundary = b"=_" + kind
     pieces: Part = [b'Content-Type: multipart/%b; boundary="%b"%b\r\n' % (kind, boundary, parameters)]
     for part in parts:
@@ -138,11 +137,26 @@ def _multipart(kind: bytes, parts: list[Part], parameters: bytes = b"") -> Part:
     return pieces
 
 
-def _text(text: str) -> bytes | memoryview:
+def _text(subtype: bytes, text: str, *, ends_mail: bool = False) -> Part:
+    """ASCII goes as it is where it can, and else as quoted-printable, since spam filters score base64 there."""
     content = text.encode(errors="replace")
     if b"\r" in content:
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return _content(content.replace(b"\n", b"\r\n"))
+    if not text.isascii():
+        return [_TEXT_HEAD % (subtype, b"base64", b""), _content(content.replace(b"\n", b"\r\n")), b"\r\n"]
+    encoding, lacks_end = b"7bit", ends_mail and content[-1:] not in (b"\n", b"")
+    if lacks_end or b"\0" in content or (b"_" in content and b"--=_" in content) or _has_long_line(content):
+        encoding, content = b"quoted-printable", b2a_qp(content) + (b"=\n" if lacks_end else b"")
+    # One piece, so that a dot at the start of the text is seen to start a line.
+    return [_TEXT_HEAD % (subtype, encoding, content.replace(b"\n", b"\r\n"))]
+
+
+def _has_long_line(content: bytes) -> bool:
+    start = 0
+    while len(content) - start > MAX_LINE:
+        if not (start := content.rfind(b"\n", start, start + MAX_LINE + 1) + 1):
+            return True
+    return False
 
 
 def _content(data: bytes) -> bytes | memoryview:

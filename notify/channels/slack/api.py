@@ -50,7 +50,19 @@ def outcome_of(reply: HttpReply | NoReply, target: Target) -> dict[str, Any] | N
     name = str(data.get("error", "" if reply.status == 200 else said))
     if not _ERROR_NAME.fullmatch(name) or (isinstance(target, Webhook) and name in target.url):
         name = ""
+    if _lacks_only_images(reply, data):
+        return Retry(f"Slack could not download an image of the message. Its URL must be public.{_details(data)}")
     return _by_name(name, reply, target) or _by_status(name, reply, target, _details(data))
+
+
+def _lacks_only_images(reply: HttpReply, data: dict[str, Any]) -> bool:
+    """Slack calls the blocks invalid when it fails to fetch an image, which it often manages a moment later."""
+    metadata = data.get("response_metadata")
+    faults = data.get("errors") or (metadata.get("messages") if isinstance(metadata, dict) else None)
+    if reply.status >= 500 or data.get("error") != "invalid_blocks" or not isinstance(faults, list):
+        return False
+    faults = [str(fault) for fault in faults if not str(fault).startswith("[WARN]")]
+    return bool(faults) and all("downloading image failed" in fault for fault in faults)
 
 
 def _by_name(name: str, reply: HttpReply, target: Target) -> NotifyError | None:

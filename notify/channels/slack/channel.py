@@ -198,6 +198,10 @@ class SlackChannel(Channel):
         except InvalidRoute:
             return "an invalid route"
 
+    def destinations(self, route: object, message: object, /) -> list[str]:
+        target = target_of(route)
+        return [target.url if isinstance(target, Webhook) else target.channel]
+
     def secrets(self, route: object, /) -> list[str]:
         return secrets_in(route) + ([self._token] if self._token else [])
 

@@ -40,6 +40,7 @@ def begin(attempt: Attempt) -> None:
     sender, lane = _propagator().extract(attempt.envelope.trace, Context()), attempt.lane
     attributes = {
         "messaging.system": "notify",
+        "messaging.operation.name": "process",
         "messaging.operation.type": "process",
         "messaging.destination.name": job.partition.queue,
         "messaging.message.id": job.id,
@@ -61,4 +62,12 @@ def end(outcome: Outcome) -> None:
     span.set_attribute("notify.state", outcome.state)
     if outcome.state in ("failed", "retrying"):  # the reason has no secrets, while the exception may
         span.set_status(sys.modules[_API].StatusCode.ERROR, outcome.reason)
+        span.set_attribute("error.type", _type_name(outcome))
     span.end()
+
+
+def _type_name(outcome: Outcome) -> str:
+    if outcome.error is None:
+        return outcome.error_type or "_OTHER"
+    kind = type(outcome.error)
+    return f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")

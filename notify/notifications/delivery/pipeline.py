@@ -7,6 +7,7 @@ the message goes. A snapshot and a preview stop after `render`.
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, cast
 
@@ -14,9 +15,11 @@ from msgspec import Struct
 
 from notify._util.aio import is_async, off_loop
 from notify._util.objects import resolved
+from notify._util.text import redact
 from notify.channels.base import Channel, Delivery, Receipt
+from notify.channels.mail.outgoing import OutgoingMail
 from notify.channels.text import without_personal_links
-from notify.errors import StoreError, UsageError
+from notify.errors import NotConfigured, StoreError, UsageError
 from notify.i18n.locales import normalize_locale, use_locale
 from notify.jobs.envelope import Envelope
 from notify.jobs.execution.attempt import Skip
@@ -25,6 +28,7 @@ from notify.jobs.execution.outcome import describe
 from notify.jobs.job import Middleware
 from notify.jobs.options import overrides
 from notify.notifications import preferences, suppressions
+from notify.notifications.delivery.guard import NOT_ALLOWED
 from notify.notifications.events import NotificationEvent, NotificationFailed, NotificationSending, NotificationSent
 from notify.notifications.mailable import Mailable
 from notify.notifications.notification import Notification
@@ -52,6 +56,8 @@ class Details(TypedDict):
     channel: str
     locale: NotRequired[str]
     sandbox: NotRequired[bool]
+    guarded: NotRequired[bool]
+    """The delivery was queued under the staging guard."""
     snapshot: NotRequired[bool]
     category: NotRequired[str]
     chooser: NotRequired[str]
@@ -92,6 +98,8 @@ class DeliveryState(Struct, eq=False):
     """This is what the renderer returned."""
     message: Any = None
     """The message is what the channel made of that."""
+    note: str | None = None
+    """The note says which addresses the staging guard has left out or redirected."""
     receipt: Receipt | None = None
     to_lift: Sequence[str] = ()
     """These suppressions were caused by this very delivery, so its success lifts them."""
@@ -116,9 +124,18 @@ class DeliveryState(Struct, eq=False):
             return self.channel.secrets(self.route) if self.route is not None else []
         return []
 
+    def shown_route(self) -> str | None:
+        """Return the route as the log may show it."""
+        with suppress(Exception):  # a route of the wrong shape has an error of its own
+            shown = None if self.route is None else self.channel.describe(self.route)
+            return shown and redact(shown, limit=500)
+        return None
+
     def accept(self, answer: object) -> None:
         """Take what the channel's `send` returned."""
-        self.receipt = Receipt.of(answer)
+        receipt = self.receipt = Receipt.of(answer)
+        if self.note:
+            self.receipt = replace(receipt, note=f"{self.note}. {receipt.note}" if receipt.note else self.note)
 
 
 class Pipeline:
@@ -178,6 +195,7 @@ class Pipeline:
     def prepare(self) -> None:
         """Render the message, and make the checks that need it."""
         self.render()
+        self.apply_guard()
         self.check_addresses()
         self.ask_listeners()
         self.hand_over()
@@ -205,6 +223,27 @@ class Pipeline:
                 delivery.unsubscribe_url = without_personal_links(delivery.unsubscribe_url)
             state.message = channel.compose(route, message, delivery)
 
+    def apply_guard(self) -> None:
+        """Raise `Skip` if the staging guard lets nothing go. Otherwise take out of a mail those who may not have it."""
+        state, guard = self.state, self.app.guard
+        if guard is None:
+            if "guarded" in state.details and not self.app.sandbox.enabled:
+                raise NotConfigured(
+                    "It was queued under allow_only or redirect_mail_to, but this worker has neither. Set them here."
+                )
+        elif state.channel.outbound and not isinstance(state.message, OutgoingMail):
+            if not guard.allows_all(state.channel, state.route, state.message):
+                raise Skip(NOT_ALLOWED)
+        elif state.channel.outbound:
+            mail, note = guard.restrict(state.message)
+            if mail is None:
+                raise Skip(NOT_ALLOWED)
+            if note:
+                # The route is logged, and a later bounce suppresses what the log names.
+                state.route, state.message, state.note = mail.to, mail, note
+                link = state.delivery.unsubscribe_url
+                state.delivery.unsubscribe_url = link and without_personal_links(link)
+
     def check_addresses(self) -> None:
         """Raise `Skip` if every address is suppressed. Otherwise the channel leaves out those that are."""
         state = self.state
@@ -230,9 +269,11 @@ class Pipeline:
     def ask_listeners(self) -> None:
         events, state = self.app.events, self.state
         if events.hears(NotificationSending):
-            sending = NotificationSending(*self._event_fields(state.delivery.notification))
+            sending = NotificationSending(*self._event_fields(state.delivery.notification), state.shown_route())
+            sending.route, sending.message = state.route, state.message
             if (listener := events.dispatch(sending, encrypted=state.encrypted)) is not None:
                 raise Skip(f"vetoed by {listener.name}")
+            self.apply_guard()  # a listener may have added an address to the message
 
     def hand_over(self) -> None:
         """Accept a message that needs no provider: the commit stores it, or the sandbox keeps it."""

@@ -1,7 +1,6 @@
 """The commit that records deliveries writes the log, inbox items, digests, suppressions and fallbacks."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
@@ -50,9 +49,7 @@ class Result(Struct):
 def result_of(state: DeliveryState) -> Result:
     receipt, delivery = state.receipt, state.delivery
     result = Result(name=delivery.notification, dead_addresses=delivery.dead_addresses, dropped=state.dropped)
-    with suppress(Exception):  # a route of the wrong shape has an error of its own
-        shown = None if state.route is None else state.channel.describe(state.route)
-        result.route = shown and redact(shown, limit=500)
+    result.route = state.shown_route()
     if receipt is not None:
         result.provider_id = None if receipt.provider_id is None else storable_text(str(receipt.provider_id))[:255]
         result.note = receipt.note and redact(str(receipt.note), state.secrets())

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from notify.channels.mail import mime
 from notify.channels.mail.outgoing import Attachment, Mailbox, OutgoingMail, address_mail, one_line
 from notify.errors import InvalidRoute, RenderError
-from tests.channels.mail.sending import ADA, BOB, EVE
+from tests.channels.mail.sending import ADA, BOB, EVE, a_delivery, a_message, channel_for, run
+from tests.support.smtp_server import SmtpServer
 
 SHOP = Mailbox("shop@example.com", "Shop")
 LOOK_ALIKE = "=?utf-8?q?a=0D=0AX-Evil:_y?="
@@ -62,6 +63,47 @@ def test_the_standard_parser_reads_back_what_was_put_in(subject, name, header, t
     assert sorted((part["Content-Disposition"].params["filename"], part.get_content()) for part in found) == sorted(
         (one_line(file.filename) or "attachment", file.data) for file in attachments
     )
+
+
+ascii_texts = st.lists(
+    st.text(st.characters(codec="ascii"), max_size=6)
+    | st.sampled_from(["\n", "\r", ".", "\n.\n", " \n", "\t", "=", "=\n", "--=_alternative", "x" * 74, "y " * 500]),
+    max_size=8,
+).map("".join)
+
+
+@given(ascii_texts, st.none() | ascii_texts)
+def test_ascii_is_never_base64_and_reads_back_the_same(text, html):
+    raw, parsed = built(text=text, html=html)
+    assert (b"base64" in raw, raw[-2:]) == (False, b"\r\n")
+    assert all(len(line) <= 998 and not re.search(b"[\r\n\0]", line) for line in raw.split(b"\r\n"))
+    parts = [part.get_content() for part in parsed.walk() if not part.is_multipart()]
+    assert parts == [with_crlf(each) for each in (text, html) if each is not None]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("a=b \n.\n" + "x" * 998, "7bit"),
+        ("a\n" + "x" * 999 + "\n", "quoted-printable"),
+        ("--=_alternative--\n", "quoted-printable"),
+        ("é", "base64"),
+    ],
+)
+def test_each_part_has_the_plainest_encoding_that_is_safe(text, encoding):
+    _, parsed = built(text=text)
+    assert [part["Content-Transfer-Encoding"] for part in parsed.iter_parts()] == [encoding, "7bit"]
+
+
+@pytest.mark.parametrize("size", [10, 200_000])
+def test_lines_that_start_with_a_dot_arrive_whole(size):
+    text = ".\n..a\nQUIT\r.\r" + ".b\n" * 100 + "."
+    with SmtpServer() as server:
+        channel, delivery = channel_for(server.url), a_delivery()
+        mail = channel.compose(ADA, a_message().attach_data(b"x" * size, "a.bin"), delivery)
+        mail.text = text
+        run(channel, channel.send(ADA, mail, delivery))
+    assert server.messages[0].parsed.get_body(["plain"]).get_content() == with_crlf(text)
 
 
 def test_images_are_related_to_the_html_and_files_are_mixed_in():

@@ -96,6 +96,16 @@ def test_a_refusal_points_at_the_faulty_block(server):
     assert "/blocks/2/image_url" in str(failure(server))
 
 
+@pytest.mark.parametrize(("others", "kind"), [([], Retry), (["must be a url [json-pointer:/blocks/2/url]"], Fail)])
+def test_an_image_that_slack_could_not_download_is_tried_again(server, others, kind):
+    faults = ["downloading image failed [json-pointer:/blocks/0/image_url]", *others]
+    details, delivery = {"messages": [f"[ERROR] {fault}" for fault in faults]}, new_delivery()
+    for more in ({"errors": faults}, {}):
+        server.reply(200, {"ok": False, "error": "invalid_blocks", "response_metadata": details, **more})
+        error = failure(server, delivery=delivery)
+        assert (type(error), delivery.may_have_sent, "/blocks/0/image_url" in str(error)) == (kind, False, True)
+
+
 def test_one_tenants_revoked_token_is_no_outage(server):
     assert type(failure(server, SlackRoute("#ops", "xoxb-revoked"))) is InvalidRoute
     assert "slack_token" in str(failure(server, token="xoxb-revoked"))

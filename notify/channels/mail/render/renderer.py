@@ -40,6 +40,10 @@ def fit_to_share(mail: OutgoingMail) -> OutgoingMail:
     """Remove every personal link from a mail that goes to several addresses. A stored snapshot may hold one."""
     if len(mail.to) + len(mail.cc) + len(mail.bcc) == 1 or len(mail.recipients) == 1:
         return mail
+    return without_unsubscribe_token(mail)
+
+
+def without_unsubscribe_token(mail: OutgoingMail) -> OutgoingMail:
     headers = [(name, value) for name, value in mail.headers if not has_personal_link(value)]
     if all(name.lower() != "list-unsubscribe" for name, _ in headers):
         headers = [(name, value) for name, value in headers if name.lower() != "list-unsubscribe-post"]
