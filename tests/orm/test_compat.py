@@ -4,14 +4,23 @@ import ast
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 from sqlalchemy import event, inspect, text
 from sqlalchemy.orm import Session
 
 from notify.orm.sqlalchemy import compat
 from tests.support.shop import Base, Invoice, User
+
+
+def test_sqlalchemy_2_0_is_allowed():
+    """`make test-lowest` runs on 2.0 only as long as this holds."""
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))["project"]
+    [ours] = (each for each in map(Requirement, project["dependencies"]) if each.name == "sqlalchemy")
+    assert "2.0.99" in ours.specifier
 
 
 def test_a_mapped_class_is_told_from_its_base():

@@ -4,13 +4,14 @@ import gc
 import subprocess
 import sys
 import time
+from contextlib import closing
 
 import pytest
 from sqlalchemy import create_engine, event, func, select, text, update
 from sqlalchemy.exc import DBAPIError, IntegrityError
 from sqlalchemy.orm import Session, sessionmaker
 
-from notify import Notification, SchemaError, StoreError, batch, chain, configure, send_to_many
+from notify import App, Notification, SchemaError, StoreError, batch, chain, configure, send_to_many
 from notify.jobs import held
 from notify.jobs.deferred import DeferredWSGIMiddleware
 from notify.jobs.envelope import read_history
@@ -82,6 +83,19 @@ def test_it_renders_what_the_transaction_went_on_to_commit(world, errors):
     ada(session).name = "Grace"
     session.commit()
     assert (world.waiting(), world.delivered(), errors()) == (1, ["Hello Grace"], [])
+
+
+@on("sqlite+pysqlite", *POSTGRES, places=["same"])
+def test_a_worker_that_looks_before_the_commit_does_not_render_the_old_data(world, monkeypatch):
+    monkeypatch.setattr(callbacks, "READ_ONLY_SECONDS", 3600)
+    session = world.session()
+    world.send(ada(session), ByName())
+    with closing(App(database=world.plain.url, sandbox=True, channels={"push": world.push})) as worker:
+        worker.drain()
+        ada(session).name = "Grace"
+        session.commit()
+        worker.drain()
+    assert world.push.messages == ["Hello Grace"]
 
 
 @pytest.mark.parametrize("flush", [True, False])

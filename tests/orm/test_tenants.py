@@ -230,6 +230,16 @@ def test_each_tenants_member_gets_its_own_and_no_others(site, push):
     assert app.failed.list() == []
 
 
+@pytest.mark.parametrize("channel", ["push", "database"])
+@sites("schema_map", "search_path", "database")
+def test_members_with_one_id_share_no_address_or_inbox_in_a_request_that_only_reads(site, push, channel):
+    app = site.configure(push, tenancy=TENANCY, session_factory=site.factory)
+    site.request("b", lambda _, member: site.notify(member, Note("reset", channel)))
+    app.drain()
+    unread = [site.request(name, lambda _, member: member.inbox.unread_count()) for name in "ab"]
+    assert (push.sent, unread) == (([("b@example.com", "reset")], [0, 0]) if channel == "push" else ([], [0, 1]))
+
+
 @dataclass
 class Visits(Job):
     member: Member
@@ -287,18 +297,21 @@ def test_a_hidden_recipient_fails_and_can_be_retried(site, push):
     assert push.sent == [("b@example.com", "hello")]
 
 
-@sites("filter")
-def test_a_recipient_whose_row_is_gone_is_skipped(site, push):
+@sites(*LAYOUTS)
+def test_a_recipient_whose_row_is_gone_is_skipped_unless_a_policy_may_hide_it(site, push):
     app = site.configure(push, tenancy=TENANCY, session_factory=site.factory)
 
     def view(session, member):
         site.notify(member, Note())
-        session.execute(text("TRUNCATE members CASCADE"))
+        session.execute(text(f"TRUNCATE {'b.' if site.layout == 'schema_map' else ''}members CASCADE"))
         session.commit()
 
     site.request("b", view)
     app.drain()
-    assert ([row.reason for row in app.deliveries()], app.failed.list()) == (["recipient_deleted"], [])
+    if site.layout == "rls":
+        assert ["cannot see Member 2" in job.error for job in app.failed.list()] == [True]
+    else:
+        assert ([row.reason for row in app.deliveries()], app.failed.list()) == (["recipient_deleted"], [])
 
 
 @pytest.mark.parametrize("has_factory", [False, True])
@@ -347,7 +360,7 @@ def test_a_send_is_a_row_of_a_transaction_in_a_tenants_schema(site, push):
     assert (site.request("b", view), app.drain()) == ([1, 5], 1)
 
 
-@sites("schema_map", "database")
+@sites(*LAYOUTS)
 def test_deleting_a_member_erases_only_that_tenants(site, push):
     app = site.configure(push, tenancy=TENANCY, session_factory=site.factory)
 
