@@ -16,7 +16,7 @@ from sqlalchemy import Engine
 from notify import context
 from notify._util import gevent_support
 from notify._util.aio import as_async, off_loop
-from notify._util.breaker import Breaker
+from notify._util.limit import Limit
 from notify._util.project import app_name, project_root
 from notify._util.text import suggestion
 from notify.channels.base import Report
@@ -243,10 +243,10 @@ class App(Runtime):
         }
         return Runner(self, handlers, self.tally.note, tries or DEFAULT_TRIES, timeout or DEFAULT_TIMEOUT)
 
-    def lane_limits(self, lane: str) -> tuple[int, Rate | None, list[Breaker]]:
+    def lane_limits(self, lane: str) -> tuple[int, Rate | None, list[Limit]]:
         if (channel := self.channels.get(lane)) is None:
             return _JOBS_CONCURRENCY if lane == JOBS_LANE else _UNKNOWN_LANE_CONCURRENCY, None, []
-        return channel.concurrency, self.rate_limits.get(lane), channel.circuit_breakers()
+        return channel.concurrency, self.rate_limits.get(lane), channel.limits()
 
     def run_here(self, jobs: Sequence[NewJob]) -> None:
         embedded.run_listed(self.runner(), self.loop, jobs)

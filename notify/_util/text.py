@@ -109,9 +109,13 @@ _warned_at: dict[str, float] = {}
 
 
 def report_outage(what: str, cause: object) -> None:
+    warn_now_and_then(f"{what}, and it will be tried again", cause)
+
+
+def warn_now_and_then(what: str, detail: object) -> None:
     if time.monotonic() - _warned_at.get(what, -_REPEAT_AFTER) >= _REPEAT_AFTER:
         _warned_at[what] = time.monotonic()
-        logging.getLogger("notify").warning("%s, and it will be tried again: %s", what, cause)
+        logging.getLogger("notify").warning("%s: %s", what, detail)
 
 
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from notify._util.breaker import Breaker
+from notify._util.limit import Limit
 from notify.errors import UsageError
 
 
@@ -152,8 +152,8 @@ class Channel:
         """The provider's own limit for this route, as (key, messages, per seconds). Workers keep to it together."""
         return None
 
-    def circuit_breakers(self) -> list[Breaker]:
-        """Return those of its providers. The lane of a channel that has none keeps one for the whole channel."""
+    def limits(self) -> list[Limit]:
+        """Return the limit of each of its providers in this process, with its circuit breaker."""
         return []
 
     async def check(self) -> str | None:

@@ -1,39 +1,32 @@
-"""A provider carries a channel's finished messages. A failover asks several providers in order."""
+"""A provider carries a channel's finished messages. A channel makes its providers from URLs."""
 
 import asyncio
 import inspect
-import random
 import re
-import time
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import nullcontext
-from contextvars import copy_context
+from collections.abc import Callable, Collection, Mapping, Sequence
 from importlib.metadata import entry_points
-from typing import Any, cast
+from typing import Any
 from urllib.parse import unquote
 
-from notify._util.aio import is_async
-from notify._util.breaker import Breaker
+from notify._util.limit import Limit
 from notify._util.threads import ThreadPool
-from notify.channels.base import Channel, Delivery, Receipt
+from notify.channels.base import Channel, Delivery
 from notify.channels.callbacks import Callback
-from notify.errors import (
-    ConfigurationError,
-    Fail,
-    InvalidRoute,
-    NotConfigured,
-    NotifyError,
-    ProviderDown,
-    Release,
-    Retry,
-)
-from notify.jobs.current import running
+from notify.channels.failover import Failover, ProviderState
+from notify.channels.refusals import AddressesRefused, combined, note_accepted, sentences
+from notify.errors import ConfigurationError, NotConfigured, ProviderDown
 
-LAST_FOR_SECONDS = 30.0
-_SHORTEST_WAIT, _LONGEST_WAIT = 10.0, 300.0
-
-Refusals = dict[str, list[NotifyError]]
-"""Refusals hold, for each address that did not get a message, what the providers said."""
+__all__ = [
+    "AddressesRefused",
+    "Failover",
+    "Provider",
+    "ProviderChannel",
+    "ProviderState",
+    "Registry",
+    "combined",
+    "note_accepted",
+    "sentences",
+]
 
 
 class Provider:
@@ -48,7 +41,7 @@ class Provider:
         """Hand the finished message over, sync or async. It returns and raises what `Channel.send` does.
 
         The next provider is asked after `ProviderDown`, `Release` and `NotConfigured`. After `Retry` or `Fail` it is
-        asked only if `delivery.may_have_sent` has been cleared.
+        asked only if `delivery.may_have_sent` has been cleared. `Throttled` also lowers the provider's limit.
         """
         raise NotImplementedError
 
@@ -66,169 +59,6 @@ class Provider:
 
     def close(self) -> Any:
         """Drop kept connections. The provider may be used again afterwards."""
-
-
-class AddressesRefused(NotifyError):
-    """A provider raises this when the addresses in `errors` are known not to have the message, and the others do."""
-
-    def __init__(self, errors: Mapping[str, NotifyError], final: Collection[str]) -> None:
-        self.errors = errors
-        self.final = final
-        """These were refused for a cause of their own, which another provider would meet too."""
-
-
-class _Waiting(Release):
-    """The provider was not asked, because its breaker is open."""
-
-
-class ProviderState:
-    """A provider's state in this process is its circuit breaker, its free slots and its place in the order."""
-
-    def __init__(self, provider: Provider, name: str, threads: ThreadPool, url_secrets: Sequence[str] = ()) -> None:
-        self.provider = provider
-        self.name = provider.name or type(provider).__name__.lower()
-        self.breaker = Breaker(name)
-        self.url_secrets = url_secrets
-        self.slots = asyncio.Semaphore(provider.concurrency) if provider.concurrency else nullcontext()
-        self.last_until = 0.0
-        self._threads = threads
-
-    def call(self, method: Callable[..., Any], *args: object) -> Awaitable[object]:
-        """Call one of the provider's methods: an async one on this loop, and a sync one in a thread."""
-        if is_async(method):
-            return cast("Awaitable[object]", method(*args))
-        return _awaited(self._threads.run(copy_context().run, method, *args))
-
-    def send(self, message: object, delivery: Delivery) -> Awaitable[object]:
-        if is_async(self.provider.send):
-            return cast("Awaitable[object]", self.provider.send(message, delivery))
-        return _awaited(_to_its_end(self._threads.run(copy_context().run, self.provider.send, message, delivery)))
-
-    def admit(self, delivery: Delivery) -> None:
-        """Raise if the delivery is to wait for the provider. One that no worker would bring back always tries."""
-        breaker, job = self.breaker, running.get()
-        if breaker.is_open and job and job.waits_for_provider and job.id == delivery.id and not breaker.take_probe():
-            # The wait grows with the outage, so that a backlog is not claimed and put back over and over.
-            wait = min(max(2 * (time.monotonic() - breaker.opened_at), _SHORTEST_WAIT), _LONGEST_WAIT)
-            raise _Waiting(f"The provider of {breaker.name} is down.", after=wait * random.uniform(0.5, 1))
-
-
-async def _to_its_end(call: "asyncio.Future[object]") -> object:
-    """A thread cannot be cancelled, so a stop waits for it. Otherwise a retry would repeat what it goes on to send."""
-    try:
-        return await asyncio.shield(call)
-    except asyncio.CancelledError:
-        await asyncio.wait([call])
-        if call.exception() or inspect.isawaitable(call.result()):
-            raise
-        return call.result()
-
-
-async def _awaited(call: Awaitable[object]) -> object:
-    result = await call
-    return await result if inspect.isawaitable(result) else result
-
-
-class Failover:
-    """A failover offers a message to each provider in turn, for the addresses that are known not to have it."""
-
-    def __init__(self, setting: str, providers: Sequence[ProviderState]) -> None:
-        self.setting = setting
-        self.providers = providers
-
-    async def send(
-        self, addresses: list[str], message_for: Callable[[list[str]], object], delivery: Delivery
-    ) -> tuple[Receipt | None, Refusals]:
-        """Return the first receipt, and the refusals. The providers share the delivery's timeout."""
-        now, timeout = time.monotonic(), delivery.timeout
-        providers = self.providers
-        if len(providers) > 1:
-            providers = sorted(providers, key=lambda state: state.last_until > now)
-        receipt, refusals = None, Refusals()
-        for place, state in enumerate(providers):
-            if not addresses:
-                break
-            delivery.may_have_sent = False
-            try:
-                async with state.slots:
-                    delivery.timeout = max(now + timeout - time.monotonic(), 0) / (len(providers) - place)
-                    answer, refused = await _offer(state, message_for(addresses), addresses, delivery)
-            finally:
-                delivery.timeout = timeout
-            receipt = receipt or answer
-            if not (refused.errors or refusals):
-                note_accepted(delivery, addresses)
-                break
-            note_accepted(delivery, [address for address in addresses if address not in refused.errors])
-            for address in addresses:
-                earlier = refusals.pop(address, [])
-                if error := refused.errors.get(address):
-                    refusals[address] = [error] if address in refused.final else [*earlier, error]
-            addresses = [address for address in addresses if address in refusals and address not in refused.final]
-        return receipt, refusals
-
-
-_NONE_REFUSED = AddressesRefused({}, ())
-
-
-async def _offer(
-    state: ProviderState, message: object, addresses: list[str], delivery: Delivery
-) -> tuple[Receipt | None, AddressesRefused]:
-    began = time.monotonic()
-    try:
-        state.admit(delivery)
-        delivery.may_have_sent = True
-        answer = await state.send(message, delivery)
-    except AddressesRefused as error:
-        refused = error
-    except (Retry, Release, Fail) as error:
-        if isinstance(error, ProviderDown | Release | NotConfigured):
-            delivery.may_have_sent = False
-        is_final = delivery.may_have_sent or isinstance(error, InvalidRoute)
-        refused = AddressesRefused(dict.fromkeys(addresses, error), addresses if is_final else ())
-    else:
-        state.breaker.note_success()
-        receipt = Receipt.of(answer)
-        return Receipt(receipt.provider_id, receipt.note, receipt.parts, state.name), _NONE_REFUSED
-    errors = refused.errors.values()
-    is_down = len(errors) == len(addresses) and all(isinstance(error, ProviderDown) for error in errors)
-    if is_down:
-        state.breaker.note_failure()
-    elif len(errors) < len(addresses) or any(isinstance(error, InvalidRoute) for error in errors):
-        state.breaker.note_success()
-    if is_down or time.monotonic() - began > delivery.timeout * 0.75:
-        state.last_until = time.monotonic() + LAST_FOR_SECONDS
-    return (Receipt(provider=state.name) if len(errors) < len(addresses) else None), refused
-
-
-def note_accepted(delivery: Delivery, addresses: list[str]) -> None:
-    """Keep in the delivery's progress who has the message, so that no later attempt repeats it."""
-    if addresses:
-        delivery.progress["accepted"] = [
-            *dict.fromkeys([*delivery.progress.get("accepted", ()), *map(str.lower, addresses)])
-        ]
-
-
-def combined(errors: Sequence[NotifyError], *notes: str) -> NotifyError:
-    """Make one error of several refusals. It is permanent only if they all are."""
-    text = sentences([*map(str, errors), *notes])
-    temporary = [error for error in errors if isinstance(error, Retry | Release)]
-    if not temporary:
-        kind = next((kind for kind in (InvalidRoute, NotConfigured) if all(isinstance(e, kind) for e in errors)), Fail)
-        return kind(text).with_traceback(errors[-1].__traceback__)
-    asked = [error for error in temporary if not isinstance(error, _Waiting)] or temporary
-    if releases := [error for error in asked if isinstance(error, Release)]:
-        return Release(text, after=min(releases, key=lambda error: error.after or 0).after)
-    later = ProviderDown if all(isinstance(error, ProviderDown) for error in asked) else Retry
-    after = min(asked, key=lambda error: error.after or 0).after
-    return later(text, after=after).with_traceback(asked[-1].__traceback__)
-
-
-def sentences(reasons: Iterable[str]) -> str:
-    distinct = [reason.rstrip(".") for reason in dict.fromkeys(reasons) if reason]
-    if len(distinct) > 12:
-        distinct[10:-1] = [f"And {len(distinct) - 11} more"]
-    return ". ".join(distinct) + "."
 
 
 class Registry:
@@ -287,14 +117,16 @@ class ProviderChannel(Channel):
 
     keeps_connections = True
 
-    def __init__(self, failovers: Iterable[Failover]) -> None:
+    def __init__(self, failovers: Collection[Failover]) -> None:
         self._providers = [*dict.fromkeys(state for failover in failovers for state in failover.providers)]
+        for failover in failovers:
+            failover.has_whole_channel = {*failover.providers} == {*self._providers}
 
-    def circuit_breakers(self) -> list[Breaker]:
-        return [state.breaker for state in self._providers]
+    def limits(self) -> list[Limit]:
+        return [state.limit for state in self._providers]
 
     def secrets(self, route: object, /) -> list[str]:
-        return [secret for state in self._providers for secret in (*state.provider.secrets(), *state.url_secrets)]
+        return [secret for state in self._providers for secret in state.secrets()]
 
     async def check(self) -> str:
         checks = (state.call(state.provider.check) for state in self._providers)

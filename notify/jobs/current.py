@@ -1,5 +1,6 @@
 """The current job is what a running job knows about itself."""
 
+import time
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -37,9 +38,20 @@ class CurrentJob(Struct, eq=False):
     """The throttles that count timeouts and that the job is inside at this moment."""
     waits_for_provider: bool = False
     """This is true when the job is to be put back, and not tried, while its provider's circuit breaker is open."""
+    keeps_place: bool = False
+    """A released job stays at the head of the queue when this is set, since its lane waits for the provider."""
+    waited: float = 0.0
+    """These seconds were spent waiting for a provider's limit, and do not count towards the timeout."""
+    waiting_since: float | None = None
+    provider_errors: list[tuple[str, str]] = []
+    """These providers failed before another was asked. Each is named by its setting, and has its error."""
 
     def __repr__(self) -> str:
         return f"CurrentJob(id={self.id!r}, attempt={self.attempt})"
+
+    def time_waited(self) -> float:
+        """Return `waited`, with the wait that is going on."""
+        return self.waited + (0 if self.waiting_since is None else time.monotonic() - self.waiting_since)
 
     @property
     def token(self) -> str:

@@ -13,7 +13,7 @@ from sqlalchemy import URL, Connection
 
 from notify import context
 from notify._util.aio import result_of
-from notify._util.breaker import Breaker
+from notify._util.limit import Limit
 from notify._util.text import suggestion
 from notify._util.threads import LoopThread, ThreadPool
 from notify.errors import OptionError
@@ -96,8 +96,8 @@ class Runtime(ABC):
         """The loop of users' async code, so that a job that blocks cannot hold up the worker."""
 
     @abstractmethod
-    def lane_limits(self, lane: str) -> tuple[int, "Rate | None", list[Breaker]]:
-        """Return a lane's concurrency, its rate limit, and the circuit breakers of its providers."""
+    def lane_limits(self, lane: str) -> tuple[int, "Rate | None", list[Limit]]:
+        """Return a lane's concurrency, its rate limit, and the limits of its providers."""
 
     @abstractmethod
     def run_here(self, jobs: Sequence[NewJob]) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import Context
 from typing import TYPE_CHECKING
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from notify._util.breaker import Breaker
+from notify._util.limit import Limit
 from notify._util.text import report_outage
 from notify.errors import ProviderDown, StoreError
 from notify.jobs import rate_limits
@@ -125,10 +126,10 @@ class Lane:
         self._has_perishables = False
         self._most_ahead = _MOST_AHEAD
         self._throughput = Throughput()
-        of_providers = worker.runner.app.lane_limits(name)[2] if waits_for_provider else []
+        self._limits = worker.runner.app.lane_limits(name)[2] if waits_for_provider else []
         self._own_breaker = Breaker(repr(name))
         """A channel without providers is protected by this breaker, which follows the outcomes of its jobs."""
-        self._breakers = of_providers or [self._own_breaker]
+        self._breakers = [limit.breaker for limit in self._limits] or [self._own_breaker]
         self._waits_for_provider = waits_for_provider
         self._partitions: list[Partition] = []
         self._claimed: deque[Attempt] = deque()
@@ -167,7 +168,23 @@ class Lane:
     @property
     def wants_help(self) -> bool:
         """This is true when another process would make the lane go faster."""
-        return self.opens_in <= 0 and not self.provider_is_down
+        return self.opens_in <= 0 and not (self.provider_is_down or self._all_providers(lambda each: each.is_lowered))
+
+    @property
+    def provider_is_exhausted(self) -> bool:
+        """This is true when none of its providers will take a message for minutes."""
+        return self._all_providers(lambda each: each.is_exhausted)
+
+    def _all_providers(self, are: Callable[[Limit], bool]) -> bool:
+        """Those that are down do not count."""
+        working = [limit for limit in self._limits if not limit.breaker.is_open]
+        return bool(working) and all(map(are, working))
+
+    def _usable_slots(self) -> int:
+        """What the providers will not take soon stays in the queue, where single sends overtake bulk ones."""
+        if not self._limits or self.provider_is_down:
+            return self._concurrency
+        return int(min(self._concurrency, sum(limit.capacity for limit in self._limits)))
 
     @property
     def opens_in(self) -> float:
@@ -227,11 +244,12 @@ class Lane:
 
     def _advance(self) -> None:
         self._will_advance, slots = False, self._worker.slots
-        if self._closed or self.provider_is_down:
-            probes = int(not (self._closed or self._running or self._opening) and self._may_probe)
+        is_down, usable = self.provider_is_down, self._usable_slots()
+        if self._closed or is_down or (not usable and self._all_providers(lambda each: each.is_paused)):
+            probes = int(is_down and not (self._closed or self._running or self._opening) and self._may_probe)
             while len(self._claimed) + len(self._ready) > probes:
                 slots.give_back((self._claimed or self._ready).pop(), "the lane is not taking jobs")
-        while self._ready and len(self._running) < self._concurrency:
+        while self._ready and len(self._running) < usable:
             attempt = self._ready.popleft()
             slots.resume(attempt, _added(self._running, Slot(self, 1, attempt.size)))
         while self._claimed:
@@ -279,8 +297,12 @@ class Lane:
         if self.provider_is_down:
             return int(self.is_idle and self._may_probe)
         ahead = self._throughput.ahead() if self._claims_ahead and not self._has_perishables else 0
+        free, waiting = self._usable_slots() - len(self._running), self._waiting()
+        if self._all_providers(lambda each: each.is_lowered):
+            # More would go stale while the rate is used up, and would be ahead of a single send that comes next.
+            most = min(self._concurrency, sum(limit.capacity for limit in self._limits) - len(self._running))
+            ahead = min(ahead, int(max(most, 0)))
         ahead = min(ahead, self._most_ahead)
-        free, waiting = self._concurrency - len(self._running), self._waiting()
         return max(free + ahead - waiting, 0) if waiting <= ahead // 2 or waiting < free else 0
 
     async def _claim(self, limit: int) -> None:

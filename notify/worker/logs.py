@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any, Protocol, cast
 
+from notify._util.text import redact, warn_now_and_then
 from notify.jobs.execution.outcome import Outcome
 from notify.jobs.execution.runner import Runner
 from notify.payload.classes import short_name
@@ -22,6 +23,9 @@ def note(outcomes: Sequence[Outcome], runner: Runner) -> None:
     now, routine = runner.app.clock.now(), []
     bulk = _sole_bulk_handler()
     for outcome in outcomes:
+        for name, error in outcome.attempt.current.provider_errors:
+            said = redact(error, outcome.attempt.all_secrets())
+            warn_now_and_then(f"The provider of {name} did not take a message, so another was asked", said)
         level = _LEVELS.get(outcome.state, logging.INFO)
         if not log.isEnabledFor(level):
             continue

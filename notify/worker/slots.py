@@ -285,10 +285,11 @@ class Slots:
     def _time_out(self) -> None:
         now = time.monotonic()
         for attempt, step in list(self._steps.items()):
-            if step.deadline <= now:
+            waited = 0 if step.is_hook else attempt.current.time_waited()
+            if step.deadline + waited <= now:
                 step.deadline = math.inf
                 self._stop(attempt, timeout_error(attempt.current.timeout))
-            self._timer.fire_by(step.deadline)
+            self._timer.fire_by(step.deadline + waited)
 
     def _stop(self, attempt: Attempt, reason: Exception) -> None:
         loop_answered = threading.Event()

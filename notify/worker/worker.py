@@ -249,7 +249,9 @@ class Worker:
 
     def _expects_work(self, name: str) -> bool:
         lane = self._lanes[name]
-        return not lane.provider_is_down and (self._options.supervised or lane.opens_in < _WORTH_WAITING)
+        if lane.provider_is_down or lane.provider_is_exhausted:
+            return False
+        return self._options.supervised or lane.opens_in < _WORTH_WAITING
 
     def _is_idle(self) -> bool:
         return not self.slots.active and all(lane.is_idle for lane in self._lanes.values())

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from notify._util.text import suggestion
 from notify.channels.base import Delivery, Receipt, wrong_result
+from notify.channels.failover import Failover
 from notify.channels.mail import mime
 from notify.channels.mail.message import MailMessage
 from notify.channels.mail.outgoing import (
@@ -19,7 +20,8 @@ from notify.channels.mail.outgoing import (
     mailboxes_in,
 )
 from notify.channels.mail.render.renderer import fit_to_share
-from notify.channels.providers import Failover, ProviderChannel, Refusals, combined, sentences
+from notify.channels.providers import ProviderChannel
+from notify.channels.refusals import Refusals, combined, sentences
 from notify.channels.text import without_personal_links
 from notify.errors import ConfigurationError, Fail, InvalidRoute, NotConfigured, NotifyError, ProviderDown, Retry
 

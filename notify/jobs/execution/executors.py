@@ -418,14 +418,28 @@ def resumed(coroutine: Coroutine[Any, None, T]) -> Generator[Any, None, T]:
     return (yield from coroutine.__await__())
 
 
-async def within(timeout: float, awaitable: Awaitable[T]) -> T:
+async def within(timeout: float, awaitable: Awaitable[T], not_counted: Callable[[], float] = float) -> T:
+    """Await it for `timeout` seconds, besides those that `not_counted` has added up."""
+    loop = asyncio.get_running_loop()
+    deadline = loop.time() + timeout
+
+    def expire() -> None:
+        nonlocal timer
+        if (left := deadline + not_counted() - loop.time()) > 0:
+            timer = loop.call_later(left, expire)
+        else:
+            limit.reschedule(loop.time())
+
+    timer = loop.call_later(timeout, expire)
     try:
-        async with asyncio.timeout(timeout) as limit:
+        async with asyncio.timeout(None) as limit:
             return await awaitable
     except TimeoutError:
         if not limit.expired():
             raise
         raise timeout_error(timeout) from None
+    finally:
+        timer.cancel()
 
 
 def timeout_error(timeout: float) -> AttemptTimeout:

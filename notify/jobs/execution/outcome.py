@@ -19,6 +19,7 @@ from notify.errors import (
     UnknownOutcome,
     WorkerCrashed,
 )
+from notify.jobs.current import CurrentJob
 from notify.jobs.envelope import ErrorNote, History
 from notify.jobs.execution.attempt import Attempt, Interrupted, Result, Skip, State
 from notify.jobs.rate_limits import Throttle
@@ -70,6 +71,8 @@ def judge(attempt: Attempt, error: Exception | None, now: float, default_tries: 
     """Decide the outcome. `sends` says that the job talks to a provider, where a repeat reaches a person twice."""
     policy = attempt.envelope.policy
     history = structs.replace(attempt.history)
+    if attempt.current.provider_errors:
+        _keep(history, provider_notes(attempt.current, now, attempt.all_secrets()))
     if error is None:
         history.attempts += 1
         return Outcome(attempt, "done", history)
@@ -87,14 +90,14 @@ def judge(attempt: Attempt, error: Exception | None, now: float, default_tries: 
             "released",
             history,
             redact(str(error), secrets, error=error) or "released",
-            _capped(attempt, now + wait),
+            min(attempt.job.due_at, now) if attempt.current.keeps_place else _capped(attempt, now + wait),
         )
     unknown = _is_unknown(attempt, error, sends)
     if isinstance(error, Interrupted) and not (unknown and policy.at_most_once):
         return Outcome(attempt, "returned", history, str(error), min(attempt.job.due_at, now))
 
     message = describe(error, secrets)
-    history.errors = [*history.errors[:1], *history.errors[1:][2 - _KEPT_ERRORS :], ErrorNote(now, message)]
+    _keep(history, [ErrorNote(now, message)])
     permanent = isinstance(error, Fail | MissingModel | WorkerCrashed) or (
         isinstance(error, PayloadError) and attempt.problem is error
     )
@@ -127,6 +130,15 @@ def judge(attempt: Attempt, error: Exception | None, now: float, default_tries: 
         return Outcome(attempt, "retrying", history, message, _capped(attempt, now + wait))
     trace = redact("".join(traceback.format_exception(error)), secrets, limit=20_000, error=error)
     return Outcome(attempt, "failed", history, message + why, traceback=trace, error_type=type(error).__name__)
+
+
+def provider_notes(job: CurrentJob, now: float, secrets: Sequence[str]) -> list[ErrorNote]:
+    return [ErrorNote(now, redact(f"{name}: {error}", secrets)) for name, error in job.provider_errors]
+
+
+def _keep(history: History, notes: list[ErrorNote]) -> None:
+    first, *later = (*history.errors, *notes)
+    history.errors = [first, *later[1 - _KEPT_ERRORS :]]
 
 
 def describe(error: Exception, secrets: Sequence[str]) -> str:

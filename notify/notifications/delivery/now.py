@@ -15,7 +15,7 @@ from notify.jobs import keys
 from notify.jobs.envelope import ErrorNote, Key
 from notify.jobs.execution.attempt import Skip
 from notify.jobs.execution.executors import Executor, InlineExecutor, finished, inline, within
-from notify.jobs.execution.outcome import describe
+from notify.jobs.execution.outcome import describe, provider_notes
 from notify.notifications import fallback
 from notify.notifications.delivery.pipeline import DeliveryState, Pipeline
 from notify.notifications.delivery.record import Recording, Result, result_of
@@ -128,6 +128,8 @@ class InlinePipeline(Pipeline):
         except Exception as raised:
             error, record.state, record.reason = raised, "failed", describe(raised, self.secrets())
             record.timeline = [ErrorNote(self.app.clock.now(), record.reason)]
+        if executor.current.provider_errors:
+            record.timeline[:0] = provider_notes(executor.current, self.app.clock.now(), self.secrets())
         result = result_of(state)
         if (unrecorded := self._record(record, result)) and error is None and state.channel.stored_in:
             error, state.receipt = unrecorded, None  # the record was to store the message
@@ -158,7 +160,8 @@ class InlinePipeline(Pipeline):
         state, channel = self.state, self.state.channel
         arguments = (state.route, state.message, state.delivery)
         if channel.keeps_connections and inspect.iscoroutinefunction(channel.send):
-            return aio.result_of(self.app.loop.submit(within(state.delivery.timeout, channel.send(*arguments))))
+            sending = within(state.delivery.timeout, channel.send(*arguments), self._executor.current.time_waited)
+            return aio.result_of(self.app.loop.submit(sending))
         note_use(self.app, channel)
         return self._executor.run_as_worker(channel.send, *arguments)
 

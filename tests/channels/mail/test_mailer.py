@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from notify.channels import providers
+from notify.channels import failover
 from notify.channels.base import Receipt
 from notify.errors import Fail, InvalidRoute, ProviderDown, Retry, UnknownOutcome
 from tests.channels.mail.sending import ADA, BOB, EVE, a_delivery, a_message, channel_for, send
@@ -132,7 +132,7 @@ def test_a_silent_server_leaves_time_for_the_next_and_then_goes_last(server, bac
 
 
 def test_the_first_server_is_used_again_after_its_rest(server, backup, monkeypatch):
-    monkeypatch.setattr(providers, "LAST_FOR_SECONDS", 0)
+    monkeypatch.setattr(failover, "LAST_FOR_SECONDS", 0)
     server.login = ("shop", "secret")
     server.reply("AUTH", "454 Not now", times=2)
     channel = channel_for(server.url, backup.url)

@@ -4,7 +4,7 @@ import pytest
 
 from notify.channels.base import Receipt
 from notify.channels.mail.smtp import provider
-from notify.errors import InvalidRoute, Release, Retry, UnknownOutcome
+from notify.errors import InvalidRoute, Throttled, UnknownOutcome
 from tests.channels.mail.sending import ADA, BOB, EVE, a_delivery, attempt, channel_for, run, send, until
 from tests.support.smtp_server import SmtpServer
 
@@ -121,7 +121,7 @@ def test_the_channel_moves_to_another_loop_with_or_without_a_close(server):
     asyncio.run(until(lambda: server.open_connections == 0))
 
 
-def test_a_limit_on_connections_uses_no_try_while_others_of_ours_work():
+def test_a_limit_on_connections_is_waited_out_while_others_of_ours_work_and_never_uses_a_try():
     async def scenario():
         await attempt(channel)
         server.reply("greeting", "421 4.7.0 Error: too many connections from you", times=None)
@@ -129,5 +129,5 @@ def test_a_limit_on_connections_uses_no_try_while_others_of_ours_work():
 
     with SmtpServer() as server:
         channel = channel_for(server.url)
-        assert [type(outcome) for outcome in run(channel, scenario())] == [Receipt, Release]
-        assert type(send(channel)) is Retry
+        assert [type(outcome) for outcome in run(channel, scenario())] == [Receipt, Receipt]
+        assert type(send(channel)) is Throttled

@@ -5,15 +5,18 @@ import ssl
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
-from notify.channels.base import Delivery
+from notify.channels.base import Delivery, Receipt
 from notify.channels.mail.mime import FinishedMail, Mime
 from notify.channels.mail.smtp.replies import Meaning, Refusal
 from notify.channels.mail.smtp.transaction import Transaction
 from notify.channels.mail.smtp.url import SmtpUrl, parse_url
-from notify.channels.providers import AddressesRefused, Provider, note_accepted
-from notify.errors import Fail, InvalidRoute, NotifyError, ProviderDown, Release, Retry
+from notify.channels.providers import Provider
+from notify.channels.refusals import AddressesRefused, note_accepted
+from notify.errors import Fail, InvalidRoute, NotifyError, ProviderDown, Retry, Throttled
 
 if TYPE_CHECKING:
     from notify.channels.mail.smtp.connection import SmtpConnection
@@ -22,11 +25,13 @@ IDLE_SECONDS = 30.0
 CHECK_SECONDS = 10.0
 # A kept connection that is silent for this long has been cut without notice.
 _STALE_SECONDS = 5.0
-_CROWDED_SECONDS = 2
 # The rest of the time is for the body, and for naming the cause before the attempt is cut off.
 _SHARE_BEFORE_BODY = 0.8
 _ABOUT_THE_RECIPIENT = (Meaning.RECIPIENT_LATER, Meaning.RECIPIENT_NEVER, Meaning.BATCH_FULL)
-_ERRORS: dict[Meaning, type[NotifyError]] = {
+_PUSHING_BACK = (Meaning.CROWDED, Meaning.TOO_FAST)
+_ERRORS: dict[Meaning, Callable[[str], NotifyError]] = {
+    Meaning.CROWDED: Throttled,
+    Meaning.TOO_FAST: partial(Throttled, after=1),
     Meaning.DOWN: ProviderDown,
     Meaning.SERVER_NEVER: Fail,
     Meaning.RECIPIENT_NEVER: InvalidRoute,
@@ -45,14 +50,17 @@ class SmtpProvider(Provider):
         self._context: ssl.SSLContext | None = None
         self._building_context = threading.Lock()
 
-    async def send(self, mail: FinishedMail, delivery: Delivery, /) -> None:
+    async def send(self, mail: FinishedMail, delivery: Delivery, /) -> str | None:
         delivery.may_have_sent = False
         deadline = time.monotonic() + delivery.timeout
         content = mail.as_mime()
-        batch, refusals = mail.recipients, dict[str, Refusal]()
+        batch, refusals, first_id = mail.recipients, dict[str, Refusal](), None
         while batch:
             patience = max(deadline - time.monotonic(), 0) * _SHARE_BEFORE_BODY
-            refused = await self._transact(mail, content, batch, delivery, patience)
+            refused, id = await self._transact(mail, content, batch, delivery, patience)
+            first_id = first_id or id
+            if not (refused or refusals):
+                break
             accepted = [address for address in batch if address not in refused]
             batch = [address for address, why in refused.items() if why.meaning is Meaning.BATCH_FULL and accepted]
             refusals.update((address, why) for address, why in refused.items() if address not in batch)
@@ -61,7 +69,9 @@ class SmtpProvider(Provider):
                 note_accepted(delivery, accepted)
         if refusals:
             final = [address for address, why in refusals.items() if why.meaning in _ABOUT_THE_RECIPIENT]
-            raise AddressesRefused({address: self._error(why) for address, why in refusals.items()}, final)
+            errors = {address: _ERRORS.get(why.meaning, Retry)(str(why)) for address, why in refusals.items()}
+            raise AddressesRefused(errors, final, Receipt(first_id))
+        return first_id
 
     def secrets(self) -> list[str]:
         return self.url.secrets()
@@ -91,47 +101,41 @@ class SmtpProvider(Provider):
 
     async def _transact(
         self, mail: FinishedMail, content: Mime, recipients: list[str], delivery: Delivery, patience: float
-    ) -> dict[str, Refusal]:
-        """Return who did not get the mail. `patience` bounds what precedes the body, while giving up is safe."""
-        now = time.monotonic()
-        connection, transaction, deadline = self._take_idle(), None, now + patience
-        try:
-            if connection:
+    ) -> tuple[dict[str, Refusal], str | None]:
+        """Return who did not get the mail, and its id. `patience` bounds what precedes the body: giving up is safe."""
+        deadline, refusals = time.monotonic() + patience, dict[str, Refusal]()
+        connection = self._take_idle()
+        while True:
+            first_reply_by = time.monotonic() + min(_STALE_SECONDS, patience / 3) if connection else deadline
+            was_kept, transaction = connection is not None, None
+            try:
+                if connection is None:
+                    async with asyncio.timeout(deadline - time.monotonic()):
+                        connection = await self._connect()
                 transaction = Transaction(connection, mail, content, recipients, delivery)
-                try:
-                    wants_body = await transaction.begin(now + min(_STALE_SECONDS, patience / 3), deadline)
-                except (Refusal, OSError):
-                    if time.monotonic() >= deadline:
-                        raise
-                    # Servers end idle and long sessions in many ways, and no body has been sent.
-                    self._drop(connection)
-                    connection = transaction = None
-            if transaction is None:
-                async with asyncio.timeout(deadline - time.monotonic()):
-                    connection = await self._connect()
-                transaction = Transaction(connection, mail, content, recipients, delivery)
-                wants_body = await transaction.begin(deadline, deadline)
-        except Refusal as error:
-            refusal = error
-        except TimeoutError:
-            # Once connected, the wait may be for this mail's recipient alone.
-            meaning = Meaning.SERVER_LATER if connection else Meaning.DOWN
-            refusal = Refusal(meaning, f"{self.url} did not answer in {patience:.3g} s")
-        except OSError:
-            refusal = Refusal(Meaning.SERVER_LATER, f"{self.url} broke off before the mail was sent")
-        else:
-            if wants_body:
-                await transaction.send_body()
-            return transaction.refusals
-        finally:
-            if connection:
-                (self._give_back if transaction and transaction.is_reusable else self._drop)(connection)
-        return dict.fromkeys(recipients, refusal)
-
-    def _error(self, refusal: Refusal) -> NotifyError:
-        if refusal.meaning is Meaning.CROWDED and (self._in_use or self._idle):
-            return Release(str(refusal), after=_CROWDED_SECONDS)
-        return _ERRORS.get(refusal.meaning, Retry)(str(refusal))
+                wants_body = await transaction.begin(first_reply_by, deadline)
+            except Refusal as error:
+                refusal = error
+            except TimeoutError:
+                # Once connected, the wait may be for this mail's recipient alone.
+                meaning = Meaning.SERVER_LATER if connection else Meaning.DOWN
+                refusal = Refusal(meaning, f"{self.url} did not answer in {patience:.3g} s")
+            except OSError:
+                refusal = Refusal(Meaning.SERVER_LATER, f"{self.url} broke off before the mail was sent")
+            else:
+                if wants_body:
+                    await transaction.send_body()
+                return refusals | transaction.refusals, transaction.id
+            finally:
+                if connection:
+                    (self._give_back if transaction and transaction.is_reusable else self._drop)(connection)
+            # No body has been sent. Servers end idle and long sessions in many ways, and those with many refusals.
+            learned = transaction.refusals if transaction else {}
+            refusals |= learned
+            connection, recipients = None, [address for address in recipients if address not in learned]
+            is_worth_another = (was_kept or learned) and refusal.meaning not in _PUSHING_BACK
+            if not (recipients and is_worth_another and time.monotonic() < deadline):
+                return refusals | dict.fromkeys(recipients, refusal), None
 
     def _take_idle(self) -> "SmtpConnection | None":
         self._follow_loop()

@@ -14,6 +14,8 @@ class Meaning(Enum):
     """This server takes no mail from us now."""
     CROWDED = auto()
     """It wants fewer connections."""
+    TOO_FAST = auto()
+    """It wants fewer mails for a while."""
     SERVER_LATER = auto()
     """It does not take this mail now; another server may."""
     SERVER_NEVER = auto()
@@ -35,51 +37,100 @@ class Refusal(NotifyError):
 
 # Servers repeat the address in their reply, and its words must not be taken for theirs.
 _ECHOED_ADDRESS = re.compile(r"(?<!\S)\S*@\S*")
-_TOO_MANY_CONNECTIONS = re.compile(r"too many.{,30}connections|connections? limit")
+_TOO_MANY_CONNECTIONS = re.compile(
+    r"too many.{,30}connections|connections? limit|maximum number of connections|sender thread limit"
+)
+# Postfix's "too many … from" names the client, and is a rate.
+_TOO_FAST = re.compile(
+    r"too much mail|too many (?:recipients|auth commands|new tls sessions) from|too many (?:login attempts|requests)"
+    r"|throttl|rate.?limit|(?:sending|submission|message) rate|too (?:fast|quickly)|too many (?:messages|e?mails)"
+)
+_ABOUT_THE_SESSION = re.compile(r"(?:this|per|one|single) (?:session|connection)")
+# Microsoft's STOREDRV.Submission is the sender's own mailbox, whatever the status before it says.
+_ABOUT_THE_ACCOUNT = re.compile(
+    r"^5\.(?:2\.25[1345]|1\.90|7\.(?:30|57|139|23[23]|50[1-3]|70[058]|750))\b|sender throttled|bad outbound sender"
+    r"|storedrv\.submission.{,60}(?:quotaexceeded|outboundspam|invalidlicense|accountdisabled)|smtp relay .{,20}limit"
+    r"|sending (?:is )?(?:paused|suspended)|(?:your|sending) account.{,30}(?:suspended|disabled|blocked|locked)"
+    r"|not authorized to perform|exceeded your.{,20}quota"
+)
 _NO_CREDIT = re.compile(r"^5\.4\.5\b|(?:sending|daily|hourly|message) (?:quota|rate)|sending limit|credits exceeded")
 _LOGIN_NEEDED = re.compile(r"authentication (?:is )?required|not authenticated")
-# Postfix and Exim hold back their objections to the client and the sender until the first recipient.
-_ABOUT_US = re.compile(
-    r"^[45]\.1\.[78]\b|relay(?:ing)? (?:access )?(?:denied|not (?:permitted|allowed))|(?:unable|permitted) to relay"
-    r"|(?:sender address|client host|helo command) rejected|sender verify failed"
+# Postfix and Exim hold back their objections to the client and the sender until the first recipient, or the body.
+_ABOUT_THE_CLIENT = re.compile(
+    r"relay(?:ing)? (?:access )?(?:denied|not (?:permitted|allowed))|(?:unable|permitted) to relay"
+    r"|(?:client host|helo command) (?:\S+ )?(?:rejected|blocked)|credentials for relay"
 )
+_ABOUT_THE_SENDER = re.compile(
+    r"^[45]\.1\.[78]\b|^5\.(?:2\.252|7\.60)\b|sender address (?:rejected|blocked)|sender verify failed|sendasdenied"
+    r"|address is not verified|verified sender identity|not allowed to send"
+)
+# This is how Postfix words a plain `reject`. With 5.4.1, Microsoft says the same of a mailbox that does not exist.
+_NOT_PERMITTED = re.compile(r"^[45]\.7\.1\b.*(?:recipient address|data command|end-of-data) rejected: access denied")
 _TOO_MANY_RECIPIENTS = re.compile(r"^[45]\.5\.3\b|too many recipients")
 _NO_SUCH_MAILBOX = re.compile(r"5\.1\.(?:1|10)\b")
 _ABOUT_THE_MAILBOX = re.compile(r"[45]\.(?:1\.(?:[1-36]|10)|2\.[12])\b")
+_NEVER_FOR_THIS_SENDER = (501, 550, 551, 553, 554, 555)
+_ID = re.compile(
+    rb"queued as ([\w.=+/-]+)"  # Postfix, and many that follow it
+    rb"|\bid=([\w.=+/-]+)"  # Exim
+    rb"|^250 Ok ([\w-]{20,})\s*$"  # Amazon SES
+    rb"|\s([\w.-]+) - gsmtp"
+    rb"|\[InternalId=(\d+)"  # Exchange
+    rb"|^250 2\.\d\.0 OK <([!-;=?-~]+)>"  # Microsoft 365
+    rb"|^250 2\.0\.0 (\w+) Message accepted"  # Sendmail, OpenSMTPD
+)
+
+
+def id_in(reply: bytes) -> str | None:
+    """Return the server's own id of a mail from the reply that accepted it."""
+    found = _ID.search(reply, 0, 1000)
+    return found[found.lastindex or 0].decode() if found else None
+
+
+def _words(text: str) -> str:
+    return " ".join(_ECHOED_ADDRESS.sub("", text[:1000]).lower().split())
 
 
 def is_no_such_mailbox(stage: Stage, code: int, text: str) -> bool:
     """Only the enhanced code tells, since a bare 550 is as often a policy."""
-    words = _ECHOED_ADDRESS.sub("", text[:1000]).lower()
+    words = _words(text)
     return (
         stage == "recipient"
-        and code // 100 == 5
+        and meaning_of(stage, code, text) is Meaning.RECIPIENT_NEVER
         and bool(_NO_SUCH_MAILBOX.match(words))
-        and not (_ABOUT_US.search(words) or _LOGIN_NEEDED.search(words))
+        and not any(about.search(words) for about in (_ABOUT_THE_CLIENT, _ABOUT_THE_SENDER, _LOGIN_NEEDED))
     )
 
 
-def meaning_of(stage: Stage, code: int, text: str) -> Meaning:
-    words = _ECHOED_ADDRESS.sub("", text[:1000]).lower()
-    permanent = 500 <= code < 600
-    if not permanent and _TOO_MANY_CONNECTIONS.search(words):
-        return Meaning.CROWDED
-    if stage in ("connect", "login") or code in (530, 535, 538):
+def meaning_of(stage: Stage, code: int, text: str, *, has_own_sender: bool = False) -> Meaning:
+    """`has_own_sender` says that the mail is not from `mail_from`, so that a refused sender is its own fault."""
+    words, permanent = _words(text), 500 <= code < 600
+    is_mailbox = stage in ("recipient", "message") and _ABOUT_THE_MAILBOX.match(words)
+    if 400 <= code < 500:
+        if _TOO_MANY_CONNECTIONS.search(words) or (code == 432 and "4.3.2" in words):
+            return Meaning.CROWDED
+        if _TOO_FAST.search(words) and not (is_mailbox or _ABOUT_THE_SESSION.search(words)):
+            return Meaning.TOO_FAST
+    if stage in ("connect", "login") or code in (530, 534, 535, 538) or _ABOUT_THE_ACCOUNT.search(words):
         return Meaning.DOWN
     if stage == "sender":
+        is_account = any(about.search(words) for about in (_ABOUT_THE_CLIENT, _NO_CREDIT, _LOGIN_NEEDED))
         # 552 answers the size that was declared with the sender.
-        if code == 552 or words.startswith("5.3.4"):
+        is_this_mail = code == 552 or words.startswith("5.3.4") or (has_own_sender and code in _NEVER_FOR_THIS_SENDER)
+        if is_this_mail and not is_account:
             return Meaning.SERVER_NEVER
         return Meaning.DOWN if permanent or code == 421 else Meaning.SERVER_LATER
     if code == 421 or not 400 <= code < 600:
         return Meaning.SERVER_LATER
-    if not _ABOUT_THE_MAILBOX.match(words):
+    if not is_mailbox:
         if _NO_CREDIT.search(words):
             return Meaning.DOWN if stage == "message" else Meaning.SERVER_LATER
+        if any(about.search(words) for about in (_ABOUT_THE_CLIENT, _NOT_PERMITTED, _LOGIN_NEEDED)):
+            return Meaning.SERVER_LATER
+        if _ABOUT_THE_SENDER.search(words) and not (stage == "message" and has_own_sender):
+            return Meaning.SERVER_LATER
         if stage == "message":
             return Meaning.SERVER_NEVER if permanent else Meaning.SERVER_LATER
-        if _ABOUT_US.search(words) or _LOGIN_NEEDED.search(words):
-            return Meaning.SERVER_LATER
         if code == 452 or _TOO_MANY_RECIPIENTS.search(words):
             return Meaning.BATCH_FULL
     return Meaning.RECIPIENT_NEVER if permanent else Meaning.RECIPIENT_LATER

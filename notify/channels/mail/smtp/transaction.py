@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from notify.channels.base import Delivery
 from notify.channels.mail.mime import FinishedMail, Mime
 from notify.channels.mail.smtp.protocol import Reply
-from notify.channels.mail.smtp.replies import Meaning, Refusal, Stage, is_no_such_mailbox, meaning_of
+from notify.channels.mail.smtp.replies import Meaning, Refusal, Stage, id_in, is_no_such_mailbox, meaning_of
 from notify.errors import UnknownOutcome
 
 if TYPE_CHECKING:
@@ -25,6 +25,8 @@ class Transaction:
         self._recipients = recipients
         self._delivery = delivery
         self.refusals: dict[str, Refusal] = {}
+        self.id: str | None = None
+        """This is the server's id of the mail, if it has accepted it and named one."""
         self.is_reusable = False
         """This is set once the connection is ready for another transaction."""
 
@@ -67,28 +69,25 @@ class Transaction:
         """Note that the command at `place` was refused. Raise if that ends the transaction."""
         mail = self._mail
         if place == 0:
-            refusal = self._refusal("sender", reply, f"mail from {mail.return_path or mail.sender.address}")
-            if mail.has_own_sender and refusal.meaning is Meaning.DOWN and reply.code in (501, 550, 551, 553, 554, 555):
-                refusal.meaning = Meaning.SERVER_NEVER
-            raise refusal
-        if place <= len(self._recipients):
-            address = self._recipients[place - 1]
-            refusal = self.refusals[address] = self._refusal("recipient", reply, address)
+            raise self._refusal("sender", reply, f"mail from {mail.return_path or mail.sender.address}")
+        if place > len(self._recipients):
+            refusal = self._refusal("message", reply, "the mail")
         else:
-            refusal = self._refuse_the_rest(reply)
+            refusal = self._refusal("recipient", reply, self._recipients[place - 1])
         if reply.code == 421:
             raise refusal
+        self._refuse(self._recipients[place - 1 : place] or self._recipients, refusal)
 
     async def send_body(self) -> None:
         connection, delivery = self._connection, self._delivery
         before, delivery.may_have_sent = delivery.may_have_sent, True
         replies = await connection.send_body(self._content)
         if replies and replies[0].code // 100 == 2:
-            self.is_reusable = True
+            self.is_reusable, self.id = True, id_in(replies[0].raw)
         elif replies and replies[0].code // 100 in (4, 5):
             # The connection is not kept: the reply may have come before the server had read it all.
             delivery.may_have_sent = before
-            self._refuse_the_rest(replies[0])
+            self._refuse(self._recipients, self._refusal("message", replies[0], "the mail"))
         else:
             said = connection.quoted(replies[0] if replies else connection.problem)
             raise UnknownOutcome(f"{connection.url} was sent the mail, but did not say whether it took it ({said}).")
@@ -99,18 +98,15 @@ class Transaction:
             answer = await self._connection.ask(["RSET"], time.monotonic() + min(1, self._delivery.timeout / 10))
             self.is_reusable = bool(answer) and answer[0].code == 250
 
-    def _refuse_the_rest(self, reply: Reply) -> Refusal:
-        refusal = self._refusal("message", reply, "the mail")
-        for address in self._recipients:
+    def _refuse(self, addresses: list[str], refusal: Refusal) -> None:
+        for address in addresses:
             self.refusals.setdefault(address, refusal)
-        return refusal
 
     def _refusal(self, stage: Stage, reply: Reply, what: str) -> Refusal:
         verb = "refused" if reply.code >= 500 else "deferred"
         reason = f"{self._connection.url} {verb} {what} ({self._connection.quoted(reply)})"
-        return Refusal(
-            meaning_of(stage, reply.code, reply.message), reason, is_no_such_mailbox(stage, reply.code, reply.message)
-        )
+        meaning = meaning_of(stage, reply.code, reply.message, has_own_sender=self._mail.has_own_sender)
+        return Refusal(meaning, reason, is_no_such_mailbox(stage, reply.code, reply.message))
 
     def _unfit(self, cause: str) -> Refusal:
         return Refusal(Meaning.SERVER_NEVER, f"{self._connection.url} {cause}")
