@@ -36,7 +36,7 @@ def log(
 ) -> None:
     """Show the delivery log, or one delivery's attempts."""
     loaded = open_stored_app(app)
-    id = id and id.strip()
+    id = id and id.strip().removeprefix("<").partition("@")[0]  # a Message-ID starts with its delivery's id
     if id and "." in id:
         record = _find(loaded, id)
         if as_json:

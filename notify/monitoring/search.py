@@ -84,8 +84,8 @@ def _name_has(text: str) -> ColumnElement[bool]:
 def _by_index(
     connection: Connection, channels: Mapping[str, Channel], text: str, key: str | None, found: Found
 ) -> list[ColumnElement[bool]]:
-    if _ID.fullmatch(text):
-        id = found.id = text.partition(".")[0]
+    if _ID.fullmatch(bare := text.removeprefix("<")):  # a Message-ID starts with its delivery's id
+        id = found.id = bare.partition(".")[0]
         return [(table.c.id >= f"{id}-") & (table.c.id < f"{id}/")]
     addresses, keys = {log.address_in(text)}, [key] if key else []
     for name, channel in channels.items():

@@ -330,7 +330,8 @@ class Lane:
         self._has_perishables = any(attempt.perishable for attempt in attempts)
         _add_by_priority(self._claimed, attempts)
         self._advance()
-        if attempts and self.is_idle:
+        # Behind a provider's limit, the next claim is to know of the single sends that have come since this one.
+        if attempts and (self.is_idle or self._all_providers(lambda each: each.is_lowered)):
             self._worker.look_again()
 
     def _claim_within_rate(self, partitions: Sequence[Partition], limit: int) -> tuple[list[Attempt], set[Partition]]:

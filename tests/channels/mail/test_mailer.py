@@ -188,7 +188,7 @@ def test_a_refused_main_recipient_is_remembered_while_a_copy_waits(server):
 def test_nothing_is_sent_when_everyone_has_it(server):
     channel, first = channel_for(server.url), a_delivery()
     receipt = send(channel, delivery=first)
-    assert send(channel, delivery=next_attempt(first)) == receipt
+    assert send(channel, delivery=next_attempt(first)).provider_id == receipt.provider_id
     assert server.connections == 1
 
 

@@ -13,7 +13,7 @@ from aiosmtplib import SMTP, SMTPException, SMTPResponseException, SMTPServerDis
 from notify._util.text import redact
 from notify.channels.mail.mime import Mime
 from notify.channels.mail.smtp.protocol import Reply, SmtpProtocol
-from notify.channels.mail.smtp.replies import Meaning, Refusal, Stage, meaning_of
+from notify.channels.mail.smtp.replies import Meaning, Refusal, Stage, login_advice, meaning_of
 from notify.channels.mail.smtp.url import HOST_NAME, SmtpUrl
 
 _GOODBYE_SECONDS = 1
@@ -130,7 +130,7 @@ class SmtpConnection:
         if stage == "login":
             reason = f"{self.url} did not accept the login ({said})"
             if isinstance(error, SMTPResponseException) and error.code >= 500:
-                reason += ". In the URL, a % in the user or password is written %25"
+                reason += f". {login_advice(said)}"
         elif isinstance(error.__cause__, ssl.SSLCertVerificationError):
             reason = (
                 f"The certificate of {self.url} is not trusted ({error.__cause__.verify_message}). "

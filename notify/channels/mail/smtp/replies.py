@@ -87,6 +87,16 @@ def id_in(reply: bytes) -> str | None:
     return found[found.lastindex or 0].decode() if found else None
 
 
+def login_advice(text: str) -> str:
+    """Say what to do about a password that the server has refused for good."""
+    words = _words(text)
+    if re.search(r"\b5\.7\.30\b|basic authentication is (?:not supported|disabled)", words):
+        return "Microsoft takes no password for this account. Log in with OAuth: add ?oauth=microsoft to the URL"
+    if re.search(r"\b5\.7\.9\b", words):
+        return "Google wants OAuth or an app password. For OAuth, add ?oauth=google to the URL"
+    return "In the URL, a % in the user or password is written %25"
+
+
 def _words(text: str) -> str:
     return " ".join(_ECHOED_ADDRESS.sub("", text[:1000]).lower().split())
 
