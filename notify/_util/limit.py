@@ -17,6 +17,8 @@ _FORGET_AFTER = 120.0
 _FIRST_PAUSE, _LAST_PAUSE = 1.0, 15.0
 _FIRST_RAISE, _LAST_RAISE = 1.0, 60.0
 _GROWTH = 1.1
+_LEAST_SEEN = 16
+"""A second with fewer sends says little about the rate that the provider takes."""
 SHORT_WAIT = 0.25
 
 Rank = tuple[int, float]
@@ -90,11 +92,13 @@ class Limit:
         soon = self.concurrency * (1 + SHORT_WAIT / max(self._seconds_a_send, 0.001))
         return min(soon, self.in_flight + self.rate - self._started * (time.monotonic() < self._second_ends))
 
-    def enter(self, *, insists: bool = False) -> bool:
-        """Start a send if there is room and nobody waits. One that insists is held back only by the ceiling."""
-        if self.in_flight >= self.ceiling or (self._line and not insists):
-            return False
-        return self._start(insists)
+    def enter(self) -> bool:
+        """Start a send if there is room and nobody waits."""
+        return not self._line and self._start()
+
+    def probe_now(self) -> None:
+        """Cut a pause short, for a send that cannot wait for its end."""
+        self._paused_until = 0.0
 
     def wait_in_line(self, rank: Rank) -> float:
         """Estimate for how many seconds the sends that wait ahead of this one will take."""
@@ -165,7 +169,7 @@ class Limit:
         if not self._has_slowed:
             self._has_slowed = True
             if not self._pause:  # or nothing has gone since the rate was last halved
-                self._rate = max(min(self._rate, max(self._started, self._started_before)) / 2, 1)
+                self._rate = max(min(self._rate, max(self._started, self._started_before, _LEAST_SEEN)) / 2, 1)
                 self._refused_since = now
             self._pause = max(min(self._pause * 2, _LAST_PAUSE), after, 0.05)
         self._paused_until = max(self._paused_until, now + max(self._pause, after))
@@ -179,17 +183,18 @@ class Limit:
         return max(1 / self._rate, self._seconds_a_send / min(self._concurrency, self._rate))
 
     def _admit(self) -> None:
-        while self._line and self.in_flight < self.ceiling and self._start():
+        while self._line and self._start():
             self._line.pop(0)[1].set_result(True)
 
-    def _start(self, insists: bool = False) -> bool:
+    def _start(self) -> bool:
         now = time.monotonic()
-        if now >= self._second_ends and (insists or now >= self._paused_until):
+        if now >= self._second_ends and now >= self._paused_until:
             self._started_before = self._started * (now < self._second_ends + 1)
             self._started, self._second_ends = 0, now + 1
             if self.is_lowered and not self._pause:
                 self._raise(now)
-        if self.is_lowered and not insists and (self.in_flight >= self.concurrency or self.opens_in):
+        is_full = self.is_lowered and (self.in_flight >= self.concurrency or self.opens_in)
+        if is_full or self.in_flight >= self.ceiling:
             return False
         self.in_flight += 1
         self._started += 1

@@ -230,8 +230,9 @@ class _Sending:
             if not (throttled := self._throttled()):
                 return
             state = min(throttled, key=lambda state: state.limit.opens_in + state.limit.wait_in_line(rank))
-            insists = may_insist and state not in self._said
-            if not (await self._wait(state.limit) or (insists and state.limit.enter(insists=True))):
+            if may_insist and state not in self._said and state.limit.opens_in > _SHORT_PAUSE:
+                state.limit.probe_now()
+            if not await self._wait(state.limit):
                 break
             await self._offer(state, 1)
         if throttled := self._throttled():
@@ -278,6 +279,8 @@ class _Sending:
         for state, error in throttled.items():
             # Not the error itself, which a provider may have raised for many sends.
             wait = max(error.after or 0, state.limit.book(self._rank), min(waited / 4, LONGEST_WAIT))
+            if waited >= PATIENT_FOR and self._is_supervised:  # so that another message is the next probe
+                wait += state.limit.opens_in
             later = Throttled(str(error), after=wait)
             for errors_of in self._refusals.values():
                 if isinstance(errors_of.get(state), Throttled):

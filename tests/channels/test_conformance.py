@@ -40,10 +40,6 @@ class TestSmtp(ProviderConformance):
     def provider(self, endpoint):
         return endpoint
 
-    @pytest.mark.xfail(reason="SMTP's pushback is not Throttled yet")
-    def test_a_throttled_message_is_sent_later_and_uses_no_try(self, service, caplog):
-        super().test_a_throttled_message_is_sent_later_and_uses_no_try(service, caplog)
-
 
 def vonage_part(**fields):
     return HttpResponse(200, {"message-count": "1", "messages": [fields]})

@@ -12,6 +12,10 @@ def sends(app):
     return first.id, second.id
 
 
+def test_a_mail_is_found_by_its_message_id(notify, sends):
+    assert notify("log", f"<{sends[0]}.mail@example.com>").out == notify("log", f"{sends[0]}.mail").out != ""
+
+
 def test_it_lists_who_got_what_and_why_not(notify, sends):
     first, second = sends
     ran = notify("log")

@@ -422,6 +422,7 @@ async def within(timeout: float, awaitable: Awaitable[T], not_counted: Callable[
     """Await it for `timeout` seconds, besides those that `not_counted` has added up."""
     loop = asyncio.get_running_loop()
     deadline = loop.time() + timeout
+    timer: asyncio.TimerHandle
 
     def expire() -> None:
         nonlocal timer

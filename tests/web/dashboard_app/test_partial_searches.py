@@ -120,3 +120,10 @@ def test_every_group_of_failures_can_be_reached(app, operator, monkeypatch):
         app.drain(advance=1)
     pages = following(operator, operator.get("/failed").text, "Older")
     assert sorted(re.findall(r"The \w+ is gone\.", "".join(pages))) == sorted(problems)
+
+
+def test_a_mail_is_found_by_its_message_id(app, operator):
+    wanted, other = (Customer(id).notify(Note("Hello", "mail")).id for id in (1, 2))
+    app.drain()
+    page = search(operator, f"<{wanted}.mail@example.com>")
+    assert (f"/{wanted}.mail" in page, other in page) == (True, False)

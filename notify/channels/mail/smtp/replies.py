@@ -76,7 +76,7 @@ _ID = re.compile(
     rb"|^250 Ok ([\w-]{20,})\s*$"  # Amazon SES
     rb"|\s([\w.-]+) - gsmtp"
     rb"|\[InternalId=(\d+)"  # Exchange
-    rb"|^250 2\.\d\.0 OK <([!-;=?-~]+)>"  # Microsoft 365
+    rb"|^250 2\.\d\.0 OK (<[!-;=?-~]+>)"  # Microsoft 365 names the Message-ID that it sends
     rb"|^250 2\.0\.0 (\w+) Message accepted"  # Sendmail, OpenSMTPD
 )
 
