@@ -10,6 +10,7 @@ from .channels.callbacks import Unauthenticated as Unauthenticated
 from .channels.mail.message import MailMessage as MailMessage
 from .channels.mail.outgoing import Mailbox as Mailbox
 from .channels.mail.render.fragments import Markdown as Markdown
+from .channels.mail.smtp.provider import OAuthSmtp as OAuthSmtp
 from .channels.providers import Provider as Provider
 from .channels.slack.message import SlackMessage as SlackMessage
 from .channels.slack.routes import SlackRoute as SlackRoute

@@ -39,7 +39,7 @@ class HttpProvider(Provider):
         """These are the parts of the account before and after an `@`, still percent-encoded."""
         self.options = self._checked_options(query)
         self.webhook_secret = self.options.get("webhook_secret")
-        self.endpoint = _checked_endpoint(self.options.get("endpoint") or self.default_endpoint())
+        self.endpoint = checked_endpoint(self.options.get("endpoint") or self.default_endpoint())
         self.client = client
 
     def default_endpoint(self) -> str:
@@ -108,7 +108,7 @@ class HttpProvider(Provider):
         return options
 
 
-def _checked_endpoint(url: str) -> str:
+def checked_endpoint(url: str) -> str:
     try:
         parts = urlsplit(url)
         is_safe = parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname or ""))

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from importlib.metadata import entry_points
 from typing import Any
 from urllib.parse import unquote
@@ -128,13 +129,14 @@ class ProviderChannel(Channel):
     def secrets(self, route: object, /) -> list[str]:
         return [secret for state in self._providers for secret in state.secrets()]
 
+    def checks(self) -> dict[str, Callable[[], object]]:
+        """Return each provider's check by its place in the settings. `notify doctor` gives each a line."""
+        return {state.breaker.name: partial(state.call, state.provider.check) for state in self._providers}
+
     async def check(self) -> str:
-        checks = (state.call(state.provider.check) for state in self._providers)
-        answers = await asyncio.gather(*checks, return_exceptions=True)
-        found = [
-            (f"{state.breaker.name}: {answer or 'Its check passed.'}", answer)
-            for state, answer in zip(self._providers, answers, strict=True)
-        ]
+        checks = self.checks()
+        answers = await asyncio.gather(*map(answer_of, checks.values()), return_exceptions=True)
+        found = [(f"{name}: {answer}", answer) for name, answer in zip(checks, answers, strict=True)]
         if problems := [(text, answer) for text, answer in found if isinstance(answer, BaseException)]:
             kind = NotConfigured if all(isinstance(error, NotConfigured) for _, error in problems) else ProviderDown
             raise kind(sentences(text for text, _ in problems))
@@ -142,6 +144,11 @@ class ProviderChannel(Channel):
 
     async def close(self) -> None:
         await asyncio.gather(*map(_close, self._providers))
+
+
+async def answer_of(check: Callable[[], object]) -> str:
+    answer = check()
+    return str((await answer if inspect.isawaitable(answer) else answer) or "Its check passed.")
 
 
 async def _close(state: ProviderState) -> None:

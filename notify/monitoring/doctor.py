@@ -3,12 +3,11 @@
 import os
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from inspect import isawaitable
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -17,6 +16,8 @@ from sqlalchemy import inspect, text
 from notify._util.project import PREFIX, read_env_file
 from notify._util.text import counted, redact, span
 from notify.channels.base import Channel
+from notify.channels.lifecycle import loop_of
+from notify.channels.providers import ProviderChannel, answer_of
 from notify.errors import BrokerError, NotConfigured, NotifyError, SchemaError
 from notify.jobs.execution.handler import JOBS_LANE, QUARANTINE_LANE
 from notify.jobs.execution.outcome import describe
@@ -54,15 +55,18 @@ _SIGNS_OF_USE = {
 def providers(app: "App", waiting: Counter[str]) -> Iterator[Finding]:
     """Check each channel's provider. `waiting` counts each channel's queued deliveries."""
     answers = {
-        name: (app.loop if channel.keeps_connections else app.user_loop).submit(_ask(channel))
+        name: {label: loop_of(app, channel).submit(answer_of(check)) for label, check in _checks(channel).items()}
         for name, channel in app.channels.items()
         if type(channel).check is not Channel.check and not (channel.outbound and app.sandbox.enabled)
     }
     deadline = time.monotonic() + PATIENCE
     for name, channel in app.channels.items():
         if name in answers:
-            wait([answers[name]], max(deadline - time.monotonic(), 0))
-            yield _finding(app, name, answers[name], waiting[name])
+            wait(answers[name].values(), max(deadline - time.monotonic(), 0))
+            for label, answer in answers[name].items():
+                finding = _finding(app, name, answer, waiting[name])
+                is_named = label and _is_set(app, name)  # a channel that is not in use has no provider to name
+                yield replace(finding, message=f"{label}: {finding.message}") if is_named else finding
         elif channel.outbound and (name in _SIGNS_OF_USE or name in app.settings.channels):
             why = "the sandbox is on" if app.sandbox.enabled else f"{type(channel).__name__} has no check()"
             yield Finding(name, "note", f"Not checked, since {why}.")
@@ -75,19 +79,22 @@ def providers(app: "App", waiting: Counter[str]) -> Iterator[Finding]:
         )
 
 
-async def _ask(channel: Channel) -> object:
-    answer = channel.check()
-    return await answer if isawaitable(answer) else answer
+def _checks(channel: Channel) -> Mapping[str, Callable[[], object]]:
+    return channel.checks() if isinstance(channel, ProviderChannel) else {"": channel.check}
 
 
-def _finding(app: "App", name: str, answer: Future[object], waiting: int) -> Finding:
+def _is_set(app: "App", name: str) -> bool:
+    return name not in app.settings.channels and any(getattr(app.settings, s) for s in _SIGNS_OF_USE.get(name, ()))
+
+
+def _finding(app: "App", name: str, answer: Future[str], waiting: int) -> Finding:
     if answer.cancel():
         return Finding(name, "fail", f"The provider gave no answer in {PATIENCE:g} s.")
     secrets = list(app.secrets)
     with suppress(Exception):  # a user's channel may expect a route
         secrets += app.channels[name].secrets(None)
     try:
-        return Finding(name, "ok", redact(str(answer.result() or "Its check passed."), secrets))
+        return Finding(name, "ok", redact(answer.result(), secrets))
     except NotConfigured as error:
         return _unconfigured(app, name, describe(error, secrets), waiting)
     except Exception as error:
@@ -95,7 +102,7 @@ def _finding(app: "App", name: str, answer: Future[object], waiting: int) -> Fin
 
 
 def _unconfigured(app: "App", name: str, why: str, waiting: int) -> Finding:
-    if name not in app.settings.channels and any(getattr(app.settings, s) for s in _SIGNS_OF_USE.get(name, ())):
+    if _is_set(app, name):
         return Finding(name, "fail", why)
     if not waiting:
         return Finding(name, "note", why)

@@ -3,10 +3,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from notify import Channel, Recipient
+from notify import Channel, Provider, Recipient
 from notify.monitoring import doctor
 from notify.monitoring.doctor import examine
-from tests.monitoring.examining import only
+from tests.monitoring.examining import found, only
 from tests.support.shop import Customer, Note
 from tests.support.slack_server import SlackServer
 from tests.support.smtp_server import SmtpServer
@@ -62,6 +62,30 @@ def test_refused_credentials_fail_and_are_not_shown(make_app, servers):
     findings = providers(make_app(sandbox=False, **{**servers.settings, **wrong}))
     assert levels(findings) == ["fail"] * 3
     assert "wrongSecret" not in repr(findings)
+
+
+class Mute(Provider):
+    def send(self, message, delivery):
+        raise AssertionError("nothing is sent")
+
+    async def check(self):
+        await asyncio.Event().wait()
+
+
+def test_each_provider_has_its_own_line(make_app, servers):
+    wrong = servers.smtp.url.replace("mailPassword", "wrongSecret1")
+    app = make_app(sandbox=False, mail_url=[servers.smtp.url, wrong], mailers={"bulk": f"{wrong}&helo=a"})
+    assert [(level, message.partition(": ")[0]) for level, message in found(app, "mail")] == [
+        ("ok", "URL 1 of mail_url"),
+        ("fail", "URL 2 of mail_url"),
+        ("fail", "mailers['bulk']"),
+        ("fail", "mail_from"),
+    ]
+
+
+def test_a_silent_provider_is_named(make_app, monkeypatch):
+    monkeypatch.setattr(doctor, "PATIENCE", 0.05)
+    assert only(make_app(sandbox=False, sms_url=Mute()), "sms", "fail").startswith("sms_url: The provider gave no")
 
 
 def test_no_provider_is_contacted_in_the_sandbox(make_app, servers):

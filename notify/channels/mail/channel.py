@@ -2,7 +2,7 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -100,18 +100,10 @@ class MailChannel(ProviderChannel):
         except InvalidRoute:
             return repr(route[:100]) if isinstance(route, str) else f"an invalid {type(route).__name__}"
 
-    async def check(self) -> str:
+    def checks(self) -> dict[str, Callable[[], object]]:
         if not self._mailers:
-            raise NotConfigured(_NO_URL)
-        try:
-            found = await super().check()
-        except NotifyError as error:
-            if self._sender is None:
-                raise NotConfigured(f"{_NO_SENDER} {error}") from None
-            raise
-        if self._sender is None:
-            raise NotConfigured(_NO_SENDER)
-        return found
+            return {"mail_url": partial(_lacks, _NO_URL)}
+        return super().checks() | ({} if self._sender else {"mail_from": partial(_lacks, _NO_SENDER)})
 
     def _mailer(self, name: str) -> Failover:
         if name in self._mailers:
@@ -175,6 +167,10 @@ def _conclude(mail: OutgoingMail, refusals: Refusals, delivery: Delivery, settin
         kind = type(combined(never)) if never else InvalidRoute
         raise kind(sentences([f"Not sent to {_some(lost)}", *reasons, got_it]))
     return sentences(["A copy was not sent", *reasons]) if reasons else None
+
+
+def _lacks(advice: str) -> None:
+    raise NotConfigured(advice)
 
 
 def _some(addresses: list[str]) -> str:

@@ -1,7 +1,7 @@
 from urllib.parse import quote
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from notify.channels.mail.smtp.url import parse_url
@@ -65,6 +65,15 @@ def test_a_password_works_percent_encoded(password):
         ("smtps://me:hunter2@localhost?tls=off", "also asks for TLS"),
         ("smtp://me:hunter2@a.example.com,smtp://b:c@b.example.com", "as a list"),
         ("smtp://me:hunter2\n@example.com", "line break"),
+        ("smtp://me@example.com?oauth=yahoo", "oauth=microsoft or"),
+        ("smtp://me@example.com?client_secret=hunter2", "oauth=microsoft or"),
+        ("smtp://me@example.com?oauth=microsoft&client_secret=hunter2", "client_id, client_secret, tenant"),
+        ("smtp://me@example.com?oauth=google&key=a&refresh_token=hunter2", "refresh_token; or else key"),
+        ("smtp://me:hunter2@example.com?oauth=google&key=a", "no password"),
+        ("smtp://example.com?oauth=google&key=hunter2", "needs a user"),
+        ("smtp://me@example.com?oauth=google&client_secret=a@hunter2", "%40"),
+        ("smtp://me@example.com?oauth=google&key=hunter2&tls=off", "unencrypted"),
+        ("smtp://me@example.com?oauth=google&key=hunter2&endpoint=http://example.com", "Only loopback"),
         (b"smtp://me:hunter2@example.com", "not bytes"),
     ],
 )
@@ -72,6 +81,40 @@ def test_a_malformed_url_is_refused_without_its_password(url, cause):
     with pytest.raises(ConfigurationError, match=f"^mail_url .*{cause}") as raised:
         channel_for(url)
     assert "hunter2" not in all_text_of(raised.value)
+
+
+PIECES = [
+    *":@/?#&=%[]. \n\0é\udc80",
+    *["hunter2", "me@", "example.com", "localhost", "::1", "587", "%40", "%ff", "?tls=off", "&ca=", "&helo="],
+    *["&oauth=google", "&key=a", "&client_secret=hunter2", "&tenant=", "&endpoint=", "http://", "https://"],
+]
+WHOLE = [
+    "me:hunter2@example.com:587?helo=a",
+    "me@example.com?oauth=microsoft&tenant=t&client_id=c&client_secret=hunter2&endpoint=https://example.com",
+    "me@localhost?oauth=google&client_id=c&client_secret=s&refresh_token=hunter2",
+]
+
+
+@settings(max_examples=400)
+@given(st.sampled_from(["", *WHOLE]), st.integers(0, 110), st.lists(st.sampled_from(PIECES), max_size=5).map("".join))
+def test_any_url_is_read_or_refused_and_no_login_goes_unencrypted(whole, place, added):
+    try:
+        url = parse_url(f"smtp://{whole[:place]}{added}{whole[place:]}")
+    except ConfigurationError as error:
+        shown = str(error)
+    else:
+        shown = ""
+        assert 0 < url.port < 65536
+        assert bool(url.user) == (bool(url.password) != bool(url.tokens))
+        assert not url.user or url.tls == "required" or url.host.rstrip(".") in ("localhost", "::1")
+    assert "hunter2" not in shown
+
+
+@given(st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1))
+def test_a_client_secret_works_percent_encoded(secret):
+    options = f"oauth=microsoft&tenant=t&client_id=c&client_secret={quote(secret, safe='')}"
+    url = parse_url(f"smtp://me@example.com@smtp.example.com?{options}")
+    assert (url.user, url.host, url.secrets()) == ("me@example.com", "smtp.example.com", [secret])
 
 
 def test_the_error_says_which_url_of_which_mailer():

@@ -12,6 +12,7 @@ from aiosmtplib import SMTP, SMTPException, SMTPResponseException, SMTPServerDis
 
 from notify._util.text import redact
 from notify.channels.mail.mime import Mime
+from notify.channels.mail.smtp.oauth import Tokens
 from notify.channels.mail.smtp.protocol import Reply, SmtpProtocol
 from notify.channels.mail.smtp.replies import Meaning, Refusal, Stage, login_advice, meaning_of
 from notify.channels.mail.smtp.url import HOST_NAME, SmtpUrl
@@ -55,7 +56,8 @@ class SmtpConnection:
             await self._connect()
             if self.url.user is not None:
                 stage = "login"
-                await self._client.login(self.url.user, self.url.password)
+                tokens = self.url.tokens
+                await (self._log_in_with(tokens) if tokens else self._client.login(self.url.user, self.url.password))
             if (transport := self._client.transport) is None:
                 raise SMTPServerDisconnected("Connection lost")
             self._protocol = SmtpProtocol(cast(asyncio.Transport, transport))
@@ -116,6 +118,16 @@ class SmtpConnection:
             )
             raise Refusal(Meaning.DOWN, reason)
 
+    async def _log_in_with(self, tokens: Tokens) -> None:
+        token = await tokens.get()
+        try:
+            await self._client.auth_xoauth2(tokens.user, token)
+        except SMTPResponseException as error:
+            # A token can be revoked before its time.
+            if error.code != 535 or (fresh := await tokens.get(refused=token)) == token or not self.is_open:
+                raise
+            await self._client.auth_xoauth2(tokens.user, fresh)
+
     async def _greet(self) -> None:
         try:
             await self._client.ehlo()
@@ -127,7 +139,9 @@ class SmtpConnection:
     def _opening_refusal(self, stage: Stage, error: Exception) -> Refusal:
         said = self.quoted(error)
         meaning = meaning_of(stage, error.code, said) if isinstance(error, SMTPResponseException) else Meaning.DOWN
-        if stage == "login":
+        if stage == "login" and self.url.tokens:
+            reason = f"{self.url} did not accept the OAuth login ({said}). {self.url.tokens.advice}"
+        elif stage == "login":
             reason = f"{self.url} did not accept the login ({said})"
             if isinstance(error, SMTPResponseException) and error.code >= 500:
                 reason += f". {login_advice(said)}"

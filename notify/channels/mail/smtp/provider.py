@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING
 
 from notify.channels.base import Delivery, Receipt
 from notify.channels.mail.mime import FinishedMail, Mime
+from notify.channels.mail.smtp.oauth import TokenFunction
 from notify.channels.mail.smtp.replies import Meaning, Refusal
 from notify.channels.mail.smtp.transaction import Transaction
 from notify.channels.mail.smtp.url import SmtpUrl, parse_url
 from notify.channels.providers import Provider
 from notify.channels.refusals import AddressesRefused, note_accepted
-from notify.errors import Fail, InvalidRoute, NotifyError, ProviderDown, Retry, Throttled
+from notify.errors import ConfigurationError, Fail, InvalidRoute, NotifyError, ProviderDown, Retry, Throttled
 
 if TYPE_CHECKING:
     from notify.channels.mail.smtp.connection import SmtpConnection
@@ -41,8 +42,8 @@ _ERRORS: dict[Meaning, Callable[[str], NotifyError]] = {
 class SmtpProvider(Provider):
     """The provider's connections belong to one event loop at a time."""
 
-    def __init__(self, url: str) -> None:
-        self.url = parse_url(url)
+    def __init__(self, url: str, token: TokenFunction | None = None) -> None:
+        self.url = parse_url(url, token)
         self._idle: deque[SmtpConnection] = deque()
         self._in_use: set[SmtpConnection] = set()
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -198,6 +199,20 @@ class SmtpProvider(Provider):
     def _build_context(self) -> None:
         with self._building_context:
             self._context = self._context or _tls_context(self.url)
+
+
+class OAuthSmtp(SmtpProvider):
+    """This provider logs in to the server of `url` with what `token()` returns. The function may be async."""
+
+    name = "smtp"
+
+    def __init__(self, url: str, token: TokenFunction) -> None:
+        if not (callable(token) and str(url).strip().lower().startswith(("smtp://", "smtps://"))):
+            raise ConfigurationError("OAuthSmtp takes a URL such as smtp://user@host, and a function for the token.")
+        try:
+            super().__init__(url, token)
+        except ConfigurationError as error:
+            raise ConfigurationError(f"The URL of OAuthSmtp {error}") from None
 
 
 def _tls_context(url: SmtpUrl) -> ssl.SSLContext:

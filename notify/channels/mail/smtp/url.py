@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import unquote
 
+from notify.channels.mail.smtp import oauth
 from notify.errors import ConfigurationError
 
 Tls = Literal["implicit", "required", "if_offered", "off"]
@@ -15,7 +16,7 @@ Tls = Literal["implicit", "required", "if_offered", "off"]
 
 HOST_NAME = re.compile(r"[A-Za-z0-9_-]{1,63}(?:\.[A-Za-z0-9_-]{1,63})*\.?")
 _PLACE = re.compile(r"(?:\[(?P<ipv6>[^\]]*)\]|(?P<name>[^:/?#]*))(?::(?P<port>[^/?#]*))?/?(?:\?(?P<query>[^#]*))?")
-_OPTIONS = ("tls", "ca", "helo")
+_OPTIONS = ("tls", "ca", "helo", *oauth.OPTIONS)
 _FORM = "Write smtp://user:password@host:587 or smtps://user:password@host:465."
 
 
@@ -28,6 +29,8 @@ class SmtpUrl:
     password: str = field(default="", repr=False)
     ca: Path | None = None
     helo: str | None = None
+    tokens: oauth.Tokens | None = field(default=None, repr=False, compare=False)
+    """With these, the login is by XOAUTH2."""
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
@@ -36,11 +39,13 @@ class SmtpUrl:
         """Return the login in each form that a server could echo."""
         if self.user is None:
             return []
+        if self.tokens:
+            return self.tokens.secrets()
         sent = (self.user, self.password, f"\0{self.user}\0{self.password}")
         return [self.password, *(b64encode(text.encode()).decode() for text in sent)]
 
 
-def parse_url(url: str) -> SmtpUrl:
+def parse_url(url: str, token: oauth.TokenFunction | None = None) -> SmtpUrl:
     """An error's text continues a sentence that starts with the setting's name."""
     scheme, _, rest = url.strip().partition("://")
     if not rest.isprintable():
@@ -53,26 +58,34 @@ def parse_url(url: str) -> SmtpUrl:
         raise ConfigurationError("has an @ in an option, or an option in its password. Write @ as %40 and ? as %3F.")
     if not (place := _PLACE.fullmatch(after_login)):
         raise ConfigurationError(f"has a path or a # after its host, or lacks the @host after its password. {_FORM}")
-    user, password = _login(login)
     host = _host(place["ipv6"], place["name"])
     options = _options(place["query"] or "")
+    grant = {name: value for name, value in options.items() if name in oauth.OPTIONS}
+    user, password = _login(login, by_token=bool(grant or token))
+    if grant and token:
+        raise ConfigurationError("has options for OAuth, but the token function takes their place.")
+    tokens = None
+    if user and (grant or token):
+        tokens = oauth.OwnTokens(user, token) if token else oauth.GrantedTokens(user, grant)
     tls = _tls(scheme.lower() == "smtps", host, options)
     if tls == "off" and user and not _is_loopback(host):
         raise ConfigurationError(
-            "would send its password unencrypted to another host. Remove ?tls=off (?ca=<file> trusts a private "
-            "certificate), or remove the user and password."
+            "would send its password or token unencrypted to another host. Remove ?tls=off (?ca=<file> trusts a "
+            "private certificate), or remove the login."
         )
     if "helo" in options and not HOST_NAME.fullmatch(options["helo"]):
         raise ConfigurationError("needs a host name in ASCII for ?helo=.")
     ca = Path(options["ca"]).absolute() if "ca" in options else None
-    return SmtpUrl(host, _port(place["port"], tls), tls, user, password, ca, options.get("helo"))
+    return SmtpUrl(host, _port(place["port"], tls), tls, user, password, ca, options.get("helo"), tokens)
 
 
-def _login(login: str) -> tuple[str | None, str]:
-    if not login:
+def _login(login: str, *, by_token: bool) -> tuple[str | None, str]:
+    if not (login or by_token):
         return None, ""
     user, _, password = (unquote(part) for part in login.partition(":"))
-    if not (user and password):
+    if by_token and (password or not user or not user.isprintable()):
+        raise ConfigurationError("needs a user and no password for OAuth, as in smtp://shop@example.com@host?oauth=….")
+    if not (by_token or (user and password)):
         raise ConfigurationError(f"needs both a user and a password, or neither. {_FORM}")
     if re.search("[\0\ufffd]", user + password):
         raise ConfigurationError("has a % in its user or password that is not percent-encoding; write it as %25.")
