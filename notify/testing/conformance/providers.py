@@ -146,10 +146,10 @@ class ProviderConformance:
     def start(self, endpoint: str, *backups: Provider) -> None:
         self._open.close()
         shutil.copy(self._empty, self._folder / "notify.db")
-        settings = {"mail_from": "shop@example.com", "sms_from": "+14155550199", "tenancy": None, "channels": {}}
+        settings = {"mail_from": "shop@example.com", "sms_from": "+14155550199"}
         providers = {f"{self.channel}_url": [self.provider(endpoint), *backups]}
-        arguments = {**settings, **self.settings(endpoint), **providers, "sandbox": False}
-        self.app = self._open.enter_context(temporary_app(self._folder, **arguments))
+        arguments = {"tenancy": None, "channels": {}, **settings, **self.settings(endpoint), **providers}
+        self.app = self._open.enter_context(temporary_app(self._folder, **arguments, sandbox=False))
 
     def send(self, **options: Any) -> DeliveryRecord:
         """Queue a message, run what is due, and return its row in the log."""
