@@ -207,7 +207,7 @@ def _windows(connection: Connection, periods: Mapping[str, float], now: float) -
     windows = {name: _decode(stored.get(name, "{}")) for name in names}
     yield windows
     rows = [{"name": n, "state": dump(windows[n]), "expires_at": windows[n].expires_at(periods[n], now)} for n in names]
-    upsert(connection, table, rows)
+    upsert(connection, table, rows, replace=["state", "expires_at"])
 
 
 @Statement

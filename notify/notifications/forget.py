@@ -25,7 +25,7 @@ from notify.store.tables import deliveries, inbox
 
 log = logging.getLogger("notify")
 _SECOND_PASS_AFTER = 600
-_ERASED_WHOLE = (tables.preferences, tables.digests, tables.digest_items, tables.feeds, tables.broadcasts)
+_ERASED_WHOLE = (tables.preferences, tables.digests, tables.digest_items, tables.feeds, tables.broadcasts, tables.rates)
 _BY_RECIPIENT = (tables.jobs, deliveries, inbox, *_ERASED_WHOLE)
 
 
@@ -33,7 +33,9 @@ def forget(connection: Connection, recipient: str, now: float, *, also: Iterable
     """The recipient is erased on request. `also` are the keys of its preferences."""
     _forget(connection, [recipient], now, on_request=True)
     failed.erase_recipient(connection, recipient)
-    connection.execute(delete(tables.preferences).where(tables.preferences.c.recipient.in_(list(also))))
+    by_address = list(also)
+    for rows in (tables.preferences, tables.rates):
+        connection.execute(delete(rows).where(rows.c.recipient.in_(by_address)))
 
 
 def _forget(connection: Connection, recipients: Sequence[str], now: float, *, on_request: bool = False) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime, time, timedelta
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -14,7 +14,10 @@ from sqlalchemy import Connection, Executable, bindparam, select, update
 from notify._util.aio import as_async
 from notify._util.text import suggestion
 from notify._util.timezones import first_moment_from, is_between, local, moments_of, time_of_day, zone_named
+from notify.channels.base import Channel
+from notify.context import current_app
 from notify.errors import UsageError
+from notify.jobs import waiting
 from notify.jobs.envelope import dump
 from notify.jobs.options import category_name, checked_value
 from notify.store.database import Store
@@ -22,6 +25,7 @@ from notify.store.dialects import Statement, is_listed, upsert
 from notify.store.tables import preferences as table
 
 _EVERYTHING = (None, None)
+Frequency = Literal["now", "daily", "weekly"]
 
 
 class Rule(NamedTuple):
@@ -58,6 +62,17 @@ class PreferenceRules(Struct, omit_defaults=True):
     rules: list[Rule] = []
     """The last rule that covers a case decides it."""
     quiet: QuietHours | None = None
+    frequencies: list[tuple[str | None, str | None, Frequency | None]] = []
+    """Each has a category and a channel, as a rule does. The last that covers a case decides it."""
+
+    def set_frequency(self, frequency: Frequency | None, category: str | None, channel: str | None) -> None:
+        kept = [old for old in self.frequencies if not Rule(category, channel, True).covers(*old[:2])]
+        self.frequencies = [*kept, (category, channel, frequency)] if frequency or kept else []
+
+    def frequency_of(self, category: str | None, channel: str | None) -> Frequency | None:
+        """Return the recipient's choice, or None if each class decides."""
+        covering = (own for c, by, own in reversed(self.frequencies) if Rule(c, by, True).covers(category, channel))
+        return None if category is None else next(covering, None)
 
     def add(self, rules: Iterable[Rule]) -> None:
         """Each rule is placed so that it lifts no opt-out that it does not name."""
@@ -117,7 +132,7 @@ class Preferences:
         self,
         store: Store,
         keys: Mapping[str | None, str],
-        channels: Collection[str],
+        channels: Mapping[str, Channel],
         zone: Callable[[], str | ZoneInfo],
     ) -> None:
         """`keys` has one entry under None or, for a `Recipient`, one for each channel's address."""
@@ -151,8 +166,17 @@ class Preferences:
     def clear_quiet_hours(self) -> None:
         self._edit(lambda choices: setattr(choices, "quiet", None))
 
+    def frequency(self, frequency: Frequency | None, category: str | None = None, channel: str | None = None) -> None:
+        """Send classes that have `summarize` at once, or as a daily or weekly digest. None leaves it to each class."""
+        if frequency is not None and frequency not in get_args(Frequency):
+            raise UsageError(f"{frequency!r} is not a frequency. Give 'now', 'daily', 'weekly' or None.")
+        scope = self._category(category), self._channel(channel)
+        if channel is not None and self._channels[channel].stored_in:
+            raise UsageError(f"The {channel} channel has no frequency: it always fills the inbox at once.")
+        self._edit(lambda choices: choices.set_frequency(frequency, *scope))
+
     def choices(self, channel: str | None = None) -> PreferenceRules:
-        """Return all that is stored: `.rules` and `.quiet`."""
+        """Return all that is stored: `.rules`, `.quiet` and `.frequency_of(category, channel)`."""
         return read(self._store, self._keys.get(channel) or next(iter(self._keys.values())))
 
     async def adisable(self, category: str | None = None, channel: str | None = None) -> None:
@@ -170,6 +194,11 @@ class Preferences:
     async def aclear_quiet_hours(self) -> None:
         await as_async(self.clear_quiet_hours)
 
+    async def afrequency(
+        self, frequency: Frequency | None, category: str | None = None, channel: str | None = None
+    ) -> None:
+        await as_async(self.frequency, frequency, category, channel)
+
     async def achoices(self, channel: str | None = None) -> PreferenceRules:
         return await as_async(self.choices, channel)
 
@@ -178,8 +207,11 @@ class Preferences:
             for key in sorted(self._keys.values()):
                 upsert(connection, table, [{"recipient": key, "choices": "{}"}], replace=())
                 rules = _decode(next((text for (text,) in _locked.run(connection, key=key)), "{}"))
+                quiet = rules.quiet
                 edit(rules)
                 _save.run(connection, key=key, text=dump(rules))
+                if quiet is not None and rules.quiet != quiet:  # what the new hours cover is held again
+                    waiting.wake(connection, key, current_app().clock.now())
 
         self._store.transact(write)
 

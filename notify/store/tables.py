@@ -105,7 +105,10 @@ rates = Table(
     Column("name", key_text(255), primary_key=True),
     Column("state", LongText, nullable=False),
     Column("expires_at", Double, nullable=False),
+    # Set for the window of a cap.
+    Column("recipient", key_text(255)),
     Index("notify_rates_expiry", "expires_at"),
+    Index("notify_rates_recipient", "recipient"),
 )
 
 groups = Table(

@@ -159,7 +159,7 @@ class MemoryStore(Store):
     def _memory(self) -> Engine:
         engine = create_engine("sqlite://", poolclass=StaticPool, connect_args={"check_same_thread": False})
         weakref.finalize(self, engine.dispose)
-        tables.preferences.metadata.create_all(engine, [tables.preferences, tables.suppressions], checkfirst=False)
+        tables.metadata.create_all(engine, [tables.preferences, tables.suppressions, tables.keys], checkfirst=False)
         return engine
 
     def transact(self, work: Callable[[Connection], T]) -> T:

@@ -46,6 +46,10 @@ def upgrade(op: Operations) -> None:
     if connection.dialect.name == "sqlite":
         _merge_tombstones(connection)
     _add_blobs(op, connection)
+    if all(column["name"] != "recipient" for column in sa.inspect(connection).get_columns("notify_rates")):
+        op.add_column("notify_rates", sa.Column("recipient", key_text(255)))
+    if not sa.inspect(connection).has_index("notify_rates", "notify_rates_recipient"):
+        op.create_index("notify_rates_recipient", "notify_rates", ["recipient"])
     if op.get_context().opts.get("found") == down_revision:
         _note_use_of_any_table(connection)
 
