@@ -16,6 +16,7 @@ from notify.cli.options import AppOption
 from notify.cli.preview.command import preview
 from notify.cli.publish import publish
 from notify.cli.status import restart, status
+from notify.cli.test import send_test
 from notify.cli.work import work
 from notify.errors import NotifyError, UsageError
 
@@ -28,6 +29,7 @@ cli = typer.Typer(
 )
 for command in (work, dashboard, alerts, status, log, restart, migrate, doctor, preview, publish):
     cli.command()(command)
+cli.command("test")(send_test)
 cli.add_typer(failed.commands, name="failed")
 cli.add_typer(queue.commands, name="queue")
 cli.add_typer(schedule.commands, name="schedule")

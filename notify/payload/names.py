@@ -63,6 +63,7 @@ _STORED = (
     "notify.jobs.functions:FunctionJob",
     "notify.jobs.listeners:ListenerJob",
     "notify.monitoring.alerts:QueueAlert",
+    "notify.monitoring.trial:TrialMessage",
     "notify.monitoring.events:LongWait",
     "notify.monitoring.events:QueueBusy",
     "notify.monitoring.limits:Alerts",
