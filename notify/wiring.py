@@ -12,8 +12,11 @@ from notify.channels.base import Channel
 from notify.channels.http import HttpClient
 from notify.channels.http_provider import HttpProvider
 from notify.channels.mail.channel import MailChannel
+from notify.channels.mail.providers.mailgun import MailgunProvider
 from notify.channels.mail.providers.postmark import PostmarkProvider
 from notify.channels.mail.providers.resend import ResendProvider
+from notify.channels.mail.providers.sendgrid import SendGridProvider
+from notify.channels.mail.providers.ses import SesProvider
 from notify.channels.mail.render.renderer import MailRenderer
 from notify.channels.mail.smtp.provider import SmtpProvider
 from notify.channels.providers import Failover, ProviderChannel, Registry
@@ -34,7 +37,13 @@ from notify.worker import controls
 if TYPE_CHECKING:
     from notify.app import App
 
-_MAIL_APIS: list[type[HttpProvider]] = [PostmarkProvider, ResendProvider]
+_MAIL_APIS: list[type[HttpProvider]] = [
+    MailgunProvider,
+    PostmarkProvider,
+    ResendProvider,
+    SendGridProvider,
+    SesProvider,
+]
 
 
 def channels_of(settings: Settings, renderer: MailRenderer) -> Mapping[str, Channel]:

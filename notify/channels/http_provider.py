@@ -54,10 +54,12 @@ class HttpProvider(Provider):
     async def close(self) -> None:
         await self.client.close()
 
-    async def post(self, path: str, body: bytes, headers: Mapping[str, str], delivery: Sending) -> HttpReply:
+    async def post(
+        self, path: str, body: bytes, headers: Mapping[str, str], delivery: Sending, deadline: float | None = None
+    ) -> HttpReply:
         """Return the reply, or raise if there is none. Afterwards `delivery.may_have_sent` follows the status."""
         delivery.may_have_sent = False
-        deadline = deadline_in(time_allowed(delivery.timeout))
+        deadline = deadline or deadline_in(time_allowed(delivery.timeout))
         reply = await self.client.post(self.endpoint + path, body, headers, deadline, delivery)
         if isinstance(reply, NoReply):
             raise self.no_reply(reply)

@@ -12,14 +12,13 @@ from notify.channels.http import HttpClient, HttpReply
 from notify.channels.http_batches import Result
 from notify.channels.mail.mime import FinishedMail
 from notify.channels.mail.outgoing import Attachment
-from notify.channels.mail.providers.json_api import (
+from notify.channels.mail.providers.api import (
     DELIVERY_ID,
     Accepted,
-    JsonMailProvider,
     header_text,
     text_in,
-    written,
 )
+from notify.channels.mail.providers.json_api import JsonMailProvider, written
 from notify.errors import ConfigurationError, Fail, InvalidRoute, NotifyError, ProviderDown, Throttled
 
 _TRANSACTIONAL = "outbound"
@@ -82,7 +81,7 @@ class PostmarkProvider(JsonMailProvider):
         return {"Name": file.filename, "ContentType": file.content_type, **inline}
 
     def left_out(self, mail: FinishedMail) -> list[str]:
-        return [f"the tag {tag!r}" for tag in mail.tags[1:]]
+        return super().left_out(mail) + [f"the tag {tag!r}" for tag in mail.tags[1:]]
 
     def results(self, reply: HttpReply, count: int) -> list[Result]:
         with suppress(ValueError, RecursionError, msgspec.DecodeError):

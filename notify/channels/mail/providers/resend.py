@@ -14,20 +14,19 @@ from notify.channels.http import HttpClient, HttpReply, unconfirmed
 from notify.channels.http_batches import Result
 from notify.channels.mail.mime import FinishedMail
 from notify.channels.mail.outgoing import Attachment, checked_mailbox, content_type_of
-from notify.channels.mail.providers.json_api import (
-    DELIVERY_ID,
+from notify.channels.mail.providers.api import (
+    QUOTA_WAIT,
     Accepted,
-    JsonMailProvider,
     header_text,
+    plain_labels,
+    plain_tags,
     text_in,
-    written,
 )
+from notify.channels.mail.providers.json_api import JsonMailProvider, written
 from notify.errors import ConfigurationError, Fail, InvalidRoute, ProviderDown, Throttled
 
 _DEFAULT_RATE = 2
-_QUOTA_WAIT = 3600.0
 _EVENT_SECONDS = 300
-_UNFIT_FOR_A_TAG = re.compile("[^A-Za-z0-9_-]")
 _HAS_COPIES = "notify_has_copies"
 _REFUSALS = "resend_refusals"
 _FAILURES = {
@@ -67,7 +66,7 @@ class ResendProvider(JsonMailProvider):
         headers: dict[str, list[str]] = {}
         for name, value in (*mail.headers, ("Message-ID", mail.message_id)):
             headers.setdefault(name, []).append(header_text(value))
-        tags = {**_labels(mail)[0], DELIVERY_ID: _UNFIT_FOR_A_TAG.sub("_", delivery.id)[:256]}
+        tags = plain_tags(mail, delivery)
         if mail.cc or mail.bcc:
             tags[_HAS_COPIES] = "true"
         return {
@@ -88,7 +87,7 @@ class ResendProvider(JsonMailProvider):
         return {"filename": file.filename, "content_type": file.content_type if fits else by_name, **inline}
 
     def left_out(self, mail: FinishedMail) -> list[str]:
-        return _labels(mail)[1]
+        return super().left_out(mail) + plain_labels(mail)[1]
 
     def lone_headers(self, body: bytes, delivery: Delivery) -> dict[str, str]:
         """The key stands for this very body, so Resend can drop only a true repeat. A refusal makes a new one."""
@@ -120,7 +119,7 @@ class ResendProvider(JsonMailProvider):
         if status < 300 and (id := text_in(said, "id")):
             return Accepted(id)
         if status == 429 and name.endswith("quota_exceeded"):
-            raise Throttled(f"Resend's quota is used up ({name:.40}).", after=max(reply.wait(0), _QUOTA_WAIT))
+            raise Throttled(f"Resend's quota is used up ({name:.40}).", after=max(reply.wait(0), QUOTA_WAIT))
         if status == 429 or not 400 <= status < 500:
             raise self.failure(reply, text)
         # A conflict is with an earlier attempt, which may yet be sent, so no other provider must be asked.
@@ -173,18 +172,6 @@ class ResendProvider(JsonMailProvider):
             raise Unauthenticated("The signature is wrong. Check that ?webhook_secret= is this webhook's.")
         if not re.fullmatch("[0-9]{1,12}", at) or abs(time.time() - int(at)) > _EVENT_SECONDS:
             raise Unauthenticated("The event was not signed within five minutes of now. Check this machine's clock.")
-
-
-def _labels(mail: FinishedMail) -> tuple[dict[str, str], list[str]]:
-    """Return the tags and metadata as Resend's tags, which readers do not see, and name those that do not fit."""
-    labels, left_out = dict[str, str](), []
-    given = [*(("metadata", *pair) for pair in mail.metadata.items()), *(("tag", tag, "true") for tag in mail.tags)]
-    for kind, name, value in given:
-        if not value or name in labels or name.startswith("notify_") or _UNFIT_FOR_A_TAG.search(name + value):
-            left_out.append(f"the {kind} {name!r}")
-        else:
-            labels[name] = value
-    return labels, left_out
 
 
 def _recipient_in(data: dict[str, Any]) -> str | None:
