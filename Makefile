@@ -66,7 +66,7 @@ bench: .venv-bench/.installed
 .venv-bench/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/python -m pip install --quiet --upgrade 'pip>=25.1'
-	.venv-bench/bin/python -m pip install --quiet --constraint constraints.txt --group bench --editable '.[postgres,webhook]'
+	.venv-bench/bin/python -m pip install --quiet --constraint constraints.txt --group bench --editable '.[postgres,ses,webhook]'
 	touch $@
 
 $(BIN)/pip:

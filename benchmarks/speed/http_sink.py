@@ -1,4 +1,4 @@
-"""An HTTP server that counts webhooks, Slack messages and SMS: python -m benchmarks.speed.http_sink PORT [CA_FILE].
+"""An HTTP server that counts the messages of every channel: python -m benchmarks.speed.http_sink PORT [CA_FILE].
 
 With CA_FILE it speaks TLS, and writes there the authority that its clients must trust.
 """
@@ -8,6 +8,7 @@ import json
 import re
 import ssl
 import sys
+from base64 import b64decode
 
 import uvloop
 
@@ -15,6 +16,7 @@ from benchmarks.speed.arrivals import Arrivals
 
 _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 _CUSTOMER = re.compile(rb"Customer[ +](\d+)")
+_READER, _SUBJECT = re.compile(rb"user(\d+)@example"), re.compile(rb"Invoice (\d+) is paid")
 _SMS_PART = {"to": "1", "status": "0", "remaining-balance": "9", "message-price": "0.01", "network": "1"}
 
 
@@ -33,6 +35,18 @@ def _accepted(path, number):
     return b"/hooks/%d " % number, {}
 
 
+def _mails_in(path, body):
+    """Return the customers of a request's mails, if each has that customer's subject, and the answer."""
+    numbers = [int(number) for number in dict.fromkeys(_READER.findall(body))]
+    if path.endswith(b"outbound-emails"):
+        body = b64decode(body.partition(b'"Data":"')[2][:1000])
+    if [int(invoice) - 10_000 for invoice in dict.fromkeys(_SUBJECT.findall(body))] != numbers:
+        return [], _reply(b"400 Bad Request", {"error": "not_this_customers_message"})
+    results = [dict.fromkeys(("MessageID", "MessageId", "id"), f"mail-{number}") for number in numbers]
+    status = b"202 Accepted" if path == b"/v3/mail/send" else b"200 OK"
+    return numbers, _reply(status, results if path == b"/email/batch" else results[0])
+
+
 class Conversation(asyncio.Protocol):
     def __init__(self, arrivals):
         self._arrivals = arrivals
@@ -47,8 +61,14 @@ class Conversation(asyncio.Protocol):
         if not ended or len(body) < int(_LENGTH.search(head)[1]):
             return
         request, self._unread = self._unread, b""
+        if (path := head.split(maxsplit=2)[1]).startswith((b"/email", b"/v2/", b"/v3/")):
+            numbers, reply = _mails_in(path, body)
+            for number in numbers:
+                self._arrivals.note(number)
+            self._transport.write(reply)
+            return
         number = int(_CUSTOMER.search(body)[1])
-        address, answer = _accepted(head.split(maxsplit=2)[1], number)
+        address, answer = _accepted(path, number)
         if address in request:
             self._arrivals.note(number)
             self._transport.write(_reply(b"200 OK", answer))

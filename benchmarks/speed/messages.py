@@ -1,10 +1,17 @@
-"""This module says where each customer's webhook, Slack message and SMS go, and what they say."""
+"""This module says where each customer's webhook, Slack message, SMS and mail go, and what they say."""
 
 import os
 
 HOST = os.environ["BENCH_HTTP_HOST"]
 SLACK_API, SLACK_TOKEN = f"http://{HOST}/api/", "xoxb-benchmark"
 VONAGE_KEY, VONAGE_SECRET = "benchmarkKey", "benchmarkSecret"
+MAIL_URLS = {
+    "Postmark": f"postmark://benchmarkKey?endpoint=http://{HOST}",
+    "Postmark with events": f"postmark://benchmarkKey?endpoint=http://{HOST}&webhook_secret=benchmarkSecret",
+    "SendGrid": f"sendgrid://benchmarkKey?endpoint=http://{HOST}",
+    "Mailgun": f"mailgun://benchmarkKey@example.com?endpoint=http://{HOST}",
+    "SES": f"ses://benchmarkKey:benchmarkSecret@eu-central-1?endpoint=http://{HOST}",
+}
 
 
 def webhook_url(id):

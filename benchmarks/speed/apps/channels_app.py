@@ -1,4 +1,4 @@
-"""This app sends through notify's inbox, webhook, Slack and SMS channels, with default settings."""
+"""This app sends through notify's inbox, webhook, Slack, SMS and mail channels, with default settings."""
 
 import os
 from base64 import b64encode
@@ -8,6 +8,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import DeclarativeBase
 
 from benchmarks.speed import messages
+from benchmarks.speed.mail.content import APP_NAME, APP_URL, SENDER, TEMPLATES
+from benchmarks.speed.mail.ours import message_for
 from benchmarks.speed.shop import UserColumns
 from notify import Notifiable, Notification, SlackMessage, configure, send_to_many
 
@@ -22,6 +24,11 @@ app = configure(
     vonage_secret=messages.VONAGE_SECRET,
     vonage_host=messages.HOST,
     sms_from="Shop",
+    mail_url=messages.MAIL_URLS.get(os.environ.get("BENCH_PROVIDER")),
+    mail_from=f"{APP_NAME} <{SENDER}>",
+    app_name=APP_NAME,
+    url=APP_URL,
+    templates=TEMPLATES,
 )
 
 
@@ -58,6 +65,9 @@ class InvoicePaid(Notification):
 
     def to_sms(self, user):
         return messages.sentence(user.id)
+
+    def to_mail(self, user):
+        return message_for(user, "mixed")
 
 
 def queue(channel):

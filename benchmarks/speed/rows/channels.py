@@ -11,6 +11,7 @@ from benchmarks.speed.trials import batch_members, start_notify, stop_notify
 from tests.support.databases import free_port
 
 _APP, _BARE = "channels_app", "aiohttp"
+_PROVIDERS = ("Postmark", "Postmark with events", "SendGrid", "Mailgun", "SES")
 _FEWEST = 1000  # fewer could all arrive between two looks at the CPU
 
 
@@ -60,6 +61,11 @@ def _deliveries(trial, count, channel):
     return figures
 
 
+def _mails(trial, count, provider):
+    trial.environment["BENCH_PROVIDER"] = provider
+    return _deliveries(trial, count, "mail")
+
+
 def _alone(trial, count, client):
     count = max(count, _FEWEST)
     _start_sink(trial, count, tls=client == "vonage_sdk")
@@ -79,6 +85,7 @@ ROWS = {
             Contestant("notify webhook", 5000, partial(_deliveries, channel="webhook")),
             Contestant("notify Slack", 4000, partial(_deliveries, channel="slack")),
             Contestant("notify SMS", 4000, partial(_deliveries, channel="sms")),
+            *(Contestant(f"notify mail by {name}", 4000, partial(_mails, provider=name)) for name in _PROVIDERS),
             Contestant("notify batch member", 15_000, batch_members),
             Contestant(_BARE, 12_000, partial(_alone, client="bare_posts")),
             Contestant("slack-sdk", 6000, partial(_alone, client="slack_sdk")),
@@ -89,6 +96,7 @@ ROWS = {
             _beside_bare("a webhook", "notify webhook", 3.5),
             _beside_bare("a Slack message", "notify Slack", 5),
             _beside_bare("a Vonage SMS", "notify SMS", 9),
+            *(_beside_bare(f"a mail by {name}", f"notify mail by {name}", 5) for name in _PROVIDERS),
             _beside_bare("a no-op member of a batch", "notify batch member", 1.2),
             _beside_bare("slack-sdk alone", "slack-sdk"),
             _beside_bare("Vonage's SDK alone", "Vonage SDK"),
