@@ -124,8 +124,9 @@ def test_what_a_reply_means(server, status, name, said, kind, after):
 
 
 def test_a_mails_own_unverified_sender_does_not_stop_other_mail(server):
-    reply = refusal(400, "MessageRejected", UNVERIFIED + "other@example.org")
-    assert type(outcome_of(server, reply, a_message().from_("other@example.org"))) is Fail
+    unverified = refusal(400, "MessageRejected", UNVERIFIED + "other@example.org")
+    for reply in (unverified, refusal(403, "AccessDeniedException", "User is not authorized to perform ses:SendEmail")):
+        assert type(outcome_of(server, reply, a_message().from_("other@example.org"))) is Fail
 
 
 def test_the_check_reads_the_account_if_the_key_may(server):

@@ -27,7 +27,7 @@ from notify.channels.mail.providers.api import (
     text_in,
 )
 from notify.channels.mail.providers.aws import Signer
-from notify.errors import ConfigurationError, NotifyError, ProviderDown, Retry
+from notify.errors import ConfigurationError, Fail, NotifyError, ProviderDown, Retry
 
 _SEND, _ACCOUNT = "/v2/email/outbound-emails", "/v2/email/account"
 _PATIENCE = 10.0
@@ -37,7 +37,7 @@ _ABOUT_THE_ACCOUNT = {
     "LimitExceededException": "says that the account is over one of its limits.",
     "NotFoundException": "does not know the configuration set. Check ?configuration_set= and the region.",
 }
-_ABOUT_THE_SENDER = re.compile(r"(?i)not verified|authority to send|not authorized to perform.*:identity/")
+_ABOUT_THE_SENDER = re.compile(r"(?i)not verified|authority to send")
 _OF_THE_ADDRESS = ("General", "NoEmail", "Suppressed")
 _NO_COMPLAINT = ("not-spam", "auth-failure")
 
@@ -137,13 +137,16 @@ class SesProvider(MailApi):
         if kind in _ABOUT_THE_ACCOUNT:
             return self.refusal(ProviderDown, _ABOUT_THE_ACCOUNT[kind], said)
         if kind == "MailFromDomainNotVerifiedException" or _ABOUT_THE_SENDER.search(said):
-            named = {word.strip(".,'`<>").lower() for word in re.split(r"[\s/]", said)}
+            named = {word.strip(".,'`<>").lower() for word in said.split()}
             if mail.sender.address.lower() not in named and named.intersection(map(str.lower, mail.recipients)):
                 return self.refusal(Retry, "lets the account mail only verified addresses. Leave its sandbox.", said)
             return self.refused_sender(mail, said)
+        if "not authorized to perform" in said:  # a policy may allow some senders only
+            text = "does not let the key send this mail. Allow it ses:SendEmail and ses:SendRawEmail."
+            return self.refusal(Fail if mail.has_own_sender else ProviderDown, text, said)
         if reply.status in (401, 403) or re.search("Token|Signature|AccessDenied|Expired|NotAuthorized|OptIn", kind):
             self._signer.forget()
-            return self.refusal(ProviderDown, "refused the credentials. Check them, ses:SendEmail and the clock.", said)
+            return self.refusal(ProviderDown, "refused the credentials. Check them and this machine's clock.", said)
         return self.failure(reply, said)
 
 
