@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, Self, Unpack
@@ -207,10 +207,13 @@ class App(Runtime):
     async def acancel(self, id: str | Sent) -> None:
         await as_async(self.cancel, id)
 
-    def report(self, channel: str, report: Report) -> None:
-        """Take a provider's final word on a message that it had accepted. It may come early, and more than once."""
+    def report(self, channel: str, report: Report | Iterable[Report]) -> None:
+        """Take a provider's word on messages or addresses, in one transaction. It may come early, and repeatedly."""
         with self.activate():
-            receipts.take(self, self.enqueuer, channel, report)
+            receipts.take(self, self.enqueuer, channel, [report] if isinstance(report, Report) else report)
+
+    async def areport(self, channel: str, report: Report | Iterable[Report]) -> None:
+        await as_async(self.report, channel, report)
 
     def _key_of(self, recipient: Any, what: str) -> str:
         with self.activate():

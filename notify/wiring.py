@@ -21,7 +21,8 @@ from notify.channels.mail.render.renderer import MailRenderer
 from notify.channels.mail.smtp.provider import SmtpProvider
 from notify.channels.providers import Failover, ProviderChannel, Registry
 from notify.channels.slack.channel import SlackChannel
-from notify.channels.sms.channel import SmsChannel
+from notify.channels.sms.channel import SmsChannel, default_sender
+from notify.channels.sms.twilio import TwilioProvider
 from notify.channels.sms.vonage.provider import VonageProvider
 from notify.channels.webhook import WebhookChannel
 from notify.jobs import blobs, failed, keys, rate_limits, tombstones
@@ -47,16 +48,19 @@ _MAIL_APIS: list[type[HttpProvider]] = [
 
 
 def channels_of(settings: Settings, renderer: MailRenderer) -> Mapping[str, Channel]:
+    sender = default_sender(settings.sms_from, settings.sms_region)
     vonage = partial(
         VonageProvider,
         key=settings.vonage_key,
         secret=settings.vonage_secret,
         host=settings.vonage_host,
-        sender=settings.sms_from,
-        gets_receipts=bool(settings.vonage_signature_secret),
+        sender=sender,
+        signature_secret=settings.vonage_signature_secret,
+        signature_method=settings.vonage_signature_method,
     )
     client = HttpClient()
-    sms = Registry("sms", {"vonage": vonage}).failover("sms_url", settings.sms_url or ["vonage://"])
+    twilio = partial(TwilioProvider, client=client, sender=sender, portal=settings.portal_address)
+    sms = Registry("sms", {"vonage": vonage, "twilio": twilio}).failover("sms_url", settings.sms_url or ["vonage://"])
     mailers = mailers_of({"default": settings.mail_url, **settings.mailers}, client)
     return {
         "mail": MailChannel(renderer=renderer, mailers=mailers, sender=settings.mail_from),

@@ -34,6 +34,8 @@ class Delivery:
     """For a notification with a category, once the app has `url` and `secret_key`."""
     dead_addresses: dict[str, str] = field(default_factory=dict)
     """A channel notes here, with the reason, each address that its provider says does not exist."""
+    reports: list["Report"] = field(default_factory=list)
+    """A channel notes here what else its provider's reply says of an address, such as a STOP."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +61,7 @@ class Receipt:
 
 
 _NO_DETAILS = Receipt()
+ReportState = Literal["delivered", "failed", "complained", "stopped", "started"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,13 +70,18 @@ class Report:
 
     part: str
     """This is empty for a report that is about no message, such as an inbound STOP."""
-    state: Literal["delivered", "failed", "complained", "stopped", "started"]
+    state: ReportState
+    """`stopped` and `started` change only the suppression list. A message refused for a STOP is also `failed`."""
     reason: str = ""
     address_is_dead: bool = False
     address: str | None = None
     """This is the recipient that is meant, if the provider says. A mail may have several."""
     sender: str | None = None
-    """This is the sender that a STOP or START is about."""
+    """This is the sender that a STOP or START is about. Without one, it is about whatever has a category."""
+    id: str | None = None
+    """This is the provider's id of a report that has no `part`. A repeat is known by it."""
+    at: float | None = None
+    """This is the time of a STOP or START, in seconds since the epoch. An earlier one does not undo a later one."""
 
 
 class Channel:
@@ -96,6 +104,8 @@ class Channel:
     """Whether a single send that does not wait goes to the route that its recipient had at the call."""
     keyed_by_address: bool = True
     """Whether a `Recipient`'s preferences are kept under its `addresses`, if it has any, and not under its route."""
+    bounces_late: bool = False
+    """Whether a message that was reported as delivered can still fail."""
     borrows_from: str | None = None
     """The channel whose renderer serves when a notification has none for this one."""
 
@@ -140,6 +150,18 @@ class Channel:
         if not all(isinstance(text, str) for text in texts):
             texts = [self.describe(route) or ""]
         return self.addresses(route, message) or texts
+
+    def main_addresses(self, message: Any, /) -> list[str] | None:
+        """Return those of a composed message's `addresses` that are no copies, if it can have several."""
+        return None
+
+    def senders(self, message: Any, /) -> list[str]:
+        """Return whom a composed message may come from. A STOP to any of them blocks it."""
+        return []
+
+    def sender_named(self, sender: str, /) -> str | None:
+        """Return a sender in the spelling of `senders`, if the channel has senders."""
+        return None
 
     def leave_out(self, addresses: list[str], delivery: Delivery, /) -> None:
         """These are suppressed, and the message's other addresses are not."""

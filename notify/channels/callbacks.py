@@ -5,8 +5,8 @@ import json
 from base64 import b64decode
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
-from urllib.parse import parse_qsl
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl, quote
 
 from notify.errors import NotConfigured, NotifyError
 
@@ -19,10 +19,18 @@ class BadCallback(NotifyError):
     """A callback cannot be read. It is answered with 400."""
 
 
+class Acknowledgement(NamedTuple):
+    """An acknowledgement answers a callback. Some providers repeat one after any status but 200."""
+
+    status: int = 200
+    body: str = ""
+    media_type: str | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class Callback:
     method: str
-    url: str
+    url: str = field(repr=False)
     """This is the public URL that was called, with its query."""
     headers: Mapping[str, str] = field(repr=False)
     """The names are in lower case."""
@@ -46,6 +54,10 @@ class Callback:
             password = ""
         if not is_same(password, secret):
             raise Unauthenticated("The password of Basic authentication is not the provider's webhook_secret.")
+
+
+def receipts_url(portal: str | None, name: str) -> str | None:
+    return portal and f"{portal.rstrip('/')}/receipts/{quote(name)}"
 
 
 def is_same(given: str, expected: str) -> bool:

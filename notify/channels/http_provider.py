@@ -31,6 +31,9 @@ class HttpProvider(Provider):
     endpoints: ClassVar[Mapping[str, str]]
     """These are the base URLs by region, the default first."""
     own_options: ClassVar[tuple[str, ...]] = ()
+    key_setting: ClassVar[str] = "the key in its URL"
+    host_setting: ClassVar[str] = "any ?endpoint="
+    """Errors name these two as what to check."""
 
     def __init__(self, url: str, client: HttpClient) -> None:
         account, _, query = url.partition("://")[2].partition("?")
@@ -84,7 +87,7 @@ class HttpProvider(Provider):
         if status >= 500 or status == 408:
             return temporary_failure(f"{title} cannot take the message now (HTTP {status}).{quote}", reply)
         if status in (401, 402, 403):
-            return ProviderDown(f"{title} refused the account (HTTP {status}). Check the key in its URL.{quote}")
+            return ProviderDown(f"{title} refused the account (HTTP {status}). Check {self.key_setting}.{quote}")
         if status in (400, 413, 414, 422):
             return Fail(f"{title} refused the message (HTTP {status}).{quote}")
         return ProviderDown(f"The reply (HTTP {status}) is not from {title}'s API. Check the URL and any proxy.{quote}")
@@ -95,7 +98,9 @@ class HttpProvider(Provider):
         return self._unreachable(reply)
 
     def _unreachable(self, reply: NoReply) -> ProviderDown:
-        return ProviderDown(f"Cannot connect to {self.title}: {reply.cause}. Check the network and any ?endpoint=.")
+        return ProviderDown(
+            f"Cannot connect to {self.title}: {reply.cause}. Check the network and {self.host_setting}."
+        )
 
     def _checked_options(self, query: str) -> dict[str, str]:
         known = [*_COMMON_OPTIONS, *(["region"] if len(self.endpoints) > 1 else []), *self.own_options]

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from notify._util.limit import Limit
 from notify._util.threads import ThreadPool
 from notify.channels.base import Channel, Delivery
-from notify.channels.callbacks import Callback
+from notify.channels.callbacks import Acknowledgement, Callback
 from notify.channels.failover import Failover, ProviderState
 from notify.channels.refusals import AddressesRefused, combined, note_accepted, sentences
 from notify.errors import ConfigurationError, NotConfigured, ProviderDown
@@ -37,6 +37,8 @@ class Provider:
     """This names it in the log and in `<portal>/receipts/<name>`. The default is its URL's scheme, or its class."""
     concurrency: int | None = None
     """This limits the messages that one process hands to it at once. By default only the lane's concurrency does."""
+    acknowledgement = Acknowledgement()
+    """This is the portal's answer to a request whose `reports` it has recorded."""
 
     def send(self, message: Any, delivery: Delivery, /) -> Any:
         """Hand the finished message over, sync or async. It returns and raises what `Channel.send` does.
@@ -122,6 +124,9 @@ class ProviderChannel(Channel):
         self._providers = [*dict.fromkeys(state for failover in failovers for state in failover.providers)]
         for failover in failovers:
             failover.has_whole_channel = {*failover.providers} == {*self._providers}
+
+    def providers_named(self, name: str) -> list[ProviderState]:
+        return [state for state in self._providers if state.name == name]
 
     def limits(self) -> list[Limit]:
         return [state.limit for state in self._providers]

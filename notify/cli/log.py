@@ -88,6 +88,7 @@ def _show(record: "DeliveryRecord") -> None:
             "State": (record.state, _STYLES.get(record.state, "")),
             "Reason": record.reason,
             "Attempts": str(record.attempts),
+            "Provider": record.provider,
             "Provider id": record.provider_id,
             "Tags": ", ".join(record.tags),
         }
@@ -103,11 +104,12 @@ def _detail(record: "DeliveryRecord") -> str:
     if key and key.startswith("recipient:"):  # a digest, which tells a reader nothing
         key = None if record.route else "a Recipient"
     to = f"{record.route} ({key})" if record.route and key else record.route or key
-    return ": ".join(part for part in (to and f"to {to}", record.reason) if part)
+    way = " ".join(part for part in (to and f"to {to}", record.provider and f"through {record.provider}") if part)
+    return ": ".join(part for part in (way, record.reason) if part)
 
 
 def _as_data(record: "DeliveryRecord") -> dict[str, Any]:
-    names = "id notification_id notification recipient channel route state reason attempts provider_id tags"
+    names = "id notification_id notification recipient channel route state reason attempts provider provider_id tags"
     return {
         **{name: getattr(record, name) for name in (*names.split(), "created_at", "updated_at")},
         "errors": [{"at": moment(note.at), "message": note.message} for note in record.timeline],

@@ -20,11 +20,12 @@ from notify.jobs.writes import Write
 from notify.notifications.keying import key_of
 from notify.orm.callbacks import Transaction
 from notify.store import tables
-from notify.store.dialects import Statement, by_primary_key, chunks, delete_listed, is_listed, is_mysql
+from notify.store.dialects import Statement, by_primary_key, chunks, delete_listed, is_listed, is_mysql, upsert
 from notify.store.tables import deliveries, inbox
 
 log = logging.getLogger("notify")
 _SECOND_PASS_AFTER = 600
+_MARKS_KEPT_SECONDS = 90 * 86400
 _ERASED_WHOLE = (tables.preferences, tables.digests, tables.digest_items, tables.feeds, tables.broadcasts, tables.rates)
 _BY_RECIPIENT = (tables.jobs, deliveries, inbox, *_ERASED_WHOLE)
 
@@ -42,7 +43,7 @@ def _forget(connection: Connection, recipients: Sequence[str], now: float, *, on
     tombstone = Tombstone(now, now if on_request else 0.0)
     tombstones.add(connection, recipients, tombstone, sweep=True)
     having = _having_rows(connection, recipients)
-    _erase(connection, sorted(having[inbox] | having[deliveries]), "~" if on_request else id_floor(now) + "~")
+    _erase(connection, sorted(having[inbox] | having[deliveries]), "~" if on_request else id_floor(now) + "~", now)
     _erase_jobs(connection, sorted(having[tables.jobs]), tombstone)
     for rows in _ERASED_WHOLE:
         for chunk in chunks(sorted(having[rows])):
@@ -50,15 +51,31 @@ def _forget(connection: Connection, recipients: Sequence[str], now: float, *, on
     keys.release_recipients(connection, recipients)
 
 
-def _erase(connection: Connection, recipients: Sequence[str], below_id: str) -> None:
+def _erase(connection: Connection, recipients: Sequence[str], below_id: str, now: float) -> None:
     parts = tables.parts
     for chunk in chunks(recipients):
         # A part that awaits its receipt holds the payload of its fallback.
         awaited = select(parts.c.id).join(deliveries, deliveries.c.id == parts.c.delivery_id)
         own = awaited.where(deliveries.c.recipient.in_(chunk), deliveries.c.id < below_id)
-        delete_listed(connection, parts, connection.scalars(own).all())
+        erase_parts(connection, connection.scalars(own).all(), now)
         for rows in (inbox, deliveries):
             connection.execute(delete(rows).where(rows.c.recipient.in_(chunk), rows.c.id < below_id))
+
+
+def erase_parts(connection: Connection, ids: Sequence[str], now: float) -> None:
+    """A mark is left of each part, so that a provider's later report on it does not bring its address back."""
+    delete_listed(connection, tables.parts, ids)
+    marks = [{"name": mark, "owner": "", "expires_at": now + _MARKS_KEPT_SECONDS} for mark in sorted(map(_mark, ids))]
+    upsert(connection, tables.keys, marks, replace=())
+
+
+def erased_among(connection: Connection, parts: Iterable[str], now: float) -> set[str]:
+    by_mark = {_mark(id): id for id in parts}
+    return {by_mark[mark] for mark in keys.holders(connection, list(by_mark), now)}
+
+
+def _mark(part: str) -> str:
+    return f"erased_part:{keys.digest(part)}"
 
 
 def _erase_jobs(connection: Connection, recipients: Sequence[str], tombstone: Tombstone) -> None:
@@ -180,6 +197,6 @@ def sweep(connection: Connection, now: float) -> int:
     """A second pass erases what a worker wrote while the deleting transaction was still open."""
     due = tombstones.to_sweep(connection, now - _SECOND_PASS_AFTER)
     for recipient, tombstone in due.items():
-        _erase(connection, [recipient], id_floor(tombstone.deleted_at))
+        _erase(connection, [recipient], id_floor(tombstone.deleted_at), now)
         _erase_jobs(connection, [recipient], tombstone)
     return len(due)

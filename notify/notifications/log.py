@@ -42,6 +42,8 @@ class DeliveryRecord:
     """An item of a digest names here the job that sends the digest."""
     tags: list[str] = field(default_factory=list)
     timeline: list[ErrorNote] = field(default_factory=list, repr=False)
+    provider: str | None = None
+    """This is the name of the provider that accepted it."""
 
     @property
     def notification_id(self) -> str:
@@ -81,6 +83,7 @@ def _ending(record: DeliveryRecord) -> dict[str, object]:
         "reason": record.reason,
         "attempts": record.attempts,
         "errors": dump(record.timeline) if record.timeline else None,
+        "provider": record.provider,
         "provider_id": record.provider_id,
         "updated_at": record.updated_at,
     }

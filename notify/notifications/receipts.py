@@ -3,19 +3,26 @@
 Either side may come first, so each writes its own columns and then works out the delivery's state from all the parts.
 """
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 from sqlalchemy import Connection, select, update
 
 from notify._util.clock import moment
-from notify.channels.base import Report
+from notify._util.text import redact, storable_text
+from notify.channels.base import Channel, Report, ReportState
+from notify.channels.refusals import sentences
+from notify.errors import InvalidRoute
+from notify.jobs import keys
 from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import NewJob, dump
-from notify.notifications import fallback, suppressions
+from notify.notifications import fallback, forget, suppressions
 from notify.notifications.events import NotificationFailed
-from notify.store.dialects import PRUNE_STEP, chunks, delete_some, is_listed, upsert
+from notify.store.dialects import PRUNE_STEP, AnyRow, by_primary_key, chunks, delete_some, upsert
 from notify.store.tables import deliveries
 from notify.store.tables import parts as table
 
@@ -23,97 +30,223 @@ if TYPE_CHECKING:
     from notify.app import App
 
 _KEPT_SECONDS = 7 * 86400  # carriers give up after three days
+_FALLS_BACK_FOR = 15 * 3600  # as long as a delivery is retried by default
+_ON_A_MESSAGE = ("delivered", "failed", "complained")
+
+
+class Context(msgspec.Struct, omit_defaults=True):
+    """A context is what the send leaves for its reports."""
+
+    logged_as: list[str]
+    """These are its rows in the log: its own, or those of a digest's items."""
+    fallback: Any = None
+    to: list[str] | None = None
+    """These are the addresses that are no copies, on a channel whose messages can have several."""
+    has_copies: bool = False
+    note: str | None = None
 
 
 class Awaited(NamedTuple):
     delivery_id: str
     channel: str
     parts: Sequence[str]
-    logged_as: Sequence[str]
-    """These are its rows in the log: its own, or those of a digest's items."""
-    fallback: Any
+    context: Context
 
 
-class _Context(msgspec.Struct):
-    logged_as: list[str]
-    fallback: Any = None
+class _Heard(msgspec.Struct, omit_defaults=True):
+    """This is a report as its part's row keeps it."""
+
+    state: ReportState
+    reason: str = ""
+    is_dead: bool = False
+    about: str | None = None
+    """This is the address's digest, since a row that no send claims is not erased with its recipient."""
+
+
+def id_of(channel: str, part: str) -> str:
+    return f"{channel}:{storable_text(part)[:200]}"
 
 
 def expect(connection: Connection, sent: Sequence[Awaited], now: float) -> list[str]:
     """Note the parts before the log is written, and return the deliveries that have a report already."""
-    rows = [
-        {
-            "id": f"{one.channel}:{part}",
+    rows = {
+        id_of(one.channel, part): {
             "delivery_id": one.delivery_id,
             "noted_at": now,
-            "context": dump(_Context(list(one.logged_as), one.fallback)),
-            "erase_at": fallback.expiry_of(one.fallback) if one.fallback else None,
+            "context": dump(one.context),
+            "erase_at": _erase_at(one.context.fallback, now),
         }
         for one in sent
         for part in one.parts
-    ]
-    rows.sort(key=lambda row: str(row["id"]))
-    upsert(connection, table, rows, replace=["delivery_id", "context", "erase_at"])
-    early = select(table.c.delivery_id).where(
-        is_listed(table.c.id, connection.dialect.name), table.c.state.is_not(None)
-    )
-    return sorted(set(connection.scalars(early, {"ids": [row["id"] for row in rows]})))
+    }
+    upsert(connection, table, [{"id": id, **rows[id]} for id in sorted(rows)], ["delivery_id", "context", "erase_at"])
+    early = select(table.c.delivery_id).where(table.c.state.is_not(None) | table.c.reports.is_not(None))
+    return sorted({id for ids in chunks(rows) for id in connection.scalars(early.where(table.c.id.in_(ids)))})
 
 
-def take(app: "App", enqueuer: Enqueuer, channel: str, report: Report) -> None:
-    id, now, failures = f"{channel}:{report.part}", app.clock.now(), list[NotificationFailed]()
+def _erase_at(fallback_job: Any, now: float) -> float | None:
+    last = now + _FALLS_BACK_FOR
+    return min(fallback.expiry_of(fallback_job) or last, last) if fallback_job else None
+
+
+def take(app: "App", enqueuer: Enqueuer, name: str, given: Iterable[Report]) -> None:
+    """Record the reports of one channel in one transaction."""
+    channel, now, failures = app.channels.get(name, Channel()), app.clock.now(), dict[str, NotificationFailed]()
+    reports, by_part = [spelled(channel, one, app.secrets) for one in given], defaultdict[str, list[Report]](list)
+    for report in reports:
+        if report.part:
+            by_part[id_of(name, report.part)].append(report)
 
     def write(connection: Connection) -> Sequence[NewJob]:
         failures.clear()
-        upsert(connection, table, [{"id": id, "noted_at": now}], replace=())
-        part = connection.execute(select(table).where(table.c.id == id).with_for_update()).one()
-        if part.state in ("delivered", report.state):  # a message that has arrived stays so
-            return []
-        facts = {"state": report.state, "reason": report.reason, "is_dead": int(report.address_is_dead)}
-        connection.execute(update(table).where(table.c.id == id).values(**facts))
-        return conclude(connection, enqueuer, part.delivery_id, now, failures) if part.delivery_id else []
+        erased = forget.erased_among(connection, by_part, now)
+        parts = _locked(connection, sorted(by_part.keys() - erased), now)
+        heard = {id: _merged(_heard_of(part), by_part[id], channel) for id, part in parts.items()}
+        news = [part for id, part in parts.items() if heard[id] != _heard_of(part)]
+        rows = [{"id": part.id, "noted_at": now, "reports": dump(heard[part.id]), "state": None} for part in news]
+        upsert(connection, table, rows, ["reports", "state"])
+        changed = {part.delivery_id for part in news if part.delivery_id}
+        queued = conclude(connection, enqueuer, changed, now, failures)
+        on_addresses = []
+        for report in reports:
+            if not report.part:
+                on_addresses.append(report)
+            elif (part := parts.get(id_of(name, report.part))) and _counts(report, heard[part.id], channel):
+                # A message that was refused for a STOP tells only of the time when it was sent.
+                is_untimed = report.state == "stopped" and report.at is None and part.delivery_id
+                on_addresses.append(replace(report, at=part.noted_at) if is_untimed else report)
+        suppressions.follow(connection, name, on_addresses, now)
+        return queued
 
-    enqueuer.write_now(write)
-    for failure in failures:
+    if reports:
+        enqueuer.write_now(write)
+    for failure in failures.values():
         app.events.announce(failure)
 
 
+def spelled(channel: Channel, report: Report, secrets: Sequence[str]) -> Report:
+    """Spell the address and the sender as the suppression list does. An address that is not valid becomes empty."""
+    address, sender = "" if report.address else None, report.sender
+    with suppress(InvalidRoute):
+        if report.address and len(found := channel.addresses(report.address)) < 2:
+            address = next(iter(found), None)
+    with suppress(InvalidRoute):
+        sender = sender and (channel.sender_named(sender) or None)
+    return replace(report, address=address, sender=sender, reason=redact(report.reason, secrets))
+
+
+def _locked(connection: Connection, ids: Sequence[str], now: float) -> dict[str, AnyRow]:
+    upsert(connection, table, [{"id": id, "noted_at": now} for id in ids], replace=())
+    query = by_primary_key(select(table), table).order_by(table.c.id).with_for_update()
+    return {part.id: part for some in chunks(ids) for part in connection.execute(query.where(table.c.id.in_(some)))}
+
+
+def _heard_of(part: AnyRow) -> list[_Heard]:
+    of_first_release = [_Heard(part.state, part.reason or "", bool(part.is_dead))] if part.state else []
+    return of_first_release + msgspec.json.decode(part.reports or "[]", type=list[_Heard])
+
+
+def _merged(known: list[_Heard], reports: Iterable[Report], channel: Channel) -> list[_Heard]:
+    """The result is the same in whatever order and however often the reports come."""
+    heard = {(each.state, each.is_dead, each.about): each for each in known}
+    for report in reports:
+        if report.state in _ON_A_MESSAGE:
+            about = None if report.address is None else keys.digest(report.address)
+            new = _Heard(report.state, report.reason, report.address_is_dead, about)
+            heard.setdefault((new.state, new.is_dead, about), new)
+    return [each for each in heard.values() if _counts(each, heard.values(), channel)]
+
+
+def _counts(report: Report | _Heard, heard: Iterable[_Heard], channel: Channel) -> bool:
+    """A message that has arrived stays so, unless its channel has late bounces."""
+    return report.state != "failed" or channel.bounces_late or all(each.state != "delivered" for each in heard)
+
+
 def conclude(
-    connection: Connection, enqueuer: Enqueuer, delivery_id: str, now: float, failures: list[NotificationFailed]
+    connection: Connection,
+    enqueuer: Enqueuer,
+    delivery_ids: Collection[str],
+    now: float,
+    failures: dict[str, NotificationFailed],
 ) -> list[NewJob]:
-    own = select(table).where(table.c.delivery_id == delivery_id)
-    context = msgspec.json.decode(connection.execute(own).all()[0].context, type=_Context)
-    # The lock comes before the parts are read, so that of two that report at once the second sees the first.
-    logged = connection.execute(
-        select(deliveries).where(deliveries.c.id.in_(context.logged_as[:1])).with_for_update()
-    ).first()
-    parts = connection.execute(own).all()
-    failed = next((part for part in parts if part.state == "failed"), None)
-    state = "failed" if failed else "delivered" if all(part.state for part in parts) else "sent"
-    if logged is None:  # its recipient has been forgotten
-        return []
-    if logged.route and (dead := next((part for part in parts if part.state == "failed" and part.is_dead), None)):
-        suppressions.add(connection, [suppressions.Suppression(logged.route, logged.channel, dead.reason, moment(now))])
-    if logged.state == state:
-        return []
-    for ids in chunks(context.logged_as):
-        changes = {"state": state, "reason": failed.reason if failed else None, "updated_at": moment(now)}
-        connection.execute(update(deliveries).where(deliveries.c.id.in_(ids)).values(**changes))
-    if failed is None:
-        return []
-    failures.append(
-        NotificationFailed(None, None, logged.channel, logged.id, logged.notification, logged.recipient, failed.reason)
-    )
-    return fallback.start(connection, enqueuer, [context.fallback] if context.fallback else [])
+    """Bring the log rows of these deliveries in line with their reports, and start the fallbacks that are due."""
+    moves, waiting = defaultdict[tuple[str, str | None], list[str]](list), []
+    for ids in chunks(sorted(delivery_ids)):
+        contexts = {id: _context_of(parts[0]) for id, parts in _parts_of(connection, ids).items()}
+        # The lock comes before the parts are read, so that of two that report at once the second sees the first.
+        firsts = {row: id for id, context in contexts.items() for row in context.logged_as[:1]}
+        locking = by_primary_key(select(deliveries), deliveries).where(deliveries.c.id.in_(firsts))
+        rows = {firsts[row.id]: row for row in connection.execute(locking.order_by(deliveries.c.id).with_for_update())}
+        for id, parts in _parts_of(connection, list(rows)).items():
+            row, context = rows[id], contexts[id]
+            _suppress_unnamed(connection, row, context, parts, now)
+            state, reason = _ending(context, [_heard_of(part) for part in parts])
+            if (row.state, row.reason) != (state, reason):
+                moves[state, reason] += context.logged_as
+            if state == "failed" != row.state:
+                facts = (row.channel, row.id, row.notification, row.recipient, reason or "")
+                failures[id] = NotificationFailed(None, None, *facts)
+                if context.fallback and now < max(part.noted_at for part in parts) + _FALLS_BACK_FOR:
+                    waiting.append(context.fallback)
+    for (state, reason), logged_as in moves.items():
+        for ids in chunks(logged_as):
+            changes = {"state": state, "reason": reason, "updated_at": moment(now)}
+            connection.execute(update(deliveries).where(deliveries.c.id.in_(ids)).values(**changes))
+    return fallback.start(connection, enqueuer, waiting) if waiting else []
+
+
+def _parts_of(connection: Connection, delivery_ids: Sequence[str]) -> dict[str, list[AnyRow]]:
+    parts = defaultdict(list)
+    for part in connection.execute(select(table).where(table.c.delivery_id.in_(delivery_ids)).order_by(table.c.id)):
+        parts[part.delivery_id].append(part)
+    return parts
+
+
+def _context_of(part: AnyRow) -> Context:
+    try:
+        return msgspec.json.decode(part.context or "", type=Context)
+    except msgspec.DecodeError:
+        return Context([])
+
+
+def _ending(context: Context, parts: Sequence[list[_Heard]]) -> tuple[str, str | None]:
+    """Return the log's state and reason. What becomes of a copy is only a note."""
+    to, notes = {keys.digest(address) for address in context.to or ()}, [context.note or ""]
+    heard = [each for part in parts for each in part]
+    for each in heard:
+        if each.state == "failed":
+            # A dead address that the provider does not name may be a copy's.
+            is_main = each.about in to if each.about else not (each.is_dead and context.has_copies)
+            if is_main or context.to is None:
+                return "failed", each.reason
+            notes.append(f"{'A copy' if each.about else 'It, or a copy,'} was not delivered: {each.reason}")
+        elif each.state == "complained":
+            notes.append(each.reason or "A recipient complained.")
+    arrived = [{each.about for each in part if each.state != "failed"} for part in parts]
+    if context.to is None:
+        is_delivered = all(arrived)
+    else:
+        is_delivered = all(None in part for part in arrived) or (any(arrived) and to <= set().union(*arrived))
+    return "delivered" if is_delivered else "sent", sentences(notes) if notes[1:] else context.note
+
+
+def _suppress_unnamed(connection: Connection, row: AnyRow, context: Context, parts: list[AnyRow], now: float) -> None:
+    """A report that names no address is about the message's own, if that has only one."""
+    own = [row.route] if context.to is None else context.to
+    if len(own) == 1 and not context.has_copies:
+        reports = [
+            Report(part.id.partition(":")[2], each.state, each.reason, each.is_dead, own[0])
+            for part in parts
+            for each in _heard_of(part)
+            if each.about is None or context.to is None
+        ]
+        suppressions.follow(connection, row.channel, reports, now)
 
 
 def prune(connection: Connection, now: float) -> int:
     """A fallback that has expired will not go, and may hold a one-time code."""
     expired = connection.execute(select(table).where(table.c.erase_at <= now).limit(PRUNE_STEP)).all()
     for part in expired:
-        try:
-            context = _Context(msgspec.json.decode(part.context or "", type=_Context).logged_as)
-        except msgspec.DecodeError:
-            context = _Context([])
+        context = msgspec.structs.replace(_context_of(part), fallback=None)
         connection.execute(update(table).where(table.c.id == part.id).values(context=dump(context), erase_at=None))
     return len(expired) or delete_some(connection, table, table.c.noted_at < now - _KEPT_SECONDS)

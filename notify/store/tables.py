@@ -151,6 +151,7 @@ deliveries = Table(
     Column("job_id", key_text(100)),
     Column("tags", LongText),
     Column("updated_at", Moment, nullable=False),
+    Column("provider", key_text(64)),
     Index("notify_deliveries_recipient", "recipient", "id"),
     Index("notify_deliveries_address", "address", "id"),
 )
@@ -210,11 +211,14 @@ preferences = Table(
 suppressions = Table(
     "notify_suppressions",
     metadata,
-    # The channel, a colon and the address.
+    # The channel, a colon and the address. One that does not block everything ends in what it blocks.
     Column("id", key_text(400), primary_key=True),
     Column("reason", LongText, nullable=False),
     Column("delivery_id", key_text(100)),
     Column("created_at", Moment, nullable=False),
+    # The id without that ending, where it has one.
+    Column("address_id", key_text(400)),
+    Index("notify_suppressions_address", "address_id"),
     Index("notify_suppressions_time", "created_at"),
 )
 
@@ -250,11 +254,13 @@ parts = Table(
     Column("id", key_text(255), primary_key=True),
     Column("delivery_id", key_text(100)),
     Column("context", LongText),
+    # Release 0.1 keeps a part's one report in the next three.
     Column("state", key_text(16)),
     Column("reason", LongText),
     Column("is_dead", SmallInteger),
     Column("noted_at", Double, nullable=False),
     Column("erase_at", Double),
+    Column("reports", LongText),
     Index("notify_parts_erase", "erase_at"),
     Index("notify_parts_delivery", "delivery_id"),
     Index("notify_parts_time", "noted_at"),

@@ -1,6 +1,7 @@
 """Serves the portal and the dashboard from a sync view of another framework, which has said who is asking."""
 
 import io
+import string
 from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import quote
@@ -13,7 +14,7 @@ from notify.errors import ConfigurationError
 from notify.web.dashboard_app.site import dashboard as dashboard_site
 from notify.web.portal_app.site import WITHOUT_LOGIN
 from notify.web.portal_app.site import portal as portal_site
-from notify.web.security import LARGEST_BODY
+from notify.web.security import LARGEST_BODY, LARGEST_CALLBACK
 
 _ACCESS = "notify.access"
 
@@ -34,11 +35,13 @@ class Hosted:
         self, environ: Mapping[str, Any], path: str, rest: str, read: Callable[[int], bytes], access: Any
     ) -> tuple[int, list[tuple[str, str]], bytes]:
         """`rest` is the end of `path`, from where the site is mounted."""
-        body, head = read(LARGEST_BODY + 1), []
+        body, head = read((LARGEST_CALLBACK if rest.startswith("receipts/") else LARGEST_BODY) + 1), []
         own = {
             "SCRIPT_NAME": path.removesuffix(rest).rstrip("/").encode().decode("latin-1"),
             "PATH_INFO": f"/{rest}".encode().decode("latin-1"),
-            "QUERY_STRING": quote(environ.get("QUERY_STRING", ""), "%&=+", "latin-1", "replace"),
+            "QUERY_STRING": quote(
+                environ.get("QUERY_STRING", ""), string.punctuation.replace("#", ""), "latin-1", "replace"
+            ),
             "CONTENT_LENGTH": str(len(body)),
             "SERVER_PORT": "0",  # the Host header has it, and a unix socket has none
             "wsgi.input": io.BytesIO(body),

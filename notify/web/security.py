@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("notify")
 LARGEST_BODY = 256 * 1024
+LARGEST_CALLBACK = 4 * 1024 * 1024  # SendGrid posts arrays of about 768 KB
 NO_CACHING = {"cache-control": "private, no-store"}  # some shared caches heed only the first
 _HEADERS = {
     **NO_CACHING,
@@ -67,12 +68,13 @@ async def ask(function: Callable[[Request], Any], request: Request) -> Any:
     return await result if inspect.isawaitable(result) else result
 
 
-async def body_of(request: Request) -> bytes:
-    body = b""
+async def body_of(request: Request, most: int = LARGEST_BODY) -> bytes:
+    body = bytearray()
     async for chunk in request.stream():
-        if len(body := body + chunk) > LARGEST_BODY:
+        body += chunk
+        if len(body) > most:
             raise HTTPException(413, "The request is too large.")
-    return body
+    return bytes(body)
 
 
 async def form_of(request: Request) -> list[tuple[str, str]]:

@@ -154,7 +154,7 @@ def test_an_entry_point_adds_a_scheme_and_its_key_stays_out_of_errors(make_app, 
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
-        ("twilio://id:hunter2", "must start with vonage://"),
+        ("sinch://id:hunter2", "must start with vonage:// or twilio://"),
         ("vonage://id:hunter2", "Set vonage_key"),
         (Own, "an instance of a Provider subclass"),
         (Provider(), r"with send\(self"),

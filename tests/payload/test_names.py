@@ -25,7 +25,7 @@ RECORDED = Path(__file__).with_name("stored_fields.json")
 # Snapshots store what channels compose, though none of these is exported.
 COMPOSED = ["OutgoingMail", "ComposedSms", "ComposedSlack", "Conversation", "Webhook"]
 NEVER_STORED = ("notify.cli", "notify.testing", "notify.integrations", "notify.store", "notify.__main__")
-LIVE = (notify.CurrentJob, notify.Tenancy)
+LIVE = (notify.Callback, notify.CurrentJob, notify.Tenancy)
 
 
 def can_be_stored(cls):

@@ -97,7 +97,7 @@ def test_a_dead_number_is_suppressed_and_a_repeat_does_not_undo_its_removal(app,
     user.notify_now(Note("a", "sms"))
     report("SMS00001", "failed", "3")
     assert app.suppressions.remove(user.phone)
-    report("SMS00001", "failed", "3"), report("ANOTHER-APPS", "failed", "3")
+    report("SMS00001", "failed", "3")
     assert (app.suppressions.list(), [event.channel for event in heard]) == ([], ["sms"])
 
 

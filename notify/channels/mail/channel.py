@@ -39,6 +39,7 @@ class MailChannel(ProviderChannel):
     route_attribute = "email"
     disturbs = True
     routes_at_call = True
+    bounces_late = True
 
     def __init__(self, *, renderer: "MailRenderer", mailers: Mapping[str, Failover], sender: str | None) -> None:
         super().__init__(mailers.values())
@@ -60,6 +61,9 @@ class MailChannel(ProviderChannel):
 
     def addresses(self, route: object, mail: OutgoingMail | None = None, /) -> list[str]:
         return [each.lower() for each in (mail.recipients if mail else (box.address for box in mailboxes_in(route)))]
+
+    def main_addresses(self, mail: OutgoingMail, /) -> list[str]:
+        return [*dict.fromkeys(box.address.lower() for box in mail.to)]
 
     def size_of(self, mail: OutgoingMail, /) -> int:
         return len(mail.text) + len(mail.html or "") + sum(len(file.data) for file in mail.attachments)

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from notify.channels.base import Delivery, Receipt, wrong_result
 from notify.channels.providers import Failover, ProviderChannel, combined
 from notify.channels.sms.message import Encoding, SmsMessage, encoded, parts_in
-from notify.channels.sms.numbers import checked_number, checked_region, checked_sender
+from notify.channels.sms.numbers import checked_number, checked_region, checked_sender, usual_sender
+from notify.channels.sms.provider import SmsProvider
 from notify.errors import ConfigurationError, InvalidRoute, UsageError
 
 
@@ -22,6 +23,14 @@ class ComposedSms:
     client_ref: str | None = None
 
 
+def default_sender(sender: str | None, region: str | None) -> str | None:
+    """Return `sms_from` as messages carry it."""
+    try:
+        return checked_sender(sender, checked_region(region)) if str(sender or "").strip() else None
+    except InvalidRoute as error:
+        raise ConfigurationError(f"sms_from: {error}") from None
+
+
 class SmsChannel(ProviderChannel):
     route_attribute = "phone"
     disturbs = True
@@ -32,7 +41,7 @@ class SmsChannel(ProviderChannel):
         self._failover = providers
         self._region = checked_region(region)
         try:
-            self._sender = checked_sender(sender, self._region) if str(sender or "").strip() else None
+            self._sender = self._checked(sender) if str(sender or "").strip() else None
         except InvalidRoute as error:
             raise ConfigurationError(f"sms_from: {error}") from None
 
@@ -47,7 +56,7 @@ class SmsChannel(ProviderChannel):
         number = checked_number(route, self._region)
         text, encoding = encoded(message.text)
         try:
-            sender = self._sender if message.sender is None else checked_sender(message.sender, self._region)
+            sender = self._sender if message.sender is None else self._checked(message.sender)
         except InvalidRoute as error:
             # The fault is the code's, and must not be held against the recipient's number.
             raise UsageError(f"from_(): {error}") from None
@@ -66,6 +75,31 @@ class SmsChannel(ProviderChannel):
 
     def addresses(self, route: object, sms: ComposedSms | None = None, /) -> list[str]:
         return [sms.to if sms else checked_number(route, self._region)]
+
+    def senders(self, sms: ComposedSms, /) -> list[str]:
+        """A STOP holds whichever provider would carry the message, so a failover cannot get round it."""
+        return [sender for sender in self._as_sent(sms.sender or self._sender) if isinstance(sender, str)]
+
+    def sender_named(self, sender: str, /) -> str:
+        return checked_sender(sender, self._region).replace(" ", "")  # as Vonage sends it
+
+    def _checked(self, given: object) -> str:
+        sender = checked_sender(given, self._region)
+        as_sent = self._as_sent(sender)
+        if len(errors := [each for each in as_sent if isinstance(each, InvalidRoute)]) == len(as_sent):
+            raise errors[0]
+        return sender
+
+    def _as_sent(self, sender: str | None) -> list[str | InvalidRoute | None]:
+        """Return what each provider makes of a sender, in the spelling of `sender_named`, or why it refuses it."""
+        found: list[str | InvalidRoute | None] = []
+        for state in self._providers:
+            rule = state.provider.sender_for if isinstance(state.provider, SmsProvider) else usual_sender
+            try:
+                found.append((own := rule(sender)) and self.sender_named(own))
+            except InvalidRoute as error:
+                found.append(error)
+        return found
 
     def preview(self, route: object, sms: ComposedSms, delivery: Delivery, /) -> dict[str, bytes]:
         lines = [

@@ -16,6 +16,7 @@ _SEPARATORS = re.compile(r"[\s()./\-\u2010-\u2015\u2212]")
 # Ranges that are kept for fiction, and so for tests. The library's tables leave them out.
 _FICTIONAL = re.compile(r"\+(?:1555\d{7}|447700900\d{3})")
 _SENDER_NAME = re.compile("(?=.*[A-Za-z])[A-Za-z0-9 ]{1,11}")
+_LETTER = re.compile("[a-z]")
 _NARROW = str.maketrans("＋（）－", "+()-")
 _SENDERS = "a phone number with its country code, a short code, or a name of up to 11 ASCII letters and digits"
 
@@ -78,12 +79,22 @@ def _number_in(number: str, region: str | None) -> str:
 
 
 def checked_sender(sender: object, region: str | None) -> str:
-    """Return a name or digits, with no plus."""
+    """Return a name, or digits with no plus. Which names can be used is for each provider to say."""
     text = sender.strip() if isinstance(sender, str) else ""
-    if _SENDER_NAME.fullmatch(text) or re.fullmatch("[1-9][0-9]{2,14}", text):
+    if re.fullmatch("[1-9][0-9]{2,14}", text):
         return text
-    with suppress(InvalidRoute):
-        return checked_number(sender, region).removeprefix("+")
+    if not _LETTER.search(text.lower().removeprefix("tel:")):
+        with suppress(InvalidRoute):
+            return checked_number(sender, region).removeprefix("+")
+    elif text.isprintable():
+        return text
+    raise InvalidRoute(f"The sender {sender!r:.40} is not {_SENDERS}.")
+
+
+def usual_sender(sender: str | None) -> str | None:
+    """Return a checked sender if it is one that carriers commonly take."""
+    if sender is None or sender.isdecimal() or _SENDER_NAME.fullmatch(sender):
+        return sender
     raise InvalidRoute(f"The sender {sender!r:.40} is not {_SENDERS}.")
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import urlencode
 
 from flask import Blueprint, Request, request
 from flask.blueprints import BlueprintSetupState
@@ -47,4 +48,5 @@ def _blueprint(name: str, site: Hosted) -> Blueprint:
 
 def _read(most: int) -> bytes:
     request.max_content_length = most
-    return request.get_data()
+    # A hook that has read the form has used up the body.
+    return request.get_data() or urlencode(list(request.form.items(multi=True))).encode()

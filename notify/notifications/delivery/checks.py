@@ -108,7 +108,7 @@ def apply(app: "App", attempts: Sequence[Attempt], steps: Sequence[Step] = STEPS
                 attempt.problem = objection
 
 
-def read_suppressions(app: "App", attempts: Sequence[Attempt]) -> tuple[set[str], dict[str, str | None]]:
+def read_suppressions(app: "App", attempts: Sequence[Attempt]) -> tuple[set[str], dict[str, list[suppressions.Entry]]]:
     """Look up a claim's likely addresses in the suppression list, and return them with those that are in it.
 
     An address is known only once the message is rendered, but nearly always it is the recipient's usual one.

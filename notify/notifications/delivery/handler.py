@@ -118,7 +118,7 @@ class DeliveryHandler(Handler[DeliveryState, Result]):
         pipeline = QueuedPipeline(self._app, state, attempt, self._pacer)
         if pipeline.state is not attempt.state:
             await executor.in_thread(pipeline.reload)
-            pipeline.state.receipt = Receipt(result.provider_id, result.note) if is_sent else None
+            pipeline.state.receipt = Receipt(result.provider_id, result.note, (), result.provider) if is_sent else None
         executor.renew_context()
         failure = (result.reported_failure or None) if is_sent else outcome.reason or ""
         await pipeline.tell(executor, short_name(attempt.envelope.name), outcome.error, failure)

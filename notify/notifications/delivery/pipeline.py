@@ -90,8 +90,8 @@ class DeliveryState(Struct, eq=False):
     """This holds the recipient's route if it was read at the send call."""
     looked_up: Collection[str] = ()
     """These addresses were looked up in the suppression list for the whole claim."""
-    suppressed: Mapping[str, str | None] = {}
-    """These were found there, each with the delivery that caused its suppression."""
+    suppressed: Mapping[str, list[suppressions.Entry]] = {}
+    """These were found there."""
     stack: list[Middleware] = []
     route: Any = None
     rendered: Any = None
@@ -254,11 +254,13 @@ class Pipeline:
                 found = {**found, **self.app.notifier.store.query(lambda c: suppressions.among(c, unknown))}
             except StoreError as error:
                 self.without_suppressions(error)
-        if not found:
+        if not (listed := [entry for id in ids for entry in found.get(id, ())]):
             return
+        senders = channel.senders(state.message)
+        blocking = [entry for entry in listed if entry.blocks("category" in state.details, senders)]
         # A retry of the very delivery that caused a suppression asks the provider again.
-        state.to_lift = [id for id in ids if found.get(id) == delivery.id]
-        if dead := [address for id, address in ids.items() if id in found and id not in state.to_lift]:
+        state.to_lift = [entry.id for entry in blocking if entry.delivery_id == delivery.id]
+        if dead := [*{ids[entry.address_id]: None for entry in blocking if entry.delivery_id != delivery.id}]:
             if len(dead) == len(ids):
                 raise Skip(SUPPRESSED)
             channel.leave_out(dead, delivery)

@@ -8,11 +8,12 @@ from sqlalchemy import Connection
 
 from notify._util.clock import moment
 from notify._util.text import redact, storable_text
+from notify.channels.base import Report
 from notify.jobs import tombstones
 from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import NewJob
 from notify.jobs.execution.outcome import Outcome
-from notify.notifications import digests, fallback, feeds, inbox, log, receipts, suppressions
+from notify.notifications import digests, fallback, feeds, forget, inbox, log, receipts, suppressions
 from notify.notifications.delivery import checks
 from notify.notifications.delivery.pipeline import DELETED, DeliveryState, details_of
 from notify.notifications.events import NotificationFailed
@@ -41,19 +42,31 @@ class Result(Struct):
     """These items of a digest were left out, each for its reason."""
     reported_failure: str | None = None
     """The provider reported this failure before the send was recorded. `Recording` fills it in."""
+    provider: str | None = None
+    reports: Sequence[Report] = ()
+    """The provider's reply said this of the message's addresses."""
+    main_addresses: list[str] | None = None
+    has_copies: bool = False
 
     def fill(self, record: DeliveryRecord) -> None:
         record.route, record.provider_id, record.reason = self.route, self.provider_id, record.reason or self.note
+        record.provider = self.provider
 
 
 def result_of(state: DeliveryState) -> Result:
     receipt, delivery = state.receipt, state.delivery
     result = Result(name=delivery.notification, dead_addresses=delivery.dead_addresses, dropped=state.dropped)
     result.route = state.shown_route()
+    if delivery.reports:
+        result.reports = [receipts.spelled(state.channel, report, state.secrets()) for report in delivery.reports]
     if receipt is not None:
         result.provider_id = None if receipt.provider_id is None else storable_text(str(receipt.provider_id))[:255]
         result.note = receipt.note and redact(str(receipt.note), state.secrets())
         result.parts, result.to_lift = [storable_text(part)[:200] for part in receipt.parts], state.to_lift
+        result.provider = receipt.provider and storable_text(receipt.provider)[:64]
+        if result.parts and (main := state.channel.main_addresses(state.message)) is not None:
+            result.main_addresses = main
+            result.has_copies = not {*main}.issuperset(state.channel.addresses(state.route, state.message))
         if state.channel.stored_in:
             result.message, result.stored_in = state.message, state.channel.stored_in
     return result
@@ -73,6 +86,7 @@ class Recording:
         self._awaited: list[receipts.Awaited] = []
         self._awaiting: dict[str, Result] = {}
         self._gone: dict[str, tombstones.Tombstone] = {}
+        self._erased: set[str] = set()
         self._fallbacks: list[object] = []
         self._for_digests: list[tuple[Outcome, DeliveryRecord]] = []
 
@@ -92,6 +106,8 @@ class Recording:
             is_gone = key in gone and envelope.created_at <= gone[key].deleted_at
             if is_gone:
                 record.recipient = record.route = None
+                if key and envelope.created_at <= gone[key].erased_at:
+                    self._erased.add(record.id)
                 if result.stored_in or outcome.reason == checks.IN_DIGEST:
                     record.state, record.reason = "skipped", DELETED
             elif outcome.reason == checks.IN_DIGEST and state == "skipped":
@@ -117,18 +133,22 @@ class Recording:
                 self._broadcasts.append((record.recipient, feeds.Broadcast(*facts)))
             else:
                 self._items.append((record.recipient, InboxItem(*facts, moment(due_at), None)))
-        if result.parts:
+        if result.parts and record.id in self._erased:
+            forget.erase_parts(self._connection, [receipts.id_of(record.channel, p) for p in result.parts], self._now)
+        elif result.parts:
+            addressed = (result.main_addresses, result.has_copies)
+            context = receipts.Context(logged_as or [record.id], fallback_job, *addressed, result.note)
             self._awaiting[record.id] = result
-            self._awaited.append(
-                receipts.Awaited(record.id, record.channel, result.parts, logged_as or [record.id], fallback_job)
-            )
+            self._awaited.append(receipts.Awaited(record.id, record.channel, result.parts, context))
         if result.dead_addresses or result.to_lift:
-            dead = result.dead_addresses.items()
+            dead = {
+                suppressions.Entry(suppressions.id_of(record.channel, address), delivery_id=record.id): why
+                for address, why in result.dead_addresses.items()
+            }
             suppressions.lift(self._connection, result.to_lift if record.state == "sent" else ())
-            suppressions.add(
-                self._connection,
-                [suppressions.Suppression(a, record.channel, why, self._at, record.id) for a, why in dead],
-            )
+            suppressions.add(self._connection, dead, self._now)
+        if result.reports:
+            suppressions.follow(self._connection, record.channel, result.reports, self._now, record.id)
 
     def _add_digest(self, outcome: Outcome, record: DeliveryRecord) -> list[str]:
         """Record a digest in its items' rows, since it has none of its own. Return the items that it holds."""
@@ -159,8 +179,9 @@ class Recording:
             feeds.publish(connection, [key for key, _ in self._items], self._broadcasts)
         early = receipts.expect(connection, self._awaited, self._now) if self._awaited else []
         log.write(connection, self._records)
-        for id in early:
-            failures: list[NotificationFailed] = []
-            queued += receipts.conclude(connection, self._enqueuer, id, self._now, failures)
-            self._awaiting[id].reported_failure = failures[0].error if failures else None
+        if early:
+            failures: dict[str, NotificationFailed] = {}
+            queued += receipts.conclude(connection, self._enqueuer, early, self._now, failures)
+            for id in early:
+                self._awaiting[id].reported_failure = failures[id].error if id in failures else None
         return queued + (fallback.start(connection, self._enqueuer, self._fallbacks) if self._fallbacks else [])

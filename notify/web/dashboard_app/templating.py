@@ -50,7 +50,7 @@ _OUTCOMES = {
     "paused": "The queue is paused. Sends are still accepted.",
     "resumed": "The queue is running again.",
     "cancelled": "The batch is cancelled. Its jobs that have not started never will.",
-    "unsuppressed": "The address is no longer suppressed.",
+    "unsuppressed": "The suppression is lifted.",
 }
 _REASONS = {
     "no_route": "The recipient has no address for this channel.",

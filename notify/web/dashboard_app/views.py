@@ -34,7 +34,7 @@ def deliveries(app: "App", request: Request) -> Response:
     key = key_of(who) if find and text and (who := find(text)) else None
     with app.store.read() as connection:
         found = search.search(connection, app.channels, text, filters, asked.get("before", ""), key)
-        suppressed = list(suppressions.among(connection, found.addresses))
+        suppressed = [entry for own in suppressions.among(connection, found.addresses).values() for entry in own]
     queued = listings.Queued()
     if text:  # any text may be the key of someone who is not in the log yet
         keys = {text, *found.recipients}
@@ -69,8 +69,10 @@ def delivery(app: "App", request: Request) -> Response:
 
 
 def unsuppress(app: "App", request: Request, form: Sequence[tuple[str, str]]) -> str:
-    channel, _, address = dict(form).get("id", "").partition(":")
-    app.suppressions.remove(address, channel=channel)
+    fields = {name: value for name, value in form if value}
+    channel, _, address = fields.get("id", "").partition(":")
+    scope = cast("suppressions.Scope | None", fields.get("scope"))
+    app.suppressions.remove(address, channel=channel, scope=scope, sender=fields.get("sender"))
     return link(request, "deliveries", q=address, did="unsuppressed")
 
 

@@ -1,7 +1,7 @@
-"""Where Vonage sends its delivery receipts."""
+"""Providers post their events to `/receipts/<name>`."""
 
-import json
-from contextlib import suppress
+import asyncio
+from typing import TYPE_CHECKING, cast
 
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -9,33 +9,63 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from notify.channels.sms.vonage.receipts import is_signed, report_in
+from notify._util.text import redact
+from notify.channels.base import Report
+from notify.channels.callbacks import BadCallback, Callback, Unauthenticated, receipts_url
+from notify.channels.providers import ProviderChannel, ProviderState
 from notify.context import current_app
-from notify.web.security import body_of, form_of
+from notify.errors import NotConfigured, NotifyError
+from notify.web.security import LARGEST_CALLBACK, body_of
+
+if TYPE_CHECKING:
+    from notify.app import App
+
+# Of the providers that share a name, the one that got furthest with the request says what is wrong.
+_STATUSES = {NotConfigured: 404, Unauthenticated: 401, BadCallback: 400}
+_CHALLENGE = {"www-authenticate": 'Basic realm="receipts"'}  # SNS sends its password only when it is asked
 
 
-async def _vonage(request: Request) -> Response:
-    app = current_app()
-    secret, method = app.settings.vonage_signature_secret, app.settings.vonage_signature_method
-    if not secret:
-        raise HTTPException(404, "Receipts are not taken until vonage_signature_secret is set.")
-    fields = await _fields(request)
-    if not is_signed(fields, secret, method):
-        raise HTTPException(401, "The signature is wrong. Check vonage_signature_secret and vonage_signature_method.")
-    if (report := report_in(fields)) is not None:
-        await run_in_threadpool(app.report, "sms", report)
-    return Response(status_code=204)
+async def _receipts(request: Request) -> Response:
+    app, name = current_app(), request.path_params["name"]
+    channels = {key: channel for key, channel in app.channels.items() if isinstance(channel, ProviderChannel)}
+    body = await body_of(request, LARGEST_CALLBACK)
+    callback = Callback(request.method, _public_url(app, request, name), dict(request.headers), body)
+    answer = None
+    errors: list[NotifyError] = [NotConfigured("No provider has this name. Check mail_url and sms_url.")]
+    for key, channel in channels.items():
+        for state in channel.providers_named(name):
+            try:
+                # On the app's loop, where the provider's connections live.
+                reports = await asyncio.wrap_future(app.loop.submit(_reports(state, callback)))
+            except NotifyError as error:
+                error.args = (redact(str(error), app.secrets),)
+                errors.insert(0, error)
+                continue
+            await run_in_threadpool(app.report, key, reports)
+            answer = state.provider.acknowledgement
+            break
+    if answer is None:
+        raise _refusal(errors)
+    return Response(answer.body, answer.status, media_type=answer.media_type)
 
 
-async def _fields(request: Request) -> dict[str, str]:
-    """An account sends them as a query, a form or JSON."""
-    if request.method != "POST":
-        return dict(request.query_params)
-    if "json" not in request.headers.get("content-type", ""):
-        return dict(await form_of(request))
-    with suppress(ValueError, AttributeError, RecursionError):
-        return {name: str(value) for name, value in json.loads(await body_of(request)).items()}
-    raise HTTPException(400, "The body is not a JSON object.")
+async def _reports(state: ProviderState, callback: Callback) -> list[Report]:
+    return list(cast("list[Report] | None", await state.call(state.provider.reports, callback)) or ())
 
 
-routes = [Route("/receipts/vonage", _vonage, methods=["GET", "POST"])]
+def _public_url(app: "App", request: Request, name: str) -> str:
+    """Behind a proxy the request's own URL is not the one that the provider called, and signed."""
+    query = request.scope["query_string"].decode("latin-1")
+    url = receipts_url(app.settings.portal_address, name) or str(request.url).partition("?")[0]
+    return f"{url}?{query}" if query else url
+
+
+def _refusal(errors: list[NotifyError]) -> Exception:
+    """Any other error, such as a certificate that cannot be fetched, is answered with 503 and so comes again."""
+    if others := [error for error in errors if not isinstance(error, tuple(_STATUSES))]:
+        return others[0]
+    status, error = next((_STATUSES[kind], e) for kind in reversed(_STATUSES) for e in errors if isinstance(e, kind))
+    return HTTPException(status, str(error), _CHALLENGE if status == 401 else None)
+
+
+routes = [Route("/receipts/{name}", _receipts, methods=["GET", "POST"])]

@@ -21,7 +21,7 @@ def new_delivery(**values):
 
 def channel_for(server=None, region=None, **settings):
     known = {name: server and getattr(server, name) for name in ("key", "secret", "host")}
-    known |= {"sender": server and "Shop", "gets_receipts": False, **settings}
+    known |= {"sender": server and "Shop", **settings}
     providers = Registry("sms", {"vonage": partial(VonageProvider, **known)}).failover("sms_url", ["vonage://"])
     return SmsChannel(providers=providers, sender=known["sender"], region=region)
 

@@ -85,8 +85,8 @@ def test_the_host_setting(server):
 @pytest.mark.parametrize(
     ("kind", "statuses"),
     [
-        (Release, [1]),
-        (Retry, [5, 10, 15, 29]),
+        (Release, [1, 10]),
+        (Retry, [5, 15, 29]),
         (ProviderDown, [4, 8, 9, 11, 14, 32]),
         (Fail, [2, 3, 6, 12, 22, 23, 99]),
         (InvalidRoute, [7, 33]),

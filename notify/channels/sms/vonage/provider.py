@@ -2,23 +2,17 @@
 
 import os
 import re
+import time
 from base64 import b64encode
 from typing import TYPE_CHECKING
 
 from notify._util.text import redact
-from notify.channels.base import Delivery, Receipt
-from notify.channels.http import (
-    MAYBE_ACCEPTED,
-    HttpClient,
-    HttpReply,
-    NoReply,
-    deadline_in,
-    imported,
-    temporary_failure,
-    time_allowed,
-)
-from notify.channels.providers import Provider
+from notify.channels.base import Delivery, Receipt, Report
+from notify.channels.callbacks import Acknowledgement, Callback, Unauthenticated
+from notify.channels.http import HttpClient, HttpReply, imported
 from notify.channels.sms.channel import ComposedSms
+from notify.channels.sms.provider import SmsProvider
+from notify.channels.sms.vonage.receipts import SignatureMethod, fields_in, is_signed, reports_in
 from notify.errors import (
     ConfigurationError,
     Fail,
@@ -26,22 +20,21 @@ from notify.errors import (
     NotConfigured,
     NotifyError,
     ProviderDown,
-    Release,
     Retry,
+    Throttled,
     UnknownOutcome,
 )
 
 if TYPE_CHECKING:
     from notify.channels.sms.vonage.sdk import Account
 
-_CHECK_SECONDS = 15
 _HOST = re.compile(r"(?:https://)?((?:[A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])(?::[0-9]{1,5})?)/?")
 # Vonage's limits are per second.
 _THROTTLE_WAIT = 1.0
 _CREDENTIALS = "Check vonage_key and vonage_secret."
 _SIGNATURES = "The account demands signed requests; have Vonage allow vonage_key and vonage_secret alone."
 _STATUSES: dict[str, tuple[type[NotifyError], str]] = {
-    "1": (Release, "Too many messages a second."),
+    "1": (Throttled, "Too many messages a second."),
     "2": (Fail, "A parameter is missing."),
     "3": (Fail, "A parameter is invalid."),
     "4": (ProviderDown, _CREDENTIALS),
@@ -50,7 +43,7 @@ _STATUSES: dict[str, tuple[type[NotifyError], str]] = {
     "7": (InvalidRoute, "The number is barred; stop sending to it."),
     "8": (ProviderDown, "The account of vonage_key is barred; ask Vonage's support."),
     "9": (ProviderDown, "The account of vonage_key has no credit; top it up."),
-    "10": (Retry, "Too many connections are open."),
+    "10": (Throttled, "Too many connections are open."),
     "11": (ProviderDown, "The account of vonage_key is not enabled for the SMS API; ask Vonage's support."),
     "12": (Fail, "The message is too long."),
     "14": (ProviderDown, _SIGNATURES),
@@ -62,11 +55,18 @@ _STATUSES: dict[str, tuple[type[NotifyError], str]] = {
     "32": (ProviderDown, _SIGNATURES),
     "33": (InvalidRoute, "The number is deactivated; stop sending to it."),
 }
-_GRAVEST_FIRST = (InvalidRoute, Fail, ProviderDown, Retry, Release)
+_GRAVEST_FIRST = (InvalidRoute, Fail, ProviderDown, Retry, Throttled)
 
 
-class VonageProvider(Provider):
+class VonageProvider(SmsProvider):
     """The provider for `vonage://` takes its account from the `vonage_*` settings."""
+
+    name = "vonage"
+    title = "Vonage"
+    endpoints = {"global": "https://rest.nexmo.com"}  # noqa: RUF012
+    key_setting = "vonage_key and vonage_secret"
+    host_setting = "vonage_host"
+    acknowledgement = Acknowledgement(204)
 
     def __init__(
         self,
@@ -76,26 +76,36 @@ class VonageProvider(Provider):
         secret: str | None,
         host: str | None,
         sender: str | None,
-        gets_receipts: bool,
+        signature_secret: str | None = None,
+        signature_method: SignatureMethod = "md5hash",
     ) -> None:
-        if url.partition("://")[2]:
-            raise ConfigurationError("takes nothing after vonage://. Set vonage_key and vonage_secret.")
-        found = _HOST.fullmatch((host or "").strip() or "rest.nexmo.com")
-        if not found:
-            raise ConfigurationError("needs a vonage_host such as rest.nexmo.com, perhaps with a port; it uses TLS.")
-        self._origin = f"https://{found[1]}"
+        if url.partition("://")[2].partition("?")[0]:
+            raise ConfigurationError("takes no account after vonage://. Set vonage_key and vonage_secret.")
+        self._own_host = (host or "").strip()
+        super().__init__(url, HttpClient(authorities=_authorities))
+        self.webhook_secret = self.webhook_secret or signature_secret
+        self._signature_method = signature_method
         self._key = (key or "").strip()
         self._secret = (secret or "").strip()
         self._sender = sender
-        self._gets_receipts = gets_receipts
-        self._client = HttpClient(authorities=_authorities)
         self._account: Account | None = None
 
+    def default_endpoint(self) -> str:
+        if not self._own_host:
+            return super().default_endpoint()
+        if found := _HOST.fullmatch(self._own_host):
+            return f"https://{found[1]}"
+        raise ConfigurationError("needs a vonage_host such as rest.nexmo.com, perhaps with a port; it uses TLS.")
+
+    def sender_for(self, sender: str | None) -> str | None:
+        """Vonage may change or drop a message whose sender has a space, so the name goes without them."""
+        return super().sender_for(sender and sender.replace(" ", ""))
+
     async def send(self, sms: ComposedSms, delivery: Delivery, /) -> Receipt:
-        delivery.may_have_sent = False
-        deadline = deadline_in(time_allowed(delivery.timeout))
-        sender = self._require_settings(sms.sender)
+        delivery.may_have_sent, began = False, time.monotonic()
+        sender = self._require_settings(self.usable_sender(sms.sender))
         account = self._account or await self._new_account()
+        delivery.timeout -= time.monotonic() - began  # loading the SDK takes a moment
         form = account.form(
             to=sms.to.removeprefix("+"),
             from_=sender,
@@ -103,39 +113,42 @@ class VonageProvider(Provider):
             type="text" if sms.encoding == "gsm-7" else "unicode",
             client_ref=sms.client_ref or delivery.id[:100],
         )
-        reply = await self._client.post(f"{self._origin}/sms/json", form, account.headers, deadline, delivery)
+        reply = await self.post("/sms/json", form, account.headers, delivery)
+        if not 200 <= reply.status < 300:
+            raise self.failure(reply, _STATUSES["9"][1] if reply.status == 402 else None)
         outcome = outcome_of(reply)
-        if isinstance(outcome, NotifyError):
-            if not isinstance(outcome, UnknownOutcome) and _is_refused_whole(reply):
-                delivery.may_have_sent = False
-            outcome.args = (redact(str(outcome), self.secrets()),)
-            if isinstance(outcome, InvalidRoute):
-                delivery.dead_addresses[sms.to] = str(outcome)
-            raise outcome
-        return outcome if self._gets_receipts else Receipt(outcome.provider_id)
+        if isinstance(outcome, Receipt):
+            return outcome if self.webhook_secret else Receipt(outcome.provider_id)
+        if not isinstance(outcome, UnknownOutcome):
+            delivery.may_have_sent = any(str(part["status"]) == "0" for part in reply.json()["messages"])
+        outcome.args = (redact(str(outcome), self.secrets()),)
+        if isinstance(outcome, InvalidRoute):
+            delivery.dead_addresses[sms.to] = str(outcome)
+        raise outcome
+
+    def reports(self, callback: Callback, /) -> list[Report]:
+        if not self.webhook_secret:
+            raise NotConfigured("Receipts are not taken until vonage_signature_secret is set.")
+        fields = fields_in(callback)
+        if not is_signed(fields, self.webhook_secret, self._signature_method):
+            raise Unauthenticated("The signature is wrong. Check vonage_signature_secret and vonage_signature_method.")
+        return reports_in(fields)
 
     def secrets(self) -> list[str]:
-        if not self._secret:
-            return []
-        return [self._secret, b64encode(f"{self._key}:{self._secret}".encode()).decode()]
+        basic = b64encode(f"{self._key}:{self._secret}".encode()).decode()
+        return [*super().secrets(), *([self._secret, basic] if self._secret else [])]
 
     async def check(self) -> str:
-        self._require_settings(self._sender)
+        self._require_settings(self.usable_sender(self._sender))
         account = self._account or await self._new_account()
-        url = f"{self._origin}/account/get-balance"
-        reply = await self._client.get(url, account.headers, deadline_in(_CHECK_SECONDS))
-        if isinstance(reply, HttpReply) and reply.status == 200:
-            balance = reply.json().get("value")
-            if isinstance(balance, int | float):
-                # An account that is billed afterwards runs below zero, so this is no error.
-                advice = "" if balance > 0 else " A prepaid account needs topping up."
-                return f"Signed in to Vonage; the balance is {balance:.2f} EUR.{advice}"
-        elif isinstance(failure := http_failure(reply), ProviderDown | Release):
+        reply = await self.get("/account/get-balance", account.headers)
+        if reply.status == 200 and isinstance(balance := reply.json().get("value"), int | float):
+            # An account that is billed afterwards runs below zero, so this is no error.
+            advice = "" if balance > 0 else " A prepaid account needs topping up."
+            return f"Signed in to Vonage; the balance is {balance:.2f} EUR.{advice}"
+        if isinstance(failure := self.failure(reply), ProviderDown | Throttled):
             raise failure
         raise ProviderDown("Vonage gave no usable answer about the balance. Check the network and vonage_host.")
-
-    async def close(self) -> None:
-        await self._client.close()
 
     def _require_settings(self, sender: str | None) -> str:
         if self._key and self._secret and sender:
@@ -157,18 +170,7 @@ def _authorities() -> str:
     return os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or certifi.where()
 
 
-def _is_refused_whole(reply: HttpReply | NoReply) -> bool:
-    """Of the server errors, only 503 says that nothing was done."""
-    if isinstance(reply, NoReply):
-        return not reply.request_left
-    if 200 <= reply.status < 300:
-        return all(str(part["status"]) != "0" for part in reply.json()["messages"])
-    return reply.status < 500 or reply.status == 503
-
-
-def outcome_of(reply: HttpReply | NoReply) -> Receipt | NotifyError:
-    if isinstance(reply, NoReply) or not 200 <= reply.status < 300:
-        return http_failure(reply)
+def outcome_of(reply: HttpReply) -> Receipt | NotifyError:
     parts = reply.json().get("messages")
     if not (isinstance(parts, list) and parts and all(map(_has_status, parts))):
         return UnknownOutcome("Vonage's reply cannot be read, so the SMS may have been sent.")
@@ -189,28 +191,7 @@ def outcome_of(reply: HttpReply | NoReply) -> Receipt | NotifyError:
     if status in ("2", "3", "6") or status not in _STATUSES:
         said = next(part.get("error-text") for part in parts if str(part["status"]) == status)
         text += f" It said: {said!r:.200}" if said else ""
-    return Release(text, after=_THROTTLE_WAIT) if kind is Release else kind(text)
-
-
-def http_failure(reply: HttpReply | NoReply) -> NotifyError:
-    if isinstance(reply, NoReply):
-        if reply.request_left:
-            return UnknownOutcome(f"Vonage's reply was lost ({reply.cause}), so the SMS may have been sent.")
-        return ProviderDown(f"Cannot connect to Vonage: {reply.cause}. Check the network and vonage_host.")
-    status = reply.status
-    if status == 429:
-        return Release("Vonage's rate limit was reached.", after=reply.wait(_THROTTLE_WAIT))
-    if status in MAYBE_ACCEPTED:
-        return UnknownOutcome(f"Vonage's reply (HTTP {status}) does not say whether the SMS was sent.")
-    if status >= 500 or status == 408:
-        return temporary_failure(f"Vonage cannot take the SMS now (HTTP {status}).", reply)
-    if status in (401, 403):
-        return ProviderDown(f"Vonage refused the login (HTTP {status}). {_CREDENTIALS}")
-    if status == 402:
-        return ProviderDown(f"Vonage answered HTTP 402. {_STATUSES['9'][1]}")
-    if status in (400, 413, 414, 422):
-        return Fail(f"Vonage refused the SMS (HTTP {status}).")
-    return ProviderDown(f"The reply (HTTP {status}) is not from Vonage's API. Check vonage_host and any proxy.")
+    return Throttled(text, after=_THROTTLE_WAIT) if kind is Throttled else kind(text)
 
 
 def _has_status(part: object) -> bool:

@@ -1,4 +1,7 @@
-"""Waiting jobs can be found by their recipient and may share blobs, and rows' tombstones join those of recipients."""
+"""Waiting jobs can be found by their recipient and may share blobs, and rows' tombstones join those of recipients.
+
+The log names a delivery's provider, a suppression has a scope, and a part keeps a report for each address.
+"""
 
 import json
 import time
@@ -50,6 +53,7 @@ def upgrade(op: Operations) -> None:
         op.add_column("notify_rates", sa.Column("recipient", key_text(255)))
     if not sa.inspect(connection).has_index("notify_rates", "notify_rates_recipient"):
         op.create_index("notify_rates_recipient", "notify_rates", ["recipient"])
+    _add_provider_events(op, connection)
     if op.get_context().opts.get("found") == down_revision:
         _note_use_of_any_table(connection)
 
@@ -70,6 +74,18 @@ def _add_blobs(op: Operations, connection: sa.Connection) -> None:
     if not sa.inspect(connection).has_index(items, index):
         some = sa.text("blob_owner IS NOT NULL")
         op.create_index(index, items, ["blob_owner"], postgresql_where=some, sqlite_where=some)
+
+
+def _add_provider_events(op: Operations, connection: sa.Connection) -> None:
+    for table, new in (
+        ("notify_deliveries", sa.Column("provider", key_text(64))),
+        ("notify_suppressions", sa.Column("address_id", key_text(400))),
+        ("notify_parts", sa.Column("reports", LongText)),
+    ):
+        if all(column["name"] != new.name for column in sa.inspect(connection).get_columns(table)):
+            op.add_column(table, new)
+    if not sa.inspect(connection).has_index("notify_suppressions", "notify_suppressions_address"):
+        op.create_index("notify_suppressions_address", "notify_suppressions", ["address_id"])
 
 
 def _note_use_of_any_table(connection: sa.Connection) -> None:
