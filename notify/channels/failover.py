@@ -209,9 +209,7 @@ class _Sending:
     def _accept(self, state: ProviderState, receipt: Receipt, addresses: list[str]) -> None:
         note_accepted(self._delivery, addresses)
         first = self._receipt or receipt
-        parts = (
-            (*self._receipt.parts, *receipt.parts) if self._receipt and first.provider == state.name else first.parts
-        )
+        parts = (*self._receipt.parts, *receipt.parts) if self._receipt else receipt.parts
         self._receipt = Receipt(first.provider_id, first.note, parts, first.provider or state.name)
         if self._refusals:
             self._refusals = {each: errors for each, errors in self._refusals.items() if each not in addresses}

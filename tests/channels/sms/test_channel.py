@@ -16,8 +16,8 @@ from notify.errors import (
     NotConfigured,
     NotifyError,
     ProviderDown,
-    Release,
     Retry,
+    Throttled,
     UnknownOutcome,
 )
 from tests.channels.sms.helpers import NUMBER, channel_for, compose, new_delivery, run, send
@@ -85,7 +85,6 @@ def test_the_host_setting(server):
 @pytest.mark.parametrize(
     ("kind", "statuses"),
     [
-        (Release, [1, 10]),
         (Retry, [5, 15, 29]),
         (ProviderDown, [4, 8, 9, 11, 14, 32]),
         (Fail, [2, 3, 6, 12, 22, 23, 99]),
@@ -103,10 +102,12 @@ def test_statuses(server, channel, kind, statuses):
 
 
 def test_throttling_says_how_long_to_wait(server, channel):
-    server.refuse(1).reply(429, "", {"Retry-After": 9})
-    delivery = new_delivery()
-    waits = [(type(error), error.after) for error in (failure(channel, delivery), failure(channel, delivery))]
-    assert (waits, delivery.may_have_sent) == ([(Release, 1), (Release, 9)], False)
+    server.refuse(1).refuse(1, 1, 1).refuse(10).reply(429, "", {"Retry-After": 9})
+    [state] = channel.providers_named("vonage")
+    for wait in (1, 1, 1, 9):
+        with pytest.raises(Throttled) as caught:
+            run(state.provider.send(compose(sender="Shop"), delivery := new_delivery()))
+        assert (caught.value.after, delivery.may_have_sent) == (wait, False)
 
 
 def test_multipart_replies(server, channel):
