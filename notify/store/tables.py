@@ -6,6 +6,7 @@ from notify.store.column_types import LongText, Moment, key_text
 
 metadata = MetaData()
 _HAS_RECIPIENT = text("recipient IS NOT NULL")
+_HAS_ENDED = text("ended_at > 0")
 _HAS_BLOBS = text("blob_owner IS NOT NULL")
 
 jobs = Table(
@@ -206,6 +207,38 @@ preferences = Table(
     metadata,
     Column("recipient", key_text(255), primary_key=True),
     Column("choices", LongText, nullable=False),
+)
+
+subscriptions = Table(
+    "notify_subscriptions",
+    metadata,
+    # Empty outside any tenant.
+    Column("tenant", key_text(100), primary_key=True),
+    Column("topic", key_text(255), primary_key=True),
+    Column("recipient", key_text(255), primary_key=True),
+    # 0 while it lasts. An ended one is kept for the sends from before its end.
+    Column("ended_at", Double, primary_key=True),
+    Column("started_at", Double, nullable=False),
+    # When `payload` was written, by the clock that tombstones go by.
+    Column("saved_at", Double, nullable=False),
+    Column("payload", LongText, nullable=False),
+    Index("notify_subscriptions_recipient", "recipient"),
+    Index("notify_subscriptions_ended", "ended_at", postgresql_where=_HAS_ENDED, sqlite_where=_HAS_ENDED),
+)
+
+cancellations = Table(
+    "notify_cancellations",
+    metadata,
+    Column("id", key_text(26), primary_key=True),
+    # A digest of the tenant, the tag and the recipient.
+    Column("subject", key_text(32), nullable=False),
+    Column("tenant", key_text(100)),
+    Column("cancelled_at", Double, nullable=False),
+    # When pruning next looks whether an older job waits, and since when it has found none in the store.
+    Column("check_at", Double, nullable=False),
+    Column("clear_since", Double),
+    Index("notify_cancellations_subject", "subject", "cancelled_at"),
+    Index("notify_cancellations_check", "check_at"),
 )
 
 suppressions = Table(

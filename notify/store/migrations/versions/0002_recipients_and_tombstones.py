@@ -49,6 +49,7 @@ def upgrade(op: Operations) -> None:
     if connection.dialect.name == "sqlite":
         _merge_tombstones(connection)
     _add_blobs(op, connection)
+    _add_subscriptions_and_cancellations(op, connection)
     if all(column["name"] != "recipient" for column in sa.inspect(connection).get_columns("notify_rates")):
         op.add_column("notify_rates", sa.Column("recipient", key_text(255)))
     if not sa.inspect(connection).has_index("notify_rates", "notify_rates_recipient"):
@@ -86,6 +87,38 @@ def _add_provider_events(op: Operations, connection: sa.Connection) -> None:
             op.add_column(table, new)
     if not sa.inspect(connection).has_index("notify_suppressions", "notify_suppressions_address"):
         op.create_index("notify_suppressions_address", "notify_suppressions", ["address_id"])
+
+
+def _add_subscriptions_and_cancellations(op: Operations, connection: sa.Connection) -> None:
+    if not sa.inspect(connection).has_table("notify_subscriptions"):
+        op.create_table(
+            "notify_subscriptions",
+            sa.Column("tenant", key_text(100), primary_key=True),
+            sa.Column("topic", key_text(255), primary_key=True),
+            sa.Column("recipient", key_text(255), primary_key=True),
+            sa.Column("ended_at", sa.Double, primary_key=True),
+            sa.Column("started_at", sa.Double, nullable=False),
+            sa.Column("saved_at", sa.Double, nullable=False),
+            sa.Column("payload", LongText, nullable=False),
+        )
+    if not sa.inspect(connection).has_table("notify_cancellations"):
+        op.create_table(
+            "notify_cancellations",
+            sa.Column("id", key_text(26), primary_key=True),
+            sa.Column("subject", key_text(32), nullable=False),
+            sa.Column("tenant", key_text(100)),
+            sa.Column("cancelled_at", sa.Double, nullable=False),
+            sa.Column("check_at", sa.Double, nullable=False),
+            sa.Column("clear_since", sa.Double),
+        )
+    for table, name, columns, some in (
+        ("notify_subscriptions", "recipient", ["recipient"], None),
+        ("notify_subscriptions", "ended", ["ended_at"], sa.text("ended_at > 0")),
+        ("notify_cancellations", "subject", ["subject", "cancelled_at"], None),
+        ("notify_cancellations", "check", ["check_at"], None),
+    ):
+        if not sa.inspect(connection).has_index(table, f"{table}_{name}"):
+            op.create_index(f"{table}_{name}", table, columns, postgresql_where=some, sqlite_where=some)
 
 
 def _note_use_of_any_table(connection: sa.Connection) -> None:
