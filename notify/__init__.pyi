@@ -80,6 +80,7 @@ from .jobs.listeners import unlisten as unlisten
 from .monitoring.events import LongWait as LongWait
 from .monitoring.events import QueueBusy as QueueBusy
 from .monitoring.thresholds import Alerts as Alerts
+from .notifications.categories import Category as Category
 from .notifications.events import NotificationEvent as NotificationEvent
 from .notifications.events import NotificationFailed as NotificationFailed
 from .notifications.events import NotificationSending as NotificationSending
@@ -97,6 +98,7 @@ from .notifications.recipients import Sent as Sent
 from .notifications.send import asend_to_many as asend_to_many
 from .notifications.send import send_to_many as send_to_many
 from .notifications.suppressions import Suppression as Suppression
+from .notifications.tenant_preferences import TenantPreferences as TenantPreferences
 from .payload.classes import aliases as aliases
 from .scheduler.tasks import schedule as schedule
 from .scheduler.ticks import TaskRun as TaskRun

@@ -51,12 +51,14 @@ from notify.notifications.recipients import Recipient, Sent, preference_keys_of
 from notify.notifications.sandbox import Sandbox
 from notify.notifications.send import Notifier
 from notify.notifications.suppressions import Suppressions
+from notify.notifications.tenant_preferences import TenantPreferences
 from notify.orm.sqlalchemy import session_hooks
 from notify.payload.classes import app_module
 from notify.queues.base import BULK, SINGLE, Partition
 from notify.scheduler import queued
 from notify.scheduler.scheduler import Scheduler
 from notify.settings import Arguments, Settings, load
+from notify.tenancy import TenantId
 from notify.wiring import channels_of, maintenance_tasks_of, secrets_of
 from notify.worker import embedded
 from notify.worker.maintenance import Maintenance
@@ -101,6 +103,12 @@ class App(Runtime):
             raise ConfigurationError(
                 f"rate_limits names the unknown channel {name!r}. {suggestion(name, self.channels)}"
             )
+        self.categories = settings.categories
+        for category, listed in self.categories.items():
+            for name in set(listed.channels or ()) - self.channels.keys():
+                raise ConfigurationError(
+                    f"The category {category!r} names the unknown channel {name!r}. {suggestion(name, self.channels)}"
+                )
         self.home = _calling_module()
         self.events = Events(self, self._listener_modules)
         self.enqueuer = Enqueuer(self)
@@ -127,6 +135,10 @@ class App(Runtime):
     @property
     def suppressions(self) -> Suppressions:
         return Suppressions(self.notifier.store, self.clock, self.channels)
+
+    def tenant_preferences(self, tenant: TenantId) -> TenantPreferences:
+        """Return the defaults and locks that hold for a tenant's recipients."""
+        return TenantPreferences(self, self.tenants.named(tenant, "tenant_preferences()"))
 
     def _start_process_parts(self) -> None:
         """Build the parts that a forked process cannot share with its parent."""

@@ -31,10 +31,11 @@ from notify.channels.sms.vonage.receipts import SignatureMethod
 from notify.errors import ConfigurationError, InvalidRoute, UsageError
 from notify.i18n.locales import normalize_locale
 from notify.jobs.execution.handler import JOBS_LANE
-from notify.jobs.options import queue_name
+from notify.jobs.options import category_name, queue_name
 from notify.jobs.rate_limits import Rate
 from notify.jobs.runtime import Framework
 from notify.monitoring.thresholds import Alerts
+from notify.notifications.categories import Category
 from notify.notifications.delivery.guard import checked_pattern
 from notify.queues.base import DEFAULT
 from notify.queues.broker import Broker
@@ -90,6 +91,7 @@ class Arguments(TypedDict, total=False):
     old_secret_keys: Sequence[str]
     link_schemes: Sequence[str]
     channels: Mapping[str, Channel]
+    categories: Mapping[str, Category | str | Mapping[str, Any]] | None
     rate_limits: Mapping[str, str]
     pools: Mapping[str, Pool | Mapping[str, Any]]
     environment: str
@@ -179,6 +181,13 @@ def _alerts(value: object) -> Alerts | None:
     return None if value is None else _built(Alerts, json.loads(value) if isinstance(value, str) else value)
 
 
+def _categories(value: object) -> dict[str, Category]:
+    if not isinstance(value, Mapping | None):
+        raise ValueError('give each category a name, as in {"news": Category("Product news")}')
+    given = {name: Category(each) if isinstance(each, str) else each for name, each in (value or {}).items()}
+    return {category_name(name): _built(Category, each) for name, each in given.items()}
+
+
 def _pools(value: Any) -> dict[str, dict[str, Pool]]:
     def is_environment(entry: object) -> bool:
         return isinstance(entry, Mapping) and all(isinstance(each, Pool | Mapping) for each in entry.values())
@@ -253,6 +262,7 @@ class Settings(BaseSettings):
     old_secret_keys: _Words = Field([], repr=False)
     link_schemes: _Words = []
     channels: dict[str, Channel] = {}
+    categories: Annotated[dict[str, InstanceOf[Category]], BeforeValidator(_categories)] = {}
     rate_limits: dict[str, Annotated[Rate, BeforeValidator(_rate)]] = {}
     pools: Annotated[dict[str, Any], BeforeValidator(_pools)] = {}
     """By environment, and then by name."""

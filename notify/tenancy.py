@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 from uuid import UUID
 
 from notify.errors import ConfigurationError, OptionError, UsageError
@@ -102,14 +102,38 @@ class Tenants:
         """What keeps the current tenant's keys, such as idempotency keys, apart from those of others."""
         return () if (tenant := self.current()) is None else (str(tenant),)
 
+    def named(self, tenant: object, call: str) -> TenantId:
+        """Return the checked id that a call about one tenant was given."""
+        if self.tenancy is None:
+            raise UsageError(f"{call} needs configure(tenancy=Tenancy(...)).")
+        if (checked := _checked(tenant, f"{call} was given")) is None:
+            raise UsageError(f"{call} takes a tenant's id, not None.")
+        return checked
+
     def own_key(self, key: str, *, may_be_anothers: bool = False) -> str:
         """A recipient's key in the current tenant. With `may_be_anothers`, one that names a tenant stays as it is."""
         if self.tenancy is None or self.tenancy.shared_users or (may_be_anothers and _PREFIX.match(key)):
             return key
         if (tenant := self.current()) is None:
             return key
-        prefix = f"tenant:{quote(str(tenant), safe='')}/"
+        prefix = prefix_of(tenant)
         return key if key.startswith(prefix) else prefix + key
+
+    def of_key(self, key: str) -> TenantId | None:
+        """Return the tenant that a recipient's key names. A shared user's is the current one."""
+        if self.tenancy is None or self.tenancy.shared_users:
+            return self.current()
+        if (tenant := self.current()) is not None and key.startswith(prefix_of(tenant)):
+            return tenant
+        return unquote(prefix_in(key)[len("tenant:") : -1]) or None
+
+
+def prefix_of(tenant: TenantId) -> str:
+    return f"tenant:{quote(str(tenant), safe='')}/"
+
+
+def prefix_in(key: str) -> str:
+    return found[0] if (found := _PREFIX.match(key)) else ""
 
 
 def without_tenant(options: Mapping[str, Any]) -> Mapping[str, Any]:

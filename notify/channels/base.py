@@ -109,6 +109,15 @@ class Channel:
     borrows_from: str | None = None
     """The channel whose renderer serves when a notification has none for this one."""
 
+    @property
+    def has_addresses(self) -> bool:
+        return type(self).addresses is not Channel.addresses
+
+    @property
+    def has_choices_by_address(self) -> bool:
+        """Whether an opt-out of one of its `addresses` holds for every recipient with that address."""
+        return self.keyed_by_address and self.has_addresses
+
     def send(self, route: Any, message: Any, delivery: Delivery, /) -> Any:
         """Hand `message` to the provider; sync or async. May return a `Receipt` or the provider's id.
 

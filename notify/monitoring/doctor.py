@@ -205,7 +205,7 @@ def unsubscribing(app: "App") -> Iterator[Finding]:
     missing = [name for name, value in (("url", address), ("secret_key", app.settings.secret_key)) if not value]
     if missing:
         # A category may also be given at a call, where this cannot see it.
-        level: Level = "warn" if declared_categories else "note"
+        level: Level = "warn" if declared_categories or app.categories else "note"
         yield Finding(
             "unsubscribe",
             level,

@@ -9,10 +9,11 @@ from sqlalchemy import Connection
 
 from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import Key, NewJob, read_envelope
+from notify.notifications.categories import REFUSALS
 from notify.notifications.delivery.guard import NOT_ALLOWED
-from notify.notifications.delivery.pipeline import NO_INBOX, NO_ROUTE, OPTED_OUT, SUPPRESSED
+from notify.notifications.delivery.pipeline import NO_INBOX, NO_ROUTE, SUPPRESSED
 
-_UNREACHABLE = (NO_ROUTE, NO_INBOX, OPTED_OUT, SUPPRESSED, NOT_ALLOWED)
+_UNREACHABLE = (NO_ROUTE, NO_INBOX, SUPPRESSED, NOT_ALLOWED, *REFUSALS)
 _REMEMBERED = 90 * 86400
 
 

@@ -24,6 +24,7 @@ from notify.notifications.delivery.pipeline import Details, Pipeline, route_of
 from notify.notifications.keying import unsaved_key
 from notify.notifications.notification import Notification
 from notify.notifications.plan import Plan, PlannedDelivery, Planner
+from notify.notifications.preferences import Resolver, tenant_key
 from notify.notifications.recipients import plain_route
 from notify.payload.classes import key_names, lasting_name
 from notify.payload.codec import ChangeDetector, Encoder
@@ -66,6 +67,10 @@ class Fanout:
     @cached_property
     def _key_names(self) -> list[str]:
         return key_names(type(self.planner.notification))
+
+    @cached_property
+    def _resolver(self) -> Resolver:
+        return Resolver(self._app.categories)
 
     @cached_property
     def _has_hooks(self) -> bool:
@@ -209,8 +214,14 @@ class Fanout:
     def _snapshot(self, plan: Plan, id: str, details: Details) -> Any:
         state = self.planner.state_of(plan, id)
         details["snapshot"], details["locale"] = True, state.delivery.locale
+        pipeline = Pipeline(self._app, state)
+        if state.case and state.case.tenant is not None and state.delivery.unsubscribe_url:
+            # The link is part of the snapshot. Only the tenant's row says whether it may be, and that is read once.
+            state.resolver = self._resolver
+            if pipeline.decide(state.case._replace(chooser=tenant_key(state.case.tenant))).is_locked:
+                state.delivery.unsubscribe_url = None
         try:
-            Pipeline(self._app, state).render()
+            pipeline.render()
         except Skip as skip:
             return {"skip": str(skip)}
         except Fail as error:  # such as a bad address, which fails that delivery alone

@@ -17,7 +17,8 @@ from notify.jobs.enqueue import JobTemplate
 from notify.jobs.envelope import NewJob
 from notify.jobs.keys import digest
 from notify.jobs.options import DEFAULT_TIMEOUT, NotificationOptions, checked, refuse_shadowed_hooks
-from notify.notifications.delivery.pipeline import DeliveryState, Details, call_renderer, renderer_name
+from notify.notifications.categories import check_listed
+from notify.notifications.delivery.pipeline import DeliveryState, Details, call_renderer, case_of, renderer_name
 from notify.notifications.keying import key_of, required_key, unsaved_key
 from notify.notifications.mailable import Mailable
 from notify.notifications.notification import HOOKS, Notification, Via, check_locale, check_method
@@ -83,6 +84,9 @@ class Planner:
         self._app = app
         self._given = checked(given, NotificationOptions, "A send call")
         check_locale(self._given, "A send call")
+        self.tenant = app.tenants.current()
+        category = self._given.get("category", notification.__notify_options__.get("category"))
+        check_listed(app.categories, category, f"{self.name} has")
         self._plain: dict[str, PlannedDelivery] = {}
         self._latest: dict[str, PlannedDelivery] = {}
         self.sent_once: list[tuple[str, tuple[Any, ...]]] = []
@@ -197,7 +201,7 @@ class Planner:
         delivery.timeout = planned.options.get("timeout", DEFAULT_TIMEOUT)
         details, encrypted = self.details(plan, planned), bool(planned.options.get("encrypted"))
         state = DeliveryState(planned.channel, delivery, details, encrypted, self.notification, plan.recipient)
-        state.via_route = planned.route
+        state.via_route, state.case = planned.route, case_of(details, self.tenant)
         state.personalize(self._app)
         return state
 
@@ -236,6 +240,7 @@ class Planner:
             raise UsageError(f"{self.name} goes by {name!r} but has no to_{name}(self, recipient). Write one.")
         check_method(type(self.notification), renderer, "recipient")
         own = via.options if via else {}
+        check_listed(self._app.categories, own.get("category"), f"{self.name}.via names")
         if "route" in own and channel.stored_in:
             raise UsageError(f"Via({name!r}) takes no route: it fills the recipient's own inbox.")
         options = {**self.notification.__notify_options__, **self._given, **own}

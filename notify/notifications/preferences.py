@@ -1,9 +1,13 @@
 """Preferences hold a recipient's opt-outs and quiet hours, and signed links change them."""
 
 import hashlib
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime, time, timedelta
-from typing import Literal, NamedTuple, get_args
+from functools import cached_property
+from itertools import count
+from math import inf
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -14,17 +18,25 @@ from sqlalchemy import Connection, Executable, bindparam, select, update
 from notify._util.aio import as_async
 from notify._util.text import suggestion
 from notify._util.timezones import first_moment_from, is_between, local, moments_of, time_of_day, zone_named
-from notify.channels.base import Channel
-from notify.context import current_app
 from notify.errors import UsageError
 from notify.jobs import waiting
 from notify.jobs.envelope import dump
+from notify.jobs.keys import digest
 from notify.jobs.options import category_name, checked_value
+from notify.notifications.categories import ALLOWED, UNLISTED, Category, Decision, check_listed, decide
 from notify.store.database import Store
 from notify.store.dialects import Statement, is_listed, upsert
 from notify.store.tables import preferences as table
+from notify.tenancy import StoredTenant, TenantId, prefix_in, prefix_of
 
+if TYPE_CHECKING:
+    from notify.app import App
+
+Scope = tuple[str | None, str | None]
+AddressKeys = Mapping[str, Sequence[str] | None]
+"""These are the preference keys of a recipient's addresses, by channel. None means that they are not known."""
 _EVERYTHING = (None, None)
+_ANY_ADDRESS = "*"
 Frequency = Literal["now", "daily", "weekly"]
 
 
@@ -36,7 +48,7 @@ class Rule(NamedTuple):
     allowed: bool
 
     @property
-    def scope(self) -> tuple[str | None, str | None]:
+    def scope(self) -> Scope:
         return self.category, self.channel
 
     def covers(self, category: str | None, channel: str | None) -> bool:
@@ -58,12 +70,22 @@ class QuietHours(Struct, frozen=True):
         return next(each for each in (first_moment_from(end, zone), *moments_of(end, zone)) if each > now)
 
 
-class PreferenceRules(Struct, omit_defaults=True):
+class PreferenceRules(Struct, omit_defaults=True, dict=True):
     rules: list[Rule] = []
     """The last rule that covers a case decides it."""
     quiet: QuietHours | None = None
     frequencies: list[tuple[str | None, str | None, Frequency | None]] = []
     """Each has a category and a channel, as a rule does. The last that covers a case decides it."""
+    locked: "PreferenceRules | None" = None
+    """These are a tenant's locks."""
+    opted_out_at: dict[str, float] = {}
+    """An address's row says when each scope was last disabled."""
+    lifted: dict[str, dict[str, float]] = {}
+    """This says, by an address's key and a scope, up to when the recipient has lifted that address's opt-outs."""
+
+    @cached_property
+    def _places(self) -> dict[Scope, int]:
+        return {rule.scope: place for place, rule in enumerate(self.rules)}
 
     def set_frequency(self, frequency: Frequency | None, category: str | None, channel: str | None) -> None:
         kept = [old for old in self.frequencies if not Rule(category, channel, True).covers(*old[:2])]
@@ -76,32 +98,78 @@ class PreferenceRules(Struct, omit_defaults=True):
 
     def add(self, rules: Iterable[Rule]) -> None:
         """Each rule is placed so that it lifts no opt-out that it does not name."""
+        order = _Order(self.rules)
         for rule in rules:
-            self.rules = _with_enable(self.rules, rule) if rule.allowed else _with_disable(self.rules, rule)
+            order.add(rule)
+        self.rules = order.rules()
+        vars(self).pop("_places", None)
+
+    def covering(self, category: str, channel: str | None) -> list[Rule]:
+        places = self._places if self.rules else {}
+        return [self.rules[place] for place in sorted(places[s] for s in _scopes(category, channel) if s in places)]
+
+    def rule_for(self, category: str, channel: str | None, without: Scope | None = None) -> Rule | None:
+        """Return the rule that decides a case. Of those that allow it, one that names the category comes first."""
+        rules = [rule for rule in reversed(self.covering(category, channel)) if rule.scope != without]
+        if rules and rules[0].allowed:
+            return next((rule for rule in rules if rule.allowed and rule.category), rules[0])
+        return rules[0] if rules else None
 
     def allows(self, category: str | None, channel: str | None) -> bool:
-        if category is None:
-            return True
-        return next((rule.allowed for rule in reversed(self.rules) if rule.covers(category, channel)), True)
+        """Return whether these rules alone allow it. `Preferences.allows` knows defaults and locks too."""
+        rule = None if category is None else self.rule_for(category, channel)
+        return rule is None or rule.allowed
 
 
-def _with_disable(rules: list[Rule], new: Rule) -> list[Rule]:
-    """Narrower opt-outs are kept, since they must outlast this one."""
-    others = [old for old in rules if old.scope != new.scope]
-    return [new, *(old for old in others if not old.allowed)] if new.scope == _EVERYTHING else [*others, new]
+NO_RULES = PreferenceRules()
 
 
-def _with_enable(rules: list[Rule], new: Rule) -> list[Rule]:
-    if new.scope == _EVERYTHING:
-        return []
-    if None not in new.scope:
-        return [*(old for old in rules if old.scope != new.scope), new]
-    kept = [old for old in rules if old.allowed or not (old.category == new.category and new.covers(*old.scope))]
-    if new in kept:
-        return kept
-    # It overrides the rule for everything, which is always first, and yields to all others.
-    place = sum(old.scope == _EVERYTHING for old in kept)
-    return [*kept[:place], new, *kept[place:]]
+class _Order:
+    """An order ranks rules by scope, so that adding one does not walk the others."""
+
+    def __init__(self, rules: Iterable[Rule]) -> None:
+        self._first, self._last = count(-1, -1), count()
+        self._ranks: dict[bool, dict[str | None, dict[str | None, float]]] = {True: {}, False: {}}
+        """The ranks are listed by whether the rule allows, then by category, then by channel."""
+        for rule in rules:
+            self._put(rule, -inf if rule.scope == _EVERYTHING else next(self._last))
+
+    def add(self, rule: Rule) -> None:
+        enabled, disabled = self._ranks[True], self._ranks[False]
+        if rule.scope == _EVERYTHING:
+            enabled.clear()
+            if rule.allowed:
+                disabled.clear()
+            else:  # narrower opt-outs are kept, since they must outlast this one
+                self._put(rule, -inf)
+        elif not rule.allowed or None not in rule.scope:
+            self._put(rule, next(self._last))
+        else:
+            if rule.category is not None:
+                disabled.pop(rule.category, None)
+            if rule.channel not in enabled.get(rule.category, ()):
+                self._put(rule, next(self._first))  # it overrides the rule for everything, and yields to all others
+
+    def _put(self, rule: Rule, rank: float) -> None:
+        self._ranks[not rule.allowed].get(rule.category, {}).pop(rule.channel, None)
+        self._ranks[rule.allowed].setdefault(rule.category, {})[rule.channel] = rank
+
+    def rules(self) -> list[Rule]:
+        ranked = {
+            rank: Rule(category, channel, allowed)
+            for allowed, categories in self._ranks.items()
+            for category, channels in categories.items()
+            for channel, rank in channels.items()
+        }
+        return [ranked[rank] for rank in sorted(ranked)]
+
+
+def _scopes(category: str, channel: str | None) -> set[Scope]:
+    return {(category, channel), (category, None), (None, channel), _EVERYTHING}
+
+
+def _stored_name(scope: Scope) -> str:
+    return f"{scope[1] or ''}:{scope[0] or ''}"
 
 
 _decode = msgspec.json.Decoder(PreferenceRules).decode
@@ -125,20 +193,105 @@ def read(store: Store, key: str) -> PreferenceRules:
     return store.query(lambda connection: read_many(connection, [key])).get(key) or PreferenceRules()
 
 
+@contextmanager
+def edited(connection: Connection, key: str) -> Iterator[PreferenceRules]:
+    """Lock a row, which is added if need be, and save what the block does to it."""
+    upsert(connection, table, [{"recipient": key, "choices": "{}"}], replace=())
+    rules = _decode(next((text for (text,) in _locked.run(connection, key=key)), "{}"))
+    yield rules
+    _save.run(connection, key=key, text=dump(rules))
+
+
+def tenant_key(tenant: TenantId) -> str:
+    """A tenant's own row has the prefix of its recipients' keys as its whole key."""
+    return prefix if len(prefix := prefix_of(tenant)) <= 255 else prefix_of(digest(str(tenant)))
+
+
+def address_keys(chooser: str, channel: str, addresses: Iterable[str]) -> list[str]:
+    """Return the keys under which a `Recipient` of each address has its preferences, in the chooser's tenant."""
+    keys = (f"{prefix_in(chooser)}address:{digest(channel, [address])}" for address in addresses)
+    return [key for key in keys if key != chooser]
+
+
+def checked_rule(app: "App", rule: Rule) -> Rule:
+    category = None if rule.category is None else checked_value(category_name, rule.category, "category", "preferences")
+    check_listed(app.categories, category, "Preferences name")
+    if rule.channel is not None and rule.channel not in app.channels:
+        raise UsageError(f"There is no channel {rule.channel!r}. {suggestion(str(rule.channel), app.channels)}")
+    return Rule(category, rule.channel and "".join(rule.channel), rule.allowed)
+
+
+class Case(NamedTuple):
+    """A case is what preferences decide about: a category by a channel, for a preference key in a tenant."""
+
+    category: str
+    channel: str
+    chooser: str
+    tenant: TenantId | None = None
+    addresses: Sequence[str] = ()
+    """These are the keys of the addresses that it goes to, once they are known."""
+
+    def rows(self) -> list[str]:
+        return [self.chooser, *self.addresses, *(() if self.tenant is None else [tenant_key(self.tenant)])]
+
+
+class Resolver:
+    """A resolver decides the cases of one claim or call, and reads each row that they need once."""
+
+    def __init__(self, categories: Mapping[str, Category]) -> None:
+        self._categories = categories
+        self._rows: dict[str, PreferenceRules] = {}
+
+    def read(self, connection: Connection, cases: Iterable[Case]) -> None:
+        missing = self._missing(cases)
+        self._rows.update(dict.fromkeys(missing, NO_RULES) | read_many(connection, missing))
+
+    def fetch(self, store: Store, cases: Collection[Case]) -> None:
+        if self._missing(cases):
+            store.query(lambda connection: self.read(connection, cases))
+
+    def _missing(self, cases: Iterable[Case]) -> set[str]:
+        return {key for case in cases for key in case.rows() if key not in self._rows}
+
+    def rules_of(self, key: str) -> PreferenceRules:
+        return self._rows[key]
+
+    def decide(self, case: Case) -> Decision:
+        own, category = self._rows[case.chooser], self._categories.get(case.category, UNLISTED)
+        tenant = NO_RULES if case.tenant is None else self._rows[tenant_key(case.tenant)]
+        by_address = any(self._is_stopped_at(key, case, own) for key in case.addresses)
+        return decide(case.category, category, case.channel, own, tenant, by_address)
+
+    def _is_stopped_at(self, key: str, case: Case, own: PreferenceRules) -> bool:
+        """An address's opt-out holds until the recipient lifts it, which changes nothing for anyone else."""
+        address = self._rows[key]
+        if address.allows(case.category, case.channel):
+            return False
+        names = {_stored_name(scope): scope for scope in _scopes(case.category, case.channel)}
+        since = max(address.opted_out_at.get(name, 0) for name in names)
+        left = PreferenceRules(address.covering(case.category, case.channel))
+        for lifted in (own.lifted.get(key, {}), own.lifted.get(_ANY_ADDRESS, {})):
+            left.add(Rule(*scope, True) for name, scope in names.items() if lifted.get(name, -1) >= since)
+        return not left.allows(case.category, case.channel)
+
+
 class Preferences:
     """Preferences apply to notifications with a `category`. Any other is transactional, and always goes."""
 
     def __init__(
         self,
-        store: Store,
+        app: "App",
         keys: Mapping[str | None, str],
-        channels: Mapping[str, Channel],
+        tenant: TenantId | None,
+        addresses: Callable[[], AddressKeys],
         zone: Callable[[], str | ZoneInfo],
     ) -> None:
         """`keys` has one entry under None or, for a `Recipient`, one for each channel's address."""
-        self._store = store
+        self._app = app
+        self._store = app.notifier.store
         self._keys = keys
-        self._channels = channels
+        self._tenant = tenant
+        self._addresses = addresses
         self._zone = zone
 
     def disable(self, category: str | None = None, channel: str | None = None) -> None:
@@ -146,15 +299,59 @@ class Preferences:
         self.change([Rule(category, channel, False)])
 
     def enable(self, category: str | None = None, channel: str | None = None) -> None:
-        """An opt-out is lifted only by naming its category or, if it has none, its channel. No arguments lift all."""
+        """Only naming a category opts in to it or lifts its opt-out. No arguments restore the defaults."""
         self.change([Rule(category, channel, True)])
 
     def change(self, rules: Sequence[Rule]) -> None:
-        checked = [Rule(self._category(rule.category), self._channel(rule.channel), rule.allowed) for rule in rules]
-        self._edit(lambda choices: choices.add(checked))
+        self.store_rules([checked_rule(self._app, rule) for rule in rules])
+
+    def store_rules(self, rules: Sequence[Rule]) -> None:
+        """The rules are not checked, since an old link may name a category or a channel that is gone."""
+        now, lifts = self._app.clock.now(), self._lifts([rule for rule in rules if rule.allowed])
+        is_address = any(key.removeprefix(prefix_in(key)).startswith("address:") for key in self._keys.values())
+
+        def edit(choices: PreferenceRules) -> None:
+            choices.add(rules)
+            if is_address:
+                at = max(now, _last_opt_out(choices) + 0.001)
+                choices.opted_out_at |= {_stored_name(rule.scope): at for rule in rules if not rule.allowed}
+            for key, lifted in lifts.items():
+                choices.lifted.setdefault(key, {}).update(lifted)
+
+        self._edit(edit)
+
+    def _lifts(self, enables: Sequence[Rule]) -> dict[str, dict[str, float]]:
+        """Return what these rules lift of the opt-outs that the recipient's addresses have now."""
+        addresses = self._addresses() if enables else {}
+        known = [key for keys in addresses.values() for key in keys or ()]
+        rows = self._store.query(lambda connection: read_many(connection, known)) if known else {}
+        up_to = {key: _last_opt_out(row) for key, row in rows.items()} | {_ANY_ADDRESS: self._app.clock.now()}
+        lifts: dict[str, dict[str, float]] = {}
+        for channel, keys in addresses.items():
+            names = [_stored_name(rule.scope) for rule in enables if rule.channel in (None, channel)]
+            for key in [_ANY_ADDRESS] if keys is None else keys:
+                if names and key in up_to:
+                    lifts.setdefault(key, {}).update(dict.fromkeys(names, up_to[key]))
+        return lifts
 
     def allows(self, category: str | None, channel: str) -> bool:
-        return self.choices(self._channel(channel)).allows(self._category(category), channel)
+        """Return whether it would go, by the recipient's choices and by all defaults and locks."""
+        return self.decision(category, channel).allowed
+
+    def decision(self, category: str | None, channel: str) -> Decision:
+        """Return `.allowed`, `.is_locked`, and as `.reason` the layer that decides."""
+        name = checked_rule(self._app, Rule(category, channel, True)).category
+        return ALLOWED if name is None else self.decisions([(name, channel)])[name, channel]
+
+    def decisions(self, pairs: Iterable[tuple[str, str]]) -> dict[tuple[str, str], Decision]:
+        """Decide pairs of a category and a channel, with one read."""
+        addresses, resolver = self._addresses(), Resolver(self._app.categories)
+        cases = [
+            Case(category, channel, self._key_for(channel), self._tenant, addresses.get(channel) or ())
+            for category, channel in pairs
+        ]
+        resolver.fetch(self._store, cases)
+        return {(case.category, case.channel): resolver.decide(case) for case in cases}
 
     def quiet_hours(self, start: str | time, end: str | time, timezone: str | ZoneInfo | None = None) -> None:
         """Hold mail, SMS and Slack from `start` to `end`. The zone defaults to the recipient's, then the app's."""
@@ -170,14 +367,14 @@ class Preferences:
         """Send classes that have `summarize` at once, or as a daily or weekly digest. None leaves it to each class."""
         if frequency is not None and frequency not in get_args(Frequency):
             raise UsageError(f"{frequency!r} is not a frequency. Give 'now', 'daily', 'weekly' or None.")
-        scope = self._category(category), self._channel(channel)
-        if channel is not None and self._channels[channel].stored_in:
+        scope = checked_rule(self._app, Rule(category, channel, True)).scope
+        if channel is not None and self._app.channels[channel].stored_in:
             raise UsageError(f"The {channel} channel has no frequency: it always fills the inbox at once.")
         self._edit(lambda choices: choices.set_frequency(frequency, *scope))
 
     def choices(self, channel: str | None = None) -> PreferenceRules:
         """Return all that is stored: `.rules`, `.quiet` and `.frequency_of(category, channel)`."""
-        return read(self._store, self._keys.get(channel) or next(iter(self._keys.values())))
+        return read(self._store, self._key_for(channel))
 
     async def adisable(self, category: str | None = None, channel: str | None = None) -> None:
         await as_async(self.disable, category, channel)
@@ -187,6 +384,9 @@ class Preferences:
 
     async def aallows(self, category: str | None, channel: str) -> bool:
         return await as_async(self.allows, category, channel)
+
+    async def adecision(self, category: str | None, channel: str) -> Decision:
+        return await as_async(self.decision, category, channel)
 
     async def aquiet_hours(self, start: str | time, end: str | time, timezone: str | ZoneInfo | None = None) -> None:
         await as_async(self.quiet_hours, start, end, timezone)
@@ -202,26 +402,23 @@ class Preferences:
     async def achoices(self, channel: str | None = None) -> PreferenceRules:
         return await as_async(self.choices, channel)
 
+    def _key_for(self, channel: str | None) -> str:
+        return self._keys.get(channel) or next(iter(self._keys.values()))
+
     def _edit(self, edit: Callable[[PreferenceRules], object]) -> None:
         def write(connection: Connection) -> None:
             for key in sorted(self._keys.values()):
-                upsert(connection, table, [{"recipient": key, "choices": "{}"}], replace=())
-                rules = _decode(next((text for (text,) in _locked.run(connection, key=key)), "{}"))
-                quiet = rules.quiet
-                edit(rules)
-                _save.run(connection, key=key, text=dump(rules))
+                with edited(connection, key) as rules:
+                    quiet = rules.quiet
+                    edit(rules)
                 if quiet is not None and rules.quiet != quiet:  # what the new hours cover is held again
-                    waiting.wake(connection, key, current_app().clock.now())
+                    waiting.wake(connection, key, self._app.clock.now())
 
         self._store.transact(write)
 
-    def _category(self, name: str | None) -> str | None:
-        return None if name is None else checked_value(category_name, name, "category", "preferences")
 
-    def _channel(self, name: str | None) -> str | None:
-        if name is not None and name not in self._channels:
-            raise UsageError(f"There is no channel {name!r}. {suggestion(str(name), self._channels)}")
-        return name and "".join(name)
+def _last_opt_out(address: PreferenceRules) -> float:
+    return max(address.opted_out_at.values(), default=0)
 
 
 class Subscription(NamedTuple):
@@ -233,6 +430,7 @@ class Subscription(NamedTuple):
     sent_at: float
     """A key that has since passed to someone else is no longer this link's."""
     locale: str
+    tenant: StoredTenant | None = None
 
 
 class UnsubscribeLinks:
@@ -245,7 +443,10 @@ class UnsubscribeLinks:
     def url_for(self, subscription: Subscription) -> str | None:
         if self._signer is None or not self._portal_url:
             return None
-        return f"{self._portal_url}/unsubscribe/{self._signer.dumps(subscription)}"
+        fields = list(subscription)
+        while fields[-1] is None:
+            fields.pop()
+        return f"{self._portal_url}/unsubscribe/{self._signer.dumps(fields)}"
 
     def read(self, token: str) -> Subscription | None:
         try:

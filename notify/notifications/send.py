@@ -24,6 +24,7 @@ from notify.notifications.fanout import Fanout
 from notify.notifications.keying import key_of, required_key
 from notify.notifications.log import NOTIFICATION_ID
 from notify.notifications.notification import Notification
+from notify.notifications.own_addresses import address_keys_of
 from notify.notifications.plan import Plan, Planner
 from notify.notifications.preferences import Preferences
 from notify.notifications.recipients import Notifiable, SendOptions, Sent, preference_keys_of
@@ -31,7 +32,7 @@ from notify.orm.callbacks import Transaction, inside_send
 from notify.payload.classes import key_names
 from notify.queues.base import BULK, SINGLE
 from notify.store.dialects import chunks
-from notify.tenancy import without_tenant
+from notify.tenancy import TenantId, without_tenant
 
 if TYPE_CHECKING:
     from notify.app import App
@@ -220,11 +221,17 @@ class Notifier:
             )
         self._cancel(id)
 
-    def preferences_of(self, recipient: Any) -> Preferences:
-        """Return the preferences of a recipient or its key."""
-        app = self._app
-        keys = preference_keys_of(recipient, self._preference_key(recipient), app.channels)
-        return Preferences(self.store, keys, app.channels, lambda: getattr(recipient, "timezone", None) or app.timezone)
+    def preferences_of(self, recipient: Any, tenant: TenantId | None = None) -> Preferences:
+        """Return the preferences of a recipient or its key, by default in the key's tenant or the current one."""
+        app, key = self._app, self._preference_key(recipient)
+        tenant = app.tenants.of_key(key) if tenant is None else tenant
+        return Preferences(
+            app,
+            preference_keys_of(recipient, key, app.channels),
+            tenant,
+            lambda: address_keys_of(app, recipient, key, tenant),
+            lambda: getattr(recipient, "timezone", None) or app.timezone,
+        )
 
     def _planner(self, notification: Notification, options: Mapping[str, Any]) -> Planner:
         return self.planner_class(self._app, notification, without_tenant(options))

@@ -82,6 +82,11 @@ def among(connection: Connection, ids: Collection[str]) -> dict[str, list[Entry]
     return found
 
 
+def blocks_category(found: Mapping[str, Sequence[Entry]], ids: Iterable[str]) -> bool:
+    """Return whether all these addresses are closed to a notification with a category, whoever its sender is."""
+    return all(any(entry.blocks(True, ()) for entry in found.get(id, ())) for id in ids)
+
+
 @Statement
 def _among(dialect: str) -> Executable:
     entries = select(table.c.id, table.c.address_id, table.c.delivery_id)

@@ -68,6 +68,7 @@ _STORED = (
     "notify.monitoring.events:QueueBusy",
     "notify.monitoring.limits:Alerts",
     "notify.notifications.base:Notification",
+    "notify.notifications.categories:Category",
     "notify.notifications.events:NotificationEvent",
     "notify.notifications.events:NotificationFailed",
     "notify.notifications.events:NotificationSending",

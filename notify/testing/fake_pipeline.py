@@ -183,6 +183,7 @@ class FakePipeline(Pipeline):
     def open(self) -> None:
         self.load()
         self.render()
+        self.check_opt_out_by_address()
         self.apply_guard()
         self.check_addresses()
         if self.is_called_for:
@@ -215,7 +216,8 @@ def deliver_into(
         into.add(state, planned.options)
         if into is send:
             sent.add(id)
-        if queued and (end := quiet_until(pipeline.preferences(), planned.channel, planner.now)):
+        case, resolver = state.case, state.resolver
+        if queued and case and resolver and (end := quiet_until(resolver, case, planned.channel, planner.now)):
             into.held[planned.name] = moment(end)
         if queued and planned.options.get("digest"):
             into.in_digests[planner.digest_keys(plan, planned)[0]] = state

@@ -1,21 +1,25 @@
 """These checks are made for a whole claim, before anything is rendered. The first that objects decides."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection, select
 
-from notify.channels.base import Channel
 from notify.errors import Release
 from notify.jobs import keys, tombstones
+from notify.jobs.execution import loading
 from notify.jobs.execution.attempt import Attempt, Skip
-from notify.notifications import preferences, suppressions
-from notify.notifications.delivery.pipeline import DELETED, check_opt_out, details_of, quiet_until
+from notify.notifications import suppressions
+from notify.notifications.categories import REFUSALS
+from notify.notifications.delivery.pipeline import DELETED, SUPPRESSED, case_of, details_of, quiet_until
 from notify.notifications.log import notification_id_of
+from notify.notifications.preferences import Case, Resolver, address_keys
 from notify.payload.codec import Decoder
 from notify.store.dialects import chunks
 from notify.store.tables import deliveries, inbox
+from notify.tenancy import load_tenant
 
 if TYPE_CHECKING:
     from notify.app import App
@@ -71,20 +75,18 @@ def _read(app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Ob
     return ((attempt, Skip(READ)) for attempt, id in asking.items() if id in read)
 
 
-def _unwanted(app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Objections:
-    asking = {attempt: details_of(attempt.envelope) for attempt in attempts if "chooser" in attempt.envelope.details}
-    keys, now = {details["chooser"] for details in asking.values()}, app.clock.now()
-    stored = preferences.read_many(connection, keys) if keys else {}
-    for attempt, details in asking.items():
-        if (rules := stored.get(details["chooser"])) is None:
-            continue
-        channel = app.channels.get(details["channel"])
-        try:
-            check_opt_out(rules, details)
-        except Skip as skip:
-            yield attempt, skip
-            continue
-        if channel is not None and "digest" not in details and (end := quiet_until(rules, channel, now)):
+def case_in(attempt: Attempt) -> Case | None:
+    return case_of(details_of(attempt.envelope), load_tenant(attempt.envelope.tenant))
+
+
+def _unwanted(resolver: Resolver, app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Objections:
+    asking, now = {attempt: case for attempt in attempts if (case := case_in(attempt))}, app.clock.now()
+    resolver.read(connection, asking.values())
+    for attempt, case in asking.items():
+        details, channel = details_of(attempt.envelope), app.channels.get(case.channel)
+        if not (decision := resolver.decide(case)).allowed:
+            yield attempt, Skip(decision.reason)
+        elif channel is not None and "digest" not in details and (end := quiet_until(resolver, case, channel, now)):
             if not attempt.history.attempts:
                 attempt.history.first_due = end  # so that the night does not use up its `retry_until`
             yield attempt, Release(QUIET_HOURS, after=end - now)
@@ -97,10 +99,13 @@ def _for_digest(app: "App", connection: Connection, attempts: Sequence[Attempt])
 
 # Of what a send says of itself, these hold for each item of a digest too.
 ITEM_STEPS: tuple[Step, ...] = (_cancelled, _read)
-STEPS: tuple[Step, ...] = (_forgotten, *ITEM_STEPS, _unwanted, _for_digest)
 
 
-def apply(app: "App", attempts: Sequence[Attempt], steps: Sequence[Step] = STEPS) -> None:
+def claim_steps(resolver: Resolver) -> tuple[Step, ...]:
+    return (_forgotten, *ITEM_STEPS, partial(_unwanted, resolver), _for_digest)
+
+
+def apply(app: "App", attempts: Sequence[Attempt], steps: Sequence[Step]) -> None:
     """Set the `problem` of each attempt that is not to go now."""
     with app.store.read() as connection:
         for step in steps:
@@ -108,22 +113,51 @@ def apply(app: "App", attempts: Sequence[Attempt], steps: Sequence[Step] = STEPS
                 attempt.problem = objection
 
 
-def read_suppressions(app: "App", attempts: Sequence[Attempt]) -> tuple[set[str], dict[str, list[suppressions.Entry]]]:
-    """Look up a claim's likely addresses in the suppression list, and return them with those that are in it.
+def refused_among(app: "App", attempts: Sequence[Attempt]) -> dict[Attempt, Skip]:
+    """Return those that preferences have stopped, and whose address may be suppressed as well."""
+    return {
+        attempt: attempt.problem
+        for attempt in attempts
+        if isinstance(attempt.problem, Skip) and str(attempt.problem) in REFUSALS
+        if (channel := app.channels.get(attempt.envelope.details["channel"])) and channel.has_addresses
+    }
+
+
+def read_by_address(
+    app: "App", attempts: Sequence[Attempt], refused: Mapping[Attempt, Skip], resolver: Resolver
+) -> tuple[set[str], dict[str, list[suppressions.Entry]]]:
+    """Read the suppressions and opt-outs of a claim's likely addresses. Return their ids, and those that are listed.
 
     An address is known only once the message is rendered, but nearly always it is the recipient's usual one.
     """
-    ids = {id for attempt in attempts for id in _likely_ids(app, attempt)}
-    return ids, app.store.read_alone(lambda connection: suppressions.among(connection, ids)) if ids else {}
+    ids, cases = dict[Attempt, list[str]](), list[Case]()
+    for attempt in (*attempts, *refused):
+        name, addresses = attempt.envelope.details["channel"], _likely_addresses(app, attempt, attempt in refused)
+        ids[attempt] = [suppressions.id_of(name, address) for address in addresses]
+        if addresses and attempt not in refused and (case := case_in(attempt)):
+            cases.append(case._replace(addresses=address_keys(case.chooser, name, addresses)))
+    looked_up = {id for own in ids.values() for id in own}
+
+    def read(connection: Connection) -> dict[str, list[suppressions.Entry]]:
+        resolver.read(connection, cases)
+        return suppressions.among(connection, looked_up)
+
+    found = app.store.read_alone(read) if looked_up else {}
+    for attempt, skip in refused.items():  # a suppression comes before every preference
+        attempt.problem = (
+            Skip(SUPPRESSED) if ids[attempt] and suppressions.blocks_category(found, ids[attempt]) else skip
+        )
+    return looked_up, found
 
 
-def _likely_ids(app: "App", attempt: Attempt) -> list[str]:
+def _likely_addresses(app: "App", attempt: Attempt, is_refused: bool) -> list[str]:
     name = attempt.envelope.details["channel"]
     channel = app.channels.get(name)
-    if channel is not None and type(channel).addresses is not Channel.addresses:
+    if channel is not None and channel.has_addresses:
         with suppress(Exception):  # only a guess
-            if route := _usual_route(app, attempt, name, channel.route_attribute or ""):
-                return [suppressions.id_of(name, address) for address in channel.addresses(route)]
+            stored = is_refused and (loading.decode(attempt, "route") or loading.decode(attempt, "own_route"))
+            if route := stored[0] if stored else _usual_route(app, attempt, name, channel.route_attribute or ""):
+                return channel.addresses(route)
     return []
 
 

@@ -27,6 +27,7 @@ from notify.jobs.execution.handler import Handler, Hook, class_overrides
 from notify.jobs.execution.outcome import Outcome, describe
 from notify.jobs.middleware import RateLimited
 from notify.jobs.rate_limits import Request
+from notify.notifications.categories import Decision
 from notify.notifications.delivery import checks, summary
 from notify.notifications.delivery.pacing import Pacer
 from notify.notifications.delivery.pipeline import DELETED, DeliveryState, Pipeline, details_of, locale_for
@@ -34,6 +35,7 @@ from notify.notifications.delivery.record import Recording, Result, result_of
 from notify.notifications.events import NotificationEvent, NotificationFailed, NotificationSent
 from notify.notifications.log import notification_id_of
 from notify.notifications.notification import Notification
+from notify.notifications.preferences import Case, Resolver
 from notify.payload.classes import short_name
 
 if TYPE_CHECKING:
@@ -57,14 +59,18 @@ class DeliveryHandler(Handler[DeliveryState, Result]):
         self._pacer = Pacer(app)
 
     def prepare(self, attempts: Sequence[Attempt[DeliveryState]]) -> None:
-        checks.apply(self._app, attempts)
-        super().prepare([attempt for attempt in attempts if attempt.problem is None])
+        resolver = Resolver(self._app.categories)
+        checks.apply(self._app, attempts, checks.claim_steps(resolver))
+        refused = checks.refused_among(self._app, attempts)
+        super().prepare([attempt for attempt in attempts if attempt.problem is None or attempt in refused])
         ready = [attempt for attempt in attempts if attempt.problem is None]
-        looked_up, suppressed = checks.read_suppressions(self._app, ready)
+        looked_up, suppressed = checks.read_by_address(self._app, ready, refused, resolver)
         for attempt in ready:
             if (name := attempt.envelope.details["channel"]) in self._app.channels:
                 state = attempt.state = self._state_of(attempt)
                 state.looked_up, state.suppressed = looked_up, suppressed
+                if case := checks.case_in(attempt):
+                    state.case, state.resolver, state.decision = case, resolver, resolver.decide(case)
             else:
                 attempt.problem = NotConfigured(
                     f"This worker has no channel {name!r}. Register it with configure(channels={{...}})."
@@ -193,6 +199,12 @@ class QueuedPipeline(Pipeline):
             if error.__cause__ is not None:
                 raise
             raise Fail(str(error)) from error
+
+    def decide(self, case: Case) -> Decision:
+        try:
+            return super().decide(case)
+        except StoreError as error:
+            raise Interrupted(str(error)) from None
 
     def without_suppressions(self, error: StoreError) -> None:
         raise Interrupted(str(error)) from None

@@ -27,19 +27,21 @@ from notify.jobs.execution.executors import Executor, checked_stack
 from notify.jobs.execution.outcome import describe
 from notify.jobs.job import Middleware
 from notify.jobs.options import overrides
-from notify.notifications import preferences, suppressions
+from notify.notifications import suppressions
+from notify.notifications.categories import ALLOWED, REQUIRED, UNLISTED, Decision
 from notify.notifications.delivery.guard import NOT_ALLOWED
 from notify.notifications.events import NotificationEvent, NotificationFailed, NotificationSending, NotificationSent
 from notify.notifications.mailable import Mailable
 from notify.notifications.notification import Notification
-from notify.notifications.preferences import PreferenceRules, Subscription
+from notify.notifications.preferences import Case, Resolver, Subscription, address_keys
 from notify.notifications.recipients import Recipient
+from notify.tenancy import TenantId, dump_tenant
 
 if TYPE_CHECKING:
     from notify.app import App
 
 logger = logging.getLogger("notify")
-NO_ROUTE, NO_INBOX, OPTED_OUT, SUPPRESSED = "no_route", "no_inbox", "opted_out", "suppressed"
+NO_ROUTE, NO_INBOX, SUPPRESSED = "no_route", "no_inbox", "suppressed"
 DELETED = "recipient_deleted"
 
 
@@ -75,6 +77,11 @@ def details_of(envelope: Envelope) -> Details:
     return cast(Details, envelope.details)
 
 
+def case_of(details: Details, tenant: TenantId | None) -> Case | None:
+    """Return what preferences decide about, or None for a transactional delivery."""
+    return Case(details["category"], details["channel"], details["chooser"], tenant) if "chooser" in details else None
+
+
 class DeliveryState(Struct, eq=False):
     """The state of one delivery is filled in step by step. What is known stays known if a later step raises."""
 
@@ -88,6 +95,10 @@ class DeliveryState(Struct, eq=False):
     """This holds the route of a `Via` that has one."""
     own_route: tuple[Any, ...] = ()
     """This holds the recipient's route if it was read at the send call."""
+    case: Case | None = None
+    resolver: Resolver | None = None
+    """The resolver has the preferences that were read for the whole claim, or for this delivery."""
+    decision: Decision = ALLOWED
     looked_up: Collection[str] = ()
     """These addresses were looked up in the suppression list for the whole claim."""
     suppressed: Mapping[str, list[suppressions.Entry]] = {}
@@ -115,9 +126,10 @@ class DeliveryState(Struct, eq=False):
         """Set the delivery's locale and unsubscribe link, once the recipient is known."""
         delivery, details = self.delivery, self.details
         delivery.locale = locale_for(self.recipient, details.get("locale"), app.locale)
-        if "chooser" in details:
-            facts = (details["chooser"], details["category"], delivery.channel, delivery.created_at, delivery.locale)
-            delivery.unsubscribe_url = app.unsubscribe_links.url_for(Subscription(*facts))
+        case = self.case
+        if case and not (self.decision.is_locked or app.categories.get(case.category, UNLISTED).required):
+            facts = (case.chooser, case.category, case.channel, delivery.created_at, delivery.locale)
+            delivery.unsubscribe_url = app.unsubscribe_links.url_for(Subscription(*facts, dump_tenant(case.tenant)))
 
     def secrets(self) -> list[str]:
         with suppress(Exception):  # a route of the wrong shape has an error of its own on the way
@@ -186,15 +198,44 @@ class Pipeline:
 
     def load(self) -> None:
         """Read the facts that the state lacks, and raise `Skip` if they forbid the delivery."""
-        check_opt_out(self.preferences(), self.state.details)
+        state = self.state
+        if state.case is None:
+            return
+        state.decision = self.decide(state.case)
+        if state.decision.is_locked:
+            state.delivery.unsubscribe_url = None
+        if not state.decision.allowed:
+            route = None
+            with suppress(Exception):  # it is refused whatever its route
+                route = self.own_route() if state.channel.has_addresses else None
+            raise self.refusal(state.decision, route)
 
-    def preferences(self) -> PreferenceRules:
-        key = self.state.details.get("chooser")
-        return preferences.read(self.app.notifier.store, key) if key else PreferenceRules()
+    def own_route(self) -> Any:
+        """Return the route, unless the message names another."""
+        state = self.state
+        given = state.via_route or state.own_route
+        return (
+            given[0] if given else route_of(state.channel, state.delivery.channel, state.notification, state.recipient)
+        )
+
+    def refusal(self, decision: Decision, route: Any) -> Skip:
+        """A suppression comes before every preference, so it is the reason if both apply."""
+        with suppress(Exception):
+            addresses = self.state.channel.addresses(route) if route else []
+            ids = [suppressions.id_of(self.state.delivery.channel, address) for address in addresses]
+            if ids and suppressions.blocks_category(self.suppressions_of(ids), ids):
+                return Skip(SUPPRESSED)
+        return Skip(decision.reason)
+
+    def decide(self, case: Case) -> Decision:
+        resolver = self.state.resolver = self.state.resolver or Resolver(self.app.categories)
+        resolver.fetch(self.app.notifier.store, [case])
+        return resolver.decide(case)
 
     def prepare(self) -> None:
         """Render the message, and make the checks that need it."""
         self.render()
+        self.check_opt_out_by_address()
         self.apply_guard()
         self.check_addresses()
         self.ask_listeners()
@@ -214,7 +255,7 @@ class Pipeline:
             route = channel.route_in(message)
             is_named = route is not None or bool(state.via_route)
             if route is None:
-                route = (state.via_route or state.own_route or [route_of(channel, name, notification, recipient)])[0]
+                route = self.own_route()
             is_blank = route is None or (isinstance(route, str) and not route.strip())
             if channel.needs_route and (is_blank or (isinstance(route, list | tuple) and not route)):
                 raise Skip(NO_ROUTE)
@@ -222,6 +263,18 @@ class Pipeline:
             if is_named and delivery.unsubscribe_url and not _is_own(route, channel, name, notification, recipient):
                 delivery.unsubscribe_url = without_personal_links(delivery.unsubscribe_url)
             state.message = channel.compose(route, message, delivery)
+
+    def check_opt_out_by_address(self) -> None:
+        """Raise `Skip` if the route's address has opted out by itself, as it may have before its owner signed up."""
+        state, case = self.state, self.state.case
+        if case is None or state.decision.is_locked or not state.channel.has_choices_by_address:
+            return
+        addresses = state.channel.addresses(state.route)
+        if state.via_route and len(addresses) > 1:
+            return  # one member does not choose for a list
+        keys = address_keys(case.chooser, case.channel, addresses)
+        if keys and not (decision := self.decide(case._replace(addresses=keys))).allowed:
+            raise self.refusal(decision, state.route)
 
     def apply_guard(self) -> None:
         """Raise `Skip` if the staging guard lets nothing go. Otherwise take out of a mail those who may not have it."""
@@ -247,13 +300,9 @@ class Pipeline:
     def check_addresses(self) -> None:
         """Raise `Skip` if every address is suppressed. Otherwise the channel leaves out those that are."""
         state = self.state
-        channel, delivery, found = state.channel, state.delivery, state.suppressed
+        channel, delivery = state.channel, state.delivery
         ids = {suppressions.id_of(delivery.channel, a): a for a in channel.addresses(state.route, state.message)}
-        if unknown := [id for id in ids if id not in state.looked_up]:
-            try:
-                found = {**found, **self.app.notifier.store.query(lambda c: suppressions.among(c, unknown))}
-            except StoreError as error:
-                self.without_suppressions(error)
+        found = self.suppressions_of(ids)
         if not (listed := [entry for id in ids for entry in found.get(id, ())]):
             return
         senders = channel.senders(state.message)
@@ -264,6 +313,15 @@ class Pipeline:
             if len(dead) == len(ids):
                 raise Skip(SUPPRESSED)
             channel.leave_out(dead, delivery)
+
+    def suppressions_of(self, ids: Collection[str]) -> Mapping[str, Sequence[suppressions.Entry]]:
+        found = self.state.suppressed
+        if unknown := [id for id in ids if id not in self.state.looked_up]:
+            try:
+                return {**found, **self.app.notifier.store.query(lambda c: suppressions.among(c, unknown))}
+            except StoreError as error:
+                self.without_suppressions(error)
+        return found
 
     def without_suppressions(self, error: StoreError) -> None:
         """The delivery goes on if the list cannot be read, since it may be the alert that says the store is down."""
@@ -327,14 +385,10 @@ class Pipeline:
         return state.notification, state.recipient, delivery.channel, delivery.id, name, delivery.recipient_key
 
 
-def check_opt_out(rules: PreferenceRules, details: Details) -> None:
-    if not rules.allows(details.get("category"), details["channel"]):
-        raise Skip(OPTED_OUT)
-
-
-def quiet_until(rules: PreferenceRules, channel: Channel, now: float) -> float | None:
+def quiet_until(resolver: Resolver, case: Case, channel: Channel, now: float) -> float | None:
     """The result is the end of the quiet hours that hold a delivery at `now`, if any do."""
-    return rules.quiet.end_after(now) if channel.disturbs and rules.quiet else None
+    quiet = resolver.rules_of(case.chooser).quiet
+    return quiet.end_after(now) if channel.disturbs and quiet and resolver.decide(case).reason != REQUIRED else None
 
 
 def locale_for(recipient: object, chosen: str | None, default: str) -> str:

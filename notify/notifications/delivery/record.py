@@ -62,6 +62,7 @@ def result_of(state: DeliveryState) -> Result:
     if receipt is not None:
         result.provider_id = None if receipt.provider_id is None else storable_text(str(receipt.provider_id))[:255]
         result.note = receipt.note and redact(str(receipt.note), state.secrets())
+        result.note = result.note or state.decision.reason
         result.parts, result.to_lift = [storable_text(part)[:200] for part in receipt.parts], state.to_lift
         result.provider = receipt.provider and storable_text(receipt.provider)[:64]
         if result.parts and (main := state.channel.main_addresses(state.message)) is not None:

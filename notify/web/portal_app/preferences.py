@@ -52,7 +52,7 @@ def routes(portal: Portal) -> list[Route]:
         def endpoint(request: Request) -> Response:
             token = request.path_params["token"]
             subscription = _subscription(token)
-            _, category, channel, _, locale = subscription
+            _, category, channel, _, locale, _ = subscription
             with current_app().tenants.entered(None):  # the link's key is whole, whichever tenant's host it is on
                 chosen = current_app().notifier.preferences_of(subscription.preference_key)
             if request.method == "POST":
