@@ -12,6 +12,7 @@ from notify._util import limit as limit_module
 from notify._util import text
 from notify._util.limit import Limit
 from tests.channels.test_providers import NUMBER, Own
+from tests.support.resend_server import ResendServer
 from tests.support.shop import Note
 
 
@@ -168,6 +169,17 @@ def test_the_next_provider_takes_the_messages_while_the_first_is_paused(make_app
         app.drain()
     assert (first.refused, first.sent, len(second.messages)) == (1, [], 3)
     assert sorted(row.errors for row in app.deliveries()) == [[], [], ["URL 1 of sms_url: Slow down."]]
+
+
+def test_a_429_for_a_whole_batch_lowers_the_limit_once_and_uses_no_try(make_app):
+    with ResendServer() as server:
+        server.reply(429, {"name": "rate_limit_exceeded", "message": "Too many requests."})
+        app = make_app(sandbox=False, mail_url=server.url, mail_from="shop@example.com")
+        send_to_many([Recipient(mail=f"u{n}@example.com") for n in range(8)], Note("Hello", "mail"), tries=1)
+        app.drain()
+        app.drain(advance=60)
+    assert sorted(mail["to"] for mail in server.messages) == [[f"u{n}@example.com"] for n in range(8)]
+    assert 8 <= app.channels["mail"].limits()[0].rate < 16
 
 
 class Keyed(Own):
