@@ -13,7 +13,7 @@ from notify._util.limit import LONGEST_WAIT, PATIENT_FOR, SHORT_WAIT, Limit, Ran
 from notify._util.text import redact
 from notify._util.threads import ThreadPool
 from notify.channels.base import Delivery, Receipt
-from notify.channels.refusals import AddressesRefused, BreakerOpen, Refusals, note_accepted, sentences
+from notify.channels.refusals import AddressesRefused, BreakerOpen, Refusals, joined, note_accepted, sentences
 from notify.errors import Fail, InvalidRoute, NotConfigured, NotifyError, ProviderDown, Release, Retry, Throttled
 from notify.jobs.current import running
 
@@ -208,9 +208,7 @@ class _Sending:
 
     def _accept(self, state: ProviderState, receipt: Receipt, addresses: list[str]) -> None:
         note_accepted(self._delivery, addresses)
-        first = self._receipt or receipt
-        parts = (*self._receipt.parts, *receipt.parts) if self._receipt else receipt.parts
-        self._receipt = Receipt(first.provider_id, first.note, parts, first.provider or state.name)
+        self._receipt = joined(self._receipt, Receipt(receipt.provider_id, receipt.note, receipt.parts, state.name))
         if self._refusals:
             self._refusals = {each: errors for each, errors in self._refusals.items() if each not in addresses}
 

@@ -34,6 +34,13 @@ def note_accepted(delivery: Delivery, addresses: list[str]) -> None:
         ]
 
 
+def joined(first: Receipt | None, later: Receipt) -> Receipt:
+    """Make one receipt for a message that its addresses have got in several sends."""
+    if first is None:
+        return later
+    return Receipt(first.provider_id, first.note or later.note, (*first.parts, *later.parts), first.provider)
+
+
 def combined(errors: Sequence[NotifyError], *notes: str) -> NotifyError:
     """Make one error of several refusals. It is permanent only if they all are."""
     text = sentences([*map(str, errors), *notes])

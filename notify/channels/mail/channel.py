@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from notify._util.text import suggestion
 from notify.channels.base import Delivery, Receipt, wrong_result
 from notify.channels.failover import Failover
@@ -21,7 +23,7 @@ from notify.channels.mail.outgoing import (
 )
 from notify.channels.mail.render.renderer import fit_to_share
 from notify.channels.providers import ProviderChannel
-from notify.channels.refusals import Refusals, combined, sentences
+from notify.channels.refusals import Refusals, combined, joined, sentences
 from notify.channels.text import without_personal_links
 from notify.errors import ConfigurationError, Fail, InvalidRoute, NotConfigured, NotifyError, ProviderDown, Retry
 
@@ -86,6 +88,10 @@ class MailChannel(ProviderChannel):
             settled = {*progress.get("accepted", ()), *progress.get("refused", ())}
             waiting = [address for address in waiting if address.lower() not in settled]
         receipt, refusals = await mailer.send(waiting, partial(self._finish, mail, sender, message_id), delivery)
+        if earlier := progress.get("receipt"):
+            receipt = joined(msgspec.convert(earlier, Receipt), receipt or Receipt())
+        if receipt and refusals:  # events about those who have it must be known after a later attempt
+            progress["receipt"] = msgspec.to_builtins(receipt)
         note = _conclude(mail, refusals, delivery, mailer.setting) if refusals or progress.get("refused") else None
         receipt = receipt or Receipt()
         return Receipt(receipt.provider_id or message_id, note or receipt.note, receipt.parts, receipt.provider)

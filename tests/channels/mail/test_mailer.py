@@ -163,6 +163,14 @@ def test_only_deferred_addresses_are_tried_again_and_a_refused_copy_is_noted(ser
     assert f"refused {EVE} (550 5.1.1 Unknown)" in receipt.note
 
 
+def test_the_id_of_an_earlier_attempt_is_kept_when_a_deferred_copy_follows(server):
+    server.reply("RCPT", "450 4.2.0 Greylisted", address=BOB)
+    server.reply("body", "250 2.0.0 Ok: queued as FIRST")
+    channel, message, first = channel_for(server.url), a_message().cc(BOB), a_delivery()
+    assert type(send(channel, ADA, message, first)) is Retry
+    assert send(channel, ADA, message, next_attempt(first)).provider_id == "FIRST"
+
+
 def test_a_refused_main_recipient_fails_and_a_retry_by_hand_repeats_no_copy(server):
     server.reply("RCPT", "550 5.1.1 Unknown", address=ADA)
     channel, message, first = channel_for(server.url), a_message().cc(BOB), a_delivery()
