@@ -20,7 +20,7 @@ def test_a_mail_arrives_whole():
     with SmtpServer() as server:
         receipt = send(channel_for(server.url), (" ada@example.com ", "Ада"), message)
     [mail] = server.messages
-    assert receipt == Receipt("<0648f1a2b3c4d5e6f708192a3b-1f.mail@example.com>")
+    assert receipt == Receipt("<0648f1a2b3c4d5e6f708192a3b-1f.mail@example.com>", provider="smtp")
     assert (mail.sender, mail.recipients) == ("shop@example.com", [ADA, BOB, EVE])
     assert b"eve@" not in mail.raw
     assert [mail.parsed[name] for name in ("From", "To", "Subject", "Message-ID")] == (
