@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from email import message_from_bytes
 
+import httpx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -18,12 +19,14 @@ from notify.channels.callbacks import BadCallback, Unauthenticated
 from notify.channels.mail.providers import mailgun, sendgrid, ses
 from notify.errors import ConfigurationError, Fail, InvalidRoute, NotConfigured, NotifyError, ProviderDown
 from notify.testing import HttpResponse, ProviderConformance
+from notify.web import portal
 from tests.channels.mail.apis import UNSUBSCRIBE, Backup, provider_at, reports_by
 from tests.channels.mail.sending import ADA, BOB, EVE, a_delivery, a_message, all_text_of, channel_for, run, send
 from tests.support import sendgrid_server, ses_server
 from tests.support.mailgun_server import MailgunServer
 from tests.support.sendgrid_server import SendGridServer
 from tests.support.ses_server import SesServer
+from tests.support.web import serving
 
 SERVERS = {"ses": SesServer, "sendgrid": SendGridServer, "mailgun": MailgunServer}
 MODULES = {"ses": ses, "sendgrid": sendgrid, "mailgun": mailgun}
@@ -172,16 +175,15 @@ class Invoice(Notification):
 
 
 def test_a_bounce_at_the_portal_fails_the_delivery_and_suppresses_the_address(server, name, make_app):
-    from starlette.testclient import TestClient
-
-    from notify.web import portal
-
     provider = listener(server)
     app = make_app(sandbox=False, mail_url=[provider], mail_from="shop@example.com", secret_key="k" * 40)
     Recipient(mail=ADA).notify(Invoice())
     app.drain()
     bounce = server.bounce(server.messages[0], ADA)
-    with TestClient(portal(authenticate=lambda request: None)) as client:
+    with (
+        serving(portal(authenticate=lambda request: None)) as url,
+        httpx.Client(base_url=url, trust_env=False, timeout=30) as client,
+    ):
         post = lambda body: client.post(f"/receipts/{name}", content=body, headers=bounce.headers)  # noqa: E731
         assert post(bounce.body).is_success and post(bounce.body).is_success
         assert post(bounce.body.replace(b"ada@", b"bob@")).status_code == 401

@@ -143,7 +143,7 @@ def test_the_check_reads_the_account_if_the_key_may(server):
 
 
 def test_an_endpoint_with_a_path_is_signed_with_it(server):
-    assert isinstance(send(channel_for(server.url() + "/aws/my%20ses")), Receipt)
+    assert isinstance(send(channel_for(server.url() + "/aws/ses:v2")), Receipt)
 
 
 def test_without_botocore_the_error_names_the_extra(server, monkeypatch):

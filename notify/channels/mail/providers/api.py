@@ -73,7 +73,10 @@ class MailApi(HttpProvider):
         for mailbox in (mail.sender, *mail.to, *mail.cc, *mail.bcc, *mail.reply_to):
             if not (mailbox.address.isascii() or self.takes_unicode_addresses):
                 raise Fail(f"{self.title} takes only ASCII before the @, which {mailbox.address} is not.")
-        ids, errors, final, pieces = list[str](), dict[str, NotifyError](), list[str](), self.pieces(mail)
+        ids: list[str] = []
+        errors: dict[str, NotifyError] = {}
+        final: list[str] = []
+        pieces = self.pieces(mail)
         while pieces:
             piece, delivery.may_have_sent = pieces.pop(0), False
             try:
@@ -171,6 +174,8 @@ def plain_tags(mail: FinishedMail, delivery: Delivery) -> dict[str, str]:
 
 def plain_labels(mail: FinishedMail) -> tuple[dict[str, str], list[str]]:
     """Return the tags and metadata that fit `plain_tags`, and name the others. No header shows them to readers."""
+    if not (mail.tags or mail.metadata):
+        return {}, []
     labels, left_out = dict[str, str](), []
     given = [*(("metadata", *pair) for pair in mail.metadata.items()), *(("tag", tag, "true") for tag in mail.tags)]
     for kind, name, value in given:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from functools import lru_cache
 from hashlib import sha256
 from types import SimpleNamespace
 from typing import Any
@@ -75,8 +76,10 @@ class Signer:
                 credentials = session.get_credentials()
             if credentials is None:
                 return "botocore found none"
-            self._auth = SigV4Auth(credentials.get_frozen_credentials(), self._service, self._region)
+            auth: Any = SigV4Auth(credentials.get_frozen_credentials(), self._service, self._region)
         except Exception as error:
             return f"botocore raised {type(error).__name__}"
-        self._credentials, self._good_until = credentials, time.monotonic() + _KEPT_SECONDS
+        if hasattr(auth, "_sign"):  # four of a signature's five HMACs are the same all day
+            auth._sign = lru_cache(maxsize=8)(auth._sign)
+        self._auth, self._credentials, self._good_until = auth, credentials, time.monotonic() + _KEPT_SECONDS
         return None
