@@ -20,7 +20,7 @@ class Signer:
         self._service, self._region, self._keys = service, region, keys
         parts = urlsplit(endpoint)
         # AWS signs the path as it is sent, encoded a second time.
-        self._host, self._base = parts.netloc, quote(quote(parts.path, safe="/%"))
+        self._host, self._base = parts.netloc, quote(quote(parts.path, safe="/%:@!$&'()*+,;="))
         self._credentials: Any = None
         self._auth: Any = None
         self._good_until = 0.0
