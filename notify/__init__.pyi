@@ -1,3 +1,4 @@
+from ._util.timezones import LocalTime as LocalTime
 from .app import App as App
 from .app import configure as configure
 from .channels.apprise import AppriseMessage as AppriseMessage

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, Self, Unpack
-from zoneinfo import ZoneInfo
 
 from sqlalchemy import Engine
 
@@ -79,7 +78,6 @@ class App(Runtime):
         settings = settings or load(arguments, root)
         super().__init__(settings, root)
         self.locale = settings.locale
-        self.timezone: ZoneInfo = settings.timezone
         self.unsubscribe_links = UnsubscribeLinks(
             settings.portal_address, settings.secret_key, settings.old_secret_keys
         )

@@ -32,7 +32,7 @@ from notify.errors import ConfigurationError, InvalidRoute, UsageError
 from notify.i18n.locales import normalize_locale
 from notify.jobs.execution.handler import JOBS_LANE
 from notify.jobs.options import category_name, queue_name
-from notify.jobs.rate_limits import Rate
+from notify.jobs.rate_limits import Rate, read_rate
 from notify.jobs.runtime import Framework
 from notify.monitoring.thresholds import Alerts
 from notify.notifications.categories import Category
@@ -45,8 +45,6 @@ from notify.tenancy import Tenancy
 
 T = TypeVar("T")
 _CHANNEL_NAME = re.compile(r"[a-z][a-z0-9_]{0,31}")
-_RATE = re.compile(r"\s*(\d+)\s*/\s*(\d*)\s*(s|sec|second|m|min|minute|h|hour|d|day)s?\s*", re.IGNORECASE)
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 SHORTEST_KEY = 16
 _Providers = str | Provider | Sequence[str | Provider]
 
@@ -139,10 +137,9 @@ def _mail_address(value: object) -> object:
 
 
 def _rate(value: object) -> Rate:
-    found = _RATE.fullmatch(str(value))
-    if not found or not int(found[1]) or not int(found[2] or 1) or str(value).strip().lower().endswith("ms"):
+    if (rate := read_rate(str(value))) is None:
         raise ValueError(f"{value!r} is not a rate; write one like '30/s', '100/min', '5/10s' or '1000/day'")
-    return Rate(int(found[1]), int(found[2] or 1) * _UNITS[found[3][0].lower()])
+    return rate
 
 
 def _driver(value: object) -> object:

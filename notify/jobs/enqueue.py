@@ -4,11 +4,13 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, ClassVar
+from zoneinfo import ZoneInfo
 
 import msgspec
 from sqlalchemy import Connection
 
 from notify._util.aio import can_await, off_loop
+from notify._util.timezones import LocalTime
 from notify.errors import NotifyError, StoreError, UsageError
 from notify.jobs import keys
 from notify.jobs.blobs import Blob
@@ -16,6 +18,7 @@ from notify.jobs.deferred import after_response, keys_awaiting_response
 from notify.jobs.envelope import WITH_TENANT, Envelope, Key, NewJob, Policy, dump, has_blobs, policy_of
 from notify.jobs.execution import tracing
 from notify.jobs.held import HeldJobs
+from notify.jobs.options import Delay
 from notify.jobs.runtime import Runtime
 from notify.jobs.writes import Enqueue, Write
 from notify.orm import callbacks
@@ -52,8 +55,9 @@ class Enqueuer:
         lane: str,
         options: Mapping[str, Any],
         now: float,
-        delays: Sequence[float | datetime | None],
+        delays: Sequence[Delay],
         priority: int = SINGLE,
+        zone: ZoneInfo | None = None,
     ) -> JobTemplate:
         name = options.get("connection", DEFAULT)
         connection = self._app.driver_of(name)
@@ -69,6 +73,9 @@ class Enqueuer:
         for delay in delays:
             if isinstance(delay, datetime):
                 template.not_before = max(template.not_before, delay.timestamp())
+            elif isinstance(delay, LocalTime):
+                after = max(now, template.not_before) + template.wait
+                template.not_before, template.wait = delay.next_after(after, zone or self._app.timezone), 0.0
             elif delay:
                 template.wait += delay
         return template

@@ -122,10 +122,10 @@ def _holders_query(dialect: str) -> Executable:
     return select(table.c.name, table.c.owner).where(is_listed(table.c.name, dialect), is_held)
 
 
-def listed(connection: Connection, prefix: str, now: float) -> list[Key]:
+def listed(connection: Connection, prefix: str, now: float, most: int | None = None) -> list[Key]:
     """Return the held keys that start with `prefix`, each with what is left of its lifetime."""
     held = select(table).where(starts_with(table.c.name, prefix), table.c.expires_at > now).order_by(table.c.name)
-    return [Key(row.name, row.owner, row.expires_at - now) for row in connection.execute(held)]
+    return [Key(row.name, row.owner, row.expires_at - now) for row in connection.execute(held.limit(most))]
 
 
 def take(connection: Connection, key: Key, now: float) -> bool:

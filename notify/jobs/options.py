@@ -12,7 +12,9 @@ from uuid import UUID
 
 from notify._util.objects import Storable, fields_of
 from notify._util.text import suggestion
+from notify._util.timezones import LocalTime
 from notify.errors import OptionError, UsageError
+from notify.jobs.rate_limits import Rate, read_rate
 from notify.payload.classes import add_aliases
 
 DEFAULT_TRIES = 10
@@ -20,6 +22,8 @@ DEFAULT_TIMEOUT = 60.0
 
 Duration = float | timedelta
 When = float | timedelta | datetime
+Delay = float | datetime | LocalTime | None
+"""This is the plain form of `delay`."""
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _YEAR = 365 * 86400
@@ -30,7 +34,7 @@ _TIMESTAMPS = (1e9, 1e19)  # from 2001 in seconds to centuries ahead in nanoseco
 class Options(TypedDict, total=False):
     connection: str
     queue: str
-    delay: When | None
+    delay: When | LocalTime | None
     tries: int | None
     backoff: Duration | Sequence[Duration]
     max_exceptions: int | None
@@ -60,7 +64,8 @@ class ViaOptions(NotificationOptions, total=False):
     fallback: Any
     """The fallback is a channel's name, or a `Via`."""
     unless_read: bool
-    digest: Duration | None
+    digest: Duration | LocalTime | None
+    cap: str | None
 
 
 def seconds(value: object) -> float:
@@ -143,6 +148,16 @@ def _texts(value: object) -> list[str]:
     return list(texts)
 
 
+def _cap(value: object) -> Rate:
+    if (rate := read_rate(value) if isinstance(value, str) else None) is None or rate.per > _LONGEST:
+        raise ValueError("must be a number of messages in a period, such as '3/hour', '1/10min' or '2/week'")
+    return rate
+
+
+def _or_local_time(check: Callable[[object], object]) -> Callable[[object], object]:
+    return lambda value: value if isinstance(value, LocalTime) else check(value)
+
+
 def _optional(check: Callable[[object], object]) -> Callable[[object], object]:
     return lambda value: None if value is None else check(value)
 
@@ -150,7 +165,7 @@ def _optional(check: Callable[[object], object]) -> Callable[[object], object]:
 _CHECKS: dict[str, Callable[[object], object]] = {
     "connection": queue_name,
     "queue": queue_name,
-    "delay": _optional(_when),
+    "delay": _optional(_or_local_time(_when)),
     "tries": _optional(count),
     "backoff": _backoff,
     "max_exceptions": _optional(count),
@@ -171,7 +186,8 @@ _CHECKS: dict[str, Callable[[object], object]] = {
     "category": _optional(category_name),
     "fallback": lambda value: value,
     "unless_read": _flag,
-    "digest": _optional(positive_seconds),
+    "digest": _optional(_or_local_time(positive_seconds)),
+    "cap": _optional(_cap),
 }
 _WHERE_VALID = {
     "aliases": "a class keyword",
@@ -179,7 +195,7 @@ _WHERE_VALID = {
     "locale": "for notifications",
     "snapshot": "for notifications",
     "category": "for notifications",
-    **dict.fromkeys(("route", "once", "fallback", "unless_read", "digest"), "for Via(...)"),
+    **dict.fromkeys(("route", "once", "fallback", "unless_read", "digest", "cap"), "for Via(...)"),
     "session": "for the send or dispatch call",
 }
 OPTION_NAMES = frozenset(_CHECKS)
@@ -239,6 +255,8 @@ def _looks_like_option(cls: type, owner: type, name: str) -> bool:
     member = vars(owner)[name]
     if isinstance(member, MemberDescriptorType) or _is_field(cls, name):
         return False
+    if name == "cap":  # an everyday word, unless it is given a rate
+        return isinstance(member, str) and read_rate(member) is not None
     if isinstance(member, property | cached_property):
         return owner is cls and name not in _EVERYDAY_WORDS
     return owner is cls or not hasattr(member, "__get__")  # a mixin's methods are its own business

@@ -1,5 +1,6 @@
 """Rate limits count events in sliding windows, in the store, so that a limit holds across processes."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -21,11 +22,21 @@ if TYPE_CHECKING:
 _BUCKETS = 50
 _TURN = "notify:turn:"
 _LATENESS = 0.02
+_RATE = re.compile(r"\s*(\d+)\s*/\s*(\d*)\s*(s|sec|second|m|min|minute|h|hour|d|day|w|week)s?\s*", re.IGNORECASE)
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 class Rate(NamedTuple):
     limit: int
     per: float
+
+
+def read_rate(text: str) -> Rate | None:
+    """Read a rate such as `30/s`, `5/10min` or `3/hour`."""
+    found = _RATE.fullmatch(text)
+    if not found or not int(found[1]) or not int(found[2] or 1) or text.strip().lower().endswith("ms"):
+        return None
+    return Rate(int(found[1]), int(found[2] or 1) * _UNITS[found[3][0].lower()])
 
 
 class Throttle(NamedTuple):
@@ -53,6 +64,9 @@ class Window(msgspec.Struct, omit_defaults=True):
     late_waitlist: list[Bucket] = msgspec.field(default_factory=list, name="late_line")
     """The late waitlist is for jobs that found the window full at their turn. They go before the others."""
     closed_until: float = 0.0
+    held: dict[str, float] = {}
+    """These deliveries hold a place under a cap, each until a time."""
+    has_waiters: bool = False
 
     def room(self, rate: Rate, now: float) -> int:
         self.buckets = [bucket for bucket in self.buckets if bucket.last_at + rate.per > now]
@@ -76,7 +90,8 @@ class Window(msgspec.Struct, omit_defaults=True):
         self.buckets = [bucket for bucket in self.buckets if bucket.count]
 
     def expires_at(self, per: float, now: float) -> float:
-        return max(now, self.closed_until, *(b.last_at for b in self.waitlist[-1:] + self.late_waitlist[-1:])) + per
+        turns = [bucket.last_at for bucket in self.waitlist[-1:] + self.late_waitlist[-1:]]
+        return max(now, self.closed_until, *turns, *self.held.values()) + per
 
     def has_waitlist(self, now: float, *, late: bool) -> bool:
         waitlist = self.late_waitlist if late else self.waitlist
@@ -135,8 +150,8 @@ def admit(store: "Store", requests: Sequence[Request]) -> list[Release | float]:
 
     def ask(connection: Connection) -> list[Turn | float]:
         periods = {name: request.rate.per for name, request in zip(names, requests, strict=True)}
-        with _windows(connection, periods, now := store.clock.now()) as windows:
-            return [_answer(windows[n], each, _TURN + n, now) for n, each in zip(names, requests, strict=True)]
+        with windows(connection, periods, now := store.clock.now()) as found:
+            return [_answer(found[n], each, _TURN + n, now) for n, each in zip(names, requests, strict=True)]
 
     try:
         answers = store.transact(ask) if requests else []
@@ -193,21 +208,32 @@ def peek(connection: Connection, key: str) -> Window:
 @contextmanager
 def window(connection: Connection, key: str, per: float, now: float) -> Iterator[Window]:
     """Yield the window of `key`, locked until the transaction ends and saved on leaving."""
-    with _windows(connection, {(name := digest(key)): per}, now) as windows:
-        yield windows[name]
+    with windows(connection, {(name := digest(key)): per}, now) as found:
+        yield found[name]
 
 
 @contextmanager
-def _windows(connection: Connection, periods: Mapping[str, float], now: float) -> Iterator[dict[str, Window]]:
+def windows(
+    connection: Connection, periods: Mapping[str, float], now: float, recipients: Mapping[str, str | None] = {}
+) -> Iterator[dict[str, Window]]:
+    """Yield the windows with these names, as `window` does. One that counts for a recipient is erased with it."""
     names = sorted(periods)  # so that two workers cannot deadlock
     if connection.dialect.name != "sqlite":  # whose writer holds the one lock already
         new = [{"name": name, "state": "{}", "expires_at": now + periods[name]} for name in names]
         upsert(connection, table, new, replace=["expires_at"])
     stored = dict(_states.run(connection, ids=names))
-    windows = {name: _decode(stored.get(name, "{}")) for name in names}
-    yield windows
-    rows = [{"name": n, "state": dump(windows[n]), "expires_at": windows[n].expires_at(periods[n], now)} for n in names]
-    upsert(connection, table, rows, replace=["state", "expires_at"])
+    found = {name: _decode(stored.get(name, "{}")) for name in names}
+    yield found
+    rows = [
+        {
+            "name": name,
+            "state": dump(each),
+            "expires_at": each.expires_at(periods[name], now),
+            "recipient": recipients.get(name) if each.buckets or each.held else None,
+        }
+        for name, each in found.items()
+    ]
+    upsert(connection, table, rows)
 
 
 @Statement

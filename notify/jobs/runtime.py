@@ -8,6 +8,7 @@ from contextvars import Context
 from gettext import NullTranslations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from zoneinfo import ZoneInfo
 
 from sqlalchemy import URL, Connection
 
@@ -75,6 +76,7 @@ class Runtime(ABC):
         self.root = root
         self.settings = settings
         self.lease = settings.lease
+        self.timezone: ZoneInfo = settings.timezone
         named = {**{name: name for name in WITHOUT_BROKER}, DEFAULT: settings.queue_url, **settings.connections}
         brokers = {name: driver for name, driver in named.items() if isinstance(driver, Broker)}
         self._drivers = {name: "database" if isinstance(driver, Broker) else driver for name, driver in named.items()}

@@ -24,10 +24,11 @@ def note(connection: Connection, waiting: Iterable[tuple[str, str, float]]) -> N
     upsert(connection, tables.keys, rows)
 
 
-def wake(connection: Connection, cause: str, now: float) -> None:
-    """Make the jobs that wait for `cause` due."""
+def wake(connection: Connection, cause: str, now: float, most: int | None = None) -> int:
+    """Make the jobs that wait for `cause` due, the oldest first. Return how many notes that has used."""
     prefix = _prefix(cause)
-    for notes in chunks(keys.listed(connection, prefix, now)):
+    listed = keys.listed(connection, prefix, now, most)
+    for notes in chunks(listed):
         due = {each.name.removeprefix(prefix): float(each.owner) for each in notes}
         found = by_primary_key(select(_jobs.id, _jobs.due_at), tables.jobs)
         found = found.where(_jobs.id.in_(due), _jobs.leased_until == 0).order_by(_jobs.id).with_for_update()
@@ -36,6 +37,7 @@ def wake(connection: Connection, cause: str, now: float) -> None:
                 by_primary_key(update(tables.jobs), tables.jobs).where(_jobs.id.in_(ids)).values(due_at=now)
             )
         keys.remove(connection, [each.name for each in notes])
+    return len(listed)
 
 
 def _prefix(cause: str) -> str:

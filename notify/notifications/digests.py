@@ -135,13 +135,16 @@ def _sender(first: Attempt, key: str, now: float) -> NewJob:
         envelope.body = _without_notification(first)
     id, partition = _new_place(first, now)
     opened_at = min(first.history.first_due or now, now)
-    return NewJob(id, partition, dump(envelope), not_before=opened_at + details["digest"]["seconds"])
+    due_at = details["digest"].get("due_at", opened_at + details["digest"]["seconds"])
+    return NewJob(id, partition, dump(envelope), not_before=due_at)
 
 
 def _without_notification(item: Attempt) -> msgspec.Raw:
     """A digest's job holds no notification, which would outlast its expiry and fail all items if unreadable."""
     loading.read_body(item)
-    body = msgspec.json.encode({**item.body, "notification": None} if isinstance(item.body, dict) else item.body)
+    # Nor does it hold the route of the send call, since the address may change before it goes.
+    left_out = {"notification": None, "own_route": None}
+    body = msgspec.json.encode({**item.body, **left_out} if isinstance(item.body, dict) else item.body)
     if item.envelope.policy.encrypted:
         body = msgspec.json.encode(item.current.app.cipher.encrypt(body))
     return msgspec.Raw(body)

@@ -2,15 +2,17 @@
 
 import dis
 from collections.abc import Callable
-from contextlib import closing, nullcontext
+from contextlib import closing
 from datetime import datetime
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from types import CodeType, FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
+from zoneinfo import ZoneInfo
 
 import msgspec
 
 from notify._util.aio import off_loop
+from notify._util.timezones import zone_of
 from notify.context import current_app
 from notify.errors import Fail, PayloadError
 from notify.jobs import blobs, keys
@@ -26,13 +28,14 @@ from notify.notifications.notification import Notification
 from notify.notifications.plan import Plan, PlannedDelivery, Planner
 from notify.notifications.preferences import Resolver, tenant_key
 from notify.notifications.recipients import plain_route
-from notify.payload.classes import key_names, lasting_name
+from notify.payload.classes import lasting_name
 from notify.payload.codec import ChangeDetector, Encoder
 from notify.queues.base import SINGLE
 
 if TYPE_CHECKING:
     from notify.app import App
 
+T = TypeVar("T")
 KIND = "delivery"
 _SHARED_FROM = 2048
 _SHARED_FROM_WITH_BROKER = 32 * 1024
@@ -63,10 +66,6 @@ class Fanout:
         """Once this prefix of the jobs' ids is set, they share a large notification."""
         self.blobs: dict[bool, Blob] = {}
         """The shared notification is listed by whether it is encrypted."""
-
-    @cached_property
-    def _key_names(self) -> list[str]:
-        return key_names(type(self.planner.notification))
 
     @cached_property
     def _resolver(self) -> Resolver:
@@ -125,15 +124,10 @@ class Fanout:
     def _own_route(self, recipient: Any, planned: PlannedDelivery) -> msgspec.Raw | None:
         """Encode the recipient's route as it is now, unless it is stored anyway or the delivery must report a fault."""
         orm, channel = self._app.orm, planned.channel
-        is_model = orm.is_model_class(type(recipient))
-        if not (is_model or hasattr(recipient, f"route_for_{planned.name}")):
+        if not (orm.is_model_class(type(recipient)) or hasattr(recipient, f"route_for_{planned.name}")):
             return None
         try:
-            try:
-                with orm.reading(recipient) if is_model else nullcontext():
-                    route = route_of(channel, planned.name, self.planner.notification, recipient)
-            except Exception:  # as for a model that has expired and has no session
-                route = off_loop(self._route_afresh, recipient, planned)
+            route = self._read(recipient, partial(route_of, channel, planned.name, self.planner.notification))
             try:
                 return self._encode((route,), "The route")
             except PayloadError:  # such as a PhoneNumber
@@ -142,12 +136,24 @@ class Fanout:
         except Exception:
             return None
 
-    def _route_afresh(self, model: Any, planned: PlannedDelivery) -> Any:
+    def _read(self, recipient: Any, read: Callable[[Any], T]) -> T:
+        orm = self._app.orm
+        if not orm.is_model_class(type(recipient)):
+            return read(recipient)
+        try:
+            with orm.reading(recipient):
+                return read(recipient)
+        except Exception:  # as for a model that has expired and has no session
+            return off_loop(self._read_afresh, recipient, read)
+
+    def _zone_of(self, recipient: Any) -> ZoneInfo:
+        return self._read(recipient, partial(zone_of, default=self._app.timezone))
+
+    def _read_afresh(self, model: Any, read: Callable[[Any], T]) -> T:
         orm = self._app.orm
         key = orm.key_of(model) or ()
         with closing(orm.job_session()) as job_session:
-            fresh = job_session.adopt(orm.load(type(model), [key])[key], shared=False)
-            return route_of(planned.channel, planned.name, self.planner.notification, fresh)
+            return read(job_session.adopt(orm.load(type(model), [key])[key], shared=False))
 
     def _job(
         self,
@@ -161,11 +167,12 @@ class Fanout:
         options, now = planned.options, self.planner.now
         key = None if options.get("once") else plan.key
         details = self.planner.details(plan, planned)
-        if options.get("digest"):
-            digest_key, *aliases = self.planner.digest_keys(plan, planned)
-            details["digest"] = {"key": digest_key, "seconds": options["digest"]}
-            if aliases:
-                details["digest"]["aliases"] = aliases
+        self.planner.add_digest(plan, planned, details)
+        zone = None
+        if local := planned.local_delay:
+            zone = self._app.timezone if options.get("once") else self._zone_of(plan.recipient)
+            if id not in plan.deliveries:
+                details["starts_at"] = local.at, local.days, zone.key
         if fallback_job is not None:
             details["fallback"] = msgspec.to_builtins(fallback_job)
         body: dict[str, Any] = {}
@@ -177,9 +184,9 @@ class Fanout:
             body["route"] = self._encode(planned.route, f"Via({planned.name!r}, route=...)")
         elif is_prompt and planned.channel.routes_at_call and (own := self._own_route(plan.recipient, planned)):
             body["own_route"] = own
-        if (template := planned.template) is None:
-            template = self._enqueuer.template(planned.name, options, now, planned.delays, self._priority)
-            planned.template = template
+        if (template := planned.templates.get(zone)) is None:
+            template = self._enqueuer.template(planned.name, options, now, planned.delays, self._priority, zone)
+            planned.templates[zone] = template
         blob = None
         if not is_snapshot or self._has_hooks:
             if isinstance(self._notification, PayloadError):
@@ -194,7 +201,7 @@ class Fanout:
             envelope.v, envelope.blobs = WITH_BLOBS, {"notification": blob.ref} if blob else None
         if self.batch and id in plan.deliveries:  # a batch has not counted the fallbacks
             envelope.groups, envelope.batch = [self.batch], self.batch
-        needed = idempotency_keys(plan, planned, *self._key_names) if "idempotency_key" in options else []
+        needed = idempotency_keys(plan, planned, *self.planner.key_names) if "idempotency_key" in options else []
         return self._enqueuer.new_job(id, envelope, template, needed)
 
     def _blob(self, template: JobTemplate) -> Blob | None:

@@ -2,27 +2,37 @@
 
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
 from notify._util.clock import new_id
 from notify._util.text import suggestion
+from notify._util.timezones import LocalTime
 from notify.channels.base import Channel, Delivery
 from notify.errors import UsageError
 from notify.jobs.enqueue import JobTemplate
 from notify.jobs.envelope import NewJob
 from notify.jobs.keys import digest
-from notify.jobs.options import DEFAULT_TIMEOUT, NotificationOptions, checked, refuse_shadowed_hooks
+from notify.jobs.options import DEFAULT_TIMEOUT, Delay, NotificationOptions, checked, refuse_shadowed_hooks
+from notify.notifications import caps
 from notify.notifications.categories import check_listed
-from notify.notifications.delivery.pipeline import DeliveryState, Details, call_renderer, case_of, renderer_name
+from notify.notifications.delivery.pipeline import (
+    DeliveryState,
+    Details,
+    DigestDetails,
+    call_renderer,
+    case_of,
+    renderer_name,
+)
 from notify.notifications.keying import key_of, required_key, unsaved_key
 from notify.notifications.mailable import Mailable
 from notify.notifications.notification import HOOKS, Notification, Via, check_locale, check_method
 from notify.notifications.recipients import Notifiable, Recipient, plain_route, preference_keys_of
+from notify.payload.classes import key_names
 from notify.payload.codec import Encoder
 
 if TYPE_CHECKING:
@@ -39,12 +49,13 @@ class PlannedDelivery(Struct):
     name: str
     channel: Channel
     options: dict[str, Any]
-    delays: list[float | datetime | None]
+    delays: list[Delay]
     via: Via | None
     route: tuple[Any, ...]
     """This holds the route that its `Via` gives, if any."""
-    template: JobTemplate | None = None
-    """The template is made on first use, and so is the fallback."""
+    local_delay: LocalTime | None = None
+    templates: dict[ZoneInfo | None, JobTemplate] = {}
+    """A local delay needs a template for each zone. They are made on first use, and so is the fallback."""
     fallback: "PlannedDelivery | None" = None
     routed: type | None = None
     """This is the last class whose every instance has a place for the route."""
@@ -163,6 +174,7 @@ class Planner:
             if name in before.options and name not in via.options:
                 planned.options[name] = before.options[name]
         planned.delays = [via.options.get("delay")]  # the first delivery has waited out the call's or the class's
+        planned.local_delay = _local_time_among(planned.delays)
         return planned
 
     def details(self, plan: Plan, planned: PlannedDelivery) -> Details:
@@ -180,9 +192,54 @@ class Planner:
             details["chooser"] = keys.get(planned.name) or next(iter(keys.values()))
         if options.get("unless_read"):
             details["unless_read"] = True
+        if options.get("cap"):
+            details["cap"] = self._cap(plan, planned)
         return details
 
-    def digest_keys(self, plan: Plan, planned: PlannedDelivery) -> list[str]:
+    @cached_property
+    def key_names(self) -> list[str]:
+        return key_names(type(self.notification))
+
+    def _cap(self, plan: Plan, planned: PlannedDelivery) -> caps.Cap:
+        app, (limit, per), who = self._app, planned.options["cap"], plan.key
+        counted: object = who or unsaved_key(plan.recipient)
+        if planned.options.get("once"):
+            who, counted = None, plain_route(planned.route)
+        elif who and isinstance(plan.recipient, Recipient):  # by address, whatever other routes it is given
+            counted = who = preference_keys_of(plan.recipient, who, app.channels).get(planned.name, who)
+        prefix = caps.key_prefix(app.tenants.key_parts())  # so that no tenant uses up a shared user's cap for another
+        keys = [prefix + digest(counted, planned.name, name, per, app.sandbox.enabled) for name in self.key_names]
+        cap: caps.Cap = {"keys": keys, "limit": limit, "per": per, "recipient": who}
+        if planned.options.get("digest"):
+            cap["has_digest"] = True
+        return cap
+
+    def add_digest(self, plan: Plan, planned: PlannedDelivery, details: Details) -> None:
+        """Add to a queued delivery's details the digest that it has, or could have if its recipient asks for one."""
+        window = planned.options.get("digest")
+        if not (window or ("chooser" in details and self._may_digest(planned))):
+            return
+        key, *aliases = self._digest_keys(plan, planned)
+        own: DigestDetails = {"key": key, "seconds": window if isinstance(window, float) else 0.0}
+        if aliases:
+            own["aliases"] = aliases
+        if isinstance(window, LocalTime):
+            own["at"], own["days"] = window.at, window.days
+        details["digest" if window else "may_digest"] = own
+
+    def _may_digest(self, planned: PlannedDelivery) -> bool:
+        options = planned.options
+        return self._summarizes and not (
+            planned.channel.stored_in or options.get("snapshot") or options.get("fallback")
+        )
+
+    @cached_property
+    def _summarizes(self) -> bool:
+        summarize = type(self.notification).summarize
+        is_own = inspect.ismethod(summarize) and summarize.__func__ is not vars(Notification)["summarize"].__func__
+        return is_own and not inspect.iscoroutinefunction(summarize)
+
+    def _digest_keys(self, plan: Plan, planned: PlannedDelivery) -> list[str]:
         """The first key is equal for deliveries that may be merged. The others are that key under its aliases."""
         owner = next(cls for cls in type(self.notification).__mro__ if "summarize" in vars(cls))
         encoder = Encoder(self._app.orm, "anotify")
@@ -250,16 +307,16 @@ class Planner:
             self._check_digest(name, options)
         adds_up = "delay" in own and "delay" in self._given
         delays = [self._given["delay"], own["delay"]] if adds_up else [options.get("delay")]
-        return PlannedDelivery(name, channel, options, delays, via, (own["route"],) if "route" in own else ())
+        route = (own["route"],) if "route" in own else ()
+        return PlannedDelivery(name, channel, options, delays, via, route, _local_time_among(delays))
 
     def _check_digest(self, channel: str, options: Mapping[str, Any]) -> None:
-        summarize = type(self.notification).summarize
-        if not inspect.ismethod(summarize) or summarize.__func__ is vars(Notification)["summarize"].__func__:
+        if inspect.iscoroutinefunction(type(self.notification).summarize):
+            raise UsageError(f"{self.name}.summarize cannot be async.")
+        if not self._summarizes:
             raise UsageError(
                 f"{self.name} has a digest by {channel!r}, so it needs a @classmethod summarize(cls, items)."
             )
-        if inspect.iscoroutinefunction(summarize):
-            raise UsageError(f"{self.name}.summarize cannot be async.")
         if options.get("snapshot"):
             raise UsageError(f"{self.name}: a snapshot is rendered at the call, so it cannot wait for a digest.")
 
@@ -277,7 +334,7 @@ class Planner:
             if channel.stored_in:
                 self._require_key(recipient, f"The {name} channel")
             for option in (
-                () if planned.options.get("once") else ("idempotency_key", "category", "digest", "unless_read")
+                () if planned.options.get("once") else ("idempotency_key", "category", "digest", "unless_read", "cap")
             ):
                 if planned.options.get(option):
                     self._require_key(recipient, option)
@@ -307,6 +364,10 @@ class DryRunPlanner(Planner):
     def _require_key(self, recipient: Notifiable, what: str) -> None:
         if not self._app.orm.is_model_class(type(recipient)):
             required_key(recipient, what)
+
+
+def _local_time_among(delays: Sequence[Delay]) -> LocalTime | None:
+    return next((delay for delay in delays if isinstance(delay, LocalTime)), None)
 
 
 def _is_interchangeable(via: Via, other: Via | None) -> bool:

@@ -25,7 +25,7 @@ from notify.jobs.keys import digest
 from notify.jobs.options import category_name, checked_value
 from notify.notifications.categories import ALLOWED, UNLISTED, Category, Decision, check_listed, decide
 from notify.store.database import Store
-from notify.store.dialects import Statement, is_listed, upsert
+from notify.store.dialects import Statement, by_primary_key, chunks, is_listed, upsert
 from notify.store.tables import preferences as table
 from notify.tenancy import StoredTenant, TenantId, prefix_in, prefix_of
 
@@ -189,6 +189,13 @@ def read_many(connection: Connection, keys: Collection[str]) -> dict[str, Prefer
     return {key: _decode(text) for key, text in _among.run(connection, ids=list(keys))} if keys else {}
 
 
+def lock_quiet_hours(connection: Connection, keys: Collection[str]) -> dict[str, QuietHours]:
+    """Read quiet hours, and keep them from changing until the transaction ends."""
+    locking = by_primary_key(select(table.c.recipient, table.c.choices), table).order_by(table.c.recipient)
+    rows = (connection.execute(locking.where(table.c.recipient.in_(c)).with_for_update()) for c in chunks(sorted(keys)))
+    return {key: quiet for chunk in rows for key, text in chunk if (quiet := _decode(text).quiet)}
+
+
 def read(store: Store, key: str) -> PreferenceRules:
     return store.query(lambda connection: read_many(connection, [key])).get(key) or PreferenceRules()
 
@@ -255,6 +262,13 @@ class Resolver:
 
     def rules_of(self, key: str) -> PreferenceRules:
         return self._rows[key]
+
+    def frequency_of(self, case: Case) -> Frequency | None:
+        """Return the recipient's choice, which does not hold for a required category."""
+        rules = self.rules_of(case.chooser)
+        if not rules.frequencies or self._categories.get(case.category, UNLISTED).required:
+            return None
+        return rules.frequency_of(case.category, case.channel)
 
     def decide(self, case: Case) -> Decision:
         own, category = self._rows[case.chooser], self._categories.get(case.category, UNLISTED)

@@ -192,7 +192,7 @@ def conclude(
         for ids in chunks(logged_as):
             changes = {"state": state, "reason": reason, "updated_at": moment(now)}
             connection.execute(update(deliveries).where(deliveries.c.id.in_(ids)).values(**changes))
-    return fallback.start(connection, enqueuer, waiting) if waiting else []
+    return fallback.start(connection, enqueuer, waiting, now) if waiting else []
 
 
 def _parts_of(connection: Connection, delivery_ids: Sequence[str]) -> dict[str, list[AnyRow]]:

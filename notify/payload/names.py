@@ -28,6 +28,7 @@ _MOVED = {
 """This maps a stored name to the `module:Name` of a class that has moved."""
 
 _STORED = (
+    "notify._util.timezones:LocalTime",
     "notify.channels.apprise:AppriseMessage",
     "notify.channels.base:Delivery",
     "notify.channels.base:Receipt",

@@ -19,8 +19,9 @@ from notify.i18n.locales import use_locale
 from notify.jobs.envelope import policy_of
 from notify.jobs.execution.attempt import Skip
 from notify.notifications import fallback
+from notify.notifications.caps import CAPPED, Cap
 from notify.notifications.delivery.now import Failure, deliver_each
-from notify.notifications.delivery.pipeline import DeliveryState, Pipeline, quiet_until
+from notify.notifications.delivery.pipeline import DeliveryState, Pipeline, follow_frequency, joins_digest, quiet_until
 from notify.notifications.delivery.summary import merged
 from notify.notifications.keying import key_of
 from notify.notifications.notification import Notification
@@ -73,6 +74,8 @@ class FakeSend(Generic[N]):
     items: list[Notification] = field(default_factory=list, repr=False)
     """A digest merges these notifications."""
     in_digests: dict[str, DeliveryState] = field(default_factory=dict, repr=False)
+    places: list[str] = field(default_factory=list, repr=False)
+    """These keys stand for its places under caps."""
 
     def add(self, state: DeliveryState, options: dict[str, Any]) -> None:
         name, message = state.delivery.channel, state.message
@@ -174,6 +177,22 @@ class MemoryStore(Store):
 _EMPTY = MemoryStore()
 
 
+class FakeCaps:
+    """The fake's caps count what it has recorded. A place is one of the fake's keys, so a rollback frees it."""
+
+    def __init__(self, keys: set[str]) -> None:
+        self._keys = keys
+        self._places: defaultdict[str, list[tuple[str, float]]] = defaultdict(list)
+
+    def is_full(self, cap: Cap, now: float) -> bool:
+        places = self._places[cap["keys"][0]]
+        return sum(id in self._keys and at + cap["per"] > now for id, at in places) >= cap["limit"]
+
+    def count(self, cap: Cap, id: str, now: float) -> None:
+        self._keys.add(id)
+        self._places[cap["keys"][0]].append((id, now))
+
+
 class FakePipeline(Pipeline):
     """The fake's pipeline enters no middleware, and ends where the message would leave."""
 
@@ -181,7 +200,6 @@ class FakePipeline(Pipeline):
     """A fallback that is not called for is rendered for the test to look at, but no listener hears of it."""
 
     def open(self) -> None:
-        self.load()
         self.render()
         self.check_opt_out_by_address()
         self.apply_guard()
@@ -191,7 +209,15 @@ class FakePipeline(Pipeline):
 
 
 def deliver_into(
-    send: FakeSend[Any], app: "App", planner: Planner, plan: Plan, ids: Sequence[str], recipient: Any, *, queued: bool
+    send: FakeSend[Any],
+    app: "App",
+    planner: Planner,
+    plan: Plan,
+    ids: Sequence[str],
+    recipient: Any,
+    caps: FakeCaps,
+    *,
+    queued: bool,
 ) -> dict[str, list[Failure]]:
     """Run these deliveries and their fallbacks. A queued one raises its error, and the others' are returned."""
     sent = set()
@@ -202,9 +228,19 @@ def deliver_into(
         into.locale = into.locale or state.delivery.locale
         pipeline, expires_at = FakePipeline(app, state), policy_of(planned.options, planner.now).expires_at
         pipeline.is_called_for = into is send
+        details, cap = state.details, state.details.get("cap")
         try:
             if queued and expires_at is not None and expires_at <= planner.now:
                 raise Skip("expired")
+            pipeline.load()
+            if queued:
+                planner.add_digest(plan, planned, details)
+                follow_frequency(details, state.case and state.resolver and state.resolver.frequency_of(state.case))
+            if cap and not joins_digest(details) and caps.is_full(cap, planner.now):
+                if "has_digest" not in cap:
+                    raise Skip(CAPPED)
+                if queued:
+                    details["digest"]["is_certain"] = True
             pipeline.open()
         except Skip as skip:
             into.skipped.append(Skipped(send.notification, send.recipient, planned.name, str(skip)))
@@ -219,8 +255,11 @@ def deliver_into(
         case, resolver = state.case, state.resolver
         if queued and case and resolver and (end := quiet_until(resolver, case, planned.channel, planner.now)):
             into.held[planned.name] = moment(end)
-        if queued and planned.options.get("digest"):
-            into.in_digests[planner.digest_keys(plan, planned)[0]] = state
+        if joins_digest(details):
+            into.in_digests[details["digest"]["key"]] = state
+        elif cap and into is send:
+            caps.count(cap, id, planner.now)
+            send.places.append(id)
         return None
 
     failed = deliver_each(plan, ids, deliver)

@@ -18,6 +18,7 @@ from notify.notifications.send import Notifier, SendCall
 from notify.orm.callbacks import Transaction
 from notify.payload.classes import path_of
 from notify.testing.fake_pipeline import (
+    FakeCaps,
     FakeSend,
     MemoryStore,
     N,
@@ -85,6 +86,7 @@ class NotificationFake(Fake[FakeSend[Any]]):
     def __init__(self) -> None:
         self.store = MemoryStore()
         super().__init__(Notifier, lambda app: _FakeNotifier(app, self))
+        self._caps = FakeCaps(self._keys)
 
     def record(self, app: "App", planner: Planner, plan: Plan, transaction: Transaction | None) -> list[str]:
         """Record a queued send, and return the ids of its deliveries that are no duplicates."""
@@ -92,8 +94,8 @@ class NotificationFake(Fake[FakeSend[Any]]):
         notification, recipient = copies.of(planner.notification), copies.of(plan.recipient)
         send = FakeSend(notification, plan.recipient, plan.notification_id, plan.key, copies)
         if ids := [id for id in plan.deliveries if keys.get(id) not in self._keys]:
-            deliver_into(send, app, planner, plan, ids, recipient, queued=True)
-            self._keep(send, [keys[id] for id in ids if id in keys], transaction, planner.name)
+            deliver_into(send, app, planner, plan, ids, recipient, self._caps, queued=True)
+            self._keep(send, [keys[id] for id in ids if id in keys] + send.places, transaction, planner.name)
         return ids
 
     def record_now(self, app: "App", planner: Planner, plan: Plan) -> None:
@@ -105,7 +107,7 @@ class NotificationFake(Fake[FakeSend[Any]]):
             return own not in self._keys and (shared not in self._keys or taken_by_now in self._keys)
 
         if ids := [id for id in plan.deliveries if id not in keys or is_free(*keys[id])]:
-            failed = deliver_into(send, app, planner, plan, ids, plan.recipient, queued=False)
+            failed = deliver_into(send, app, planner, plan, ids, plan.recipient, self._caps, queued=False)
             self._keep(send, [key for id in ids if id not in failed for key in keys.get(id, ())], None, planner.name)
             raise_failures(planner.name, failed)
 
@@ -117,6 +119,7 @@ class NotificationFake(Fake[FakeSend[Any]]):
                     Skipped(send.notification, send.recipient, name, "cancelled") for name in send.channels
                 ]
                 send.channels.clear()
+                self._keys.difference_update(send.places)
 
     def digests(self, *, to: Any = None) -> list[FakeSend[Any]]:
         """Return what would go if every open digest fell due now. Each has its `items`."""

@@ -98,7 +98,7 @@ class Runner:
                 f"This release cannot run jobs of the kind {envelope.kind!r}. Upgrade notify-via here."
             )
         history = read_history(job.history)
-        if history.first_due is None:
+        if history.first_due is None or history.first_due > app.clock.now():  # it was woken before that time
             history.first_due = min(job.due_at, app.clock.now())
         timeout = envelope.policy.timeout or self._timeout
         batch = Batch(app, envelope.batch) if envelope.batch else None

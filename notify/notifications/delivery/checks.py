@@ -11,9 +11,17 @@ from notify.errors import Release
 from notify.jobs import keys, tombstones
 from notify.jobs.execution import loading
 from notify.jobs.execution.attempt import Attempt, Skip
-from notify.notifications import suppressions
+from notify.notifications import caps, suppressions
 from notify.notifications.categories import REFUSALS
-from notify.notifications.delivery.pipeline import DELETED, SUPPRESSED, case_of, details_of, quiet_until
+from notify.notifications.delivery.pipeline import (
+    DELETED,
+    SUPPRESSED,
+    case_of,
+    details_of,
+    follow_frequency,
+    joins_digest,
+    quiet_until,
+)
 from notify.notifications.log import notification_id_of
 from notify.notifications.preferences import Case, Resolver, address_keys
 from notify.payload.codec import Decoder
@@ -86,7 +94,11 @@ def _unwanted(resolver: Resolver, app: "App", connection: Connection, attempts: 
         details, channel = details_of(attempt.envelope), app.channels.get(case.channel)
         if not (decision := resolver.decide(case)).allowed:
             yield attempt, Skip(decision.reason)
-        elif channel is not None and "digest" not in details and (end := quiet_until(resolver, case, channel, now)):
+            continue
+        frequency = resolver.frequency_of(case)
+        if frequency == "now" or not (attempt.history.attempts or attempt.job.crashes):  # else it may have gone
+            follow_frequency(details, frequency)
+        if channel is not None and not joins_digest(details) and (end := quiet_until(resolver, case, channel, now)):
             if not attempt.history.attempts:
                 attempt.history.first_due = end  # so that the night does not use up its `retry_until`
             yield attempt, Release(QUIET_HOURS, after=end - now)
@@ -94,7 +106,13 @@ def _unwanted(resolver: Resolver, app: "App", connection: Connection, attempts: 
 
 def _for_digest(app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Objections:
     """The job of a digest's item ends here, and the commit that records it adds it to the digest."""
-    return ((attempt, Skip(IN_DIGEST)) for attempt in attempts if "digest" in attempt.envelope.details)
+    return ((attempt, Skip(IN_DIGEST)) for attempt in attempts if _joins_unloaded(attempt))
+
+
+def _joins_unloaded(attempt: Attempt) -> bool:
+    """An item of a digest at a local time goes on until its recipient, who has the zone, is loaded."""
+    details = details_of(attempt.envelope)
+    return joins_digest(details) and "at" not in details["digest"]
 
 
 # Of what a send says of itself, these hold for each item of a digest too.
@@ -111,6 +129,35 @@ def apply(app: "App", attempts: Sequence[Attempt], steps: Sequence[Step]) -> Non
         for step in steps:
             for attempt, objection in step(app, connection, [a for a in attempts if a.problem is None]):
                 attempt.problem = objection
+
+
+def take_places(app: "App", attempts: Sequence[Attempt]) -> set[Attempt]:
+    """Ask in one transaction for a claim's places under their caps. Return the attempts that must wait for theirs."""
+    asking = [
+        attempt
+        for attempt in attempts
+        if "cap" in (details := details_of(attempt.envelope))
+        if attempt.problem is None and not ("sends_digest" in details or joins_digest(details))
+    ]
+    if not asking:
+        return set()
+    now, undecided = app.clock.now(), set()
+    places = [place_of(attempt, now) for attempt in asking]
+    for attempt, answer in zip(asking, app.store.write_alone(lambda c: caps.take(c, places, now)), strict=True):
+        if answer == "undecided":
+            undecided.add(attempt)
+        elif answer == "full" and "digest" in (details := details_of(attempt.envelope)):
+            details["digest"]["is_certain"] = True
+            attempt.problem = Skip(IN_DIGEST) if _joins_unloaded(attempt) else None
+        elif answer == "full":
+            attempt.problem = Skip(caps.CAPPED)
+    return undecided
+
+
+def place_of(attempt: Attempt, starts_at: float) -> caps.Place:
+    """A place outlasts a crash: it is held until a message that went in this attempt would no longer count."""
+    cap = details_of(attempt.envelope)["cap"]
+    return caps.Place(cap, attempt.job.id, starts_at + attempt.current.timeout + cap["per"])
 
 
 def refused_among(app: "App", attempts: Sequence[Attempt]) -> dict[Attempt, Skip]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection
 
+from notify._util.timezones import LocalTime, zone_of
 from notify.channels.base import Channel, Delivery, Receipt
 from notify.errors import (
     Fail,
@@ -15,6 +16,7 @@ from notify.errors import (
     MissingModel,
     NotConfigured,
     PayloadError,
+    Release,
     RenderError,
     StoreError,
     UsageError,
@@ -27,10 +29,18 @@ from notify.jobs.execution.handler import Handler, Hook, class_overrides
 from notify.jobs.execution.outcome import Outcome, describe
 from notify.jobs.middleware import RateLimited
 from notify.jobs.rate_limits import Request
+from notify.notifications.caps import AWAITING_CAP
 from notify.notifications.categories import Decision
 from notify.notifications.delivery import checks, summary
 from notify.notifications.delivery.pacing import Pacer
-from notify.notifications.delivery.pipeline import DELETED, DeliveryState, Pipeline, details_of, locale_for
+from notify.notifications.delivery.pipeline import (
+    DELETED,
+    DeliveryState,
+    Pipeline,
+    details_of,
+    joins_digest,
+    locale_for,
+)
 from notify.notifications.delivery.record import Recording, Result, result_of
 from notify.notifications.events import NotificationEvent, NotificationFailed, NotificationSent
 from notify.notifications.log import notification_id_of
@@ -42,6 +52,8 @@ if TYPE_CHECKING:
     from notify.app import App
 
 logger = logging.getLogger("notify")
+_CAP_WAIT = 60.0
+"""A delivery that waits for a place is woken by its holder's commit, or else asks again after this long."""
 _HOOKS: dict[str, tuple[str, type[NotificationEvent]]] = {
     "done": ("after_sending", NotificationSent),
     "failed": ("on_failure", NotificationFailed),
@@ -61,6 +73,7 @@ class DeliveryHandler(Handler[DeliveryState, Result]):
     def prepare(self, attempts: Sequence[Attempt[DeliveryState]]) -> None:
         resolver = Resolver(self._app.categories)
         checks.apply(self._app, attempts, checks.claim_steps(resolver))
+        undecided = checks.take_places(self._app, attempts)
         refused = checks.refused_among(self._app, attempts)
         super().prepare([attempt for attempt in attempts if attempt.problem is None or attempt in refused])
         ready = [attempt for attempt in attempts if attempt.problem is None]
@@ -69,6 +82,7 @@ class DeliveryHandler(Handler[DeliveryState, Result]):
             if (name := attempt.envelope.details["channel"]) in self._app.channels:
                 state = attempt.state = self._state_of(attempt)
                 state.looked_up, state.suppressed = looked_up, suppressed
+                state.awaits_cap = attempt in undecided
                 if case := checks.case_in(attempt):
                     state.case, state.resolver, state.decision = case, resolver, resolver.decide(case)
             else:
@@ -150,6 +164,8 @@ class QueuedPipeline(Pipeline):
                 if attempt.body["recipient"]["$"] == "model" and not isinstance(error, HiddenModel):
                     raise Skip(DELETED) from None
                 raise
+            if joins_digest(state.details):
+                self._join_digest()
             if "sends_digest" in state.details:
                 state.notification, state.recipient = summary.open_digest(
                     self.app, attempt, state.recipient, state.dropped
@@ -162,6 +178,13 @@ class QueuedPipeline(Pipeline):
                 attempt.problem = PayloadError(f"{attempt.envelope.name} is not a Notification.")
                 raise attempt.problem
         state.personalize(self.app)
+
+    def _join_digest(self) -> None:
+        digest, app = self.state.details["digest"], self.app
+        opened_at = self._attempt.history.first_due or app.clock.now()
+        zone = zone_of(self.state.recipient, app.timezone)
+        digest["due_at"] = LocalTime(digest["at"], digest.get("days")).next_after(opened_at, zone)
+        raise Skip(checks.IN_DIGEST)
 
     def reload(self) -> None:
         """Decode the payload afresh, as far as that is possible, for the hooks of a delivery that has ended."""
@@ -217,6 +240,8 @@ class QueuedPipeline(Pipeline):
         else:
             attempt.current.job_session.finish()
         attempt.checkpoint()
+        if state.awaits_cap:  # only now, so that one which would not go anyway waits for nobody
+            raise Release(AWAITING_CAP, after=_CAP_WAIT)
         super().hand_over()
         if state.receipt is None and (pace := state.channel.pace(state.route)):
             self._pace = RateLimited(*pace).request(attempt.current)

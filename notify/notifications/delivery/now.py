@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -10,13 +11,13 @@ from sqlalchemy import Connection
 from notify._util import aio
 from notify._util.clock import moment
 from notify.channels.lifecycle import note_use
-from notify.errors import DeliveryError, OptionError, StoreError
+from notify.errors import DeliveryError, OptionError, Retry, StoreError
 from notify.jobs import keys
 from notify.jobs.envelope import ErrorNote, Key
 from notify.jobs.execution.attempt import Skip
 from notify.jobs.execution.executors import Executor, InlineExecutor, finished, inline, within
 from notify.jobs.execution.outcome import describe, provider_notes
-from notify.notifications import fallback
+from notify.notifications import caps, fallback
 from notify.notifications.delivery.pipeline import DeliveryState, Pipeline
 from notify.notifications.delivery.record import Recording, Result, result_of
 from notify.notifications.fanout import idempotency_keys
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("notify")
 _OWNER = "now "
+_CAP_PATIENCE, _CAP_POLL = 5.0, 0.05
 _USABLE = ("locale", "category", "timeout", "tags", "idempotency_key")
 
 Failure = tuple[str, Exception, str]
@@ -112,6 +114,25 @@ class InlinePipeline(Pipeline):
         super().__init__(app, state)
         self._executor = executor
 
+    def load(self) -> None:
+        """What a cap would put into a digest goes at once here, as any item of a digest does."""
+        super().load()
+        cap, delivery, app = self.state.details.get("cap"), self.state.delivery, self.app
+        if cap is None or "has_digest" in cap:
+            return
+
+        def take(connection: Connection) -> caps.Answer:
+            now = app.clock.now()
+            return caps.take(connection, [caps.Place(cap, delivery.id, now + delivery.timeout + _CAP_PATIENCE)], now)[0]
+
+        give_up_at = time.monotonic() + min(delivery.timeout, _CAP_PATIENCE)
+        while (answer := app.store.transact(take)) == "undecided":
+            if time.monotonic() > give_up_at:
+                raise Retry("The last places under its cap are held by deliveries that have not ended. Try again.")
+            aio.off_loop(time.sleep, _CAP_POLL)
+        if answer == "full":
+            raise Skip(caps.CAPPED)
+
     def deliver(self, tags: list[str]) -> Skip | Failure | None:
         state, delivery, executor = self.state, self.state.delivery, self._executor
         at, error = moment(delivery.created_at), None
@@ -143,6 +164,8 @@ class InlinePipeline(Pipeline):
         def write(connection: Connection) -> None:
             recording = Recording(connection, self.app.enqueuer, self.app.clock.now())
             recording.add(record, result, self.state.delivery.created_at)
+            if cap := self.state.details.get("cap"):
+                recording.places.append(caps.Place(cap, record.id, went=record.state == "sent"))
             recording.save()
 
         result.fill(record)

@@ -26,8 +26,10 @@ from notify.jobs.execution.attempt import Skip
 from notify.jobs.execution.executors import Executor, checked_stack
 from notify.jobs.execution.outcome import describe
 from notify.jobs.job import Middleware
+from notify.jobs.keys import digest
 from notify.jobs.options import overrides
 from notify.notifications import suppressions
+from notify.notifications.caps import Cap
 from notify.notifications.categories import ALLOWED, REQUIRED, UNLISTED, Decision
 from notify.notifications.delivery.guard import NOT_ALLOWED
 from notify.notifications.events import NotificationEvent, NotificationFailed, NotificationSending, NotificationSent
@@ -43,6 +45,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("notify")
 NO_ROUTE, NO_INBOX, SUPPRESSED = "no_route", "no_inbox", "suppressed"
 DELETED = "recipient_deleted"
+_USUAL_TIME = "09:00"
 
 
 class DigestDetails(TypedDict):
@@ -50,6 +53,13 @@ class DigestDetails(TypedDict):
     """The key names the one open digest of a recipient, a channel and a `digest_key()`."""
     seconds: float
     aliases: NotRequired[list[str]]
+    at: NotRequired[str]
+    """The digest goes at this local time, on one of its `days`, in place of after its `seconds`."""
+    days: NotRequired[Sequence[str]]
+    due_at: NotRequired[float]
+    """A worker works out this moment of the local time, once it has loaded the recipient."""
+    is_certain: NotRequired[bool]
+    """A worker has found that the item joins the digest, although it has a cap."""
 
 
 class Details(TypedDict):
@@ -69,6 +79,11 @@ class Details(TypedDict):
     """The fallback is a job that is ready to queue."""
     digest: NotRequired[DigestDetails]
     """The delivery is an item of this digest."""
+    may_digest: NotRequired[DigestDetails]
+    """The delivery has no digest of its own, but its recipient may ask for one."""
+    cap: NotRequired[Cap]
+    starts_at: NotRequired[tuple[str, Sequence[str], str]]
+    """A fallback waits for the next such local time after it is called for: a time, its days and a zone."""
     sends_digest: NotRequired[str]
     """The delivery sends the digest with this key."""
 
@@ -80,6 +95,27 @@ def details_of(envelope: Envelope) -> Details:
 def case_of(details: Details, tenant: TenantId | None) -> Case | None:
     """Return what preferences decide about, or None for a transactional delivery."""
     return Case(details["category"], details["channel"], details["chooser"], tenant) if "chooser" in details else None
+
+
+def follow_frequency(details: Details, frequency: str | None) -> None:
+    """Change a delivery's digest to the one that its recipient has chosen, for this attempt."""
+    own = details.get("digest") or details.get("may_digest")
+    if frequency is None or own is None or "sends_digest" in details:
+        return
+    if frequency == "now":
+        if "cap" not in details:  # what is over a cap still needs the digest
+            details.pop("digest", None)
+        return
+    key, *aliases = (digest(name, frequency) for name in (own["key"], *own.get("aliases", ())))
+    chosen: DigestDetails = {"key": key, "aliases": aliases, "seconds": 0.0, "is_certain": True}
+    chosen["at"] = own.get("at", _USUAL_TIME)
+    if frequency == "weekly":
+        chosen["days"] = own.get("days", ["mon"])[:1]
+    details["digest"] = chosen
+
+
+def joins_digest(details: Details) -> bool:
+    return "digest" in details and ("cap" not in details or "is_certain" in details["digest"])
 
 
 class DeliveryState(Struct, eq=False):
@@ -116,6 +152,8 @@ class DeliveryState(Struct, eq=False):
     """These suppressions were caused by this very delivery, so its success lifts them."""
     dropped: dict[str, str] = {}
     """These items of a digest are left out, each for its reason."""
+    awaits_cap: bool = False
+    """The last places under its cap are held by deliveries that may yet fail."""
     items: list[Any] | None = None
     """These items of a digest were loaded with the whole claim, and have not been opened yet."""
 

@@ -9,19 +9,22 @@ from sqlalchemy import Connection
 from notify._util.clock import moment
 from notify._util.text import redact, storable_text
 from notify.channels.base import Report
-from notify.jobs import tombstones
+from notify.jobs import tombstones, waiting
 from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import NewJob
 from notify.jobs.execution.outcome import Outcome
-from notify.notifications import digests, fallback, feeds, forget, inbox, log, receipts, suppressions
+from notify.notifications import caps, digests, fallback, feeds, forget, inbox, log, preferences, receipts, suppressions
 from notify.notifications.delivery import checks
-from notify.notifications.delivery.pipeline import DELETED, DeliveryState, details_of
+from notify.notifications.delivery.pipeline import DELETED, DeliveryState, DigestDetails, details_of
 from notify.notifications.events import NotificationFailed
 from notify.notifications.inbox import InboxItem
 from notify.notifications.log import DeliveryRecord, State
 from notify.payload.classes import short_name
 
 _LOG_STATES: dict[str, State] = {"done": "sent", "skipped": "skipped", "failed": "failed"}
+_PARTLY_SENT = ("accepted", "posted")
+"""Channels note in a delivery's progress under these names what has gone so far."""
+_COMMIT_LAG = 30
 
 
 class Result(Struct):
@@ -47,6 +50,8 @@ class Result(Struct):
     """The provider's reply said this of the message's addresses."""
     main_addresses: list[str] | None = None
     has_copies: bool = False
+    digest: DigestDetails | None = None
+    """The delivery joins this digest, which may not be the one that its envelope names."""
 
     def fill(self, record: DeliveryRecord) -> None:
         record.route, record.provider_id, record.reason = self.route, self.provider_id, record.reason or self.note
@@ -56,7 +61,7 @@ class Result(Struct):
 def result_of(state: DeliveryState) -> Result:
     receipt, delivery = state.receipt, state.delivery
     result = Result(name=delivery.notification, dead_addresses=delivery.dead_addresses, dropped=state.dropped)
-    result.route = state.shown_route()
+    result.route, result.digest = state.shown_route(), state.details.get("digest")
     if delivery.reports:
         result.reports = [receipts.spelled(state.channel, report, state.secrets()) for report in delivery.reports]
     if receipt is not None:
@@ -71,6 +76,17 @@ def result_of(state: DeliveryState) -> Result:
         if state.channel.stored_in:
             result.message, result.stored_in = state.message, state.channel.stored_in
     return result
+
+
+def _place_after(outcome: Outcome, *, is_gone: bool) -> caps.Place:
+    """A delivery that is to run again frees its place meanwhile, unless its message may be out already."""
+    place, history = checks.place_of(outcome.attempt, outcome.due_at), outcome.history
+    if outcome.is_final or is_gone:
+        return caps.Place(place.cap, place.id, went=outcome.state == "done" and not is_gone)
+    if outcome.reason == caps.AWAITING_CAP:
+        return caps.Place(place.cap, place.id, due_at=outcome.due_at)
+    may_be_out = history.unknowns or outcome.attempt.job.crashes or any(map(history.progress.get, _PARTLY_SENT))
+    return place if may_be_out else caps.Place(place.cap, place.id)
 
 
 class Recording:
@@ -89,6 +105,8 @@ class Recording:
         self._gone: dict[str, tombstones.Tombstone] = {}
         self._erased: set[str] = set()
         self._fallbacks: list[object] = []
+        self._held: list[Outcome] = []
+        self.places: list[caps.Place] = []
         self._for_digests: list[tuple[Outcome, DeliveryRecord]] = []
 
     def add_outcomes(self, outcomes: Sequence[Outcome]) -> None:
@@ -112,7 +130,12 @@ class Recording:
                 if result.stored_in or outcome.reason == checks.IN_DIGEST:
                     record.state, record.reason = "skipped", DELETED
             elif outcome.reason == checks.IN_DIGEST and state == "skipped":
+                details["digest"] = result.digest or details["digest"]
                 self._for_digests.append((outcome, record))
+            if "cap" in details:
+                self.places.append(_place_after(outcome, is_gone=is_gone))
+            if outcome.state == "released" and outcome.reason == checks.QUIET_HOURS and "chooser" in details:
+                self._held.append(outcome)
             if "fallback" in details and fallback.is_called_for(state, outcome.reason):
                 self._fallbacks.append(details["fallback"])
             logged_as = self._add_digest(outcome, record) if "sends_digest" in details else None
@@ -165,9 +188,22 @@ class Recording:
             digests.keep_as_failed(connection, id)
         return held
 
+    def _note_held(self) -> None:
+        """Note what quiet hours hold. Those that were changed since the claim found no note, so they wake it now."""
+        held = [(details_of(o.attempt.envelope)["chooser"], o.attempt.job.id, o.due_at) for o in self._held]
+        hours = preferences.lock_quiet_hours(self._connection, {key for key, _, _ in held})
+        waiting.note(self._connection, held)
+        for key, due_at in sorted({key: due_at for key, _, due_at in held}.items()):
+            if key not in hours or (hours[key].end_after(self._now) or 0.0) < due_at - _COMMIT_LAG:
+                waiting.wake(self._connection, key, self._now)
+
     def save(self) -> list[NewJob]:
         """Write the rows, and return the jobs that this has queued."""
         connection, queued = self._connection, list[NewJob]()
+        if self._held:
+            self._note_held()
+        if self.places:
+            caps.settle(connection, self.places, self._now)
         if self._for_digests:
             homes, senders = digests.collect(
                 connection, [outcome.attempt for outcome, _ in self._for_digests], self._gone, self._now
@@ -185,4 +221,6 @@ class Recording:
             queued += receipts.conclude(connection, self._enqueuer, early, self._now, failures)
             for id in early:
                 self._awaiting[id].reported_failure = failures[id].error if id in failures else None
-        return queued + (fallback.start(connection, self._enqueuer, self._fallbacks) if self._fallbacks else [])
+        return queued + (
+            fallback.start(connection, self._enqueuer, self._fallbacks, self._now) if self._fallbacks else []
+        )

@@ -26,6 +26,10 @@ if TYPE_CHECKING:
 NOTHING_LEFT = "empty_digest"
 
 
+class NoSummary(Fail):
+    """`summarize` has returned nothing that the channel can render."""
+
+
 def open_digest(app: "App", sender: Attempt, recipient: Any, dropped: dict[str, str]) -> tuple[Notification, Any]:
     """Return the notification to send and its recipient. `dropped` gets the reasons of items that are left out."""
     details, items = details_of(sender.envelope), _loaded_items(app, sender)
@@ -35,13 +39,13 @@ def open_digest(app: "App", sender: Attempt, recipient: Any, dropped: dict[str, 
     if latest := next((item for item in reversed(items) if item.problem is None), None):
         with suppress(Exception):  # it becomes that item's problem
             recipient = loading.decode(latest, "recipient")
-    kept: list[Notification] = []
+    kept: dict[str, Notification] = {}
     broken: dict[str, Exception] = {}
     has_failed = sender.current.error is not None  # and is opened again for its hooks
     with use_locale(locale_for(recipient, details.get("locale"), app.locale)):
         for item in items:
             try:
-                kept.append(_opened(item, recipient, details["channel"], app.clock.now(), has_failed=has_failed))
+                kept[item.job.id] = _opened(item, recipient, details["channel"], app.clock.now(), has_failed=has_failed)
             except Skip as skip:
                 dropped[item.job.id] = str(skip)
             except MissingModel as error:
@@ -51,20 +55,23 @@ def open_digest(app: "App", sender: Attempt, recipient: Any, dropped: dict[str, 
                     dropped[item.job.id] = "missing_model"
             except Exception as error:
                 broken[item.job.id] = error
-        if broken and not (kept and (has_failed or _set_aside(app, sender, list(broken)))):
+        if broken and not (kept and (has_failed or _set_aside(app, sender, [list(broken)]))):
             raise next(iter(broken.values()))
         if not kept:
             raise Skip(NOTHING_LEFT)
+        first, *others = kept
         try:
-            return merged(kept, details["channel"], app.channels[details["channel"]]), recipient
-        except Exception:
-            if not has_failed:
+            return merged([*kept.values()], details["channel"], app.channels[details["channel"]]), recipient
+        except Exception as error:
+            # The recipient has asked for a digest by a channel that the class has written no summary for.
+            go_alone = isinstance(error, NoSummary) and "may_digest" in details
+            if not (has_failed or (go_alone and _set_aside(app, sender, [[id] for id in others]))):
                 raise
-            return kept[0], recipient
+            return kept[first], recipient
 
 
-def _set_aside(app: "App", sender: Attempt, items: Sequence[str]) -> bool:
-    """Move broken items to a digest of their own, unless another attempt may send them or may have sent them."""
+def _set_aside(app: "App", sender: Attempt, groups: Sequence[Sequence[str]]) -> bool:
+    """Move each group of items to a digest of its own, unless another attempt may send them or may have sent them."""
     job, now = sender.job, app.clock.now()
 
     def move(connection: Connection) -> bool:
@@ -72,7 +79,9 @@ def _set_aside(app: "App", sender: Attempt, items: Sequence[str]) -> bool:
             connection, [sender.start_mark], now
         ):
             return False
-        app.queue.database.push(connection, [digests.split_off(connection, sender, items, now).queued(now)])
+        app.queue.database.push(
+            connection, [digests.split_off(connection, sender, own, now).queued(now) for own in groups]
+        )
         return True
 
     sender.current.job_session.commit()  # on SQLite, what `should_send` has written would block the move
@@ -159,5 +168,5 @@ def merged(items: Sequence[Notification], name: str, channel: Channel) -> Notifi
     cls = type(items[0])
     summary = cls.summarize(list(items))
     if not isinstance(summary, Notification) or not hasattr(summary, renderer_name(summary, name, channel)):
-        raise Fail(f"{cls.__name__}.summarize must return a Notification that has to_{name}(self, recipient).")
+        raise NoSummary(f"{cls.__name__}.summarize must return a Notification that has to_{name}(self, recipient).")
     return summary

@@ -1,10 +1,12 @@
 """These tests cover what users rely on, whichever driver they have."""
 
 import os
+from datetime import timedelta
 
 from sqlalchemy import create_engine
 from sqlalchemy.orm import Session
 
+from notify._util.clock import moment
 from notify.jobs.batches.builders import batch, chain
 from notify.notifications.send import send_to_many
 from notify.testing.conformance.base import Bench
@@ -139,3 +141,21 @@ class Features(Bench):
             lambda: [len(self.app.deliveries(recipient=self.reader, state=s)) for s in ("sent", "skipped")] == [3, 1]
         )
         assert self.lines() == ["2 items", "mail"]
+
+    def test_a_cap(self) -> None:
+        for _ in range(5):
+            self.reader.notify(Considerate(self.journal, policy="cap"), queue=self.queue)
+        self.work_until(
+            lambda: [len(self.app.deliveries(recipient=self.reader, state=s)) for s in ("sent", "skipped")] == [2, 3]
+        )
+        assert {row.reason for row in self.app.deliveries(recipient=self.reader)} == {None, "capped"}
+
+    def test_ending_quiet_hours_releases_what_they_held_and_nothing_else(self) -> None:
+        preferences, now = self.reader.notification_preferences, moment(self.app.clock.now())
+        preferences.quiet_hours(f"{now - timedelta(hours=1):%H:%M}", f"{now + timedelta(hours=5):%H:%M}", "UTC")
+        for delay in (0, 3600):
+            self.reader.notify(Notice(self.journal), queue=self.queue, category="news", delay=delay)
+        self.work_until(lambda: self.app.deliveries(recipient=self.reader, state="retrying"))
+        preferences.clear_quiet_hours()
+        self.work_until(lambda: self.app.deliveries(recipient=self.reader, state="sent"))
+        assert (self.lines(), [(stats.due, stats.delayed) for stats in self.stats()]) == (["mail"], [(0, 1)])

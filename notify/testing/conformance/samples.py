@@ -78,6 +78,8 @@ class Considerate(Notice):
     policy: str = ""
 
     def via(self, reader: Reader) -> list[Any]:
+        if self.policy == "cap":
+            return [Via("mail", cap="2/hour")]
         if self.policy == "unless_read":
             return ["database", Via("mail", delay=600, unless_read=True)]
         return [Via("mail", digest=600) if self.policy == "digest" else Via("sms", fallback="mail")]

@@ -76,6 +76,8 @@ class Scenario:
     recipient: Callable = Customer
     options: dict = field(default_factory=dict)
     calls: int = 1
+    capped: int = 0
+    """So many more mails are skipped for their cap."""
     pushed: str = "hi"
     hooks: list[str] = field(default_factory=list)
     """What hooks and middleware note. The fake runs neither."""
@@ -120,6 +122,11 @@ SCENARIOS = {
         recipient=lambda: Recipient(push="phone"),
     ),
     "idempotency key": Scenario(BOTH, {"mail": "sent", "push": "sent"}, options={"idempotency_key": "k"}, calls=2),
+    "under a cap": Scenario([Via("push", cap="1/hour")], {"push": "sent"}),
+    "over a cap": Scenario([Via("mail", cap="1/hour")], {"mail": "sent"}, calls=3, capped=2),
+    "no fallback for a cap": Scenario(
+        [Via("mail", cap="1/hour", fallback="push")], {"mail": "sent"}, calls=2, capped=1
+    ),
     "middleware": Scenario(["push"], {"push": "sent"}, cls=Wrapped, hooks=["middleware push"]),
     "no middleware for an opt-out": Scenario(["mail"], {"mail": "opted_out"}, cls=Wrapped, given=opt_out, options=NEWS),
     "after_sending": Scenario(
@@ -174,10 +181,14 @@ def test_every_path_ends_the_same_way(app, push, name, path):
     def send():
         for _ in range(scenario.calls):
             getattr(recipient, path.split()[-1])(scenario.cls("hi", *scenario.via), **scenario.options)
+            if scenario.capped:
+                app.drain()
 
     ends, pushed = faked(fake, send) if fake else really(app, push, send)
     sent = [channel for channel, end in scenario.ends.items() if end == "sent"]
-    assert sorted((channel, end.split()[0]) for channel, end in ends) == sorted(scenario.ends.items())
+    assert sorted((channel, end.split()[0]) for channel, end in ends) == sorted(
+        [*scenario.ends.items(), *[("mail", "capped")] * scenario.capped]
+    )
     assert sorted(asked) == sorted(scenario.asked or sent)
     assert pushed == [scenario.pushed] * sent.count("push")
     assert seen == ([] if fake else scenario.hooks)
