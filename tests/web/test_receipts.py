@@ -17,8 +17,9 @@ from tests.support.vonage_server import VonageServer
 SECRET = "signatureSecret123"
 
 
-def signed(part, status, code="0"):
+def signed(part, status, code="0", **more):
     fields = {"messageId": part, "status": status, "err-code": code, "msisdn": "14155550100", "client-ref": "a&b=c"}
+    fields |= more
     text = "".join(f"&{name}={fields[name].replace('&', '_').replace('=', '_')}" for name in sorted(fields))
     return {**fields, "sig": hashlib.md5((text + SECRET).encode()).hexdigest().upper()}
 
@@ -38,8 +39,8 @@ def app(make_app, vonage):
 
 @pytest.fixture
 def report(client):
-    def report(*facts):
-        assert client.post("/receipts/vonage", data=signed(*facts)).status_code == 204
+    def report(*facts, **more):
+        assert client.post("/receipts/vonage", data=signed(*facts, **more)).status_code == 204
 
     return report
 
@@ -138,3 +139,18 @@ def test_an_expired_fallback_is_erased_and_the_receipt_still_counts(app, user, p
     assert "one-time" not in app.store.query(lambda connection: connection.scalar(select(tables.parts.c.context)))
     report("SMS00001", "failed", "3")
     assert (app.drain(), states(app)["sms"][0]) == (0, "failed")
+
+
+def test_code_9_stops_one_sender_until_a_later_start(app, user, vonage, client, report):
+    def inbound(id, text, second):
+        report(id, "", "", to="Shop", text=text, **{"message-timestamp": f"2027-01-01 12:00:0{second}"})
+
+    user.notify_now(Note("a", "sms"))
+    refused = ("SMS00001", "failed", "9")
+    report(*refused, to="Shop", **{"message-timestamp": "2027-01-01 12:00:00"})
+    assert [(each.scope, each.sender) for each in app.suppressions.list()] == [("sender", "Shop")]
+    assert states(app)["sms"][0] == "failed"
+    inbound("IN2", "start", 2), inbound("IN1", "STOP", 1), report(*refused, to="Shop")
+    assert app.suppressions.list() == []
+    inbound("IN3", "Stop", 3)
+    assert app.suppressions.has(user.phone, sender="Shop")

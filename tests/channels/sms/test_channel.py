@@ -271,3 +271,8 @@ def test_a_thread_that_outlives_the_main_one_can_send(server):
     )
     subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
     assert [message["text"] for message in server.messages] == ["Hello"]
+
+
+def test_a_senders_name_goes_without_its_spaces(server, channel):
+    send(channel, SmsMessage("a").from_("My Shop 24"))
+    assert server.messages[0]["from"] == "MyShop24"

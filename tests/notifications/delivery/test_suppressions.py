@@ -1,9 +1,13 @@
+import asyncio
+import re
+from contextlib import nullcontext
+
 import pytest
 from sqlalchemy import event
 
-from notify import MailMessage, Recipient, UsageError, Via, send_to_many
+from notify import MailMessage, Notification, Recipient, SmsMessage, UsageError, Via, send_to_many
 from tests.cli.conftest import notify  # noqa: F401
-from tests.support.forum import states
+from tests.support.forum import News, states
 from tests.support.shop import Customer, Note
 from tests.support.smtp_server import SmtpServer
 from tests.support.vonage_server import VonageServer
@@ -106,3 +110,69 @@ def test_the_commands(app, notify):  # noqa: F811
     assert "Not suppressed" in notify("suppressions", "remove", "ada@example.com").error
     with pytest.raises(UsageError):
         app.suppressions.add("not an address")
+
+
+class FromCodes(Note):
+    def to_sms(self, user):
+        return SmsMessage(self.text).from_("Codes")
+
+
+@pytest.mark.parametrize("how", ["worker", "notify_now", "fake"])
+@pytest.mark.parametrize(
+    ("scope", "blocked"),
+    [
+        ({}, [True, True, True]),
+        ({"scope": "categories"}, [False, True, False]),
+        ({"sender": "My Shop"}, [True, True, False]),
+        ({"sender": "+1 415 555 0199"}, [False, False, False]),
+    ],
+)
+def test_a_scope_blocks_the_same_on_every_path(make_app, how, scope, blocked):
+    app, ada, found = make_app(sms_from="My Shop"), Recipient(sms="+14155550100"), []
+    with Notification.fake() if how == "fake" else nullcontext() as fake:
+        app.suppressions.add("+1 (415) 555-0100", **scope)
+        for kind in (Note, News, FromCodes):
+            (ada.notify_now if how == "notify_now" else ada.notify)(kind("a", "sms"))
+            if fake:
+                found.append(not [sent for sent in fake.sent(kind) if type(sent.notification) is kind])
+            else:
+                app.drain()
+                found.append(app.deliveries()[0].reason == "suppressed")
+    assert found == blocked
+
+
+@pytest.mark.databases
+def test_the_scopes_of_an_address_are_listed_and_removed_apart(app):
+    async def use(suppressions, number="+14155550100"):
+        for scope in ({}, {"scope": "categories"}, {"sender": "Shop"}, {"sender": "+14155550199"}):
+            await suppressions.aadd(number, **scope)
+        await suppressions.aadd("+14155550101")
+        assert [each.sender for each in await suppressions.alist(scope="sender", limit=1)] == ["14155550199"]
+        assert await suppressions.aremove(number, scope="all") and await suppressions.aremove(number, sender="Shop")
+        asked = ({}, {"scope": "all"}, {"scope": "categories"}, {"sender": "Shop"}, {"sender": "14155550199"})
+        assert [await suppressions.ahas(number, **scope) for scope in asked] == [True, False, True, False, True]
+        assert await suppressions.aremove(number)
+        assert [(each.address, each.scope) for each in await suppressions.alist()] == [("+14155550101", "all")]
+
+    asyncio.run(use(app.suppressions))
+    for wrong in ({"scope": "category"}, {"scope": "sender"}, {"scope": "all", "sender": "Shop"}, {"sender": " "}):
+        with pytest.raises(UsageError):
+            app.suppressions.add("+14155550100", **wrong)
+    with pytest.raises(UsageError, match="no senders"):
+        app.suppressions.add("ada@example.com", sender="Shop")
+
+
+def test_the_commands_take_a_scope(app, notify):  # noqa: F811
+    for option in (("--scope", "categories"), ("--sender", "Shop")):
+        assert notify("suppressions", "add", "+14155550100", *option).code == 0
+    assert "from Shop" in notify("suppressions", "list").out
+    assert notify("suppressions", "remove", "+14155550100", "--sender", "Shop").code == 0
+    assert [row["scope"] for row in notify("suppressions", "list", "--json").json] == ["categories"]
+    assert "Did you mean 'categories'" in notify("suppressions", "list", "--scope", "category").error
+
+
+def test_the_log_names_the_provider(app, user, notify):  # noqa: F811
+    user.notify_now(Note("a", "mail"))
+    [row] = notify("log", "--json").json
+    assert (row["provider"], "through smtp" in notify("log").out) == ("smtp", True)
+    assert re.search(r"Provider:? +smtp", notify("log", row["id"]).out)

@@ -183,6 +183,15 @@ def test_pause_resume_cancel_and_unsuppress(app, operator):
     assert "is suppressed" not in operator.post("/suppressions/remove", data={"id": "mail:grace@example.com"}).text
 
 
+def test_each_suppression_of_an_address_is_shown_and_lifted_by_itself(app, operator):
+    for scope in ({"scope": "categories"}, {"sender": "A&B"}):
+        app.suppressions.add("+14155550100", **scope)
+    page = operator.get("/deliveries", params={"q": "+14155550100"}).text
+    assert ("nothing from A&amp;B is sent" in page, "nothing that has a category is sent" in page) == (True, True)
+    operator.post("/suppressions/remove", data={"id": "sms:+14155550100", "scope": "sender", "sender": "A&B"})
+    assert [each.scope for each in app.suppressions.list()] == ["categories"]
+
+
 def test_jobs_in_redis_are_listed(make_app, operator, redis):
     app = make_app(queue_url=redis.url())
     Import().dispatch()

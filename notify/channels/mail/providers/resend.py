@@ -161,6 +161,8 @@ class ResendProvider(JsonMailProvider):
         if kind not in _FAILURES:
             return []
         reason = f"Resend reported {kind}: {text_in(data, *_FAILURES[kind]) or 'it gave no reason.'}"
+        if kind == "email.failed" and not address and isinstance(to := data.get("to"), list):  # nobody has it
+            return [Report(part, "failed", reason, address=each) for each in to if isinstance(each, str)]
         is_dead = kind == "email.bounced" and text_in(data, "bounce", "type") == "Permanent"
         return [Report(part, "failed", reason, address_is_dead=is_dead, address=address)]
 
