@@ -25,14 +25,20 @@ def test_a_mail_fails_over_bounces_and_falls_back_to_sms(make_app, database_url,
         serving(portal(authenticate=lambda request: None)) as portal_url,
         httpx.Client(trust_env=False, timeout=30) as provider,
     ):
-        settings = {"mail_url": [postfix.url, postmark.url], "mail_from": "shop@example.com", "portal_url": portal_url}
+        settings = {
+            "mail_url": f"{postfix.url} {postmark.url}",
+            "mail_from": "shop@example.com",
+            "portal_url": portal_url,
+        }
         settings |= {"sms_url": twilio.url, "sms_from": "+14155550199"}
         app = make_app(sandbox=False, **settings)
         (tmp_path / "shop_app.py").write_text("import notify, tests.support.shop\napp = notify.configure()\n")
         with Workers(tmp_path, database=database_url, app="shop_app:app", **settings) as workers:
             worker = workers.start()
             Recipient(mail=ADA, sms=NUMBER).notify(Note("Your code is 1234", Via("mail", fallback="sms")))
-            [row] = wait_until(lambda: app.deliveries(state="sent") or worker.process.poll() is not None, "the mail")
+            wait_until(lambda: app.deliveries(state="sent") or worker.process.poll() is not None, "the mail")
+            assert worker.process.poll() is None, worker.output
+            [row] = app.deliveries()
             assert (row.provider, row.provider_id, postfix.delivered) == ("postmark", "pm-1", [])
             assert ["Access denied" in error for error in row.errors] == [True]
 

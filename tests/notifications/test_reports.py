@@ -49,33 +49,42 @@ def listed(app):
     return sorted((each.address, each.sender or each.scope) for each in app.suppressions.list())
 
 
-def in_order(app, steps):
-    for step in steps * 2:
-        app.report("mail", step) if step else app.drain()
-    app.drain()
+@pytest.fixture
+def in_order(app, acme):
+    """None stands for recording the send. Each report is made a second time at the end."""
+
+    def run(steps):
+        recorded = steps.index(None)
+        acme.meanwhile = lambda: [app.report("mail", step) for step in steps[:recorded]]
+        app.drain()
+        for step in filter(None, [*steps[recorded:], *steps]):
+            app.report("mail", step)
+        app.drain()
+
+    return run
 
 
 @pytest.mark.parametrize("order", list(permutations([None, DELIVERED, BOUNCED])))
-def test_a_bounce_wins_over_a_delivery_in_any_order(app, user, push, order):
+def test_a_bounce_wins_over_a_delivery_in_any_order(app, in_order, user, push, order):
     listen(NotificationFailed)((heard := []).append)
     user.notify(Note("a", Via("mail", fallback="push")))
-    in_order(app, order)
+    in_order(order)
     assert (states(app)["mail"], push.messages, len(heard)) == (("failed", BOUNCED.reason), ["a"], 1)
     assert (listed(app), app.deliveries(channel="mail")[0].provider) == ([(ADA, "all")], "acme")
 
 
 @pytest.mark.parametrize("order", list(permutations([None, DELIVERED, replace(BOUNCED, address=COPY, reason="Gone")])))
-def test_a_copys_bounce_is_only_a_note(app, user, push, order):
+def test_a_copys_bounce_is_only_a_note(app, in_order, user, push, order):
     user.notify(WithCopy("a", Via("mail", fallback="push")))
-    in_order(app, order)
+    in_order(order)
     assert (states(app), listed(app)) == ({"mail": ("delivered", "A copy was not delivered: Gone.")}, [(COPY, "all")])
 
 
-def test_a_copys_delivery_says_nothing_of_the_mail(app, user, push):
+def test_a_copys_delivery_says_nothing_of_the_mail(app, in_order, user, push):
     user.notify(WithCopy("a", Via("mail", fallback="push")))
-    in_order(app, [None, replace(DELIVERED, address=COPY)])
+    in_order([None, replace(DELIVERED, address=COPY)])
     assert states(app) == {"mail": ("sent", None)}
-    in_order(app, [BOUNCED])
+    in_order([None, BOUNCED])
     assert (states(app)["mail"][0], push.messages, listed(app)) == ("failed", ["a"], [(ADA, "all")])
 
 
@@ -97,16 +106,18 @@ def test_a_mail_to_several_is_delivered_once_it_is_to_each(app):
         (WithCopy, replace(BOUNCED, address_is_dead=False), "sent", []),
     ],
 )
-def test_a_report_that_names_no_address_counts_only_without_copies(app, user, kind, report, state, scopes, is_early):
+def test_a_report_that_names_no_address_counts_only_without_copies(
+    app, in_order, user, kind, report, state, scopes, is_early
+):
     user.notify(kind("a", "mail"))
-    in_order(app, [replace(report, address=None), None][:: 1 if is_early else -1])
+    in_order([replace(report, address=None), None][:: 1 if is_early else -1])
     assert (states(app)["mail"][0], listed(app)) == (state, [(ADA, scope) for scope in scopes])
     assert report.reason in states(app)["mail"][1]
 
 
-def test_a_complaint_starts_no_fallback_and_a_repeat_does_not_undo_its_removal(app, user):
+def test_a_complaint_starts_no_fallback_and_a_repeat_does_not_undo_its_removal(app, in_order, user):
     user.notify(Note("a", Via("mail", fallback="push")))
-    in_order(app, [None, COMPLAINED, DELIVERED])
+    in_order([None, COMPLAINED, DELIVERED])
     assert (states(app), listed(app)) == ({"mail": ("delivered", "Spam.")}, [(ADA, "categories")])
     app.suppressions.remove(ADA)
     asyncio.run(app.areport("mail", COMPLAINED))

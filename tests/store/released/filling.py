@@ -140,6 +140,7 @@ def deliveries(shop, ada, bob):
     for channel, route in routes(shop):
         ada.notify(Say("routed", channel, {"route": route}), queue="deliveries")
     shop.app.suppressions.add("gone@example.com", reason="complained")
+    shop.app.suppressions.add("+14155550109", sender="Shop", reason="sent STOP")
     everyone = [
         ada,
         Guest(7, "guest@example.com"),
