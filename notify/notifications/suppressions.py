@@ -120,7 +120,7 @@ def follow(
 ) -> None:
     """Change the list as these reports ask. Their addresses are in the list's spelling."""
     asking = [r for r in reports if r.address and r.state != "delivered" and (r.state != "failed" or r.address_is_dead)]
-    reasons = {}
+    reasons: dict[Entry, str] = {}
     for report in _first_heard(connection, channel, asking, now):
         suffix = {"failed": "", "complained": _CATEGORIES}.get(report.state, _from(report.sender))
         entry = Entry(id_of(channel, report.address or ""), suffix, delivery_id)
