@@ -39,6 +39,7 @@ class Batch:
 
     def __init__(self, members: list[Member], now: float) -> None:
         self.members = members
+        self.size = len(members)
         self.waiting = dict.fromkeys(members)
         self.sent_at = now
         self.timeout = max(member.deadline for member in members) - now + 5  # the members' own deadlines come first
@@ -59,10 +60,10 @@ class Batch:
 class Batcher:
     """A batcher belongs to one event loop. A message waits for one turn of it, or until `rate` allows a request."""
 
-    def __init__(self, request: Callable[[Batch], Awaitable[Sequence[Result] | None]]) -> None:
+    def __init__(self, request: Callable[[Batch], Awaitable[Sequence[Result] | None]], rate: int | None) -> None:
         """`request` returns a result for each member, or None if one of them may have got them all refused."""
         self.loop = asyncio.get_running_loop()
-        self.rate: int | None = None
+        self.rate = rate
         """This is the most requests in a second."""
         self._request = request
         self._queue: list[Member] = []
@@ -88,7 +89,7 @@ class Batcher:
             # Its delivery now counts as not sent, so a request that has yet to be written must go without it.
             if not (batch.was_written and batch.waiting):
                 batch.task.cancel()
-                self._put_back(batch, len(batch.members))
+                self._put_back(batch, batch.size)
 
     def _put_back(self, batch: Batch, most: int) -> None:
         for member in batch.waiting:
@@ -107,14 +108,22 @@ class Batcher:
         while recent and recent[0].sent_at <= now - _WINDOW:
             recent.popleft()
         while self._queue:
-            if self.rate and len(recent) >= self.rate:
-                self.loop.call_at(recent[0].sent_at + _WINDOW, self._start)
+            if (opens_at := self._opens_at()) > now:
+                self.loop.call_at(opens_at, self._start)
                 return
             recent.append(batch := Batch(self._take(), now))
             for member in batch.members:
                 member.batch = batch
             batch.task = self.loop.create_task(self._carry(batch))
         self._will_start = False
+
+    def _opens_at(self) -> float:
+        recent, rate = self._recent, self.rate
+        if not (rate and recent):
+            return 0.0
+        # A batch's slots come free one after another, and the first must not use up a request by itself.
+        spaced = recent[-1].sent_at + _WINDOW / rate if recent[-1].size > 1 else 0.0
+        return max(spaced, recent[-rate].sent_at + _WINDOW if len(recent) >= rate else 0.0)
 
     def _take(self) -> list[Member]:
         taken, left = list[Member](), list[Member]()
@@ -131,7 +140,7 @@ class Batcher:
     async def _carry(self, batch: Batch) -> None:
         try:
             if (results := await self._request(batch)) is None:
-                self._put_back(batch, (len(batch.members) + 1) // 2)
+                self._put_back(batch, (batch.size + 1) // 2)
                 return
             for member, result in zip(batch.members, results, strict=True):
                 if not member.result.done():

@@ -122,6 +122,6 @@ def checked_endpoint(url: str) -> str:
         is_base = bool(parts.hostname) and parts.port != 0 and not (parts.query or parts.fragment or parts.username)
     except ValueError:
         is_safe = is_base = False
-    if not (is_safe and is_base and url.isprintable() and " " not in url):
+    if not (is_safe and is_base and url.isprintable()):
         raise ConfigurationError("needs an ?endpoint= such as https://api.example.com. Only loopback may use http://.")
     return url.rstrip("/")

@@ -85,7 +85,7 @@ ROWS = {
             Contestant("notify webhook", 5000, partial(_deliveries, channel="webhook")),
             Contestant("notify Slack", 4000, partial(_deliveries, channel="slack")),
             Contestant("notify SMS", 4000, partial(_deliveries, channel="sms")),
-            *(Contestant(f"notify mail by {name}", 4000, partial(_mails, provider=name)) for name in _PROVIDERS),
+            *(Contestant(f"notify mail by {name}", 8000, partial(_mails, provider=name)) for name in _PROVIDERS),
             Contestant("notify batch member", 15_000, batch_members),
             Contestant(_BARE, 12_000, partial(_alone, client="bare_posts")),
             Contestant("slack-sdk", 6000, partial(_alone, client="slack_sdk")),

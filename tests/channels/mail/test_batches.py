@@ -31,6 +31,11 @@ def server(request):
         yield server
 
 
+@pytest.fixture(autouse=True)
+def short_seconds(monkeypatch):
+    monkeypatch.setattr(http_batches, "_WINDOW", 0.01)
+
+
 def address(number):
     return f"user{number}@example.com"
 
@@ -117,7 +122,7 @@ class Wire:
     """A test says when each request of a batcher is written, and when it is answered."""
 
     def __init__(self):
-        self.batcher, self.started, self.written = Batcher(self._request), [], []
+        self.batcher, self.started, self.written = Batcher(self._request, None), [], []
         self.connected, self.answered = asyncio.Event(), asyncio.Event()
 
     async def _request(self, batch):
@@ -189,6 +194,21 @@ def test_a_lone_mail_waits_for_no_timer_and_mails_past_the_rate_gather(monkeypat
         monkeypatch.setattr(http_batches, "_WINDOW", 0)
         wire.batcher._start()
         await until(lambda: wire.started[2:] == [[b"c", b"d"]])
+
+    asyncio.run(scenario())
+
+
+def test_under_a_rate_the_first_mail_after_a_batch_waits_for_the_others(monkeypatch):
+    monkeypatch.setattr(http_batches, "_WINDOW", 3600)
+
+    async def scenario():
+        wire, sends = Wire(), []
+        wire.batcher.rate = 10
+        for names in ([b"a", b"b"], [b"c"]):
+            sends += map(wire.send, names)
+            for _ in range(4):
+                await asyncio.sleep(0)
+        assert wire.started == [[b"a", b"b"]]
 
     asyncio.run(scenario())
 

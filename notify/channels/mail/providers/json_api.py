@@ -36,6 +36,8 @@ class JsonMailProvider(MailApi):
     """These name a mail's list of attachments, and an attachment's content."""
     batch_headers: ClassVar[Mapping[str, str]] = {}
     batches_files: ClassVar[bool] = True
+    first_rate: ClassVar[int | None] = None
+    """This many requests a second are made until the first reply."""
 
     def __init__(self, url: str, client: HttpClient) -> None:
         super().__init__(url, client)
@@ -44,6 +46,7 @@ class JsonMailProvider(MailApi):
             raise ConfigurationError(f"must be {self.name}://KEY, with the API key in the place of a host.")
         self.headers = {"Accept": "application/json", "Content-Type": "application/json"}
         self._batcher: Batcher | None = None
+        self._rate: int | None = None
 
     def fields(self, mail: FinishedMail, delivery: Delivery) -> dict[str, Any]:
         """Return the mail's object, without its attachments."""
@@ -86,7 +89,7 @@ class JsonMailProvider(MailApi):
         is_alone = is_large(mail) or "in_doubt" in delivery.progress or (mail.attachments and not self.batches_files)
         member = Member(body, headers, delivery, deadline, 1 if is_alone else self.batch_size)
         if self._batcher is None or self._batcher.loop is not asyncio.get_running_loop():
-            self._batcher = Batcher(self._request)
+            self._batcher = Batcher(self._request, self.first_rate)
         try:
             return await self._batcher.send(member)
         except TimeoutError:
@@ -102,7 +105,7 @@ class JsonMailProvider(MailApi):
             body = b"[%b]" % b",".join(member.body for member in members)
             reply = await self.post(f"{self.path}/batch", body, {**self.headers, **self.batch_headers}, batch)
         if batcher:
-            batcher.rate = self.rate_in(reply) or batcher.rate
+            batcher.rate = self._rate = self.rate_in(reply) or self._rate
         if len(members) > 1 and reply.status in _MAY_BE_ONE_MAILS_FAULT:
             return None
         if len(members) == 1 or reply.status >= 300:

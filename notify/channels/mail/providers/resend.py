@@ -25,7 +25,6 @@ from notify.channels.mail.providers.api import (
 from notify.channels.mail.providers.json_api import JsonMailProvider, written
 from notify.errors import ConfigurationError, Fail, InvalidRoute, ProviderDown, Throttled
 
-_DEFAULT_RATE = 2
 _EVENT_SECONDS = 300
 _HAS_COPIES = "notify_has_copies"
 _REFUSALS = "resend_refusals"
@@ -42,7 +41,7 @@ class ResendProvider(JsonMailProvider):
     path, batch_size, most_bytes = "/emails", 100, 40_000_000
     file_fields = ("attachments", "content")
     batch_headers: ClassVar = {"x-batch-validation": "permissive"}
-    batches_files = False
+    batches_files, first_rate = False, 2
 
     def __init__(self, url: str, client: HttpClient) -> None:
         super().__init__(url, client)
@@ -96,7 +95,7 @@ class ResendProvider(JsonMailProvider):
     def rate_in(self, reply: HttpReply) -> int | None:
         if re.fullmatch("[0-9]{1,9}", limit := reply.headers.get("ratelimit-limit", "")):
             return int(limit)
-        return _DEFAULT_RATE if reply.status == 429 else None
+        return self.first_rate if reply.status == 429 else None
 
     def results(self, reply: HttpReply, count: int) -> list[Result]:
         """`data` lists only the accepted mails, and `errors` names the others by their place."""
