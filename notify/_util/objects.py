@@ -1,8 +1,11 @@
 """Users' objects: the fields by which they are stored, and what a framework's proxy stands for."""
 
+from collections.abc import Iterator
 from functools import cache, cached_property
 from types import MemberDescriptorType
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 class Storable:
@@ -39,3 +42,9 @@ def resolved(value: Any) -> Any:
     if cls.__module__ == "werkzeug.local":
         return resolved(value._get_current_object())
     return str(value) if cls.__module__ == "flask_babel.speaklater" else value
+
+
+def subclasses_of(cls: type[T]) -> Iterator[type[T]]:
+    for subclass in cls.__subclasses__():
+        yield subclass
+        yield from subclasses_of(subclass)

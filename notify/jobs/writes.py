@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Self
 import msgspec
 from sqlalchemy import Connection
 
+from notify._util.objects import subclasses_of
 from notify.errors import UnknownClass
 from notify.jobs import blobs
 from notify.jobs.blobs import Blob
@@ -68,11 +69,7 @@ def pack(write: Write) -> str:
 def unpack(text: str) -> Write:
     fields = msgspec.json.decode(zlib.decompress(base64.b64decode(text)))
     if fields["write"] not in _by_tag:
-        _by_tag.update((cls.__struct_config__.tag, cls) for cls in _descendants(Write))
+        _by_tag.update((cls.__struct_config__.tag, cls) for cls in subclasses_of(Write))
     if (cls := _by_tag.get(fields["write"])) is None:
         raise UnknownClass(f"This release cannot make the write {fields['write']!r}. Upgrade notify-via here.")
     return msgspec.convert(fields, cls)
-
-
-def _descendants(cls: type[Write]) -> list[type[Write]]:
-    return [each for child in cls.__subclasses__() for each in (child, *_descendants(child))]

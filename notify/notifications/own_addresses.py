@@ -1,9 +1,9 @@
 """A stored recipient's addresses are looked up outside a delivery, since opt-outs made by address hold for it."""
 
-from collections.abc import Iterator
 from contextlib import closing, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
+from notify._util.objects import subclasses_of
 from notify.channels.base import Channel
 from notify.errors import InvalidRoute
 from notify.notifications.delivery.pipeline import route_of
@@ -28,7 +28,7 @@ def address_keys_of(app: "App", recipient: Any, key: str, tenant: TenantId | Non
         with suppress(Exception), app.orm.reading(recipient) if _is_model(app, recipient) else nullcontext():
             return keys_of(recipient)
     table, _, id = key.removeprefix(prefix_in(key)).partition(":")
-    for cls in _subclasses(Notifiable):
+    for cls in subclasses_of(Notifiable):
         with suppress(Exception):  # the key may be of the user's own making, or its row or tenant may be gone
             if app.orm.is_model_class(cls) and app.orm.table_of(cls) == table:
                 with app.tenants.entered(tenant), closing(app.orm.job_session()) as job_session:
@@ -51,9 +51,3 @@ def _keys(recipient: Any, key: str, name: str, channel: Channel) -> list[str] | 
     with suppress(InvalidRoute):
         return address_keys(key, name, channel.addresses(route) if route else ())
     return []
-
-
-def _subclasses(cls: type) -> Iterator[type]:
-    for subclass in cls.__subclasses__():
-        yield subclass
-        yield from _subclasses(subclass)

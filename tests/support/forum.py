@@ -2,8 +2,14 @@
 
 from dataclasses import dataclass
 
-from notify import MailMessage, Notification, Via
+from notify import Category, MailMessage, Notification, Via
 from tests.support.shop import Invoice, Note
+
+CATEGORIES = {
+    "news": Category("Product news"),
+    "offers": Category("Offers", default=False, channels=["mail"]),
+    "security": Category("Security", required=True, channels=["mail", "sms"]),
+}
 
 
 class News(Note, category="news"):

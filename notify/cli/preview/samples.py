@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from types import NoneType, SimpleNamespace, UnionType
 from typing import Any, TypeGuard, Union, get_args, get_origin, get_type_hints
@@ -11,6 +11,7 @@ from typing import Any, TypeGuard, Union, get_args, get_origin, get_type_hints
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from sqlalchemy.orm import Session
 
+from notify._util.objects import subclasses_of
 from notify._util.text import suggestion
 from notify.app import App
 from notify.cli.loading import import_users_module, module_name_of, split_attribute
@@ -189,10 +190,6 @@ def _stored_recipient(app: App, job_session: JobSession, key: str) -> Notifiable
 
 def _subclasses(base: type) -> list[type]:
     """List importable subclasses, parents first. @dataclass(slots=True) leaves a duplicate class behind."""
-
-    def below(cls: Any) -> Iterator[type]:
-        for child in cls.__subclasses__():
-            yield child
-            yield from below(child)
-
-    return [cls for cls in dict.fromkeys(below(base)) if getattr(inspect.getmodule(cls), cls.__name__, None) is cls]
+    return [
+        cls for cls in dict.fromkeys(subclasses_of(base)) if getattr(inspect.getmodule(cls), cls.__name__, None) is cls
+    ]

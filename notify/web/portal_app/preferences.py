@@ -1,6 +1,7 @@
 """The preference page, and unsubscribing by a link."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from datetime import time
 from functools import cache, lru_cache
 from html import escape
@@ -15,10 +16,14 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
+from notify._util.objects import subclasses_of
 from notify.context import current_app
 from notify.errors import UsageError
 from notify.jobs import tombstones
-from notify.notifications.preferences import Preferences, QuietHours, Rule, Subscription
+from notify.notifications.categories import REQUIRED, UNLISTED, Decision
+from notify.notifications.notification import Notification
+from notify.notifications.preferences import Frequency, PreferenceRules, Preferences, QuietHours, Rule, Subscription
+from notify.tenancy import load_tenant
 from notify.web.portal_app.visitors import Portal, Visitor, page
 from notify.web.security import base_of, form_of
 
@@ -34,6 +39,22 @@ _REGIONS = (
     "Pacific/",
     "UTC",
 )
+_FREQUENCIES: dict[str, tuple[Frequency | None, str]] = {
+    "": (None, "As usual"),
+    "now": ("now", "At once"),
+    "daily": ("daily", "Daily"),
+    "weekly": ("weekly", "Weekly"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """An offer is all that the page shows to one visitor, and so all that its form may change."""
+
+    choices: PreferenceRules
+    decisions: dict[tuple[str, str], Decision]
+    """These are by category and channel, for the channels that each category uses."""
+    frequencies: dict[tuple[str, str], Frequency | None]
 
 
 def routes(portal: Portal) -> list[Route]:
@@ -50,22 +71,24 @@ def routes(portal: Portal) -> list[Route]:
     def by_link(allowed: bool) -> Any:
         # The token is the whole authority, so there is no login, no check of the origin and no redirect (RFC 8058).
         def endpoint(request: Request) -> Response:
-            token = request.path_params["token"]
+            app, token = current_app(), request.path_params["token"]
             subscription = _subscription(token)
-            _, category, channel, _, locale, _ = subscription
-            with current_app().tenants.entered(None):  # the link's key is whole, whichever tenant's host it is on
-                chosen = current_app().notifier.preferences_of(subscription.preference_key)
-            if request.method == "POST":
-                chosen.change([Rule(category, channel, allowed)])
+            pair = category, channel = subscription.category, subscription.channel
+            tenant = load_tenant(subscription.tenant) if app.tenants.tenancy else None
+            with app.tenants.entered(None):  # the link's key is whole, whichever tenant's host it is on
+                chosen = app.notifier.preferences_of(subscription.preference_key, tenant)
+            decision, is_posted = chosen.decisions([pair])[pair], request.method == "POST"
+            is_refused = is_posted and decision.is_locked and decision.allowed != allowed
+            # An opt-out is kept under a lock that agrees with it, since the lock may end.
+            if is_posted and not (decision.is_locked and (allowed or is_refused)):
+                chosen.store_rules([Rule(category, channel, allowed)])
+                decision = chosen.decisions([pair])[pair]
 
             def values() -> dict[str, Any]:
-                labels = {
-                    "category": portal.category_labels([category])[category],
-                    "channel": portal.channel_label(channel),
-                }
-                return {"token": token, "is_subscribed": chosen.allows(category, channel), **labels}
+                labels = {"category": portal.category_label(category), "channel": portal.channel_label(channel)}
+                return {"token": token, "decision": decision, **labels}
 
-            return page(request, "unsubscribe", locale, values)
+            return page(request, "unsubscribe", subscription.locale, values, 409 if is_refused else 200)
 
         return endpoint
 
@@ -87,15 +110,46 @@ def _subscription(token: str) -> Subscription:
     raise HTTPException(404, "This link is not valid. It may have been cut short, or its account may be gone.")
 
 
+def _offer(portal: Portal, preferences: Preferences) -> Offer:
+    choices, channels = preferences.choices(), portal.channel_labels()
+    categories = portal.category_labels([rule[0] for rule in (*choices.rules, *choices.frequencies)])
+    decided = preferences.decisions((category, channel) for category in categories for channel in channels)
+    listed = current_app().categories
+    decisions = {pair: each for pair, each in decided.items() if listed.get(pair[0], UNLISTED).uses(pair[1])}
+    summarized = _summarized() | {(category, channel) for category, channel, chosen in choices.frequencies if chosen}
+    frequencies = {
+        pair: choices.frequency_of(*pair)
+        for pair, decision in decisions.items()
+        if pair in summarized and decision.reason != REQUIRED and (decision.allowed or not decision.is_locked)
+    }
+    return Offer(choices, decisions, frequencies)
+
+
+def _summarized() -> set[tuple[str | None, str | None]]:
+    """Return the categories and channels of the classes that can be sent as a digest."""
+    channels = [name for name, channel in current_app().channels.items() if not channel.stored_in]
+    return {
+        (cls.__notify_options__.get("category"), channel)
+        for cls in subclasses_of(Notification)
+        if next(base for base in cls.__mro__ if "summarize" in vars(base)) is not Notification
+        for channel in channels
+        if hasattr(cls, f"to_{channel}")
+    }
+
+
 def _preference_page(portal: Portal, request: Request, visitor: Visitor, *, has_bad_hours: bool) -> Response:
-    choices = visitor.preferences.choices()
+    offer = _offer(portal, visitor.preferences)
+    choices, used = offer.choices, {channel for _, channel in offer.decisions}
     quiet = choices.quiet or QuietHours(time(22), time(7), current_app().timezone.key)
 
     def values() -> dict[str, Any]:
         return {
-            "categories": portal.category_labels([rule.category for rule in choices.rules]),
-            "channels": portal.channel_labels(),
+            "categories": {name: portal.category_label(name) for name, _ in offer.decisions},
+            "channels": {name: label for name, label in portal.channel_labels().items() if name in used},
             "choices": choices,
+            "decisions": offer.decisions,
+            "frequencies": offer.frequencies,
+            "frequency_labels": {value: label for value, (_, label) in _FREQUENCIES.items()},
             "visitor": visitor.id,
             "hours": {"start": f"{quiet.start:%H:%M}", "end": f"{quiet.end:%H:%M}", "timezone": quiet.timezone},
             "zone_options": _zone_options(quiet.timezone),
@@ -123,13 +177,17 @@ def _zones() -> list[str]:
 def _save(portal: Portal, visitor: Visitor, form: Sequence[tuple[str, str]]) -> bool:
     """Only changes are saved, so that a page left open undoes no later choice. False means bad quiet hours."""
     preferences, fields, ticked = visitor.preferences, dict(form), {value for name, value in form if name == "on"}
-    offered = portal.category_labels([rule.category for rule in preferences.choices().rules])
-    rules = []
+    offer, rules = _offer(portal, preferences), []
     for name, value in form:
         channel, _, category = value.partition(":")
-        if name == ("was_off" if value in ticked else "was_on") and category in offered:
+        decision = offer.decisions.get((category, channel))
+        if name == ("was_off" if value in ticked else "was_on") and decision and not decision.is_locked:
             rules.append(Rule(category, channel, value in ticked))
     preferences.change(rules)
+    for category, channel in offer.frequencies:
+        chosen = fields.get(name := f"frequency:{channel}:{category}")
+        if chosen in _FREQUENCIES and chosen != fields.get(f"was_{name}"):
+            preferences.frequency(_FREQUENCIES[chosen][0], category, channel)
     try:
         _save_quiet_hours(preferences, fields)
     except UsageError:  # its words are for programmers, and in no catalog

@@ -19,6 +19,7 @@ from notify.errors import ConfigurationError
 from notify.i18n.catalogs import gettext
 from notify.i18n.locales import normalize_locale, text_direction, use_locale
 from notify.jobs import tombstones
+from notify.notifications.categories import UNLISTED
 from notify.notifications.delivery.pipeline import locale_for
 from notify.notifications.keying import required_key
 from notify.notifications.notification import declared_categories
@@ -74,15 +75,21 @@ class Portal:
 
     def category_labels(self, chosen: Collection[str | None] = ()) -> dict[str, str]:
         """Also of those that the visitor has chosen before, so that every choice can be undone."""
-        known = sorted(declared_categories) if self.categories is None else self.categories
+        listed = current_app().categories
+        known = (listed or sorted(declared_categories)) if self.categories is None else self.categories
         names = dict.fromkeys([*known, *filter(None, chosen)])
-        return {name: gettext((self.categories or {}).get(name) or _in_words(name)) for name in names}
+        return {name: self.category_label(name) for name in names if not listed or name in listed}
+
+    def category_label(self, name: str) -> str:
+        label = (self.categories or {}).get(name) or current_app().categories.get(name, UNLISTED).label
+        return gettext(str(label or _in_words(name)))
 
     def channel_labels(self) -> dict[str, str]:
         settings = current_app().settings
         has_sms = settings.sms_url or settings.vonage_key
         in_use = {"mail": True, "database": True, "sms": has_sms, "slack": settings.slack_token}
-        names = self.channels or [*(name for name, used in in_use.items() if used), *settings.channels]
+        named = (name for category in settings.categories.values() for name in category.channels or ())
+        names = self.channels or [*(name for name, used in in_use.items() if used), *settings.channels, *named]
         return {name: self.channel_label(name) for name in names}
 
     def channel_label(self, name: str) -> str:

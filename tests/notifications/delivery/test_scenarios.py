@@ -58,6 +58,14 @@ def suppress_address(app, recipient):
     app.suppressions.add(recipient.email)
 
 
+def opt_out_by_address(app, recipient):
+    opt_out(app, Recipient(mail=recipient.email))
+
+
+def suppress_and(choose):
+    return lambda app, recipient: (suppress_address(app, recipient), choose(app, recipient))
+
+
 def veto(app, recipient):
     @listen(NotificationSending)
     def no_mail(event):
@@ -89,6 +97,19 @@ SCENARIOS = {
     "opt-out": Scenario(BOTH, {"mail": "opted_out", "push": "sent"}, given=opt_out, options=NEWS),
     "opt-out without a category": Scenario(["mail"], {"mail": "sent"}, given=opt_out),
     "suppression": Scenario(BOTH, {"mail": "suppressed", "push": "sent"}, given=suppress_address),
+    "opt-out by address": Scenario(BOTH, {"mail": "opted_out", "push": "sent"}, given=opt_out_by_address, options=NEWS),
+    "suppression before an opt-out": Scenario(
+        ["mail"], {"mail": "suppressed"}, given=suppress_and(opt_out), options=NEWS
+    ),
+    "suppression before an opt-out by address": Scenario(
+        ["mail"], {"mail": "suppressed"}, given=suppress_and(opt_out_by_address), options=NEWS
+    ),
+    "opt-out with a route of its own": Scenario(
+        [Via("mail", route="b@example.com")], {"mail": "opted_out"}, given=suppress_and(opt_out), options=NEWS
+    ),
+    "fallback for an opt-out by address": Scenario(
+        OR_PUSH, {"mail": "opted_out", "push": "sent"}, given=opt_out_by_address, options=NEWS
+    ),
     "veto": Scenario(BOTH, {"mail": "vetoed", "push": "sent"}, asked=BOTH, given=veto),
     "should_send": Scenario(BOTH, {"mail": "should_send", "push": "sent"}, cls=Unwanted),
     "no route": Scenario(BOTH, {"mail": "no_route", "push": "sent"}, recipient=lambda: Customer(email=" ")),
