@@ -9,6 +9,7 @@ from sqlalchemy import URL, Connection
 
 from notify.channels.apprise import AppriseChannel
 from notify.channels.base import Channel
+from notify.channels.failover import Failover
 from notify.channels.http import HttpClient
 from notify.channels.http_provider import HttpProvider
 from notify.channels.mail.channel import MailChannel
@@ -19,7 +20,7 @@ from notify.channels.mail.providers.sendgrid import SendGridProvider
 from notify.channels.mail.providers.ses import SesProvider
 from notify.channels.mail.render.renderer import MailRenderer
 from notify.channels.mail.smtp.provider import SmtpProvider
-from notify.channels.providers import Failover, ProviderChannel, Registry
+from notify.channels.providers import ProviderChannel, Registry
 from notify.channels.slack.channel import SlackChannel
 from notify.channels.sms.channel import SmsChannel, default_sender
 from notify.channels.sms.twilio import TwilioProvider

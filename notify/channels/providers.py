@@ -14,20 +14,8 @@ from notify._util.threads import ThreadPool
 from notify.channels.base import Channel, Delivery
 from notify.channels.callbacks import Acknowledgement, Callback
 from notify.channels.failover import Failover, ProviderState
-from notify.channels.refusals import AddressesRefused, combined, note_accepted, sentences
+from notify.channels.refusals import sentences
 from notify.errors import ConfigurationError, NotConfigured, ProviderDown
-
-__all__ = [
-    "AddressesRefused",
-    "Failover",
-    "Provider",
-    "ProviderChannel",
-    "ProviderState",
-    "Registry",
-    "combined",
-    "note_accepted",
-    "sentences",
-]
 
 
 class Provider:

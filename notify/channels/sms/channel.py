@@ -3,7 +3,9 @@
 from dataclasses import dataclass, replace
 
 from notify.channels.base import Delivery, Receipt, wrong_result
-from notify.channels.providers import Failover, ProviderChannel, combined
+from notify.channels.failover import Failover
+from notify.channels.providers import ProviderChannel
+from notify.channels.refusals import combined
 from notify.channels.sms.message import Encoding, SmsMessage, encoded, parts_in
 from notify.channels.sms.numbers import checked_number, checked_region, checked_sender, usual_sender
 from notify.channels.sms.provider import SmsProvider

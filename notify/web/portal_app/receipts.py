@@ -12,7 +12,8 @@ from starlette.routing import Route
 from notify._util.text import redact
 from notify.channels.base import Report
 from notify.channels.callbacks import BadCallback, Callback, Unauthenticated, receipts_url
-from notify.channels.providers import ProviderChannel, ProviderState
+from notify.channels.failover import ProviderState
+from notify.channels.providers import ProviderChannel
 from notify.context import current_app
 from notify.errors import NotConfigured, NotifyError
 from notify.web.security import LARGEST_CALLBACK, body_of

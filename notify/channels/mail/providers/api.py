@@ -16,7 +16,7 @@ from notify.channels.http import HttpReply, deadline_in, time_allowed
 from notify.channels.http_provider import HttpProvider
 from notify.channels.mail.mime import FinishedMail
 from notify.channels.mail.outgoing import Mailbox
-from notify.channels.providers import AddressesRefused, note_accepted
+from notify.channels.refusals import AddressesRefused, note_accepted
 from notify.errors import Fail, InvalidRoute, NotifyError, ProviderDown, Release, Retry, Throttled
 
 T = TypeVar("T")
