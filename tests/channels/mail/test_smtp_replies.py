@@ -27,6 +27,8 @@ OUR_ACCOUNT = [
     "550 5.4.5 Daily user sending quota exceeded.",
     "554 5.7.1 Service unavailable; Client host [192.0.2.1] blocked using rbl.example.com",
     "554 5.7.1 <unknown[192.0.2.1]>: Client host rejected: Access denied",
+    "554 5.7.1 <ada@example.com>: Recipient address rejected: Rate limit reached, retry later",
+    "550 5.7.0 Too many emails per second.",
     "554 Message rejected: Sending paused for this account.",
     "554 Access denied: User arn:aws:iam::1:user/shop is not authorized to perform ses:SendRawEmail",
 ]

@@ -124,7 +124,7 @@ def meaning_of(stage: Stage, code: int, text: str, *, has_own_sender: bool = Fal
     if stage in ("connect", "login") or code in (530, 534, 535, 538) or _ABOUT_THE_ACCOUNT.search(words):
         return Meaning.DOWN
     if stage == "sender":
-        is_account = any(about.search(words) for about in (_ABOUT_THE_CLIENT, _NO_CREDIT, _LOGIN_NEEDED))
+        is_account = any(about.search(words) for about in (_ABOUT_THE_CLIENT, _NO_CREDIT, _LOGIN_NEEDED, _TOO_FAST))
         # 552 answers the size that was declared with the sender.
         is_this_mail = code == 552 or words.startswith("5.3.4") or (has_own_sender and code in _NEVER_FOR_THIS_SENDER)
         if is_this_mail and not is_account:
@@ -135,7 +135,7 @@ def meaning_of(stage: Stage, code: int, text: str, *, has_own_sender: bool = Fal
     if not is_mailbox:
         if _NO_CREDIT.search(words):
             return Meaning.DOWN if stage == "message" else Meaning.SERVER_LATER
-        if any(about.search(words) for about in (_ABOUT_THE_CLIENT, _NOT_PERMITTED, _LOGIN_NEEDED)):
+        if any(about.search(words) for about in (_ABOUT_THE_CLIENT, _NOT_PERMITTED, _LOGIN_NEEDED, _TOO_FAST)):
             return Meaning.SERVER_LATER
         if _ABOUT_THE_SENDER.search(words) and not (stage == "message" and has_own_sender):
             return Meaning.SERVER_LATER
