@@ -14,7 +14,17 @@ from notify._util.text import redact
 from notify._util.threads import ThreadPool
 from notify.channels.base import Delivery, Receipt
 from notify.channels.refusals import AddressesRefused, BreakerOpen, Refusals, joined, note_accepted, sentences
-from notify.errors import Fail, InvalidRoute, NotConfigured, NotifyError, ProviderDown, Release, Retry, Throttled
+from notify.errors import (
+    Fail,
+    InvalidRoute,
+    NotConfigured,
+    NotifyError,
+    ProviderDown,
+    Release,
+    Retry,
+    Throttled,
+    UnknownOutcome,
+)
 from notify.jobs.current import running
 
 if TYPE_CHECKING:
@@ -59,6 +69,12 @@ class ProviderState:
         except (AddressesRefused, Retry, Release, Fail) as error:
             refused = error if isinstance(error, AddressesRefused) else _for_all(addresses, error, delivery)
             throttled = [each for each in refused.errors.values() if isinstance(each, Throttled)]
+        except UnknownOutcome:
+            # An outage may be all 502s or silence, which would otherwise fail the whole backlog after one repeat.
+            self.breaker.note_failure()
+            if self.breaker.is_open:
+                self.last_until = time.monotonic() + LAST_FOR_SECONDS
+            raise
         else:
             self.breaker.note_success()
             return Receipt.of(answer)
@@ -266,8 +282,15 @@ class _Sending:
         if job and job.claim and (self._said.keys() & throttled or not self._is_supervised):
             now = job.app.clock.now()
             waited = now - progress.setdefault(_THROTTLED_AT, now)
-        errors = (error for each in self._refusals.values() for error in each.values())
-        is_only_cause = all(isinstance(error, Throttled | BreakerOpen | ProviderDown | Fail) for error in errors)
+        others = [
+            (state, error)
+            for address, errors in self._refusals.items()
+            for state, error in errors.items()
+            if not isinstance(error, Throttled if address in self._addresses else Fail)
+        ]
+        # The lane would bring it straight back for a provider that has refused it and is neither paused nor down.
+        is_only_cause = all(state.breaker.is_open for state, _ in others)
+        retries = [error.after or LAST_FOR_SECONDS for _, error in others if isinstance(error, Retry | Release)]
         # A message that the provider throttles for a cause of its own must not stay ahead of all others.
         if job and self._is_supervised and self._failover.has_whole_channel and is_only_cause and waited < PATIENT_FOR:
             job.keeps_place = True
@@ -277,7 +300,7 @@ class _Sending:
             wait = max(error.after or 0, state.limit.book(self._rank), min(waited / 4, LONGEST_WAIT))
             if waited >= PATIENT_FOR and self._is_supervised:  # so that another message is the next probe
                 wait += state.limit.opens_in
-            later = Throttled(str(error), after=wait)
+            later = Throttled(str(error), after=min([wait, *retries]))  # another may be back before a quota ends
             for errors_of in self._refusals.values():
                 if isinstance(errors_of.get(state), Throttled):
                     errors_of[state] = later

@@ -171,6 +171,15 @@ def test_the_next_provider_takes_the_messages_while_the_first_is_paused(make_app
     assert sorted(row.errors for row in app.deliveries()) == [[], [], ["URL 1 of sms_url: Slow down."]]
 
 
+def test_a_used_up_quota_does_not_hold_a_message_once_the_other_provider_is_back(make_app):
+    app = make_app(sandbox=False, sms_url=[Narrow(3600), second := Own(ProviderDown("No."))])
+    Recipient(sms=NUMBER).notify(Note("Hello", "sms"), tries=1)
+    app.drain()
+    second.error = None
+    app.drain(advance=31)
+    assert [row.state for row in app.deliveries()] == ["sent"]
+
+
 def test_a_429_for_a_whole_batch_lowers_the_limit_once_and_uses_no_try(make_app):
     with ResendServer() as server:
         server.reply(429, {"name": "rate_limit_exceeded", "message": "Too many requests."})

@@ -6,6 +6,7 @@ import pytest
 
 from notify import Recipient, send_to_many
 from tests.support.postfix import Postfix
+from tests.support.resend_server import ResendServer
 from tests.support.smtp_server import SmtpServer
 from tests.support.workers import wait_until
 from tests.worker.site import Letter
@@ -96,3 +97,27 @@ def test_a_mail_that_is_throttled_for_minutes_lets_the_others_pass(workers, app,
         newsletters(2)
         server.wait_for(2)
     assert "failed" not in command.output
+
+
+def test_a_mail_that_only_the_paused_provider_would_take_is_not_offered_to_the_other_again_and_again(workers, app):
+    with ResendServer() as first, SmtpServer() as second:
+        workers.settings.update(mail_url=f"{first.url} {second.url}", mail_from="shop@example.com")
+        first.reply(429, {"name": "daily_quota_exceeded"})
+        second.reply("body", "552 5.3.4 Message too big")
+        Recipient(mail=RESET).notify(Letter("default"), tries=1)
+        workers.start().wait_for("released")
+        newsletters(1)
+        assert second.wait_for(1)[0].recipients == ["default0@example.com"]
+        assert second.stages.count("body") == 2
+    assert not app.failed.list()
+
+
+def test_a_provider_that_answers_only_502_is_down_and_the_next_takes_the_backlog(workers, app):
+    with ResendServer() as first, SmtpServer() as second:
+        workers.settings.update(mail_url=f"{first.url} {second.url}", mail_from="shop@example.com")
+        for _ in range(100):
+            first.reply(502, "Bad Gateway")
+        newsletters(60)
+        workers.start()
+        wait_until(lambda: sum(row.state in ("sent", "failed") for row in app.deliveries(limit=None)) == 60)
+    assert len(second.messages) >= 40  # the 16 slots were in doubt, and two more before the breaker opened
