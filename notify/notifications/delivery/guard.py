@@ -74,7 +74,8 @@ class Guard:
     def allows_all(self, channel: Channel, route: Any, message: Any) -> bool:
         destinations = channel.destinations(route, message) or [""]
         if isinstance(message, MailMessage):  # a user's own mail channel
-            destinations = [*destinations, *(box.address for box in (*message.copies, *message.blind_copies))]
+            named = (*message.recipients, *message.copies, *message.blind_copies)
+            destinations = [*destinations, *(box.address for box in named)]
         return all(map(self.allows, destinations))
 
     def restrict(self, mail: OutgoingMail) -> tuple[OutgoingMail | None, str | None]:

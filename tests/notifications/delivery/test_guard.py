@@ -197,6 +197,14 @@ def test_other_channels_send_only_to_routes_that_match(make_app, channel, allowe
     assert len(app.sandbox.messages()) == 1
 
 
+@pytest.mark.parametrize("method", ["to", "cc", "bcc"])
+def test_a_mail_channel_of_the_apps_own_is_guarded_by_every_address_of_the_message(make_app, monkeypatch, method):
+    app = make_app(**GUARD, channels={"mail": Pager()})
+    monkeypatch.setattr(Letter, "to_mail", lambda *_: getattr(MailMessage(), method)(REAL))
+    Recipient(mail=DEV).notify_now(Letter())
+    assert [row.reason for row in app.deliveries()] == ["not_allowed"]
+
+
 def test_a_redirect_alone_stops_the_other_channels_but_not_the_inbox(staging, carrier, save):
     app = staging(redirect_mail_to=QA)
     user = save(User())
