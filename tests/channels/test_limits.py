@@ -144,10 +144,12 @@ def test_calls_of_notify_now_wait_for_each_other(make_app):
 
 @pytest.mark.parametrize("call", ["notify", "notify_now"])
 def test_a_wait_for_the_provider_is_not_counted_in_the_timeout(make_app, call):
-    app = make_app(sandbox=False, sms_url=Narrow(1.4))
+    app = make_app(sandbox=False, sms_url=(narrow := Narrow()))
+    Recipient(sms=NUMBER).notify_now(Note("Hello", "sms"))  # a first SMS spends time on imports
+    narrow.waits.append(1.4)
     getattr(Recipient(sms=NUMBER), call)(Note("Hello", "sms"), timeout=1.3)
     app.drain()
-    assert [(row.state, row.attempts, row.errors) for row in app.deliveries()] == [("sent", 1, [])]
+    assert [(row.state, row.attempts, row.errors) for row in app.deliveries()] == [("sent", 1, [])] * 2
 
 
 def test_a_long_pause_puts_a_backlog_back_once_and_notify_now_still_tries(make_app):
