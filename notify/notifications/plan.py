@@ -219,7 +219,12 @@ class Planner:
         window = planned.options.get("digest")
         if not (window or ("chooser" in details and self._may_digest(planned))):
             return
-        key, *aliases = self._digest_keys(plan, planned)
+        try:
+            key, *aliases = self._digest_keys(plan, planned)
+        except Exception:
+            if window:
+                raise
+            return  # a send that asks for no digest must not fail for want of its key, so it goes by itself
         own: DigestDetails = {"key": key, "seconds": window if isinstance(window, float) else 0.0}
         if aliases:
             own["aliases"] = aliases

@@ -235,7 +235,8 @@ def deliver_into(
             pipeline.load()
             if queued:
                 planner.add_digest(plan, planned, details)
-                follow_frequency(details, state.case and state.resolver and state.resolver.frequency_of(state.case))
+                if state.case and state.resolver:
+                    follow_frequency(details, state.resolver.frequency_of(state.case))
             if cap and not joins_digest(details) and caps.is_full(cap, planner.now):
                 if "has_digest" not in cap:
                     raise Skip(CAPPED)

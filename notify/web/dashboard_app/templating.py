@@ -65,6 +65,8 @@ _REASONS = {
     "suppressed": "The address is suppressed.",
     "quiet_hours": "Held until the recipient's quiet hours end.",
     "digest": "Waiting in a digest.",
+    "capped": "The recipient has had as many of these as its cap allows.",
+    "awaiting_cap": "Waiting to see whether the last messages that its cap allows go.",
     "read": "It had been read in the inbox.",
     "cancelled": "It was cancelled.",
     "cleared": "Its queue was cleared.",

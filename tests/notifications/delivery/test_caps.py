@@ -273,7 +273,8 @@ def test_mistakes(app):
 @pytest.mark.databases("sqlite", "postgres")
 @pytest.mark.processes
 def test_sends_from_several_processes_to_several_workers(app, database_url, tmp_path, eventually):
-    processes, each = (4, 250) if os.environ.get("FULL") else (2, 30)
+    """With CAP_SENDS=1000 in the environment, it has four senders and four workers."""
+    processes, each = (4, int(sends) // 4) if (sends := os.environ.get("CAP_SENDS")) else (2, 30)
     with SmtpServer() as smtp, Workers(tmp_path, database=database_url, app=Note.__module__) as workers:
         workers.settings |= {"mail_url": smtp.url, "mail_from": "shop@example.com"}
         for _ in range(processes):

@@ -55,6 +55,11 @@ class Replied(Commented, category="comments"):
         return self.text
 
 
+class Keyless(Replied):
+    def digest_key(self):
+        return self.invoice.id
+
+
 def due(app, zone="UTC"):
     times = app.store.query(lambda c: c.scalars(select(tables.jobs.c.due_at).order_by(tables.jobs.c.due_at)).all())
     return [f"{datetime.fromtimestamp(each + 0.01, ZoneInfo(zone)):%a %H:%M}" for each in times]
@@ -163,10 +168,11 @@ def test_what_a_frequency_does_not_delay(app, push):
     Customer().notify(Replied("no category", channel="push"), category=None)
     Customer().notify(News("no summarize"))
     Customer().notify(Replied("snapshot", channel="push"), snapshot=True)
+    Customer().notify(Keyless("no key", channel="push"))
     Customer().notify_now(Replied("now", channel="push"))
     Customer().notify(Replied("inbox", channel="database"))
     app.drain()
-    assert (len(push.sent), Customer().inbox.unread_count(), due(app)) == (4, 1, [])
+    assert (len(push.sent), Customer().inbox.unread_count(), due(app)) == (5, 1, [])
 
 
 @pytest.mark.parametrize("is_faked", [False, True])
