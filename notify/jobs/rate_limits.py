@@ -8,12 +8,13 @@ from copy import copy
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, Executable, select, update
+from sqlalchemy import Connection, Double, Executable, bindparam, cast, literal, select, update
+from sqlalchemy.dialects import postgresql
 
 from notify.errors import Release, StoreError
 from notify.jobs.envelope import dump
 from notify.jobs.keys import digest
-from notify.store.dialects import Statement, delete_some, is_listed, upsert
+from notify.store.dialects import Statement, delete_some, is_listed, is_mysql, json_items, upsert
 from notify.store.tables import rates as table
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 _BUCKETS = 50
 _TURN = "notify:turn:"
 _LATENESS = 0.02
+_STORED = (table.c.name, table.c.state, table.c.expires_at)
 _RATE = re.compile(r"\s*(\d+)\s*/\s*(\d*)\s*(s|sec|second|m|min|minute|h|hour|d|day|w|week)s?\s*", re.IGNORECASE)
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
@@ -91,7 +93,7 @@ class Window(msgspec.Struct, omit_defaults=True):
 
     def expires_at(self, per: float, now: float) -> float:
         turns = [bucket.last_at for bucket in self.waitlist[-1:] + self.late_waitlist[-1:]]
-        return max(now, self.closed_until, *turns, *self.held.values()) + per
+        return max([max(now, self.closed_until, *turns) + per, *self.held.values()])
 
     def has_waitlist(self, now: float, *, late: bool) -> bool:
         waitlist = self.late_waitlist if late else self.waitlist
@@ -218,17 +220,15 @@ def windows(
 ) -> Iterator[dict[str, Window]]:
     """Yield the windows with these names, as `window` does. One that counts for a recipient is erased with it."""
     names = sorted(periods)  # so that two workers cannot deadlock
-    if connection.dialect.name != "sqlite":  # whose writer holds the one lock already
-        new = [{"name": name, "state": "{}", "expires_at": now + periods[name]} for name in names]
-        upsert(connection, table, new, replace=["expires_at"])
-    stored = dict(_states.run(connection, ids=names))
-    found = {name: _decode(stored.get(name, "{}")) for name in names}
+    stored = {name: (state, expires_at) for name, state, expires_at in _lock(connection, names, now)}
+    found = {name: _decode(stored[name][0]) if name in stored else Window() for name in names}
     yield found
+    # An expiry is never brought forward, so that most changes leave its index alone.
     rows = [
         {
             "name": name,
             "state": dump(each),
-            "expires_at": each.expires_at(periods[name], now),
+            "expires_at": max(each.expires_at(periods[name], now), stored[name][1] if name in stored else 0.0),
             "recipient": recipients.get(name) if each.buckets or each.held else None,
         }
         for name, each in found.items()
@@ -236,9 +236,25 @@ def windows(
     upsert(connection, table, rows)
 
 
+def _lock(connection: Connection, names: Sequence[str], now: float) -> Sequence[Any]:
+    """Lock and read the rows with these names. SQLite's writer holds the one lock already."""
+    if connection.dialect.name == "postgresql":
+        return _lock_and_read.run(connection, ids=names, now=now)
+    if is_mysql(connection):
+        upsert(connection, table, [{"name": name, "state": "{}", "expires_at": now} for name in names], replace=())
+    return _states.run(connection, ids=names)
+
+
+@Statement
+def _lock_and_read(_dialect: str) -> Executable:
+    new = select(json_items("ids"), literal("{}"), cast(bindparam("now"), Double))
+    insert = postgresql.insert(table).from_select(_STORED, new)
+    return insert.on_conflict_do_update(index_elements=["name"], set_={"state": table.c.state}).returning(*_STORED)
+
+
 @Statement
 def _states(dialect: str) -> Executable:
-    return select(table.c.name, table.c.state).where(is_listed(table.c.name, dialect))
+    return select(*_STORED).where(is_listed(table.c.name, dialect))
 
 
 def count_error(connection: Connection, throttle: Throttle, now: float) -> None:
