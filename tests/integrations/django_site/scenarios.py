@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from datetime import datetime, timedelta
 
 import django
 import pytest
@@ -22,6 +23,7 @@ from store.models import Adult, Client, Guest, Parcel, Regular, Supplier, Ticket
 from store.notifications import (
     AsyncEnrol,
     AsyncEnrolAtomically,
+    Capped,
     Enrol,
     EnrolAtomically,
     Greeted,
@@ -32,6 +34,7 @@ from store.notifications import (
 
 from notify import (
     Event,
+    LocalTime,
     ModelCreated,
     ModelDeleted,
     ModelUpdated,
@@ -84,6 +87,23 @@ def test_settings_come_from_djangos():
         "a key for these tests alone",
     )
     assert app.settings.mail_url == ["smtp://shop%40example.com:p%40ss%2F%23word@127.0.0.1:2525?tls=required"]
+
+
+def test_a_cap_a_local_time_and_the_end_of_quiet_hours(ada):
+    now = datetime.fromtimestamp(app.clock.now(), app.timezone)
+    before, after = (f"{now + timedelta(hours=hours):%H:%M}" for hours in (-2, 3))
+    ada.notification_preferences.quiet_hours(before, after)
+    with transaction.atomic():
+        held = ada.notify(Greeted(), category="news")
+        later = ada.notify(Told("later"), delay=LocalTime(after))
+        for what in "abc":
+            ada.notify(Capped(what))
+    assert (told(ada), app.deliveries(notification_id=held.id)[0].reason) == (["a", "b"], "quiet_hours")
+    with transaction.atomic():
+        ada.save()
+        ada.notification_preferences.clear_quiet_hours()
+    app.cancel(held), app.cancel(later)
+    assert (told(ada), app.deliveries(notification_id=held.id)[0].reason) == (["a", "b"], "cancelled")
 
 
 def test_sends_follow_atomic_and_its_savepoints(ada):

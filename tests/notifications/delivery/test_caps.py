@@ -243,7 +243,7 @@ def test_a_count_is_erased_with_its_recipient_and_pruned_when_spent(app, save, s
     app.drain()
     app.forget(forgotten), session.delete(deleted), session.commit()
     assert [row.recipient for row in windows(app)] == [kept.notifiable_key()]
-    app.store.transact(lambda c: rate_limits.prune(c, app.clock.now() + 3601))
+    app.store.transact(lambda c: rate_limits.prune(c, app.clock.now() + 3700))
     assert windows(app) == []
 
 

@@ -64,6 +64,11 @@ class EnrolAtomically(Enrol):
         return [transaction.atomic()]
 
 
+class Capped(Told):
+    def via(self, client):
+        return [Via("database", cap="2/hour")]
+
+
 class Greeted(Notification):
     def via(self, client):
         return ["mail"]
