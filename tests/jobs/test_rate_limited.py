@@ -143,7 +143,8 @@ def test_many_jobs_are_answered_in_order_with_as_many_statements_as_one(app):
     answers = rate_limits.admit(app.store, requests)
     assert [answer and round(answer.after, -2) for answer in answers] == [0, 0, 600, 600, 1200] + [0] * 600
     assert [len(each.progress) for each in requests] == [0, 0, 1, 1, 1] + [0] * 600
-    assert sum("notify_rates" in statement for statement in statements) == (2 if app.store.is_sqlite else 3)
+    is_mysql = app.store.engine.dialect.name in ("mysql", "mariadb")
+    assert sum("notify_rates" in statement for statement in statements) == (3 if is_mysql else 2)
     again = rate_limits.admit(app.store, [request("quiet 7"), request("quiet 7")])
     assert [type(answer) for answer in again] == [float, Release]
 
