@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime, time, timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import count
 from math import inf
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
@@ -105,11 +105,13 @@ class PreferenceRules(Struct, omit_defaults=True, dict=True):
         vars(self).pop("_places", None)
 
     def covering(self, category: str, channel: str | None) -> list[Rule]:
-        places = self._places if self.rules else {}
+        places = self._places
         return [self.rules[place] for place in sorted(places[s] for s in _scopes(category, channel) if s in places)]
 
     def rule_for(self, category: str, channel: str | None, without: Scope | None = None) -> Rule | None:
         """Return the rule that decides a case. Of those that allow it, one that names the category comes first."""
+        if not self.rules:
+            return None
         rules = [rule for rule in reversed(self.covering(category, channel)) if rule.scope != without]
         if rules and rules[0].allowed:
             return next((rule for rule in rules if rule.allowed and rule.category), rules[0])
@@ -209,6 +211,7 @@ def edited(connection: Connection, key: str) -> Iterator[PreferenceRules]:
     _save.run(connection, key=key, text=dump(rules))
 
 
+@lru_cache(maxsize=1024)
 def tenant_key(tenant: TenantId) -> str:
     """A tenant's own row has the prefix of its recipients' keys as its whole key."""
     return prefix if len(prefix := prefix_of(tenant)) <= 255 else prefix_of(digest(str(tenant)))
@@ -216,8 +219,8 @@ def tenant_key(tenant: TenantId) -> str:
 
 def address_keys(chooser: str, channel: str, addresses: Iterable[str]) -> list[str]:
     """Return the keys under which a `Recipient` of each address has its preferences, in the chooser's tenant."""
-    keys = (f"{prefix_in(chooser)}address:{digest(channel, [address])}" for address in addresses)
-    return [key for key in keys if key != chooser]
+    prefix = f"{prefix_in(chooser)}address:"
+    return [key for address in addresses if (key := prefix + digest(channel, [address])) != chooser]
 
 
 def checked_rule(app: "App", rule: Rule) -> Rule:
@@ -273,13 +276,13 @@ class Resolver:
     def decide(self, case: Case) -> Decision:
         own, category = self._rows[case.chooser], self._categories.get(case.category, UNLISTED)
         tenant = NO_RULES if case.tenant is None else self._rows[tenant_key(case.tenant)]
-        by_address = any(self._is_stopped_at(key, case, own) for key in case.addresses)
+        by_address = bool(case.addresses) and any(self._is_stopped_at(key, case, own) for key in case.addresses)
         return decide(case.category, category, case.channel, own, tenant, by_address)
 
     def _is_stopped_at(self, key: str, case: Case, own: PreferenceRules) -> bool:
         """An address's opt-out holds until the recipient lifts it, which changes nothing for anyone else."""
         address = self._rows[key]
-        if address.allows(case.category, case.channel):
+        if not address.rules or address.allows(case.category, case.channel):
             return False
         names = {_stored_name(scope): scope for scope in _scopes(case.category, case.channel)}
         since = max(address.opted_out_at.get(name, 0) for name in names)

@@ -17,8 +17,10 @@ from django.contrib.auth.models import User
 from django.core.management import call_command
 from django.db import Error, IntegrityError, connection, transaction
 from django.db.models.signals import post_save
+from django.test import override_settings
 from django.utils.functional import SimpleLazyObject
 from django.utils.safestring import mark_safe
+from django.utils.translation import gettext_lazy
 from store.models import Adult, Client, Guest, Parcel, Regular, Supplier, Ticket, Wholesaler
 from store.notifications import (
     AsyncEnrol,
@@ -33,6 +35,7 @@ from store.notifications import (
 )
 
 from notify import (
+    Category,
     Event,
     LocalTime,
     ModelCreated,
@@ -40,10 +43,12 @@ from notify import (
     ModelUpdated,
     Notification,
     PayloadError,
+    Recipient,
     StoreError,
     TransactionError,
     UsageError,
     asend_to_many,
+    context,
     listen,
     send_to_many,
 )
@@ -350,6 +355,22 @@ def test_a_row_that_was_read_after_use_of_another_database_is_refused(ada):
     with pytest.raises(PayloadError, match="worker would"):
         other.notify(Told())
     assert Client.objects.get().notify(Told()).queued == 1
+
+
+def test_categories_come_from_the_settings_and_an_opt_out_by_address_holds_for_a_model(ada):
+    categories = {"news": Category(gettext_lazy("News")), "offers": {"default": False}}
+    with override_settings(NOTIFY={"sandbox": True, "categories": categories}):
+        own = current_app()
+        Recipient(mail=ada.email).notification_preferences.disable("news")
+        by_key = own.notifier.preferences_of(ada.notifiable_key())
+        assert not (by_key.allows("news", "mail") or ada.notification_preferences.allows("news", "mail"))
+        by_key.enable("news")
+        assert ada.notification_preferences.allows("news", "mail")
+        id = ada.notify(Told(), category="offers").id
+        own.drain()
+        assert {row.reason for row in own.deliveries(notification_id=id)} == {"category_default"}
+        own.forget(Recipient(mail=ada.email))
+    context.set_default(app)
 
 
 def give_history(guest):
