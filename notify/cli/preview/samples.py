@@ -188,7 +188,7 @@ def _stored_recipient(app: App, job_session: JobSession, key: str) -> Notifiable
     return recipient
 
 
-def _subclasses(base: type) -> list[type]:
+def _subclasses(base: type[Any]) -> list[type]:
     """List importable subclasses, parents first. @dataclass(slots=True) leaves a duplicate class behind."""
     return [
         cls for cls in dict.fromkeys(subclasses_of(base)) if getattr(inspect.getmodule(cls), cls.__name__, None) is cls
