@@ -100,6 +100,7 @@ from .notifications.send import asend_to_many as asend_to_many
 from .notifications.send import send_to_many as send_to_many
 from .notifications.suppressions import Suppression as Suppression
 from .notifications.tenant_preferences import TenantPreferences as TenantPreferences
+from .notifications.topics import Topic as Topic
 from .payload.classes import aliases as aliases
 from .scheduler.tasks import schedule as schedule
 from .scheduler.ticks import TaskRun as TaskRun

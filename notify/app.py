@@ -40,7 +40,7 @@ from notify.jobs.runtime import Runtime
 from notify.monitoring.alerts import Alerter
 from notify.monitoring.queues import Queues
 from notify.monitoring.totals import Tally
-from notify.notifications import fanout, forget, log, receipts
+from notify.notifications import fanout, forget, log, receipts, topics
 from notify.notifications.delivery.guard import Guard
 from notify.notifications.delivery.handler import DeliveryHandler
 from notify.notifications.keying import is_address, required_key
@@ -51,6 +51,7 @@ from notify.notifications.sandbox import Sandbox
 from notify.notifications.send import Notifier
 from notify.notifications.suppressions import Suppressions
 from notify.notifications.tenant_preferences import TenantPreferences
+from notify.notifications.topic_pages import TopicHandler
 from notify.orm.sqlalchemy import session_hooks
 from notify.payload.classes import app_module
 from notify.queues.base import BULK, SINGLE, Partition
@@ -80,6 +81,9 @@ class App(Runtime):
         self.locale = settings.locale
         self.unsubscribe_links = UnsubscribeLinks(
             settings.portal_address, settings.secret_key, settings.old_secret_keys
+        )
+        self.unfollow_links = UnsubscribeLinks(
+            settings.portal_address, settings.secret_key, settings.old_secret_keys, "unfollow"
         )
         self.rate_limits = settings.rate_limits
         self.sandbox = Sandbox(self.root / settings.sandbox_folder, enabled=settings.sandbox)
@@ -210,12 +214,25 @@ class App(Runtime):
         preference_keys = preference_keys_of(recipient, key, self.channels).values()
         self.store.transact(lambda connection: forget.forget(connection, key, self.clock.now(), also=preference_keys))
 
-    def cancel(self, id: str | Sent) -> None:
-        """Whatever has not gone yet of this notification, or of this whole `send_to_many`, never goes."""
-        self.notifier.cancel(id)
+    def cancel(
+        self, id: str | Sent | None = None, *, tag: str | None = None, recipient: Any = None, session: Any = None
+    ) -> None:
+        """Whatever has not gone yet of one send, or of all that have `tag` so far, never goes.
 
-    async def acancel(self, id: str | Sent) -> None:
-        await as_async(self.cancel, id)
+        A tag is cancelled in the current tenant, with the caller's transaction, and with `recipient` only for that one.
+        """
+        if tag is None and recipient is None and session is None:
+            self.notifier.cancel(id)
+        elif tag is None or id is not None:
+            raise UsageError("cancel() takes either a send's id, or tag= with recipient= and session= if you like.")
+        else:
+            with self.activate():
+                self.notifier.cancel_tag(tag, recipient, session)
+
+    async def acancel(
+        self, id: str | Sent | None = None, *, tag: str | None = None, recipient: Any = None, session: Any = None
+    ) -> None:
+        await as_async(self.cancel, id, tag=tag, recipient=recipient, session=session)
 
     def report(self, channel: str, report: Report | Iterable[Report]) -> None:
         """Take a provider's word on messages or addresses, in one transaction. It may come early, and repeatedly."""
@@ -251,6 +268,7 @@ class App(Runtime):
         handlers: dict[str, Handler] = {
             planning.KIND: JobHandler(self),
             fanout.KIND: DeliveryHandler(self),
+            topics.KIND: TopicHandler(self),
             held.KIND: held.HeldHandler(self),
             queued.KIND: queued.ScheduledHandler(self),
         }

@@ -26,10 +26,10 @@ from notify.channels.sms.channel import SmsChannel, default_sender
 from notify.channels.sms.twilio import TwilioProvider
 from notify.channels.sms.vonage.provider import VonageProvider
 from notify.channels.webhook import WebhookChannel
-from notify.jobs import blobs, failed, keys, rate_limits, tombstones
+from notify.jobs import blobs, cancelling, failed, keys, rate_limits, tombstones
 from notify.jobs.batches import state
 from notify.monitoring import totals
-from notify.notifications import digests, feeds, forget, log, receipts
+from notify.notifications import digests, feeds, forget, log, receipts, subscriptions
 from notify.notifications.inbox import BroadcastChannel, InboxChannel
 from notify.queues import outbox
 from notify.scheduler import ticks
@@ -112,11 +112,13 @@ def maintenance_tasks_of(app: "App") -> list[Callable[[], int]]:
                 digests.prune,
                 feeds.prune,
                 blobs.prune,
+                subscriptions.prune,
             )
         ),
         *(in_store(task, kept_since) for task in (log.prune, state.prune, outbox.prune)),
         lambda: app.store.transact(controls.prune_workers),
         lambda: app.store.transact(lambda connection: totals.prune(connection, kept_since(), app.clock.now())),
+        lambda: cancelling.prune(app),
         lambda: app.sandbox.prune(kept_since()),
     ]
 

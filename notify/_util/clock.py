@@ -45,12 +45,16 @@ class Clock:
     """
 
     def __init__(
-        self, read_server: Callable[[], Sequence[Reading]] | None = None, is_offline: Callable[[], bool] = lambda: False
+        self,
+        read_server: Callable[[int], Sequence[Reading]] | None = None,
+        is_offline: Callable[[], bool] = lambda: False,
     ) -> None:
         self._read_server = read_server
         self._is_offline = is_offline
         self._offset = 0.0
         self._latest = 0.0
+        self._latest_exact = 0.0
+        self._ordering = threading.Lock()
         self._measured: _Measurement | None = None
         self._retry_at = -math.inf
         self._starting = threading.Lock()
@@ -63,6 +67,19 @@ class Clock:
         if now < self._latest < now + _LARGEST_HELD_STEP:
             now = self._latest + 1e-6
         self._latest = now
+        return now + self._offset
+
+    def exact(self) -> float:
+        """The exact time puts calls in order: it never repeats, and comes from the server itself if that answers."""
+        now = None
+        if self._read_server is not None and time.monotonic() >= self._retry_at and not self._is_offline():
+            readings = off_loop(self._try_to_read, 1)
+            now = readings[0].server if readings else None
+        now = now or self.server_now()
+        with self._ordering:
+            if now <= self._latest_exact < now + _LARGEST_HELD_STEP:
+                now = self._latest_exact + 1e-6
+            self._latest_exact = now
         return now + self._offset
 
     def server_now(self) -> float:
@@ -103,22 +120,27 @@ class Clock:
                 thread.start()
                 self._wait_until, self._thread = time.monotonic() + _LONGEST_WAIT, thread
 
-    def _measure(self) -> None:
+    def _try_to_read(self, times: int) -> Sequence[Reading]:
         started = time.monotonic()
         try:
-            readings = self._read_server() if self._read_server else ()
-            least, most = max(r.server - r.after for r in readings), min(r.server - r.before for r in readings)
+            return self._read_server(times) if self._read_server else ()
         except Exception as error:
             log.debug("The store's clock could not be read: %s", error)
             # An outage then costs callers at most a tenth of their time.
             self._retry_at = time.monotonic() + min(max(10 * (time.monotonic() - started), 0.25), _REFRESH_AFTER)
+            return ()
+
+    def _measure(self) -> None:
+        if not (readings := self._try_to_read(3)):  # several, since any one reply may be slow
             return
+        least, most = max(r.server - r.after for r in readings), min(r.server - r.before for r in readings)
         steady, wall = time.monotonic(), time.time()
         # A wall clock that fits the readings is likely to be more exact than they are.
         ahead = wall - steady if least <= wall - steady <= most else (least + most) / 2
         self._measured = _Measurement(steady, ahead, wall - steady)
 
     def after_fork(self) -> None:
+        self._ordering = threading.Lock()
         self._starting = threading.Lock()
         self._thread = None
 

@@ -34,6 +34,8 @@ class Delivery:
     """For a notification with a category, once the app has `url` and `secret_key`."""
     dead_addresses: dict[str, str] = field(default_factory=dict)
     """A channel notes here, with the reason, each address that its provider says does not exist."""
+    unfollow_url: str | None = field(default=None, repr=False)
+    """This link ends the subscription to the topic that the notification was sent to."""
     reports: list["Report"] = field(default_factory=list)
     """A channel notes here what else its provider's reply says of an address, such as a STOP."""
 

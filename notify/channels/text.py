@@ -60,7 +60,7 @@ def formatted(
 _SAFE_SCHEMES = ("http", "https", "mailto", "tel")
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*):")
 # The token is a signed JSON list, plain or compressed, which tells it from an app's own unsubscribe links.
-_UNSUBSCRIBE = re.compile(r"/unsubscribe/(?:WyJ|\.eJ)[\w-]+\.[\w-]{43}")
+_UNSUBSCRIBE = re.compile(r"/un(?:subscribe|follow)/(?:WyJ|\.eJ)[\w-]+\.[\w-]{43}")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 
 

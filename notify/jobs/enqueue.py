@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from typing import Any, ClassVar
 from zoneinfo import ZoneInfo
 
@@ -12,7 +13,7 @@ from sqlalchemy import Connection
 from notify._util.aio import can_await, off_loop
 from notify._util.timezones import LocalTime
 from notify.errors import NotifyError, StoreError, UsageError
-from notify.jobs import keys
+from notify.jobs import cancelling, keys
 from notify.jobs.blobs import Blob
 from notify.jobs.deferred import after_response, keys_awaiting_response
 from notify.jobs.envelope import WITH_TENANT, Envelope, Key, NewJob, Policy, dump, has_blobs, policy_of
@@ -224,7 +225,10 @@ class Enqueuer:
         """Write the jobs that get their keys. `reserve` keeps workers off those that this process is about to run."""
         now = self._app.clock.now()
         if wanted := [key for job in jobs for key in job.keys]:
-            owners = keys.acquire(connection, wanted, now, lambda names: self._still_held(connection, names, now))
+            acquire = partial(keys.acquire, connection, wanted, now, lambda n: self._still_held(connection, n, now))
+            owners = acquire()
+            if cancelling.free_unique_keys(connection, jobs, owners):
+                owners = acquire()
             won = [job for job in jobs if all(owners.get(key.name) == key.owner for key in job.keys)]
             needed = {row for job in won for key in job.keys for row in keys.held_as(key)}
             taken = {row for key in wanted if owners.get(key.name) == key.owner for row in keys.held_as(key)}

@@ -36,6 +36,8 @@ class Policy(Struct, omit_defaults=True):
     at_most_once: bool = False
     encrypted: bool = False
     tags: list[str] = []
+    tagged_at: float | None = None
+    """This is the exact time of the call, by which a cancelled tag tells earlier jobs from later ones."""
 
 
 class BlobRef(NamedTuple):

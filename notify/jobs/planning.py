@@ -30,6 +30,7 @@ class JobPlanner:
         self._enqueuer = enqueuer
         self._clock = app.clock
         self._now = app.clock.now()
+        self._tagged_at: float | None = None
         self.encoder = Encoder(app.orm, async_name)
 
     def plan(
@@ -62,6 +63,8 @@ class JobPlanner:
         body = msgspec.Raw(msgspec.json.encode({"job": self.encoder.json(job)}))
         now = self._clock.now()  # after encoding, whose flush may delete the former owner of a model's id
         template = self._enqueuer.template(JOBS_LANE, options, now, [options.get("delay")])
+        if template.policy.tags:
+            template.policy.tagged_at = self._tagged_at = self._tagged_at or self._clock.exact()
         envelope = Envelope(VERSION, KIND, name, now, template.policy, body)
         envelope.groups, envelope.batch = list(path), batch
         needed = []

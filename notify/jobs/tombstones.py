@@ -144,7 +144,7 @@ def _use_name(table: str) -> str:
     return f"in_jobs:{keys.digest(table)}"
 
 
-def _uses(app: Runtime, names: Sequence[str], at_hand: Connection | None = None) -> dict[str, str]:
+def tables_in_use(app: Runtime, names: Sequence[str], at_hand: Connection | None = None) -> dict[str, str]:
     """Each delete and insert of the user's asks this, and SQLAlchemy would take several times as long as SQLite."""
 
     def read(connection: Connection) -> dict[str, str]:
@@ -182,7 +182,7 @@ class ReusedIdListener:
         try:
             if not reuses_keys or not (app := current_app()).orm.is_model_class(cls):
                 return False
-            uses = _uses(app, [name := _use_name(app.orm.table_of(cls)), _ANY_TABLE], connection)
+            uses = tables_in_use(app, [name := _use_name(app.orm.table_of(cls)), _ANY_TABLE], connection)
             return bool(uses) and _has_jobs(app, "~" if name in uses else uses[_ANY_TABLE])
         except StoreError:
             return bool(current_app().queue.clients)  # a broker's jobs go on, and the tombstones are retried
@@ -205,7 +205,9 @@ class ReusedIdListener:
         try:
             app = current_app()
             uses = {type(m): _use_name(app.orm.table_of(m)) for m in models if app.orm.is_model_class(type(m))}
-            in_use = _uses(app, list(set(uses.values()))) if uses and app.orm.reusing_database(models[0]) else ()
+            in_use = (
+                tables_in_use(app, list(set(uses.values()))) if uses and app.orm.reusing_database(models[0]) else ()
+            )
             names = [name for model in models if uses.get(type(model)) in in_use and (name := self.name_of(model))]
             if not (names and _has_jobs(app)):
                 return

@@ -45,7 +45,7 @@ _OVERDUE = 86400
 """A broker may have lost the job of a digest that is so late, and what joined it would be lost too."""
 _ORPHANS_KEPT = 14 * 86400  # the longest that SQS holds a job
 _open, _items, _log = tables.digests, tables.digest_items, tables.deliveries
-_OF_THE_ITEM_ALONE = ("digest", "unless_read")
+_OF_THE_ITEM_ALONE = ("digest", "unless_read", "topic")
 
 
 class _Row(msgspec.Struct):

@@ -66,6 +66,8 @@ class Fanout:
         """Once this prefix of the jobs' ids is set, they share a large notification."""
         self.blobs: dict[bool, Blob] = {}
         """The shared notification is listed by whether it is encrypted."""
+        self.first_blob = 0
+        self.tagged_at: float | None = None
 
     @cached_property
     def _resolver(self) -> Resolver:
@@ -83,9 +85,7 @@ class Fanout:
         self.models = self._encoder.models
         """These are the models in the notification."""
         # Looking for changes takes a step for each item that the notification holds, at each recipient.
-        via = type(notification).via
-        is_constant = type(via) is FunctionType and _returns_constant(via.__code__)
-        self._changes = None if is_constant else ChangeDetector(notification, self._app.orm)
+        self._changes = None if has_constant_via(notification) else ChangeDetector(notification, self._app.orm)
 
     def _stored(self, encode: Callable[[Any], msgspec.Raw], value: object) -> _Stored:
         self._encoder.models = []
@@ -187,6 +187,8 @@ class Fanout:
         if (template := planned.templates.get(zone)) is None:
             template = self._enqueuer.template(planned.name, options, now, planned.delays, self._priority, zone)
             planned.templates[zone] = template
+            if template.policy.tags:
+                template.policy.tagged_at = self.tagged_at = self.tagged_at or self._app.clock.exact()
         blob = None
         if not is_snapshot or self._has_hooks:
             if isinstance(self._notification, PayloadError):
@@ -214,7 +216,7 @@ class Fanout:
         if len(stored) < _SHARED_FROM_WITH_BROKER and self._app.queue.broker_of(template.partition.connection):
             return None
         if encrypted not in self.blobs:
-            id = blobs.id_of(self.blob_owner, len(self.blobs))
+            id = blobs.id_of(self.blob_owner, self.first_blob + len(self.blobs))
             self.blobs[encrypted] = self._enqueuer.new_blob(id, stored, encrypted=encrypted)
         return self.blobs[encrypted]
 
@@ -244,6 +246,11 @@ class Fanout:
                 f"{name} holds a {type(encoder.models[0]).__name__}; give plain values in place of the model."
             )
         return encoded
+
+
+def has_constant_via(notification: Notification) -> bool:
+    via = type(notification).via
+    return type(via) is FunctionType and _returns_constant(via.__code__)
 
 
 @lru_cache(maxsize=1024)

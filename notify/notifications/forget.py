@@ -26,7 +26,15 @@ from notify.store.tables import deliveries, inbox
 log = logging.getLogger("notify")
 _SECOND_PASS_AFTER = 600
 _MARKS_KEPT_SECONDS = 90 * 86400
-_ERASED_WHOLE = (tables.preferences, tables.digests, tables.digest_items, tables.feeds, tables.broadcasts, tables.rates)
+_ERASED_WHOLE = (
+    tables.preferences,
+    tables.subscriptions,
+    tables.digests,
+    tables.digest_items,
+    tables.feeds,
+    tables.broadcasts,
+    tables.rates,
+)
 _BY_RECIPIENT = (tables.jobs, deliveries, inbox, *_ERASED_WHOLE)
 
 

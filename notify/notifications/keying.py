@@ -1,9 +1,12 @@
 """A recipient's key says who it is in the inbox, the log and the preferences."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from notify.context import current_app
 from notify.errors import UsageError
+
+if TYPE_CHECKING:
+    from notify.jobs.runtime import Runtime
 
 _LONGEST = 255
 
@@ -25,6 +28,18 @@ def key_of(recipient: Any) -> str | None:
     raise UsageError(
         f"{type(recipient).__name__}.notifiable_key() must give printable text of up to {_LONGEST} characters."
     )
+
+
+def model_name(app: "Runtime", model: Any) -> str | None:
+    """Name a model by its table and key, as in `users:42`. The result is None if it has no key yet."""
+    if (key := app.orm.key_of(model)) is None:
+        return None
+    id = key[0] if len(key) == 1 and type(key[0]) is int else ",".join(map(_key_part, key))
+    return f"{app.orm.place_of(model).scope}{app.orm.table_of(model)}:{id}"
+
+
+def _key_part(value: object) -> str:
+    return str(value).replace("\\", "\\\\").replace(",", "\\,")
 
 
 def is_address(given: object) -> bool:

@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from notify.app import App
 
 # These are about the message, not the way it takes, so a fallback has them from the delivery before it.
-_HANDED_DOWN = ("category", "encrypted", "expires", "locale", "unless_read")
+_HANDED_DOWN = ("category", "encrypted", "expires", "locale", "tags", "unless_read")
 _NO_FALLBACKS: Mapping[str, Any] = MappingProxyType({})
 
 
@@ -93,14 +93,20 @@ class Planner:
         self.name = type(notification).__name__
         self.now = app.clock.now()
         self._app = app
-        self._given = checked(given, NotificationOptions, "A send call")
-        check_locale(self._given, "A send call")
+        self.given = checked(given, NotificationOptions, "A send call")
+        check_locale(self.given, "A send call")
         self.tenant = app.tenants.current()
-        category = self._given.get("category", notification.__notify_options__.get("category"))
+        category = self.given.get("category", notification.__notify_options__.get("category"))
         check_listed(app.categories, category, f"{self.name} has")
         self._plain: dict[str, PlannedDelivery] = {}
         self._latest: dict[str, PlannedDelivery] = {}
         self.sent_once: list[tuple[str, tuple[Any, ...]]] = []
+        self.shared: dict[str, Any] = {}
+        """A topic's send gives these details to each of its deliveries."""
+
+    @property
+    def _is_sandboxed(self) -> bool:
+        return self._app.sandbox.enabled or "sandbox" in self.shared
 
     def begin(self, recipients: Sequence[Any], async_name: str) -> str:
         """Return the send's id. Its time comes after the flush that may delete the former owner of a model's key."""
@@ -180,6 +186,10 @@ class Planner:
     def details(self, plan: Plan, planned: PlannedDelivery) -> Details:
         options = planned.options
         details: Details = {"channel": planned.name}
+        if self.shared:
+            details.update(self.shared)  # type: ignore[typeddict-item]
+            if options.get("once"):  # it is for no one subscriber
+                del details["topic"]
         if options.get("locale"):
             details["locale"] = options["locale"]
         if self._app.sandbox.enabled:
@@ -208,7 +218,7 @@ class Planner:
         elif who and isinstance(plan.recipient, Recipient):  # by address, whatever other routes it is given
             counted = who = preference_keys_of(plan.recipient, who, app.channels).get(planned.name, who)
         prefix = caps.key_prefix(app.tenants.key_parts())  # so that no tenant uses up a shared user's cap for another
-        keys = [prefix + digest(counted, planned.name, name, per, app.sandbox.enabled) for name in self.key_names]
+        keys = [prefix + digest(counted, planned.name, name, per, self._is_sandboxed) for name in self.key_names]
         cap: caps.Cap = {"keys": keys, "limit": limit, "per": per, "recipient": who}
         if planned.options.get("digest"):
             cap["has_digest"] = True
@@ -252,7 +262,7 @@ class Planner:
         alike = [planned.options.get(name) for name in ("category", "locale")]
         alike += [bool(planned.options.get(name)) for name in ("encrypted", "at_most_once")]
         who = plan.key or unsaved_key(plan.recipient)
-        route, sandbox = plain_route(planned.route), self._app.sandbox.enabled
+        route, sandbox = plain_route(planned.route), self._is_sandboxed
         tenant = self._app.tenants.key_parts()  # also of a shared user, since a digest is rendered inside one tenant
         return [digest(who, planned.name, route, name, own, alike, sandbox, *tenant) for name, own in identities]
 
@@ -305,13 +315,13 @@ class Planner:
         check_listed(self._app.categories, own.get("category"), f"{self.name}.via names")
         if "route" in own and channel.stored_in:
             raise UsageError(f"Via({name!r}) takes no route: it fills the recipient's own inbox.")
-        options = {**self.notification.__notify_options__, **self._given, **own}
+        options = {**self.notification.__notify_options__, **self.given, **own}
         if options.get("once"):
             options["snapshot"] = True  # so that it does not hang on what becomes of that one recipient
         if options.get("digest"):
             self._check_digest(name, options)
-        adds_up = "delay" in own and "delay" in self._given
-        delays = [self._given["delay"], own["delay"]] if adds_up else [options.get("delay")]
+        adds_up = "delay" in own and "delay" in self.given
+        delays = [self.given["delay"], own["delay"]] if adds_up else [options.get("delay")]
         route = (own["route"],) if "route" in own else ()
         return PlannedDelivery(name, channel, options, delays, via, route, _local_time_among(delays))
 

@@ -451,11 +451,15 @@ class Subscription(NamedTuple):
 
 
 class UnsubscribeLinks:
-    def __init__(self, portal_url: str | None, secret_key: str | None, old_keys: Sequence[str]) -> None:
+    def __init__(
+        self, portal_url: str | None, secret_key: str | None, old_keys: Sequence[str], action: str = "unsubscribe"
+    ) -> None:
+        """A link to `unfollow` has its topic in place of the category."""
+        self._action = action
         self._portal_url = portal_url and portal_url.rstrip("/")
         options = {"digest_method": hashlib.sha256}
         keys = [*old_keys, secret_key or ""]
-        self._signer = URLSafeSerializer(keys, "notify.unsubscribe", signer_kwargs=options) if secret_key else None
+        self._signer = URLSafeSerializer(keys, f"notify.{action}", signer_kwargs=options) if secret_key else None
 
     def url_for(self, subscription: Subscription) -> str | None:
         if self._signer is None or not self._portal_url:
@@ -463,7 +467,7 @@ class UnsubscribeLinks:
         fields = list(subscription)
         while fields[-1] is None:
             fields.pop()
-        return f"{self._portal_url}/unsubscribe/{self._signer.dumps(fields)}"
+        return f"{self._portal_url}/{self._action}/{self._signer.dumps(fields)}"
 
     def read(self, token: str) -> Subscription | None:
         try:

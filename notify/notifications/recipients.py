@@ -15,7 +15,7 @@ from notify.jobs.keys import digest
 from notify.jobs.options import NotificationOptions
 from notify.notifications.forget import forget_deleted
 from notify.notifications.inbox import Inbox
-from notify.notifications.keying import required_key
+from notify.notifications.keying import model_name, required_key
 from notify.notifications.notification import Notification
 from notify.notifications.preferences import Preferences
 from notify.orm.sqlalchemy.model_hooks import on_delete
@@ -93,25 +93,16 @@ class Notifiable(Storable):
     def notifiable_key(self) -> str | None:
         """The key names the recipient: `users:42` for a model, else the class's first name and `id`."""
         app = current_app()
-        id: object
         if app.orm.is_model_class(type(self)):
-            if (key := app.orm.key_of(self)) is None:
-                return None
-            id = key[0] if len(key) == 1 and type(key[0]) is int else ",".join(map(_key_part, key))
-            name = app.orm.place_of(self).scope + app.orm.table_of(self)
-        else:
-            id, former = getattr(self, "id", None), aliases_of(type(self))
-            if id is None or id == "":
-                return None
-            name = short_name(former[0]) if former else type(self).__name__
-        return app.tenants.own_key(f"{name}:{id}")
+            name = model_name(app, self)
+            return name and app.tenants.own_key(name)
+        id, former = getattr(self, "id", None), aliases_of(type(self))
+        if id is None or id == "":
+            return None
+        return app.tenants.own_key(f"{short_name(former[0]) if former else type(self).__name__}:{id}")
 
     inbox = _Overridable(_inbox_of)
     notification_preferences = _Overridable(_preferences_of)
-
-
-def _key_part(value: object) -> str:
-    return str(value).replace("\\", "\\\\").replace(",", "\\,")
 
 
 class Recipient(Notifiable):

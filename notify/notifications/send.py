@@ -17,8 +17,10 @@ from notify.jobs import keys, tombstones
 from notify.jobs.batches import state
 from notify.jobs.batches.changes import FillBatch
 from notify.jobs.batches.handle import Batch
+from notify.jobs.cancelling import CancelTag, subject_of
 from notify.jobs.enqueue import Enqueuer
 from notify.jobs.execution.outcome import describe
+from notify.jobs.options import Options, checked
 from notify.notifications.delivery.now import deliver_now, refuse_queue_options
 from notify.notifications.fanout import Fanout
 from notify.notifications.keying import key_of, required_key
@@ -28,7 +30,8 @@ from notify.notifications.own_addresses import address_keys_of
 from notify.notifications.plan import Plan, Planner
 from notify.notifications.preferences import Preferences
 from notify.notifications.recipients import Notifiable, SendOptions, Sent, preference_keys_of
-from notify.orm.callbacks import Transaction, inside_send
+from notify.notifications.topics import TopicCall
+from notify.orm.callbacks import InsideSend, Transaction
 from notify.payload.classes import key_names
 from notify.queues.base import BULK, SINGLE
 from notify.store.dialects import chunks
@@ -41,7 +44,7 @@ _CHUNK = 500
 _MOST_NAMED = 10
 _MOST_KEPT = 1000
 _OBJECTS_OF_TWO_CHUNKS = 150_000
-_MOST_BYTES_A_WRITE = 4_000_000
+MOST_BYTES_A_WRITE = 4_000_000
 
 
 class SendCall(Fanout):
@@ -79,6 +82,19 @@ class SendCall(Fanout):
         self.add_jobs(plan)
         return plan
 
+    def try_to_prepare(self, recipient: Any, notification_id: str) -> Plan | None:
+        """A recipient at fault is left out."""
+        sent_once = self.planner.sent_once
+        before = len(sent_once)
+        try:
+            return self.prepare(recipient, notification_id)
+        except Exception as error:
+            if isinstance(error, StoreError | TransactionError) or not isinstance(recipient, Notifiable):
+                raise  # the fault is the call's
+            del sent_once[before:]  # they go with the next recipient
+            self._leave_out(recipient, error)
+            return None
+
     def queue(self, chunk: Sequence[Plan], *, leaves_out: bool = False) -> int:
         """Queue the plans' jobs, and return how many were no duplicates."""
         app, models = self._app, [model for each in chunk for model in each.models]
@@ -102,7 +118,7 @@ class SendCall(Fanout):
 
     def queue_all(self, chunks: Iterable[Sequence[Any]]) -> int:
         """A recipient at fault is left out, and is named in the error once the others are queued."""
-        queued, numbers, sent_once = 0, count(), self.planner.sent_once
+        queued, numbers = 0, count()
         try:
             for recipients in chunks:
                 self.planner.models_among(recipients, self._async_name)
@@ -110,15 +126,9 @@ class SendCall(Fanout):
                     self.blob_owner = self.id
                 chunk, self.size = [], 0
                 for recipient in recipients:
-                    before = len(sent_once)
-                    try:
-                        chunk.append(self.prepare(recipient, f"{self.id}-{next(numbers):08x}"))
-                    except Exception as error:
-                        if isinstance(error, StoreError | TransactionError) or not isinstance(recipient, Notifiable):
-                            raise  # the fault is the call's
-                        del sent_once[before:]  # they go with the next recipient
-                        self._leave_out(recipient, error)
-                    if self.size > _MOST_BYTES_A_WRITE:
+                    if (plan := self.try_to_prepare(recipient, f"{self.id}-{next(numbers):08x}")) is not None:
+                        chunk.append(plan)
+                    if self.size > MOST_BYTES_A_WRITE:
                         queued += self.queue(chunk, leaves_out=True) if chunk else 0
                         chunk, self.size = [], 0
                 queued += self.queue(chunk, leaves_out=True) if chunk else 0
@@ -182,8 +192,8 @@ class Notifier:
     def notify(
         self, recipient: Notifiable, notification: Notification, session: Any, options: Mapping[str, Any]
     ) -> Sent:
-        with _InsideSend(), self._app.tenants.of_call(options):
-            call = self._call(self._planner(notification, options), "anotify", SINGLE, session)
+        with InsideSend(), self._app.tenants.of_call(options):
+            call = self.call_of(self.planner_of(notification, options), "anotify", SINGLE, session)
             call.id = call.planner.begin([recipient], "anotify")
             return Sent(call.id, call.queue([call.prepare(recipient, call.id)]))
 
@@ -191,7 +201,7 @@ class Notifier:
         self, recipient: Notifiable, notification: Notification, session: Any, options: Mapping[str, Any]
     ) -> Sent:
         with self._app.tenants.of_call(options):
-            planner = self._planner(notification, options)
+            planner = self.planner_of(notification, options)
             refuse_queue_options(without_tenant(options), session)
             self._app.enqueuer.refuse_if_closed()
             plan = planner.plan(recipient, planner.begin([recipient], "anotify_now"))
@@ -201,23 +211,39 @@ class Notifier:
     def send_to_many(
         self, recipients: Any, notification: Notification, session: Any, batch: bool, options: Mapping[str, Any]
     ) -> Sent | Batch:
-        with _InsideSend(), self._app.tenants.of_call(options):
-            orm, call = self._app.orm, self._call(self._planner(notification, options), "asend_to_many", BULK, session)
+        with InsideSend(), self._app.tenants.of_call(options):
+            orm, call = (
+                self._app.orm,
+                self.call_of(self.planner_of(notification, options), "asend_to_many", BULK, session),
+            )
             call.id = call.planner.begin(recipients if isinstance(recipients, list) else [], "asend_to_many")
             call.batch = self._batch_id(notification, options, call.id) if batch else None
             if orm.is_query(recipients):
                 pages = orm.pages(recipients, _CHUNK, call.fix_transaction(), call.models)
             else:
-                pages = chunks(self._each(resolved(recipients)), _CHUNK)
-            with _collecting_less():
+                pages = chunks(self.each_of(resolved(recipients), "asend_to_many"), _CHUNK)
+            with collecting_less():
                 queued = call.queue_all(pages)
         return Sent(call.id, queued) if call.batch is None else self._batch(call.batch, queued, call.planner.name)
+
+    def topic_call(self, subject: Any, session: Any, async_name: str) -> TopicCall:
+        return TopicCall(self._app, self, subject, session, async_name)
+
+    def cancel_tag(self, tag: object, recipient: Any, session: Any) -> None:
+        if not isinstance(tag, str):
+            raise UsageError(f'cancel() takes one tag, such as tag="incident:7", not a {type(tag).__name__}.')
+        orm, [plain] = self._app.orm, checked({"tags": tag}, Options, "cancel()")["tags"]
+        with InsideSend():
+            models = [recipient] if orm.is_model_class(type(recipient := resolved(recipient))) else []
+            orm.refuse_unawaited(models, "acancel")
+            key = None if recipient is None else self._preference_key(recipient, "cancel()")
+            self._cancel_tag("".join(plain), key, orm.transaction(models, session, "acancel", tentative=True))
 
     def cancel(self, sent: object) -> None:
         id = getattr(sent, "id", sent)
         if not (isinstance(id, str) and NOTIFICATION_ID.fullmatch(id)):
             raise UsageError(
-                "cancel() takes the id that notify() or send_to_many() returned. A batch has its own cancel()."
+                "cancel() takes the id that notify() or send_to_many() returned, or tag=. A batch has its own cancel()."
             )
         self._cancel(id)
 
@@ -233,10 +259,10 @@ class Notifier:
             lambda: getattr(recipient, "timezone", None) or app.timezone,
         )
 
-    def _planner(self, notification: Notification, options: Mapping[str, Any]) -> Planner:
+    def planner_of(self, notification: Notification, options: Mapping[str, Any]) -> Planner:
         return self.planner_class(self._app, notification, without_tenant(options))
 
-    def _call(self, planner: Planner, async_name: str, priority: int, session: Any) -> SendCall:
+    def call_of(self, planner: Planner, async_name: str, priority: int, session: Any) -> SendCall:
         return SendCall(self._app, self._app.enqueuer, planner, async_name, priority, session)
 
     def _deliver_now(self, planner: Planner, plan: Plan) -> None:
@@ -248,18 +274,23 @@ class Notifier:
     def _cancel(self, id: str) -> None:
         self._app.store.transact(lambda connection: state.cancel_send(connection, id, self._app.clock.now()))
 
-    def _preference_key(self, recipient: Any) -> str:
-        return required_key(recipient, "notification_preferences")
+    def _cancel_tag(self, tag: str, recipient: str | None, transaction: Transaction | None) -> None:
+        app, tenant = self._app, next(iter(self._app.tenants.key_parts()), None)
+        write = CancelTag(subject_of(tenant, tag, recipient), tenant, app.clock.exact())
+        app.enqueuer.follow(write, transaction, "the cancelling of a tag")
 
-    def _each(self, recipients: Any) -> Iterable[Any]:
+    def _preference_key(self, recipient: Any, what: str = "notification_preferences") -> str:
+        return required_key(recipient, what)
+
+    def each_of(self, recipients: Any, async_name: str) -> Iterable[Any]:
         if isinstance(recipients, Notifiable):
             return [recipients]
         if isinstance(recipients, AsyncIterable):
             if not can_await():
-                raise UsageError("These recipients are an async iterable. Write `await asend_to_many(...)`.")
+                raise UsageError(f"These recipients are an async iterable. Write `await {async_name}(...)`.")
             return iterate(recipients)
         if isinstance(recipients, str | type) or not isinstance(recipients, Iterable):
-            raise UsageError(f"send_to_many takes recipients or a select(), not a {type(recipients).__name__}.")
+            raise UsageError(f"{async_name[1:]} takes recipients or a select(), not a {type(recipients).__name__}.")
         return _distinct(recipients) if isinstance(recipients, Collection) else map(resolved, recipients)
 
     def _batch_id(self, notification: Notification, options: Mapping[str, Any], send_id: str) -> str:
@@ -277,16 +308,8 @@ class Notifier:
         return ids[0]
 
 
-class _InsideSend:
-    def __enter__(self) -> None:
-        self._token = inside_send.set(True)
-
-    def __exit__(self, *_: object) -> None:
-        inside_send.reset(self._token)
-
-
 @contextmanager
-def _collecting_less() -> Iterator[None]:
+def collecting_less() -> Iterator[None]:
     """Chunks would outlive young collections and so set off full ones, which take a fifth of a large send's time."""
     usual, raised = gc.get_threshold()[0], _OBJECTS_OF_TWO_CHUNKS
     if is_low := 0 < usual < raised:

@@ -71,6 +71,9 @@ class Orm(Protocol):
 
     def is_deleted(self, model: Any) -> bool: ...
 
+    def watch_deletes(self, cls: type, listener: "DeletionListener") -> None:
+        """The listener hears of this class too, if the ORM reports only the classes that it is asked for."""
+
     def check_loadable(self, models: Iterable[Any], transaction: Transaction | None) -> None:
         """The check raises if a worker could not load one of the models."""
 

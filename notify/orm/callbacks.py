@@ -25,6 +25,16 @@ inside_send: ContextVar[bool] = ContextVar("notify_inside_send", default=False)
 Callback = Callable[[], object]
 
 
+class InsideSend:
+    """This block sets `inside_send`."""
+
+    def __enter__(self) -> None:
+        self._token = inside_send.set(True)
+
+    def __exit__(self, *_: object) -> None:
+        inside_send.reset(self._token)
+
+
 @dataclass(slots=True, eq=False)
 class CommitCallback:
     """A commit callback is told once how its transaction has ended."""

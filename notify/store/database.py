@@ -69,12 +69,11 @@ class Store:
     def engine(self) -> Engine:
         return store_engine(self.url, self._database)
 
-    def _read_clock(self) -> list[Reading]:
-        # Several, since any one reply may be slow.
+    def _read_clock(self, times: int) -> list[Reading]:
         with self._errors(), self.engine.connect() as connection:
             return [
                 Reading(time.monotonic(), connection.execute(select(ServerNow())).scalar_one(), time.monotonic())
-                for _ in range(3)
+                for _ in range(times)
             ]
 
     def is_behind(self, bind: Engine | Connection) -> bool:

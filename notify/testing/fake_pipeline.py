@@ -27,6 +27,7 @@ from notify.notifications.keying import key_of
 from notify.notifications.notification import Notification
 from notify.notifications.plan import Plan, Planner
 from notify.notifications.recipients import Recipient
+from notify.notifications.subscriptions import TopicKey
 from notify.store import tables
 from notify.store.database import Store
 from notify.testing.fakes import Copies
@@ -76,6 +77,10 @@ class FakeSend(Generic[N]):
     in_digests: dict[str, DeliveryState] = field(default_factory=dict, repr=False)
     places: list[str] = field(default_factory=list, repr=False)
     """These keys stand for its places under caps."""
+    topic: TopicKey | None = None
+    """It was sent to this topic, which has a `name` and a `tenant`."""
+    tenant: tuple[str, ...] | None = field(default=None, repr=False)
+    """This is None for `notify_now`, which nothing can cancel."""
 
     def add(self, state: DeliveryState, options: dict[str, Any]) -> None:
         name, message = state.delivery.channel, state.message
@@ -282,8 +287,9 @@ def deliver_into(
 def digests_of(sends: Iterable[FakeSend[Any]]) -> list[FakeSend[Any]]:
     by_key: defaultdict[str, list[FakeSend[Any]]] = defaultdict(list)
     for send in sends:
-        for key in send.in_digests:
-            by_key[key].append(send)
+        for key, state in send.in_digests.items():
+            if state.delivery.channel in send.channels:
+                by_key[key].append(send)
     digests = []
     for key, members in by_key.items():
         first, digest = members[0].in_digests[key], members[0].blank()
@@ -293,6 +299,8 @@ def digests_of(sends: Iterable[FakeSend[Any]]) -> list[FakeSend[Any]]:
         recipient = members[-1].in_digests[key].recipient
         state = structs.replace(first, notification=digest.notification, recipient=recipient)
         state.delivery = replace(first.delivery, notification=type(digest.notification).__name__)
+        if any(member.topic != members[0].topic for member in members):
+            state.delivery.unfollow_url = None
         try:
             pipeline = Pipeline(current_app(), state)
             pipeline.render()

@@ -15,7 +15,9 @@ from notify.notifications.notification import Notification
 from notify.notifications.plan import DryRunPlanner, Plan, PlannedDelivery, Planner
 from notify.notifications.recipients import Notifiable
 from notify.notifications.send import Notifier, SendCall
-from notify.orm.callbacks import Transaction
+from notify.notifications.subscriptions import TopicKey
+from notify.notifications.topics import Topic, TopicCall
+from notify.orm.callbacks import CommitCallback, Transaction
 from notify.payload.classes import path_of
 from notify.testing.fake_pipeline import (
     FakeCaps,
@@ -28,6 +30,7 @@ from notify.testing.fake_pipeline import (
     digests_of,
     label_of,
 )
+from notify.testing.fake_topics import FakeSubscriptions, FakeTopicCall
 from notify.testing.fakes import Copies, Fake, FakeBatch, FakeEnqueuer, how_often
 
 if TYPE_CHECKING:
@@ -42,7 +45,7 @@ class _FakeNotifier(Notifier):
         super().__init__(app)
         self.store, self._fake = fake.store, fake
 
-    def _call(self, planner: Planner, async_name: str, priority: int, session: Any) -> SendCall:
+    def call_of(self, planner: Planner, async_name: str, priority: int, session: Any) -> SendCall:
         call = _FakeCall(self._app, FakeEnqueuer(self._app), planner, async_name, priority, session)
         call.fake = self._fake
         return call
@@ -59,8 +62,18 @@ class _FakeNotifier(Notifier):
     def _cancel(self, id: str) -> None:
         self._fake.cancel(id)
 
-    def _preference_key(self, recipient: Any) -> str:
-        return unsaved_key(recipient) if key_of(recipient) is None else super()._preference_key(recipient)
+    def _cancel_tag(self, tag: str, recipient: str | None, transaction: Transaction | None) -> None:
+        self._fake.cancel_tag(self._app.tenants.key_parts(), tag, recipient, transaction)
+        if recipient is None and self._app.store.is_checked:  # jobs are not faked, and may have been queued
+            super()._cancel_tag(tag, recipient, transaction)
+
+    def topic_call(self, subject: Any, session: Any, async_name: str) -> TopicCall:
+        call = FakeTopicCall(self._app, self, subject, session, async_name)
+        call.fake = self._fake
+        return call
+
+    def _preference_key(self, recipient: Any, what: str = "notification_preferences") -> str:
+        return unsaved_key(recipient) if key_of(recipient) is None else super()._preference_key(recipient, what)
 
 
 class _FakeCall(SendCall):
@@ -85,6 +98,7 @@ class NotificationFake(Fake[FakeSend[Any]]):
 
     def __init__(self) -> None:
         self.store = MemoryStore()
+        self.subscriptions = FakeSubscriptions()
         super().__init__(Notifier, lambda app: _FakeNotifier(app, self))
         self._caps = FakeCaps(self._keys)
 
@@ -93,6 +107,7 @@ class NotificationFake(Fake[FakeSend[Any]]):
         copies, keys = Copies(app.orm), _keys_of(planner, plan)
         notification, recipient = copies.of(planner.notification), copies.of(plan.recipient)
         send = FakeSend(notification, plan.recipient, plan.notification_id, plan.key, copies)
+        send.tenant, send.topic = app.tenants.key_parts(), (named := planner.shared.get("topic")) and TopicKey(*named)
         if ids := [id for id in plan.deliveries if keys.get(id) not in self._keys]:
             deliver_into(send, app, planner, plan, ids, recipient, self._caps, queued=True)
             self._keep(send, [keys[id] for id in ids if id in keys] + send.places, transaction, planner.name)
@@ -115,11 +130,49 @@ class NotificationFake(Fake[FakeSend[Any]]):
         """Nothing has gone under the fake, so all of it is skipped."""
         for send in (*self._committed, *self._uncommitted.values()):
             if id in (send.id, send.id.partition("-")[0]):
-                send.skipped += [
-                    Skipped(send.notification, send.recipient, name, "cancelled") for name in send.channels
-                ]
-                send.channels.clear()
-                self._keys.difference_update(send.places)
+                self._cancel(send, send.channels)
+
+    def cancel_tag(self, tenant: tuple[str, ...], tag: str, key: str | None, transaction: Transaction | None) -> None:
+        """What was queued before the call is skipped once its transaction has committed."""
+        earlier = (*self._committed, *self._uncommitted.values())
+        own = [s for s in earlier if s.tenant == tenant and key in (None, s.key or unsaved_key(s.recipient))]
+
+        def cancel() -> None:
+            for send in own:
+                self._cancel(send, [name for name in send.channels if tag in send.options[name].get("tags", ())])
+
+        if transaction is None or transaction.tentative_until is not None:
+            cancel()
+        else:
+            transaction.hold(CommitCallback(None, cancel, outermost=False))
+
+    def _cancel(self, send: FakeSend[Any], channels: Sequence[str]) -> None:
+        send.skipped += [Skipped(send.notification, send.recipient, name, "cancelled") for name in channels]
+        send.channels[:] = [name for name in send.channels if name not in channels]
+        if not send.channels:
+            self._keys.difference_update(send.places)
+
+    def record_for_topic(self, send: FakeSend[Any], keys: Sequence[str], transaction: Transaction | None) -> bool:
+        """Record the call itself, which has no recipient or channel, unless it is a duplicate."""
+        if is_new := self._keys.isdisjoint(keys):
+            self._keep(send, keys, transaction, type(send.notification).__name__)
+        return is_new
+
+    def assert_sent_to_topic(
+        self, topic: Topic, cls: type[N], *, times: int | None = None, where: Callable[[N], object] | None = None
+    ) -> None:
+        """This counts the calls of `topic.notify`, whoever subscribes."""
+        __tracebackhide__ = True
+        if not (isinstance(topic, Topic) and isinstance(cls, type) and issubclass(cls, Notification)):
+            raise UsageError("Pass a Topic and a Notification class; to look at its fields, use where=.")
+        key = FakeTopicCall(current_app(), current_app().notifier, topic.subject, None, "anotify").key
+
+        def fits(send: FakeSend[Any]) -> bool:
+            is_own = send.recipient is None and send.topic == key and isinstance(send.notification, cls)
+            return is_own and (not where or bool(where(send.notification)))
+
+        found, undecided = (sum(map(fits, sends)) for sends in (self._committed, self._uncommitted.values()))
+        self._expect(found, undecided, times, f"{cls.__name__} to be sent {how_often(times)} to the topic {key.name}")
 
     def digests(self, *, to: Any = None) -> list[FakeSend[Any]]:
         """Return what would go if every open digest fell due now. Each has its `items`."""

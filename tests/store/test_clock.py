@@ -150,7 +150,7 @@ def test_no_database_is_opened_by_building_an_app_or_under_a_fake(host, statemen
 def test_an_unreachable_server_leaves_the_local_time_until_it_answers(local, eventually):
     is_down = True
 
-    def read():
+    def read(_times):
         if is_down:
             raise ConnectionError
         return [Reading(local.monotonic(), time.time(), local.monotonic())]
@@ -163,7 +163,7 @@ def test_an_unreachable_server_leaves_the_local_time_until_it_answers(local, eve
 
 def test_a_correction_does_not_turn_time_back(local):
     server = SimpleNamespace(ahead=3)
-    ours = Clock(lambda: [Reading(local.monotonic(), time.time() + server.ahead, local.monotonic())])
+    ours = Clock(lambda _times: [Reading(local.monotonic(), time.time() + server.ahead, local.monotonic())])
     first = ours.now()
     server.ahead, local.steady = 0, HOUR
     assert first < ours.now() < ours.now() < first + HOUR / 2

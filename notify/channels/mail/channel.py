@@ -55,10 +55,10 @@ class MailChannel(ProviderChannel):
     def compose(self, route: object, message: object, delivery: Delivery, /) -> OutgoingMail:
         if not isinstance(message, MailMessage):
             raise wrong_result(message, delivery, "a MailMessage, such as MailMessage().line(text)")
-        link = delivery.unsubscribe_url
-        if link and goes_to_several(route, [*message.copies, *message.blind_copies]):
-            link = without_personal_links(link)
-        rendered = self._renderer.render(message, name=delivery.notification, unsubscribe=link)
+        link, unfollow = delivery.unsubscribe_url, delivery.unfollow_url
+        if (link or unfollow) and goes_to_several(route, [*message.copies, *message.blind_copies]):
+            link, unfollow = link and without_personal_links(link), None
+        rendered = self._renderer.render(message, name=delivery.notification, unsubscribe=link, unfollow=unfollow)
         return address_mail(rendered, route, self._sender)
 
     def addresses(self, route: object, mail: OutgoingMail | None = None, /) -> list[str]:

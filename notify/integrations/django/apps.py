@@ -21,6 +21,7 @@ from notify.integrations.django.framework import in_locale
 from notify.jobs.tombstones import ReusedIdListener
 from notify.notifications.forget import forget_deleted
 from notify.notifications.recipients import Notifiable
+from notify.notifications.subscriptions import end_topics
 from notify.orm.django import compat, signals
 from notify.orm.django.adapter import may_reuse_keys
 
@@ -41,6 +42,9 @@ class NotifyConfig(AppConfig):
         for model in apps.get_models():
             if any(may_reuse_keys(model, alias) for alias in connections):
                 signals.on_delete(model, _note_reused_ids)
+                signals.on_delete(model, end_topics)
+            elif _has_chosen_keys(model):
+                signals.on_delete(model, end_topics)
             if issubclass(model, Notifiable):
                 signals.on_delete(model, forget_deleted)
                 _route_by_email_field(model)
@@ -51,6 +55,12 @@ class NotifyConfig(AppConfig):
         post_migrate.connect(_after_migrate, self)
         setting_changed.connect(_after_override)
         autodiscover_modules("notifications", "schedule")
+
+
+def _has_chosen_keys(model: Any) -> bool:
+    """A key such as a slug may be taken again. Other models are spared the signals, which end Django's fast deletes."""
+    key = model._meta.pk
+    return not (key.db_returning or key.has_default() or key.is_relation or model.__module__.startswith("django."))
 
 
 def _make_users_notifiable() -> None:

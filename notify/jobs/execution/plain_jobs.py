@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import cache, partial
+from itertools import compress
 
 from notify._util.aio import is_async
 from notify._util.clock import new_id
 from notify.errors import PayloadError, Release, StoreError
-from notify.jobs import keys
+from notify.jobs import cancelling, keys
+from notify.jobs.batches.state import CANCELLED
 from notify.jobs.envelope import Key
 from notify.jobs.execution import loading
-from notify.jobs.execution.attempt import Attempt, Place
+from notify.jobs.execution.attempt import Attempt, Place, Skip
 from notify.jobs.execution.executors import Executor, WorkerExecutor, checked_stack, finished, inline, is_sync
 from notify.jobs.execution.handler import Handler, Hook, class_overrides
 from notify.jobs.execution.outcome import Outcome
@@ -24,7 +26,11 @@ from notify.payload.codec import Encoder
 
 class JobHandler(Handler[None, None]):
     def prepare(self, attempts: Sequence[Attempt[None]]) -> None:
-        super().prepare(attempts)
+        if tagged := [attempt for attempt in attempts if attempt.envelope.policy.tags]:
+            with self._runtime.store.read() as connection:
+                for attempt in compress(tagged, cancelling.stopped(connection, [a.envelope for a in tagged])):
+                    attempt.problem = Skip(CANCELLED)
+        super().prepare([attempt for attempt in attempts if attempt.problem is None] if tagged else attempts)
         for attempt in attempts:
             attempt.perishable = bool(attempt.models)  # a job may change its models, so they must be fresh
             attempt.quick_place = None if attempt.envelope.policy.at_most_once else _quick_place(attempt.cls)

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection, select
 
 from notify.errors import Release
-from notify.jobs import keys, tombstones
+from notify.jobs import cancelling, keys, tombstones
 from notify.jobs.execution import loading
 from notify.jobs.execution.attempt import Attempt, Skip
 from notify.notifications import caps, suppressions
@@ -77,6 +78,13 @@ def _cancelled(app: "App", connection: Connection, attempts: Sequence[Attempt]) 
     return ((attempt, Skip(CANCELLED)) for attempt, own in marks.items() if found and not own.isdisjoint(found))
 
 
+def _tag_cancelled(app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Objections:
+    """A digest has the tags of its first item, but each item answers for itself."""
+    tagged = [a for a in attempts if a.envelope.policy.tags and "sends_digest" not in a.envelope.details]
+    stopped = cancelling.stopped(connection, [attempt.envelope for attempt in tagged])
+    return ((attempt, Skip(CANCELLED)) for attempt in compress(tagged, stopped))
+
+
 def _read(app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Objections:
     asking = {a: notification_id_of(a.job.id) for a in attempts if "unless_read" in a.envelope.details}
     read = _read_among(connection, [(a.envelope.recipient or "", id) for a, id in asking.items()])
@@ -115,8 +123,9 @@ def _joins_unloaded(attempt: Attempt) -> bool:
     return joins_digest(details) and "at" not in details["digest"]
 
 
+SEND_STEPS: tuple[Step, ...] = (_cancelled, _tag_cancelled)
 # Of what a send says of itself, these hold for each item of a digest too.
-ITEM_STEPS: tuple[Step, ...] = (_cancelled, _read)
+ITEM_STEPS: tuple[Step, ...] = (*SEND_STEPS, _read)
 
 
 def claim_steps(resolver: Resolver) -> tuple[Step, ...]:

@@ -21,7 +21,7 @@ from notify.channels.mail.outgoing import OutgoingMail
 from notify.channels.text import without_personal_links
 from notify.errors import NotConfigured, StoreError, UsageError
 from notify.i18n.locales import normalize_locale, use_locale
-from notify.jobs.envelope import Envelope
+from notify.jobs.envelope import Envelope, dump
 from notify.jobs.execution.attempt import Skip
 from notify.jobs.execution.executors import Executor, checked_stack
 from notify.jobs.execution.outcome import describe
@@ -86,6 +86,8 @@ class Details(TypedDict):
     """A fallback waits for the next such local time after it is called for: a time, its days and a zone."""
     sends_digest: NotRequired[str]
     """The delivery sends the digest with this key."""
+    topic: NotRequired[list[str]]
+    """The delivery is to a subscriber of the topic with this tenant and name."""
 
 
 def details_of(envelope: Envelope) -> Details:
@@ -168,6 +170,9 @@ class DeliveryState(Struct, eq=False):
         if case and not (self.decision.is_locked or app.categories.get(case.category, UNLISTED).required):
             facts = (case.chooser, case.category, case.channel, delivery.created_at, delivery.locale)
             delivery.unsubscribe_url = app.unsubscribe_links.url_for(Subscription(*facts, dump_tenant(case.tenant)))
+        if "topic" in details and (key := delivery.recipient_key):
+            link = Subscription(key, dump(details["topic"]), delivery.channel, delivery.created_at, delivery.locale)
+            delivery.unfollow_url = app.unfollow_links.url_for(link)
 
     def secrets(self) -> list[str]:
         with suppress(Exception):  # a route of the wrong shape has an error of its own on the way
@@ -298,8 +303,9 @@ class Pipeline:
             if channel.needs_route and (is_blank or (isinstance(route, list | tuple) and not route)):
                 raise Skip(NO_ROUTE)
             state.route = route
-            if is_named and delivery.unsubscribe_url and not _is_own(route, channel, name, notification, recipient):
-                delivery.unsubscribe_url = without_personal_links(delivery.unsubscribe_url)
+            has_links = delivery.unsubscribe_url or delivery.unfollow_url
+            if is_named and has_links and not _is_own(route, channel, name, notification, recipient):
+                _drop_personal_links(delivery)
             state.message = channel.compose(route, message, delivery)
 
     def check_opt_out_by_address(self) -> None:
@@ -332,8 +338,7 @@ class Pipeline:
             if note:
                 # The route is logged, and a later bounce suppresses what the log names.
                 state.route, state.message, state.note = mail.to, mail, note
-                link = state.delivery.unsubscribe_url
-                state.delivery.unsubscribe_url = link and without_personal_links(link)
+                _drop_personal_links(state.delivery)
 
     def check_addresses(self) -> None:
         """Raise `Skip` if every address is suppressed. Otherwise the channel leaves out those that are."""
@@ -458,6 +463,11 @@ def route_of(channel: Channel, name: str, notification: Notification, recipient:
     if attribute is not None and hasattr(type(recipient), attribute):
         return getattr(recipient, attribute)  # a property's own AttributeError must not pass for a missing route
     return getattr(recipient, attribute, None) if attribute else None
+
+
+def _drop_personal_links(delivery: Delivery) -> None:
+    link = delivery.unsubscribe_url
+    delivery.unsubscribe_url, delivery.unfollow_url = link and without_personal_links(link), None
 
 
 def _is_own(route: Any, channel: Channel, name: str, notification: Notification, recipient: Any) -> bool:

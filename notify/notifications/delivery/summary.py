@@ -59,6 +59,9 @@ def open_digest(app: "App", sender: Attempt, recipient: Any, dropped: dict[str, 
             raise next(iter(broken.values()))
         if not kept:
             raise Skip(NOTHING_LEFT)
+        topics = [item.envelope.details.get("topic") for item in items if item.job.id in kept]
+        if topics[0] and topics.count(topics[0]) == len(topics):  # else no one topic is there to stop following
+            details["topic"] = topics[0]
         first, *others = kept
         try:
             return merged([*kept.values()], details["channel"], app.channels[details["channel"]]), recipient

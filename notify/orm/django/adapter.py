@@ -12,9 +12,9 @@ from django.db.models import Manager, Model, QuerySet
 from django.db.transaction import atomic
 
 from notify.errors import NotFound, PayloadError, StoreError, UsageError
-from notify.orm.base import Key
+from notify.orm.base import DeletionListener, Key
 from notify.orm.callbacks import CommitCallback, Transaction, forwarded
-from notify.orm.django import async_queries, compat, homes, transactions
+from notify.orm.django import async_queries, compat, homes, signals, transactions
 from notify.orm.django.databases import ask, split_table
 from notify.orm.django.homes import origin_of
 from notify.orm.homes import HOME, Place, Places, may_hide_rows
@@ -59,6 +59,9 @@ class DjangoOrm:
 
     def is_deleted(self, model: Any) -> bool:
         return not model._state.adding and self.key_of(model) is None
+
+    def watch_deletes(self, cls: type, listener: DeletionListener) -> None:
+        signals.on_delete(cls, listener)
 
     def check_loadable(self, models: Iterable[Any], transaction: Transaction | None) -> None:
         for model in models:

@@ -13,7 +13,7 @@ from sqlalchemy.orm.attributes import instance_state
 
 from notify._util.aio import off_loop
 from notify.errors import NotFound, PayloadError, StoreError, UsageError
-from notify.orm.base import JobSession, Key
+from notify.orm.base import DeletionListener, JobSession, Key
 from notify.orm.callbacks import Transaction, forwarded
 from notify.orm.homes import Place, shows_every_row
 from notify.orm.sqlalchemy import compat, homes, queries, transactions
@@ -118,6 +118,9 @@ class SqlAlchemyOrm:
         return state.was_deleted or (
             (session := state.session) is not None and state in compat.pending_deletes(session)
         )
+
+    def watch_deletes(self, cls: type, listener: DeletionListener) -> None:
+        pass
 
     def check_loadable(self, models: Iterable[Any], transaction: Transaction | None) -> None:
         # Those that were read by a session with nothing to flush or commit stand or fall together.

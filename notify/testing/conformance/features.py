@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 from notify._util.clock import moment
 from notify.jobs.batches.builders import batch, chain
 from notify.notifications.send import send_to_many
+from notify.notifications.topics import Topic
 from notify.testing.conformance.base import Bench
 from notify.testing.conformance.samples import Considerate, Notice, Reader, WritesAlone
 
@@ -119,6 +120,28 @@ class Features(Bench):
         assert self.app.queues.clear(self.queue) == 14
         self.work_off()
         assert (self.lines(), self.stats(), self.app.deliveries(recipient=self.reader)[0].reason) == ([], [], "cleared")
+
+    def test_a_topic_reaches_each_subscriber_once(self) -> None:
+        topic, readers = Topic(self.queue), [Reader(f"{self.queue}-{number}") for number in range(12)]
+        topic.subscribe(readers)
+        # So large that a page holds only some of them.
+        topic.notify(Notice(self.journal), exclude=readers[0], queue=self.queue, tags=["x" * 500_000])
+        self.work_until(lambda: len(self.lines()) == 11)
+        self.work_off()
+        assert [len(self.app.deliveries(recipient=reader)) for reader in readers] == [0, *[1] * 11]
+
+    def test_cancelling_a_tag_stops_only_what_came_before(self) -> None:
+        self.app.queues.pause(self.queue)
+        for line in ("before", "after"):
+            self.app.cancel(tag=self.queue)
+            self.job(line).dispatch(queue=self.queue, tags=[self.queue])
+            self.reader.notify(Notice(self.journal), queue=self.queue, tags=[self.queue])
+            assert self.job("unique").dispatch(queue=self.queue, tags=[self.queue], unique=True).queued
+        self.app.queues.resume(self.queue)
+        self.work_until(lambda: len(self.app.deliveries(recipient=self.reader)) == 2 and len(self.lines()) >= 3)
+        self.work_off()
+        assert [row.reason for row in self.app.deliveries(recipient=self.reader)] == [None, "cancelled"]
+        assert sorted(self.lines()) == ["after", "mail", "unique"]
 
     def test_a_fallback_and_a_cancel(self) -> None:
         self.app.queues.pause(self.queue)

@@ -15,14 +15,14 @@ from starlette.staticfiles import StaticFiles
 
 from notify.context import current_app
 from notify.errors import ConfigurationError, NotifyError
-from notify.web.portal_app import inbox, preferences, receipts, stream
+from notify.web.portal_app import following, inbox, preferences, receipts, stream
 from notify.web.portal_app.visitors import Portal, page
 from notify.web.security import Surroundings, status_of
 
 if TYPE_CHECKING:
     from notify.app import App
 
-WITHOUT_LOGIN = ("unsubscribe/", "resubscribe/", "receipts/", "static/", "inbox.js")
+WITHOUT_LOGIN = ("unsubscribe/", "resubscribe/", "unfollow/", "receipts/", "static/", "inbox.js")
 """How the paths begin that never ask `authenticate`."""
 
 
@@ -67,6 +67,7 @@ def portal(
             *inbox.routes(settings),
             *stream.routes(settings),
             *preferences.routes(settings),
+            *following.routes,
             *receipts.routes,
             Route("/inbox.js", component),
             Mount("/static", files),

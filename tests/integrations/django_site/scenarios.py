@@ -45,6 +45,7 @@ from notify import (
     PayloadError,
     Recipient,
     StoreError,
+    Topic,
     TransactionError,
     UsageError,
     asend_to_many,
@@ -220,6 +221,24 @@ def test_deleting_a_recipient_forgets_it_unless_that_is_undone(ada):
     assert len(app.deliveries(recipient=key)) == 1
     ada.delete()
     assert app.deliveries(recipient=key) == []
+
+
+def test_a_topic_follows_the_transaction_and_ends_with_its_model(ada):
+    topic = Topic(parcel := Parcel.objects.create())
+    for undone in (True, False):
+        with transaction.atomic():
+            topic.subscribe(Client.objects.all())
+            topic.notify(Told("cancelled"), tags=["t"])
+            app.cancel(tag="t")
+            topic.notify(Told(f"undone: {undone}"), tags=["t"])
+            assert topic.count() == 1
+            transaction.set_rollback(undone)
+        assert asyncio.run(topic.ahas(ada)) is not undone
+    id = parcel.pk
+    parcel.delete()
+    assert Topic(Parcel.objects.create(pk=id)).count() == 0
+    app.drain()
+    assert told(ada) == ["undone: False"]
 
 
 def test_djangos_own_user_is_a_recipient():

@@ -12,6 +12,7 @@ from notify import (
     Notification,
     NotificationSending,
     Recipient,
+    Topic,
     Via,
     current_locale,
     listen,
@@ -185,9 +186,9 @@ def faked(fake, send):
     return ends, [sent.messages["push"] for sent in fake.sent() if "push" in sent.channels]
 
 
-@pytest.mark.parametrize("path", ["notify", "notify_now", "fake notify", "fake notify_now"])
+@pytest.mark.parametrize("path", ["notify", "notify_now", "topic", "fake notify", "fake notify_now", "fake topic"])
 @pytest.mark.parametrize("name", SCENARIOS)
-def test_every_path_ends_the_same_way(app, push, name, path):
+def test_every_path_ends_the_same_way(app, push, monkeypatch, name, path):
     scenario, asked = SCENARIOS[name], []
     fake = Notification.fake() if path.startswith("fake") else None
     seen.clear()
@@ -199,9 +200,14 @@ def test_every_path_ends_the_same_way(app, push, name, path):
     recipient = scenario.recipient()
     scenario.given(app, recipient)
 
+    if path.endswith("topic"):
+        Topic("all").subscribe(recipient)
+        monkeypatch.setattr(scenario.cls, "via", lambda self, user: scenario.via)  # a worker asks it
+
     def send():
+        call = Topic("all").notify if path.endswith("topic") else getattr(recipient, path.split()[-1])
         for _ in range(scenario.calls):
-            getattr(recipient, path.split()[-1])(scenario.cls("hi", *scenario.via), **scenario.options)
+            call(scenario.cls("hi", *scenario.via), **scenario.options)
             if scenario.capped:
                 app.drain()
 

@@ -43,9 +43,9 @@ class LocalizedRenderer:
         fragment: Fragment = self._markdown.run(template.name, template.values)
         return fragment
 
-    def compiled(self, source: str, message: MailMessage, *, has_unsubscribe: bool) -> CompiledMail:
+    def compiled(self, source: str, message: MailMessage, *, has_unsubscribe: bool, has_unfollow: bool) -> CompiledMail:
         has_preheader = bool(message.preheader_text)
-        key = (source, self._locale, message.theme_name, message.level, has_preheader, has_unsubscribe)
+        key = (source, self._locale, message.theme_name, message.level, has_preheader, has_unsubscribe, has_unfollow)
         compiled = self._cache.get(key)
         if compiled is None:
             compiled = compile_themed(
@@ -56,16 +56,18 @@ class LocalizedRenderer:
                 level=message.level,
                 has_preheader=has_preheader,
                 has_unsubscribe=has_unsubscribe,
+                has_unfollow=has_unfollow,
                 link_schemes=self._link_schemes,
             )
             self._cache.put(key, compiled)
         return compiled
 
     def standalone(
-        self, template: TemplateUse, subject: str, preheader: str | None, unsubscribe: str | None
+        self, template: TemplateUse, subject: str, preheader: str | None, unsubscribe: str | None, unfollow: str | None
     ) -> tuple[str | None, str]:
         """Return the HTML and text of a `.html` or `.txt` template."""
-        values = {"subject": subject, "preheader": preheader, "unsubscribe_url": unsubscribe, **template.values}
+        links = {"unsubscribe_url": unsubscribe, "unfollow_url": unfollow}
+        values = {"subject": subject, "preheader": preheader, **links, **template.values}
         if template.name.endswith(".txt"):
             return None, clean(self._text.run(template.name, values))
         sibling = self._files.text_sibling(template.name)

@@ -78,7 +78,12 @@ class MailRenderer:
         self._in_locale = lru_cache(maxsize=128)(self._localize)
 
     def render(
-        self, message: MailMessage, *, name: str = "Notification", unsubscribe: str | None = None
+        self,
+        message: MailMessage,
+        *,
+        name: str = "Notification",
+        unsubscribe: str | None = None,
+        unfollow: str | None = None,
     ) -> OutgoingMail:
         """Render in the current locale. `name` is the notification's class name, for the default subject."""
         attachments = read_files(message.files) if message.files else []
@@ -88,10 +93,10 @@ class MailRenderer:
         html: str | None
         if template and not template.name.endswith(".md"):
             _require_alone(template, message)
-            html, text = localized.standalone(template, subject, message.preheader_text, unsubscribe)
+            html, text = localized.standalone(template, subject, message.preheader_text, unsubscribe, unfollow)
             shown = content_ids(html) if html else set()
         else:
-            html, text, shown = _themed(message, subject, localized, unsubscribe)
+            html, text, shown = _themed(message, subject, localized, unsubscribe, unfollow)
         if attachments or shown:
             attachments = _match_images(attachments, shown)
         mail = OutgoingMail(
@@ -112,6 +117,8 @@ class MailRenderer:
         )
         if unsubscribe:
             add_unsubscribe(mail, unsubscribe, self._translator.gettext("Unsubscribe"))
+        if unfollow:  # it gets the one-click headers if no category has
+            add_unsubscribe(mail, unfollow, self._translator.gettext("Stop following this"))
         return mail
 
     def cache_info(self) -> CacheInfo:
@@ -127,17 +134,17 @@ class MailRenderer:
 
 
 def _themed(
-    message: MailMessage, subject: str, localized: "LocalizedRenderer", unsubscribe: str | None
+    message: MailMessage, subject: str, localized: "LocalizedRenderer", unsubscribe: str | None, unfollow: str | None
 ) -> tuple[str, str, set[str]]:
     """Return the HTML, the text, and the embedded images that are shown."""
     blocks = [localized.fragment(block) if isinstance(block, TemplateUse) else block for block in message.blocks]
-    html, text, shown = _fill(message, blocks, subject, localized, unsubscribe)
+    html, text, shown = _fill(message, blocks, subject, localized, unsubscribe, unfollow)
     # Only now is it known which images neither the body nor the theme shows.
     if message.files and any(isinstance(block, EmbeddedImage) and block.content_id not in shown for block in blocks):
         for place, block in enumerate(blocks):
             if isinstance(block, EmbeddedImage) and block.content_id not in shown:
                 blocks[place] = fragments.image(f"cid:{block.content_id}", block.alt)
-        return _fill(message, blocks, subject, localized, unsubscribe)
+        return _fill(message, blocks, subject, localized, unsubscribe, unfollow)
     return html, text, shown
 
 
@@ -147,6 +154,7 @@ def _fill(
     subject: str,
     localized: "LocalizedRenderer",
     unsubscribe: str | None,
+    unfollow: str | None,
 ) -> tuple[str, str, set[str]]:
     sources: list[str] = []
     values: list[str] = []
@@ -160,8 +168,8 @@ def _fill(
             f"A mail may have {MAX_VALUES:,} values (lines, table cells) and {MAX_SOURCE_CHARACTERS:,} characters of "
             f"Markdown, but this has {len(values):,} and {len(source):,}. Attach the data as a file."
         )
-    compiled = localized.compiled(source, message, has_unsubscribe=bool(unsubscribe))
-    html, text = compiled.fill([*values, subject, message.preheader_text or "", unsubscribe or ""])
+    compiled = localized.compiled(source, message, has_unsubscribe=bool(unsubscribe), has_unfollow=bool(unfollow))
+    html, text = compiled.fill([*values, subject, message.preheader_text or "", unsubscribe or "", unfollow or ""])
     return html, text, content_ids(html) if compiled.may_show_images else set()
 
 

@@ -64,9 +64,10 @@ def compile_themed(
     level: str,
     has_preheader: bool,
     has_unsubscribe: bool,
+    has_unfollow: bool,
     link_schemes: Collection[str],
 ) -> CompiledMail:
-    """Compile a whole mail. It is filled with the values of `source`, then the subject, the preheader and the link."""
+    """Compile a whole mail. It is filled with the values of `source`, then the subject, the preheader and the links."""
     conversion = Conversion(source)
     count = conversion.value_count
     frame = {
@@ -74,6 +75,7 @@ def compile_themed(
         "subject": _Unfilled(placeholder(count)),
         "preheader": _Unfilled(placeholder(count + 1)) if has_preheader else None,
         "unsubscribe_url": _Unfilled(placeholder(count + 2)) if has_unsubscribe else None,
+        "unfollow_url": _Unfilled(placeholder(count + 3)) if has_unfollow else None,
         "content": Markup(conversion.html(_ThemedComponents(html_engine, level))),
         "css": Markup(_stylesheet(html_engine, theme)),
     }
@@ -82,7 +84,7 @@ def compile_themed(
         html=_inline_css(html_engine.run("mail/layout.html", frame)),
         bare_html=conversion.html(BareComponents()),
         text_frame=text_engine.run("mail/layout.txt", text_frame).rstrip() + "\n",
-        value_count=count + 3,
+        value_count=count + 4,
         required=conversion.required,
         link_schemes=link_schemes,
     )

@@ -1,0 +1,222 @@
+"""A subscription says from when to when a recipient follows a topic, so a send reaches those who did at its call."""
+
+import time
+import weakref
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, Executable, bindparam, delete, func, or_, select, update
+
+from notify._util.clock import id_floor, moment, time_of
+from notify.context import current_app
+from notify.errors import NotifyError
+from notify.jobs import keys, tombstones
+from notify.jobs.cancelling import OUT_OF_SIGHT
+from notify.jobs.enqueue import Enqueuer
+from notify.jobs.envelope import Key, NewJob
+from notify.jobs.writes import Write
+from notify.notifications.keying import model_name
+from notify.orm.callbacks import Transaction
+from notify.orm.sqlalchemy.model_hooks import on_delete
+from notify.store import tables
+from notify.store.database import Store
+from notify.store.dialects import PRUNE_STEP, Statement, by_primary_key, chunks, has_text, is_mysql, upsert
+from notify.store.tables import subscriptions as table
+
+if TYPE_CHECKING:
+    from notify.app import App
+
+JOB_SUFFIX = "._topic"
+"""The ids of a topic's own jobs have this where a delivery's has its channel."""
+_ASK_AGAIN_AFTER = 5.0
+_c = table.c
+_LASTS = _c.ended_at == 0
+
+
+class TopicKey(NamedTuple):
+    tenant: str
+    """The tenant is empty outside any."""
+    name: str
+
+    @property
+    def rows(self) -> ColumnElement[bool]:
+        return (_c.tenant == self.tenant) & (_c.topic == self.name)
+
+    @property
+    def subject(self) -> str:
+        """The topic's tombstone goes by this."""
+        return f"topic:{keys.digest(*self)}"
+
+
+def key_in_tenant(app: "App", name: str) -> TopicKey:
+    return TopicKey("".join(app.tenants.key_parts()), name)
+
+
+class Subscribe(Write, tag="subscribe"):
+    topic: TopicKey
+    payloads: dict[str, str]
+    """The payloads are the recipients as JSON, by their keys."""
+    at: float
+    saved_at: float
+    model_table: str | None = None
+
+    def apply(self, connection: Connection, enqueuer: Enqueuer, now: float) -> Sequence[NewJob]:
+        if self.model_table is not None:
+            keys.take(connection, Key(_use_name(self.model_table), "", keys.UNTIL_RELEASED), now)
+        tenant, name = self.topic
+        same = {"tenant": tenant, "topic": name, "ended_at": 0.0, "started_at": self.at, "saved_at": self.saved_at}
+        rows = [{**same, "recipient": key, "payload": payload} for key, payload in sorted(self.payloads.items())]
+        upsert(connection, table, rows, replace=["saved_at", "payload"])
+        return ()
+
+    def __str__(self) -> str:
+        return f"subscribing {len(self.payloads)} recipients to {self.topic.name}"
+
+
+class Unsubscribe(Write, tag="unsubscribe"):
+    topic: TopicKey
+    recipients: list[str]
+    at: float
+
+    def apply(self, connection: Connection, enqueuer: Enqueuer, now: float) -> Sequence[NewJob]:
+        _end(connection, self.at, self.topic.rows, _c.recipient.in_(self.recipients))
+        return ()
+
+    def __str__(self) -> str:
+        return f"unsubscribing from {self.topic.name}: {', '.join(self.recipients)}"
+
+
+class EndTopics(Write, tag="end_topics"):
+    """The models that named these topics are gone."""
+
+    topics: list[TopicKey]
+    at: float
+    deleted_at: float
+
+    def apply(self, connection: Connection, enqueuer: Enqueuer, now: float) -> Sequence[NewJob]:
+        for tenant in sorted({topic.tenant for topic in self.topics}):
+            for names in chunks(topic.name for topic in self.topics if topic.tenant == tenant):
+                having = select(_c.topic).where(_c.tenant == tenant, _c.topic.in_(names)).distinct()
+                for topic in [TopicKey(tenant, name) for name in sorted(connection.scalars(having))]:
+                    _end(connection, self.at, topic.rows)
+                    tombstones.add(connection, [topic.subject], tombstones.Tombstone(self.deleted_at))
+        return ()
+
+    def __str__(self) -> str:
+        return f"ending the topics of deleted models: {', '.join(topic.name for topic in self.topics)}"
+
+
+def _end(connection: Connection, at: float, *conditions: ColumnElement[bool]) -> None:
+    lasting = by_primary_key(update(table), table).where(*conditions, _LASTS, _c.started_at < at)
+    connection.execute(lasting.values(ended_at=at))
+
+
+def among(connection: Connection, topic: TopicKey, recipients: Sequence[str]) -> set[str]:
+    lasting = select(_c.recipient).where(topic.rows, _LASTS)
+    return {key for chunk in chunks(recipients) for key in connection.scalars(lasting.where(_c.recipient.in_(chunk)))}
+
+
+def count(connection: Connection, topic: TopicKey) -> int:
+    return connection.execute(select(func.count()).where(topic.rows, _LASTS)).scalar_one()
+
+
+def page(connection: Connection, topic: TopicKey, at: float, after: str, size: int) -> Sequence[tuple[str, float, str]]:
+    """Return the key, `saved_at` and payload of the next recipients who were subscribed at that moment."""
+    return _page.run(connection, own_tenant=topic.tenant, name=topic.name, at=at, after=after, size=size)
+
+
+@Statement
+def _page(_dialect: str) -> Executable:
+    own = _c.tenant == bindparam("own_tenant"), _c.topic == bindparam("name"), _c.recipient > bindparam("after")
+    then = _c.started_at < bindparam("at"), or_(_LASTS, _c.ended_at > bindparam("at"))
+    rows = by_primary_key(select(_c.recipient, _c.saved_at, _c.payload), table)
+    return rows.where(*own, *then).order_by(_c.recipient).limit(bindparam("size"))
+
+
+@dataclass(frozen=True, slots=True)
+class FollowedTopic:
+    name: str
+    tenant: str | None
+    since: datetime
+
+
+def topics_of(connection: Connection, recipient: str) -> list[FollowedTopic]:
+    """List the topics that the recipient with this key follows, oldest first. A shared user's are of all tenants."""
+    own = select(_c.topic, _c.tenant, _c.started_at).where(_c.recipient == recipient, _LASTS).order_by(_c.started_at)
+    return [FollowedTopic(name, tenant or None, moment(at)) for name, tenant, at in connection.execute(own)]
+
+
+def prune(connection: Connection, now: float) -> int:
+    """Delete subscriptions that ended before the oldest send to a topic that has yet to be fanned out."""
+    before = now - OUT_OF_SIGHT
+    ended = select(*table.primary_key).where(_c.ended_at > 0).order_by(_c.ended_at).limit(PRUNE_STEP)
+    if not (rows := connection.execute(ended.where(_c.ended_at < before)).all()):
+        return 0
+    ids = (tables.jobs.c.id, tables.failed_jobs.c.id)
+    oldest = [select(func.min(id)).where(id < id_floor(before), has_text(id, JOB_SUFFIX)) for id in ids]
+    sends = connection.execute(select(*(each.scalar_subquery() for each in oldest))).one()
+    before = min(map(time_of, filter(None, sends)), default=before)
+    if spent := [{f"own_{name}": value for name, value in r._asdict().items()} for r in rows if r.ended_at < before]:
+        one = delete(table).where(*(column == bindparam(f"own_{column.name}") for column in table.primary_key))
+        connection.execute(one, spent)
+    return len(spent)
+
+
+def _use_name(model_table: str) -> str:
+    return f"in_topics:{keys.digest(model_table)}"
+
+
+class _TopicListener:
+    """A topic ends with its model, so that it cannot pass to the next row with that key. It never fails a write."""
+
+    reads_row = False
+
+    def __init__(self) -> None:
+        self._known: weakref.WeakKeyDictionary[Store, dict[str, float]] = weakref.WeakKeyDictionary()
+        """Each table is in use for good, which is infinity, or was found unused at that `time.monotonic()`."""
+
+    def note_use(self, app: "App", cls: type) -> str:
+        """Watch the class's deletes, and return its table."""
+        app.orm.watch_deletes(cls, self)
+        self._known.setdefault(app.store, {})[model_table := app.orm.table_of(cls)] = float("inf")
+        return model_table
+
+    def cares(self, cls: type, reuses_keys: bool, connection: Connection | None = None) -> bool:
+        with suppress(NotifyError):
+            if not (app := current_app()).notifier.uses_store or not app.orm.is_model_class(cls):
+                return False
+            known, name, now = self._known.setdefault(app.store, {}), app.orm.table_of(cls), time.monotonic()
+            # A server is not asked at each delete. SQLite answers at once, and hands out the key again as soon.
+            if name not in known or known[name] < now - (0 if app.store.is_sqlite else _ASK_AGAIN_AFTER):
+                known[name] = now
+                if tombstones.tables_in_use(app, [_use_name(name)], connection):
+                    known[name] = float("inf")
+            return known[name] > now
+        return False
+
+    def name_of(self, model: Any) -> TopicKey | None:
+        with suppress(Exception):  # then no topic can have had its name
+            app = current_app()
+            if not app.orm.place_of(model).is_in_another_database and (name := model_name(app, model)):
+                return key_in_tenant(app, name)
+        return None
+
+    def __call__(self, names: Sequence[TopicKey], transaction: Transaction | None) -> None:
+        app = current_app()
+        write = EndTopics(list(names), app.clock.exact(), app.clock.now())
+        if transaction is not None and (connection := transaction.connection_to(app.store)) and is_mysql(connection):
+            app.enqueuer.held.add(write, transaction, None, raises=False)  # updating ranges would lock gaps
+        else:
+            app.enqueuer.record(write, transaction)
+
+    def inserted(self, models: Sequence[Any], transaction: Transaction | None) -> None:
+        in_use = {cls for cls in set(map(type, models)) if self.cares(cls, True)}
+        if names := [name for model in models if type(model) in in_use and (name := self.name_of(model))]:
+            self(names, transaction)
+
+
+end_topics = _TopicListener()
+on_delete(object, end_topics)

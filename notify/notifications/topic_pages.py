@@ -1,0 +1,195 @@
+"""A topic's send is fanned out in pages. Each page is a job, whose commit queues its deliveries and the next page.
+
+So a page that is cut off has queued nothing, and one that two workers run is committed by only one. A subscriber that
+cannot be planned gets a job of its own, which tries once more and then fails alone.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from notify.errors import Fail, HiddenModel, MissingModel, Release, StoreError
+from notify.jobs import blobs, keys, tombstones
+from notify.jobs.enqueue import JobTemplate
+from notify.jobs.envelope import Key, NewJob, dump
+from notify.jobs.execution import loading
+from notify.jobs.execution.attempt import Attempt, Skip
+from notify.jobs.execution.executors import WorkerExecutor
+from notify.jobs.execution.handler import Handler
+from notify.jobs.execution.outcome import Outcome
+from notify.jobs.writes import Enqueue
+from notify.notifications import subscriptions
+from notify.notifications.delivery import checks
+from notify.notifications.delivery.pipeline import DELETED
+from notify.notifications.keying import key_of
+from notify.notifications.log import notification_id_of
+from notify.notifications.plan import Plan, Planner
+from notify.notifications.recipients import plain_route
+from notify.notifications.send import MOST_BYTES_A_WRITE, SendCall, collecting_less
+from notify.notifications.subscriptions import JOB_SUFFIX, TopicKey
+from notify.orm.base import Key as ModelKey
+from notify.payload.codec import Decoder
+from notify.queues.base import BULK
+
+if TYPE_CHECKING:
+    from notify.app import App
+
+PAGE = 2000
+_LONGEST_PAGE = 2.0
+"""A page ends after so many seconds of planning, so that a slow `via` cannot run into the job's timeout."""
+_ONCE_REMEMBERED = 90 * 86400
+_parse = msgspec.json.Decoder().decode
+
+
+class TopicHandler(Handler[Enqueue, Enqueue]):
+    result_type = Enqueue
+
+    def __init__(self, app: "App") -> None:
+        super().__init__(app)
+        self._app = app
+
+    def prepare(self, attempts: Sequence[Attempt[Enqueue]]) -> None:
+        checks.apply(self._app, attempts, checks.SEND_STEPS)
+        super().prepare([attempt for attempt in attempts if attempt.problem is None])
+
+    async def run(self, attempt: Attempt[Enqueue], executor: WorkerExecutor) -> None:
+        attempt.state = await executor.closing(executor.in_thread(self._plan, attempt))
+
+    def _plan(self, attempt: Attempt) -> Enqueue:
+        try:
+            if attempt.body is None:
+                raise Skip(checks.FORGOTTEN)
+            with collecting_less():
+                page = _Page(self._app, attempt)
+                jobs = page.for_one() if attempt.envelope.recipient else page.for_many()
+        except StoreError as error:
+            raise Release(str(error)) from None
+        return Enqueue(jobs=jobs, blobs=list(page.blobs.values()))
+
+    def result(self, attempt: Attempt[Enqueue]) -> Enqueue | None:
+        planned, attempt.state = attempt.state, None
+        return planned
+
+    def record(self, connection: Connection, outcomes: Sequence[Outcome[Enqueue, Enqueue]]) -> Sequence[NewJob]:
+        queued: list[NewJob] = []
+        for outcome in outcomes:
+            if outcome.state == "done" and (page := outcome.result) is not None:
+                queued += (own := self._app.enqueuer.enqueue(connection, page.jobs, reserve=False))
+                blobs.add(connection, blobs.named_by(own, page.blobs), self._app.clock.now())
+        return queued
+
+
+class _Page(SendCall):
+    """A page goes on with the send call, as of the moment at which that was made."""
+
+    def __init__(self, app: "App", attempt: Attempt) -> None:
+        self._attempt, self._details = attempt, attempt.envelope.details
+        planner = Planner(app, loading.decode(attempt, "notification"), loading.decode(attempt, "options"))
+        planner.now, planner.shared = attempt.envelope.created_at, self._details["shared"]
+        super().__init__(app, app.enqueuer, planner, "anotify", BULK, False)
+        self.id = notification_id_of(attempt.job.id)[:26]
+        self.tagged_at, self.first_blob = self._details["at"], 2 * self._details["number"]
+
+    def for_one(self) -> list[NewJob]:
+        attempt = self._attempt
+        key = attempt.envelope.recipient or ""
+        if self._app.store.read_alone(lambda connection: _gone(connection, {key: self._details["saved_at"]})):
+            raise Skip(DELETED)
+        try:
+            recipient = loading.decode(attempt, "recipient")
+        except MissingModel as error:
+            if attempt.body["recipient"]["$"] == "model" and not isinstance(error, HiddenModel):
+                raise Skip(DELETED) from None
+            raise
+        if (now := key_of(recipient)) != key:
+            raise Fail(f"The subscriber {key} now has the key {now}, and so may be someone else. Subscribe it anew.")
+        return self._jobs_of(self.prepare(recipient, notification_id_of(attempt.job.id)))
+
+    def for_many(self) -> list[NewJob]:
+        details, store, excluded = self._details, self._app.store, set(self._attempt.body["exclude"])
+        with store.read() as connection:
+            topic = TopicKey(*details["shared"]["topic"])
+            rows = subscriptions.page(connection, topic, details["at"], details["after"], PAGE)
+            saved_at = {key: at for key, at, _ in rows}
+            left_out = excluded | _gone(connection, saved_at)
+        stored = {key: _parse(payload) for key, _, payload in rows if key not in left_out}
+        recipients, jobs, number = self._load(stored), list[NewJob](), details["number"]
+        self.blob_owner = self.id if len(stored) > 1 or number else None
+        last, until = rows[-1][0] if len(rows) == PAGE else None, time.monotonic() + _LONGEST_PAGE
+        for key, tree in stored.items():
+            id, number = f"{self.id}-{number:08x}", number + 1
+            plan = self.try_to_prepare(recipients[key], id) if key in recipients else None
+            jobs += self._jobs_of(plan) if plan else [self._job_for_one(id, key, tree, saved_at[key])]
+            if self.size > MOST_BYTES_A_WRITE or time.monotonic() > until:
+                last = key
+                break
+        return jobs if last is None else [*jobs, self._next_page(last, max(number, details["number"] + 1))]
+
+    def _load(self, stored: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the recipients that can be loaded together. The others' own jobs find out what is wrong."""
+        orm, session = self._app.orm, self._attempt.current.job_session
+        found: dict[type, dict[ModelKey, Any]] = {}
+        decoder = Decoder(orm, lambda cls, key: session.adopt(found[cls][key], shared=False))
+        wanted: defaultdict[type, set[ModelKey]] = defaultdict(set)
+        recipients = {}
+        for tree in stored.values():
+            try:
+                for cls, key in decoder.models_in(tree):
+                    wanted[cls].add(key)
+            except Exception:
+                continue
+        for cls, own in wanted.items():
+            found[cls] = self._load_models(cls, own)
+        for name, tree in stored.items():
+            try:
+                if key_of(recipient := decoder.decode(tree)) == name:
+                    recipients[name] = recipient
+            except Exception:
+                continue
+        return recipients
+
+    def _load_models(self, cls: type, keys: Collection[ModelKey]) -> dict[ModelKey, Any]:
+        try:
+            return self._app.orm.load(cls, keys)
+        except Exception:
+            self._app.orm.load(cls, [])  # raises if no row is at fault, as when the database is away
+            return {}
+
+    def _leave_out(self, recipient: Any, error: Exception) -> None:
+        """The subscriber's own job meets the error again, and reports it."""
+
+    def _jobs_of(self, plan: Plan) -> list[NewJob]:
+        for job in plan.jobs:
+            if job.wait:  # a delay counts from the call
+                job.not_before, job.wait = max(job.not_before, self.planner.now) + job.wait, 0.0
+            if self.planner.sent_once and (planned := plan.deliveries[job.id]).options.get("once"):
+                name = f"sent_once:{keys.digest(self.id, planned.name, plain_route(planned.route))}"
+                job.keys = [*job.keys, Key(name, job.id, _ONCE_REMEMBERED)]  # since each page plans it anew
+        return list(plan.jobs)
+
+    def _next_page(self, after: str, number: int) -> NewJob:
+        attempt, details = self._attempt, {**self._details, "after": after, "number": number}
+        envelope, partition = replace(attempt.envelope, details=details), attempt.job.partition
+        id = f"{self.id}{JOB_SUFFIX}.{number}"
+        return NewJob(id, partition._replace(lane=attempt.lane), dump(envelope), connection=details["driver"])
+
+    def _job_for_one(self, id: str, key: str, tree: Any, saved_at: float) -> NewJob:
+        attempt, policy = self._attempt, replace(self._attempt.envelope.policy, tries=1)
+        body = msgspec.Raw(msgspec.json.encode({**attempt.body, "exclude": [], "recipient": tree}))
+        details = {**self._details, "after": "", "saved_at": saved_at}
+        envelope = replace(attempt.envelope, policy=policy, body=body, recipient=key, details=details)
+        partition = attempt.job.partition._replace(lane=attempt.lane)
+        template = JobTemplate(policy, partition, details["driver"], envelope.trace)
+        job = self._enqueuer.new_job(id + JOB_SUFFIX, envelope, template, [])
+        self.size += len(job.envelope)
+        return job
+
+
+def _gone(connection: Connection, saved_at: Mapping[str, float]) -> set[str]:
+    """A subscription that was written while its recipient was being deleted has escaped that."""
+    return {key for key, found in tombstones.find(connection, saved_at).items() if saved_at[key] <= found.deleted_at}
