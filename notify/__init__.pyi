@@ -107,3 +107,4 @@ from .scheduler.ticks import TaskRun as TaskRun
 from .store.schema import skip_notify_tables as skip_notify_tables
 from .supervisor.pools import Pool as Pool
 from .tenancy import Tenancy as Tenancy
+from .tenancy import Tenant as Tenant

@@ -21,6 +21,7 @@ from notify._util.text import suggestion
 from notify.channels.base import Report
 from notify.channels.lifecycle import close_channels
 from notify.channels.mail.render.renderer import MailRenderer
+from notify.channels.profiles import Profiles
 from notify.errors import ConfigurationError, UsageError
 from notify.events import discovery
 from notify.events.bus import Events
@@ -136,7 +137,7 @@ class App(Runtime):
 
     @property
     def suppressions(self) -> Suppressions:
-        return Suppressions(self.notifier.store, self.clock, self.channels)
+        return Suppressions(self.notifier.store, self.clock, self.channels, self.tenants.current)
 
     def tenant_preferences(self, tenant: TenantId) -> TenantPreferences:
         """Return the defaults and locks that hold for a tenant's recipients."""
@@ -146,6 +147,7 @@ class App(Runtime):
         """Build the parts that a forked process cannot share with its parent."""
         self.tally = Tally(self.store, self.clock)
         self.channels = channels_of(self.settings, self.mail_renderer)
+        self.profiles = Profiles(self.tenants, self.clock)
 
     def _listener_modules(self) -> Sequence[str]:
         if self.settings.listeners is not None:
@@ -293,7 +295,7 @@ class App(Runtime):
                 self._database.dispose()
 
     def after_fork(self) -> None:
-        _inherited.append((self.loop, self.user_loop, self.channels))
+        _inherited.append((self.loop, self.user_loop, self.channels, self.profiles))
         self.store.after_fork()
         self.orm.after_fork()
         self.enqueuer.held.after_fork()

@@ -1,7 +1,8 @@
 """Each call belongs to a tenant or to none, and a worker enters that tenant to run its job."""
 
+import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -17,6 +18,76 @@ _LONGEST = 100
 _PREFIX = re.compile(r"tenant:[^/]+/")
 _NOTHING = nullcontext()
 _UNREADABLE = object()
+_COLOR = re.compile(r"#(?:[0-9a-f]{3}){1,2}")
+_WEB_URL = re.compile(r"""(?i:https?)://[A-Za-z0-9.-]{1,253}(?::[0-9]{1,5})?(?:[/?#][^\s"<>\\]{,2000})?""")
+_LONGEST_NAME = 200
+
+
+class Tenant:
+    """A tenant's profile says how its messages look, and whose accounts carry them. What is blank is the app's.
+
+    It is no dataclass, so that its credentials cannot be stored in a job.
+    """
+
+    __slots__ = ("color", "logo", "mail_from", "mail_url", "name", "slack_token", "sms_from", "sms_url", "url")
+
+    def __init__(
+        self,
+        *,
+        name: str | None = None,
+        url: str | None = None,
+        logo: str | None = None,
+        color: str | None = None,
+        mail_from: str | None = None,
+        mail_url: object | Sequence[object] = None,
+        sms_from: str | None = None,
+        sms_url: object | Sequence[object] = None,
+        slack_token: str | None = None,
+    ) -> None:
+        self.name = " ".join("".join(c if c >= " " else " " for c in _text("name", name) or "").split()) or None
+        self.url, self.logo = _web_url("url", url), _web_url("logo", logo)
+        self.color = _color(_text("color", color))
+        self.mail_from, self.mail_url = _text("mail_from", mail_from), _providers(mail_url)
+        self.sms_from, self.sms_url = _text("sms_from", sms_from), _providers(sms_url)
+        self.slack_token = _text("slack_token", slack_token)
+        if len(self.name or "") > _LONGEST_NAME:
+            raise ConfigurationError(f"Tenant(name=...) takes up to {_LONGEST_NAME} characters.")
+        if self.mail_url and not self.mail_from:
+            raise ConfigurationError("Tenant(mail_url=...) needs mail_from too, since the app's sender is not its own.")
+
+    @property
+    def is_branded(self) -> bool:
+        return bool(self.name or self.url or self.logo or self.color)
+
+    def __repr__(self) -> str:
+        return f"Tenant(name={self.name!r})"
+
+
+def _text(field: str, given: object) -> str | None:
+    """No error repeats a value, since it may be a credential in the wrong place."""
+    if not isinstance(given, str | None):
+        raise ConfigurationError(f"Tenant({field}=...) takes a str, not a {type(given).__name__}.")
+    return "".join(given or "").strip() or None  # a plain str, also from markup
+
+
+def _web_url(field: str, given: object) -> str | None:
+    if (url := _text(field, given)) and not (_WEB_URL.fullmatch(url) and url.isprintable()):
+        raise ConfigurationError(f"Tenant({field}=...) takes a URL such as https://example.com/, with no login.")
+    return url
+
+
+def _color(given: str | None) -> str | None:
+    if given is None:
+        return None
+    if not _COLOR.fullmatch(color := given.lower()):
+        raise ConfigurationError('Tenant(color=...) takes a colour in hexadecimal, such as "#7a1fa2".')
+    return color if len(color) == 7 else "#" + "".join(digit * 2 for digit in color[1:])
+
+
+def _providers(given: object) -> tuple[object, ...]:
+    if given is None or (isinstance(given, str) and not given.strip()):
+        return ()
+    return tuple(given) if isinstance(given, list | tuple) else (given,)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -27,6 +98,8 @@ class Tenancy:
     """This is called at each send, dispatch and inbox call."""
     enter: Callable[[Any], AbstractContextManager[object]] | None = None
     """A worker loads models, renders and runs hooks inside `enter(tenant)`."""
+    profile: Callable[[Any], Tenant | None] | None = None
+    """This is called at delivery, inside `enter(tenant)`, and its answer is kept for a short while."""
     shared_users: bool = False
     """Whether a recipient is the same person in every tenant, as with one table of users."""
 
@@ -34,6 +107,8 @@ class Tenancy:
         for name, example in (("current", "org_id.get"), ("enter", "a @contextmanager that takes the tenant")):
             if not (getattr(self, name) is None or callable(getattr(self, name))):
                 raise ConfigurationError(f"Tenancy({name}=...) takes a function, such as {example}.")
+        if not (self.profile is None or callable(self.profile)) or inspect.iscoroutinefunction(self.profile):
+            raise ConfigurationError("Tenancy(profile=...) takes a sync function that returns the tenant's Tenant.")
         if not isinstance(self.shared_users, bool):
             raise ConfigurationError("Tenancy(shared_users=...) takes True or False.")
 
@@ -146,6 +221,19 @@ def dump_tenant(tenant: TenantId | None) -> StoredTenant | None:
 
 def load_tenant(stored: StoredTenant | None) -> TenantId | None:
     return UUID(stored["uuid"]) if isinstance(stored, dict) else stored
+
+
+def spelled_with_type(tenant: TenantId) -> str:
+    """Return the id as a URL carries it, so that `profile` and `enter` get the type that they expect."""
+    return f"{'uuid' if isinstance(tenant, UUID) else type(tenant).__name__}/{quote(str(tenant), safe='')}"
+
+
+def read_with_type(kind: str, text: str) -> TenantId | None:
+    read: dict[str, Callable[[str], object]] = {"str": str, "int": int, "uuid": UUID}
+    try:
+        return _checked(read[kind](text), "")
+    except (KeyError, ValueError, UsageError):
+        return None
 
 
 def _checked(tenant: object, source: str) -> TenantId | None:

@@ -7,10 +7,11 @@ from urllib.parse import unquote
 
 from sqlalchemy import URL, Connection
 
+from notify.channels.accounts import Accounts
 from notify.channels.apprise import AppriseChannel
 from notify.channels.base import Channel
 from notify.channels.failover import Failover
-from notify.channels.http import HttpClient
+from notify.channels.http import HttpClient, Network
 from notify.channels.http_provider import HttpProvider
 from notify.channels.mail.channel import MailChannel
 from notify.channels.mail.providers.mailgun import MailgunProvider
@@ -34,6 +35,7 @@ from notify.notifications.inbox import BroadcastChannel, InboxChannel
 from notify.queues import outbox
 from notify.scheduler import ticks
 from notify.settings import Settings
+from notify.tenancy import TenantId
 from notify.worker import controls
 
 if TYPE_CHECKING:
@@ -63,8 +65,9 @@ def channels_of(settings: Settings, renderer: MailRenderer) -> Mapping[str, Chan
     twilio = partial(TwilioProvider, client=client, sender=sender, portal=settings.portal_address)
     sms = Registry("sms", {"vonage": vonage, "twilio": twilio}).failover("sms_url", settings.sms_url or ["vonage://"])
     mailers = mailers_of({"default": settings.mail_url, **settings.mailers}, client)
+    own_mail, own_sms = (Accounts(partial(build, settings)) for build in (_tenants_mail, _tenants_sms))
     return {
-        "mail": MailChannel(renderer=renderer, mailers=mailers, sender=settings.mail_from),
+        "mail": MailChannel(renderer=renderer, mailers=mailers, sender=settings.mail_from, accounts=own_mail),
         "database": InboxChannel(),
         "slack": SlackChannel(
             token=settings.slack_token,
@@ -72,7 +75,7 @@ def channels_of(settings: Settings, renderer: MailRenderer) -> Mapping[str, Chan
             link_schemes=settings.link_schemes,
             allowed=settings.webhook_allow,
         ),
-        "sms": SmsChannel(providers=sms, sender=settings.sms_from, region=settings.sms_region),
+        "sms": SmsChannel(providers=sms, sender=settings.sms_from, region=settings.sms_region, accounts=own_sms),
         "broadcast": BroadcastChannel(),
         "webhook": WebhookChannel(secret=settings.webhook_secret, allowed=settings.webhook_allow),
         "apprise": AppriseChannel(allowed=settings.webhook_allow),
@@ -81,14 +84,32 @@ def channels_of(settings: Settings, renderer: MailRenderer) -> Mapping[str, Chan
 
 
 def mailers_of(given: Mapping[str, Sequence[object]], client: HttpClient | None = None) -> dict[str, Failover]:
-    client = client or HttpClient()
-    over_http = {kind.name: partial(kind, client=client) for kind in _MAIL_APIS}
-    registry = Registry("mail", {"smtp": SmtpProvider, "smtps": SmtpProvider, **over_http})
+    registry = _mail_registry(client or HttpClient())
     return {
         name: registry.failover("mail_url" if name == "default" else f"mailers[{name!r}]", urls)
         for name, urls in given.items()
         if urls or name != "default"
     }
+
+
+def _mail_registry(client: HttpClient, allowed: Sequence[Network] | None = None) -> Registry:
+    over_http = {kind.name: partial(kind, client=client) for kind in _MAIL_APIS}
+    return Registry("mail", {"smtp": SmtpProvider, "smtps": SmtpProvider, **over_http}, allowed)
+
+
+def _tenants_mail(
+    settings: Settings, tenant: TenantId, urls: Sequence[object], _: str | None, client: HttpClient
+) -> Failover:
+    return _mail_registry(client, settings.webhook_allow).failover(f"the mail_url of {str(tenant)!r}", urls)
+
+
+def _tenants_sms(
+    settings: Settings, tenant: TenantId, urls: Sequence[object], sender: str | None, client: HttpClient
+) -> Failover:
+    vonage = partial(VonageProvider.of_tenant, client=client, sender=sender)
+    twilio = partial(TwilioProvider, client=client, sender=sender, portal=settings.portal_address, tenant=tenant)
+    registry = Registry("sms", {"vonage": vonage, "twilio": twilio}, settings.webhook_allow)
+    return registry.failover(f"the sms_url of {str(tenant)!r}", urls)
 
 
 def maintenance_tasks_of(app: "App") -> list[Callable[[], int]]:

@@ -25,6 +25,14 @@ Rank = tuple[int, float]
 """A rank is a send's priority and the time of its send call. The lowest goes first."""
 
 
+class Account:
+    """An account is what one tenant has of its own on one channel. A worker gives it slots of its own."""
+
+    def __init__(self, tenant: str, limits: list["Limit"]) -> None:
+        self.tenant = tenant
+        self.limits = limits
+
+
 class Limit:
     """A limit holds one provider's concurrency and rate in this process. One event loop uses it.
 

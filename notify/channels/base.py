@@ -6,8 +6,9 @@ from typing import Any, Literal
 
 import msgspec
 
-from notify._util.limit import Limit
+from notify._util.limit import Account, Limit
 from notify.errors import UsageError
+from notify.tenancy import Tenant, TenantId
 
 
 @dataclass(slots=True)
@@ -110,6 +111,8 @@ class Channel:
     """Whether a message that was reported as delivered can still fail."""
     borrows_from: str | None = None
     """The channel whose renderer serves when a notification has none for this one."""
+    account: Account | None = None
+    """This is set on what `for_tenant` returns, if that sends through the tenant's own providers."""
 
     @property
     def has_addresses(self) -> bool:
@@ -127,6 +130,14 @@ class Channel:
         failure and `UnknownOutcome` when the reply was lost.
         """
         raise NotImplementedError
+
+    def for_tenant(self, tenant: TenantId, profile: Tenant, /) -> "Channel":
+        """Return a copy that serves this tenant, or raise `ConfigurationError`. It runs off the event loop."""
+        return self
+
+    def for_snapshot(self, message: Any, /) -> Any:
+        """Return a composed message without what is to be decided when it is sent."""
+        return message
 
     def route_in(self, message: Any, /) -> Any:
         """The route that a renderer's result names for itself, if any."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, quote
 
 from notify.errors import NotConfigured, NotifyError
+from notify.tenancy import TenantId, spelled_with_type
 
 
 class Unauthenticated(NotifyError):
@@ -56,8 +57,9 @@ class Callback:
             raise Unauthenticated("The password of Basic authentication is not the provider's webhook_secret.")
 
 
-def receipts_url(portal: str | None, name: str) -> str | None:
-    return portal and f"{portal.rstrip('/')}/receipts/{quote(name)}"
+def receipts_url(portal: str | None, name: str, tenant: TenantId | None = None) -> str | None:
+    own = "" if tenant is None else f"/{spelled_with_type(tenant)}"
+    return portal and f"{portal.rstrip('/')}/receipts/{quote(name)}{own}"
 
 
 def is_same(given: str, expected: str) -> bool:

@@ -60,6 +60,14 @@ class ProviderState:
             return cast("Awaitable[object]", method(*args))
         return _awaited(self._threads.run(copy_context().run, method, *args))
 
+    async def close(self) -> None:
+        try:
+            closing = self.call(self.provider.close)
+        except RuntimeError:  # the interpreter is exiting, so no thread can start
+            closing = self.provider.close()
+        if inspect.isawaitable(closing):
+            await closing
+
     async def offer(self, message: object, addresses: list[str], delivery: Delivery) -> AddressesRefused | Receipt:
         """Hand over a message that has entered the limit, and note what the answer says of the provider."""
         began, throttled = time.monotonic(), list[Throttled]()
@@ -190,7 +198,7 @@ class _Sending:
     @property
     def _rank(self) -> Rank:
         claim = self._job and self._job.claim
-        return claim.partition.priority if claim else -1, self._delivery.created_at
+        return claim.partition.rank if claim else -1, self._delivery.created_at
 
     def _pass_over(self, state: ProviderState, error: NotifyError) -> None:
         for address in self._addresses:

@@ -7,6 +7,7 @@ import os
 import socket
 import ssl
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from importlib import import_module
@@ -69,6 +70,23 @@ def guarded_socket(allowed: Sequence[Network], address_info: Any) -> socket.sock
     if not is_permitted(address[0], allowed):
         raise OSError(errno.EACCES, REFUSED)
     return socket.socket(family, kind, protocol)
+
+
+async def guarded_connection(allowed: Sequence[Network], host: str, port: int) -> socket.socket:
+    """Return a socket that is connected to the first of the host's addresses that is permitted and answers."""
+    loop, problem = asyncio.get_running_loop(), OSError(errno.EACCES, REFUSED)
+    for found in await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM):
+        if is_permitted(str(found[4][0]), allowed):
+            try:
+                with ExitStack() as unless_connected:
+                    own = unless_connected.enter_context(guarded_socket(allowed, found))
+                    own.setblocking(False)
+                    await loop.sock_connect(own, found[4])
+                    unless_connected.pop_all()
+                    return own
+            except OSError as error:
+                problem = error
+    raise problem
 
 
 MAYBE_ACCEPTED = (500, 502, 504)

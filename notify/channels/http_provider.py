@@ -1,14 +1,17 @@
 """The providers that speak HTTP share their URL's form, their client, and the meaning of a status."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 from urllib.parse import unquote, urlsplit
 
 from notify._util.text import redact, suggestion
 from notify.channels.http import (
     MAYBE_ACCEPTED,
+    NOT_ALLOWED,
+    REFUSED,
     HttpClient,
     HttpReply,
+    Network,
     NoReply,
     Sending,
     deadline_in,
@@ -44,6 +47,7 @@ class HttpProvider(Provider):
         self.webhook_secret = self.options.get("webhook_secret")
         self.endpoint = checked_endpoint(self.options.get("endpoint") or self.default_endpoint())
         self.client = client
+        self._closes_client = True
 
     def default_endpoint(self) -> str:
         region = self.options.get("region", next(iter(self.endpoints))).lower()
@@ -54,8 +58,15 @@ class HttpProvider(Provider):
     def secrets(self) -> list[str]:
         return [self.webhook_secret] if self.webhook_secret else []
 
+    def restrict(self, allowed: Sequence[Network], /) -> None:
+        """The service's own hosts need no guard, and all tenants share the connections to them."""
+        self._closes_client = "endpoint" in self.options
+        if self._closes_client:
+            self.client = HttpClient(allowed=allowed)
+
     async def close(self) -> None:
-        await self.client.close()
+        if self._closes_client:
+            await self.client.close()
 
     async def post(
         self, path: str, body: bytes, headers: Mapping[str, str], delivery: Sending, deadline: float | None = None
@@ -98,6 +109,8 @@ class HttpProvider(Provider):
         return self._unreachable(reply)
 
     def _unreachable(self, reply: NoReply) -> ProviderDown:
+        if reply.cause == REFUSED:
+            return ProviderDown(f"The ?endpoint= of {self.title} is {NOT_ALLOWED}")
         return ProviderDown(
             f"Cannot connect to {self.title}: {reply.cause}. Check the network and {self.host_setting}."
         )

@@ -4,18 +4,22 @@ import asyncio
 import inspect
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
+from copy import copy
 from functools import partial
 from importlib.metadata import entry_points
-from typing import Any
+from typing import Any, Self
 from urllib.parse import unquote
 
 from notify._util.limit import Limit
 from notify._util.threads import ThreadPool
+from notify.channels.accounts import Accounts
 from notify.channels.base import Channel, Delivery
 from notify.channels.callbacks import Acknowledgement, Callback
 from notify.channels.failover import Failover, ProviderState
+from notify.channels.http import Network
 from notify.channels.refusals import sentences
 from notify.errors import ConfigurationError, NotConfigured, ProviderDown
+from notify.tenancy import TenantId
 
 
 class Provider:
@@ -40,6 +44,13 @@ class Provider:
         """Authenticate a request to `<portal>/receipts/<name>`, and return its `Report`s; sync or async."""
         raise NotConfigured(f"{type(self).__name__} has no reports().")
 
+    def restrict(self, allowed: Sequence[Network], /) -> None:
+        """A tenant has written its URL. Only a provider that defines this can be named in a tenant's URL.
+
+        Raise `ConfigurationError` if the URL names a file or needs the app's credentials. Connect to a host that it
+        names only if the address is public or in `allowed`.
+        """
+
     def secrets(self) -> list[str]:
         """Return the text to blank out of errors."""
         return []
@@ -55,7 +66,11 @@ class Provider:
 class Registry:
     """A registry makes one channel's providers from URLs, by scheme. A provider that is given twice has one state."""
 
-    def __init__(self, channel: str, built_in: Mapping[str, Callable[[str], Provider]]) -> None:
+    def __init__(
+        self, channel: str, built_in: Mapping[str, Callable[[str], Provider]], allowed: Sequence[Network] | None = None
+    ) -> None:
+        """`allowed` says that the URLs are a tenant's, and which private networks they may reach."""
+        self._allowed = allowed
         self._entry_points = f"notify.{channel}_providers"
         self._built_in = built_in
         self._states: dict[str | int, ProviderState] = {}
@@ -100,6 +115,10 @@ class Registry:
             )
         if provider.concurrency is not None and not (type(provider.concurrency) is int and provider.concurrency > 0):
             raise ConfigurationError("needs a concurrency of 1 or more, or None.")
+        if self._allowed is not None:
+            if isinstance(given, str) and type(provider).restrict is Provider.restrict:
+                raise ConfigurationError(f"cannot name {type(provider).__name__}, which has no restrict().")
+            provider.restrict(self._allowed)
         return ProviderState(provider, name, self._threads, [*secrets, *map(unquote, secrets)])
 
 
@@ -108,10 +127,21 @@ class ProviderChannel(Channel):
 
     keeps_connections = True
 
-    def __init__(self, failovers: Collection[Failover]) -> None:
+    def __init__(self, failovers: Collection[Failover], accounts: Accounts | None = None) -> None:
+        self._accounts = accounts
         self._providers = [*dict.fromkeys(state for failover in failovers for state in failover.providers)]
         for failover in failovers:
             failover.has_whole_channel = {*failover.providers} == {*self._providers}
+
+    def _through_own(
+        self, tenant: TenantId, urls: Sequence[object], sender: str | None = None
+    ) -> tuple[Self, Failover]:
+        """Return a copy that knows only the tenant's providers, and their failover."""
+        if self._accounts is None:
+            raise ConfigurationError(f"This {type(self).__name__} takes no providers of tenants.")
+        own, failover = copy(self), self._accounts.failover(tenant, urls, sender)
+        own._providers, own.account = [*failover.providers], failover.account
+        return own, failover
 
     def providers_named(self, name: str) -> list[ProviderState]:
         return [state for state in self._providers if state.name == name]
@@ -136,18 +166,9 @@ class ProviderChannel(Channel):
         return sentences(text for text, _ in found)
 
     async def close(self) -> None:
-        await asyncio.gather(*map(_close, self._providers))
+        await asyncio.gather(*(each.close() for each in (*self._providers, self._accounts) if each))
 
 
 async def answer_of(check: Callable[[], object]) -> str:
     answer = check()
     return str((await answer if inspect.isawaitable(answer) else answer) or "Its check passed.")
-
-
-async def _close(state: ProviderState) -> None:
-    try:
-        closing = state.call(state.provider.close)
-    except RuntimeError:  # the interpreter is exiting, so no thread can start
-        closing = state.provider.close()
-    if inspect.isawaitable(closing):
-        await closing

@@ -39,7 +39,8 @@ def list_all(
         rows = [
             (s.address, s.channel, f"from {s.sender}" if s.sender else s.scope, ago(s.created_at, now)) for s in shown
         ]
-        output.table(("Address", "Channel", "Blocks", "Since"), rows, details=[each.reason for each in shown])
+        reasons = [f"Only for the tenant {s.tenant}: {s.reason}" if s.tenant else s.reason for s in shown]
+        output.table(("Address", "Channel", "Blocks", "Since"), rows, details=reasons)
     else:
         output.say("No address is suppressed.")
     if len(found) > len(shown):

@@ -235,7 +235,8 @@ class Fanout:
             return {"skip": str(skip)}
         except Fail as error:  # such as a bad address, which fails that delivery alone
             return {"fail": describe(error, [*self._app.secrets, *state.secrets()])}
-        return self._encode({"route": state.route, "message": state.message}, f"The snapshot of {self.planner.name}")
+        message = state.channel.for_snapshot(state.message)
+        return self._encode({"route": state.route, "message": message}, f"The snapshot of {self.planner.name}")
 
     def _encode(self, value: object, name: str) -> msgspec.Raw:
         encoder = self._encoder

@@ -274,6 +274,7 @@ class Planner:
         details, encrypted = self.details(plan, planned), bool(planned.options.get("encrypted"))
         state = DeliveryState(planned.channel, delivery, details, encrypted, self.notification, plan.recipient)
         state.via_route, state.case = planned.route, case_of(details, self.tenant)
+        state.tenant = self.tenant
         state.personalize(self._app)
         return state
 

@@ -44,6 +44,8 @@ class Context(msgspec.Struct, omit_defaults=True):
     """These are the addresses that are no copies, on a channel whose messages can have several."""
     has_copies: bool = False
     note: str | None = None
+    account: str | None = None
+    """It went through this tenant's own provider."""
 
 
 class Awaited(NamedTuple):
@@ -65,6 +67,11 @@ class _Heard(msgspec.Struct, omit_defaults=True):
 
 def id_of(channel: str, part: str) -> str:
     return f"{channel}:{storable_text(part)[:200]}"
+
+
+def part_of(account: str | None, part: str) -> str:
+    """A tenant's own provider chooses its ids, so they are kept apart from those of all others."""
+    return (storable_text(part) if account is None else f"{keys.digest(account)}/{storable_text(part)}")[:200]
 
 
 def expect(connection: Connection, sent: Sequence[Awaited], now: float) -> list[str]:
@@ -89,10 +96,12 @@ def _erase_at(fallback_job: Any, now: float) -> float | None:
     return min(fallback.expiry_of(fallback_job) or last, last) if fallback_job else None
 
 
-def take(app: "App", enqueuer: Enqueuer, name: str, given: Iterable[Report]) -> None:
-    """Record the reports of one channel in one transaction."""
+def take(app: "App", enqueuer: Enqueuer, name: str, given: Iterable[Report], account: str | None = None) -> None:
+    """Record the reports of one channel in one transaction. `account` is the tenant whose own provider made them."""
     channel, now, failures = app.channels.get(name, Channel()), app.clock.now(), dict[str, NotificationFailed]()
     reports, by_part = [spelled(channel, one, app.secrets) for one in given], defaultdict[str, list[Report]](list)
+    if account is not None:
+        reports = [replace(one, part=one.part and part_of(account, one.part)) for one in reports]
     for report in reports:
         if report.part:
             by_part[id_of(name, report.part)].append(report)
@@ -115,7 +124,7 @@ def take(app: "App", enqueuer: Enqueuer, name: str, given: Iterable[Report]) -> 
                 # A message that was refused for a STOP tells only of the time when it was sent.
                 is_untimed = report.state == "stopped" and report.at is None and part.delivery_id
                 on_addresses.append(replace(report, at=part.noted_at) if is_untimed else report)
-        suppressions.follow(connection, name, on_addresses, now)
+        suppressions.follow(connection, name, on_addresses, now, tenant=account)
         return queued
 
     if reports:
@@ -240,7 +249,7 @@ def _suppress_unnamed(connection: Connection, row: AnyRow, context: Context, par
             for each in _heard_of(part)
             if each.about is None or context.to is None
         ]
-        suppressions.follow(connection, row.channel, reports, now)
+        suppressions.follow(connection, row.channel, reports, now, tenant=context.account)
 
 
 def prune(connection: Connection, now: float) -> int:

@@ -2,7 +2,7 @@
 
 import builtins
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, NamedTuple, get_args
@@ -21,6 +21,7 @@ from notify.store import tables
 from notify.store.database import Store
 from notify.store.dialects import Statement, is_listed, upsert
 from notify.store.tables import suppressions as table
+from notify.tenancy import TenantId
 
 Scope = Literal["all", "categories", "sender"]
 REPORTS_REMEMBERED = 90 * 86400
@@ -39,19 +40,25 @@ class Suppression:
     scope: Scope = "all"
     """It blocks everything, the notifications that have a category, or the messages of `sender`."""
     sender: str | None = None
+    tenant: str | None = None
+    """It came from this tenant's own provider, and holds for no other tenant."""
 
 
 class Entry(NamedTuple):
-    """An entry is a row of the list. An address has one for each scope and sender."""
+    """An entry is a row of the list. An address has one for each scope, sender and tenant."""
 
     address_id: str
     suffix: str = ""
     """This ends the row's id, and says what is blocked. It is empty for everything."""
     delivery_id: str | None = None
+    tenant: str | None = None
 
     @property
     def id(self) -> str:
-        return self.address_id + self.suffix
+        return self.address_id + self.suffix + _of(self.tenant)
+
+    def holds_for(self, tenant: TenantId | None) -> bool:
+        return self.tenant is None or (tenant is not None and self.tenant == str(tenant))
 
     @property
     def sender(self) -> str | None:
@@ -74,34 +81,39 @@ def _from(sender: str | None) -> str:
     return _FROM + storable_text(sender or "")[:90]
 
 
+def _of(tenant: str | None) -> str:
+    return "" if tenant is None else f" of:{keys.digest(tenant)}"
+
+
 def among(connection: Connection, ids: Collection[str]) -> dict[str, list[Entry]]:
     """Return the entries of those addresses that have any."""
     found: dict[str, list[Entry]] = {}
-    for id, address_id, delivery_id in _among.run(connection, ids=list(ids)) if ids else ():
-        found.setdefault(address_id or id, []).append(_entry(id, address_id, delivery_id))
+    for id, address_id, delivery_id, tenant in _among.run(connection, ids=list(ids)) if ids else ():
+        found.setdefault(address_id or id, []).append(_entry(id, address_id, delivery_id, tenant))
     return found
 
 
-def blocks_category(found: Mapping[str, Sequence[Entry]], ids: Iterable[str]) -> bool:
+def blocks_category(found: Mapping[str, Sequence[Entry]], ids: Iterable[str], tenant: TenantId | None) -> bool:
     """Return whether all these addresses are closed to a notification with a category, whoever its sender is."""
-    return all(any(entry.blocks(True, ()) for entry in found.get(id, ())) for id in ids)
+    return all(any(entry.holds_for(tenant) and entry.blocks(True, ()) for entry in found.get(id, ())) for id in ids)
 
 
 @Statement
 def _among(dialect: str) -> Executable:
-    entries = select(table.c.id, table.c.address_id, table.c.delivery_id)
+    entries = select(table.c.id, table.c.address_id, table.c.delivery_id, table.c.tenant)
     return union_all(*(entries.where(is_listed(column, dialect)) for column in (table.c.id, table.c.address_id)))
 
 
-def _entry(id: str, address_id: str | None, delivery_id: str | None) -> Entry:
-    return Entry(address_id or id, id.removeprefix(address_id or id), delivery_id)
+def _entry(id: str, address_id: str | None, delivery_id: str | None, tenant: str | None) -> Entry:
+    return Entry(address_id or id, id.removeprefix(address_id or id).removesuffix(_of(tenant)), delivery_id, tenant)
 
 
 def add(connection: Connection, reasons: Mapping[Entry, str], now: float) -> None:
     rows = [
         {
             "id": entry.id,
-            "address_id": entry.address_id if entry.suffix else None,
+            "address_id": entry.address_id if entry.id != entry.address_id else None,
+            "tenant": entry.tenant,
             "reason": redact(reasons[entry]),
             "created_at": moment(now),
             "delivery_id": entry.delivery_id,
@@ -116,14 +128,22 @@ def lift(connection: Connection, ids: Collection[str]) -> int:
 
 
 def follow(
-    connection: Connection, channel: str, reports: Iterable[Report], now: float, delivery_id: str | None = None
+    connection: Connection,
+    channel: str,
+    reports: Iterable[Report],
+    now: float,
+    delivery_id: str | None = None,
+    tenant: str | None = None,
 ) -> None:
-    """Change the list as these reports ask. Their addresses are in the list's spelling."""
+    """Change the list as these reports ask. Their addresses are in the list's spelling.
+
+    With `tenant`, they come from that tenant's own provider.
+    """
     asking = [r for r in reports if r.address and r.state != "delivered" and (r.state != "failed" or r.address_is_dead)]
     reasons: dict[Entry, str] = {}
-    for report in _first_heard(connection, channel, asking, now):
+    for report in _first_heard(connection, channel + _of(tenant), asking, now):
         suffix = {"failed": "", "complained": _CATEGORIES}.get(report.state, _from(report.sender))
-        entry = Entry(id_of(channel, report.address or ""), suffix, delivery_id)
+        entry = Entry(id_of(channel, report.address or ""), suffix, delivery_id, tenant)
         if report.state in ("stopped", "started") and not _is_latest(connection, entry, report.at, now):
             continue
         if report.state == "started":
@@ -159,7 +179,11 @@ def _is_latest(connection: Connection, entry: Entry, at: float | None, now: floa
 class Suppressions:
     """Without `channel`, a URL is for webhooks, an address with an @ for mail and any other for SMS."""
 
-    def __init__(self, store: Store, clock: Clock, channels: Mapping[str, Channel]) -> None:
+    def __init__(
+        self, store: Store, clock: Clock, channels: Mapping[str, Channel], tenant: Callable[[], TenantId | None]
+    ) -> None:
+        """`tenant` gives the current one, which neither sees nor lifts what holds for another."""
+        self._tenant = tenant
         self._store = store
         self._clock = clock
         self._channels = channels
@@ -172,15 +196,20 @@ class Suppressions:
         query = select(table).order_by(table.c.created_at.desc())
         if channel is not None:
             query = query.where(table.c.id >= id_of(channel, ""), table.c.id < f"{channel};")
+        if (tenant := self._tenant()) is not None:
+            query = query.where(table.c.tenant.is_(None) | (table.c.tenant == str(tenant)))
         if _checked_scope(scope):
-            query = query.where(table.c.address_id.is_(None) if scope == "all" else table.c.address_id.is_not(None))
+            has_suffix = table.c.id.contains(_CATEGORIES) | table.c.id.contains(_FROM)
+            query = query.where(~has_suffix if scope == "all" else has_suffix)
         query = query.limit(limit if scope in (None, "all") else None)
         found = []
         for row in self._store.query(lambda connection: connection.execute(query).all()):
-            entry = _entry(row.id, row.address_id, row.delivery_id)
+            entry = _entry(row.id, row.address_id, row.delivery_id, row.tenant)
             name, _, address = entry.address_id.partition(":")
             found.append(
-                Suppression(address, name, row.reason, row.created_at, row.delivery_id, entry.scope, entry.sender)
+                Suppression(
+                    address, name, row.reason, row.created_at, row.delivery_id, entry.scope, entry.sender, row.tenant
+                )
             )
         return [each for each in found if scope in (None, each.scope)][:limit]
 
@@ -209,15 +238,20 @@ class Suppressions:
         self, address: str, *, channel: str | None = None, scope: Scope | None = None, sender: str | None = None
     ) -> bool:
         """Lift the address's suppressions, or those of one scope or sender. Return False if there was none."""
-        named = self._named(address, channel, scope, sender)
-        return bool(self._store.transact(lambda connection: lift(connection, _matching(connection, *named))))
+        named, tenant = self._named(address, channel, scope, sender), self._tenant()
+
+        def write(connection: Connection) -> int:
+            entries = _matching(connection, *named)
+            return lift(connection, [each.id for each in entries if tenant is None or each.holds_for(tenant)])
+
+        return bool(self._store.transact(write))
 
     def has(
         self, address: str, *, channel: str | None = None, scope: Scope | None = None, sender: str | None = None
     ) -> bool:
         """Return whether the address has any suppression, or one of that scope or sender."""
-        named = self._named(address, channel, scope, sender)
-        return bool(self._store.query(lambda connection: _matching(connection, *named)))
+        named, tenant = self._named(address, channel, scope, sender), self._tenant()
+        return any(each.holds_for(tenant) for each in self._store.query(lambda c: _matching(c, *named)))
 
     async def alist(
         self, *, channel: str | None = None, scope: Scope | None = None, limit: int | None = None
@@ -270,6 +304,6 @@ def _checked_scope(scope: Scope | None) -> Scope | None:
     return scope
 
 
-def _matching(connection: Connection, id: str, scope: Scope | None, sender: str | None) -> list[str]:
+def _matching(connection: Connection, id: str, scope: Scope | None, sender: str | None) -> list[Entry]:
     entries = among(connection, [id]).get(id, ())
-    return [entry.id for entry in entries if scope in (None, entry.scope) and sender in (None, entry.sender)]
+    return [entry for entry in entries if scope in (None, entry.scope) and sender in (None, entry.sender)]

@@ -27,8 +27,8 @@ class Partition(NamedTuple):
 
     @property
     def rank(self) -> int:
-        """The rank is the priority, under the name that brokers' drivers use."""
-        return self.priority
+        """The rank is the priority, which is the same for all bulk sends."""
+        return min(self.priority, BULK)
 
 
 @lru_cache(maxsize=50_000)

@@ -251,6 +251,8 @@ suppressions = Table(
     Column("created_at", Moment, nullable=False),
     # The id without that ending, where it has one.
     Column("address_id", key_text(400)),
+    # Set if it came from this tenant's own provider, and holds for no other.
+    Column("tenant", key_text(100)),
     Index("notify_suppressions_address", "address_id"),
     Index("notify_suppressions_time", "created_at"),
 )

@@ -22,9 +22,10 @@ log = logging.getLogger("notify")
 LARGEST_BODY = 256 * 1024
 LARGEST_CALLBACK = 4 * 1024 * 1024  # SendGrid posts arrays of about 768 KB
 NO_CACHING = {"cache-control": "private, no-store"}  # some shared caches heed only the first
+CONTENT_POLICY = "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'self'"
 _HEADERS = {
     **NO_CACHING,
-    "content-security-policy": "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'self'",
+    "content-security-policy": CONTENT_POLICY,
     "referrer-policy": "same-origin",
     "x-content-type-options": "nosniff",
 }

@@ -3,12 +3,15 @@
 import re
 from base64 import b64encode
 from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from notify._util.text import suggestion
+from notify.channels.accounts import Accounts
 from notify.channels.base import Delivery, Receipt, wrong_result
 from notify.channels.failover import Failover
 from notify.channels.mail import mime
@@ -21,11 +24,13 @@ from notify.channels.mail.outgoing import (
     goes_to_several,
     mailboxes_in,
 )
+from notify.channels.mail.render.brand import Brand
 from notify.channels.mail.render.renderer import fit_to_share
 from notify.channels.providers import ProviderChannel
 from notify.channels.refusals import Refusals, combined, joined, sentences
 from notify.channels.text import without_personal_links
 from notify.errors import ConfigurationError, Fail, InvalidRoute, NotConfigured, NotifyError, ProviderDown, Retry
+from notify.tenancy import Tenant, TenantId
 
 if TYPE_CHECKING:
     from notify.channels.mail.render.renderer import MailRenderer
@@ -43,11 +48,33 @@ class MailChannel(ProviderChannel):
     routes_at_call = True
     bounces_late = True
 
-    def __init__(self, *, renderer: "MailRenderer", mailers: Mapping[str, Failover], sender: str | None) -> None:
-        super().__init__(mailers.values())
+    def __init__(
+        self,
+        *,
+        renderer: "MailRenderer",
+        mailers: Mapping[str, Failover],
+        sender: str | None,
+        accounts: Accounts | None = None,
+    ) -> None:
+        super().__init__(mailers.values(), accounts)
         self._renderer = renderer
         self._mailers = mailers
-        self._sender = _parse_sender(sender)
+        self._sender = self._providers_sender = _parse_sender(sender)
+        """The second is the sender that its providers were set up for."""
+        self._is_tenants = False
+        self._brand: Brand | None = None
+
+    def for_tenant(self, tenant: TenantId, profile: Tenant, /) -> "MailChannel":
+        own, sender = copy(self), _parse_sender(profile.mail_from) or self._sender
+        if profile.mail_url:
+            own, failover = self._through_own(tenant, profile.mail_url)
+            own._mailers, own._providers_sender = dict.fromkeys([_DEFAULT, *self._mailers], failover), sender
+        own._sender, own._is_tenants = sender, True
+        own._brand = self._renderer.brand_of(profile) if profile.is_branded else None
+        return own
+
+    def for_snapshot(self, mail: OutgoingMail, /) -> OutgoingMail:
+        return replace(mail, sender=None) if self._is_tenants and mail.sender == self._sender else mail
 
     def route_in(self, message: object, /) -> list[Mailbox] | None:
         return message.recipients if isinstance(message, MailMessage) and message.is_addressed else None
@@ -58,7 +85,9 @@ class MailChannel(ProviderChannel):
         link, unfollow = delivery.unsubscribe_url, delivery.unfollow_url
         if (link or unfollow) and goes_to_several(route, [*message.copies, *message.blind_copies]):
             link, unfollow = link and without_personal_links(link), None
-        rendered = self._renderer.render(message, name=delivery.notification, unsubscribe=link, unfollow=unfollow)
+        rendered = self._renderer.render(
+            message, name=delivery.notification, unsubscribe=link, unfollow=unfollow, brand=self._brand
+        )
         return address_mail(rendered, route, self._sender)
 
     def addresses(self, route: object, mail: OutgoingMail | None = None, /) -> list[str]:
@@ -124,7 +153,7 @@ class MailChannel(ProviderChannel):
         raise NotConfigured(f"There is no mailer called {name!r} in the mailers setting.{hint}")
 
     def _finish(self, mail: OutgoingMail, sender: Mailbox, message_id: str, addresses: list[str]) -> mime.FinishedMail:
-        to, cc, bcc = mail.to, mail.cc, mail.bcc
+        to, cc, bcc, usual = mail.to, mail.cc, mail.bcc, self._providers_sender
         if addresses != mail.recipients:
             wanted = {address.lower() for address in addresses}
             to, cc, bcc = ([box for box in boxes if box.address.lower() in wanted] for boxes in (to, cc, bcc))
@@ -144,7 +173,7 @@ class MailChannel(ProviderChannel):
             tags=mail.tags,
             metadata=mail.metadata,
             message_id=message_id,
-            has_own_sender=self._sender is None or self._sender.address != sender.address or bool(mail.return_path),
+            has_own_sender=usual is None or usual.address != sender.address or bool(mail.return_path),
             whole=mail,
         )
 

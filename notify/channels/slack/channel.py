@@ -3,12 +3,16 @@
 import asyncio
 import json
 from collections.abc import Collection, Sequence
+from copy import copy
 from dataclasses import dataclass
+from functools import lru_cache
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
+from notify._util.limit import Account
 from notify.channels.base import Channel, Delivery, Receipt, wrong_result
 from notify.channels.http import HttpReply, Network, NoReply, deadline_in, imported, time_allowed
+from notify.channels.profiles import MOST_TENANTS
 from notify.channels.slack.api import outcome_of
 from notify.channels.slack.blocks import finished, groups, words_in
 from notify.channels.slack.message import Block, SlackMessage, Words
@@ -25,6 +29,7 @@ from notify.errors import (
     RenderError,
     UnknownOutcome,
 )
+from notify.tenancy import Tenant, TenantId
 
 if TYPE_CHECKING:
     from notify.channels.slack.transport import Transport
@@ -132,6 +137,15 @@ _CHECK_SECONDS = 15
 _NO_TOKEN = "No Slack token is set. Set slack_token (NOTIFY_SLACK_TOKEN); only webhook URLs and SlackRoutes need none."
 
 
+def _checked_token(given: str | None) -> str:
+    token = (given or "").strip()
+    if "://" in token:
+        raise ConfigurationError("slack_token holds a URL. A webhook URL is a route: Recipient(slack=url).")
+    if token and not is_token(token):
+        raise ConfigurationError("slack_token holds a space or a character that no token has; copy it again.")
+    return token
+
+
 class SlackChannel(Channel):
     route_attribute = "slack"
     disturbs = True
@@ -141,16 +155,28 @@ class SlackChannel(Channel):
         self, *, token: str | None, api_url: str | None, link_schemes: Collection[str], allowed: Sequence[Network] = ()
     ) -> None:
         self._allowed = allowed
-        self._token = (token or "").strip()
+        self._token = _checked_token(token)
         self._api_url = (api_url or "").strip() or "https://slack.com/api/"
         self._link_schemes = frozenset(link_schemes)
         self._transport: Transport | None = None
-        if "://" in self._token:
-            raise ConfigurationError("slack_token holds a URL. A webhook URL is a route: Recipient(slack=url).")
-        if self._token and not is_token(self._token):
-            raise ConfigurationError("slack_token holds a space or a character that no token has; copy it again.")
+        self._apps: SlackChannel | None = None
+        """A tenant's copy uses the connections of the app's channel."""
+        self._account_of = lru_cache(maxsize=MOST_TENANTS)(lambda tenant, token: Account(str(tenant), []))
         if not is_safe_url(self._api_url) or "@" in self._api_url:
             raise ConfigurationError("slack_api_url must be an https:// URL (http:// only on loopback) with no login.")
+
+    def for_tenant(self, tenant: TenantId, profile: Tenant, /) -> "SlackChannel":
+        if profile.slack_token is None:
+            return self
+        own = copy(self)
+        own._token, own._apps = _checked_token(profile.slack_token), self
+        own.account = self._account_of(tenant, own._token)
+        return own
+
+    def _key_of(self, target: Target) -> str:
+        """Two workspaces may each have a channel of one name."""
+        is_tenants = self.account and isinstance(target, Conversation) and not target.token
+        return Conversation(target.name, self._token).key if is_tenants else target.key
 
     def route_in(self, message: object, /) -> object:
         return message.route if isinstance(message, SlackMessage) else None
@@ -171,7 +197,7 @@ class SlackChannel(Channel):
         if isinstance(target, Conversation) and not (target.token or self._token):
             raise NotConfigured(_NO_TOKEN)
         transport = self._transport or await self._new_transport()
-        progress = Progress(delivery.progress, target.key, message.posts)
+        progress = Progress(delivery.progress, self._key_of(target), message.posts)
         slowest = 0.0
         for post in message.posts[progress.posted :]:
             started, posted_before = clock(), delivery.may_have_sent
@@ -207,7 +233,7 @@ class SlackChannel(Channel):
 
     def pace(self, route: object, /) -> tuple[str, int, float]:
         """Slack allows a message a second to each channel or webhook, and short bursts."""
-        return f"slack:{target_of(route).key}", 5, 5.0
+        return f"slack:{self._key_of(target_of(route))}", 5, 5.0
 
     async def check(self) -> str:
         if not self._token:
@@ -226,6 +252,8 @@ class SlackChannel(Channel):
             await self._transport.close()
 
     async def _new_transport(self) -> "Transport":
+        if self._apps is not None:
+            return self._apps._transport or await self._apps._new_transport()
         module = await imported("notify.channels.slack.transport")
         self._transport = self._transport or module.Transport(self._allowed)  # another send may have made it meanwhile
         return self._transport

@@ -1,7 +1,9 @@
 """The SMS channel composes an `SmsMessage`, and hands it to the providers of `sms_url`."""
 
+from copy import copy
 from dataclasses import dataclass, replace
 
+from notify.channels.accounts import Accounts
 from notify.channels.base import Delivery, Receipt, wrong_result
 from notify.channels.failover import Failover
 from notify.channels.providers import ProviderChannel
@@ -10,6 +12,7 @@ from notify.channels.sms.message import Encoding, SmsMessage, encoded, parts_in
 from notify.channels.sms.numbers import checked_number, checked_region, checked_sender, usual_sender
 from notify.channels.sms.provider import SmsProvider
 from notify.errors import ConfigurationError, InvalidRoute, UsageError
+from notify.tenancy import Tenant, TenantId
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,10 +41,30 @@ class SmsChannel(ProviderChannel):
     disturbs = True
     routes_at_call = True
 
-    def __init__(self, *, providers: Failover, sender: str | None, region: str | None) -> None:
-        super().__init__([providers])
+    def __init__(
+        self, *, providers: Failover, sender: str | None, region: str | None, accounts: Accounts | None = None
+    ) -> None:
+        super().__init__([providers], accounts)
         self._failover = providers
         self._region = checked_region(region)
+        self._is_tenants = False
+        self._set_sender(sender)
+
+    def for_tenant(self, tenant: TenantId, profile: Tenant, /) -> "SmsChannel":
+        own = copy(self)
+        if profile.sms_url:
+            sender = default_sender(profile.sms_from, self._region)
+            own, failover = self._through_own(tenant, profile.sms_url, sender)
+            own._failover = failover
+        if profile.sms_url or profile.sms_from:
+            own._set_sender(profile.sms_from)
+        own._is_tenants = True
+        return own
+
+    def for_snapshot(self, sms: ComposedSms, /) -> ComposedSms:
+        return replace(sms, sender=None) if self._is_tenants and sms.sender == self._sender else sms
+
+    def _set_sender(self, sender: str | None) -> None:
         try:
             self._sender = self._checked(sender) if str(sender or "").strip() else None
         except InvalidRoute as error:

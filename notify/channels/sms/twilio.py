@@ -14,6 +14,7 @@ from notify.channels.http import HttpClient, HttpReply, is_loopback
 from notify.channels.sms.channel import ComposedSms
 from notify.channels.sms.provider import SmsProvider, keyword_in
 from notify.errors import ConfigurationError, InvalidRoute, NotConfigured, NotifyError, ProviderDown, Retry, Throttled
+from notify.tenancy import TenantId
 
 _FORMS = "takes the form twilio://ACCOUNT_SID:AUTH_TOKEN or twilio://KEY_SID:KEY_SECRET@ACCOUNT_SID."
 _SERVICE = re.compile("MG[0-9a-fA-F]{32}")
@@ -55,7 +56,15 @@ class TwilioProvider(SmsProvider):
     own_options = ("messaging_service", "receipts")
     acknowledgement = Acknowledgement(200, "<Response/>", "text/xml")  # an inbound message is answered in TwiML
 
-    def __init__(self, url: str, client: HttpClient, *, sender: str | None = None, portal: str | None = None) -> None:
+    def __init__(
+        self,
+        url: str,
+        client: HttpClient,
+        *,
+        sender: str | None = None,
+        portal: str | None = None,
+        tenant: TenantId | None = None,
+    ) -> None:
         """`sender` is `sms_from` as messages carry it, and `portal` is the portal's public URL."""
         super().__init__(url, client)
         user, _, self._token = map(unquote, (self.login or self.host).partition(":"))
@@ -78,7 +87,7 @@ class TwilioProvider(SmsProvider):
         # An API key's secret signs nothing.
         self._signing_keys = [key for key in (self.webhook_secret, None if self._has_key else self._token) if key]
         self._gets_receipts = bool(self._signing_keys) and self.options.get("receipts") != "off"
-        self._callback = receipts_url(portal, self.name) if self._gets_receipts else None
+        self._callback = receipts_url(portal, self.name, tenant) if self._gets_receipts else None
         if self._callback and _is_local(self._callback) and not _is_local(self.endpoint):
             self._callback = None  # Twilio would refuse the message
 

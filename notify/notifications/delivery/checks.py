@@ -200,9 +200,9 @@ def read_by_address(
 
     found = app.store.read_alone(read) if looked_up else {}
     for attempt, skip in refused.items():  # a suppression comes before every preference
-        attempt.problem = (
-            Skip(SUPPRESSED) if ids[attempt] and suppressions.blocks_category(found, ids[attempt]) else skip
-        )
+        tenant = load_tenant(attempt.envelope.tenant)
+        is_blocked = ids[attempt] and suppressions.blocks_category(found, ids[attempt], tenant)
+        attempt.problem = Skip(SUPPRESSED) if is_blocked else skip
     return looked_up, found
 
 

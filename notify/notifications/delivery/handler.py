@@ -47,6 +47,7 @@ from notify.notifications.log import notification_id_of
 from notify.notifications.notification import Notification
 from notify.notifications.preferences import Case, Resolver
 from notify.payload.classes import short_name
+from notify.tenancy import load_tenant
 
 if TYPE_CHECKING:
     from notify.app import App
@@ -107,7 +108,7 @@ class DeliveryHandler(Handler[DeliveryState, Result]):
         )
         # Hooks also hear of a delivery that failed because this worker lacks its channel.
         channel = self._app.channels.get(delivery.channel, Channel())
-        return DeliveryState(channel, delivery, details, envelope.policy.encrypted)
+        return DeliveryState(channel, delivery, details, envelope.policy.encrypted, tenant=load_tenant(envelope.tenant))
 
     async def run(self, attempt: Attempt[DeliveryState], executor: WorkerExecutor) -> None:
         state = attempt.state

@@ -159,6 +159,10 @@ class DeliveryState(Struct, eq=False):
     items: list[Any] | None = None
     """These items of a digest were loaded with the whole claim, and have not been opened yet."""
 
+    tenant: TenantId | None = None
+    has_profile: bool = False
+    """Whether `channel` is the one that serves the tenant."""
+
     def __repr__(self) -> str:
         return f"DeliveryState({self.delivery.id!r})"  # a route may be a secret
 
@@ -230,6 +234,7 @@ class Pipeline:
     def open(self) -> None:
         """Load the delivery, and prepare its message unless middleware has to be entered first."""
         self.load()
+        self.apply_profile()
         state = self.state
         if isinstance(state.notification, Notification) and overrides(state.notification, Notification, "middleware"):
             state.stack = checked_stack(state.notification.middleware(state.recipient, state.delivery.channel))
@@ -253,6 +258,13 @@ class Pipeline:
                 route = self.own_route() if state.channel.has_addresses else None
             raise self.refusal(state.decision, route)
 
+    def apply_profile(self) -> None:
+        """Give the delivery its tenant's look, sender and providers."""
+        state, profiles = self.state, self.app.profiles
+        if state.tenant is not None and profiles.are_used and not state.has_profile:
+            state.channel = profiles.channel(state.delivery.channel, state.channel, state.tenant)
+            state.has_profile = True
+
     def own_route(self) -> Any:
         """Return the route, unless the message names another."""
         state = self.state
@@ -266,7 +278,7 @@ class Pipeline:
         with suppress(Exception):
             addresses = self.state.channel.addresses(route) if route else []
             ids = [suppressions.id_of(self.state.delivery.channel, address) for address in addresses]
-            if ids and suppressions.blocks_category(self.suppressions_of(ids), ids):
+            if ids and suppressions.blocks_category(self.suppressions_of(ids), ids, self.state.tenant):
                 return Skip(SUPPRESSED)
         return Skip(decision.reason)
 
@@ -286,6 +298,7 @@ class Pipeline:
 
     def render(self) -> None:
         """Fill in the route and the message, or raise `Skip`."""
+        self.apply_profile()
         state = self.state
         channel, delivery, notification, recipient = state.channel, state.delivery, state.notification, state.recipient
         name = delivery.channel
@@ -346,7 +359,7 @@ class Pipeline:
         channel, delivery = state.channel, state.delivery
         ids = {suppressions.id_of(delivery.channel, a): a for a in channel.addresses(state.route, state.message)}
         found = self.suppressions_of(ids)
-        if not (listed := [entry for id in ids for entry in found.get(id, ())]):
+        if not (listed := [entry for id in ids for entry in found.get(id, ()) if entry.holds_for(state.tenant)]):
             return
         senders = channel.senders(state.message)
         blocking = [entry for entry in listed if entry.blocks("category" in state.details, senders)]

@@ -50,6 +50,8 @@ class Result(Struct):
     """The provider's reply said this of the message's addresses."""
     main_addresses: list[str] | None = None
     has_copies: bool = False
+    account: str | None = None
+    """The provider was this tenant's own, so what it says holds for no other."""
     digest: DigestDetails | None = None
     """The delivery joins this digest, which may not be the one that its envelope names."""
 
@@ -62,13 +64,14 @@ def result_of(state: DeliveryState) -> Result:
     receipt, delivery = state.receipt, state.delivery
     result = Result(name=delivery.notification, dead_addresses=delivery.dead_addresses, dropped=state.dropped)
     result.route, result.digest = state.shown_route(), state.details.get("digest")
+    result.account = state.channel.account.tenant if state.channel.account else None
     if delivery.reports:
         result.reports = [receipts.spelled(state.channel, report, state.secrets()) for report in delivery.reports]
     if receipt is not None:
         result.provider_id = None if receipt.provider_id is None else storable_text(str(receipt.provider_id))[:255]
         result.note = receipt.note and redact(str(receipt.note), state.secrets())
         result.note = result.note or state.decision.reason
-        result.parts, result.to_lift = [storable_text(part)[:200] for part in receipt.parts], state.to_lift
+        result.parts, result.to_lift = [receipts.part_of(result.account, part) for part in receipt.parts], state.to_lift
         result.provider = receipt.provider and storable_text(receipt.provider)[:64]
         if result.parts and (main := state.channel.main_addresses(state.message)) is not None:
             result.main_addresses = main
@@ -161,18 +164,18 @@ class Recording:
             forget.erase_parts(self._connection, [receipts.id_of(record.channel, p) for p in result.parts], self._now)
         elif result.parts:
             addressed = (result.main_addresses, result.has_copies)
-            context = receipts.Context(logged_as or [record.id], fallback_job, *addressed, result.note)
+            context = receipts.Context(logged_as or [record.id], fallback_job, *addressed, result.note, result.account)
             self._awaiting[record.id] = result
             self._awaited.append(receipts.Awaited(record.id, record.channel, result.parts, context))
         if result.dead_addresses or result.to_lift:
             dead = {
-                suppressions.Entry(suppressions.id_of(record.channel, address), delivery_id=record.id): why
+                suppressions.Entry(suppressions.id_of(record.channel, address), "", record.id, result.account): why
                 for address, why in result.dead_addresses.items()
             }
             suppressions.lift(self._connection, result.to_lift if record.state == "sent" else ())
             suppressions.add(self._connection, dead, self._now)
         if result.reports:
-            suppressions.follow(self._connection, record.channel, result.reports, self._now, record.id)
+            suppressions.follow(self._connection, record.channel, result.reports, self._now, record.id, result.account)
 
     def _add_digest(self, outcome: Outcome, record: DeliveryRecord) -> list[str]:
         """Record a digest in its items' rows, since it has none of its own. Return the items that it holds."""

@@ -63,7 +63,9 @@ def routes(portal: Portal) -> list[Route]:
         if is_posted:
             form = await form_of(request)
             if dict(form).get("visitor") != visitor.id:
-                return await run_in_threadpool(page, request, "other_account", visitor.locale, dict, 409)
+                return await run_in_threadpool(
+                    page, request, "other_account", visitor.locale, dict, 409, visitor.tenant
+                )
             if await run_in_threadpool(_save, portal, visitor, form):
                 return RedirectResponse(f"{base_of(request)}/preferences?saved", 303)
         return await run_in_threadpool(_preference_page, portal, request, visitor, has_bad_hours=is_posted)
@@ -88,7 +90,7 @@ def routes(portal: Portal) -> list[Route]:
                 labels = {"category": portal.category_label(category), "channel": portal.channel_label(channel)}
                 return {"token": token, "decision": decision, **labels}
 
-            return page(request, "unsubscribe", subscription.locale, values, 409 if is_refused else 200)
+            return page(request, "unsubscribe", subscription.locale, values, 409 if is_refused else 200, tenant)
 
         return endpoint
 
@@ -110,8 +112,9 @@ def _subscription(token: str) -> Subscription:
     raise HTTPException(404, "This link is not valid. It may have been cut short, or its account may be gone.")
 
 
-def _offer(portal: Portal, preferences: Preferences) -> Offer:
-    choices, channels = preferences.choices(), portal.channel_labels()
+def _offer(portal: Portal, visitor: Visitor) -> Offer:
+    preferences = visitor.preferences
+    choices, channels = preferences.choices(), portal.channel_labels(visitor.tenant)
     categories = portal.category_labels([rule[0] for rule in (*choices.rules, *choices.frequencies)])
     decided = preferences.decisions((category, channel) for category in categories for channel in channels)
     listed = current_app().categories
@@ -138,14 +141,14 @@ def _summarized() -> set[tuple[str | None, str | None]]:
 
 
 def _preference_page(portal: Portal, request: Request, visitor: Visitor, *, has_bad_hours: bool) -> Response:
-    offer = _offer(portal, visitor.preferences)
+    offer = _offer(portal, visitor)
     choices, used = offer.choices, {channel for _, channel in offer.decisions}
     quiet = choices.quiet or QuietHours(time(22), time(7), current_app().timezone.key)
 
     def values() -> dict[str, Any]:
         return {
             "categories": {name: portal.category_label(name) for name, _ in offer.decisions},
-            "channels": {name: label for name, label in portal.channel_labels().items() if name in used},
+            "channels": {name: label for name, label in portal.channel_labels(visitor.tenant).items() if name in used},
             "choices": choices,
             "decisions": offer.decisions,
             "frequencies": offer.frequencies,
@@ -157,7 +160,7 @@ def _preference_page(portal: Portal, request: Request, visitor: Visitor, *, has_
             "has_bad_hours": has_bad_hours,
         }
 
-    return page(request, "preferences", visitor.locale, values, 400 if has_bad_hours else 200)
+    return page(request, "preferences", visitor.locale, values, 400 if has_bad_hours else 200, visitor.tenant)
 
 
 @lru_cache(maxsize=64)  # the list is most of the page
@@ -177,7 +180,7 @@ def _zones() -> list[str]:
 def _save(portal: Portal, visitor: Visitor, form: Sequence[tuple[str, str]]) -> bool:
     """Only changes are saved, so that a page left open undoes no later choice. False means bad quiet hours."""
     preferences, fields, ticked = visitor.preferences, dict(form), {value for name, value in form if name == "on"}
-    offer, rules = _offer(portal, preferences), []
+    offer, rules = _offer(portal, visitor), []
     for name, value in form:
         channel, _, category = value.partition(":")
         decision = offer.decisions.get((category, channel))

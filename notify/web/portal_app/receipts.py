@@ -1,6 +1,7 @@
-"""Providers post their events to `/receipts/<name>`."""
+"""Providers post their events to `/receipts/<name>`. A tenant's own add the type and the id of the tenant."""
 
 import asyncio
+from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
 from starlette.concurrency import run_in_threadpool
@@ -15,7 +16,9 @@ from notify.channels.callbacks import BadCallback, Callback, Unauthenticated, re
 from notify.channels.failover import ProviderState
 from notify.channels.providers import ProviderChannel
 from notify.context import current_app
-from notify.errors import NotConfigured, NotifyError
+from notify.errors import NotConfigured, NotifyError, Retry
+from notify.notifications import receipts
+from notify.tenancy import TenantId, read_with_type
 from notify.web.security import LARGEST_CALLBACK, body_of
 
 if TYPE_CHECKING:
@@ -29,8 +32,13 @@ _CHALLENGE = {"www-authenticate": 'Basic realm="receipts"'}  # SNS sends its pas
 async def _receipts(request: Request) -> Response:
     app, name = current_app(), request.path_params["name"]
     channels = {key: channel for key, channel in app.channels.items() if isinstance(channel, ProviderChannel)}
+    tenant, secrets = None, app.secrets
+    if "kind" in request.path_params:
+        tenant = read_with_type(request.path_params["kind"], request.path_params["tenant"])
+        channels = await run_in_threadpool(_own_channels, app, channels, tenant, name)
+        secrets = [*secrets, *(secret for channel in channels.values() for secret in channel.secrets(None))]
     body = await body_of(request, LARGEST_CALLBACK)
-    callback = Callback(request.method, _public_url(app, request, name), dict(request.headers), body)
+    callback = Callback(request.method, _public_url(app, request, name, tenant), dict(request.headers), body)
     answer = None
     errors: list[NotifyError] = [NotConfigured("No provider has this name. Check mail_url and sms_url.")]
     for key, channel in channels.items():
@@ -39,10 +47,14 @@ async def _receipts(request: Request) -> Response:
                 # On the app's loop, where the provider's connections live.
                 reports = await asyncio.wrap_future(app.loop.submit(_reports(state, callback)))
             except NotifyError as error:
-                error.args = (redact(str(error), app.secrets),)
+                error.args = (redact(str(error), secrets),)
                 errors.insert(0, error)
                 continue
-            await run_in_threadpool(app.report, key, reports)
+            if tenant is None:
+                await run_in_threadpool(app.report, key, reports)
+            else:
+                reports = [replace(one, reason=redact(one.reason, secrets)) for one in reports]
+                await run_in_threadpool(_take_own, app, key, reports, tenant)
             answer = state.provider.acknowledgement
             break
     if answer is None:
@@ -50,14 +62,38 @@ async def _receipts(request: Request) -> Response:
     return Response(answer.body, answer.status, media_type=answer.media_type)
 
 
+def _own_channels(
+    app: "App", channels: dict[str, ProviderChannel], tenant: TenantId | None, name: str
+) -> dict[str, ProviderChannel]:
+    """Return the channels on which the tenant has its own providers. A wrong setting of one does not stop the other."""
+    found, problem = {}, None
+    if tenant is not None and app.profiles.are_used:
+        for key, channel in channels.items():
+            try:
+                own = app.profiles.channel(key, channel, tenant)
+            except Retry as error:
+                problem = error
+            else:
+                if own.account and isinstance(own, ProviderChannel) and own.providers_named(name):
+                    found[key] = own
+    if problem and not found:
+        raise problem
+    return found
+
+
+def _take_own(app: "App", channel: str, reports: list[Report], tenant: TenantId) -> None:
+    with app.activate(), app.tenants.entered(tenant):
+        receipts.take(app, app.enqueuer, channel, reports, str(tenant))
+
+
 async def _reports(state: ProviderState, callback: Callback) -> list[Report]:
     return list(cast("list[Report] | None", await state.call(state.provider.reports, callback)) or ())
 
 
-def _public_url(app: "App", request: Request, name: str) -> str:
+def _public_url(app: "App", request: Request, name: str, tenant: TenantId | None) -> str:
     """Behind a proxy the request's own URL is not the one that the provider called, and signed."""
     query = request.scope["query_string"].decode("latin-1")
-    url = receipts_url(app.settings.portal_address, name) or str(request.url).partition("?")[0]
+    url = receipts_url(app.settings.portal_address, name, tenant) or str(request.url).partition("?")[0]
     return f"{url}?{query}" if query else url
 
 
@@ -69,4 +105,6 @@ def _refusal(errors: list[NotifyError]) -> Exception:
     return HTTPException(status, str(error), _CHALLENGE if status == 401 else None)
 
 
-routes = [Route("/receipts/{name}", _receipts, methods=["GET", "POST"])]
+routes = [
+    Route(f"/receipts/{{name}}{own}", _receipts, methods=["GET", "POST"]) for own in ("", "/{kind}/{tenant:path}")
+]

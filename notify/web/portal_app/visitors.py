@@ -2,10 +2,14 @@
 
 import hmac
 import secrets
+from base64 import b64encode
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from sqlalchemy import select
@@ -14,8 +18,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
+from notify._util.colors import WHITE, readable, text_on
 from notify.context import current_app
-from notify.errors import ConfigurationError
+from notify.errors import ConfigurationError, Retry
 from notify.i18n.catalogs import gettext
 from notify.i18n.locales import normalize_locale, text_direction, use_locale
 from notify.jobs import tombstones
@@ -27,7 +32,8 @@ from notify.notifications.preferences import Preferences
 from notify.notifications.recipients import Notifiable
 from notify.store.dialects import upsert
 from notify.store.tables import controls
-from notify.web.security import ask, base_of, refuse_cross_site
+from notify.tenancy import Tenant, TenantId
+from notify.web.security import CONTENT_POLICY, ask, base_of, refuse_cross_site
 
 if TYPE_CHECKING:
     from notify.app import App
@@ -39,6 +45,7 @@ _pages = Environment(
     trim_blocks=True,
 )
 _CHANNEL_LABELS = {"mail": "Email", "database": "In the app", "sms": "SMS", "slack": "Slack"}
+_DARK_CARD = "#1b1e28"
 _SECRET = "portal_secret"
 
 
@@ -49,6 +56,7 @@ class Visitor:
     """The id ties a form, a request or an event to this person. It grants nothing, and does not reveal the key."""
     preferences: Preferences
     locale: str
+    tenant: TenantId | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,10 +92,10 @@ class Portal:
         label = (self.categories or {}).get(name) or current_app().categories.get(name, UNLISTED).label
         return gettext(str(label or _in_words(name)))
 
-    def channel_labels(self) -> dict[str, str]:
-        settings = current_app().settings
-        has_sms = settings.sms_url or settings.vonage_key
-        in_use = {"mail": True, "database": True, "sms": has_sms, "slack": settings.slack_token}
+    def channel_labels(self, tenant: TenantId | None = None) -> dict[str, str]:
+        settings, own = current_app().settings, profile_of(tenant)
+        has_sms = settings.sms_url or settings.vonage_key or own.sms_url
+        in_use = {"mail": True, "database": True, "sms": has_sms, "slack": settings.slack_token or own.slack_token}
         named = (name for category in settings.categories.values() for name in category.channels or ())
         names = self.channels or [*(name for name, used in in_use.items() if used), *settings.channels, *named]
         return {name: self.channel_label(name) for name in names}
@@ -98,7 +106,13 @@ class Portal:
 
 def _visitor(who: Notifiable | str) -> Visitor:
     app, key = current_app(), required_key(who, "The portal")
-    return Visitor(key, _id_of(app, key), app.notifier.preferences_of(who), locale_for(who, None, app.locale))
+    return Visitor(
+        key,
+        _id_of(app, key),
+        app.notifier.preferences_of(who),
+        locale_for(who, None, app.locale),
+        app.tenants.of_key(key),
+    )
 
 
 def _id_of(app: "App", key: str) -> str:
@@ -129,11 +143,39 @@ def _in_words(name: str) -> str:
 
 
 def page(
-    request: Request, name: str, locale: str, values: Callable[[], Mapping[str, Any]], status: int = 200
+    request: Request,
+    name: str,
+    locale: str,
+    values: Callable[[], Mapping[str, Any]],
+    status: int = 200,
+    tenant: TenantId | None = None,
 ) -> HTMLResponse:
     """`values` is called in the page's locale."""
     settings, direction = current_app().settings, text_direction(normalize_locale(locale))
-    frame = {"base": base_of(request), "app_name": settings.app_name, "app_url": settings.url, "_": gettext}
+    own = profile_of(tenant)
+    style, policy = own.color and _style_of(own.color), CONTENT_POLICY
+    if style:
+        policy += f"; style-src 'self' 'sha256-{b64encode(sha256(style.encode()).digest()).decode()}'"
+    if own.logo:
+        policy += "; img-src 'self' {}://{}".format(*urlsplit(own.logo)[:2])
+    frame = {"base": base_of(request), "_": gettext, "logo": own.logo, "style": style}
+    frame |= {"app_name": own.name or settings.app_name, "app_url": own.url or settings.url}
     with use_locale(locale):
         html = _pages.get_template(f"{name}.html").render(locale=locale, direction=direction, **frame, **values())
-    return HTMLResponse(html, status)
+    return HTMLResponse(html, status, {"content-security-policy": policy})
+
+
+def profile_of(tenant: TenantId | None) -> Tenant:
+    """A profile that fails leaves the app's look, since it must keep nobody from unsubscribing."""
+    if tenant is not None and (profiles := current_app().profiles).are_used:
+        with suppress(Retry):
+            return profiles.of(tenant)
+    return Tenant()
+
+
+def _style_of(color: str) -> str:
+    light, dark = (
+        f":root {{ --accent: {shade}; --on-accent: {text_on(shade)}; }}"
+        for shade in (readable(color, WHITE), readable(color, _DARK_CARD))
+    )
+    return f"{light} @media (prefers-color-scheme: dark) {{ {dark} }}"

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from collections.abc import Sequence
 from email.utils import parseaddr
 from typing import Any, ClassVar
 from urllib.parse import unquote
@@ -10,7 +11,7 @@ from urllib.parse import unquote
 from notify._util.project import require
 from notify.channels.base import Delivery, Report
 from notify.channels.callbacks import Callback
-from notify.channels.http import HttpClient, HttpReply, deadline_in
+from notify.channels.http import HttpClient, HttpReply, Network, deadline_in
 from notify.channels.mail.mime import FinishedMail
 from notify.channels.mail.providers import sns
 from notify.channels.mail.providers.api import (
@@ -61,6 +62,11 @@ class SesProvider(MailApi):
 
     def default_endpoint(self) -> str:
         return sns.host_of("email", self._region())
+
+    def restrict(self, allowed: Sequence[Network], /) -> None:
+        if not self.login:
+            raise ConfigurationError("needs the tenant's own keys: ses://ACCESS_KEY_ID:SECRET_ACCESS_KEY@REGION.")
+        super().restrict(allowed)
 
     def secrets(self) -> list[str]:
         return [*self._signer.secrets(), *super().secrets()]

@@ -4,7 +4,7 @@ import re
 import secrets
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from html import escape, unescape
 from operator import itemgetter
 from typing import Generic, NamedTuple, Protocol, TypeVar
@@ -201,7 +201,9 @@ class CompiledMail:
         value_count: int,
         required: set[int],
         link_schemes: Collection[str],
+        colors: Mapping[str, str] | None = None,
     ) -> None:
+        """`colors` gives the placeholder of each CSS variable. Those values are checked already, and need no step."""
         if self.TEXT_BODY not in text_frame or not required <= set(map(int, PLACEHOLDER.findall(html))):
             raise RenderError(
                 "Part of the mail was lost in rendering. Theme files must show all they are given, unfiltered, "
@@ -209,7 +211,10 @@ class CompiledMail:
             )
         derived = Derived(value_count)
         places = Places(derived, link_schemes)
-        self._html = Pattern(places.secure(html))
+        secured = places.secure(html)
+        for variable, color in (colors or {}).items():
+            secured = secured.replace(variable, color)
+        self._html = Pattern(secured)
         self._text = Pattern(text_frame.replace(self.TEXT_BODY, PatternWriter(derived, places.target).write(bare_html)))
         self._steps = derived.steps
         self.size = len(html) + len(bare_html) + 200 * (value_count + len(derived.steps))

@@ -7,6 +7,7 @@ from typing import Any
 from markupsafe import Markup
 
 from notify.channels.mail.message import MailMessage, TemplateUse
+from notify.channels.mail.render.brand import Brand
 from notify.channels.mail.render.compiled import CompiledCache, CompiledMail, check_links, clean
 from notify.channels.mail.render.derived_text import CompiledText, text_of
 from notify.channels.mail.render.fragments import Fragment, Markdown, fragment_of
@@ -39,13 +40,31 @@ class LocalizedRenderer:
         self._html = StringEngine(files, translator, shared, html=True, show=lambda value: Markup(self._bare(value)[0]))
         self._text = StringEngine(files, translator, shared, html=False, show=lambda value: self._bare(value)[1])
 
-    def fragment(self, template: TemplateUse) -> Fragment:
-        fragment: Fragment = self._markdown.run(template.name, template.values)
+    def fragment(self, template: TemplateUse, brand: Brand | None) -> Fragment:
+        values = {**brand.shown, **template.values} if brand else template.values
+        fragment: Fragment = self._markdown.run(template.name, values)
         return fragment
 
-    def compiled(self, source: str, message: MailMessage, *, has_unsubscribe: bool, has_unfollow: bool) -> CompiledMail:
+    def compiled(
+        self,
+        source: str,
+        message: MailMessage,
+        brand: tuple[bool, ...] | None,
+        *,
+        has_unsubscribe: bool,
+        has_unfollow: bool,
+    ) -> CompiledMail:
         has_preheader = bool(message.preheader_text)
-        key = (source, self._locale, message.theme_name, message.level, has_preheader, has_unsubscribe, has_unfollow)
+        key = (
+            source,
+            brand,
+            self._locale,
+            message.theme_name,
+            message.level,
+            has_preheader,
+            has_unsubscribe,
+            has_unfollow,
+        )
         compiled = self._cache.get(key)
         if compiled is None:
             compiled = compile_themed(
@@ -57,17 +76,26 @@ class LocalizedRenderer:
                 has_preheader=has_preheader,
                 has_unsubscribe=has_unsubscribe,
                 has_unfollow=has_unfollow,
+                brand=brand,
                 link_schemes=self._link_schemes,
             )
             self._cache.put(key, compiled)
         return compiled
 
     def standalone(
-        self, template: TemplateUse, subject: str, preheader: str | None, unsubscribe: str | None, unfollow: str | None
+        self,
+        template: TemplateUse,
+        subject: str,
+        preheader: str | None,
+        unsubscribe: str | None,
+        unfollow: str | None,
+        brand: Brand | None,
     ) -> tuple[str | None, str]:
         """Return the HTML and text of a `.html` or `.txt` template."""
         links = {"unsubscribe_url": unsubscribe, "unfollow_url": unfollow}
         values = {"subject": subject, "preheader": preheader, **links, **template.values}
+        if brand:
+            values = brand.shown | values
         if template.name.endswith(".txt"):
             return None, clean(self._text.run(template.name, values))
         sibling = self._files.text_sibling(template.name)

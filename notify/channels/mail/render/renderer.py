@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING
 from notify.channels.mail.message import EmbeddedImage, MailMessage, TemplateUse, default_subject
 from notify.channels.mail.outgoing import Attachment, OutgoingMail, read_files
 from notify.channels.mail.render import fragments
+from notify.channels.mail.render.brand import Brand
 from notify.channels.mail.render.compiled import CacheInfo, CompiledCache, CompiledMail, content_ids
 from notify.channels.mail.render.derived_text import CompiledText
 from notify.channels.mail.render.fragments import Fragment
 from notify.channels.text import has_personal_link, without_personal_links
 from notify.errors import RenderError
 from notify.i18n.catalogs import Translator
+from notify.tenancy import Tenant
 
 if TYPE_CHECKING:
     from notify.channels.mail.render.localized import LocalizedRenderer
@@ -71,7 +73,7 @@ class MailRenderer:
     ) -> None:
         self._templates = templates
         self._translator = translator
-        self._shared = {"app_name": app_name, "app_url": url}
+        self._shared = {"app_name": app_name, "app_url": url, "logo": None, "color": None}
         self._link_schemes = tuple(scheme.lower() for scheme in link_schemes)
         self._cache = CompiledCache[CompiledMail]()
         self._texts = CompiledCache[CompiledText]()
@@ -84,6 +86,7 @@ class MailRenderer:
         name: str = "Notification",
         unsubscribe: str | None = None,
         unfollow: str | None = None,
+        brand: Brand | None = None,
     ) -> OutgoingMail:
         """Render in the current locale. `name` is the notification's class name, for the default subject."""
         attachments = read_files(message.files) if message.files else []
@@ -93,10 +96,10 @@ class MailRenderer:
         html: str | None
         if template and not template.name.endswith(".md"):
             _require_alone(template, message)
-            html, text = localized.standalone(template, subject, message.preheader_text, unsubscribe, unfollow)
+            html, text = localized.standalone(template, subject, message.preheader_text, unsubscribe, unfollow, brand)
             shown = content_ids(html) if html else set()
         else:
-            html, text, shown = _themed(message, subject, localized, unsubscribe, unfollow)
+            html, text, shown = _themed(message, subject, localized, unsubscribe, unfollow, brand)
         if attachments or shown:
             attachments = _match_images(attachments, shown)
         mail = OutgoingMail(
@@ -121,6 +124,10 @@ class MailRenderer:
             add_unsubscribe(mail, unfollow, self._translator.gettext("Stop following this"))
         return mail
 
+    def brand_of(self, own: Tenant) -> Brand:
+        name, url = own.name or self._shared["app_name"], own.url or self._shared["app_url"]
+        return Brand.of(name, url, own.logo, own.color)
+
     def cache_info(self) -> CacheInfo:
         """Return the compiled-mail cache's `hits`, `misses`, `maxsize` and `currsize`."""
         return self._cache.info()
@@ -134,17 +141,22 @@ class MailRenderer:
 
 
 def _themed(
-    message: MailMessage, subject: str, localized: "LocalizedRenderer", unsubscribe: str | None, unfollow: str | None
+    message: MailMessage,
+    subject: str,
+    localized: "LocalizedRenderer",
+    unsubscribe: str | None,
+    unfollow: str | None,
+    brand: Brand | None,
 ) -> tuple[str, str, set[str]]:
     """Return the HTML, the text, and the embedded images that are shown."""
-    blocks = [localized.fragment(block) if isinstance(block, TemplateUse) else block for block in message.blocks]
-    html, text, shown = _fill(message, blocks, subject, localized, unsubscribe, unfollow)
+    blocks = [localized.fragment(block, brand) if isinstance(block, TemplateUse) else block for block in message.blocks]
+    html, text, shown = _fill(message, blocks, subject, localized, unsubscribe, unfollow, brand)
     # Only now is it known which images neither the body nor the theme shows.
     if message.files and any(isinstance(block, EmbeddedImage) and block.content_id not in shown for block in blocks):
         for place, block in enumerate(blocks):
             if isinstance(block, EmbeddedImage) and block.content_id not in shown:
                 blocks[place] = fragments.image(f"cid:{block.content_id}", block.alt)
-        return _fill(message, blocks, subject, localized, unsubscribe, unfollow)
+        return _fill(message, blocks, subject, localized, unsubscribe, unfollow, brand)
     return html, text, shown
 
 
@@ -155,6 +167,7 @@ def _fill(
     localized: "LocalizedRenderer",
     unsubscribe: str | None,
     unfollow: str | None,
+    brand: Brand | None,
 ) -> tuple[str, str, set[str]]:
     sources: list[str] = []
     values: list[str] = []
@@ -168,8 +181,19 @@ def _fill(
             f"A mail may have {MAX_VALUES:,} values (lines, table cells) and {MAX_SOURCE_CHARACTERS:,} characters of "
             f"Markdown, but this has {len(values):,} and {len(source):,}. Attach the data as a file."
         )
-    compiled = localized.compiled(source, message, has_unsubscribe=bool(unsubscribe), has_unfollow=bool(unfollow))
-    html, text = compiled.fill([*values, subject, message.preheader_text or "", unsubscribe or "", unfollow or ""])
+    compiled = localized.compiled(
+        source, message, brand and brand.shape, has_unsubscribe=bool(unsubscribe), has_unfollow=bool(unfollow)
+    )
+    html, text = compiled.fill(
+        [
+            *values,
+            subject,
+            message.preheader_text or "",
+            unsubscribe or "",
+            unfollow or "",
+            *(brand.values if brand else ()),
+        ]
+    )
     return html, text, content_ids(html) if compiled.may_show_images else set()
 
 

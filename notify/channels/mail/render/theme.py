@@ -1,12 +1,13 @@
 """This module applies the theme's files to converted Markdown."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NoReturn
 
 import css_inline
 from jinja2 import TemplateNotFound
 from markupsafe import Markup
 
+from notify.channels.mail.render.brand import COLORS, NAMES
 from notify.channels.mail.render.compiled import CompiledMail, placeholder
 from notify.channels.mail.render.jinja import StringEngine
 from notify.channels.mail.render.markdown import BareComponents, Conversion, Table
@@ -32,7 +33,8 @@ class _Unfilled:
 
 
 class _ThemedComponents:
-    def __init__(self, engine: StringEngine, level: str) -> None:
+    def __init__(self, engine: StringEngine, level: str, brand: Mapping[str, object]) -> None:
+        self._brand = brand
         self._engine = engine
         self._level = level
 
@@ -52,7 +54,7 @@ class _ThemedComponents:
         )
 
     def _run(self, component: str, **values: object) -> str:
-        return str(self._engine.run(f"mail/{component}.html", {"level": self._level, **values}))
+        return str(self._engine.run(f"mail/{component}.html", {"level": self._level, **self._brand, **values}))
 
 
 def compile_themed(
@@ -65,26 +67,40 @@ def compile_themed(
     has_preheader: bool,
     has_unsubscribe: bool,
     has_unfollow: bool,
+    brand: tuple[bool, ...] | None,
     link_schemes: Collection[str],
 ) -> CompiledMail:
-    """Compile a whole mail. It is filled with the values of `source`, then the subject, the preheader and the links."""
+    """Compile a whole mail. It is filled with the values of `source`, then the subject, the preheader and the links.
+
+    A tenant's mail has the `Brand.shape` in `brand`, and the brand's values come last.
+    """
     conversion = Conversion(source)
     count = conversion.value_count
+    end = count + 4
+    own = [placeholder(end + place) for place in range(len(NAMES) + len(COLORS) - 1)] if brand else []
+    in_text = {name: own[place] if brand[place] else None for place, name in enumerate(NAMES)} if brand else {}
+    in_html = {name: value and _Unfilled(value) for name, value in in_text.items()}
+    css, colors = _stylesheet(html_engine, "default", theme), {}
+    if in_text.get("color"):
+        css += _stylesheet(html_engine, "tenant")
+        colors = {f"var(--tenant-{name})": value for name, value in zip(COLORS, own[-len(COLORS) :], strict=True)}
     frame = {
+        **in_html,
         "level": level,
         "subject": _Unfilled(placeholder(count)),
         "preheader": _Unfilled(placeholder(count + 1)) if has_preheader else None,
         "unsubscribe_url": _Unfilled(placeholder(count + 2)) if has_unsubscribe else None,
         "unfollow_url": _Unfilled(placeholder(count + 3)) if has_unfollow else None,
-        "content": Markup(conversion.html(_ThemedComponents(html_engine, level))),
-        "css": Markup(_stylesheet(html_engine, theme)),
+        "content": Markup(conversion.html(_ThemedComponents(html_engine, level, in_html))),
+        "css": Markup(css),
     }
-    text_frame = {"level": level, "content": CompiledMail.TEXT_BODY}
+    text_frame = {"level": level, "content": CompiledMail.TEXT_BODY, **in_text}
     return CompiledMail(
         html=_inline_css(html_engine.run("mail/layout.html", frame)),
         bare_html=conversion.html(BareComponents()),
         text_frame=text_engine.run("mail/layout.txt", text_frame).rstrip() + "\n",
-        value_count=count + 4,
+        value_count=end + len(own),
+        colors=colors,
         required=conversion.required,
         link_schemes=link_schemes,
     )
@@ -105,14 +121,12 @@ def compile_bare(source: str, link_schemes: Collection[str]) -> CompiledMail:
     )
 
 
-def _stylesheet(engine: StringEngine, theme: str) -> str:
+def _stylesheet(engine: StringEngine, *themes: str) -> str:
     files = engine.files
     try:
-        return "\n".join(
-            files.read(files.choose(f"mail/themes/{name}.css")) for name in dict.fromkeys(["default", theme])
-        )
+        return "\n".join(files.read(files.choose(f"mail/themes/{name}.css")) for name in dict.fromkeys(themes))
     except TemplateNotFound as error:
-        raise RenderError(f"The theme {theme!r} is unknown. {error}.") from None
+        raise RenderError(f"The theme {themes[-1]!r} is unknown. {error}.") from None
 
 
 def _inline_css(html: str) -> str:

@@ -11,6 +11,7 @@ from typing import cast
 from aiosmtplib import SMTP, SMTPException, SMTPResponseException, SMTPServerDisconnected
 
 from notify._util.text import redact
+from notify.channels.http import NOT_ALLOWED, REFUSED, Network, guarded_connection
 from notify.channels.mail.mime import Mime
 from notify.channels.mail.smtp.oauth import Tokens
 from notify.channels.mail.smtp.protocol import Reply, SmtpProtocol
@@ -21,7 +22,11 @@ _GOODBYE_SECONDS = 1
 
 
 class SmtpConnection:
-    def __init__(self, url: SmtpUrl, tls_context: ssl.SSLContext | None) -> None:
+    def __init__(
+        self, url: SmtpUrl, tls_context: ssl.SSLContext | None, allowed: Sequence[Network] | None = None
+    ) -> None:
+        """`allowed` turns the network guard on."""
+        self._allowed = allowed
         self.url = url
         # Left to itself, aiosmtplib looks up our name for each connection, and logs in with or without TLS.
         self._client = SMTP(
@@ -104,12 +109,15 @@ class SmtpConnection:
 
     async def _connect(self) -> None:
         client, url = self._client, self.url
-        await client.connect()
+        if self._allowed is None:
+            await client.connect()
+        else:
+            await client.connect(sock=await guarded_connection(self._allowed, url.host, url.port), port=None)
         self._transport = cast(asyncio.Transport, client.transport)
         client.local_hostname = url.helo or _own_name(client.get_transport_info("sockname")[0])
         await self._greet()
         if url.tls in ("required", "if_offered") and client.supports_extension("starttls"):
-            await client.starttls()
+            await client.starttls(server_hostname=url.host)
             await self._greet()
         elif url.tls == "required":
             reason = (
@@ -145,6 +153,8 @@ class SmtpConnection:
             reason = f"{self.url} did not accept the login ({said})"
             if isinstance(error, SMTPResponseException) and error.code >= 500:
                 reason += f". {login_advice(said)}"
+        elif isinstance(error, OSError) and error.strerror == REFUSED:
+            reason = f"{self.url} is {NOT_ALLOWED}"
         elif isinstance(error.__cause__, ssl.SSLCertVerificationError):
             reason = (
                 f"The certificate of {self.url} is not trusted ({error.__cause__.verify_message}). "

@@ -6,13 +6,13 @@ import json
 import re
 import time
 from base64 import b64encode, urlsafe_b64encode
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import quote, urlencode
 
 from notify._util.aio import is_async
 from notify._util.text import redact
-from notify.channels.http import HttpClient, NoReply, deadline_in
+from notify.channels.http import HttpClient, Network, NoReply, deadline_in
 from notify.channels.http_provider import checked_endpoint
 from notify.channels.mail.smtp.replies import Meaning, Refusal
 from notify.errors import ConfigurationError
@@ -52,6 +52,9 @@ class Tokens:
             task = self._fetching = loop.create_task(self._renew())
             task.add_done_callback(lambda done: done.cancelled() or done.exception())  # all may have stopped waiting
         return await asyncio.shield(task)
+
+    def restrict(self, allowed: Sequence[Network]) -> None:
+        """The URL is a tenant's."""
 
     def secrets(self) -> list[str]:
         logins = (f"user={self.user}\1auth=Bearer {token}\1\1" for token in self._latest)
@@ -96,6 +99,7 @@ class GrantedTokens(Tokens):
             ways = "; or else ".join(", ".join(sorted(names)) for names in needed)
             raise ConfigurationError(f"needs exactly these options for ?oauth={options['oauth']}: {ways}.")
         self._options = options
+        self._allowed: Sequence[Network] | None = None
         self._endpoint = checked_endpoint(options["endpoint"]) if "endpoint" in options else None
         self._key_file = Path(options["key"]).absolute() if "key" in options else None
         if options["oauth"] == "microsoft":
@@ -104,13 +108,18 @@ class GrantedTokens(Tokens):
                 "mailbox, and SMTP AUTH turned on for the mailbox"
             )
 
+    def restrict(self, allowed: Sequence[Network]) -> None:
+        if self._key_file:
+            raise ConfigurationError("cannot name a file with ?key=. Give client_id, client_secret and refresh_token.")
+        self._allowed = allowed if self._endpoint else None
+
     def secrets(self) -> list[str]:
         own = (self._options.get(name) for name in ("client_secret", "refresh_token"))
         return [*super().secrets(), *filter(None, own)]
 
     async def _fetch(self) -> tuple[object, float]:
         url, form = await asyncio.to_thread(self._request)
-        client, headers = HttpClient(), {"Content-Type": "application/x-www-form-urlencoded"}
+        client, headers = HttpClient(allowed=self._allowed), {"Content-Type": "application/x-www-form-urlencoded"}
         try:
             reply = await client.post(url, urlencode(form).encode(), headers, deadline_in(_FETCH_SECONDS), None)
         finally:

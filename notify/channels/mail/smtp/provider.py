@@ -1,15 +1,17 @@
 """The SMTP provider sends mail through one server, over connections that it keeps."""
 
 import asyncio
+import os
 import ssl
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 from notify.channels.base import Delivery, Receipt
+from notify.channels.http import Network
 from notify.channels.mail.mime import FinishedMail, Mime
 from notify.channels.mail.smtp.oauth import TokenFunction
 from notify.channels.mail.smtp.replies import Meaning, Refusal
@@ -50,6 +52,7 @@ class SmtpProvider(Provider):
         self._sweeper: asyncio.Task[None] | None = None
         self._context: ssl.SSLContext | None = None
         self._building_context = threading.Lock()
+        self._allowed: Sequence[Network] | None = None
 
     async def send(self, mail: FinishedMail, delivery: Delivery, /) -> str | None:
         delivery.may_have_sent = False
@@ -73,6 +76,13 @@ class SmtpProvider(Provider):
             errors = {address: _ERRORS.get(why.meaning, Retry)(str(why)) for address, why in refusals.items()}
             raise AddressesRefused(errors, final, Receipt(first_id))
         return first_id
+
+    def restrict(self, allowed: Sequence[Network], /) -> None:
+        if self.url.ca:
+            raise ConfigurationError("cannot name a file with ?ca=. Its server needs a certificate that is trusted.")
+        if self.url.tokens:
+            self.url.tokens.restrict(allowed)
+        self._allowed = allowed
 
     def secrets(self) -> list[str]:
         return self.url.secrets()
@@ -153,7 +163,7 @@ class SmtpProvider(Provider):
         self._follow_loop()
         if self._context is None and self.url.tls != "off":
             await asyncio.to_thread(self._build_context)
-        connection = SmtpConnection(self.url, self._context)
+        connection = SmtpConnection(self.url, self._context, self._allowed)
         try:
             await connection.open()
         except BaseException:
@@ -198,6 +208,8 @@ class SmtpProvider(Provider):
 
     def _build_context(self) -> None:
         with self._building_context:
+            if self._allowed is not None and self.url.tls != "if_offered":
+                self._context = _shared_context(os.environ.get("SSL_CERT_FILE"))
             self._context = self._context or _tls_context(self.url)
 
 
@@ -213,6 +225,12 @@ class OAuthSmtp(SmtpProvider):
             super().__init__(url, token)
         except ConfigurationError as error:
             raise ConfigurationError(f"The URL of OAuthSmtp {error}") from None
+
+
+@lru_cache(maxsize=1)
+def _shared_context(_authorities: str | None) -> ssl.SSLContext:
+    """All tenants share one, since it holds every trusted certificate."""
+    return ssl.create_default_context()
 
 
 def _tls_context(url: SmtpUrl) -> ssl.SSLContext:

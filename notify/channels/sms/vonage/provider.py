@@ -5,6 +5,7 @@ import re
 import time
 from base64 import b64encode
 from typing import TYPE_CHECKING
+from urllib.parse import unquote
 
 from notify._util.text import redact
 from notify.channels.base import Delivery, Receipt, Report
@@ -78,17 +79,27 @@ class VonageProvider(SmsProvider):
         sender: str | None,
         signature_secret: str | None = None,
         signature_method: SignatureMethod = "md5hash",
+        client: HttpClient | None = None,
     ) -> None:
         if url.partition("://")[2].partition("?")[0]:
             raise ConfigurationError("takes no account after vonage://. Set vonage_key and vonage_secret.")
         self._own_host = (host or "").strip()
-        super().__init__(url, HttpClient(authorities=_authorities))
+        super().__init__(url, client or HttpClient(authorities=_authorities))
         self.webhook_secret = self.webhook_secret or signature_secret
         self._signature_method = signature_method
         self._key = (key or "").strip()
         self._secret = (secret or "").strip()
         self._sender = sender
         self._account: Account | None = None
+
+    @classmethod
+    def of_tenant(cls, url: str, *, client: HttpClient, sender: str | None) -> "VonageProvider":
+        """A tenant's URL holds its account, since the `vonage_*` settings are the app's."""
+        account, _, query = url.partition("://")[2].partition("?")
+        key, _, secret = map(unquote, account.partition(":"))
+        if not (key and secret):
+            raise ConfigurationError("needs the tenant's own account: vonage://KEY:SECRET.")
+        return cls(f"vonage://?{query}", key=key, secret=secret, host=None, sender=sender, client=client)
 
     def default_endpoint(self) -> str:
         if not self._own_host:

@@ -81,6 +81,7 @@ def _add_provider_events(op: Operations, connection: sa.Connection) -> None:
     for table, new in (
         ("notify_deliveries", sa.Column("provider", key_text(64))),
         ("notify_suppressions", sa.Column("address_id", key_text(400))),
+        ("notify_suppressions", sa.Column("tenant", key_text(100))),
         ("notify_parts", sa.Column("reports", LongText)),
     ):
         if all(column["name"] != new.name for column in sa.inspect(connection).get_columns(table)):
