@@ -47,6 +47,7 @@ OTHERS = [
     ("recipient", "550 5.4.1 Recipient address rejected: Access denied. AS(201806281)", Meaning.RECIPIENT_NEVER),
     ("recipient", "552 5.2.2 Mailbox full", Meaning.RECIPIENT_NEVER),
     ("recipient", "450 4.2.1 The user is receiving mail too quickly", Meaning.RECIPIENT_LATER),
+    ("recipient", "450 4.7.1 <ada@example.com>: Recipient address rejected: Rate limit exceeded", Meaning.SERVER_LATER),
     ("sender", "421 Too many messages in this connection", Meaning.DOWN),
     ("message", "554 Message rejected: Email address is not verified.", Meaning.SERVER_LATER),
     ("message", "554 5.2.0 STOREDRV.Submission.Exception:MessageSubmissionExceededException", Meaning.SERVER_NEVER),

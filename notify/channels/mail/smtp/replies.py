@@ -119,7 +119,9 @@ def meaning_of(stage: Stage, code: int, text: str, *, has_own_sender: bool = Fal
     if 400 <= code < 500:
         if _TOO_MANY_CONNECTIONS.search(words) or (code == 432 and "4.3.2" in words):
             return Meaning.CROWDED
-        if _TOO_FAST.search(words) and not (is_mailbox or _ABOUT_THE_SESSION.search(words)):
+        # A limit that may be one recipient's must not pause the mail of all others.
+        may_be_theirs = is_mailbox or "recipient address rejected" in words
+        if _TOO_FAST.search(words) and not (may_be_theirs or _ABOUT_THE_SESSION.search(words)):
             return Meaning.TOO_FAST
     if stage in ("connect", "login") or code in (530, 534, 535, 538) or _ABOUT_THE_ACCOUNT.search(words):
         return Meaning.DOWN
