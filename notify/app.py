@@ -41,13 +41,15 @@ from notify.jobs.runtime import Runtime
 from notify.monitoring.alerts import Alerter
 from notify.monitoring.queues import Queues
 from notify.monitoring.totals import Tally
-from notify.notifications import fanout, forget, log, receipts, topics
+from notify.notifications import fanout, log, receipts, topics
 from notify.notifications.delivery.guard import Guard
 from notify.notifications.delivery.handler import DeliveryHandler
+from notify.notifications.forget_tenant import forget_tenant
 from notify.notifications.keying import is_address, required_key
 from notify.notifications.log import DeliveryRecord
+from notify.notifications.personal_data import PersonalData
 from notify.notifications.preferences import UnsubscribeLinks
-from notify.notifications.recipients import Recipient, Sent, preference_keys_of
+from notify.notifications.recipients import Recipient, Sent
 from notify.notifications.sandbox import Sandbox
 from notify.notifications.send import Notifier
 from notify.notifications.suppressions import Suppressions
@@ -59,7 +61,7 @@ from notify.queues.base import BULK, SINGLE, Partition
 from notify.scheduler import queued
 from notify.scheduler.scheduler import Scheduler
 from notify.settings import Arguments, Settings, load
-from notify.tenancy import TenantId
+from notify.tenancy import TenantId, prefix_in, prefix_of, tenant_filter, tenant_in
 from notify.wiring import channels_of, maintenance_tasks_of, secrets_of
 from notify.worker import embedded
 from notify.worker.maintenance import Maintenance
@@ -198,23 +200,66 @@ class App(Runtime):
         channel: str | None = None,
         state: str | None = None,
         tag: str | None = None,
+        tenant: TenantId | None = None,
         limit: int | None = 100,
     ) -> list[DeliveryRecord]:
         """The delivery log, newest first. `recipient` is a recipient, its key or a mail address."""
         limit = None if limit is None else checked_value(count, limit, "limit", "deliveries()")
-        address = None
+        address, only = None, tenant_filter(tenant)
         if is_address(recipient):
             address, recipient = recipient.strip(), Recipient(mail=recipient)
         key = None if recipient is None else self._key_of(recipient, "The delivery log")
+        if key and (tenancy := self.tenants.tenancy) and not tenancy.shared_users:
+            key = prefix_of(only) + key if only and not prefix_in(key) else key
+            only = only or tenant_in(key)  # other tenants may have the same address
         return self.store.query(
-            lambda connection: log.search(connection, key, notification_id, channel, state, tag, limit, address)
+            lambda connection: log.search(connection, key, notification_id, channel, state, tag, limit, address, only)
         )
 
+    async def adeliveries(
+        self,
+        *,
+        recipient: Any = None,
+        notification_id: str | None = None,
+        channel: str | None = None,
+        state: str | None = None,
+        tag: str | None = None,
+        tenant: TenantId | None = None,
+        limit: int | None = 100,
+    ) -> list[DeliveryRecord]:
+        return await as_async(
+            self.deliveries,
+            recipient=recipient,
+            notification_id=notification_id,
+            channel=channel,
+            state=state,
+            tag=tag,
+            tenant=tenant,
+            limit=limit,
+        )
+
+    def export(self, recipient: Any) -> dict[str, Any]:
+        """Return a recipient's inbox, preferences, log and topics, ready for `json.dumps`."""
+        with self.activate():
+            return PersonalData(self, recipient, "export()").export()
+
+    async def aexport(self, recipient: Any) -> dict[str, Any]:
+        return await as_async(self.export, recipient)
+
     def forget(self, recipient: Any) -> None:
-        """Erase a recipient's inbox, preferences, log and failed deliveries, and stop those that wait."""
-        key = self._key_of(recipient, "forget()")
-        preference_keys = preference_keys_of(recipient, key, self.channels).values()
-        self.store.transact(lambda connection: forget.forget(connection, key, self.clock.now(), also=preference_keys))
+        """Erase what is stored about a recipient or went to its addresses, and stop the deliveries that wait."""
+        with self.activate():
+            PersonalData(self, recipient, "forget()").erase()
+
+    async def aforget(self, recipient: Any) -> None:
+        await as_async(self.forget, recipient)
+
+    def forget_tenant(self, tenant: TenantId) -> None:
+        """Stop a tenant's jobs, and erase what is stored for it in small steps. If cut short, call it again."""
+        forget_tenant(self, self.tenants.named(tenant, "forget_tenant()"))
+
+    async def aforget_tenant(self, tenant: TenantId) -> None:
+        await as_async(self.forget_tenant, tenant)
 
     def cancel(
         self, id: str | Sent | None = None, *, tag: str | None = None, recipient: Any = None, session: Any = None

@@ -200,7 +200,7 @@ class Tenants:
             return self.current()
         if (tenant := self.current()) is not None and key.startswith(prefix_of(tenant)):
             return tenant
-        return unquote(prefix_in(key)[len("tenant:") : -1]) or None
+        return tenant_in(key)
 
 
 def prefix_of(tenant: TenantId) -> str:
@@ -209,6 +209,10 @@ def prefix_of(tenant: TenantId) -> str:
 
 def prefix_in(key: str) -> str:
     return found[0] if (found := _PREFIX.match(key)) else ""
+
+
+def tenant_in(key: str) -> str | None:
+    return unquote(prefix_in(key)[len("tenant:") : -1]) or None
 
 
 def without_tenant(options: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -234,6 +238,16 @@ def read_with_type(kind: str, text: str) -> TenantId | None:
         return _checked(read[kind](text), "")
     except (KeyError, ValueError, UsageError):
         return None
+
+
+def tenant_text(tenant: TenantId | StoredTenant | None) -> str | None:
+    """Return a tenant's id as the tables hold it, where 7 and "7" are one tenant."""
+    return None if tenant is None else tenant["uuid"] if isinstance(tenant, dict) else str(tenant)
+
+
+def tenant_filter(tenant: object) -> str | None:
+    """Return the checked text of a `tenant=` filter."""
+    return tenant_text(_checked(tenant, "tenant= is"))
 
 
 def _checked(tenant: object, source: str) -> TenantId | None:

@@ -19,7 +19,7 @@ class Delivery:
     """The same on every attempt, so it serves as a provider's idempotency key."""
     notification_id: str
     notification: str
-    """The notification's class name."""
+    """The notification's `type`, or else the name of its class."""
     channel: str
     recipient_key: str | None = None
     locale: str = "en"
@@ -39,6 +39,8 @@ class Delivery:
     """This link ends the subscription to the topic that the notification was sent to."""
     reports: list["Report"] = field(default_factory=list)
     """A channel notes here what else its provider's reply says of an address, such as a STOP."""
+    class_name: str = ""
+    """The name of the notification's class, which a mail's default subject is made of."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -210,7 +212,9 @@ class Channel:
 
 def wrong_result(message: object, delivery: Delivery, wanted: str) -> UsageError:
     found = "None" if message is None else f"a {type(message).__name__}"
-    return UsageError(f"{delivery.notification}.to_{delivery.channel}() returned {found}. Return {wanted}.")
+    return UsageError(
+        f"{delivery.class_name or delivery.notification}.to_{delivery.channel}() returned {found}. Return {wanted}."
+    )
 
 
 def _texts_in(route: object) -> Iterator[str]:

@@ -109,7 +109,7 @@ def checked_link(url: object, extra_schemes: Collection[str] = ()) -> str:
 
 
 def json_data(message: Any, delivery: Delivery) -> Any:
-    source = f"{delivery.notification}.to_{delivery.channel}"
+    source = f"{delivery.class_name or delivery.notification}.to_{delivery.channel}"
     if not (isinstance(message, Mapping | BaseModel) or is_dataclass(message)):
         raise RenderError(f"{source} must return a dict, not a {type(message).__name__}.")
     try:

@@ -11,7 +11,7 @@ from notify._util.clock import moment
 from notify._util.text import counted
 from notify.cli import output
 from notify.cli.loading import open_stored_app
-from notify.cli.options import AppOption, JsonOption, LimitOption, YesOption, group, names_in
+from notify.cli.options import AppOption, JsonOption, LimitOption, TenantOption, YesOption, group, names_in
 from notify.cli.times import ago, local, parse_moment
 from notify.errors import NotFound, UsageError
 
@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 commands = group("Look at, retry or delete the jobs that failed for good.")
 
 _Queue = Annotated[str | None, typer.Option("--queue", metavar="NAME", help="Only from this queue.")]
-_Class = Annotated[str | None, typer.Option("--class", metavar="NAME", help="Only of this class, by name or path.")]
+_Class = Annotated[
+    str | None, typer.Option("--class", metavar="NAME", help="Only of this class, by name, path or type.")
+]
 _Tag = Annotated[str | None, typer.Option("--tag", metavar="TEXT", help="Only with this tag.")]
 _Since = Annotated[
     str | None, typer.Option("--since", metavar="TIME", help="Only those that failed since: 2h, 2026-01-31, ISO.")
@@ -37,6 +39,7 @@ def list_(
     queue: _Queue = None,
     name: _Class = None,
     tag: _Tag = None,
+    tenant: TenantOption = None,
     since: _Since = None,
     until: _Until = None,
     limit: LimitOption = 20,
@@ -45,7 +48,7 @@ def list_(
 ) -> None:
     """List failed jobs, newest first."""
     loaded = open_stored_app(app)
-    filters = _filters(loaded, queue, name, tag, since, until)
+    filters = _filters(loaded, queue, name, tag, tenant, since, until)
     jobs, now = loaded.failed.list(limit=limit or None, **filters), loaded.clock.now()
     if as_json:
         output.print_json([_summary(job) for job in jobs])
@@ -83,6 +86,7 @@ def show(
             "Queue": job.queue,
             "Lane": job.lane,
             "Recipient": job.recipient,
+            "Tenant": job.tenant,
             "Tags": ", ".join(job.tags),
             "Attempts": str(job.attempts),
             "Failed": f"{local(job.failed_at)} ({ago(job.failed_at, loaded.clock.now())})",
@@ -107,12 +111,13 @@ def retry(
     queue: _Queue = None,
     name: _Class = None,
     tag: _Tag = None,
+    tenant: TenantOption = None,
     since: _Since = None,
     until: _Until = None,
     app: AppOption = None,
 ) -> None:
     """Queue failed jobs again, with fresh tries."""
-    if bool(ids) == (everything or any(value is not None for value in (queue, name, tag, since, until))):
+    if bool(ids) == (everything or any(value is not None for value in (queue, name, tag, tenant, since, until))):
         raise UsageError(
             "Say which jobs to retry: either by their ids, or by --all or filters such as --queue and --since."
         )
@@ -120,7 +125,7 @@ def retry(
     if ids:
         _for_each(names_in(ids), loaded.failed.retry, "Queued {} again.")
         return
-    filters = _filters(loaded, queue, name, tag, since, until)
+    filters = _filters(loaded, queue, name, tag, tenant, since, until)
     matching = loaded.failed.count(**filters)
     retried = loaded.failed.retry_all(**filters)
     output.say(f"Queued {counted(retried, 'job')} again." if matching or retried else _none(filters))
@@ -148,6 +153,7 @@ def flush(
     queue: _Queue = None,
     name: _Class = None,
     tag: _Tag = None,
+    tenant: TenantOption = None,
     since: _Since = None,
     until: _Until = None,
     yes: YesOption = False,
@@ -155,7 +161,7 @@ def flush(
 ) -> None:
     """Delete all failed jobs, or those that match."""
     loaded = open_stored_app(app)
-    _delete(loaded, _filters(loaded, queue, name, tag, since, until), "", yes=yes)
+    _delete(loaded, _filters(loaded, queue, name, tag, tenant, since, until), "", yes=yes)
 
 
 @commands.command()
@@ -164,24 +170,36 @@ def prune(
     queue: _Queue = None,
     name: _Class = None,
     tag: _Tag = None,
+    tenant: TenantOption = None,
     yes: YesOption = False,
     app: AppOption = None,
 ) -> None:
     """Delete the jobs that failed long ago."""
     loaded = open_stored_app(app)
     before = parse_moment(older_than, "--older-than", loaded.clock.now())
-    _delete(loaded, {**_filters(loaded, queue, name, tag), "until": before}, f" from before {local(before)}", yes=yes)
+    _delete(
+        loaded,
+        {**_filters(loaded, queue, name, tag, tenant), "until": before},
+        f" from before {local(before)}",
+        yes=yes,
+    )
 
 
 def _filters(
-    app: "App", queue: str | None, name: str | None, tag: str | None, since: str | None = None, until: str | None = None
+    app: "App",
+    queue: str | None,
+    name: str | None,
+    tag: str | None,
+    tenant: str | None,
+    since: str | None = None,
+    until: str | None = None,
 ) -> dict[str, Any]:
     now = app.clock.now()
     start = None if since is None else parse_moment(since, "--since", now)
     end = None if until is None else parse_moment(until, "--until", now, end_of_day=True)
     if start and end and start > end:
         raise UsageError(f"--since ({local(start)}) is later than --until ({local(end)}). Swap them.")
-    filters = {"queue": queue, "name": name, "tag": tag, "since": start, "until": end}
+    filters = {"queue": queue, "name": name, "tag": tag, "tenant": tenant, "since": start, "until": end}
     return {key: value for key, value in filters.items() if value is not None}
 
 

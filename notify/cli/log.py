@@ -8,7 +8,7 @@ from notify._util.clock import moment
 from notify._util.text import suggestion
 from notify.cli import output
 from notify.cli.loading import open_stored_app
-from notify.cli.options import AppOption, JsonOption, LimitOption
+from notify.cli.options import AppOption, JsonOption, LimitOption, TenantOption
 from notify.cli.times import ago, local
 from notify.errors import NotFound
 
@@ -30,6 +30,7 @@ def log(
         str | None, typer.Option(metavar="NAME", help="retrying, sent, delivered, skipped or failed.")
     ] = None,
     tag: Annotated[str | None, typer.Option(metavar="TEXT", help="One of the send's tags.")] = None,
+    tenant: TenantOption = None,
     limit: LimitOption = 20,
     as_json: JsonOption = False,
     app: AppOption = None,
@@ -50,6 +51,7 @@ def log(
         channel=channel,
         state=state,
         tag=tag,
+        tenant=tenant,
         limit=limit + 1 if limit else None,
     )
     shown, now = records[: limit or None], loaded.clock.now()

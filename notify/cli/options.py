@@ -21,6 +21,7 @@ AppOption = Annotated[
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+TenantOption = Annotated[str | None, typer.Option("--tenant", metavar="ID", help="Only of this tenant.")]
 LimitOption = Annotated[
     int,
     typer.Option("--limit", "-n", min=0, max=10**9, metavar="N", show_default=True, help="The newest N; 0 for all."),

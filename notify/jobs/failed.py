@@ -16,7 +16,7 @@ from sqlalchemy import ColumnElement, Connection, Text, delete, func, literal, s
 from notify._util.clock import moment
 from notify._util.text import suggestion
 from notify.errors import NotFound, NotifyError, PayloadError, UnknownClass, UsageError
-from notify.jobs import blobs, held, keys
+from notify.jobs import blobs, held, keys, tombstones
 from notify.jobs.batches import resuming
 from notify.jobs.batches.tree import Path, Tree
 from notify.jobs.enqueue import Enqueuer
@@ -28,6 +28,7 @@ from notify.payload.classes import short_name
 from notify.queues.base import Partition
 from notify.store.dialects import PRUNE_STEP, AnyRow, by_primary_key, chunks, delete_listed, has_item, has_text, upsert
 from notify.store.tables import failed_jobs as table
+from notify.tenancy import TenantId, tenant_filter, tenant_text
 
 # Addresses, quoted values, ids and numbers, but not the status codes of HTTP and SMTP.
 _PARTICULARS = re.compile(r"[^\s@]{0,100}@\S+|'[^']{0,200}'|\b(?![45]\d\d\b|[45]\.\d+\.\d)(?<!\.)[\w-]*\d[\w-]*")
@@ -41,7 +42,7 @@ class FailedJob:
 
     id: str
     name: str
-    """The name is that of the job's class."""
+    """The name is the `type` of the job's class, or else the class's own."""
     queue: str
     lane: str
     """The lane is the channel, or `jobs`."""
@@ -55,21 +56,23 @@ class FailedJob:
     tags: list[str] = field(default_factory=list)
     cause: str = field(default="", repr=False)
     """The cause is the same for jobs of one class that failed in the same way."""
+    tenant: str | None = None
 
 
 class Filters(TypedDict, total=False):
     queue: str | None
     name: str | None
-    """The name is a class's name or path."""
+    """The name is a class's name, path or type."""
     tag: str | None
+    tenant: TenantId | None
     cause: str | None
     since: datetime | None
     until: datetime | None
 
 
 def add(connection: Connection, outcomes: Sequence[Outcome], now: float) -> None:
-    rows = []
-    for outcome in outcomes:
+    rows, are_gone = [], tombstones.in_forgotten_tenants(connection, [each.attempt.envelope for each in outcomes])
+    for outcome in (each for each, is_gone in zip(outcomes, are_gone, strict=True) if not is_gone):
         job, envelope = outcome.attempt.job, outcome.attempt.envelope
         rows.append(
             {
@@ -80,6 +83,7 @@ def add(connection: Connection, outcomes: Sequence[Outcome], now: float) -> None
                 "ranking": job.partition.priority,
                 "name": envelope.name[-255:],
                 "recipient": envelope.recipient,
+                "tenant": tenant_text(envelope.tenant),
                 "envelope": job.envelope,
                 "history": dump(outcome.history),
                 "error": outcome.reason,
@@ -155,7 +159,7 @@ def _abandon_groups(connection: Connection, rows: Sequence[AnyRow]) -> None:
     tree.save()
 
 
-def _discard(connection: Connection, *conditions: ColumnElement[bool]) -> int:
+def discard(connection: Connection, *conditions: ColumnElement[bool]) -> int:
     """Delete one small step of the matching jobs, with the chain steps that wait for them."""
     ids = connection.scalars(select(table.c.id).where(*conditions).limit(PRUNE_STEP)).all()
     _abandon_groups(connection, _locked(connection, ids, *conditions, has_text(table.c.envelope, '"groups":')))
@@ -184,14 +188,22 @@ class FailedJobs:
         query = select(func.count()).select_from(table).where(*_conditions(filters))
         return self._app.store.query(lambda connection: connection.execute(query).scalar_one())
 
-    def groups(self, limit: int) -> builtins.list[tuple[FailedJob, int]]:
+    def groups(self, limit: int, tenant: TenantId | None = None) -> builtins.list[tuple[FailedJob, int]]:
         """Return each cause's latest job and its count, the latest first."""
         latest = func.max(table.c.failed_at)
         causes = (
-            select(table.c.cause, latest, func.count()).group_by(table.c.cause).order_by(latest.desc()).limit(limit)
+            select(table.c.cause, latest, func.count())
+            .where(*_conditions({"tenant": tenant}))
+            .group_by(table.c.cause)
+            .order_by(latest.desc())
+            .limit(limit)
         )
         found = self._app.store.query(lambda connection: connection.execute(causes).all())
-        return [(job, count) for cause, at, count in found for job in self.list(limit=1, cause=cause, since=at)]
+        return [
+            (job, count)
+            for cause, at, count in found
+            for job in self.list(limit=1, cause=cause, since=at, tenant=tenant)
+        ]
 
     def get(self, id: str) -> FailedJob:
         return _read(self._row(id))
@@ -223,13 +235,13 @@ class FailedJobs:
         return sum(map(self._retry, chunks(self._app.store.query(lambda connection: connection.scalars(query).all()))))
 
     def forget(self, id: str) -> None:
-        if not self._app.store.transact(lambda c: _discard(c, table.c.id == id)):
+        if not self._app.store.transact(lambda c: discard(c, table.c.id == id)):
             raise _not_found(id)
 
     def flush(self, **filters: Unpack[Filters]) -> int:
         """Forget every job that matches, and return how many."""
         total, conditions = 0, _conditions(filters)
-        while deleted := self._app.store.transact(lambda connection: _discard(connection, *conditions)):
+        while deleted := self._app.store.transact(lambda connection: discard(connection, *conditions)):
             total += deleted
         return total
 
@@ -274,7 +286,10 @@ def _conditions(filters: Mapping[str, Any]) -> list[ColumnElement[bool]]:
     if name is not None:
         # Not LIKE, which ignores case on SQLite: these filters also choose what is deleted.
         path, ending = literal(".") + func.replace(table.c.name, ":", ".", type_=Text), "." + name.replace(":", ".")
-        conditions.append(func.substr(path, func.char_length(path) - len(ending) + 1) == ending)
+        untyped = ~has_text(path, "#") & _ends_with(path, ending)
+        conditions.append(untyped | has_text(path, f"{ending}#") | _ends_with(path, f"#{name}"))
+    if filters.get("tenant") is not None:
+        conditions.append(table.c.tenant == tenant_filter(filters["tenant"]))
     if tag is not None:
         conditions.append(has_item(table.c.tags, tag))
     if filters.get("cause") is not None:
@@ -284,6 +299,10 @@ def _conditions(filters: Mapping[str, Any]) -> list[ColumnElement[bool]]:
     if until is not None:
         conditions.append(table.c.failed_at <= until)
     return conditions
+
+
+def _ends_with(text: ColumnElement[str], ending: str) -> ColumnElement[bool]:
+    return func.substr(text, func.char_length(text) - len(ending) + 1) == ending
 
 
 def _job_to_retry(row: AnyRow, *, resumes: bool) -> NewJob:
@@ -318,6 +337,7 @@ def _read(row: AnyRow) -> FailedJob:
         failed_at=row.failed_at,
         traceback=row.traceback,
         cause=row.cause,
+        tenant=row.tenant,
         tags=msgspec.json.decode(row.tags or "[]"),
     )
 

@@ -26,6 +26,7 @@ HOOKS = frozenset(
 
 class _ClassOptions(JobOptions, total=False):
     aliases: Sequence[str]
+    type: str
 
 
 class DispatchOptions(JobOptions, total=False):

@@ -6,6 +6,7 @@ from functools import cache
 
 from sqlalchemy import Connection, Executable, bindparam, delete, or_, select, update
 
+from notify.context import current_app
 from notify.jobs.envelope import Key
 from notify.store.dialects import (
     Statement,
@@ -19,6 +20,7 @@ from notify.store.dialects import (
     upsert,
 )
 from notify.store.tables import keys as table
+from notify.tenancy import TenantId, prefix_in, prefix_of
 
 IDEMPOTENCY_SECONDS = 7 * 86400
 UNTIL_RELEASED = 1e12
@@ -31,11 +33,29 @@ def digest(*parts: object) -> str:
 
 
 def idempotency_key(recipient: str | None, owner: str, *parts: object) -> Key:
-    return Key(f"{_recipients_prefix(recipient)}{digest(*parts)}", owner, IDEMPOTENCY_SECONDS)
+    prefix = _recipients_prefix(recipient) if recipient else f"once:{_current_scope()}{digest(None)}:"
+    return Key(f"{prefix}{digest(*parts)}", owner, IDEMPOTENCY_SECONDS)
 
 
-def _recipients_prefix(recipient: str | None) -> str:
-    return f"once:{digest(recipient)}:"
+def unique_name(*parts: object) -> str:
+    return f"unique:{_current_scope()}{digest(*parts)}"
+
+
+def prefixes_of(tenant: TenantId) -> list[str]:
+    """Return what the names of a tenant's idempotency keys and unique keys start with."""
+    return [f"{kind}:{_scope(prefix_of(tenant))}" for kind in ("once", "unique")]
+
+
+def _current_scope() -> str:
+    return "" if (tenant := current_app().tenants.current()) is None else _scope(prefix_of(tenant))
+
+
+def _scope(tenant_prefix: str) -> str:
+    return tenant_prefix and f"tenant-{digest(tenant_prefix)}:"
+
+
+def _recipients_prefix(recipient: str) -> str:
+    return f"once:{_scope(prefix_in(recipient))}{digest(recipient)}:"
 
 
 def acquire(

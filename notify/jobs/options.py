@@ -15,7 +15,7 @@ from notify._util.text import suggestion
 from notify._util.timezones import LocalTime
 from notify.errors import OptionError, UsageError
 from notify.jobs.rate_limits import Rate, read_rate
-from notify.payload.classes import add_aliases
+from notify.payload.classes import add_aliases, set_type, type_of
 
 DEFAULT_TRIES = 10
 DEFAULT_TIMEOUT = 60.0
@@ -178,6 +178,7 @@ _CHECKS: dict[str, Callable[[object], object]] = {
     "encrypted": _flag,
     "tags": _texts,
     "aliases": _texts,
+    "type": lambda value: value,
     "unique": _flag,
     "locale": lambda value: value,
     "snapshot": _flag,
@@ -190,7 +191,7 @@ _CHECKS: dict[str, Callable[[object], object]] = {
     "cap": _optional(_cap),
 }
 _WHERE_VALID = {
-    "aliases": "a class keyword",
+    **dict.fromkeys(("aliases", "type"), "a class keyword"),
     "unique": "for jobs (for a notification, use idempotency_key)",
     "locale": "for notifications",
     "snapshot": "for notifications",
@@ -198,7 +199,7 @@ _WHERE_VALID = {
     **dict.fromkeys(("route", "once", "fallback", "unless_read", "digest", "cap"), "for Via(...)"),
     "session": "for the send or dispatch call",
 }
-OPTION_NAMES = frozenset(_CHECKS)
+OPTION_NAMES = frozenset(_CHECKS) - {"type"}  # a class may have an attribute of its own by that name
 
 
 def checked(given: Mapping[str, object], vocabulary: type, place: str) -> dict[str, Any]:
@@ -235,11 +236,13 @@ def declare(cls: type[Declared], given: Mapping[str, object], vocabulary: type) 
     if given or "__notify_own__" not in vars(cls):
         cls.__notify_own__ = checked(given, vocabulary, f"class {cls.__name__}")
     add_aliases(cls, cls.__notify_own__.get("aliases", ()))
+    if "type" in given or type_of(cls):
+        set_type(cls, cls.__notify_own__["type"])
     cls.__notify_options__ = {
         name: value
         for base in reversed(cls.__mro__)
         for name, value in vars(base).get("__notify_own__", {}).items()
-        if name != "aliases"
+        if name not in ("aliases", "type")
     }
     for name in OPTION_NAMES:
         owner = next((base for base in cls.__mro__ if name in vars(base)), None)

@@ -90,9 +90,7 @@ def check_job(job: Job) -> None:
 def unique_names(job: Job, encoder: Encoder) -> list[str]:
     """Return the name of a unique job's key, then that key's aliases."""
     identities = encoder.identities(job.unique_id(), f"{type(job).__name__}.unique_id()", type(job))
-    return [
-        f"unique:{keys.digest(name, identity, *current_app().tenants.key_parts())}" for name, identity in identities
-    ]
+    return [keys.unique_name(name, identity) for name, identity in identities]
 
 
 def flow_key(flow: Flow, owner: str, key: str) -> Key:

@@ -16,7 +16,7 @@ from notify._util.clock import id_floor
 from notify.context import current_app
 from notify.errors import NotifyError, StoreError
 from notify.jobs import keys
-from notify.jobs.envelope import NewJob
+from notify.jobs.envelope import Envelope, NewJob
 from notify.jobs.runtime import Runtime
 from notify.jobs.writes import Write
 from notify.orm.base import Key
@@ -27,6 +27,7 @@ from notify.store import tables
 from notify.store.database import Store
 from notify.store.dialects import PRUNE_STEP, Statement, delete_some, is_listed, upsert
 from notify.store.tables import forgotten as table
+from notify.tenancy import StoredTenant, TenantId, tenant_in, tenant_text
 
 if TYPE_CHECKING:
     from notify.jobs.enqueue import Enqueuer
@@ -34,7 +35,11 @@ if TYPE_CHECKING:
 Row = tuple[str | int, ...]
 """A row goes by its table and id, and under tenancy also by its database."""
 Subject = TypeVar("Subject", str, Row)
-"""The subject of a tombstone is a recipient's key or a row."""
+"""The subject of a tombstone is a recipient's key, a tenant or a row."""
+
+FORGOTTEN = "forgotten"
+TENANT = "tenant\t"
+"""A tenant's subject is this and its id. No recipient's key has a tab."""
 
 _ROWS_KEPT_SECONDS = 2 * 365 * 86400
 _ANY_TABLE = "in_jobs:any"
@@ -57,6 +62,38 @@ def find(connection: Connection, subjects: Collection[Subject]) -> dict[Subject,
 @Statement
 def _find_query(dialect: str) -> Executable:
     return select(table.c.digest, table.c.deleted_at, table.c.erased_at).where(is_listed(table.c.digest, dialect))
+
+
+def of_tenant(tenant: TenantId | StoredTenant) -> str:
+    return f"{TENANT}{tenant_text(tenant)}"
+
+
+def subjects_of(key: str) -> list[str]:
+    """A recipient is also gone with the tenant that its key names."""
+    return [key] if (tenant := tenant_in(key)) is None else [key, of_tenant(tenant)]
+
+
+def in_forgotten_tenants(connection: Connection, envelopes: Sequence[Envelope]) -> list[bool]:
+    """Say of each job whether its tenant was erased after its call. Jobs without a tenant cost no query."""
+    subjects = ["" if each.tenant is None else of_tenant(each.tenant) for each in envelopes]
+    gone = find(connection, set(subjects) - {""})
+    return [
+        own in gone and each.created_at <= gone[own].erased_at for own, each in zip(subjects, envelopes, strict=True)
+    ]
+
+
+def of_recipients(connection: Connection, envelopes: Iterable[Envelope]) -> dict[str, Tombstone]:
+    """Read what `of_recipient` needs for these jobs."""
+    return find(connection, {key for each in envelopes for key in _keys_in(each) if key})
+
+
+def of_recipient(gone: Mapping[str, Tombstone], envelope: Envelope) -> Tombstone | None:
+    """Return the latest tombstone of a delivery's recipient or, for a `Recipient`, of its address."""
+    return max((gone[key] for key in _keys_in(envelope) if key in gone), default=None) if gone else None
+
+
+def _keys_in(envelope: Envelope) -> tuple[str, str]:
+    return envelope.recipient or "", envelope.details.get("addressee", "")
 
 
 def add(connection: Connection, subjects: Iterable[Subject], tombstone: Tombstone, *, sweep: bool = False) -> None:

@@ -69,7 +69,7 @@ def search(
 
 
 def _conditions(filters: Mapping[str, str]) -> list[ColumnElement[bool]]:
-    conditions = [table.c[name] == filters[name] for name in ("channel", "state") if filters.get(name)]
+    conditions = [table.c[name] == filters[name] for name in ("channel", "state", "tenant") if filters.get(name)]
     if filters.get("notification"):
         conditions.append(_name_has(filters["notification"]))
     if filters.get("tag"):

@@ -23,7 +23,7 @@ from notify.jobs.execution import loading
 from notify.jobs.execution.attempt import Attempt
 from notify.jobs.execution.handler import QUARANTINE_LANE
 from notify.jobs.keys import digest
-from notify.jobs.tombstones import Tombstone
+from notify.jobs.tombstones import Tombstone, of_recipient
 from notify.notifications.delivery.pipeline import details_of
 from notify.queues.base import Partition
 from notify.store import tables
@@ -68,7 +68,7 @@ def collect(
         details = details_of(item.envelope)["digest"]
         names = (details["key"], *details.get("aliases", ()))
         # A digest that was opened just as its recipient was forgotten will be skipped, so later items must not join it.
-        if tombstone := gone.get(item.envelope.recipient or ""):
+        if tombstone := of_recipient(gone, item.envelope):
             names = tuple(digest(name, tombstone.deleted_at) for name in names)
         by_keys[names].append(item)
     locked = _lock(connection, {name: own[0] for names, own in by_keys.items() for name in names})

@@ -27,6 +27,7 @@ class Broadcast(NamedTuple):
     """The id is the notification's."""
     type: str
     data: Any
+    tenant: str | None = None
 
 
 def open_feed(connection: Connection, recipient: str) -> None:
@@ -56,7 +57,8 @@ def publish(connection: Connection, changed: Collection[str], sent: Sequence[tup
     for key, broadcast in sent:
         if key in at:
             at[key] += 1
-            rows.append({"id": _id(key, at[key]), "recipient": key, "body": dump(broadcast), "sent_at": now})
+            row = {"id": _id(key, at[key]), "recipient": key, "body": dump(broadcast[:3]), "sent_at": now}
+            rows.append({**row, "tenant": broadcast.tenant})
     upsert(connection, broadcasts, rows)
     upsert(connection, table, [{"recipient": key, "position": position} for key, position in at.items()])
 
@@ -65,9 +67,15 @@ def after(connection: Connection, recipient: str, position: int, up_to: int) -> 
     """Return a page of broadcasts, each with its position."""
     own = (broadcasts.c.id > _id(recipient, position), broadcasts.c.id <= _id(recipient, up_to))
     rows = connection.execute(
-        select(broadcasts.c.id, broadcasts.c.body).where(*own).order_by(broadcasts.c.id).limit(_PAGE)
+        select(broadcasts.c.id, broadcasts.c.body, broadcasts.c.tenant)
+        .where(*own)
+        .order_by(broadcasts.c.id)
+        .limit(_PAGE)
     )
-    return [(int(id.rpartition(":")[2]), msgspec.json.decode(body, type=Broadcast)) for id, body in rows]
+    return [
+        (int(id.rpartition(":")[2]), msgspec.json.decode(body, type=Broadcast)._replace(tenant=tenant))
+        for id, body, tenant in rows
+    ]
 
 
 def _id(recipient: str, position: int) -> str:

@@ -38,13 +38,11 @@ _ERASED_WHOLE = (
 _BY_RECIPIENT = (tables.jobs, deliveries, inbox, *_ERASED_WHOLE)
 
 
-def forget(connection: Connection, recipient: str, now: float, *, also: Iterable[str]) -> None:
-    """The recipient is erased on request. `also` are the keys of its preferences."""
-    _forget(connection, [recipient], now, on_request=True)
-    failed.erase_recipient(connection, recipient)
-    by_address = list(also)
-    for rows in (tables.preferences, tables.rates):
-        connection.execute(delete(rows).where(rows.c.recipient.in_(by_address)))
+def forget(connection: Connection, recipients: Sequence[str], now: float) -> None:
+    """The recipients with these keys are erased on request."""
+    _forget(connection, recipients, now, on_request=True)
+    for recipient in recipients:
+        failed.erase_recipient(connection, recipient)
 
 
 def _forget(connection: Connection, recipients: Sequence[str], now: float, *, on_request: bool = False) -> None:
@@ -87,11 +85,15 @@ def _mark(part: str) -> str:
 
 
 def _erase_jobs(connection: Connection, recipients: Sequence[str], tombstone: Tombstone) -> None:
+    queries = (select(tables.jobs.c.id).where(tables.jobs.c.recipient.in_(chunk)) for chunk in chunks(recipients))
+    empty_jobs(connection, [id for query in queries for id in connection.scalars(query)], tombstone)
+
+
+def empty_jobs(connection: Connection, listed: Iterable[str], tombstone: Tombstone) -> None:
     """The jobs that the tombstone stops are emptied and made due. A worker then ends them, as their batches need."""
     job = tables.jobs.c
-    queries = (select(job.id).where(job.recipient.in_(chunk)) for chunk in chunks(recipients))
     stored = by_primary_key(select(job.id, job.envelope, job.history, job.due_at), tables.jobs)
-    for ids in chunks(sorted(id for query in queries for id in connection.scalars(query))):
+    for ids in chunks(sorted(listed)):
         found = stored.where(job.id.in_(ids))
         if not tombstone.erased_at:  # the user's transaction may be long, and must not hold up a worker's leases
             found = found.where(job.leased_until == 0)
@@ -205,6 +207,12 @@ def sweep(connection: Connection, now: float) -> int:
     """A second pass erases what a worker wrote while the deleting transaction was still open."""
     due = tombstones.to_sweep(connection, now - _SECOND_PASS_AFTER)
     for recipient, tombstone in due.items():
+        if (tenant := recipient.removeprefix(tombstones.TENANT)) != recipient:
+            for rows in (inbox, deliveries, tables.failed_jobs):
+                connection.execute(
+                    delete(rows).where(rows.c.tenant == tenant, rows.c.id < id_floor(tombstone.deleted_at))
+                )
+            continue
         _erase(connection, [recipient], id_floor(tombstone.deleted_at), now)
         _erase_jobs(connection, [recipient], tombstone)
     return len(due)

@@ -33,6 +33,7 @@ from notify.notifications import feeds
 from notify.notifications.log import NOTIFICATION_ID
 from notify.store.dialects import Statement, upsert
 from notify.store.tables import inbox as table
+from notify.tenancy import TenantId, tenant_filter
 
 PAGE = 50
 
@@ -64,6 +65,7 @@ class InboxItem:
     data: dict[str, Any]
     created_at: datetime
     read_at: datetime | None
+    tenant: str | None = None
 
 
 Cursor = InboxItem | str | datetime | None
@@ -72,30 +74,41 @@ Cursor = InboxItem | str | datetime | None
 def add_items(connection: Connection, items: Sequence[tuple[str, InboxItem]]) -> None:
     rows = [
         {"recipient": key, "id": i.id, "type": i.type, "data": dump(i.data), "created_at": i.created_at, "unread": 1}
+        | {"tenant": i.tenant}
         for key, i in items
     ]
     upsert(connection, table, rows, replace=())
 
 
 class Inbox:
-    """An inbox holds one recipient's items, newest first. Pass a page's last item as `before` to get the next."""
+    """An inbox holds one recipient's items, newest first. Pass a page's last item as `before` to get the next.
+
+    `tenant=` leaves out a shared user's items from other tenants.
+    """
 
     def __init__(self, app: Runtime, key: str) -> None:
         self._app = app
         self._key = key
         self._own = table.c.recipient == key
 
-    def all(self, *, limit: int | None = PAGE, before: Cursor = None) -> list[InboxItem]:
-        return self._page(limit, before)
+    def all(
+        self, *, limit: int | None = PAGE, before: Cursor = None, tenant: TenantId | None = None
+    ) -> list[InboxItem]:
+        return self._page(limit, before, tenant)
 
-    def unread(self, *, limit: int | None = PAGE, before: Cursor = None) -> list[InboxItem]:
-        return self._page(limit, before, unread=1)
+    def unread(
+        self, *, limit: int | None = PAGE, before: Cursor = None, tenant: TenantId | None = None
+    ) -> list[InboxItem]:
+        return self._page(limit, before, tenant, unread=1)
 
-    def read(self, *, limit: int | None = PAGE, before: Cursor = None) -> list[InboxItem]:
-        return self._page(limit, before, unread=0)
+    def read(
+        self, *, limit: int | None = PAGE, before: Cursor = None, tenant: TenantId | None = None
+    ) -> list[InboxItem]:
+        return self._page(limit, before, tenant, unread=0)
 
-    def unread_count(self) -> int:
-        return int(self._app.store.query(lambda connection: _unread_count.run(connection, key=self._key))[0][0])
+    def unread_count(self, *, tenant: TenantId | None = None) -> int:
+        query, own = _unread_count if tenant is None else _unread_count_in_tenant, tenant_filter(tenant)
+        return int(self._app.store.query(lambda connection: query.run(connection, key=self._key, own=own))[0][0])
 
     def mark_read(self, id: str) -> bool:
         """Mark an item as read. Return False if this recipient has no such item."""
@@ -105,23 +118,30 @@ class Inbox:
     def mark_unread(self, id: str) -> bool:
         return bool(self._change(update(table).where(_is(id)).values(unread=1, read_at=None)))
 
-    def mark_all_read(self) -> int:
-        return self._change(update(table).where(table.c.unread == 1).values(unread=0, read_at=self._now()))
+    def mark_all_read(self, *, tenant: TenantId | None = None) -> int:
+        chosen = [] if tenant is None else [table.c.tenant == tenant_filter(tenant)]
+        return self._change(update(table).where(table.c.unread == 1, *chosen).values(unread=0, read_at=self._now()))
 
     def delete(self, id: str) -> bool:
         return bool(self._change(delete(table).where(_is(id))))
 
-    async def aall(self, *, limit: int | None = PAGE, before: Cursor = None) -> list[InboxItem]:
-        return await as_async(self.all, limit=limit, before=before)
+    async def aall(
+        self, *, limit: int | None = PAGE, before: Cursor = None, tenant: TenantId | None = None
+    ) -> list[InboxItem]:
+        return await as_async(self.all, limit=limit, before=before, tenant=tenant)
 
-    async def aunread(self, *, limit: int | None = PAGE, before: Cursor = None) -> list[InboxItem]:
-        return await as_async(self.unread, limit=limit, before=before)
+    async def aunread(
+        self, *, limit: int | None = PAGE, before: Cursor = None, tenant: TenantId | None = None
+    ) -> list[InboxItem]:
+        return await as_async(self.unread, limit=limit, before=before, tenant=tenant)
 
-    async def aread(self, *, limit: int | None = PAGE, before: Cursor = None) -> list[InboxItem]:
-        return await as_async(self.read, limit=limit, before=before)
+    async def aread(
+        self, *, limit: int | None = PAGE, before: Cursor = None, tenant: TenantId | None = None
+    ) -> list[InboxItem]:
+        return await as_async(self.read, limit=limit, before=before, tenant=tenant)
 
-    async def aunread_count(self) -> int:
-        return await as_async(self.unread_count)
+    async def aunread_count(self, *, tenant: TenantId | None = None) -> int:
+        return await as_async(self.unread_count, tenant=tenant)
 
     async def amark_read(self, id: str) -> bool:
         return await as_async(self.mark_read, id)
@@ -129,8 +149,8 @@ class Inbox:
     async def amark_unread(self, id: str) -> bool:
         return await as_async(self.mark_unread, id)
 
-    async def amark_all_read(self) -> int:
-        return await as_async(self.mark_all_read)
+    async def amark_all_read(self, *, tenant: TenantId | None = None) -> int:
+        return await as_async(self.mark_all_read, tenant=tenant)
 
     async def adelete(self, id: str) -> bool:
         return await as_async(self.delete, id)
@@ -146,14 +166,17 @@ class Inbox:
 
         return self._app.store.transact(write)
 
-    def _page(self, limit: int | None, before: Cursor, unread: int | None = None) -> list[InboxItem]:
-        query = _page_query(unread, limit is not None, before is not None)
+    def _page(
+        self, limit: int | None, before: Cursor, tenant: TenantId | None, unread: int | None = None
+    ) -> list[InboxItem]:
+        query = _page_query(unread, limit is not None, before is not None, tenant is not None)
+        values = {"key": self._key, "own": tenant_filter(tenant)}
         most = None if limit is None else checked_value(count, limit, "limit", "inbox")
 
         def read(connection: Connection) -> list[InboxItem]:
             at, id = (None, None) if before is None else self._place_of(connection, before)
-            rows = connection.execute(query, {"key": self._key, "most": most, "at": at, "id": id}).all()
-            return [InboxItem(id, type, msgspec.json.decode(data), *times) for id, type, data, *times in rows]
+            rows = connection.execute(query, {**values, "most": most, "at": at, "id": id}).all()
+            return [InboxItem(id, type, msgspec.json.decode(data), *rest) for id, type, data, *rest in rows]
 
         return self._app.store.query(read)
 
@@ -169,15 +192,17 @@ class Inbox:
         return stored or moment(min(time_of(before), self._app.clock.now())), before
 
 
-@Statement
-def _unread_count(_dialect: str) -> Executable:
-    return select(func.count()).select_from(table).where(table.c.recipient == bindparam("key"), table.c.unread == 1)
+_IN_TENANT = table.c.tenant == bindparam("own")
+_UNREAD = select(func.count()).select_from(table).where(table.c.recipient == bindparam("key"), table.c.unread == 1)
+_unread_count = Statement(lambda _dialect: _UNREAD)
+_unread_count_in_tenant = Statement(lambda _dialect: _UNREAD.where(_IN_TENANT))
 
 
 @cache
-def _page_query(unread: int | None, has_limit: bool, has_cursor: bool) -> Executable:
+def _page_query(unread: int | None, has_limit: bool, has_cursor: bool, has_tenant: bool) -> Executable:
     query = (
-        select(table.c.id, table.c.type, table.c.data, table.c.created_at, table.c.read_at)
+        select(table.c.id, table.c.type, table.c.data, table.c.created_at, table.c.read_at, table.c.tenant)
+        .where(*([_IN_TENANT] if has_tenant else []))
         .where(table.c.recipient == bindparam("key"), *([] if unread is None else [table.c.unread == unread]))
         .order_by(table.c.created_at.desc(), table.c.id.desc())
         .limit(bindparam("most", type_=Integer) if has_limit else None)

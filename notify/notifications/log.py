@@ -28,7 +28,7 @@ def notification_id_of(delivery_id: str) -> str:
 class DeliveryRecord:
     id: str
     notification: str
-    """This is the name of the notification's class."""
+    """This is the notification's `type`, or else the name of its class."""
     recipient: str | None
     """This is the recipient's key."""
     channel: str
@@ -44,6 +44,7 @@ class DeliveryRecord:
     timeline: list[ErrorNote] = field(default_factory=list, repr=False)
     provider: str | None = None
     """This is the name of the provider that accepted it."""
+    tenant: str | None = None
 
     @property
     def notification_id(self) -> str:
@@ -67,6 +68,7 @@ def write(connection: Connection, records: Sequence[DeliveryRecord]) -> None:
             "recipient": record.recipient,
             "channel": record.channel,
             "job_id": record.job_id,
+            "tenant": record.tenant,
             "tags": dump(record.tags) if record.tags else None,
             **_ending(record),
         }
@@ -123,13 +125,14 @@ def search(
     tag: str | None,
     limit: int | None,
     address: str | None = None,
+    tenant: str | None = None,
 ) -> list[DeliveryRecord]:
     """Search the log. With `address`, what went there counts as the recipient's too."""
     if state is not None and state not in get_args(State):
         raise UsageError(f"A delivery has no state {state!r}. {suggestion(state, get_args(State))}")
     if not isinstance(notification_id, str | None):
         raise UsageError(f"notification_id is a str, such as sent.id, not a {type(notification_id).__name__}.")
-    exact = ((table.c.channel, channel), (table.c.state, state))
+    exact = ((table.c.channel, channel), (table.c.state, state), (table.c.tenant, tenant))
     conditions = [column == value for column, value in exact if value is not None]
     if recipient is not None:
         own = table.c.recipient == recipient

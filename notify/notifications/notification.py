@@ -91,6 +91,7 @@ declared_categories: set[str] = set()
 
 class _ClassOptions(NotificationOptions, total=False):
     aliases: Sequence[str]
+    type: str
 
 
 class Notification(Declared):

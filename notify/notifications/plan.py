@@ -31,8 +31,8 @@ from notify.notifications.delivery.pipeline import (
 from notify.notifications.keying import key_of, required_key, unsaved_key
 from notify.notifications.mailable import Mailable
 from notify.notifications.notification import HOOKS, Notification, Via, check_locale, check_method
-from notify.notifications.recipients import Notifiable, Recipient, plain_route, preference_keys_of
-from notify.payload.classes import key_names
+from notify.notifications.recipients import Notifiable, Recipient, addressee_of, plain_route, preference_keys_of
+from notify.payload.classes import key_names, shown_name
 from notify.payload.codec import Encoder
 
 if TYPE_CHECKING:
@@ -202,6 +202,9 @@ class Planner:
             details["chooser"] = keys.get(planned.name) or next(iter(keys.values()))
         if options.get("unless_read"):
             details["unless_read"] = True
+        to = plan.recipient
+        if isinstance(to, Recipient) and not planned.route and (own := addressee_of(to, planned.name, planned.channel)):
+            details["addressee"] = own
         if options.get("cap"):
             details["cap"] = self._cap(plan, planned)
         return details
@@ -269,7 +272,9 @@ class Planner:
     def state_of(self, plan: Plan, id: str) -> DeliveryState:
         """Make the state of a delivery whose pipeline runs at the send call."""
         planned = plan.planned(id)
-        delivery = Delivery(id, plan.notification_id, self.name, planned.name, plan.key, created_at=self.now)
+        name = shown_name(type(self.notification))
+        delivery = Delivery(id, plan.notification_id, name, planned.name, plan.key, created_at=self.now)
+        delivery.class_name = self.name
         delivery.timeout = planned.options.get("timeout", DEFAULT_TIMEOUT)
         details, encrypted = self.details(plan, planned), bool(planned.options.get("encrypted"))
         state = DeliveryState(planned.channel, delivery, details, encrypted, self.notification, plan.recipient)

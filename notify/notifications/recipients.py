@@ -15,7 +15,7 @@ from notify.jobs.keys import digest
 from notify.jobs.options import NotificationOptions
 from notify.notifications.forget import forget_deleted
 from notify.notifications.inbox import Inbox
-from notify.notifications.keying import model_name, required_key
+from notify.notifications.keying import key_of, model_name, required_key
 from notify.notifications.notification import Notification
 from notify.notifications.preferences import Preferences
 from notify.orm.sqlalchemy.model_hooks import on_delete
@@ -160,6 +160,19 @@ def preference_keys_of(recipient: Any, key: str, channels: Mapping[str, Channel]
                 address = f"address:{digest(name, addresses or plain_route(route))}"
                 keys[name] = current_app().tenants.own_key(address)
     return keys or {None: key}
+
+
+def addressee_of(recipient: Recipient, name: str, channel: Channel) -> str | None:
+    """Return the key of a `Recipient` that has only this one's address on a channel, if that is another key.
+
+    `forget` finds a delivery by it, however its address was spelled and whatever other routes were given.
+    """
+    if channel.has_choices_by_address and (route := recipient.routes.get(name)):
+        with suppress(Exception):  # its delivery will say what is wrong
+            addresses = channel.addresses(route)
+            if len(addresses) == 1 and recipient.routes != {name: addresses[0]}:
+                return key_of(Recipient(**{name: addresses[0]}))
+    return None
 
 
 def plain_route(route: Any) -> Any:

@@ -1,5 +1,6 @@
 """This module names classes in payloads and finds them again, without importing whatever a payload asks for."""
 
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -16,6 +17,8 @@ from notify.payload.names import LOCATIONS, STORED_NAMES
 T = TypeVar("T")
 _MOST_COMBINATIONS = 256
 _aliases: dict[str, type] = {}
+_types: dict[str, type] = {}
+_TYPE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_./-]{0,99}")
 _app_module: str | None = None
 trusted_packages = {"notify"}
 """A payload may import from these packages, besides the app's own."""
@@ -60,13 +63,51 @@ def aliases_of(cls: type) -> Sequence[str]:
     return paths
 
 
-def any_aliases() -> bool:
-    return bool(_aliases)
+def set_type(cls: Any, name: object) -> None:
+    """Give a class its stable name, which its subclasses do not inherit."""
+    if not isinstance(name, str) or not _TYPE.fullmatch(name):
+        raise OptionError(
+            f"class {cls.__name__}: type={name!r} must be a name of up to 100 letters, digits, '_', '.', '/' or '-'."
+        )
+    other = _types.get(name)
+    if other is not None and type_of(cls) is None and _definition_of(other) != _definition_of(cls):
+        raise OptionError(
+            f"class {cls.__name__}: {other.__module__}.{other.__qualname__} has type={name!r} already. The two would "
+            "share idempotency keys and get each other's queued jobs, so give each a type of its own."
+        )
+    cls.__notify_type__ = "".join(name)
+    _types[name] = cls
+
+
+def _definition_of(cls: type) -> tuple[str, str]:
+    """A class is defined again when its module is reloaded, or is both run as a script and imported."""
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    return str(Path(file).resolve()) if file else cls.__module__, cls.__qualname__
+
+
+def type_of(cls: type) -> str | None:
+    name: str | None = vars(cls).get("__notify_type__")
+    return name
+
+
+def shown_name(cls: type) -> str:
+    """Return what `short_name` gives for the class's path."""
+    return type_of(cls) or cls.__name__
+
+
+def any_other_names() -> bool:
+    return bool(_aliases or _types)
+
+
+def has_other_names(cls: type) -> bool:
+    return bool(aliases_of(cls) or type_of(cls))
 
 
 def key_names(cls: type) -> list[str]:
-    """Return the names under which a class's keys may be stored: the current one, then its aliases."""
+    """Return the names under which a class's keys may be stored: its path, then its type and its aliases."""
     names = [lasting_name(path_of(cls))]
+    if own_type := type_of(cls):
+        names.append(f":{own_type}")
     for alias in aliases_of(cls):
         # Two classes that claim one alias must not share keys, or each would drop the other's sends as duplicates.
         owner = _class_with_alias(alias) or cls
@@ -109,7 +150,7 @@ def _class_with_alias(path: str) -> type | None:
 
 
 def path_of(cls: type) -> str:
-    """Return the `module:Name` under which `find` will give the class back."""
+    """Return the `module:Name` under which `find` will give the class back. `#` and its type may follow."""
     module = sys.modules.get(cls.__module__)
     if module is None or _attribute(module, cls.__qualname__) is not cls:
         where = "inside a function" if "<locals>" in cls.__qualname__ else f"under another name than {cls.__qualname__}"
@@ -119,26 +160,35 @@ def path_of(cls: type) -> str:
         )
     name = _script_name(module) if cls.__module__ in ("__main__", "__mp_main__") else cls.__module__
     path = f"{name}:{cls.__qualname__}"
-    return STORED_NAMES.get(path, path)
+    return f"{path}#{own_type}" if (own_type := type_of(cls)) else STORED_NAMES.get(path, path)
 
 
 @lru_cache(maxsize=1024)
 def short_name(path: str) -> str:
-    return path.rpartition(":")[2].rpartition(".")[2]
+    """Return the type in a stored path, or else the name of its class."""
+    return path.partition("#")[2] or path.rpartition(":")[2].rpartition(".")[2]
 
 
 def lasting_name(path: str) -> str:
     """Return the name for keys, which is the same whether the class's file was run as a script or imported."""
-    module, _, name = path.partition(":")
+    module, _, name = path.partition("#")[0].partition(":")
     return f"{module.removeprefix(_SCRIPT)}:{name}"
 
 
 def find(path: str, *, may_import: bool = True) -> type:
+    path, _, own_type = path.partition("#")
     module_name, _, name = LOCATIONS.get(path, path).partition(":")
     module = _module(module_name, may_import)
     found = module and _attribute(module, name)
+    if own_type and not (isinstance(found, type) and type_of(found) == own_type):
+        found = _types.get(own_type, found)
     if found is None:
         found = _class_with_alias(path)
+    if found is None and own_type:
+        raise UnknownClass(
+            f"This process has no class with type={own_type!r}, which was {path}. "
+            "Import it from the module that --app names."
+        )
     if found is None:
         raise UnknownClass(
             f"This process has no {path}. Import it from the module that --app names. If it has moved or been renamed, "

@@ -24,7 +24,7 @@ from pydantic import AnyUrl, BaseModel, SecretBytes, SecretStr
 from notify._util.objects import Storable, fields_of, resolved
 from notify.errors import PayloadError, UnknownClass
 from notify.orm.base import Key, Orm
-from notify.payload.classes import aliases_of, any_aliases, find, lasting_name, name_combinations, path_of
+from notify.payload.classes import any_other_names, find, has_other_names, lasting_name, name_combinations, path_of
 from notify.payload.fields import fit_model, fit_named_tuple, shape_of
 
 
@@ -138,11 +138,11 @@ class Encoder:
     def identities(self, value: object, name: str, owner: type) -> list[tuple[str, bytes]]:
         """Return what a key is made of: its class's name and a form of the value that is the same in every process.
 
-        The first pair has the current names of the classes, and the others their aliases.
+        The first pair has the current names of the classes, and the others their types and aliases.
         """
         tree, own = msgspec.json.decode(self.json(value, name)), lasting_name(path_of(owner))
         found = [(own, msgspec.json.encode(_canonical(tree)))]
-        if any_aliases() and (renamed := set(filter(aliases_of, [owner, *map(find, set(_paths_in(tree)))]))):
+        if any_other_names() and (renamed := set(filter(has_other_names, [owner, *map(find, set(_paths_in(tree)))]))):
             for names in name_combinations(renamed)[1:]:
                 found.append((names.get(own, own), msgspec.json.encode(_canonical(_renamed(tree, names)))))
         return found

@@ -7,6 +7,7 @@ from notify.store.column_types import LongText, Moment, key_text
 metadata = MetaData()
 _HAS_RECIPIENT = text("recipient IS NOT NULL")
 _HAS_ENDED = text("ended_at > 0")
+_HAS_TENANT = text("tenant IS NOT NULL")
 _HAS_BLOBS = text("blob_owner IS NOT NULL")
 
 jobs = Table(
@@ -65,6 +66,8 @@ failed_jobs = Table(
     Column("tags", LongText),
     Column("failed_at", Moment, nullable=False),
     Column("erase_at", Double),
+    Column("tenant", key_text(100)),
+    Index("notify_failed_jobs_tenant", "tenant", "failed_at", postgresql_where=_HAS_TENANT, sqlite_where=_HAS_TENANT),
     Index("notify_failed_jobs_time", "failed_at"),
     Index("notify_failed_jobs_cause", "cause", "failed_at"),
     Index("notify_failed_jobs_recipient", "recipient"),
@@ -153,6 +156,8 @@ deliveries = Table(
     Column("tags", LongText),
     Column("updated_at", Moment, nullable=False),
     Column("provider", key_text(64)),
+    Column("tenant", key_text(100)),
+    Index("notify_deliveries_tenant", "tenant", "id", postgresql_where=_HAS_TENANT, sqlite_where=_HAS_TENANT),
     Index("notify_deliveries_recipient", "recipient", "id"),
     Index("notify_deliveries_address", "address", "id"),
 )
@@ -168,6 +173,8 @@ inbox = Table(
     Column("read_at", Moment),
     # PostgreSQL cannot take an index's order from behind `read_at IS NULL`.
     Column("unread", SmallInteger, nullable=False),
+    Column("tenant", key_text(100)),
+    Index("notify_inbox_tenant", "tenant", postgresql_where=_HAS_TENANT, sqlite_where=_HAS_TENANT),
     Index("notify_inbox_page", "recipient", "created_at", "id"),
     Index("notify_inbox_unread", "recipient", "unread", "created_at", "id"),
 )
@@ -315,6 +322,7 @@ broadcasts = Table(
     Column("recipient", key_text(255), nullable=False),
     Column("body", LongText, nullable=False),
     Column("sent_at", Double, nullable=False),
+    Column("tenant", key_text(100)),
     Index("notify_broadcasts_recipient", "recipient"),
     Index("notify_broadcasts_time", "sent_at"),
 )

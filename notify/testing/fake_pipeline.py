@@ -28,6 +28,7 @@ from notify.notifications.notification import Notification
 from notify.notifications.plan import Plan, Planner
 from notify.notifications.recipients import Recipient
 from notify.notifications.subscriptions import TopicKey
+from notify.payload.classes import shown_name
 from notify.store import tables
 from notify.store.database import Store
 from notify.testing.fakes import Copies
@@ -298,7 +299,8 @@ def digests_of(sends: Iterable[FakeSend[Any]]) -> list[FakeSend[Any]]:
             digest.notification = merged(digest.items, name, first.channel)
         recipient = members[-1].in_digests[key].recipient
         state = structs.replace(first, notification=digest.notification, recipient=recipient)
-        state.delivery = replace(first.delivery, notification=type(digest.notification).__name__)
+        cls = type(digest.notification)
+        state.delivery = replace(first.delivery, notification=shown_name(cls), class_name=cls.__name__)
         if any(member.topic != members[0].topic for member in members):
             state.delivery.unfollow_url = None
         try:

@@ -85,9 +85,8 @@ class MailChannel(ProviderChannel):
         link, unfollow = delivery.unsubscribe_url, delivery.unfollow_url
         if (link or unfollow) and goes_to_several(route, [*message.copies, *message.blind_copies]):
             link, unfollow = link and without_personal_links(link), None
-        rendered = self._renderer.render(
-            message, name=delivery.notification, unsubscribe=link, unfollow=unfollow, brand=self._brand
-        )
+        name = delivery.class_name or delivery.notification
+        rendered = self._renderer.render(message, name=name, unsubscribe=link, unfollow=unfollow, brand=self._brand)
         return address_mail(rendered, route, self._sender)
 
     def addresses(self, route: object, mail: OutgoingMail | None = None, /) -> list[str]:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import compress
 
 import msgspec
 from msgspec import structs
@@ -24,7 +25,7 @@ from notify.errors import (
     UnknownClass,
     WorkerCrashed,
 )
-from notify.jobs import keys
+from notify.jobs import keys, tombstones
 from notify.jobs.batches import state
 from notify.jobs.batches.cancellations import Cancellations, Failures
 from notify.jobs.batches.handle import Batch
@@ -117,6 +118,8 @@ class Runner:
         with context.activate(self.app), self.app.framework.around():
             if members := [a for a in attempts if a.envelope.groups and not a.history.retried]:
                 self._read_cancellations(members)
+            if of_tenants := [a for a in attempts if a.envelope.tenant is not None]:
+                self._stop_forgotten(of_tenants)
             for attempt in attempts:
                 attempt.problem = attempt.problem or self.overdue(attempt) or _crashed(attempt) or self._wait(attempt)
             for kind, handler in self._handlers.items():
@@ -128,6 +131,12 @@ class Runner:
             needs_worker = attempt.perishable or attempt.problem or attempt.job.crashes or announces_starts
             if needs_worker or attempt.current.timeout < 1:
                 attempt.quick_place = None
+
+    def _stop_forgotten(self, attempts: Sequence[Attempt]) -> None:
+        with self.app.store.read() as connection:
+            are_gone = tombstones.in_forgotten_tenants(connection, [attempt.envelope for attempt in attempts])
+        for attempt in compress(attempts, are_gone):
+            attempt.problem = Skip(tombstones.FORGOTTEN)
 
     def _read_cancellations(self, members: Sequence[Attempt]) -> None:
         groups = {id for attempt in members for id in attempt.envelope.groups}

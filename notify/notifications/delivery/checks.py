@@ -33,7 +33,7 @@ from notify.tenancy import load_tenant
 if TYPE_CHECKING:
     from notify.app import App
 
-CANCELLED, READ, FORGOTTEN, QUIET_HOURS, IN_DIGEST = "cancelled", "read", "forgotten", "quiet_hours", "digest"
+CANCELLED, READ, QUIET_HOURS, IN_DIGEST = "cancelled", "read", "quiet_hours", "digest"
 Objections = Iterator[tuple[Attempt, Exception]]
 Step = Callable[["App", Connection, Sequence[Attempt]], Objections]
 
@@ -57,15 +57,15 @@ def _read_among(connection: Connection, items: Collection[tuple[str, str]]) -> s
 
 
 def _forgotten(app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Objections:
-    gone = tombstones.find(connection, {a.envelope.recipient for a in attempts if a.envelope.recipient})
+    gone = tombstones.of_recipients(connection, (attempt.envelope for attempt in attempts))
     for attempt in attempts if gone else ():
         envelope, details = attempt.envelope, details_of(attempt.envelope)
-        if (tombstone := gone.get(envelope.recipient or "")) is None:
+        if (tombstone := tombstones.of_recipient(gone, envelope)) is None:
             continue
         channel = app.channels.get(details["channel"])
         outlives = "snapshot" in details and not (channel and channel.stored_in)
         if envelope.created_at <= tombstone.erased_at:
-            yield attempt, Skip(FORGOTTEN)
+            yield attempt, Skip(tombstones.FORGOTTEN)
         elif envelope.created_at <= tombstone.deleted_at and not outlives:
             yield attempt, Skip(DELETED)
 

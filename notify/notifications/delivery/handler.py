@@ -46,7 +46,7 @@ from notify.notifications.events import NotificationEvent, NotificationFailed, N
 from notify.notifications.log import notification_id_of
 from notify.notifications.notification import Notification
 from notify.notifications.preferences import Case, Resolver
-from notify.payload.classes import short_name
+from notify.payload.classes import short_name, shown_name
 from notify.tenancy import load_tenant
 
 if TYPE_CHECKING:
@@ -172,12 +172,13 @@ class QueuedPipeline(Pipeline):
                     self.app, attempt, state.recipient, state.dropped
                 )
                 attempt.cls = type(state.notification)
-                state.delivery.notification = attempt.cls.__name__
+                state.delivery.notification = shown_name(attempt.cls)
             else:
                 state.notification = loading.decode(attempt, "notification", missing_as_none=snapshot)
             if not isinstance(state.notification, Notification):
                 attempt.problem = PayloadError(f"{attempt.envelope.name} is not a Notification.")
                 raise attempt.problem
+            state.delivery.class_name = type(state.notification).__name__
         state.personalize(self.app)
 
     def _join_digest(self) -> None:

@@ -24,6 +24,7 @@ from notify.notifications.fanout import idempotency_keys
 from notify.notifications.log import DeliveryRecord
 from notify.notifications.plan import Plan, Planner
 from notify.payload.classes import key_names
+from notify.tenancy import tenant_text
 
 if TYPE_CHECKING:
     from notify.app import App
@@ -139,7 +140,7 @@ class InlinePipeline(Pipeline):
         record = DeliveryRecord(
             delivery.id, delivery.notification, delivery.recipient_key, delivery.channel, "sent", at
         )
-        record.tags, record.attempts = tags, 1
+        record.tags, record.attempts, record.tenant = tags, 1, tenant_text(self.app.tenants.current())
         try:
             finished(self.run(executor))
         except Skip as skip:

@@ -74,6 +74,8 @@ class Details(TypedDict):
     category: NotRequired[str]
     chooser: NotRequired[str]
     """This is the preference key: the recipient's key, or an address's."""
+    addressee: NotRequired[str]
+    """This is the key of a `Recipient` that has only the address, where that is not the recipient's own key."""
     unless_read: NotRequired[bool]
     fallback: NotRequired[dict[str, Any]]
     """The fallback is a job that is ready to queue."""

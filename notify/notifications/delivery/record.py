@@ -1,6 +1,7 @@
 """The commit that records deliveries writes the log, inbox items, digests, suppressions and fallbacks."""
 
 from collections.abc import Mapping, Sequence
+from math import inf
 from typing import Any
 
 from msgspec import Struct
@@ -20,6 +21,7 @@ from notify.notifications.events import NotificationFailed
 from notify.notifications.inbox import InboxItem
 from notify.notifications.log import DeliveryRecord, State
 from notify.payload.classes import short_name
+from notify.tenancy import tenant_text
 
 _LOG_STATES: dict[str, State] = {"done": "sent", "skipped": "skipped", "failed": "failed"}
 _PARTLY_SENT = ("accepted", "posted")
@@ -113,9 +115,10 @@ class Recording:
         self._for_digests: list[tuple[Outcome, DeliveryRecord]] = []
 
     def add_outcomes(self, outcomes: Sequence[Outcome]) -> None:
-        recipients = {key for outcome in outcomes if (key := outcome.attempt.envelope.recipient)}
-        gone = self._gone = tombstones.find(self._connection, recipients)
-        for outcome in outcomes:
+        envelopes = [outcome.attempt.envelope for outcome in outcomes]
+        gone = self._gone = tombstones.of_recipients(self._connection, envelopes)
+        tenants_gone = tombstones.in_forgotten_tenants(self._connection, envelopes)
+        for outcome, is_tenant_gone in zip(outcomes, tenants_gone, strict=True):
             envelope = outcome.attempt.envelope
             details, key, history = details_of(envelope), envelope.recipient, outcome.history
             state, result = _LOG_STATES.get(outcome.state, "retrying"), outcome.result or Result()
@@ -125,10 +128,13 @@ class Recording:
             record.attempts, record.timeline, record.tags = history.attempts, history.errors, envelope.policy.tags
             record.reason = outcome.reason
             result.fill(record)
-            is_gone = key in gone and envelope.created_at <= gone[key].deleted_at
-            if is_gone:
+            record.tenant = tenant_text(envelope.tenant)
+            tombstone = tombstones.Tombstone(inf, inf) if is_tenant_gone else tombstones.of_recipient(gone, envelope)
+            is_gone = False
+            if tombstone and envelope.created_at <= tombstone.deleted_at:
+                is_gone = True
                 record.recipient = record.route = None
-                if key and envelope.created_at <= gone[key].erased_at:
+                if envelope.created_at <= tombstone.erased_at:
                     self._erased.add(record.id)
                 if result.stored_in or outcome.reason == checks.IN_DIGEST:
                     record.state, record.reason = "skipped", DELETED
@@ -142,6 +148,8 @@ class Recording:
             if "fallback" in details and fallback.is_called_for(state, outcome.reason):
                 self._fallbacks.append(details["fallback"])
             logged_as = self._add_digest(outcome, record) if "sends_digest" in details else None
+            if is_tenant_gone:
+                logged_as = []
             self.add(record, result, history.first_due or envelope.created_at, details.get("fallback"), logged_as)
 
     def add(
@@ -157,9 +165,9 @@ class Recording:
         if record.recipient is not None and result.stored_in:
             facts = (record.notification_id, result.name or record.notification, result.message)
             if result.stored_in == "feed":
-                self._broadcasts.append((record.recipient, feeds.Broadcast(*facts)))
+                self._broadcasts.append((record.recipient, feeds.Broadcast(*facts, record.tenant)))
             else:
-                self._items.append((record.recipient, InboxItem(*facts, moment(due_at), None)))
+                self._items.append((record.recipient, InboxItem(*facts, moment(due_at), None, record.tenant)))
         if result.parts and record.id in self._erased:
             forget.erase_parts(self._connection, [receipts.id_of(record.channel, p) for p in result.parts], self._now)
         elif result.parts:

@@ -10,6 +10,7 @@ from notify._util.clock import moment
 from notify.jobs.batches.builders import batch, chain
 from notify.notifications.send import send_to_many
 from notify.notifications.topics import Topic
+from notify.tenancy import Tenancy
 from notify.testing.conformance.base import Bench
 from notify.testing.conformance.samples import Considerate, Notice, Reader, WritesAlone
 
@@ -35,6 +36,16 @@ class Features(Bench):
         rows = self.app.deliveries(notification_id=sent.id)
         assert sorted((row.channel, row.state) for row in rows) == [("database", "sent"), ("mail", "sent")]
         assert (self.lines(), self.reader.inbox.unread_count()) == (["mail"], 1)
+
+    def test_the_jobs_of_a_forgotten_tenant_do_not_run(self) -> None:
+        self.skip_without_claims()
+        self.app.tenants.tenancy = Tenancy()
+        for tenant in (self.queue, f"{self.queue}x"):
+            self.job(tenant).dispatch(queue=self.queue, tenant=tenant)
+            self.reader.notify(Notice(self.journal), queue=self.queue, tenant=tenant)
+        self.app.forget_tenant(self.queue)
+        self.work_off()
+        assert (sorted(self.lines()), self.app.deliveries(tenant=self.queue)) == (["mail", f"{self.queue}x"], [])
 
     def test_send_to_many(self) -> None:
         send_to_many([Reader(f"{self.queue}-{number}") for number in range(35)], Notice(self.journal), queue=self.queue)

@@ -24,7 +24,7 @@ from notify.web.dashboard_app.templating import link, page
 if TYPE_CHECKING:
     from notify.app import App
 
-_FILTERS = ("notification", "channel", "state", "tag")
+_FILTERS = ("tenant", "notification", "channel", "state", "tag")
 
 
 def deliveries(app: "App", request: Request) -> Response:
@@ -50,6 +50,7 @@ def deliveries(app: "App", request: Request) -> Response:
         waiting=[job for job in queued.jobs if job.id not in logged],
         is_later_page=bool(asked.get("before") or asked.get("jobs_before")),
         suppressed=suppressed,
+        has_tenants=app.tenants.tenancy is not None,
         channels=app.channels,
         states=get_args(log.State),
     )
@@ -84,21 +85,24 @@ def failed(app: "App", request: Request) -> Response:
     as_of = moment(app.clock.now()).isoformat()
     skip = request.query_params.get("skip", "")
     start = int(skip[:6]) if skip.isdecimal() else 0
-    end = start + _PAGE
+    end, tenant = start + _PAGE, request.query_params.get("tenant", "").strip() or None
+    facts = {"as_of": as_of, "tenant": tenant or "", "has_tenants": app.tenants.tenancy is not None}
     if cause := request.query_params.get("cause"):
         until = _moment(request.query_params.get("until") or as_of)
         # Jobs fail many at a time, so a page may end within one moment. `skip` of those have been shown.
-        found = app.failed.list(limit=end + 1, cause=cause, until=until)
+        found = app.failed.list(limit=end + 1, cause=cause, until=until, tenant=tenant)
         older = None
         if len(found) > end:
             at = found[end].failed_at
             shown = sum(job.failed_at == at for job in found[:end])
-            older = link(request, "failed", cause=cause, until=at.isoformat(), skip=shown)
-        total = app.failed.count(cause=cause)
-        return page(request, "failed_group", jobs=found[start:end], total=total, cause=cause, as_of=as_of, older=older)
-    groups = app.failed.groups(end + 1)
-    older = link(request, "failed", skip=end) if len(groups) > end else None
-    return page(request, "failed", groups=groups[start:end], total=app.failed.count(), as_of=as_of, older=older)
+            older = link(request, "failed", cause=cause, until=at.isoformat(), skip=shown, tenant=tenant)
+        total = app.failed.count(cause=cause, tenant=tenant)
+        return page(request, "failed_group", jobs=found[start:end], total=total, cause=cause, older=older, **facts)
+    groups = app.failed.groups(end + 1, tenant)
+    older = link(request, "failed", skip=end, tenant=tenant) if len(groups) > end else None
+    return page(
+        request, "failed", groups=groups[start:end], total=app.failed.count(tenant=tenant), older=older, **facts
+    )
 
 
 def failure(app: "App", request: Request) -> Response:
@@ -122,7 +126,8 @@ def _each(form: Form, one: Callable[[str], None], many: Callable[..., int]) -> i
     """The ticked jobs or, with `as_of`, all of a cause or of the list that had failed when the page was shown."""
     fields, count = dict(form), 0
     if "as_of" in fields:
-        return many(**Filters(cause=fields.get("cause") or None, until=_moment(fields["as_of"])))
+        cause, tenant = fields.get("cause") or None, fields.get("tenant") or None
+        return many(**Filters(cause=cause, tenant=tenant, until=_moment(fields["as_of"])))
     refused = []
     for id in (value for name, value in form if name == "id"):
         try:

@@ -24,7 +24,9 @@ def routes(portal: Portal) -> list[Route]:
             if request.query_params.get("visitor", visitor.id) != visitor.id:
                 raise HTTPException(409, "This request was made for another account than the one that is signed in.")
             inbox = Inbox(current_app(), visitor.key)
-            answer = await run_in_threadpool(lambda: {**work(inbox, request), "unread": inbox.unread_count()})
+            answer = await run_in_threadpool(
+                lambda: {**work(inbox, request), "unread": inbox.unread_count(tenant=_tenant(request))}
+            )
             if not path:
                 answer["visitor"] = visitor.id
             return Response(msgspec.json.encode(answer), media_type="application/json")
@@ -33,11 +35,15 @@ def routes(portal: Portal) -> list[Route]:
 
     return [
         route("", "GET", _page),
-        route("/read-all", "POST", lambda inbox, _: {"marked": inbox.mark_all_read()}),
+        route("/read-all", "POST", lambda inbox, request: {"marked": inbox.mark_all_read(tenant=_tenant(request))}),
         route("/{id}/read", "POST", _for_item(Inbox.mark_read)),
         route("/{id}/unread", "POST", _for_item(Inbox.mark_unread)),
         route("/{id}", "DELETE", _for_item(Inbox.delete)),
     ]
+
+
+def _tenant(request: Request) -> str | None:
+    return request.query_params.get("tenant") or None
 
 
 def _page(inbox: Inbox, request: Request) -> dict[str, Any]:
@@ -46,7 +52,7 @@ def _page(inbox: Inbox, request: Request) -> dict[str, Any]:
     if not (typed.isdecimal() and len(typed) < 4 and 1 <= (limit := int(typed)) <= _LARGEST_PAGE):
         raise HTTPException(400, f"limit is a number from 1 to {_LARGEST_PAGE}.")
     read = inbox.unread if asked.get("unread") in ("1", "true") else inbox.all
-    items = read(limit=limit + 1, before=asked.get("before") or None)
+    items = read(limit=limit + 1, before=asked.get("before") or None, tenant=_tenant(request))
     return {"items": items[:limit], "next": items[limit - 1].id if len(items) > limit else None}
 
 

@@ -105,9 +105,9 @@ def _subscription(token: str) -> Subscription:
     app = current_app()
     subscription: Subscription | None = app.unsubscribe_links.read(token)
     if subscription is not None:
-        key = subscription.preference_key
-        gone = app.store.query(lambda connection: tombstones.find(connection, [key])).get(key)
-        if gone is None or gone.deleted_at < subscription.sent_at:
+        subjects = tombstones.subjects_of(subscription.preference_key)
+        gone = app.store.query(lambda connection: tombstones.find(connection, subjects))
+        if all(tombstone.deleted_at < subscription.sent_at for tombstone in gone.values()):
             return subscription
     raise HTTPException(404, "This link is not valid. It may have been cut short, or its account may be gone.")
 

@@ -55,6 +55,7 @@ def upgrade(op: Operations) -> None:
     if not sa.inspect(connection).has_index("notify_rates", "notify_rates_recipient"):
         op.create_index("notify_rates_recipient", "notify_rates", ["recipient"])
     _add_provider_events(op, connection)
+    _add_tenants(op, connection)
     if op.get_context().opts.get("found") == down_revision:
         _note_use_of_any_table(connection)
 
@@ -88,6 +89,20 @@ def _add_provider_events(op: Operations, connection: sa.Connection) -> None:
             op.add_column(table, new)
     if not sa.inspect(connection).has_index("notify_suppressions", "notify_suppressions_address"):
         op.create_index("notify_suppressions_address", "notify_suppressions", ["address_id"])
+
+
+def _add_tenants(op: Operations, connection: sa.Connection) -> None:
+    some = sa.text("tenant IS NOT NULL")
+    for table, indexed in (
+        ("notify_deliveries", ["tenant", "id"]),
+        ("notify_failed_jobs", ["tenant", "failed_at"]),
+        ("notify_inbox", ["tenant"]),
+        ("notify_broadcasts", None),
+    ):
+        if all(column["name"] != "tenant" for column in sa.inspect(connection).get_columns(table)):
+            op.add_column(table, sa.Column("tenant", key_text(100)))
+        if indexed and not sa.inspect(connection).has_index(table, f"{table}_tenant"):
+            op.create_index(f"{table}_tenant", table, indexed, postgresql_where=some, sqlite_where=some)
 
 
 def _add_subscriptions_and_cancellations(op: Operations, connection: sa.Connection) -> None:

@@ -1,0 +1,139 @@
+"""A tenant is erased here. Its tombstone stops its jobs at once, and its rows then go in short transactions."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import msgspec
+from sqlalchemy import Column, ColumnElement, Connection, Table, bindparam, delete, select, update
+
+from notify.errors import NotifyError
+from notify.jobs import failed, keys, tombstones
+from notify.jobs.envelope import Envelope, NewJob, dump, read_envelope
+from notify.jobs.runtime import Runtime
+from notify.jobs.tombstones import Tombstone
+from notify.notifications import caps, feeds, forget
+from notify.notifications.preferences import tenant_key
+from notify.store import tables
+from notify.store.dialects import PRUNE_STEP, delete_listed, has_text, starts_with
+from notify.tenancy import TenantId, prefix_of, tenant_text
+
+_WITH_TENANT = (tables.subscriptions, tables.cancellations, tables.broadcasts)
+_WITH_RECIPIENT = (tables.preferences, tables.digests, tables.feeds, tables.rates)
+
+
+def forget_tenant(app: Runtime, tenant: TenantId) -> None:
+    now, text, prefix = app.clock.now(), str(tenant), prefix_of(tenant)
+    tombstone = Tombstone(now, now)
+    app.store.transact(lambda c: tombstones.add(c, [tombstones.of_tenant(tenant)], tombstone, sweep=True))
+
+    def repeat(step: Callable[..., object], *arguments: Any) -> None:
+        while app.store.transact(lambda connection: step(connection, *arguments)):
+            pass
+
+    for rows, erase in (
+        (tables.jobs, partial(forget.empty_jobs, tombstone=tombstone)),
+        (tables.digest_items, _erase_items),
+    ):
+        for envelopes in _older_envelopes(app, rows, text, now):
+            app.store.transact(partial(_erase_envelopes, erase, envelopes))
+    for page in _mentioning(app, tables.groups.c.callbacks, text):
+        app.store.transact(partial(_erase_callbacks, page, text, now))
+    repeat(failed.discard, tables.failed_jobs.c.tenant == text)
+    repeat(_erase_deliveries, text, now)
+    repeat(_erase_inbox, text)
+    for rows in _WITH_TENANT:
+        repeat(_delete_some, rows, rows.c.tenant == text)
+    for rows in _WITH_RECIPIENT:
+        # The rest of a key may be any text, and "0" follows the prefix's last character.
+        repeat(_delete_some, rows, (rows.c.recipient >= prefix) & (rows.c.recipient < f"{prefix[:-1]}0"))
+    repeat(_delete_some, tables.preferences, tables.preferences.c.recipient == tenant_key(tenant))
+    repeat(_delete_some, tables.rates, starts_with(tables.rates.c.name, caps.key_prefix([text])))
+    for start in keys.prefixes_of(tenant):
+        repeat(_delete_some, tables.keys, starts_with(tables.keys.c.name, start))
+
+
+def _mentioning(app: Runtime, column: Column[str], tenant: str) -> Iterator[Sequence[Any]]:
+    """Yield pages of the ids and texts that may be the tenant's. No index has it, since each job would pay for one."""
+    id, after = column.table.c.id, ""
+    stored = dump(tenant)[1:-1]
+    marked = has_text(column, stored) | has_text(column, dump(stored)[1:-1])  # an envelope may be inside other JSON
+
+    def read(connection: Connection) -> tuple[str | None, Sequence[Any]]:
+        last = connection.scalar(select(id).where(id > after).order_by(id).offset(PRUNE_STEP - 1).limit(1))
+        page = select(id, column).where(id > after, *([] if last is None else [id <= last]), marked)
+        return last, connection.execute(page).all()
+
+    while True:
+        last, rows = app.store.query(read)
+        if rows:
+            yield rows
+        if last is None:
+            return
+        after = last
+
+
+def _older_envelopes(app: Runtime, rows: Table, tenant: str, now: float) -> Iterator[dict[str, Envelope]]:
+    for page in _mentioning(app, rows.c.envelope, tenant):
+        if own := {id: envelope for id, stored in page if (envelope := _own(stored, tenant, now))}:
+            yield own
+
+
+def _own(stored: str, tenant: str, now: float) -> Envelope | None:
+    with suppress(NotifyError):  # a newer release will find the tombstone
+        if tenant_text((envelope := read_envelope(stored)).tenant) == tenant and envelope.created_at <= now:
+            return envelope
+    return None
+
+
+def _erase_envelopes(
+    erase: Callable[[Connection, list[str]], None], envelopes: dict[str, Envelope], connection: Connection
+) -> None:
+    erase(connection, list(envelopes))
+    blobs = {ref.id for envelope in envelopes.values() for ref in (envelope.blobs or {}).values()}
+    delete_listed(connection, tables.blobs, sorted(blobs))
+
+
+def _erase_items(connection: Connection, ids: list[str]) -> None:
+    """A shared user's open digest is closed too, or a later item would join one that is never sent."""
+    items, digests = tables.digest_items.c, tables.digests.c
+    recipients = set(connection.scalars(select(items.recipient).where(items.id.in_(ids))))
+    own = digests.recipient.in_(recipients), digests.job_id.in_({id.partition("/")[0] for id in ids})
+    delete_listed(connection, tables.digests, connection.scalars(select(digests.id).where(*own)).all())
+    delete_listed(connection, tables.digest_items, ids)
+
+
+def _erase_callbacks(page: Sequence[Any], tenant: str, now: float, connection: Connection) -> None:
+    for id, stored in page:
+        with suppress(msgspec.DecodeError):
+            if any(
+                _own(job.envelope, tenant, now) for job in msgspec.json.decode(stored, type=dict[str, NewJob]).values()
+            ):
+                connection.execute(update(tables.groups).where(tables.groups.c.id == id).values(callbacks="{}"))
+
+
+def _erase_deliveries(connection: Connection, tenant: str, now: float) -> int:
+    log, parts = tables.deliveries.c, tables.parts.c
+    if rows := connection.execute(select(log.id, log.job_id).where(log.tenant == tenant).limit(PRUNE_STEP)).all():
+        awaited = select(parts.id).where(parts.delivery_id.in_({id for row in rows for id in row if id}))
+        forget.erase_parts(connection, connection.scalars(awaited).all(), now)
+    return delete_listed(connection, tables.deliveries, [row.id for row in rows])
+
+
+def _erase_inbox(connection: Connection, tenant: str) -> int:
+    erased = _delete_some(connection, tables.inbox, tables.inbox.c.tenant == tenant)
+    feeds.publish(connection, {recipient for recipient, _ in erased})
+    return len(erased)
+
+
+def _delete_some(connection: Connection, rows: Table, condition: ColumnElement[bool]) -> Sequence[Any]:
+    """Delete one step of the matching rows by their primary keys, which locks no others, and return those keys."""
+    key = list(rows.primary_key)
+    found = connection.execute(select(*key).where(condition).limit(PRUNE_STEP)).all()
+    if len(key) == 1:
+        delete_listed(connection, rows, [id for (id,) in found])
+    elif found:
+        one = delete(rows).where(*(column == bindparam(f"own_{column.name}") for column in key))
+        connection.execute(one, [{f"own_{name}": value for name, value in row._asdict().items()} for row in found])
+    return found

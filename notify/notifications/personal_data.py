@@ -1,0 +1,118 @@
+"""A recipient's personal data is what is stored under its key, and what went to its addresses without one."""
+
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from sqlalchemy import Connection, delete, select
+
+from notify.jobs import failed
+from notify.notifications import forget, log, preferences
+from notify.notifications.inbox import Inbox
+from notify.notifications.keying import required_key
+from notify.notifications.log import DeliveryRecord
+from notify.notifications.own_addresses import addresses_of
+from notify.notifications.preferences import PreferenceRules, address_keys
+from notify.notifications.recipients import Recipient, preference_keys_of
+from notify.store import tables
+from notify.store.dialects import chunks, delete_listed, has_text, starts_with
+from notify.tenancy import prefix_in, tenant_in
+
+if TYPE_CHECKING:
+    from notify.app import App
+
+_log = tables.deliveries.c
+
+
+class PersonalData:
+    """Another stored recipient may have the same address, so of its rows only those of a `Recipient` count."""
+
+    def __init__(self, app: "App", recipient: Any, call: str) -> None:
+        self._app = app
+        self._key = key = required_key(recipient, call)
+        self._prefix = prefix = prefix_in(key)
+        found = addresses_of(app, recipient, key, app.tenants.of_key(key))
+        self._addresses = [(channel, address) for channel, own in found.items() for address in own or ()]
+        bare = (Recipient(**{channel: address}).notifiable_key() for channel, address in self._addresses)
+        self._addressees = [prefix + each for each in bare]
+        """These are the keys of the `Recipient`s that have one of the addresses and nothing else."""
+        self._keys = sorted({key, *self._addressees})
+        self._address_keys = {
+            own: (channel, address)
+            for channel, address in self._addresses
+            for own in address_keys(key, channel, [address])
+        }
+        self._preference_keys = list(preference_keys_of(recipient, key, app.channels).values())
+
+    def _logged_by_address(self, connection: Connection) -> list[DeliveryRecord]:
+        """A message that also went to someone else is left out."""
+        tenancy = self._app.tenants.tenancy
+        in_tenant = [] if tenancy and tenancy.shared_users else [_log.tenant == tenant_in(self._key)]
+        unstored = _log.recipient.is_(None) | starts_with(_log.recipient, f"{self._prefix}recipient:")
+        alone = ~has_text(_log.route, ", ")
+        matches = ((_log.address == log.address_in(own)) & (_log.channel == name) for name, own in self._addresses)
+        return [row for each in matches for row in log.newest(connection, [each, unstored, alone, *in_tenant], None)]
+
+    def erase(self) -> None:
+        self._app.store.transact(self._erase)
+
+    def _erase(self, connection: Connection) -> None:
+        now, records, parts = self._app.clock.now(), self._logged_by_address(connection), tables.parts.c
+        forget.forget(connection, self._keys, now)
+        for ids in chunks(record.id for record in records):
+            forget.erase_parts(
+                connection, connection.scalars(select(parts.id).where(parts.delivery_id.in_(ids))).all(), now
+            )
+            for rows in (tables.deliveries, tables.failed_jobs):
+                delete_listed(connection, rows, ids)
+        delete_listed(connection, tables.digest_items, [f"{each.job_id}/{each.id}" for each in records if each.job_id])
+        job = tables.failed_jobs.c
+        for key in self._addressees:  # what failed before it was rendered has no address in the log
+            own = (
+                starts_with(job.recipient, f"{self._prefix}recipient:"),
+                has_text(job.envelope, f'"addressee":"{key}"'),
+            )
+            while failed.discard(connection, *own):
+                pass
+        # An opt-out by address stays, unless the address itself is forgotten. Or its mail would start again.
+        delete_listed(connection, tables.preferences, self._preference_keys)
+        counted = [*self._preference_keys, *self._address_keys]
+        connection.execute(delete(tables.rates).where(tables.rates.c.recipient.in_(counted)))
+
+    def export(self) -> dict[str, Any]:
+        def read(connection: Connection) -> dict[str, Any]:
+            records = log.newest(connection, [_log.recipient.in_(self._keys)], None)
+            by_id = {record.id: record for record in (*records, *self._logged_by_address(connection))}
+            choices = preferences.read_many(connection, [self._key, *self._address_keys])
+            by_address = [
+                {"channel": channel, "address": address, **_choices(choices[key])}
+                for key, (channel, address) in self._address_keys.items()
+                if key in choices
+            ]
+            return {
+                "preferences": {**_choices(choices.get(self._key, preferences.NO_RULES)), "by_address": by_address},
+                "deliveries": [_delivery(by_id[id]) for id in sorted(by_id, reverse=True)],
+                "topics": [],
+            }
+
+        inbox = Inbox(self._app, self._key).all(limit=None)
+        whole = {"recipient": self._key, "inbox": inbox, **self._app.store.query(read)}
+        return msgspec.json.decode(msgspec.json.encode(whole), type=dict[str, Any])
+
+
+def _choices(stored: PreferenceRules) -> dict[str, Any]:
+    return {
+        "rules": [rule._asdict() for rule in stored.rules],
+        "quiet_hours": stored.quiet,
+        "frequencies": [
+            dict(zip(("category", "channel", "frequency"), each, strict=True)) for each in stored.frequencies
+        ],
+    }
+
+
+def _delivery(record: DeliveryRecord) -> dict[str, Any]:
+    """A failure's errors are left out, since they tell of the app's insides and not of the recipient."""
+    names = ("id", "notification", "channel", "route", "state", "tags", "tenant", "created_at", "updated_at")
+    return {
+        **{name: getattr(record, name) for name in names},
+        "reason": record.reason if record.state == "skipped" else None,
+    }
