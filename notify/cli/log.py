@@ -92,6 +92,7 @@ def _show(record: "DeliveryRecord") -> None:
             "Attempts": str(record.attempts),
             "Provider": record.provider,
             "Provider id": record.provider_id,
+            "Tenant": record.tenant,
             "Tags": ", ".join(record.tags),
         }
     )
@@ -113,6 +114,6 @@ def _detail(record: "DeliveryRecord") -> str:
 def _as_data(record: "DeliveryRecord") -> dict[str, Any]:
     names = "id notification_id notification recipient channel route state reason attempts provider provider_id tags"
     return {
-        **{name: getattr(record, name) for name in (*names.split(), "created_at", "updated_at")},
+        **{name: getattr(record, name) for name in (*names.split(), "tenant", "created_at", "updated_at")},
         "errors": [{"at": moment(note.at), "message": note.message} for note in record.timeline],
     }

@@ -1,6 +1,6 @@
 import pytest
 
-from notify import Recipient, Retry, send_to_many
+from notify import Fail, Recipient, Retry, Tenancy, send_to_many
 from tests.support.shop import Customer, Note
 
 
@@ -85,3 +85,15 @@ def test_it_shows_no_webhook_url(notify, app):
         shown = notify("log", *arguments).out
         assert "webhook" in shown
         assert "hookSecret" not in shown
+
+
+def test_the_log_and_the_failed_list_of_one_tenant(notify, make_app, push):
+    app = make_app(tenancy=Tenancy())
+    push.script += [Fail("no"), Fail("no")]
+    for tenant in (7, "acme"):
+        Customer().notify(Note(), tenant=tenant)
+    app.drain()
+    for command in (["log"], ["failed", "list"]):
+        assert [row["tenant"] for row in notify(*command, "--json", "--tenant", "7").json] == ["7"]
+    notify("failed", "flush", "--tenant", "7", "--yes")
+    assert [job.tenant for job in app.failed.list()] == ["acme"]

@@ -8,7 +8,7 @@ import httpx
 import pytest
 from starlette.exceptions import HTTPException
 
-from notify import ConfigurationError, Recipient
+from notify import ConfigurationError, Recipient, Tenancy
 from notify.web import portal
 from tests.support.forum import News, states
 from tests.support.shop import Customer, Note, User
@@ -277,3 +277,14 @@ def test_a_catalog_made_from_the_template_leaves_no_english(make_app, portal_url
         # The zones' names and the categories' labels are not the portal's words.
         text = re.sub(r'(?s)<select.*</select>|<th scope="row">.*?</th>|<.*?>', " ", page.text)
         assert (set(text.split()), 'dir="rtl"' in page.text) == ({"שלום"}, True)
+
+
+def test_a_shared_users_inbox_is_filtered_by_tenant(make_app, client):
+    app = make_app(tenancy=Tenancy(shared_users=True))
+    client.cookies.set("who", "Customer:1")
+    for tenant in ("acme", "globex"):
+        Customer().notify(Note(tenant, "database"), tenant=tenant)
+    app.drain()
+    answer = client.get("/inbox?tenant=acme").json()
+    assert ([item["tenant"] for item in answer["items"]], answer["unread"]) == (["acme"], 1)
+    assert client.get("/inbox?tenant=%07").status_code == 400

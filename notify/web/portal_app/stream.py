@@ -146,7 +146,8 @@ async def _events(
             tab.moved.clear()
             while seen < position and (page := await run_in_threadpool(read, seen, position)):
                 for seen, broadcast in page:
-                    yield ServerSentEvent(dump(broadcast._asdict()), event="notification", id=tab.event_id(seen))
+                    fields = {name: value for name, value in broadcast._asdict().items() if value is not None}
+                    yield ServerSentEvent(dump(fields), event="notification", id=tab.event_id(seen))
             seen, unread = position, await run_in_threadpool(Inbox(app, tab.key).unread_count)
             if told != (told := (position, unread)):
                 yield ServerSentEvent(
