@@ -18,6 +18,7 @@ TABLE = {
     "The same, if peers borrow notify's renderer": ("mail", "beside the best peer given notify's renderer"),
     "The same, beside ready bytes and no queue": ("mail", "beside ready bytes and no queue"),
     "The same, with PostgreSQL as the store": ("mail", "PostgreSQL as the store beside SQLite"),
+    "Mail with a tenant, a category and a cap": ("mail-tenant", "beside plain mail"),
     "Mail to a server that takes 50 ms, 32 connections": ("mail-slow", "beside 32 / 0.05 s"),
     "Empty jobs on SQLite": ("noop-sqlite", "sync beside sync"),
     "Empty jobs on Redis": ("noop-redis", "sync beside sync"),

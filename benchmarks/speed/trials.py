@@ -50,8 +50,10 @@ def _prepare_mail(trial, count, delay, database="sqlite"):
     trial.start_sink(delay)
 
 
-def notify_mail(trial, count, mix, delay=0, options=(), database="sqlite", on_redis=False):
+def notify_mail(trial, count, mix, delay=0, options=(), database="sqlite", on_redis=False, tenant=None):
     _prepare_mail(trial, count, delay, database)
+    if tenant:
+        trial.environment["BENCH_TENANT"] = tenant
     if on_redis:
         _queue_in_redis(trial)
     trial.step(_NOTIFY, "queue_mail", count, mix)

@@ -11,6 +11,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.smtp_server import SmtpServer
 from tests.support.web import browser_page
 from tests.support.workers import ROOT, WorkCommand, environment, wait_until
 
@@ -32,6 +33,7 @@ def run(folder, *words):
         [sys.executable, *words], cwd=folder, env=environment(), capture_output=True, text=True, check=False
     )
     assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
 
 
 @contextmanager
@@ -130,3 +132,24 @@ def test_django(folder, server, monkeypatch):
         ring_and_read(page, url, "Dune", "Ulysses is yours for a month.")
         assert "link" in httpx.get(f"{url}/notify/unsubscribe/x", trust_env=False).text
     assert mails(folder) == 3
+
+
+@pytest.mark.databases("postgres")
+@pytest.mark.parametrize("folder", ["tenant_tracker"], indirect=True)
+def test_two_tenants(folder, database_url, monkeypatch):
+    monkeypatch.setenv("DATABASE_URL", database_url)
+    run(folder, "-m", "pytest")
+    with SmtpServer() as ours, SmtpServer() as theirs:
+        monkeypatch.setenv("MAIL_URL", ours.url)
+        monkeypatch.setenv("GLOBEX_MAIL_URL", theirs.url)
+        worker = WorkCommand(["--app", "tracker"], folder, {"webhook_allow": "127.0.0.1/32"})
+        try:
+            output = run(folder, "tour.py")
+        finally:
+            worker.terminate().wait()
+            print(worker.output)
+        assert "has 0 rows in the log" in output
+        # A comment, three builds and a page; at Acme also an offer.
+        for server, org, count in ((ours, "acme", 6), (theirs, "globex", 5)):
+            mails = [mail for mail in server.wait_for(count) if "Assigned" not in mail.parsed["Subject"]]
+            assert [mail.sender for mail in mails] == [f"issues@{org}.example"] * count

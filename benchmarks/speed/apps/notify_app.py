@@ -15,7 +15,19 @@ from benchmarks.speed.mail.content import APP_NAME, APP_URL, SENDER, TEMPLATES
 from benchmarks.speed.mail.ours import message_for
 from benchmarks.speed.processes import peak_megabytes
 from benchmarks.speed.shop import UserColumns
-from notify import Channel, Notifiable, Notification, batch, configure, job, send_to_many
+from notify import (
+    Category,
+    Channel,
+    Notifiable,
+    Notification,
+    Tenancy,
+    Tenant,
+    Via,
+    batch,
+    configure,
+    job,
+    send_to_many,
+)
 from notify._util.clock import new_id
 from notify.jobs.planning import JobPlanner
 from notify.queues.base import QueuedJob
@@ -38,6 +50,12 @@ class Tally(Channel):
             arrivals.note(number)
 
 
+def profile_of(tenant):
+    return Tenant(name=tenant.title(), logo=f"{APP_URL}/logo.png", color="#7a1fa2", mail_from=f"Billing <{SENDER}>")
+
+
+_TENANT = os.environ.get("BENCH_TENANT")
+_WITH_TENANT = {"tenancy": Tenancy(profile=profile_of), "categories": {"billing": Category("Billing")}}
 engine = create_engine(os.environ["BENCH_DATABASE"])
 app = configure(
     database=os.environ["BENCH_DATABASE"],
@@ -47,6 +65,7 @@ app = configure(
     url=APP_URL,
     templates=TEMPLATES,
     channels={"tally": Tally()},
+    **(_WITH_TENANT if _TENANT else {}),
 )
 
 
@@ -67,6 +86,11 @@ class InvoicePaid(Notification):
 
     def to_mail(self, user):
         return message_for(user, self.mix)
+
+
+class CappedInvoicePaid(InvoicePaid, category="billing"):
+    def via(self, user):
+        return [Via("mail", cap="3/hour")]
 
 
 class InvoicePaidThreeWays(InvoicePaid):
@@ -110,7 +134,9 @@ def ask_for_cache_misses():
 
 def queue_mail(count, mix):
     app.migrate()
-    send_to_many(select(User).where(User.id < count), InvoicePaid(mix))
+    send_to_many(
+        select(User).where(User.id < count), (CappedInvoicePaid if _TENANT else InvoicePaid)(mix), tenant=_TENANT
+    )
 
 
 def queue_noops(count, style):

@@ -50,6 +50,15 @@ def _half(mix, title):
     )
 
 
+def _tenant_mail():
+    ours, name = partial(trials.notify_mail, mix="mixed"), "notify with a tenant, a category and a cap"
+    return Row(
+        "Mail with a tenant's profile, a category and a cap",
+        [Contestant("notify plain", 12_000, ours), Contestant(name, 12_000, partial(ours, tenant="acme"))],
+        [Comparison("beside plain mail", [name], ["notify plain"], ("at least", 0.8), unit="share")],
+    )
+
+
 def _slow_mail():
     slow = {"mix": "mixed", "delay": 0.05}
     return Row(
@@ -119,6 +128,7 @@ ROWS = {
     "mail": _mail(),
     "mail-lines": _half("lines", "Mail of builder lines alone"),
     "mail-template": _half("template", "Mail of the Markdown template alone"),
+    "mail-tenant": _tenant_mail(),
     "mail-slow": _slow_mail(),
     "mail-large": Row(
         "16 mails with a 24 MiB file each",

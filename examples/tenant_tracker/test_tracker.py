@@ -1,0 +1,145 @@
+import email
+import email.policy
+import json
+from datetime import datetime, timedelta
+from types import SimpleNamespace
+from zoneinfo import ZoneInfo
+
+import pytest
+from tracker import (
+    Assigned,
+    BuildFailed,
+    Issue,
+    Offer,
+    User,
+    acknowledge,
+    add,
+    app,
+    close_org,
+    comment,
+    create_orgs,
+    escalate,
+    sessions,
+    use_org,
+)
+
+
+def team(session, org):
+    with use_org(org):
+        ada, grace = (add(session, User(email=f"{name}@{org}.example")) for name in ("ada", "grace"))
+        return SimpleNamespace(ada=ada, grace=grace, issue=add(session, Issue(title="Login")))
+
+
+@pytest.fixture
+def session():
+    create_orgs()
+    with sessions() as session:
+        yield session
+    for org in ("acme", "globex"):
+        close_org(org)
+
+
+@pytest.fixture
+def acme(session):
+    with use_org("acme"):
+        yield team(session, "acme")
+
+
+@pytest.fixture
+def globex(session):
+    return team(session, "globex")
+
+
+@pytest.fixture
+def deliver(session):
+    """Commits, works off what is due, and gives the mail that is new."""
+    seen = {mail.id for mail in app.sandbox.messages()}
+
+    def deliver(**later):
+        session.commit()
+        app.drain()
+        app.drain(advance=timedelta(**later))
+        new = [mail for mail in app.sandbox.messages() if mail.id not in seen]
+        seen.update(mail.id for mail in new)
+        return [email.message_from_bytes(mail.files["eml"].read_bytes(), policy=email.policy.default) for mail in new]
+
+    return deliver
+
+
+def skipped(org):
+    return sorted(row.reason for row in app.deliveries(tenant=org, state="skipped"))
+
+
+def test_watchers_get_mail_in_their_tenants_brand(acme, globex, deliver):
+    for org, own, color in (("acme", acme, "#7a1fa2"), ("globex", globex, "#00695c")):
+        with use_org(org):
+            comment(own.issue, own.ada, "It is down.")
+            comment(own.issue, own.grace, "Fixed.")
+            [mail] = deliver()
+            assert [item.type for item in own.ada.inbox.all()] == ["comment"]
+        assert color in mail.get_body(["html"]).get_content()
+        assert mail["From"] == f"{org.title()} <issues@{org}.example>"
+        assert "Stop following this" in mail.get_body(["plain"]).get_content()
+
+
+def test_offers_are_opt_in_and_globex_locks_them_off(session, acme, globex, deliver):
+    session.commit()
+    for org, own in (("acme", acme), ("globex", globex)):
+        with use_org(org):
+            own.ada.notification_preferences.enable("offers")
+            own.ada.notify(Offer())
+            own.grace.notify(Offer())
+    assert len(deliver()) == 1
+    assert [row.route for row in app.deliveries(state="sent")] == ["ada@acme.example"]
+
+
+def test_only_three_failed_builds_an_hour_are_mailed(acme, deliver):
+    for _ in range(5):
+        acme.ada.notify(BuildFailed())
+    assert (len(deliver()), skipped("acme")) == (3, ["capped"] * 2)
+
+
+def test_assignments_come_at_nine_local_time(session, acme, deliver):
+    acme.ada.timezone = "Asia/Tokyo"
+    now = datetime.fromtimestamp(app.clock.now(), ZoneInfo("Asia/Tokyo"))
+    app.drain(advance=now.replace(hour=7, minute=0) + timedelta(days=1) - now)
+    for title in ("Search", "Export"):
+        acme.ada.notify(Assigned([add(session, Issue(title=title))]))
+    assert deliver(minutes=110) == []
+    assert [mail["Subject"] for mail in deliver(minutes=11)] == ["Assigned to you: 2"]
+
+
+def test_a_user_chooses_daily_comments(session, acme, deliver):
+    session.commit()
+    acme.ada.notification_preferences.frequency("daily", category="comments", channel="mail")
+    for author in (acme.ada, acme.grace, acme.grace):
+        comment(acme.issue, author, "Any news?")
+    assert [mail["Subject"] for mail in deliver(hours=25)] == ["Login: 2 new comments"]
+
+
+def test_a_page_cannot_be_turned_off_and_acknowledging_ends_the_escalation(session, acme, deliver):
+    session.commit()
+    acme.ada.notification_preferences.disable()
+    escalate(acme.issue, [acme.ada, acme.grace])
+    assert [mail["Subject"] for mail in deliver()] == ["Incident: Login"]
+    acknowledge(session, acme.issue)
+    assert (deliver(minutes=5), skipped("acme")) == ([], ["cancelled"])
+
+
+def test_a_user_is_exported(acme, deliver):
+    comment(acme.issue, acme.ada, "It is down.")
+    comment(acme.issue, acme.grace, "Fixed.")
+    deliver()
+    data = json.loads(json.dumps(app.export(acme.ada)))
+    assert [item["data"]["body"] for item in data["inbox"]] == ["Fixed."]
+    assert [topic["name"] for topic in data["topics"]] == [f"issues:{acme.issue.id}"]
+
+
+def test_closing_a_tenant_leaves_the_other_alone(acme, globex, deliver):
+    for org, own in (("acme", acme), ("globex", globex)):
+        with use_org(org):
+            escalate(own.issue, [own.ada, own.grace])
+    deliver()
+    close_org("globex")
+    assert len(deliver(minutes=5)) == 1
+    assert [row.tenant for row in app.deliveries()] == ["acme"] * 2

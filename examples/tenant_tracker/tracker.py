@@ -1,0 +1,184 @@
+"""An issue tracker whose tenants share one PostgreSQL database. README.md says how to run it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TypeVar
+
+from sqlalchemy import ForeignKey, create_engine, delete
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, sessionmaker
+
+from notify import Category, LocalTime, MailMessage, Notifiable, Notification, Tenancy, Tenant, Topic, Via, configure
+
+engine = create_engine(os.environ.get("DATABASE_URL", "postgresql+psycopg:///tracker"))
+sessions = sessionmaker(engine)
+org_id: ContextVar[str] = ContextVar("org_id")
+Model = TypeVar("Model", "User", "Issue")
+
+
+class Base(DeclarativeBase):
+    pass
+
+
+class Org(Base):
+    __tablename__ = "orgs"
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    color: Mapped[str]
+    mail_url: Mapped[str | None]
+
+
+class User(Notifiable, Base):
+    __tablename__ = "users"
+    id: Mapped[int] = mapped_column(primary_key=True)
+    org: Mapped[str] = mapped_column(ForeignKey(Org.id, ondelete="CASCADE"))
+    email: Mapped[str]
+    timezone: Mapped[str] = mapped_column(default="UTC")
+
+
+class Issue(Base):
+    __tablename__ = "issues"
+    id: Mapped[int] = mapped_column(primary_key=True)
+    org: Mapped[str] = mapped_column(ForeignKey(Org.id, ondelete="CASCADE"))
+    title: Mapped[str]
+
+
+@contextmanager
+def use_org(id: str) -> Iterator[None]:
+    token = org_id.set(id)
+    try:
+        yield
+    finally:
+        org_id.reset(token)
+
+
+def profile_of(id: str) -> Tenant | None:
+    with sessions() as session:
+        if (org := session.get(Org, id)) is None:
+            return None
+        sender = f"{org.name} <issues@{org.id}.example>"
+        return Tenant(name=org.name, color=org.color, mail_from=sender, mail_url=org.mail_url)
+
+
+app = configure(
+    database=engine,
+    app_name="Tracker",
+    url="https://tracker.example",
+    secret_key=os.environ.get("SECRET_KEY", "only for trying this example"),
+    mail_url=os.environ.get("MAIL_URL"),
+    mail_from="Tracker <hello@tracker.example>",
+    sandbox="MAIL_URL" not in os.environ,
+    tenancy=Tenancy(current=org_id.get, enter=use_org, profile=profile_of),
+    categories={
+        "comments": Category("Comments"),
+        "assignments": Category("Assignments", channels=["mail"]),
+        "builds": Category("Failed builds", channels=["mail"]),
+        "offers": Category("Offers and news", default=False, channels=["mail"]),
+        "incidents": Category("Incidents", required=True),
+    },
+)
+
+
+@dataclass
+class Commented(Notification, type="comment", category="comments"):
+    issue: Issue
+    text: str
+
+    def via(self, user: User) -> list[str]:
+        return ["database", "mail"]
+
+    def digest_key(self) -> int:
+        return self.issue.id
+
+    @classmethod
+    def summarize(cls, items: list["Commented"]) -> "Commented":
+        return Commented(items[0].issue, f"{len(items)} new comments")
+
+    def to_database(self, user: User) -> dict[str, str]:
+        return {"title": self.issue.title, "body": self.text}
+
+    def to_mail(self, user: User) -> MailMessage:
+        mail = MailMessage().subject(f"{self.issue.title}: {self.text}").line(self.text)
+        return mail.action("Open the issue", f"https://tracker.example/issues/{self.issue.id}")
+
+
+@dataclass
+class Assigned(Notification, category="assignments"):
+    issues: list[Issue]
+
+    def via(self, user: User) -> list[Via]:
+        return [Via("mail", digest=LocalTime("09:00"))]
+
+    @classmethod
+    def summarize(cls, items: list["Assigned"]) -> "Assigned":
+        return Assigned([issue for item in items for issue in item.issues])
+
+    def to_mail(self, user: User) -> MailMessage:
+        titles = ", ".join(issue.title for issue in self.issues)
+        return MailMessage().subject(f"Assigned to you: {len(self.issues)}").line(titles)
+
+
+class BuildFailed(Notification, category="builds"):
+    def via(self, user: User) -> list[Via]:
+        return [Via("mail", cap="3/hour")]
+
+    def to_mail(self, user: User) -> MailMessage:
+        return MailMessage().line("The build of main has failed.")
+
+
+class Offer(Notification, category="offers"):
+    def via(self, user: User) -> list[str]:
+        return ["mail"]
+
+    def to_mail(self, user: User) -> MailMessage:
+        return MailMessage().line("The yearly plan is a fifth off this week.")
+
+
+@dataclass
+class Paged(Notification, category="incidents"):
+    issue: Issue
+
+    def via(self, user: User) -> list[str]:
+        return ["mail"]
+
+    def to_mail(self, user: User) -> MailMessage:
+        return MailMessage().subject(f"Incident: {self.issue.title}").line("Acknowledge it to stop the escalation.")
+
+
+def create_orgs() -> None:
+    Base.metadata.create_all(engine)
+    app.migrate()
+    with sessions.begin() as session:
+        session.merge(Org(id="acme", name="Acme", color="#7a1fa2"))
+        session.merge(Org(id="globex", name="Globex", color="#00695c", mail_url=os.environ.get("GLOBEX_MAIL_URL")))
+    app.tenant_preferences("globex").disable(category="offers", locked=True)
+
+
+def add(session: Session, model: Model) -> Model:
+    model.org = org_id.get()
+    session.add(model)
+    session.flush()
+    return model
+
+
+def comment(issue: Issue, author: User, text: str) -> None:
+    watchers = Topic(issue)
+    watchers.subscribe(author)
+    watchers.notify(Commented(issue, text), exclude=author)
+
+
+def escalate(issue: Issue, rota: list[User]) -> None:
+    for level, user in enumerate(rota):
+        user.notify(Paged(issue), delay=300 * level, tags=[f"incident:{issue.id}"])
+
+
+def acknowledge(session: Session, issue: Issue) -> None:
+    app.cancel(tag=f"incident:{issue.id}", session=session)
+
+
+def close_org(id: str) -> None:
+    app.forget_tenant(id)
+    with sessions.begin() as session:
+        session.execute(delete(Org).where(Org.id == id))
