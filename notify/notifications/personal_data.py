@@ -6,7 +6,7 @@ import msgspec
 from sqlalchemy import Connection, delete, select
 
 from notify.jobs import failed
-from notify.notifications import forget, log, preferences
+from notify.notifications import forget, log, preferences, subscriptions
 from notify.notifications.inbox import Inbox
 from notify.notifications.keying import required_key
 from notify.notifications.log import DeliveryRecord
@@ -91,7 +91,7 @@ class PersonalData:
             return {
                 "preferences": {**_choices(choices.get(self._key, preferences.NO_RULES)), "by_address": by_address},
                 "deliveries": [_delivery(by_id[id]) for id in sorted(by_id, reverse=True)],
-                "topics": [],
+                "topics": subscriptions.topics_of(connection, self._key),
             }
 
         inbox = Inbox(self._app, self._key).all(limit=None)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import pytest
 from sqlalchemy import select
 
-from notify import Channel, Fail, Job, Receipt, Recipient, Tenancy, UsageError, Via, batch, chain, send_to_many
+from notify import Channel, Fail, Job, Receipt, Recipient, Tenancy, Topic, UsageError, Via, batch, chain, send_to_many
 from notify._util.clock import moment
 from notify.notifications import feeds, forget_tenant
 from notify.store import tables
@@ -88,6 +88,7 @@ def fill_for_person(app, push, person, text):
     key = person.notifiable_key()
     app.store.transact(lambda connection: feeds.open_feed(connection, key))
     person.notification_preferences.disable("offers")
+    Topic("news").subscribe(person)
     person.notify(note(text, "database", "broadcast", "pager"), idempotency_key=text)
     person.notify(note(text, Via("push", cap="5/hour")))
     person.notify(note(text, Via("push", digest=600)))
@@ -108,6 +109,9 @@ def fill_for_tenant(app, push, tenant, text):
         chain([Work(text), Work(text)]).dispatch(delay=600)
         batch([Work(text)], finally_=Work(text)).dispatch(delay=600)
         send_to_many([Customer(2), Customer(3)], note(text * 500), delay=600)
+        app.cancel(tag="old")
+        if tenant == "acme":
+            Topic("news").notify(note(text), idempotency_key=1)
 
 
 def added(after, before):
@@ -119,14 +123,13 @@ def marks(rows):
     return {row for row in rows if row[0].startswith(("erased_part:", "in_jobs:", "in_topics:"))}
 
 
-@pytest.mark.databases
 def test_forget_leaves_nothing_in_any_table(tenants, push):
     app = tenants
     with inside("acme"):
         fill_for_person(app, push, Customer(2), "kept")
         before = rows_of(app)
         fill_for_person(app, push, Customer(1), "secret")
-        assert set(added(rows_of(app), before)) == set(before) - IMPERSONAL - OF_TENANTS_ONLY - {"subscriptions"}, (
+        assert set(added(rows_of(app), before)) == set(before) - IMPERSONAL - OF_TENANTS_ONLY, (
             "Give a new table a row in fill_for_person, or list it as one that needs none."
         )
         app.forget(Customer(1))
@@ -148,7 +151,7 @@ def test_forget_tenant_leaves_nothing_in_any_table(tenants, push, shared, monkey
     before = rows_of(app)
     fill_for_tenant(app, push, "acme", "secret")
     persons = {"preferences", "feeds", "keys"} if shared else set()
-    assert set(added(rows_of(app), before)) == set(before) - IMPERSONAL - {"subscriptions", "cancellations"}, (
+    assert set(added(rows_of(app), before)) == set(before) - IMPERSONAL, (
         "Give a new table a row in fill_for_tenant, or list it as one that needs none."
     )
     app.forget_tenant("acme")
@@ -264,12 +267,14 @@ def test_export_is_plain_json_of_one_person(tenants):
         send_to_many([grace, Customer(2)], Note("hello", "database", "mail"))
         grace.notification_preferences.disable("news", "sms")
         grace.notification_preferences.quiet_hours("22:00", "07:00", "Europe/Paris")
+        Topic("issue:7").subscribe(grace)
         grace.notification_preferences.frequency("daily", "news")
         app.drain()
         data = asyncio.run(app.aexport(grace))
     assert json.loads(json.dumps(data)) == data
     assert [(item["data"], item["tenant"]) for item in data["inbox"]] == [({"text": "hello"}, "acme")]
     assert sorted(row["channel"] for row in data["deliveries"]) == ["database", "mail", "mail"]
+    assert [(topic["name"], topic["tenant"]) for topic in data["topics"]] == [("issue:7", "acme")]
     [by_address] = data["preferences"].pop("by_address")
     assert (by_address["address"], by_address["rules"][0]["category"]) == (grace.email, "offers")
     assert data["preferences"] == {
