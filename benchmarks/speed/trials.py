@@ -10,9 +10,9 @@ from pathlib import Path
 from benchmarks.speed.stage import require
 
 _NOTIFY = "notify_app"
-_IDLE_SECONDS = 4
+_IDLE_SECONDS = 5  # so that it spans a sweep of all queues
 # A worker polls faster for 2 s after a job, which would flatter it.
-_UNTIL_IDLE = 2.3
+UNTIL_IDLE = 2.3
 _A_DAY = 86400
 
 
@@ -144,17 +144,22 @@ def three_channels(trial, count, app, database="sqlite"):
     return {"per_second": count / seconds, "count": count}
 
 
+def idle_share(worker):
+    """The share of a core that a worker takes once it has nothing to do."""
+    time.sleep(UNTIL_IDLE)
+    cpu, started = worker.cpu_seconds(), time.monotonic()
+    time.sleep(_IDLE_SECONDS)
+    return (worker.cpu_seconds() - cpu) / (time.monotonic() - started)
+
+
 def idle(trial, count, database):
     trial.expect(count + 1)
     trial.new_database(database)
     trial.step(_NOTIFY, "queue_noops", 1, "sync")
     worker = start_notify(trial)
     trial.wait_for(worker, 1)
-    time.sleep(_UNTIL_IDLE)
-    cpu, started = worker.cpu_seconds(), time.monotonic()
-    time.sleep(_IDLE_SECONDS)
-    share = (worker.cpu_seconds() - cpu) / (time.monotonic() - started)
-    sent = trial.step(_NOTIFY, "send_now_and_then", count, _UNTIL_IDLE)
+    share = idle_share(worker)
+    sent = trial.step(_NOTIFY, "send_now_and_then", count, UNTIL_IDLE)
     trial.wait_for(worker, count + 1)
     stop_notify(trial, worker)
     waits = [handled - began for began, handled in zip(sent, trial.arrivals.times[1:], strict=True)]

@@ -1,7 +1,6 @@
 """These rows check that the queue's cost does not grow with idle queues or finished jobs, and time MariaDB."""
 
 import statistics
-import time
 from contextlib import ExitStack
 from functools import partial
 
@@ -13,8 +12,6 @@ _APP = "queues_app"
 _QUEUES = 5000
 _NAMES = {"sqlite": "SQLite", "postgres": "PostgreSQL", "mariadb": "MariaDB", "redis": "Redis"}
 _SENDS = 3
-_UNTIL_IDLE = 1.213  # not in step with the wakeup
-_IDLE_SECONDS = 5  # so that it spans a sweep
 
 
 def _use(trial, kind):
@@ -30,11 +27,8 @@ def _idle(trial, queues, kind, how):
     trial.step(_APP, "queue_noops", 1, "sync")
     worker = trials.start_notify(trial, *(["--queue", "default"] if how == "unserved" else []))
     trial.wait_for(worker, 1)
-    time.sleep(_UNTIL_IDLE)
-    cpu, started = worker.cpu_seconds(), time.monotonic()
-    time.sleep(_IDLE_SECONDS)
-    share = (worker.cpu_seconds() - cpu) / (time.monotonic() - started)
-    sent = trial.step(_APP, "send_now_and_then", _SENDS, _UNTIL_IDLE)
+    share = trials.idle_share(worker)
+    sent = trial.step(_APP, "send_now_and_then", _SENDS, trials.UNTIL_IDLE)
     due = trial.step(_APP, "send_delayed", _SENDS + 1, 0.7)
     trial.wait_for(worker, _SENDS + 2)
     trials.stop_notify(trial, worker)
