@@ -326,6 +326,9 @@ class App(Runtime):
             return _JOBS_CONCURRENCY if lane == JOBS_LANE else _UNKNOWN_LANE_CONCURRENCY, None, []
         return channel.concurrency, self.rate_limits.get(lane), channel.limits()
 
+    def has_accounts(self, lane: str) -> bool:
+        return self.profiles.are_used and lane in self.channels and self.channels[lane].has_profiles
+
     def run_here(self, jobs: Sequence[NewJob]) -> None:
         embedded.run_listed(self.runner(), self.loop, jobs)
         off_loop(self.tally.write)

@@ -121,6 +121,10 @@ class Channel:
         return type(self).addresses is not Channel.addresses
 
     @property
+    def has_profiles(self) -> bool:
+        return type(self).for_tenant is not Channel.for_tenant
+
+    @property
     def has_choices_by_address(self) -> bool:
         """Whether an opt-out of one of its `addresses` holds for every recipient with that address."""
         return self.keyed_by_address and self.has_addresses

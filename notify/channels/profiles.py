@@ -51,7 +51,7 @@ class Profiles:
 
     def channel(self, name: str, channel: Channel, tenant: TenantId) -> Channel:
         """Return the channel as it serves this tenant."""
-        if type(channel).for_tenant is Channel.for_tenant:
+        if not channel.has_profiles:
             return channel
         profile, channels = self._read(tenant)
         if name not in channels:

@@ -26,7 +26,8 @@ from notify.orm import callbacks
 from notify.orm.callbacks import CommitCallback, Transaction
 from notify.payload.classes import short_name
 from notify.payload.codec import MAX_BYTES, too_large
-from notify.queues.base import DEFAULT, SINGLE, Partition
+from notify.queues.base import BULK, DEFAULT, SINGLE, Partition
+from notify.queues.turns import Placing
 from notify.tenancy import dump_tenant
 
 log = logging.getLogger("notify")
@@ -46,10 +47,12 @@ class JobTemplate(msgspec.Struct):
 class Enqueuer:
     refusal: ClassVar[str | None] = None
     """The refusal says why nothing may be sent just now."""
+    _placing: Placing | None = None
 
     def __init__(self, app: Runtime) -> None:
         self._app = app
         self.held = HeldJobs(app, self)
+        self._placing = Placing() if app.tenants.tenancy else None
 
     def template(
         self,
@@ -90,7 +93,10 @@ class Enqueuer:
         if (tenant := self._app.tenants.current()) is not None:
             envelope.v, envelope.tenant = max(envelope.v, WITH_TENANT), dump_tenant(tenant)
         timing = template.wait, template.not_before, envelope.policy.expires_at
-        return NewJob(id, template.partition, dump(envelope), *timing, keys, template.connection)
+        partition = template.partition
+        if self._placing and partition.priority == BULK:
+            partition = self._placing.partition_for(tenant, partition)
+        return NewJob(id, partition, dump(envelope), *timing, keys, template.connection)
 
     def new_blob(self, id: str, part: msgspec.Raw, *, encrypted: bool) -> Blob:
         return Blob(id, bytes(self._encrypted(part) if encrypted else part).decode())
@@ -127,7 +133,7 @@ class Enqueuer:
 
     def _needs_no_store(self, job: NewJob, now: float) -> bool:
         has_broker = self._app.queue.broker_of(job.partition.connection) is not None
-        is_whole = not (job.keys or has_blobs(job.envelope))
+        is_whole = not (job.keys or job.partition.is_own or has_blobs(job.envelope))
         return has_broker and job.connection == "database" and is_whole and job.due_at(now) <= now
 
     def count_free(self, jobs: Sequence[NewJob], transaction: Transaction | None, *, deferred: bool = False) -> int:

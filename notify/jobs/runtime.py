@@ -101,6 +101,10 @@ class Runtime(ABC):
     def lane_limits(self, lane: str) -> tuple[int, "Rate | None", list[Limit]]:
         """Return a lane's concurrency, its rate limit, and the limits of its providers."""
 
+    def has_accounts(self, lane: str) -> bool:
+        """Return whether tenants may have providers of their own in this lane."""
+        return False
+
     @abstractmethod
     def run_here(self, jobs: Sequence[NewJob]) -> None:
         """Run these queued jobs in this process, and wait for them."""

@@ -30,6 +30,11 @@ class Partition(NamedTuple):
         """The rank is the priority, which is the same for all bulk sends."""
         return min(self.priority, BULK)
 
+    @property
+    def is_own(self) -> bool:
+        """This is true for a partition that holds one tenant's large sends."""
+        return self.priority > BULK
+
 
 @lru_cache(maxsize=50_000)
 def line_of(partition: Partition) -> str:

@@ -38,15 +38,16 @@ class Relay:
 
     def ordered(self, partitions: Sequence[Partition]) -> list[Partition]:
         """Put failing partitions last: a failure backs off the whole broker, and would block the others."""
-        return sorted(partitions, key=lambda partition: (self._failed_at.get(partition, 0.0), partition.priority))
+        return sorted(partitions, key=lambda partition: (self._failed_at.get(partition, 0.0), partition.rank))
 
     def move(self, partition: Partition, client: BrokerClient, until: float) -> None:
         """Relay at least one step, and more until `until` by `time.monotonic()`. Raise the broker's error."""
         client.pushing.raise_if_active()
-        while self._step(partition, client) == _STEP and time.monotonic() < until:
+        while self.step(partition, client) == _STEP and time.monotonic() < until:
             pass
 
-    def _step(self, partition: Partition, client: BrokerClient) -> int:
+    def step(self, partition: Partition, client: BrokerClient) -> int:
+        """Relay some jobs, and return how many."""
         now = self._clock.now()
         jobs, _ = self._outbox.claim_from([partition], _STEP, now, RELAY_TOKEN + os.urandom(8).hex(), self._lease)
         if not jobs:

@@ -15,14 +15,16 @@ from notify._util.clock import Clock
 from notify._util.text import report_outage
 from notify.errors import BrokerError, ConfigurationError
 from notify.queues import outbox
-from notify.queues.base import Claims, Partition, PartitionStats, QueuedJob
+from notify.queues.base import DEFAULT, Claims, Partition, PartitionStats, QueuedJob
 from notify.queues.broker import Broker
 from notify.queues.broker_client import BrokerClient, pack
 from notify.queues.database import DatabaseQueue
 from notify.queues.outbox import Relay
+from notify.queues.turns import Turns
 from notify.store.database import Store
 
 _RELAY_SECONDS = 0.1
+_MOST_AHEAD_OF_A_TURN = 1000
 
 
 class QueueRouter:
@@ -48,6 +50,7 @@ class QueueRouter:
         self._client_of = {name: clients.setdefault(id(b), BrokerClient(name, b, lease)) for name, b in brokers.items()}
         self.clients = list(clients.values())
         self._serves_store = True
+        self._turns = Turns()
         self._outage: BrokerError | None = None
 
     def only(self, name: str) -> "QueueRouter":
@@ -110,21 +113,46 @@ class QueueRouter:
 
     def _is_claimable(self, partition: Partition) -> bool:
         client = self._client_of.get(partition.connection)
-        return self._serves_store if client is None else client in self.clients and client.pushing.error is None
+        if client is None:
+            return self._serves_store
+        return client in self.clients and (client.pushing.error is None or self._carrier_of(partition) is None)
+
+    def _carrier_of(self, partition: Partition) -> BrokerClient | None:
+        """Workers claim a tenant's own partition from the store, unless the broker has workers of its own."""
+        client = self._client_of.get(partition.connection)
+        return None if client is None or (partition.is_own and not client.broker.runs_jobs) else client
 
     def relay(self, held_back: Collection[str] = (), *, thorough: bool = True) -> dict[Partition, float]:
         """Relay due jobs for a moment, except in the queues `held_back`. Return the store's heads afterwards."""
         heads, now, outage = self.database.heads(thorough=thorough), self._clock.now(), None
         due = [partition for partition, due_at in heads.items() if due_at <= now and partition.queue not in held_back]
-        due = [partition for partition in due if self._client_of.get(partition.connection) in self.clients]
+        due = [partition for partition in due if self._carrier_of(partition) in self.clients]
         until = time.monotonic() + _RELAY_SECONDS
-        for partition in self._relay.ordered(due):
+        for partition in self._relay.ordered([each for each in due if not each.is_own]):
             try:
                 self._relay.move(partition, self._client_of[partition.connection], until)
             except BrokerError as error:
                 outage = error
+        served_at = self._turns.among(due)
+        for client in self.clients if served_at else ():
+            own = [each for each in served_at if each.is_own and self._carrier_of(each) is client]
+            try:
+                self._relay_in_turn(client, sorted(own, key=served_at.__getitem__))
+            except BrokerError as error:
+                outage = error
         self._outage = outage
         return self.database.heads(thorough=thorough) if due else heads
+
+    def _relay_in_turn(self, client: BrokerClient, partitions: Sequence[Partition]) -> None:
+        """The broker is kept short of jobs, since what it has can no longer be overtaken."""
+        if partitions:
+            client.pushing.raise_if_active()
+            depths = {each.line.queue: each.due for each in client.stats()}
+            for partition in partitions:
+                queue = partition.queue if partition.queue in depths else DEFAULT
+                if depths.get(queue, 0) < _MOST_AHEAD_OF_A_TURN:
+                    self._turns.note([partition])
+                    depths[queue] = depths.get(queue, 0) + self._relay.step(partition, client)
 
     def expect(self, partition: Partition, due_at: float, id: str) -> None:
         self.database.expect(partition, due_at, id)
@@ -142,13 +170,13 @@ class QueueRouter:
     def claim_from(
         self, partitions: Sequence[Partition], limit: int, due_by: float, token: str, lease: float
     ) -> tuple[list[QueuedJob], int]:
-        if stored := list(takewhile(lambda each: each.connection not in self._client_of, partitions[:limit])):
+        if stored := list(takewhile(lambda each: self._carrier_of(each) is None, partitions[:limit])):
             return self.database.claim_from(stored, limit, due_by, token, lease)
         jobs = self.claim(partitions[0], limit, due_by, token, lease)
         return jobs, len(jobs) < limit
 
     def claim(self, partition: Partition, limit: int, due_by: float, token: str, lease: float) -> list[QueuedJob]:
-        client = self._client_of.get(partition.connection)
+        client = self._carrier_of(partition)
         if client is None:
             return self.database.claim(partition, limit, due_by, token, lease)
         if client.broker.runs_jobs:

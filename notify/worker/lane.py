@@ -191,16 +191,22 @@ class Lane:
         """This is the number of seconds until its rate limit has room."""
         return self._rate.opens_in if self._rate else 0.0
 
+    def is_blocked(self, partition: Partition) -> bool:
+        """Return whether this partition's jobs wait for a provider that does not stop the lane."""
+        return False
+
     def offer(self, partitions: list[Partition]) -> None:
         """These partitions have due jobs, best first."""
         self._partitions = partitions
-        # Their models have gone stale, and another worker may be free.
-        oldest = time.monotonic() - _STALE_AFTER
+        self._give_back_older(time.monotonic() - _STALE_AFTER)
+        self._advance()
+
+    def _give_back_older(self, oldest: float) -> None:
+        """Their models have gone stale, and another worker may be free."""
         for waiting in (self._claimed, self._ready):
             for attempt in [attempt for attempt in waiting if attempt.waiting_since < oldest]:
                 waiting.remove(attempt)
                 self._worker.slots.give_back(attempt, "it waited too long for a slot")
-        self._advance()
 
     def close(self) -> None:
         self._closed = True
@@ -220,7 +226,7 @@ class Lane:
 
     def take_ready(self, attempts: Sequence[Attempt]) -> None:
         """These deliveries have been opened, and wait for a slot."""
-        _add_by_priority(self._ready, attempts)
+        add_by_priority(self._ready, attempts)
         self._advance_soon()
 
     def note_pace(self, opened: int, seconds: float) -> None:
@@ -242,9 +248,8 @@ class Lane:
             self._will_advance = True
             asyncio.get_running_loop().call_soon(self._advance, context=Context())
 
-    def _advance(self) -> None:
-        self._will_advance, slots = False, self._worker.slots
-        is_down, usable = self.provider_is_down, self._usable_slots()
+    def _start_ready(self) -> None:
+        slots, is_down, usable = self._worker.slots, self.provider_is_down, self._usable_slots()
         if self._closed or is_down or (not usable and self._all_providers(lambda each: each.is_paused)):
             probes = int(is_down and not (self._closed or self._running or self._opening) and self._may_probe)
             while len(self._claimed) + len(self._ready) > probes:
@@ -252,6 +257,10 @@ class Lane:
         while self._ready and len(self._running) < usable:
             attempt = self._ready.popleft()
             slots.resume(attempt, _added(self._running, Slot(self, 1, attempt.size)))
+
+    def _advance(self) -> None:
+        self._will_advance, slots = False, self._worker.slots
+        self._start_ready()
         while self._claimed:
             if self._claimed[0].opens_ahead:
                 if len(self._opening) >= self._concurrency or (free_bytes := self._free_bytes()) <= 0:
@@ -263,8 +272,17 @@ class Lane:
                 slots.begin(attempts, _added(self._running, Slot(self, len(attempts))))
             else:
                 break
-        if self._partitions and not (self._closed or self._claiming) and (limit := self._worker.reserve(self._room())):
-            self._claiming = asyncio.create_task(self._claim(limit), name=f"notify-claim-{self._name}")
+        if self._partitions and not (self._closed or self._claiming):
+            partitions, room = self._next_claim()
+            if limit := self._worker.reserve(room):
+                self._claiming = asyncio.create_task(self._claim(partitions, limit), name=f"notify-claim-{self._name}")
+
+    def _next_claim(self) -> tuple[list[Partition], int]:
+        """Return from which partitions to claim, and how many jobs."""
+        return self._partitions, self._room()
+
+    def _free_slots(self) -> int:
+        return self._usable_slots() - len(self._running)
 
     def _free_bytes(self) -> int:
         """Each thread that is opening deliveries is expected to add a message like the latest."""
@@ -297,7 +315,7 @@ class Lane:
         if self.provider_is_down:
             return int(self.is_idle and self._may_probe)
         ahead = self._throughput.ahead() if self._claims_ahead and not self._has_perishables else 0
-        free, waiting = self._usable_slots() - len(self._running), self._waiting()
+        free, waiting = self._free_slots(), self._waiting()
         if self._all_providers(lambda each: each.is_lowered):
             # More would go stale while the rate is used up, and would be ahead of a single send that comes next.
             most = min(self._concurrency, sum(limit.capacity for limit in self._limits) - len(self._running))
@@ -305,9 +323,8 @@ class Lane:
         ahead = min(ahead, self._most_ahead)
         return max(free + ahead - waiting, 0) if waiting <= ahead // 2 or waiting < free else 0
 
-    async def _claim(self, limit: int) -> None:
+    async def _claim(self, offered: list[Partition], limit: int) -> None:
         attempts: list[Attempt] = []
-        offered = self._partitions
         free = max(self._concurrency - len(self._running) - self._waiting(), 0)
         try:
             attempts, dry = await self._worker.runner.app.threads.run(self._claim_within_rate, offered, limit)
@@ -328,7 +345,7 @@ class Lane:
         is_light = not any(attempt.opens_ahead or attempt.cancellations for attempt in attempts)
         self._most_ahead = _MOST_AHEAD if is_light else _MOST_AHEAD_IF_HEAVY
         self._has_perishables = any(attempt.perishable for attempt in attempts)
-        _add_by_priority(self._claimed, attempts)
+        add_by_priority(self._claimed, attempts)
         self._advance()
         # Behind a provider's limit, the next claim is to know of the single sends that have come since this one.
         if attempts and (self.is_idle or self._all_providers(lambda each: each.is_lowered)):
@@ -350,7 +367,7 @@ def _added(slots: set[Slot], slot: Slot) -> Slot:
     return slot
 
 
-def _add_by_priority(waiting: deque[Attempt], attempts: Sequence[Attempt]) -> None:
+def add_by_priority(waiting: deque[Attempt], attempts: Sequence[Attempt]) -> None:
     """Single sends overtake the bulk ones that were claimed before them."""
     overtakes = waiting and attempts and _priority(attempts[0]) < _priority(waiting[-1])
     waiting.extend(attempts)
@@ -361,4 +378,4 @@ def _add_by_priority(waiting: deque[Attempt], attempts: Sequence[Attempt]) -> No
 
 
 def _priority(attempt: Attempt) -> int:
-    return attempt.job.partition.priority
+    return attempt.job.partition.rank

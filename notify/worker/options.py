@@ -37,5 +37,5 @@ class WorkerOptions:
         places = {queue: place for place, queue in enumerate(dict.fromkeys(self.queues))} or _PRIORITIES
         served = [each for each in heads if each.queue in places] if self.queues else list(heads)
         served.sort(key=heads.__getitem__)
-        served.sort(key=lambda each: (each.priority, each.queue != preferred, places.get(each.queue, 1)))
+        served.sort(key=lambda each: (each.rank, each.queue != preferred, places.get(each.queue, 1)))
         return served

@@ -145,10 +145,14 @@ class Slots:
     def give_back(self, attempt: Attempt, why: str) -> None:
         """Requeue an attempt that has no slot."""
         if attempt in self._suspended:
-            attempt.stop(Interrupted(why))
-            self.resume(attempt, None)
+            self.put_off(attempt, Interrupted(why))
         else:
             self.conclude(self._runner.conclude(attempt, Interrupted(why)))
+
+    def put_off(self, attempt: Attempt, reason: Exception) -> None:
+        """End a delivery that is ready, without sending it."""
+        attempt.stop(reason)
+        self.resume(attempt, None)
 
     def conclude(self, outcome: Outcome) -> None:
         self._open[outcome.attempt] = None

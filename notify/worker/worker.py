@@ -21,10 +21,12 @@ from notify.jobs.execution.outcome import Outcome
 from notify.jobs.execution.runner import Runner
 from notify.queues.base import Driver, Partition
 from notify.queues.heads import RECENT
+from notify.queues.turns import Turns
 from notify.worker import controls
 from notify.worker.heartbeat import Heartbeat
 from notify.worker.lane import Lane, SharedRate
 from notify.worker.options import WorkerOptions
+from notify.worker.shares import SharedLane
 from notify.worker.slots import CANCEL_SECONDS, Slots
 
 _EVERY = 0.04
@@ -116,6 +118,7 @@ class Worker:
         self._reclaims = reclaims
         self._budget = options.max_jobs
         self._claims = count()
+        self._turns = Turns()
         self._lanes: dict[str, Lane] = {}
         self._controls, self._controls_at = controls.Controls(), 0.0
         self._wake = asyncio.Event()
@@ -196,11 +199,14 @@ class Worker:
         for name in due.keys() - self._lanes.keys():
             self._lanes[name] = self._new_lane(name)
         behind, at = self._behind_since, time.monotonic()
+        workable = {name: [each for each in own if not self._lanes[name].is_blocked(each)] for name, own in due.items()}
         self._behind_since = {
-            each: behind.get(each, at) for name, own in due.items() if self._lanes[name].wants_help for each in own
+            each: behind.get(each, at) for name, own in workable.items() if self._lanes[name].wants_help for each in own
         }
         finished = was_idle and self._options.stop_when_empty and not awaits_more
-        if (finished and not any(map(self._expects_work, due))) or (self._budget == 0 and self._is_idle()):
+        if (finished and not any(own and self._expects_work(name) for name, own in workable.items())) or (
+            self._budget == 0 and self._is_idle()
+        ):
             self.stop(None, "finished")
             return
         # In order of priority, which decides who gets the last of `--max-jobs`.
@@ -231,7 +237,7 @@ class Worker:
         options, paused = self._options, self._controls.paused
         wanted = {partition: at for partition, at in heads.items() if at <= now and partition.queue not in paused}
         due: defaultdict[str, list[Partition]] = defaultdict(list)
-        for partition in options.in_order(wanted, self.preferred):
+        for partition in options.in_order(wanted | self._turns.among(wanted), self.preferred):
             due[partition.lane].append(partition)
         if options.quarantine:
             return {QUARANTINE_LANE: due[QUARANTINE_LANE]} if QUARANTINE_LANE in due else {}
@@ -245,6 +251,8 @@ class Worker:
         if name == QUARANTINE_LANE:
             return Lane(self, name, 1, None, waits_for_provider=False, claims_ahead=False)
         concurrency = self._options.concurrency or own
+        if self._options.supervised and self._app.has_accounts(name):
+            return SharedLane(self, name, concurrency, rate)
         return Lane(self, name, concurrency, rate, waits_for_provider=self._options.supervised)
 
     def _expects_work(self, name: str) -> bool:
@@ -324,6 +332,7 @@ class Worker:
                 jobs, more = self._queue.claim_from(
                     partitions[emptied:], limit - len(attempts), self._app.clock.now(), token, self._app.lease
                 )
+                self._turns.note(job.partition for job in (*jobs[:1], *jobs[-1:]))
                 opened = [self.runner.open(job) for job in jobs]
                 self.heartbeat.hold(opened, asked_at)
                 attempts += opened

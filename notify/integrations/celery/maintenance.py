@@ -102,7 +102,7 @@ class CeleryMaintenance:
         own = (
             partition
             for partition in heads
-            if partition.connection == self._connection and partition.queue not in told.paused
+            if partition.connection == self._connection and partition.queue not in told.paused and not partition.is_own
         )
         return 0.001 if any(heads[partition] <= app.clock.now() for partition in own) else _POLL
 

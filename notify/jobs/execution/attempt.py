@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import typing_extensions
     from opentelemetry.trace import Span
 
+    from notify._util.limit import Account
     from notify.jobs.batches.cancellations import Cancellations
 
     # Only a handler names these types. Code that serves every handler leaves them open, and does not use the values.
@@ -80,6 +81,8 @@ class Attempt(Struct, Generic[State], eq=False):
     """Whether it starts on a thread before it has a slot, and runs there until it needs one."""
     size: int = 0
     """The bytes of the message that it holds, once it is ready for a slot."""
+    account: "Account | None" = None
+    """The tenant's own providers, if its message goes through them."""
     quick_place: Place | None = None
     """The place where the job can run from start to end, if it needs nothing else of the worker."""
     place: Place = "worker"

@@ -48,7 +48,7 @@ def begin(attempt: Attempt) -> None:
         "notify.attempt": attempt.current.attempt,
     }
     # A million deliveries in one trace would be of no use, so a bulk send's are linked to it.
-    links = [trace.Link(trace.get_current_span(sender).get_span_context())] if job.partition.priority == BULK else []
+    links = [trace.Link(trace.get_current_span(sender).get_span_context())] if job.partition.rank == BULK else []
     attempt.span = trace.get_tracer("notify").start_span(
         f"{name} {lane}", Context() if links else sender, trace.SpanKind.CONSUMER, attributes, links
     )

@@ -253,6 +253,7 @@ class QueuedPipeline(Pipeline):
         assert isinstance(executor, WorkerExecutor)
         if state.stack:
             await executor.in_thread(session.commit)  # no connection is held while it waits
+        self._attempt.account = state.channel.account
         await executor.take_slot(0 if state.stack else state.channel.size_of(state.message))
 
     async def send(self, executor: Executor) -> None:

@@ -177,7 +177,14 @@ class DeliveryState(Struct, eq=False):
             facts = (case.chooser, case.category, case.channel, delivery.created_at, delivery.locale)
             delivery.unsubscribe_url = app.unsubscribe_links.url_for(Subscription(*facts, dump_tenant(case.tenant)))
         if "topic" in details and (key := delivery.recipient_key):
-            link = Subscription(key, dump(details["topic"]), delivery.channel, delivery.created_at, delivery.locale)
+            link = Subscription(
+                key,
+                dump(details["topic"]),
+                delivery.channel,
+                delivery.created_at,
+                delivery.locale,
+                dump_tenant(self.tenant),
+            )
             delivery.unfollow_url = app.unfollow_links.url_for(link)
 
     def secrets(self) -> list[str]:

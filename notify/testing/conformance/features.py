@@ -2,16 +2,22 @@
 
 import os
 from datetime import timedelta
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 from sqlalchemy import create_engine
 from sqlalchemy.orm import Session
 
 from notify._util.clock import moment
 from notify.jobs.batches.builders import batch, chain
+from notify.jobs.envelope import read_envelope
 from notify.notifications.send import send_to_many
 from notify.notifications.topics import Topic
+from notify.queues import turns
 from notify.tenancy import Tenancy
-from notify.testing.conformance.base import Bench
+from notify.testing.apps import temporary_app
+from notify.testing.conformance.base import LEASE, Bench
 from notify.testing.conformance.samples import Considerate, Notice, Reader, WritesAlone
 
 
@@ -51,6 +57,25 @@ class Features(Bench):
         send_to_many([Reader(f"{self.queue}-{number}") for number in range(35)], Notice(self.journal), queue=self.queue)
         self.work_off()
         assert self.lines() == ["mail"] * 35
+
+    def test_bulk_sends_take_turns_by_tenant(self, queue_settings: dict[str, Any], tmp_path: Path) -> None:
+        self.skip_without_claims()
+        with (
+            temporary_app(tmp_path, **{**queue_settings, "tenancy": Tenancy()}) as self.app,
+            patch.object(turns, "IN_COMMON", 2),
+        ):
+            for tenant, count in (("large", 30), ("small", 6)):
+                readers = [Reader(f"{self.queue}-{number}") for number in range(count)]
+                send_to_many(readers, Notice(self.journal), queue=self.queue, tenant=tenant)
+            self.wait_for(lambda: (self.app.queue.heads(), sum(stats.due for stats in self.stats()) == 36)[1])
+            own = {stats.line: stats.due for stats in self.stats() if stats.line.is_own}
+            assert sorted(own.values()) == [4, 28]
+            [small] = [partition for partition, due in own.items() if due == 4]
+            overtaking, _ = self.app.queue.claim_from([small], 10, self.app.clock.now(), "turn", LEASE)
+            assert [read_envelope(job.envelope).tenant for job in overtaking] == ["small"] * 4
+            self.app.store.transact(lambda connection: self.app.queue.database.settle(connection, [], overtaking))
+            self.work_off()
+            assert self.lines() == ["mail"] * 36
 
     def test_a_job_goes_if_and_only_if_its_transaction_commits(self) -> None:
         engine = create_engine(self.app.store.url)

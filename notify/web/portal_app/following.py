@@ -11,6 +11,7 @@ from notify.context import current_app
 from notify.jobs import tombstones
 from notify.notifications import subscriptions
 from notify.notifications.subscriptions import TopicKey, Unsubscribe
+from notify.tenancy import load_tenant
 from notify.web.portal_app.visitors import page
 
 
@@ -25,7 +26,8 @@ def _unfollow(request: Request) -> Response:
     if request.method == "POST":
         app.enqueuer.follow(Unsubscribe(topic, [key], app.clock.exact()), None, None)
     is_following = bool(app.store.query(lambda connection: subscriptions.among(connection, topic, [key])))
-    return page(request, "unfollow", link.locale, lambda: {"token": token, "is_following": is_following})
+    values = {"token": token, "is_following": is_following}
+    return page(request, "unfollow", link.locale, lambda: values, tenant=load_tenant(link.tenant))
 
 
 routes = [Route("/unfollow/{token}", _unfollow, methods=["GET", "POST"])]

@@ -1,0 +1,258 @@
+"""Where tenants may have providers of their own, each account has a share of the lane: slots and a line of its own.
+
+A share that keeps up holds the lane's claims back as any work does. One that is behind does not: what it cannot start
+soon goes back to the queue for later, and a bulk send that has a partition of its own stays there.
+"""
+
+import random
+import time
+from collections import deque
+from collections.abc import Sequence
+from itertools import islice, takewhile
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
+
+from notify._util.breaker import Breaker
+from notify._util.limit import LONGEST_WAIT, Account, Limit
+from notify.errors import ProviderDown, Release
+from notify.jobs.execution.attempt import Attempt
+from notify.jobs.execution.outcome import Outcome
+from notify.jobs.rate_limits import Rate
+from notify.queues.base import Partition
+from notify.worker.lane import Lane, Slot, add_by_priority
+
+if TYPE_CHECKING:
+    from notify.worker.worker import Worker
+
+MOST_SLOTS = 400
+"""Tenants have no more slots than this together. From half of it on, each gets only one."""
+_FIRST_SLOTS = 4
+_SLOW_SECONDS, _STALLED_SECONDS = 0.05, 2.0
+_MOST_READY = 256
+_MOST_BYTES = 32 << 20
+_SHORTEST_WAIT, _SHORTEST_OUTAGE_WAIT, _LONGEST_OUTAGE_WAIT = 0.5, 10.0, 3600.0
+_WAITS_OUT = 15 * 3600
+"""An outage uses no tries for as long as a delivery is retried by default."""
+
+
+class Share:
+    """A share holds the deliveries of one tenant's own providers, or with no tenant those of the app's."""
+
+    def __init__(self, name: str, tenant: str | None, limits: list[Limit], most: int) -> None:
+        self.ready: deque[Attempt] = deque()
+        self.running = self.bytes = 0
+        self.is_apps = tenant is None
+        self._name = name if tenant is None else f"{name} of {tenant!r}"
+        self._limits = limits
+        self._breakers = [limit.breaker for limit in limits] or [Breaker(self._name)]
+        self._most = most
+        self._slots = most if self.is_apps else min(most, _FIRST_SLOTS)
+        """A tenant's provider earns a slot with each message that it takes, so one that hangs holds few."""
+        self._seconds_a_send = 0.0
+        self._moved_at = time.monotonic()
+        self._booked: dict[int, float] = {}
+
+    @property
+    def is_down(self) -> bool:
+        return all(breaker.is_open for breaker in self._breakers)
+
+    @property
+    def is_lowered(self) -> bool:
+        return bool(self._limits) and all(each.is_lowered or each.breaker.is_open for each in self._limits)
+
+    @property
+    def is_blocked(self) -> bool:
+        return self.is_down or (self.is_lowered and all(e.is_exhausted or e.breaker.is_open for e in self._limits))
+
+    @property
+    def usable(self) -> int:
+        if self.is_down:
+            return int(any(breaker.may_probe for breaker in self._breakers))
+        return int(min(self._slots, sum(limit.capacity for limit in self._limits))) if self._limits else self._slots
+
+    @property
+    def is_behind(self) -> bool:
+        """The app's providers set the lane's pace, unless they have stopped."""
+        if self.is_down:
+            return True
+        if self.is_apps:
+            return time.monotonic() - self._moved_at > _STALLED_SECONDS and self.running >= self.usable
+        return self.is_lowered or self._seconds > _SLOW_SECONDS
+
+    @property
+    def wanted(self) -> int:
+        """This many more deliveries would start soon, while it is behind."""
+        soon = 0 if self.is_down or not self.usable else int(_SHORTEST_WAIT / self._interval)
+        return 0 if len(self.ready) > soon // 2 else max(self.usable - self.running + soon - len(self.ready), 0)
+
+    @property
+    def _seconds(self) -> float:
+        return max(self._seconds_a_send, time.monotonic() - self._moved_at if self.running else 0)
+
+    @property
+    def _interval(self) -> float:
+        """This is the expected time from one start to the next."""
+        rate = sum(limit.rate for limit in self._limits)
+        return max(max(self._seconds, _SLOW_SECONDS) / self._most, 1 / rate if rate else 0)
+
+    def note_start(self, size: int) -> None:
+        self.running, self.bytes, self._moved_at = self.running + 1, self.bytes + size, time.monotonic()
+
+    def note_end(self, size: int, began: float) -> None:
+        self.running, self.bytes, self._moved_at = self.running - 1, self.bytes - size, time.monotonic()
+        self._seconds_a_send += (self._moved_at - began - self._seconds_a_send) * (0.2 if self._seconds_a_send else 1)
+
+    def note(self, outcome: Outcome) -> None:
+        if outcome.state == "done":
+            self._slots = min(self._slots + 1, self._most)
+        if not self._limits:  # or the providers keep their own breakers
+            if outcome.state == "done":
+                self._breakers[0].note_success()
+            elif isinstance(outcome.error, ProviderDown):
+                self._breakers[0].note_failure()
+
+    def later(self, attempt: Attempt, now: float) -> Release | ProviderDown:
+        """Return what puts a delivery back. The waits double, so that a backlog comes round ever more rarely."""
+        age = now - (attempt.history.first_due or now)
+        if self.is_down:
+            text = f"The provider of {self._name} is down."
+            if age > _WAITS_OUT and not self.is_apps:
+                return ProviderDown(text)
+            outage = time.monotonic() - max(breaker.opened_at for breaker in self._breakers)
+            wait = min(max(2 * outage, _SHORTEST_OUTAGE_WAIT), LONGEST_WAIT if self.is_apps else _LONGEST_OUTAGE_WAIT)
+            return Release(text, after=wait * random.uniform(0.5, 1))
+        rank, longest = attempt.job.partition.rank, max(age, 2 * _SHORTEST_WAIT) * random.uniform(1, 2)
+        pause = min((limit.opens_in for limit in self._limits), default=0)
+        wait = max(self._booked.get(rank, 0) - now, _SHORTEST_WAIT, pause)
+        if wait <= longest:
+            self._booked[rank] = now + wait + self._interval
+        return Release(f"The provider of {self._name} is busy.", after=max(min(wait, longest), pause))
+
+
+class SharedLane(Lane):
+    """A shared lane never stops for a provider, since the next job may be for another."""
+
+    def __init__(self, worker: "Worker", name: str, concurrency: int, rate: Rate | None) -> None:
+        super().__init__(worker, name, concurrency, rate, waits_for_provider=True)
+        self._apps, self._limits = Share(name, None, self._limits, concurrency), []
+        self._breakers = [self._own_breaker]
+        self._shares: WeakKeyDictionary[Account, Share] = WeakKeyDictionary()
+        self._with_ready: dict[Share, None] = {}
+        self._sending: dict[Slot, tuple[Share, float]] = {}
+        self._owners: dict[Partition, Share] = {}
+        """Each of these partitions holds the bulk sends of one tenant, which go through that share."""
+
+    @property
+    def is_idle(self) -> bool:
+        return super().is_idle and not (self._with_ready or self._sending)
+
+    @property
+    def has_waiting(self) -> bool:
+        return super().has_waiting or bool(self._with_ready)
+
+    @property
+    def wants_help(self) -> bool:
+        return super().wants_help and not self._apps.is_lowered
+
+    def is_blocked(self, partition: Partition) -> bool:
+        return partition in self._owners and self._owners[partition].is_blocked
+
+    def offer(self, partitions: list[Partition]) -> None:
+        if self._owners:
+            self._owners = {each: self._owners[each] for each in self._owners.keys() & partitions}
+        super().offer(partitions)
+
+    def _give_back_older(self, oldest: float) -> None:
+        for share in self._with_ready:
+            for attempt in [attempt for attempt in share.ready if attempt.waiting_since < oldest]:
+                share.ready.remove(attempt)
+                self._put_back(share, attempt)
+        super()._give_back_older(oldest)
+
+    def note(self, outcome: Outcome) -> None:
+        self._share_of(outcome.attempt).note(outcome)
+
+    def take_ready(self, attempts: Sequence[Attempt]) -> None:
+        for attempt in attempts:
+            share = self._share_of(attempt)
+            add_by_priority(share.ready, [attempt])
+            self._with_ready[share] = None
+            if attempt.job.partition.is_own:
+                self._owners[attempt.job.partition] = share
+        self._advance_soon()
+
+    def free(self, slot: Slot) -> None:
+        if found := self._sending.pop(slot, None):
+            found[0].note_end(slot.size, found[1])
+        super().free(slot)
+
+    def _share_of(self, attempt: Attempt) -> Share:
+        if (account := attempt.account) is None:
+            return self._apps
+        if (share := self._shares.get(account)) is None:
+            share = self._shares[account] = Share(self._name, account.tenant, account.limits, self._concurrency)
+        return share
+
+    def _start_ready(self) -> None:
+        if self._closed:
+            super()._start_ready()
+        for share in list(self._with_ready):
+            usable, ready = 0 if self._closed else share.usable, share.ready
+            while ready and share.running < usable and (share.is_apps or self._has_room_for(share)):
+                attempt = ready.popleft()
+                slot = Slot(self, 1, attempt.size)
+                self._sending[slot] = share, time.monotonic()
+                share.note_start(slot.size)
+                self._worker.slots.resume(attempt, slot)
+            if ready and (self._closed or share.is_behind):
+                most = min(_MOST_READY, _MOST_BYTES // max(ready[-1].size, 1))
+                while len(ready) > (0 if self._closed or share.is_down else most):
+                    self._put_back(share, ready.pop())
+            if not ready:
+                del self._with_ready[share]
+
+    @property
+    def _tenants_slots(self) -> int:
+        return len(self._sending) - self._apps.running
+
+    def _has_room_for(self, share: Share) -> bool:
+        return self._tenants_slots < (MOST_SLOTS // 2 if share.running else MOST_SLOTS) and share.bytes < _MOST_BYTES
+
+    def _put_back(self, share: Share, attempt: Attempt) -> None:
+        if self._closed or not share.is_behind or (attempt.job.partition.is_own and not share.is_down):
+            self._worker.slots.give_back(attempt, "it waited too long for a slot")
+        else:
+            self._worker.slots.put_off(attempt, share.later(attempt, self._worker.runner.app.clock.now()))
+            self._throughput.note(1)  # so that claims get past a backlog quickly
+
+    def _keeping_up(self) -> set[Share]:
+        active = {*self._with_ready, *(share for share, _ in self._sending.values())}
+        return {share for share in active if not share.is_behind}
+
+    def _free_slots(self) -> int:
+        if self._tenants_slots >= MOST_SLOTS:
+            return 0
+        usable = self._concurrency if self._apps.is_behind else self._apps.usable
+        return max(usable - len(self._running) - sum(share.running for share in self._keeping_up()), 0)
+
+    def _free_bytes(self) -> int:
+        held = (share.bytes + sum(each.size for each in share.ready) for share in self._keeping_up())
+        return super()._free_bytes() - sum(held)
+
+    def _waiting(self) -> int:
+        is_full = self._tenants_slots >= MOST_SLOTS
+        return super()._waiting() + sum(len(each.ready) for each in self._with_ready if is_full or not each.is_behind)
+
+    def _next_claim(self) -> tuple[list[Partition], int]:
+        """The partition of a share that is behind is claimed alone, once for each offer, and only for what it wants."""
+        partitions, room = super()._next_claim()
+        if not (room and self._owners):
+            return partitions, room
+        for place, partition in enumerate(partitions):
+            if (share := self._owners.get(partition)) is None or not share.is_behind:
+                rest = takewhile(lambda each: each not in self._owners, islice(partitions, place + 1, None))
+                return [partition, *rest], room
+            if wanted := share.wanted:
+                self._partitions = partitions[:place] + partitions[place + 1 :]
+                return [partition], min(room, wanted)
+        return [], 0
