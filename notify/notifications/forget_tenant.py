@@ -19,7 +19,7 @@ from notify.store import tables
 from notify.store.dialects import PRUNE_STEP, delete_listed, has_text, starts_with
 from notify.tenancy import TenantId, prefix_of, tenant_text
 
-_WITH_TENANT = (tables.subscriptions, tables.cancellations, tables.broadcasts)
+_WITH_TENANT = (tables.suppressions, tables.subscriptions, tables.cancellations, tables.broadcasts)
 _WITH_RECIPIENT = (tables.preferences, tables.digests, tables.feeds, tables.rates)
 
 
