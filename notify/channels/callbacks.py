@@ -3,11 +3,12 @@
 import hmac
 import json
 from base64 import b64decode
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, quote
 
+from notify.channels.base import Report
 from notify.errors import NotConfigured, NotifyError
 from notify.tenancy import TenantId, spelled_with_type
 
@@ -26,6 +27,17 @@ class Acknowledgement(NamedTuple):
     status: int = 200
     body: str = ""
     media_type: str | None = None
+
+
+class BoundReports(list[Report]):
+    """These reports come with a signature that does not cover their event.
+
+    The store binds the signature to its first event for `seconds`, and refuses it with any other.
+    """
+
+    def __init__(self, reports: Iterable[Report], signature: str, event: str, seconds: float) -> None:
+        super().__init__(reports)
+        self.signature, self.event, self.seconds = signature, event, seconds
 
 
 @dataclass(frozen=True, slots=True)

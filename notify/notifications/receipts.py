@@ -15,11 +15,12 @@ from sqlalchemy import Connection, select, update
 from notify._util.clock import moment
 from notify._util.text import redact, storable_text
 from notify.channels.base import Channel, Report, ReportState
+from notify.channels.callbacks import BoundReports, Unauthenticated
 from notify.channels.refusals import sentences
 from notify.errors import InvalidRoute
 from notify.jobs import keys
 from notify.jobs.enqueue import Enqueuer
-from notify.jobs.envelope import NewJob, dump
+from notify.jobs.envelope import Key, NewJob, dump
 from notify.notifications import fallback, forget, suppressions
 from notify.notifications.events import NotificationFailed
 from notify.store.dialects import PRUNE_STEP, AnyRow, by_primary_key, chunks, delete_some, upsert
@@ -108,6 +109,10 @@ def take(app: "App", enqueuer: Enqueuer, name: str, given: Iterable[Report], acc
 
     def write(connection: Connection) -> Sequence[NewJob]:
         failures.clear()
+        if isinstance(given, BoundReports):
+            use = Key(f"signed:{keys.digest(given.signature)}", keys.digest(given.event), given.seconds)
+            if not keys.take(connection, use, now):
+                raise Unauthenticated("The signature was already used for another event.")
         erased = forget.erased_among(connection, by_part, now)
         parts = _locked(connection, sorted(by_part.keys() - erased), now)
         heard = {id: _merged(_heard_of(part), by_part[id], channel) for id, part in parts.items()}
@@ -127,7 +132,7 @@ def take(app: "App", enqueuer: Enqueuer, name: str, given: Iterable[Report], acc
         suppressions.follow(connection, name, on_addresses, now, tenant=account)
         return queued
 
-    if reports:
+    if reports or isinstance(given, BoundReports):  # an event that we ignore uses up its signature too
         enqueuer.write_now(write)
     for failure in failures.values():
         app.events.announce(failure)

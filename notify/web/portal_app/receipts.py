@@ -1,6 +1,7 @@
 """Providers post their events to `/receipts/<name>`. A tenant's own add the type and the id of the tenant."""
 
 import asyncio
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
@@ -16,7 +17,7 @@ from notify.channels.callbacks import BadCallback, Callback, Unauthenticated, re
 from notify.channels.failover import ProviderState
 from notify.channels.providers import ProviderChannel
 from notify.context import current_app
-from notify.errors import NotConfigured, NotifyError, Retry
+from notify.errors import NotConfigured, NotifyError, Retry, StoreError
 from notify.notifications import receipts
 from notify.tenancy import TenantId, read_with_type
 from notify.web.security import LARGEST_CALLBACK, body_of
@@ -46,15 +47,18 @@ async def _receipts(request: Request) -> Response:
             try:
                 # On the app's loop, where the provider's connections live.
                 reports = await asyncio.wrap_future(app.loop.submit(_reports(state, callback)))
+                if tenant is None:
+                    await run_in_threadpool(app.report, key, reports)
+                else:
+                    # In place, since the list may be `BoundReports`.
+                    reports[:] = [replace(one, reason=redact(one.reason, secrets)) for one in reports]
+                    await run_in_threadpool(_take_own, app, key, reports, tenant)
+            except StoreError:  # no other provider's answer may hide it
+                raise
             except NotifyError as error:
                 error.args = (redact(str(error), secrets),)
                 errors.insert(0, error)
                 continue
-            if tenant is None:
-                await run_in_threadpool(app.report, key, reports)
-            else:
-                reports = [replace(one, reason=redact(one.reason, secrets)) for one in reports]
-                await run_in_threadpool(_take_own, app, key, reports, tenant)
             answer = state.provider.acknowledgement
             break
     if answer is None:
@@ -87,7 +91,8 @@ def _take_own(app: "App", channel: str, reports: list[Report], tenant: TenantId)
 
 
 async def _reports(state: ProviderState, callback: Callback) -> list[Report]:
-    return list(cast("list[Report] | None", await state.call(state.provider.reports, callback)) or ())
+    reports = cast("Iterable[Report] | None", await state.call(state.provider.reports, callback))
+    return reports if isinstance(reports, list) else list(reports or ())
 
 
 def _public_url(app: "App", request: Request, name: str, tenant: TenantId | None) -> str:

@@ -240,10 +240,11 @@ def damaged(data, place, value):
     return copy
 
 
-def test_no_event_crashes_the_parser_and_none_counts_without_its_proof(server, name):
+def test_no_event_crashes_the_parser_and_none_counts_without_its_proof(server, name, make_app):
     send(channel_for(server.url(events=True)))
     provider, real = listener(server), server.bounce(server.messages[0], ADA)
     whole, expected = json.loads(real.body), reports_by(provider, real)
+    (app := make_app()).report("mail", expected)
     event = whole if name == "sendgrid" else whole["event-data"] if name == "mailgun" else json.loads(whole["Message"])
 
     @given(st.lists(st.integers(0, 9), max_size=4), JSON)
@@ -254,7 +255,8 @@ def test_no_event_crashes_the_parser_and_none_counts_without_its_proof(server, n
                 assert {type(report.part), type(report.reason), type(report.address)} == {str}
         with suppress(BadCallback, Unauthenticated):
             body = json.dumps(damaged(whole, place, value)).encode()
-            assert reports_by(provider, replace(real, body=body)) == expected
+            app.report("mail", reports := reports_by(provider, replace(real, body=body)))
+            assert reports == expected
 
     check()
 

@@ -1,13 +1,17 @@
+import httpx
 import pytest
 
 from notify.channels.callbacks import Unauthenticated
-from notify.channels.mail.providers import mailgun
 from notify.errors import Fail, ProviderDown, Retry, Throttled, UnknownOutcome
+from notify.jobs import keys
+from notify.notifications import suppressions
+from notify.web import portal
 from tests.channels.mail.apis import as_read, outcome_of, provider_at, send_full_mail, with_body
 from tests.channels.mail.sending import ADA, a_delivery, channel_for, run, send
 from tests.support.anymail_peer import events_by_anymail, send_with_anymail
 from tests.support.http_stand_in import Reply
 from tests.support.mailgun_server import MailgunServer
+from tests.support.web import serving
 
 DELIVERED = {"event": "delivered", "recipient": ADA, "user-variables": {"notify_delivery_id": "d-1"}}
 NOT_ALLOWED = "Domain mg.example.com is not allowed to send: "
@@ -121,12 +125,28 @@ def test_a_signature_needs_the_key_and_lasts_as_long_as_mailgun_retries(server, 
             provider.reports(server.signed(DELIVERED, **wrong))
 
 
-def test_a_token_is_good_for_one_event_however_often_that_comes(server, provider, monkeypatch):
-    monkeypatch.setattr(mailgun, "_MOST_TOKENS", 3)
-    real = server.signed(DELIVERED)
-    assert provider.reports(real) == provider.reports(real) != []
-    with pytest.raises(Unauthenticated, match="another event"):
-        provider.reports(with_body(real, b"delivered", b"complained"))
-    for _ in range(5):
-        provider.reports(server.signed(DELIVERED))
-    assert len(provider._seen) == 3
+@pytest.mark.databases
+@pytest.mark.parametrize("kind", ["delivered", "opened"])
+def test_a_signature_is_good_for_one_event_in_every_process_and_for_as_long_as_it_lasts(server, make_app, kind):
+    real = server.signed(DELIVERED | {"event": kind}, age=-8 * 3600)
+    forged = with_body(real, kind.encode(), b"complained")
+
+    def post(callback, hours_later=0):
+        app = make_app(sandbox=False, mail_url=server.url(events=True))
+        app.clock.advance(hours_later * 3600)
+        with serving(portal(authenticate=lambda request: None, app=app)) as url:
+            reply = httpx.post(f"{url}/receipts/mailgun", content=callback.body, trust_env=False, timeout=30)
+        return reply.status_code, app.suppressions.has(ADA)
+
+    assert [post(real), post(forged), post(real), post(forged, 17)] == [(200, False), (401, False)] * 2
+    assert post(server.signed(DELIVERED | {"event": "complained"})) == (200, True)
+
+
+def test_a_signature_is_used_up_only_if_its_reports_are_recorded(server, provider, make_app, monkeypatch):
+    app, real = make_app(), server.signed(DELIVERED | {"event": "complained"})
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(suppressions, "follow", lambda *_: 1 / 0)
+        app.report("mail", provider.reports(real))
+    assert app.store.query(lambda connection: keys.listed(connection, "signed:", 0)) == []
+    app.report("mail", provider.reports(real))
+    assert (len(app.store.query(lambda c: keys.listed(c, "signed:", 0))), app.suppressions.has(ADA)) == (1, True)

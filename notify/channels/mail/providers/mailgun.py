@@ -3,10 +3,8 @@
 import hmac
 import json
 import re
-import threading
 import time
 from base64 import b64encode
-from collections import OrderedDict
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from hashlib import sha256
@@ -15,7 +13,7 @@ from typing import ClassVar
 from urllib.parse import unquote
 
 from notify.channels.base import Delivery, Report
-from notify.channels.callbacks import Callback, Unauthenticated, is_same, required_secret
+from notify.channels.callbacks import BoundReports, Callback, Unauthenticated, is_same, required_secret
 from notify.channels.http import HttpClient, HttpReply, NoReply, deadline_in
 from notify.channels.mail.mime import FinishedMail
 from notify.channels.mail.providers.api import (
@@ -31,7 +29,6 @@ from notify.channels.mail.providers.api import (
 from notify.errors import ConfigurationError, NotifyError, ProviderDown, Retry
 
 _OLDEST_SECONDS = 9 * 3600  # Mailgun retries an event for eight hours
-_MOST_TOKENS = 100_000
 _LIMIT = re.compile(r"(?i)(?:daily|monthly|request|recipient)s? limit|limited to \d+ messages")
 _ABOUT_US = re.compile(r"(?i)not allowed to send|sandbox subdomains|free accounts|probation|activate your")
 
@@ -49,8 +46,6 @@ class MailgunProvider(MailApi):
             raise ConfigurationError("must be written mailgun://API_KEY@DOMAIN, with the domain that sends.")
         self._login = b64encode(f"api:{self._key}".encode()).decode()
         self._path = f"/v3/{self.host}/messages.mime"
-        self._seen: OrderedDict[int, int] = OrderedDict()
-        self._seeing = threading.Lock()
 
     def secrets(self) -> list[str]:
         return [self._key, self._login, *super().secrets()]
@@ -87,15 +82,9 @@ class MailgunProvider(MailApi):
             raise Unauthenticated("The request is not signed with the signing key in webhook_secret.")
         if not re.fullmatch("[0-9]{1,12}", stamp) or abs(time.time() - int(stamp)) > _OLDEST_SECONDS:
             raise Unauthenticated("The signature is too old. Check this machine's clock.")
-        # The signature does not cover the event, so each is good only for the first event that it came with.
         event = value_in(body, "event-data")
-        use, content = hash(expected), hash(json.dumps(event, sort_keys=True))
-        with self._seeing:
-            if self._seen.setdefault(use, content) != content:
-                raise Unauthenticated("The signature was already used for another event.")
-            if len(self._seen) > _MOST_TOKENS:
-                self._seen.popitem(last=False)
-        return _reports(event)
+        # A signature from a clock that is ahead is good for longer.
+        return BoundReports(_reports(event), expected, json.dumps(event, sort_keys=True), 2 * _OLDEST_SECONDS)
 
     def _headers(self, boundary: str) -> dict[str, str]:
         return {"Authorization": f"Basic {self._login}", "Content-Type": f"multipart/form-data; boundary={boundary}"}
