@@ -135,21 +135,26 @@ from urllib.parse import urlencode
 import django
 from django.conf import settings
 from tests.support.postmark_server import PostmarkServer
+from tests.support.resend_server import ResendServer
 from tests.support.twilio_server import TwilioServer
 
-twilio, postmark = TwilioServer(), PostmarkServer()
+def reads_the_form(get_response):
+    return lambda request: [request.POST.get("language"), get_response(request)][1]
+
+twilio, postmark, resend = TwilioServer(), PostmarkServer(), ResendServer()
 settings.configure(
     ROOT_URLCONF=__name__, ALLOWED_HOSTS=["*"], SECRET_KEY="k" * 30,
     DATABASES={{"default": {{"ENGINE": "django.db.backends.sqlite3", "NAME": "site.db", "ATOMIC_REQUESTS": True}}}},
     INSTALLED_APPS=["django.contrib.auth", "django.contrib.contenttypes", "notify.integrations.django"],
     SESSION_ENGINE="django.contrib.sessions.backends.signed_cookies",
     MIDDLEWARE=[
+        "__main__.reads_the_form",
         "django.contrib.sessions.middleware.SessionMiddleware",
         "django.middleware.csrf.CsrfViewMiddleware",
         "django.contrib.auth.middleware.AuthenticationMiddleware",
         "django.contrib.auth.middleware.LoginRequiredMiddleware",
     ],
-    NOTIFY={{"portal_url": {PORTAL!r}, "sms_url": twilio.url, "mail_url": postmark.url}},
+    NOTIFY={{"portal_url": {PORTAL!r}, "sms_url": twilio.url, "mail_url": [postmark.url, resend.url]}},
 )
 django.setup()
 from django.test import Client
@@ -162,7 +167,16 @@ current_app().migrate()
 form = {STOP!r}
 headers = twilio.signed("{PORTAL}/receipts/twilio", form)["headers"]
 body, login = postmark.event("Bounce", Type="HardBounce", Content="x" * 3_000_000)
+event = '{{"type" :"email.complained",\\r\\n "data": {{"email_id": "é", "to": ["bob@example.com"]}}}} '
+raw, proof = resend.signed(event.encode())
+as_seen = twilio.signed("http://testserver/inner/receipts/twilio", form)["headers"]
+query = "?" + urlencode({{**form, "MessageSid": "SM2", "From": "+14155550101"}})
+by_get = twilio.signed("{PORTAL}/receipts/twilio" + query, {{}})["headers"]
 replies = [
+    client.post("/inner/receipts/resend", raw, "application/json", headers=proof),
+    client.post("/inner/receipts/resend", raw.strip(), "application/json", headers=proof),
+    client.get("/inner/receipts/twilio" + query, headers=by_get),
+    client.post("/inner/receipts/twilio", urlencode(form), "application/x-www-form-urlencoded", headers=as_seen),
     client.post("/inner/receipts/twilio", urlencode(form), "application/x-www-form-urlencoded", headers=headers),
     client.post("/inner/receipts/postmark", body, "application/json", headers=login),
     client.post("/inner/receipts/postmark", body, "application/json"),
@@ -176,4 +190,5 @@ def test_under_django():
     done = subprocess.run(
         [sys.executable, "-c", DJANGO], env=environment(), capture_output=True, text=True, check=False
     )
-    assert done.stdout.strip() == f"[200, 200, 401] ['{NUMBER}', 'ada@example.com']", done.stderr
+    suppressed = [NUMBER, "+14155550101", "ada@example.com", "bob@example.com"]
+    assert done.stdout.strip() == f"[200, 401, 200, 401, 200, 200, 401] {suppressed}", done.stderr
