@@ -372,9 +372,9 @@ class Pipeline:
             return
         senders = channel.senders(state.message)
         blocking = [entry for entry in listed if entry.blocks("category" in state.details, senders)]
-        # A retry of the very delivery that caused a suppression asks the provider again.
-        state.to_lift = [entry.id for entry in blocking if entry.delivery_id == delivery.id]
-        if dead := [*{ids[entry.address_id]: None for entry in blocking if entry.delivery_id != delivery.id}]:
+        # A retry of the very delivery that found an address dead asks again. A STOP holds: another provider may send.
+        state.to_lift = [entry.id for entry in blocking if entry.delivery_id == delivery.id and entry.scope == "all"]
+        if dead := [*{ids[entry.address_id]: None for entry in blocking if entry.id not in state.to_lift}]:
             if len(dead) == len(ids):
                 raise Skip(SUPPRESSED)
             channel.leave_out(dead, delivery)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from twilio.rest import Client
 
-from notify import Callback, Provider, Recipient, SmsMessage, Unauthenticated, Via
+from notify import Callback, Provider, Recipient, Report, SmsMessage, Unauthenticated, Via
 from notify.channels.callbacks import BadCallback
 from notify.channels.http import HttpClient, HttpReply
 from notify.channels.sms.twilio import TwilioProvider
@@ -157,7 +157,7 @@ def test_replies(twilio, reply, kind, goes_on, is_dead):
     )
 
 
-def test_21610_stops_that_sender_at_every_provider_until_a_retry_gets_through(app_with, twilio, push):
+def test_21610_stops_that_sender_at_every_provider_until_a_start(app_with, twilio, push):
     app = app_with(sms_url=[twilio.url, backup := Backup()])
     twilio.refuse(21610)
     ada.notify(Text("offer", via=Via("sms", fallback="push")))
@@ -168,9 +168,13 @@ def test_21610_stops_that_sender_at_every_provider_until_a_retry_gets_through(ap
     app.drain()
     assert states(app, notification_id=later.id) == {"sms": ("skipped", "suppressed")}
     assert ([message["Body"] for message in twilio.messages], backup.sent) == (["code"], [])
+    twilio.refuse(20503, 503)
     app.failed.retry_all()
     app.drain()
-    assert (len(twilio.messages), app.suppressions.list()) == (2, [])
+    assert (backup.sent, app.suppressions.list(), push.messages) == ([], [stop], ["offer"])
+    app.report("sms", Report("", "started", address=NUMBER, sender=SHOP))
+    ada.notify_now(Text("welcome back"))
+    assert (backup.sent, app.suppressions.list()) == (["welcome back"], [])
 
 
 @pytest.mark.parametrize(
