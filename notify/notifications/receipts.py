@@ -229,9 +229,8 @@ def _ending(context: Context, parts: Sequence[list[_Heard]]) -> tuple[str, str |
     heard = [each for part in parts for each in part]
     for each in heard:
         if each.state == "failed":
-            # A failure for which the provider names no address may be a copy's.
-            is_main = each.about in to if each.about else not context.has_copies
-            if is_main or context.to is None:
+            # A failure for which the provider names no address may be a copy's. A forwarded mail's names another.
+            if each.about in to or not context.has_copies:
                 return "failed", each.reason
             notes.append(f"{'A copy' if each.about else 'It, or a copy,'} was not delivered: {each.reason}")
         elif each.state == "complained":

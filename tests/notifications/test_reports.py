@@ -80,6 +80,13 @@ def test_a_copys_bounce_is_only_a_note(app, in_order, user, push, order):
     assert (states(app), listed(app)) == ({"mail": ("delivered", "A copy was not delivered: Gone.")}, [(COPY, "all")])
 
 
+def test_a_bounce_from_where_a_mail_was_forwarded_fails_it_if_it_has_no_copies(app, in_order, user, push):
+    user.notify(Note("a", Via("mail", fallback="push")))
+    in_order([None, DELIVERED, replace(BOUNCED, address="ada@former.example", reason="Gone.")])
+    assert (states(app)["mail"], push.messages) == (("failed", "Gone."), ["a"])
+    assert listed(app) == [("ada@former.example", "all")]
+
+
 def test_a_copys_delivery_says_nothing_of_the_mail(app, in_order, user, push):
     user.notify(WithCopy("a", Via("mail", fallback="push")))
     in_order([None, replace(DELIVERED, address=COPY)])

@@ -145,7 +145,7 @@ def test_a_signature_is_good_for_one_event_in_every_process_and_for_as_long_as_i
 def test_a_signature_is_used_up_only_if_its_reports_are_recorded(server, provider, make_app, monkeypatch):
     app, real = make_app(), server.signed(DELIVERED | {"event": "complained"})
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(suppressions, "follow", lambda *_: 1 / 0)
+        patch.setattr(suppressions, "follow", lambda *_, **__: 1 / 0)
         app.report("mail", provider.reports(real))
     assert app.store.query(lambda connection: keys.listed(connection, "signed:", 0)) == []
     app.report("mail", provider.reports(real))
