@@ -142,6 +142,7 @@ def test_two_tenants(folder, database_url, monkeypatch):
     with SmtpServer() as ours, SmtpServer() as theirs:
         monkeypatch.setenv("MAIL_URL", ours.url)
         monkeypatch.setenv("GLOBEX_MAIL_URL", theirs.url)
+        run(folder, "tour.py", "setup")
         worker = WorkCommand(["--app", "tracker"], folder, {"webhook_allow": "127.0.0.1/32"})
         try:
             output = run(folder, "tour.py")

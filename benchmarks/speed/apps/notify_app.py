@@ -55,7 +55,11 @@ def profile_of(tenant):
 
 
 _TENANT = os.environ.get("BENCH_TENANT")
-_WITH_TENANT = {"tenancy": Tenancy(profile=profile_of), "categories": {"billing": Category("Billing")}}
+_WITH_TENANT = {
+    "secret_key": "so that each mail has its signed link to unsubscribe",
+    "tenancy": Tenancy(profile=profile_of),
+    "categories": {"billing": Category("Billing")},
+}
 engine = create_engine(os.environ["BENCH_DATABASE"])
 app = configure(
     database=os.environ["BENCH_DATABASE"],
