@@ -63,7 +63,7 @@ class TopicHandler(Handler[Enqueue, Enqueue]):
     def _plan(self, attempt: Attempt) -> Enqueue:
         try:
             if attempt.body is None:
-                raise Skip(checks.FORGOTTEN)
+                raise Skip(tombstones.FORGOTTEN)
             with collecting_less():
                 page = _Page(self._app, attempt)
                 jobs = page.for_one() if attempt.envelope.recipient else page.for_many()
