@@ -379,6 +379,7 @@ import os, signal
 from pathlib import Path
 from notify import Notification, configure
 from notify.notifications import topic_pages
+import tests.support.shop
 
 app = configure()
 topic_pages.PAGE = 20
