@@ -215,4 +215,7 @@ def sweep(connection: Connection, now: float) -> int:
             continue
         _erase(connection, [recipient], id_floor(tombstone.deleted_at), now)
         _erase_jobs(connection, [recipient], tombstone)
+        followed = tables.subscriptions.c
+        stale = followed.recipient == recipient, followed.saved_at <= tombstone.deleted_at
+        connection.execute(delete(tables.subscriptions).where(*stale))
     return len(due)

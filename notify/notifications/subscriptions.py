@@ -68,7 +68,15 @@ class Subscribe(Write, tag="subscribe"):
             keys.take(connection, Key(_use_name(self.model_table), "", keys.UNTIL_RELEASED), now)
         tenant, name = self.topic
         same = {"tenant": tenant, "topic": name, "ended_at": 0.0, "started_at": self.at, "saved_at": self.saved_at}
-        rows = [{**same, "recipient": key, "payload": payload} for key, payload in sorted(self.payloads.items())]
+        # A held write may come after its recipient has been deleted or forgotten.
+        gone = {
+            key
+            for key, found in tombstones.find(connection, self.payloads).items()
+            if self.saved_at <= found.deleted_at
+        }
+        rows = [
+            {**same, "recipient": key, "payload": self.payloads[key]} for key in sorted(self.payloads.keys() - gone)
+        ]
         upsert(connection, table, rows, replace=["saved_at", "payload"])
         return ()
 
@@ -123,8 +131,8 @@ def count(connection: Connection, topic: TopicKey) -> int:
     return connection.execute(select(func.count()).where(topic.rows, _LASTS)).scalar_one()
 
 
-def page(connection: Connection, topic: TopicKey, at: float, after: str, size: int) -> Sequence[tuple[str, float, str]]:
-    """Return the key, `saved_at` and payload of the next recipients who were subscribed at that moment."""
+def page(connection: Connection, topic: TopicKey, at: float, after: str, size: int) -> Sequence[tuple[str, str]]:
+    """Return the key and the payload of the next recipients who were subscribed at that moment."""
     return _page.run(connection, own_tenant=topic.tenant, name=topic.name, at=at, after=after, size=size)
 
 
@@ -132,7 +140,7 @@ def page(connection: Connection, topic: TopicKey, at: float, after: str, size: i
 def _page(_dialect: str) -> Executable:
     own = _c.tenant == bindparam("own_tenant"), _c.topic == bindparam("name"), _c.recipient > bindparam("after")
     then = _c.started_at < bindparam("at"), or_(_LASTS, _c.ended_at > bindparam("at"))
-    rows = by_primary_key(select(_c.recipient, _c.saved_at, _c.payload), table)
+    rows = by_primary_key(select(_c.recipient, _c.payload), table)
     return rows.where(*own, *then).order_by(_c.recipient).limit(bindparam("size"))
 
 

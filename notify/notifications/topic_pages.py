@@ -26,7 +26,6 @@ from notify.jobs.writes import Enqueue
 from notify.notifications import subscriptions
 from notify.notifications.delivery import checks
 from notify.notifications.delivery.pipeline import DELETED
-from notify.notifications.keying import key_of
 from notify.notifications.log import notification_id_of
 from notify.notifications.plan import Plan, Planner
 from notify.notifications.recipients import plain_route
@@ -81,7 +80,10 @@ class TopicHandler(Handler[Enqueue, Enqueue]):
             if outcome.state == "done" and (page := outcome.result) is not None:
                 queued += (own := self._app.enqueuer.enqueue(connection, page.jobs, reserve=False))
                 blobs.add(connection, blobs.named_by(own, page.blobs), self._app.clock.now())
-        return queued
+        # A worker needs to hear only of each partition's first job, unless it is to run them all inline.
+        now, inline = self._app.clock.now(), [job for job in queued if job.connection != "database"]
+        latest_first = sorted(queued, key=lambda job: job.due_at(now))[::-1]
+        return [*inline, *{job.partition: job for job in latest_first if job.connection == "database"}.values()]
 
 
 class _Page(SendCall):
@@ -92,13 +94,16 @@ class _Page(SendCall):
         planner = Planner(app, loading.decode(attempt, "notification"), loading.decode(attempt, "options"))
         planner.now, planner.shared = attempt.envelope.created_at, self._details["shared"]
         super().__init__(app, app.enqueuer, planner, "anotify", BULK, False)
+        self._key = ""
+        """This is the key under which the recipient at hand has subscribed."""
         self.id = notification_id_of(attempt.job.id)[:26]
         self.tagged_at, self.first_blob = self._details["at"], 2 * self._details["number"]
 
     def for_one(self) -> list[NewJob]:
         attempt = self._attempt
-        key = attempt.envelope.recipient or ""
-        if self._app.store.read_alone(lambda connection: _gone(connection, {key: self._details["saved_at"]})):
+        key = self._key = attempt.envelope.recipient or ""
+        gone = self._app.store.read_alone(lambda connection: tombstones.find(connection, [key])).get(key)
+        if gone is not None and attempt.envelope.created_at <= gone.deleted_at:
             raise Skip(DELETED)
         try:
             recipient = loading.decode(attempt, "recipient")
@@ -106,49 +111,55 @@ class _Page(SendCall):
             if attempt.body["recipient"]["$"] == "model" and not isinstance(error, HiddenModel):
                 raise Skip(DELETED) from None
             raise
-        if (now := key_of(recipient)) != key:
-            raise Fail(f"The subscriber {key} now has the key {now}, and so may be someone else. Subscribe it anew.")
         return self._jobs_of(self.prepare(recipient, notification_id_of(attempt.job.id)))
 
     def for_many(self) -> list[NewJob]:
-        details, store, excluded = self._details, self._app.store, set(self._attempt.body["exclude"])
-        with store.read() as connection:
+        details, excluded = self._details, set(self._attempt.body["exclude"])
+        with self._app.store.read() as connection:
             topic = TopicKey(*details["shared"]["topic"])
             rows = subscriptions.page(connection, topic, details["at"], details["after"], PAGE)
-            saved_at = {key: at for key, at, _ in rows}
-            left_out = excluded | _gone(connection, saved_at)
-        stored = {key: _parse(payload) for key, _, payload in rows if key not in left_out}
+        stored = {key: _parse(payload) for key, payload in rows if key not in excluded}
         recipients, jobs, number = self._load(stored), list[NewJob](), details["number"]
         self.blob_owner = self.id if len(stored) > 1 or number else None
         last, until = rows[-1][0] if len(rows) == PAGE else None, time.monotonic() + _LONGEST_PAGE
         for key, tree in stored.items():
-            id, number = f"{self.id}-{number:08x}", number + 1
+            id, number, self._key = f"{self.id}-{number:08x}", number + 1, key
             plan = self.try_to_prepare(recipients[key], id) if key in recipients else None
-            jobs += self._jobs_of(plan) if plan else [self._job_for_one(id, key, tree, saved_at[key])]
+            jobs += self._jobs_of(plan) if plan else [self._job_for_one(id, key, tree)]
             if self.size > MOST_BYTES_A_WRITE or time.monotonic() > until:
                 last = key
                 break
         return jobs if last is None else [*jobs, self._next_page(last, max(number, details["number"] + 1))]
 
+    def add_jobs(self, plan: Plan) -> None:
+        if plan.key != self._key:
+            raise Fail(f"The subscriber {self._key} now has the key {plan.key}, and may be another. Subscribe it anew.")
+        super().add_jobs(plan)
+
     def _load(self, stored: Mapping[str, Any]) -> dict[str, Any]:
         """Return the recipients that can be loaded together. The others' own jobs find out what is wrong."""
-        orm, session = self._app.orm, self._attempt.current.job_session
-        found: dict[type, dict[ModelKey, Any]] = {}
-        decoder = Decoder(orm, lambda cls, key: session.adopt(found[cls][key], shared=False))
+        adopt, found = self._attempt.current.job_session.adopt, dict[type, dict[ModelKey, Any]]()
+        decoder = Decoder(self._app.orm, lambda cls, key: adopt(found[cls][key], shared=False))
         wanted: defaultdict[type, set[ModelKey]] = defaultdict(set)
-        recipients = {}
-        for tree in stored.values():
-            try:
-                for cls, key in decoder.models_in(tree):
-                    wanted[cls].add(key)
-            except Exception:
-                continue
-        for cls, own in wanted.items():
-            found[cls] = self._load_models(cls, own)
+        models, recipients = {}, {}
         for name, tree in stored.items():
             try:
-                if key_of(recipient := decoder.decode(tree)) == name:
-                    recipients[name] = recipient
+                if tree["$"] == "model":  # the usual one needs no walk
+                    cls, key = models[name] = decoder.model_reference(tree)
+                    wanted[cls].add(key)
+                else:
+                    for cls, key in decoder.models_in(tree):
+                        wanted[cls].add(key)
+            except Exception:
+                continue
+        found.update((cls, self._load_models(cls, own)) for cls, own in wanted.items())
+        for name, tree in stored.items():
+            try:
+                if name in models:
+                    cls, key = models[name]
+                    recipients[name] = adopt(found[cls][key], shared=False)
+                else:
+                    recipients[name] = decoder.decode(tree)
             except Exception:
                 continue
         return recipients
@@ -178,18 +189,13 @@ class _Page(SendCall):
         id = f"{self.id}{JOB_SUFFIX}.{number}"
         return NewJob(id, partition._replace(lane=attempt.lane), dump(envelope), connection=details["driver"])
 
-    def _job_for_one(self, id: str, key: str, tree: Any, saved_at: float) -> NewJob:
+    def _job_for_one(self, id: str, key: str, tree: Any) -> NewJob:
         attempt, policy = self._attempt, replace(self._attempt.envelope.policy, tries=1)
         body = msgspec.Raw(msgspec.json.encode({**attempt.body, "exclude": [], "recipient": tree}))
-        details = {**self._details, "after": "", "saved_at": saved_at}
+        details = {**self._details, "after": ""}
         envelope = replace(attempt.envelope, policy=policy, body=body, recipient=key, details=details)
         partition = attempt.job.partition._replace(lane=attempt.lane)
         template = JobTemplate(policy, partition, details["driver"], envelope.trace)
         job = self._enqueuer.new_job(id + JOB_SUFFIX, envelope, template, [])
         self.size += len(job.envelope)
         return job
-
-
-def _gone(connection: Connection, saved_at: Mapping[str, float]) -> set[str]:
-    """A subscription that was written while its recipient was being deleted has escaped that."""
-    return {key for key, found in tombstones.find(connection, saved_at).items() if saved_at[key] <= found.deleted_at}

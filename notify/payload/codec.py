@@ -370,7 +370,7 @@ class Decoder:
         while waiting:
             node = waiting.pop()
             if type(node) is dict and node.get("$") == "model":
-                yield self._model_reference(node)
+                yield self.model_reference(node)
                 continue
             for child in reversed(node.values() if type(node) is dict else node):
                 if type(child) is dict or type(child) is list:
@@ -386,7 +386,7 @@ class Decoder:
             return self._fields(tree)
         stored = tree["v"]
         if tag == "model":
-            return self._lookup(*self._model_reference(tree))
+            return self._lookup(*self.model_reference(tree))
         if tag == "object":
             return _rebuild(self._class(tree, self._is_stored_by_fields), self._fields(stored), tree)
         if tag in SCALARS_BY_TAG:
@@ -426,7 +426,7 @@ class Decoder:
             return stored.copy()
         return list(map(self.decode, stored))
 
-    def _model_reference(self, tree: dict[str, Any]) -> tuple[type, Key]:
+    def model_reference(self, tree: dict[str, Any]) -> tuple[type, Key]:
         return self._class(tree, self._orm.is_model_class), tuple(self._items(tree["v"]))
 
     def _pydantic(self, tree: dict[str, Any]) -> BaseModel:

@@ -314,6 +314,21 @@ def test_an_ended_subscription_is_pruned_once_no_older_send_waits(app, users, pu
     assert (reached(push), len(rows(app, tables.subscriptions))) == ([1, 2, 3, 4, 5], 1)
 
 
+def test_a_subscription_that_was_held_does_not_outlive_forgetting(app, user, session):
+    session.scalars(select(User)).all()
+    watchers.subscribe(user)
+    app.forget(user)
+    session.commit()
+    assert rows(app, tables.subscriptions) == []
+
+
+def test_a_subscriber_whose_key_has_changed_is_not_notified(app, users, push, monkeypatch):
+    monkeypatch.setattr(User, "notifiable_key", lambda self: f"users:{self.id}".replace("3", "other"))
+    watchers.notify(Note(), session=False)
+    app.drain()
+    assert (reached(push), [job.recipient for job in app.failed.list()]) == ([1, 2, 4, 5], ["users:3"])
+
+
 def test_async_variants(app, engine, database_url, push):
     async def main():
         async_engine = create_async_engine(database_url.replace("sqlite", "sqlite+aiosqlite", 1))

@@ -2,7 +2,7 @@
 
 import time
 
-from sqlalchemy import func, select
+from sqlalchemy import func, select, text
 
 from benchmarks.speed.apps.sending_app import News, User, app
 from benchmarks.speed.processes import peak_megabytes
@@ -10,6 +10,11 @@ from notify import Topic, send_to_many
 from notify.store.tables import jobs
 
 _DAY = 86400
+# Copying one subscription is far quicker than making each.
+_SUBSCRIBE_THE_OTHERS = text(
+    "INSERT INTO notify_subscriptions SELECT tenant, topic, 'users:' || id AS name, ended_at, started_at, saved_at, "
+    "replace(payload, '[0]', '[' || id || ']') FROM notify_subscriptions, users WHERE id > 0 ORDER BY name"
+)
 everyone = Topic("everyone")
 
 
@@ -24,7 +29,8 @@ def time_call():
     """The first call, which has no subscribers, warms the process up."""
     app.migrate()
     Topic("nobody").notify(News())
-    everyone.subscribe(select(User))
+    everyone.subscribe(select(User).where(User.id == 0))
+    app.store.write_alone(lambda connection: connection.execute(_SUBSCRIBE_THE_OTHERS))
     started = time.perf_counter()
     everyone.notify(News(), delay=_DAY)
     return time.perf_counter() - started

@@ -61,7 +61,7 @@ def _topic(trial, count, kills=0):
                 psutil.wait_procs(children, timeout=_PATIENCE)
         elif time.monotonic() > deadline:
             raise worker.failure(f"The fan-out stopped at {seen:,} of {count:,}.")
-        time.sleep(0.05)
+        time.sleep(0.05 if count < 500_000 else 0.5)
     early, started, early_cpu = first or (0, deadline - _PATIENCE, 0)
     rate, spent = (count - early) / abs(time.perf_counter() - started), sum(cpu.values()) - early_cpu
     trial.require_rows("notify_jobs", count)
@@ -95,4 +95,4 @@ def _row(count, kills, **how):
     )
 
 
-ROWS = {"topic": _row(100_000, 0), "topic-million": _row(1_000_000, 3, by_default=False)}
+ROWS = {"topic": _row(100_000, 0), "topic-million": _row(1_000_000, 2, by_default=False)}
