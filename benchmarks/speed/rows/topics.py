@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import suppress
 from functools import partial
 
 import psutil
@@ -77,7 +78,12 @@ def _topic(trial, count, kills=0):
 
 
 def _children_of(worker):
-    return [each for each in worker.family()[1:] if "--multiprocessing-fork" in each.cmdline()]
+    children = []
+    for each in worker.family()[1:]:
+        with suppress(psutil.NoSuchProcess):  # a killed one may not have been reaped yet
+            if "--multiprocessing-fork" in each.cmdline():
+                children.append(each)
+    return children
 
 
 def _row(count, kills, **how):

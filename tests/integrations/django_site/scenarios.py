@@ -224,7 +224,7 @@ def test_deleting_a_recipient_forgets_it_unless_that_is_undone(ada):
 
 
 def test_a_topic_follows_the_transaction_and_ends_with_its_model(ada):
-    topic = Topic(parcel := Parcel.objects.create())
+    topic = Topic(parcel := Parcel.objects.create(client=ada))
     for undone in (True, False):
         with transaction.atomic():
             topic.subscribe(Client.objects.all())
@@ -236,7 +236,7 @@ def test_a_topic_follows_the_transaction_and_ends_with_its_model(ada):
         assert asyncio.run(topic.ahas(ada)) is not undone
     id = parcel.pk
     parcel.delete()
-    assert Topic(Parcel.objects.create(pk=id)).count() == 0
+    assert Topic(Parcel.objects.create(pk=id, client=ada)).count() == 0
     app.drain()
     assert told(ada) == ["undone: False"]
 
