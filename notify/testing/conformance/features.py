@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import pytest
 from sqlalchemy import create_engine
 from sqlalchemy.orm import Session
 
 from notify._util.clock import moment
 from notify.jobs.batches.builders import batch, chain
 from notify.jobs.envelope import read_envelope
+from notify.notifications import topic_pages
 from notify.notifications.send import send_to_many
 from notify.notifications.topics import Topic
 from notify.queues import turns
@@ -157,12 +159,12 @@ class Features(Bench):
         self.work_off()
         assert (self.lines(), self.stats(), self.app.deliveries(recipient=self.reader)[0].reason) == ([], [], "cleared")
 
-    def test_a_topic_reaches_each_subscriber_once(self) -> None:
+    def test_a_topic_reaches_each_subscriber_once(self, monkeypatch: pytest.MonkeyPatch) -> None:
         topic, readers = Topic(self.queue), [Reader(f"{self.queue}-{number}") for number in range(12)]
         topic.subscribe(readers)
-        # So large that a page holds only some of them.
-        topic.notify(Notice(self.journal), exclude=readers[0], queue=self.queue, tags=["x" * 500_000])
-        self.work_until(lambda: len(self.lines()) == 11)
+        monkeypatch.setattr(topic_pages, "PAGE", 5)
+        sent = topic.notify(Notice(self.journal), exclude=readers[0], queue=self.queue)
+        self.work_until(lambda: len(self.app.deliveries(notification_id=sent.id, state="sent")) >= 11)
         self.work_off()
         assert [len(self.app.deliveries(recipient=reader)) for reader in readers] == [0, *[1] * 11]
 
