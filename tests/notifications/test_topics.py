@@ -329,6 +329,16 @@ def test_a_subscriber_whose_key_has_changed_is_not_notified(app, users, push, mo
     assert (reached(push), [job.recipient for job in app.failed.list()]) == ([1, 2, 4, 5], ["users:3"])
 
 
+def test_forgetting_stops_the_own_job_of_a_subscriber_at_fault(app, users, push):
+    broken.add(1)
+    watchers.notify(Picky(), session=False)
+    runner, first = claim_page(app)
+    runner.settle([first])
+    app.forget(users[0])
+    app.drain()
+    assert (reached(push), app.failed.count(), rows(app, tables.jobs)) == ([2, 3, 4, 5], 0, [])
+
+
 def test_async_variants(app, engine, database_url, push):
     async def main():
         async_engine = create_async_engine(database_url.replace("sqlite", "sqlite+aiosqlite", 1))
