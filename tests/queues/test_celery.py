@@ -6,10 +6,12 @@ import signal
 import pytest
 from celery.exceptions import Reject, SoftTimeLimitExceeded
 
-from notify import CeleryQueue, Recipient
+from notify import CeleryQueue, Recipient, Tenancy, send_to_many
+from notify.queues import outbox, router, turns
 from notify.testing.conformance.samples import Notice, Writes, lines_of
 from tests.support.brokers import new_prefix
 from tests.support.celery_apps import Fleet, celery_queue
+from tests.support.shop import Note
 from tests.worker import site
 
 
@@ -119,3 +121,15 @@ def test_a_queue_that_is_deleted_under_a_sender_swallows_no_job(rabbitmq, make_a
     Writes("journal", "after").dispatch()
     eventually(lambda: not app.queue.relay())
     assert [stats.due for stats in app.queue.stats(0)] == [1]
+
+
+def test_large_sends_are_handed_over_in_turn_and_only_while_celery_is_short_of_jobs(redis, make_app, monkeypatch):
+    monkeypatch.setattr(turns, "IN_COMMON", 0)
+    monkeypatch.setattr(outbox, "_STEP", 5)
+    monkeypatch.setattr(router, "_MOST_AHEAD_OF_A_TURN", 10)
+    app = make_app(queue_url=celery_queue(redis.url(), new_prefix())[0], tenancy=Tenancy())
+    for tenant, count in (("large", 40), ("small", 7)):
+        send_to_many([Recipient(push=str(number)) for number in range(count)], Note(), tenant=tenant)
+    for _ in range(3):
+        app.queue.relay()
+    assert sorted(stats.due for stats in app.queue.stats(app.clock.now())) == [2, 10, 35]
