@@ -3,7 +3,7 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import permutations
+from itertools import count, permutations
 
 import pytest
 from sqlalchemy import event, select
@@ -22,12 +22,13 @@ COMPLAINED = Report("m1", "complained", "Spam.", address=ADA)
 class Acme(Provider):
     def __init__(self):
         self.sent = []
+        self.numbers = count(1)  # sends run side by side
         self.meanwhile = lambda: None
 
     def send(self, message, delivery):
         self.sent.append(message)
         self.meanwhile()
-        return Receipt(id := f"m{len(self.sent)}", parts=(id,))
+        return Receipt(id := f"m{next(self.numbers)}", parts=(id,))
 
 
 class WithCopy(Note):
