@@ -181,7 +181,7 @@ class Worker:
 
     async def _look(self) -> None:
         self._wake.clear()
-        was_idle = self._is_idle()
+        was_idle, handled = self._is_idle(), self.handled
         try:
             heads, awaits_more = await self._app.threads.run(self._read, was_idle)
         except StoreError as error:
@@ -203,6 +203,8 @@ class Worker:
         self._behind_since = {
             each: behind.get(each, at) for name, own in workable.items() if self._lanes[name].wants_help for each in own
         }
+        # A lane that was about to claim may have done so during the read, which then missed those jobs.
+        was_idle = was_idle and self._is_idle() and handled == self.handled
         finished = was_idle and self._options.stop_when_empty and not awaits_more
         if (finished and not any(own and self._expects_work(name) for name, own in workable.items())) or (
             self._budget == 0 and self._is_idle()

@@ -5,10 +5,12 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 
 import pytest
 
 from notify import Job, chain, current_locale, send_to_many, use_locale
+from notify.worker.lane import Lane
 from tests.support.shop import Customer, Note
 from tests.support.workers import environment, wait_until
 from tests.worker.site import AsyncStep, Raises, Step, events, names, note, open_gate, queued, seen
@@ -28,6 +30,34 @@ def test_drain_runs_what_is_due_and_what_follows_from_it(app):
     assert app.drain() == 1
     assert app.drain(advance=600) == 1
     assert names("end") == [1, 2, 3, "elsewhere", "later"]
+
+
+def test_drain_goes_on_when_a_lane_claims_the_last_jobs_during_a_look_that_began_idle(app, monkeypatch):
+    heads, claim, looking = app.queue.heads, app.queue.claim_from, threading.Event()
+
+    def advance_during_a_look(lane):
+        looking.clear()
+        waited = asyncio.get_running_loop().run_in_executor(None, looking.wait, 0.5)
+        waited.add_done_callback(lambda _: lane._advance())
+
+    def heads_after_the_claim(**options):
+        looking.set()
+        time.sleep(0.1)
+        return heads(**options)
+
+    def slow_claim(*arguments):
+        claimed = claim(*arguments)
+        time.sleep(0.25)
+        return claimed
+
+    monkeypatch.setattr(app.queue, "claim_from", slow_claim)
+    monkeypatch.setattr("notify.worker.worker._POLL", 1)
+    monkeypatch.setattr(Lane, "_advance_soon", advance_during_a_look)
+    monkeypatch.setattr(Lane, "_room", lambda lane: int(lane.is_idle))
+    monkeypatch.setattr(app.queue, "heads", heads_after_the_claim)
+    for number in range(2):
+        Step(str(number)).dispatch()
+    assert app.drain() == 2
 
 
 def test_drain_leaves_a_paused_queue_and_a_rate_limited_backlog(make_app, push):
