@@ -1,13 +1,16 @@
 """A tenant is erased here. Its tombstone stops its jobs at once, and its rows then go in short transactions."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import count
 from typing import Any
 
 import msgspec
 from sqlalchemy import Column, ColumnElement, Connection, Table, bindparam, delete, select, update
 
+from notify._util.aio import off_loop
 from notify.errors import NotifyError
 from notify.jobs import failed, keys, tombstones
 from notify.jobs.envelope import Envelope, NewJob, dump, read_envelope
@@ -19,6 +22,8 @@ from notify.store import tables
 from notify.store.dialects import PRUNE_STEP, delete_listed, has_text, starts_with
 from notify.tenancy import TenantId, prefix_of, tenant_text
 
+_STEPS_TO_A_PAUSE, _PAUSE = 25, 0.12
+"""Other processes ask for SQLite's lock only every 0.1 s, and would never find it free between two steps."""
 _WITH_TENANT = (tables.suppressions, tables.subscriptions, tables.cancellations, tables.broadcasts)
 _WITH_RECIPIENT = (tables.preferences, tables.digests, tables.feeds, tables.rates)
 
@@ -28,8 +33,15 @@ def forget_tenant(app: Runtime, tenant: TenantId) -> None:
     tombstone = Tombstone(now, now)
     app.store.transact(lambda c: tombstones.add(c, [tombstones.of_tenant(tenant)], tombstone, sweep=True))
 
+    steps = count(1)
+
+    def write(step: Callable[[Connection], object]) -> object:
+        if app.store.is_sqlite and next(steps) % _STEPS_TO_A_PAUSE == 0:
+            off_loop(time.sleep, _PAUSE)
+        return app.store.transact(step)
+
     def repeat(step: Callable[..., object], *arguments: Any) -> None:
-        while app.store.transact(lambda connection: step(connection, *arguments)):
+        while write(lambda connection: step(connection, *arguments)):
             pass
 
     for rows, erase in (
@@ -37,9 +49,9 @@ def forget_tenant(app: Runtime, tenant: TenantId) -> None:
         (tables.digest_items, _erase_items),
     ):
         for envelopes in _older_envelopes(app, rows, text, now):
-            app.store.transact(partial(_erase_envelopes, erase, envelopes))
+            write(partial(_erase_envelopes, erase, envelopes))
     for page in _mentioning(app, tables.groups.c.callbacks, text):
-        app.store.transact(partial(_erase_callbacks, page, text, now))
+        write(partial(_erase_callbacks, page, text, now))
     repeat(failed.discard, tables.failed_jobs.c.tenant == text)
     repeat(_erase_deliveries, text, now)
     repeat(_erase_inbox, text)
