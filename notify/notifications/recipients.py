@@ -5,9 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
 from typing import Any, Generic, Self, TypeVar, Unpack, overload
+from zoneinfo import ZoneInfo
 
 from notify._util.aio import as_async
 from notify._util.objects import Storable, fields_of
+from notify._util.timezones import zone_named
 from notify.channels.base import Channel
 from notify.context import current_app
 from notify.errors import InvalidRoute, UsageError
@@ -108,7 +110,16 @@ class Notifiable(Storable):
 class Recipient(Notifiable):
     """A recipient need not be stored: `Recipient(mail="ada@example.com", sms="+14155550100", name="Ada")`."""
 
-    def __init__(self, *, name: str | None = None, locale: str | None = None, **routes: Any) -> None:
+    timezone: str | None = None
+
+    def __init__(
+        self,
+        *,
+        name: str | None = None,
+        locale: str | None = None,
+        timezone: str | ZoneInfo | None = None,
+        **routes: Any,
+    ) -> None:
         for wrong, right in _MISNAMED_ROUTES.items():
             if wrong in routes and wrong not in current_app().channels:
                 raise UsageError(f"A Recipient's routes are named after channels: write {right}=..., not {wrong}=...")
@@ -116,6 +127,8 @@ class Recipient(Notifiable):
             raise UsageError('A Recipient needs a route, such as Recipient(mail="ada@example.com").')
         self.name = name
         self.locale = locale
+        if timezone:  # else it is no stored field, since keys are made of those
+            self.timezone = zone_named(timezone).key
         self.routes = {channel: route.strip() if isinstance(route, str) else route for channel, route in routes.items()}
 
     @property

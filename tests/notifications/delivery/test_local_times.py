@@ -108,6 +108,17 @@ def test_a_delay_is_in_each_recipients_zone_and_else_in_the_apps(make_app):
     assert due(app) == ["Mon 14:00"] * 2 + ["Tue 00:00"] + ["Tue 08:00"] * 5
 
 
+def test_an_address_can_be_given_a_zone(app, monday):
+    for zone in ("Asia/Tokyo", ZoneInfo("America/New_York"), None):
+        reader = Recipient(push=str(zone), timezone=zone)
+        reader.notify(Note(), delay=NINE), reader.notify(Morning("a"))
+    app.drain()
+    assert due(app) == ["Mon 14:00"] * 2 + ["Tue 00:00"] * 2 + ["Tue 09:00"] * 2
+    assert vars(reader).keys() == {"name", "locale", "routes"}
+    with pytest.raises(UsageError, match="Asia/Tokyo"):
+        Recipient(push="device", timezone="Tokyo")
+
+
 @pytest.mark.parametrize(
     ("call", "own", "expected"),
     [(2 * 86400, NINE, "Thu 09:00"), (NINE, 600, "Tue 09:10"), (None, LocalTime("9:00", ["mon", "sat"]), "Sat 09:00")],
