@@ -200,6 +200,9 @@ class Planner:
             keys = preference_keys_of(plan.recipient, plan.key or unsaved_key(plan.recipient), self._app.channels)
             details["category"] = options["category"]
             details["chooser"] = keys.get(planned.name) or next(iter(keys.values()))
+            listed = self._app.categories.get(options["category"])
+            if listed and (listed.required or listed.channels or not listed.default):
+                details["listed"] = listed.default, listed.required, listed.channels
         if options.get("unless_read"):
             details["unless_read"] = True
         to = plan.recipient

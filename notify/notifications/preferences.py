@@ -240,6 +240,8 @@ class Case(NamedTuple):
     tenant: TenantId | None = None
     addresses: Sequence[str] = ()
     """These are the keys of the addresses that it goes to, once they are known."""
+    listed: Category = UNLISTED
+    """This is the category as its sender had it, for a worker that does not list it, as during a deploy."""
 
     def rows(self) -> list[str]:
         return [self.chooser, *self.addresses, *(() if self.tenant is None else [tenant_key(self.tenant)])]
@@ -269,12 +271,12 @@ class Resolver:
     def frequency_of(self, case: Case) -> Frequency | None:
         """Return the recipient's choice, which does not hold for a required category."""
         rules = self.rules_of(case.chooser)
-        if not rules.frequencies or self._categories.get(case.category, UNLISTED).required:
+        if not rules.frequencies or self._categories.get(case.category, case.listed).required:
             return None
         return rules.frequency_of(case.category, case.channel)
 
     def decide(self, case: Case) -> Decision:
-        own, category = self._rows[case.chooser], self._categories.get(case.category, UNLISTED)
+        own, category = self._rows[case.chooser], self._categories.get(case.category, case.listed)
         tenant = NO_RULES if case.tenant is None else self._rows[tenant_key(case.tenant)]
         by_address = bool(case.addresses) and any(self._is_stopped_at(key, case, own) for key in case.addresses)
         return decide(case.category, category, case.channel, own, tenant, by_address)

@@ -30,7 +30,7 @@ from notify.jobs.keys import digest
 from notify.jobs.options import overrides
 from notify.notifications import suppressions
 from notify.notifications.caps import Cap
-from notify.notifications.categories import ALLOWED, REQUIRED, UNLISTED, Decision
+from notify.notifications.categories import ALLOWED, REQUIRED, UNLISTED, Category, Decision
 from notify.notifications.delivery.guard import NOT_ALLOWED
 from notify.notifications.events import NotificationEvent, NotificationFailed, NotificationSending, NotificationSent
 from notify.notifications.mailable import Mailable
@@ -72,6 +72,8 @@ class Details(TypedDict):
     """The delivery was queued under the staging guard."""
     snapshot: NotRequired[bool]
     category: NotRequired[str]
+    listed: NotRequired[tuple[bool, bool, Sequence[str] | None]]
+    """These are the category's `default`, `required` and `channels` at the call, unless they are the usual ones."""
     chooser: NotRequired[str]
     """This is the preference key: the recipient's key, or an address's."""
     addressee: NotRequired[str]
@@ -98,7 +100,13 @@ def details_of(envelope: Envelope) -> Details:
 
 def case_of(details: Details, tenant: TenantId | None) -> Case | None:
     """Return what preferences decide about, or None for a transactional delivery."""
-    return Case(details["category"], details["channel"], details["chooser"], tenant) if "chooser" in details else None
+    if "chooser" not in details:
+        return None
+    listed = UNLISTED
+    if "listed" in details:
+        default, required, channels = details["listed"]
+        listed = Category(default=default, required=required, channels=channels)
+    return Case(details["category"], details["channel"], details["chooser"], tenant, (), listed)
 
 
 def follow_frequency(details: Details, frequency: str | None) -> None:

@@ -324,3 +324,20 @@ def test_an_opt_out_by_address_holds_in_its_own_tenant_and_for_a_digest(make_app
     app.drain(advance=1000)
     assert states(app) == {"mail": ("skipped", "opted_out")}
     assert end_of(app, ada, tenant="globex") == "sent"
+
+
+def test_a_worker_that_does_not_list_a_category_yet_follows_the_senders(make_app):
+    listed = {"offers": Category(default=False), "alerts": Category(required=True), "texts": Category(channels=["sms"])}
+    make_app(categories=listed)
+    Customer(2).notification_preferences.enable("offers")
+    Customer(3).notification_preferences.disable()
+    for id, category in enumerate(("offers", "offers", "alerts", "texts"), 1):
+        Customer(id).notify(News("a", "mail"), category=category)
+    worker = make_app(categories={"news": Category()})
+    worker.drain()
+    assert {row.recipient: (row.state, row.reason) for row in worker.deliveries()} == {
+        "Customer:1": ("skipped", "category_default"),
+        "Customer:2": ("sent", None),
+        "Customer:3": ("sent", "required"),
+        "Customer:4": ("skipped", "not_in_category"),
+    }
