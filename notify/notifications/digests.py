@@ -157,7 +157,7 @@ def _new_place(beside: Attempt, now: float) -> tuple[str, Partition]:
     ) if partition.lane == QUARANTINE_LANE else partition
 
 
-def split_off(connection: Connection, sender: Attempt, items: Sequence[str], now: float) -> NewJob:
+def split_off(connection: Connection, sender: Attempt, envelope: str, items: Sequence[str], now: float) -> NewJob:
     """Move these items to a digest of their own, and return the job that is to send it."""
     id, partition = _new_place(sender, now)
     moves = [{"old": f"{sender.job.id}/{item}", "new": f"{id}/{item}"} for item in items]
@@ -166,7 +166,7 @@ def split_off(connection: Connection, sender: Attempt, items: Sequence[str], now
     for chunk in chunks(items):
         waiting = {"job_id": id, "state": "retrying", "updated_at": moment(now)}
         connection.execute(update(_log).where(_log.c.id.in_(chunk)).values(waiting))
-    return NewJob(id, partition, sender.job.envelope)
+    return NewJob(id, partition, envelope)
 
 
 def close(connection: Connection, key: str, id: str) -> None:

@@ -22,7 +22,7 @@ from notify.notifications import fallback
 from notify.notifications.caps import CAPPED, Cap
 from notify.notifications.delivery.now import Failure, deliver_each
 from notify.notifications.delivery.pipeline import DeliveryState, Pipeline, follow_frequency, joins_digest, quiet_until
-from notify.notifications.delivery.summary import merged
+from notify.notifications.delivery.summary import NoSummary, merged
 from notify.notifications.keying import key_of
 from notify.notifications.notification import Notification
 from notify.notifications.plan import Plan, Planner
@@ -295,8 +295,13 @@ def digests_of(sends: Iterable[FakeSend[Any]]) -> list[FakeSend[Any]]:
     for key, members in by_key.items():
         first, digest = members[0].in_digests[key], members[0].blank()
         name, digest.items = first.delivery.channel, [member.notification for member in members]
-        with use_locale(first.delivery.locale):
-            digest.notification = merged(digest.items, name, first.channel)
+        try:
+            with use_locale(first.delivery.locale):
+                digest.notification = merged(digest.items, name, first.channel)
+        except NoSummary:
+            if "may_digest" in first.details:
+                continue  # its items go one by one
+            raise
         recipient = members[-1].in_digests[key].recipient
         state = structs.replace(first, notification=digest.notification, recipient=recipient)
         cls = type(digest.notification)

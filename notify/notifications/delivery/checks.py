@@ -146,7 +146,8 @@ def take_places(app: "App", attempts: Sequence[Attempt]) -> set[Attempt]:
         attempt
         for attempt in attempts
         if "cap" in (details := details_of(attempt.envelope))
-        if attempt.problem is None and not ("sends_digest" in details or joins_digest(details))
+        if attempt.problem is None and not joins_digest(details)
+        if "sends_digest" not in details or "is_alone" in details
     ]
     if not asking:
         return set()

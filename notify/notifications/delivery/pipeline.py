@@ -90,6 +90,8 @@ class Details(TypedDict):
     """A fallback waits for the next such local time after it is called for: a time, its days and a zone."""
     sends_digest: NotRequired[str]
     """The delivery sends the digest with this key."""
+    is_alone: NotRequired[bool]
+    """That digest is one item that has no summary to go in, so its cap holds."""
     topic: NotRequired[list[str]]
     """The delivery is to a subscriber of the topic with this tenant and name."""
 

@@ -10,7 +10,7 @@ from notify.channels.base import Channel
 from notify.errors import Fail, HiddenModel, MissingModel, NotifyError, StoreError
 from notify.i18n.locales import use_locale
 from notify.jobs import keys
-from notify.jobs.envelope import History, read_envelope
+from notify.jobs.envelope import History, dump, read_envelope
 from notify.jobs.execution import loading
 from notify.jobs.execution.attempt import Attempt, Interrupted, Skip
 from notify.notifications import digests
@@ -62,20 +62,23 @@ def open_digest(app: "App", sender: Attempt, recipient: Any, dropped: dict[str, 
         topics = [item.envelope.details.get("topic") for item in items if item.job.id in kept]
         if topics[0] and topics.count(topics[0]) == len(topics):  # else no one topic is there to stop following
             details["topic"] = topics[0]
-        first, *others = kept
         try:
             return merged([*kept.values()], details["channel"], app.channels[details["channel"]]), recipient
         except Exception as error:
+            if has_failed:
+                return next(iter(kept.values())), recipient
             # The recipient has asked for a digest by a channel that the class has written no summary for.
             go_alone = isinstance(error, NoSummary) and "may_digest" in details
-            if not (has_failed or (go_alone and _set_aside(app, sender, [[id] for id in others]))):
-                raise
-            return kept[first], recipient
+            if go_alone and _set_aside(app, sender, [[id] for id in kept], alone=True):
+                raise Skip(NOTHING_LEFT) from None
+            raise
 
 
-def _set_aside(app: "App", sender: Attempt, groups: Sequence[Sequence[str]]) -> bool:
+def _set_aside(app: "App", sender: Attempt, groups: Sequence[Sequence[str]], *, alone: bool = False) -> bool:
     """Move each group of items to a digest of its own, unless another attempt may send them or may have sent them."""
-    job, now = sender.job, app.clock.now()
+    job, now, envelope = sender.job, app.clock.now(), read_envelope(sender.job.envelope)
+    if alone:
+        details_of(envelope)["is_alone"] = True
 
     def move(connection: Connection) -> bool:
         if not app.queue.database.holds(connection, job.id, job.token) or keys.holders(
@@ -83,7 +86,7 @@ def _set_aside(app: "App", sender: Attempt, groups: Sequence[Sequence[str]]) -> 
         ):
             return False
         app.queue.database.push(
-            connection, [digests.split_off(connection, sender, own, now).queued(now) for own in groups]
+            connection, [digests.split_off(connection, sender, dump(envelope), own, now).queued(now) for own in groups]
         )
         return True
 

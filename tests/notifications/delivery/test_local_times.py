@@ -55,6 +55,11 @@ class Replied(Commented, category="comments"):
         return self.text
 
 
+class Capped(Replied):
+    def via(self, user):
+        return [Via(self.channel, cap="2/day")]
+
+
 class Keyless(Replied):
     def digest_key(self):
         return self.invoice.id
@@ -237,6 +242,26 @@ def test_items_go_one_by_one_where_the_summary_has_no_renderer(app, user):
         user.notify(Replied(text, channel="slack"))
     app.drain(), app.drain(advance=86400)
     assert ([row.state for row in app.deliveries()], len(app.sandbox.messages())) == (["sent"] * 3, 3)
+
+
+@pytest.mark.databases
+def test_items_that_go_one_by_one_keep_to_their_cap(app, user):
+    user.notification_preferences.frequency("daily")
+    for text in "abcde":
+        user.notify(Capped(text, channel="slack"))
+    app.drain(), app.drain(advance=86400)
+    assert sorted(row.reason if row.state != "sent" else "sent" for row in app.deliveries()) == [
+        *["capped"] * 3,
+        *["sent"] * 2,
+    ]
+
+
+def test_the_fake_has_no_digest_of_items_that_go_one_by_one(app, user):
+    with Notification.fake() as fake:
+        user.notification_preferences.frequency("daily")
+        for text in "ab":
+            user.notify(Replied(text, channel="slack"))
+    assert (len(fake.sent()), fake.digests()) == (2, [])
 
 
 def test_a_choice_does_not_move_a_retry_into_a_digest(app, push):
