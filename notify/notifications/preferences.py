@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 from zoneinfo import ZoneInfo
 
 import msgspec
-from itsdangerous import BadData, URLSafeSerializer
+from itsdangerous import BadData, URLSafeSerializer, base64_encode
 from msgspec import Struct
 from sqlalchemy import Connection, Executable, bindparam, select, update
 
@@ -469,7 +469,9 @@ class UnsubscribeLinks:
         fields = list(subscription)
         while fields[-1] is None:
             fields.pop()
-        return f"{self._portal_url}/{self._action}/{self._signer.dumps(fields)}"
+        # `dumps` would try to compress each, which costs more than signing it and saves next to nothing.
+        token = self._signer.make_signer().sign(base64_encode(dump(fields)))
+        return f"{self._portal_url}/{self._action}/{token.decode()}"
 
     def read(self, token: str) -> Subscription | None:
         try:
