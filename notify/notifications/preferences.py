@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime, time, timedelta
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import count
 from math import inf
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
@@ -220,7 +220,12 @@ def tenant_key(tenant: TenantId) -> str:
 def address_keys(chooser: str, channel: str, addresses: Iterable[str]) -> list[str]:
     """Return the keys under which a `Recipient` of each address has its preferences, in the chooser's tenant."""
     prefix = f"{prefix_in(chooser)}address:"
-    return [key for address in addresses if (key := prefix + digest(channel, [address])) != chooser]
+    return [key for address in addresses if (key := prefix + _address_digest(channel, address)) != chooser]
+
+
+@lru_cache(maxsize=2048)  # a delivery asks at its claim, and again once it is rendered
+def _address_digest(channel: str, address: str) -> str:
+    return digest(channel, [address])
 
 
 def checked_rule(app: "App", rule: Rule) -> Rule:
@@ -264,6 +269,10 @@ class Resolver:
 
     def _missing(self, cases: Iterable[Case]) -> set[str]:
         return {key for case in cases for key in case.rows() if key not in self._rows}
+
+    def has_none_for(self, keys: Iterable[str]) -> bool:
+        """Return whether these keys have been read, and have no row."""
+        return all(self._rows.get(key) is NO_RULES for key in keys)
 
     def rules_of(self, key: str) -> PreferenceRules:
         return self._rows[key]
@@ -462,15 +471,18 @@ class UnsubscribeLinks:
         options = {"digest_method": hashlib.sha256}
         keys = [*old_keys, secret_key or ""]
         self._signer = URLSafeSerializer(keys, f"notify.{action}", signer_kwargs=options) if secret_key else None
+        # The signer would derive its key anew for each link.
+        signer = self._signer and self._signer.make_signer()
+        self._signature = partial(signer.algorithm.get_signature, signer.derive_key()) if signer else None
 
     def url_for(self, subscription: Subscription) -> str | None:
-        if self._signer is None or not self._portal_url:
+        if self._signature is None or not self._portal_url:
             return None
         fields = list(subscription)
         while fields[-1] is None:
             fields.pop()
         # `dumps` would try to compress each, which costs more than signing it and saves next to nothing.
-        token = self._signer.make_signer().sign(base64_encode(dump(fields)))
+        token = b".".join([payload := base64_encode(dump(fields)), base64_encode(self._signature(payload))])
         return f"{self._portal_url}/{self._action}/{token.decode()}"
 
     def read(self, token: str) -> Subscription | None:

@@ -349,6 +349,8 @@ class Pipeline:
         if state.via_route and len(addresses) > 1:
             return  # one member does not choose for a list
         keys = address_keys(case.chooser, case.channel, addresses)
+        if state.resolver is not None and state.resolver.has_none_for(keys):
+            return
         if keys and not (decision := self.decide(case._replace(addresses=keys))).allowed:
             raise self.refusal(decision, state.route)
 

@@ -204,7 +204,8 @@ class SqlAlchemyOrm:
         return load_model(cls, key, job_session)
 
     def job_session(self) -> SqlAlchemyJobSession:
-        return SqlAlchemyJobSession(self.open_session, opens_for_models=self._app.tenants.tenancy is not None)
+        tenancy = self._app.tenants.tenancy
+        return SqlAlchemyJobSession(self.open_session, opens_for_models=bool(tenancy and tenancy.enter))
 
     def reading(self, model: Any) -> AbstractContextManager[object]:
         session = instance_state(model).session
