@@ -4,7 +4,7 @@ A job and a mark both have the time of their call by `Clock.exact`, so their ord
 nor on which transaction commits first.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -53,15 +53,16 @@ def subject_of(tenant: object, tag: str, recipient: str | None) -> str:
 def stopped(connection: Connection, envelopes: Sequence[Envelope]) -> list[bool]:
     """Say of each job whether one of its tags was cancelled after its call. Jobs without tags cost no query."""
     subjects = [_subjects_of(each) if each.policy.tags else () for each in envelopes]
-    marks: dict[str, float] = {}
-    for chunk in chunks({subject for own in subjects for subject in own}):
-        marks.update((subject, at) for subject, at in _latest.run(connection, ids=chunk))
-    if not marks:
+    if not (marks := latest_marks(connection, {subject for own in subjects for subject in own})):
         return [False] * len(envelopes)
     return [
         any(marks.get(subject, 0) > (each.policy.tagged_at or each.created_at) for subject in own)
         for each, own in zip(envelopes, subjects, strict=True)
     ]
+
+
+def latest_marks(connection: Connection, subjects: Iterable[str]) -> dict[str, float]:
+    return {subject: at for chunk in chunks(subjects) for subject, at in _latest.run(connection, ids=chunk)}
 
 
 def _subjects_of(envelope: Envelope) -> list[str]:

@@ -50,6 +50,10 @@ class TopicKey(NamedTuple):
         """The topic's tombstone goes by this."""
         return f"topic:{keys.digest(*self)}"
 
+    def left_by(self, recipient: str | None) -> str:
+        """Return the subject of the mark that cancels the topic's waiting deliveries to one recipient."""
+        return keys.digest(self.subject, recipient)
+
 
 def key_in_tenant(app: "App", name: str) -> TopicKey:
     return TopicKey("".join(app.tenants.key_parts()), name)

@@ -111,3 +111,27 @@ def test_an_old_link_does_nothing_to_the_next_owner_of_an_id(app, client, user, 
     topic, user = (Topic(invoice), new) if deleted == "recipient" else (Topic(new), user)
     topic.subscribe(user, session=False)
     assert (new.id, client.post(link).status_code, topic.has(user)) == (1, 404, True)
+
+
+@pytest.mark.parametrize("waits_as", ["page", "delivery", "item"])
+def test_the_link_stops_what_still_waits_for_its_reader_alone(app, client, waits_as):
+    watchers.notify(Mail())
+    [unfollow] = links_in(mail_of(app))
+    watchers.subscribe(Customer(2))
+    (other := Topic("issue:8")).subscribe(Customer())
+    before = watchers.notify(Digested()) if waits_as == "item" else watchers.notify(Mail(), delay=60)
+    elsewhere = other.notify(Mail(), delay=60)
+    if waits_as != "page":
+        app.drain()
+    client.post(unfollow)
+    watchers.subscribe(Customer())
+    after = watchers.notify(Mail(), exclude=Customer(2))
+    app.drain()
+    app.drain(advance=61)
+    assert [
+        {
+            row.recipient: row.reason if row.state == "skipped" else row.state
+            for row in app.deliveries(notification_id=id)
+        }
+        for id in (before.id, elsewhere.id, after.id)
+    ] == [{"Customer:1": "unfollowed", "Customer:2": "sent"}, {"Customer:1": "sent"}, {"Customer:1": "sent"}]

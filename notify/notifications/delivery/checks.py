@@ -25,6 +25,7 @@ from notify.notifications.delivery.pipeline import (
 )
 from notify.notifications.log import notification_id_of
 from notify.notifications.preferences import Case, Resolver, address_keys
+from notify.notifications.subscriptions import TopicKey
 from notify.payload.codec import Decoder
 from notify.store.dialects import chunks
 from notify.store.tables import deliveries, inbox
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from notify.app import App
 
 CANCELLED, READ, QUIET_HOURS, IN_DIGEST = "cancelled", "read", "quiet_hours", "digest"
+UNFOLLOWED = "unfollowed"
 Objections = Iterator[tuple[Attempt, Exception]]
 Step = Callable[["App", Connection, Sequence[Attempt]], Objections]
 
@@ -85,6 +87,17 @@ def _tag_cancelled(app: "App", connection: Connection, attempts: Sequence[Attemp
     return ((attempt, Skip(CANCELLED)) for attempt in compress(tagged, stopped))
 
 
+def _unfollowed(app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Objections:
+    """The link "Stop following this" also stops what its reader was sent before, and has yet to get."""
+    subjects = {
+        attempt: TopicKey(*details["topic"]).left_by(attempt.envelope.recipient)
+        for attempt in attempts
+        if "topic" in (details := attempt.envelope.details) and "sends_digest" not in details
+    }
+    left = cancelling.latest_marks(connection, set(subjects.values())) if subjects else {}
+    return ((a, Skip(UNFOLLOWED)) for a, own in subjects.items() if left.get(own, 0) > a.envelope.created_at)
+
+
 def _read(app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Objections:
     asking = {a: notification_id_of(a.job.id) for a in attempts if "unless_read" in a.envelope.details}
     read = _read_among(connection, [(a.envelope.recipient or "", id) for a, id in asking.items()])
@@ -125,7 +138,7 @@ def _joins_unloaded(attempt: Attempt) -> bool:
 
 SEND_STEPS: tuple[Step, ...] = (_cancelled, _tag_cancelled)
 # Of what a send says of itself, these hold for each item of a digest too.
-ITEM_STEPS: tuple[Step, ...] = (*SEND_STEPS, _read)
+ITEM_STEPS: tuple[Step, ...] = (*SEND_STEPS, _unfollowed, _read)
 
 
 def claim_steps(resolver: Resolver) -> tuple[Step, ...]:

@@ -9,6 +9,7 @@ from starlette.routing import Route
 
 from notify.context import current_app
 from notify.jobs import tombstones
+from notify.jobs.cancelling import CancelTag
 from notify.notifications import subscriptions
 from notify.notifications.subscriptions import TopicKey, Unsubscribe
 from notify.tenancy import load_tenant
@@ -25,6 +26,7 @@ def _unfollow(request: Request) -> Response:
         raise HTTPException(404, "This link is not valid. It may have been cut short, or its account may be gone.")
     if request.method == "POST":
         app.enqueuer.follow(Unsubscribe(topic, [key], app.clock.exact()), None, None)
+        app.enqueuer.follow(CancelTag(topic.left_by(key), topic.tenant or None, app.clock.now()), None, None)
     is_following = bool(app.store.query(lambda connection: subscriptions.among(connection, topic, [key])))
     values = {"token": token, "is_following": is_following}
     return page(request, "unfollow", link.locale, lambda: values, tenant=load_tenant(link.tenant))
