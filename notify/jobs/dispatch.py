@@ -34,6 +34,9 @@ class JobService:
         """Return whether dispatching `item` writes it to the store, so that a caller may write it there itself."""
         return True
 
+    def tag_cancelled(self, tag: str, transaction: Transaction | None) -> None:
+        """The fake drops its jobs here. A queued job is checked by its worker."""
+
     def dispatch(self, item: Job | Flow, session: Any, given: Mapping[str, Any]) -> Dispatched:
         with self._app.tenants.of_call(given):
             return self._dispatch(item, session, without_tenant(given))

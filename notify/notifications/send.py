@@ -237,7 +237,10 @@ class Notifier:
             models = [recipient] if orm.is_model_class(type(recipient := resolved(recipient))) else []
             orm.refuse_unawaited(models, "acancel")
             key = None if recipient is None else self._preference_key(recipient, "cancel()")
-            self._cancel_tag("".join(plain), key, orm.transaction(models, session, "acancel", tentative=True))
+            tag, transaction = "".join(plain), orm.transaction(models, session, "acancel", tentative=True)
+            self._cancel_tag(tag, key, transaction)
+            if key is None:
+                self._app.jobs.tag_cancelled(tag, transaction)
 
     def cancel(self, sent: object) -> None:
         id = getattr(sent, "id", sent)

@@ -63,17 +63,20 @@ class Fake(Generic[T]):
             self._committed.append(record)
 
         def commit() -> None:
-            if waits:
+            if waits and id(record) in self._uncommitted:
                 self._committed.append(self._uncommitted.pop(id(record)))
 
         def discard() -> None:
-            self._uncommitted.pop(id(record), None)
-            self._committed[:] = [each for each in self._committed if each is not record]
+            self._drop(record)
             self._keys.difference_update(keys)
 
         if transaction is not None:
             # Suites often wrap each test in a transaction that never commits, so the session's own commit counts.
             transaction.hold(CommitCallback(label, commit, discard, outermost=False))
+
+    def _drop(self, record: T) -> None:
+        self._uncommitted.pop(id(record), None)
+        self._committed[:] = [each for each in self._committed if each is not record]
 
     def _sections(self) -> dict[str, Sequence[object]]:
         raise NotImplementedError

@@ -16,7 +16,7 @@ from notify.jobs.job import Dispatched, Job
 from notify.jobs.options import DEFAULT_TIMEOUT, DEFAULT_TRIES, JobOptions, checked
 from notify.jobs.planning import JobPlanner, check_job
 from notify.jobs.runtime import Runtime
-from notify.orm.callbacks import Transaction
+from notify.orm.callbacks import CommitCallback, Transaction
 from notify.testing.fakes import Copies, Fake, FakeBatch, FakeEnqueuer, how_often
 
 
@@ -102,6 +102,9 @@ class _Dispatch:
     driver_of: Callable[[str], str]
     copies: list[Copies]
     immediate: bool = False
+    tenant: tuple[str, ...] = ()
+    unique_keys: Sequence[tuple[str, Sequence[str]]] = ()
+    """Each comes with the tags of the job that holds it."""
 
     def __str__(self) -> str:
         return describe(self.item) + (" (dispatch_now)" if self.immediate else "")
@@ -128,6 +131,9 @@ class _FakeJobService(JobService):
     def dispatch_batch(self, batch: PendingBatch, session: Any, given: Mapping[str, Any]) -> Batch:
         handle = super().dispatch_batch(batch, session, given)
         return handle if self.uses_store(batch) else FakeBatch(self._app, handle.id, handle.queued, batch.name, given)
+
+    def tag_cancelled(self, tag: str, transaction: Transaction | None) -> None:
+        self._fake.cancel_tag(self._app.tenants.key_parts(), tag, transaction)
 
     def dispatch_now(self, job: Job) -> Any:
         if self.uses_store(job):
@@ -162,8 +168,31 @@ class JobFake(Fake[_Dispatch]):
         if plan.id in duplicates:
             return 0
         item = _without(item, plan, duplicates)
-        self._keep(_as_it_is_now(item, options), list(taken), transaction, describe(item))
+        dispatch, envelopes = _as_it_is_now(item, options), (read_envelope(j.envelope) for j, _ in starting_jobs(plan))
+        dispatch.unique_keys = [(e.unique, e.policy.tags) for e in envelopes if e.unique and e.unique in taken]
+        self._keep(dispatch, list(taken), transaction, describe(item))
         return len(jobs_in(item))
+
+    def cancel_tag(self, tenant: tuple[str, ...], tag: str, transaction: Transaction | None) -> None:
+        """What was dispatched before the call is dropped once its transaction has committed."""
+        own = [d for d in (*self._committed, *self._uncommitted.values()) if d.tenant == tenant and not d.immediate]
+        # At once, since a later dispatch in the same transaction may take them.
+        self._keys -= {key for dispatch in own for key, tags in dispatch.unique_keys if tag in tags}
+
+        def cancel() -> None:
+            for dispatch in own:
+                if (left := _without_tag(dispatch.item, tag, dispatch.options)) is None:
+                    self._drop(dispatch)
+                else:
+                    dispatch.item = left
+
+        def restore() -> None:
+            self._keys.update(key for dispatch in own if dispatch in self._committed for key, _ in dispatch.unique_keys)
+
+        if transaction is None or transaction.tentative_until is not None:
+            cancel()
+        else:
+            transaction.hold(CommitCallback(None, cancel, restore, outermost=False))
 
     def record_now(self, job: Job) -> None:
         self._keep(replace(_as_it_is_now(job, {}), immediate=True), [], None, describe(job))
@@ -247,6 +276,16 @@ def _without(item: Job | Flow, plan: Step, ids: set[str]) -> Job | Flow:
     return replace(item, steps=[_without(step, planned, ids) for step, planned in pairs if planned.id not in ids])
 
 
+def _without_tag(item: Job | Flow, tag: str, options: Mapping[str, Any]) -> Job | Flow | None:
+    if isinstance(item, Job):
+        return None if tag in {**item.__notify_options__, **options}.get("tags", ()) else item
+    steps = [_without_tag(step, tag, options) for step in item.steps]
+    if isinstance(item, PendingChain) and None in steps:
+        del steps[steps.index(None) :]
+    left = [step for step in steps if step is not None]
+    return replace(item, steps=left) if left or not item.steps else None
+
+
 def _as_it_is_now(item: Job | Flow, options: Mapping[str, Any]) -> _Dispatch:
     app, copies = current_app(), list[Copies]()
 
@@ -257,7 +296,7 @@ def _as_it_is_now(item: Job | Flow, options: Mapping[str, Any]) -> _Dispatch:
         copies.append(Copies(app.orm))
         return copies[-1].of(part)
 
-    return _Dispatch(copy(item), options, app.driver_of, copies)
+    return _Dispatch(copy(item), options, app.driver_of, copies, tenant=app.tenants.key_parts())
 
 
 def _revived(dispatches: Iterable[_Dispatch]) -> Iterator[_Dispatch]:

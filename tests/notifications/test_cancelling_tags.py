@@ -214,6 +214,23 @@ def test_under_the_fake(app, session):
     assert ([skip.reason for skip in fake.skipped], marks(app)) == (["cancelled"], 0)
 
 
+def test_under_the_job_fake(make_app, session):
+    app = make_app(tenancy=Tenancy(current=org.get))
+    with Job.fake() as fake:
+        Step("unique").dispatch(tags=["t"], unique=True)
+        chain([Step("first"), Step("second")]).dispatch(tags=["t"])
+        Step("untagged").dispatch()
+        Step("another's").dispatch(tags=["t"], tenant="acme")
+        app.cancel(tag="t", recipient=Customer())
+        app.cancel(tag="t", session=session)
+        session.rollback()
+        assert (len(fake.dispatched()), Step("unique").dispatch(tags=["t"], unique=True).queued) == (5, 0)
+        app.cancel(tag="t", session=session)
+        Step("unique").dispatch(tags=["t"], unique=True, session=session)
+        session.commit()
+    assert [job.name for job in fake.dispatched()] == ["untagged", "another's", "unique"]
+
+
 def test_mistakes_are_refused(app):
     for given in ({}, {"recipient": Customer()}, {"id": send("x"), "tag": "t"}, {"tag": ["t"]}, {"tag": ""}):
         with pytest.raises(UsageError, match="cancel"):
