@@ -57,15 +57,15 @@ class TopicHandler(Handler[Enqueue, Enqueue]):
         super().prepare([attempt for attempt in attempts if attempt.problem is None])
 
     async def run(self, attempt: Attempt[Enqueue], executor: WorkerExecutor) -> None:
-        attempt.state = await executor.closing(executor.in_thread(self._plan, attempt))
+        with collecting_less():  # until the session is closed, which frees the page's models
+            attempt.state = await executor.closing(executor.in_thread(self._plan, attempt))
 
     def _plan(self, attempt: Attempt) -> Enqueue:
         try:
             if attempt.body is None:
                 raise Skip(tombstones.FORGOTTEN)
-            with collecting_less():
-                page = _Page(self._app, attempt)
-                jobs = page.for_one() if attempt.envelope.recipient else page.for_many()
+            page = _Page(self._app, attempt)
+            jobs = page.for_one() if attempt.envelope.recipient else page.for_many()
         except StoreError as error:
             raise Release(str(error)) from None
         return Enqueue(jobs=jobs, blobs=list(page.blobs.values()))
