@@ -91,7 +91,7 @@ class PersonalData:
             return {
                 "preferences": {**_choices(choices.get(self._key, preferences.NO_RULES)), "by_address": by_address},
                 "deliveries": [_delivery(by_id[id]) for id in sorted(by_id, reverse=True)],
-                "topics": subscriptions.topics_of(connection, self._key),
+                "topics": [each for key in self._keys for each in subscriptions.topics_of(connection, key)],
             }
 
         inbox = Inbox(self._app, self._key).all(limit=None)

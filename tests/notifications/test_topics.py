@@ -459,3 +459,11 @@ def test_each_is_reached_once_although_workers_are_killed(app, engine, database_
 class Deadly(Notification):
     def via(self, user):
         return []
+
+
+def test_an_export_has_the_subscriptions_that_forgetting_ends(app, save):
+    user = save(User(email="ada@example.com"))
+    watchers.subscribe(Recipient(mail="ada@example.com"))
+    assert [topic["name"] for topic in app.export(user)["topics"]] == ["issue:7"]
+    app.forget(user)
+    assert watchers.count() == 0
