@@ -4,9 +4,10 @@ import threading
 import time
 import traceback
 from collections import OrderedDict
+from contextlib import nullcontext
 from pathlib import Path
 
-from notify._util.aio import off_loop
+from notify._util.aio import can_await, off_loop
 from notify._util.clock import Clock
 from notify.channels.base import Channel
 from notify.errors import ConfigurationError, Release, Retry
@@ -46,14 +47,15 @@ class Profiles:
         self._readings: OrderedDict[TenantId, _Reading] = OrderedDict()
         self._lock = threading.Lock()
 
-    def of(self, tenant: TenantId) -> Tenant:
-        return self._read(tenant)[0]
+    def of(self, tenant: TenantId, *, from_inside: bool = False) -> Tenant:
+        """`from_inside` says that this thread has entered the current tenant."""
+        return self._read(tenant, from_inside)[0]
 
-    def channel(self, name: str, channel: Channel, tenant: TenantId) -> Channel:
+    def channel(self, name: str, channel: Channel, tenant: TenantId, *, from_inside: bool = False) -> Channel:
         """Return the channel as it serves this tenant."""
         if not channel.has_profiles:
             return channel
-        profile, channels = self._read(tenant)
+        profile, channels = self._read(tenant, from_inside)
         if name not in channels:
             try:
                 channels[name] = off_loop(channel.for_tenant, tenant, profile)
@@ -61,15 +63,17 @@ class Profiles:
                 raise Retry(f"The profile of the tenant {str(tenant)!r} is wrong: {error}") from None
         return channels[name]
 
-    def _read(self, tenant: TenantId) -> tuple[Tenant, dict[str, Channel]]:
+    def _read(self, tenant: TenantId, from_inside: bool) -> tuple[Tenant, dict[str, Channel]]:
         reading = self._readings.get(tenant)
         if reading is None or reading.lock.locked() or reading.good_until <= self._clock.now():
-            reading = off_loop(self._read_anew, tenant)
+            # Leaving a second `enter` could undo the first, as RESET search_path does.
+            is_inside = from_inside and not can_await() and self._tenants.current() == tenant
+            reading = off_loop(self._read_anew, tenant, not is_inside)
         if reading.profile is None:
             raise Retry(f"The profile of the tenant {str(tenant)!r} {reading.problem}")
         return reading.profile, reading.channels
 
-    def _read_anew(self, tenant: TenantId) -> _Reading:
+    def _read_anew(self, tenant: TenantId, enters: bool) -> _Reading:
         now = self._clock.now()
         with self._lock:
             reading = known = self._readings.get(tenant)
@@ -82,16 +86,16 @@ class Profiles:
             _wait_for(reading, tenant)
             return reading
         try:
-            self._call(tenant, reading)
+            self._call(tenant, reading, enters)
         finally:
             reading.good_until = self._clock.now() + (KEPT_SECONDS if reading.profile else _FAILURE_KEPT_SECONDS)
             reading.lock.release()
         return reading
 
-    def _call(self, tenant: TenantId, reading: _Reading) -> None:
+    def _call(self, tenant: TenantId, reading: _Reading, enters: bool) -> None:
         assert self._function is not None
         try:
-            with self._tenants.entered(tenant):
+            with self._tenants.entered(tenant) if enters else nullcontext():
                 found: object = self._function(tenant)
         except ConfigurationError as error:
             reading.problem = f"is wrong: {error}"

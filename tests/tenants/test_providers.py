@@ -2,11 +2,13 @@
 
 import asyncio
 import threading
+from contextlib import contextmanager, nullcontext
+from unittest.mock import patch
 
 import pytest
 from starlette.testclient import TestClient
 
-from notify import ConfigurationError, DeliveryError, MailMessage, Notification, Provider, Recipient, Tenant
+from notify import ConfigurationError, DeliveryError, MailMessage, Notification, Provider, Recipient, Tenancy, Tenant
 from notify.channels import accounts
 from notify.channels import profiles as profiles_module
 from notify.channels.providers import Registry
@@ -274,3 +276,42 @@ def test_connections_and_caches_are_bounded(with_profiles, profiles, own, monkey
     )
     app.close()
     wait_until(lambda: not own.open_connections, "the last connections to close", 20)
+
+
+@pytest.mark.parametrize("way", ["queued", "snapshot", "now"])
+def test_reading_a_profile_does_not_leave_the_tenant(with_profiles, apps_server, way):
+    connection, read_in = threading.local(), []
+
+    @contextmanager
+    def enter(tenant):
+        connection.schema = tenant
+        yield
+        connection.schema = None  # as RESET search_path does
+
+    def profile(tenant):
+        read_in.append(connection.schema)
+
+    app = with_profiles(tenancy=Tenancy(enter=enter, profile=profile))
+    with patch.object(Note, "to_mail", lambda *_: MailMessage().subject(str(connection.schema)).line("Hello")):
+        if way == "now":
+            Recipient(mail=ADA).notify_now(Note("Hello", "mail"), tenant="acme")
+        else:
+            mail("acme", snapshot=way == "snapshot")
+        app.drain()
+    assert ([each.parsed["Subject"] for each in apps_server.messages], read_in) == (["acme"], ["acme"])
+
+
+def test_a_strangers_text_in_the_path_of_events_is_not_entered(with_profiles):
+    asked = []
+    with_profiles(tenancy=Tenancy(enter=lambda tenant: nullcontext(asked.append(tenant)), profile=asked.append))
+    client = TestClient(portal(authenticate=lambda request: None))
+    for path in ("a%3B%20b", "a'b", "a%2Fb", "%2E%2E", "acme"):
+        assert client.post(f"/receipts/postmark/str/{path}").status_code == 404
+    assert set(asked) == {"acme"}
+
+
+def test_a_stranger_is_not_told_what_is_wrong_with_a_profile(with_profiles, profiles):
+    profiles["acme"] = lambda: 1 / 0
+    with_profiles()
+    answer = TestClient(portal(authenticate=lambda request: None)).post("/receipts/postmark/str/acme")
+    assert (answer.status_code, "ZeroDivisionError" in answer.text) == (503, False)

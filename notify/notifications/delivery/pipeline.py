@@ -281,7 +281,7 @@ class Pipeline:
         """Give the delivery its tenant's look, sender and providers."""
         state, profiles = self.state, self.app.profiles
         if state.tenant is not None and profiles.are_used and not state.has_profile:
-            state.channel = profiles.channel(state.delivery.channel, state.channel, state.tenant)
+            state.channel = profiles.channel(state.delivery.channel, state.channel, state.tenant, from_inside=True)
             state.has_profile = True
 
     def own_route(self) -> Any:

@@ -1,6 +1,7 @@
 """Providers post their events to `/receipts/<name>`. A tenant's own add the type and the id of the tenant."""
 
 import asyncio
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 # Of the providers that share a name, the one that got furthest with the request says what is wrong.
 _STATUSES = {NotConfigured: 404, Unauthenticated: 401, BadCallback: 400}
+_PLAIN_ID = re.compile(r"[\w-]+(?:\.[\w-]+)*", re.ASCII)
 _CHALLENGE = {"www-authenticate": 'Basic realm="receipts"'}  # SNS sends its password only when it is asked
 
 
@@ -71,7 +73,7 @@ def _own_channels(
 ) -> dict[str, ProviderChannel]:
     """Return the channels on which the tenant has its own providers. A wrong setting of one does not stop the other."""
     found, problem = {}, None
-    if tenant is not None and app.profiles.are_used:
+    if tenant is not None and app.profiles.are_used and _may_be_entered(app, tenant):
         for key, channel in channels.items():
             try:
                 own = app.profiles.channel(key, channel, tenant)
@@ -83,6 +85,11 @@ def _own_channels(
     if problem and not found:
         raise problem
     return found
+
+
+def _may_be_entered(app: "App", tenant: TenantId) -> bool:
+    """Anyone can write the path, and `Tenancy.enter` may put the id into SQL or a file's name."""
+    return bool(_PLAIN_ID.fullmatch(str(tenant)) or app.deliveries(tenant=tenant, limit=1))
 
 
 def _take_own(app: "App", channel: str, reports: list[Report], tenant: TenantId) -> None:

@@ -7,6 +7,7 @@ import pickle
 import subprocess
 import sys
 from contextlib import contextmanager
+from dataclasses import replace
 from email import message_from_bytes
 
 import django
@@ -25,7 +26,7 @@ from orgs.models import Member, Order
 from orgs.notifications import Abandoned, Offer, Reset, ResetAll
 from orgs.tenants import Router, enter, execute, org
 
-from notify import PayloadError, asend_to_many, send_to_many
+from notify import MailMessage, PayloadError, Tenant, asend_to_many, send_to_many
 from notify.context import current_app
 from notify.store import tables
 
@@ -320,3 +321,26 @@ def test_deleting_a_member_erases_that_tenants_alone(layout):
     with enter(f"{layout}-b"):
         Member.objects.get().delete()
     assert [row.recipient for row in current_app().deliveries()] == [f"tenant:{layout}-a/orgs_member:1"]
+
+
+@pytest.mark.parametrize("layout", ["rls", "schema", "database"])
+def test_a_profile_is_read_inside_its_tenant_and_so_is_the_mail_after_it(layout, monkeypatch):
+    def profile(tenant):
+        name = Member.objects.get().org
+        return Tenant(name=f"Org {name}", mail_from=f"{name}@orgs.example")
+
+    fill(layout)
+    monkeypatch.setattr(Offer, "to_mail", lambda self, member: MailMessage().line(f"For {Member.objects.get().org}."))
+    with override_settings(NOTIFY=settings.NOTIFY | {"tenancy": replace(settings.NOTIFY["tenancy"], profile=profile)}):
+        app = current_app()
+        known = {mail.files["eml"] for mail in app.sandbox.messages("mail")}
+        with enter(f"{layout}-a"):
+            Member.objects.get().notify_now(Offer())
+        with enter(f"{layout}-b"):
+            Member.objects.get().notify(Offer())
+        app.drain()
+        files = [mail.files for mail in app.sandbox.messages("mail") if mail.files["eml"] not in known]
+    texts = {message_from_bytes(each["eml"].read_bytes())["From"]: each["txt"].read_text() for each in files}
+    for name in "ab":
+        text = texts[f"{name}@orgs.example"]
+        assert (f"For {name}." in text, f"Sent by Org {name}" in text) == (True, True)
