@@ -108,3 +108,71 @@ def test_the_portal_has_the_look_and_works_without_it(with_profiles, profiles, a
     profiles[7] = lambda: 1 / 0
     app.drain(advance=31)
     assert [(page.status_code, "Acme" in page.text) for page in map(client.post, links)] == [(200, False)] * 2
+
+
+MACROS = "{% macro name() %}{{ app_name }}{% endmacro %}"
+IMPORTED = "{% from 'macros.html' import name %}{{ name() }}"
+
+
+def write(folder, files):
+    (folder / "templates" / "mail").mkdir(parents=True)
+    for name, text in files.items():
+        (folder / "templates" / name).write_text(text)
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("{{ app_name | upper }}", ["ACME", "GLOBEX", "APP"]),
+        ("{{ app_name[0] }}{{ app_name | length }}", ["A4", "G6", "A3"]),
+        ("{{ 'yes' if app_name == 'Globex' else 'no' }}", ["no", "yes", "no"]),
+        ("{{ _('By %(app)s', app=app_name) | length }}", ["7", "9", "6"]),
+        ("{% set name %}{{ app_name }}{% endset %}{{ name[:2] }}", ["Ac", "Gl", "Ap"]),
+        (IMPORTED, ["Acme", "Globex", "App"]),
+        ("{% include 'name.html' without context %}", ["Acme", "Globex", "App"]),
+        ('<meta content="{{ app_name }}">', [f'<meta content="{name}">' for name in ("Acme", "Globex", "App")]),
+    ],
+)
+@pytest.mark.parametrize("file", ["footer.html", "layout.txt"])
+def test_a_theme_file_may_work_with_the_name(with_profiles, tmp_path, file, source, expected):
+    own = f"[{source}]" + ("{{ content }}" if file == "layout.txt" else "")
+    write(tmp_path, {f"mail/{file}": own, "macros.html": MACROS, "name.html": "{{ app_name }}"})
+    app, message = with_profiles(), MailMessage().line("Hello")
+    for _ in range(2):
+        mails = [*(rendered(app, message, name=name) for name in ("Acme", "Globex")), app.mail_renderer.render(message)]
+        parts = [mail.text if file == "layout.txt" else mail.html for mail in mails]
+        if "meta" in source and file == "footer.html":  # the HTML parser moves it out of the table
+            assert [each in part for each, part in zip(expected, parts, strict=True)] == [True] * 3
+        else:
+            assert [f"[{each}]" in part for each, part in zip(expected, parts, strict=True)] == [True] * 3
+
+
+@pytest.mark.parametrize("name", ["hello.md", "hello.html", "hello.txt"])
+def test_an_imported_macro_has_the_tenants_name(with_profiles, tmp_path, name):
+    write(tmp_path, {name: f"[{IMPORTED}]", "macros.html": MACROS})
+    app, message = with_profiles(), MailMessage().template(name)
+    assert "[App]" in app.mail_renderer.render(message).text
+    assert ["[Acme]" in rendered(app, message, name=each).text for each in ("Acme", "Globex")] == [True, False]
+    assert "[App]" in app.mail_renderer.render(message).text
+
+
+def test_a_filtered_name_stays_text(with_profiles, tmp_path):
+    write(tmp_path, {"mail/header.html": "<tr><td>{{ app_name | upper }}</td></tr>"})
+    assert "&lt;B&gt;ACME&lt;/B&gt; &amp; *CO*" in rendered(with_profiles(), MailMessage().line("Hi"), **ACME).html
+
+
+def test_a_theme_that_only_shows_the_look_is_still_compiled_once(with_profiles, tmp_path):
+    header = '<tr><td style="color: {{ color }}">{% if app_name and not logo %}{{ app_name }}{% endif %}</td></tr>'
+    button = '<a href="{{ url }}" class="{{ color | upper }}">{{ label }}</a>'
+    write(tmp_path, {"mail/header.html": header, "mail/button.html": button})
+    app, message = with_profiles(), MailMessage().action("Pay", "https://app.example/pay")
+    for name in ("Acme", "Globex"):
+        assert f">{name}</td>" in rendered(app, message, name=name, color="#123").html
+    assert app.mail_renderer.cache_info().misses == 1
+
+
+def test_a_preview_has_the_look_of_the_current_tenant(with_profiles, profiles):
+    profiles["acme"] = Tenant(name="Acme")
+    with with_profiles().tenants.entered("acme"):
+        assert "Sent by Acme" in MailMessage().line("Hello").render().text
+    assert "Sent by App" in MailMessage().line("Hello").render().text

@@ -253,8 +253,11 @@ class MailMessage:
         return self
 
     def render(self) -> OutgoingMail:
-        """Return the mail as it would be sent in the current locale: `.subject`, `.html` and `.text`."""
-        rendered: OutgoingMail = context.current_app().mail_renderer.render(self)
+        """Return the mail as it would be sent in the current locale and tenant: `.subject`, `.html` and `.text`."""
+        app, brand = context.current_app(), None
+        if app.profiles.are_used and (tenant := app.tenants.current()) is not None:
+            brand = app.mail_renderer.brand_of(app.profiles.of(tenant, from_inside=True))
+        rendered: OutgoingMail = app.mail_renderer.render(self, brand=brand)
         return rendered
 
 

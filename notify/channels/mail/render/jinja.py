@@ -1,13 +1,16 @@
 """This module sets up the Jinja environments for mail templates."""
 
 import traceback
-from collections.abc import Callable, Iterable, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+from contextvars import ContextVar
 from textwrap import dedent
 from typing import Any
 
 from jinja2 import Environment, StrictUndefined, TemplateNotFound, TemplateSyntaxError, UndefinedError, nodes
 from jinja2.compiler import CodeGenerator, Frame
+from jinja2.environment import Template, TemplateModule
 from jinja2.filters import do_indent, do_reverse, do_urlencode, make_attrgetter
+from jinja2.runtime import Context
 from markupsafe import Markup, escape
 
 from notify.channels.mail.render import fragments
@@ -99,10 +102,19 @@ def _is_written(node: nodes.Node) -> bool:
 
 _LIVE = (Fragment, Link, Markdown)
 _DICT_ATTRIBUTES = frozenset(dir(dict))
+_brand: ContextVar[Mapping[str, object] | None] = ContextVar("notify_brand", default=None)
+
+
+class _Template(Template):
+    def _get_default_module(self, ctx: Context | None = None) -> TemplateModule:
+        """A file that is imported or included without context has only the globals, which a tenant's brand replaces."""
+        return self.make_module(dict(brand)) if (brand := _brand.get()) else super()._get_default_module(ctx)
 
 
 class _Engine(Environment):
     """An engine serves one locale, since Jinja keeps the result of an imported file, translations and all."""
+
+    template_class = _Template
 
     def __init__(
         self, files: TemplateFiles, translator: Translator, shared: dict[str, Any], assemble: Assemble, **options: Any
@@ -122,7 +134,13 @@ class _Engine(Environment):
         self.globals.update(value_functions(translator, filled))
         self._roots: dict[str, Callable[[dict[str, Any]], Any]] = {}
 
-    def run(self, name: str, values: dict[str, Any]) -> Any:
+    def run(self, name: str, values: dict[str, Any], brand: Mapping[str, object] | None = None) -> Any:
+        if brand:
+            token = _brand.set(brand)
+            try:
+                return self.run(name, {**brand, **values})
+            finally:
+                _brand.reset(token)
         try:
             if name not in self._roots:
                 self._roots[name] = self.get_template(self.files.choose(name)).render

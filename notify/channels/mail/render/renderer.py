@@ -181,20 +181,11 @@ def _fill(
             f"A mail may have {MAX_VALUES:,} values (lines, table cells) and {MAX_SOURCE_CHARACTERS:,} characters of "
             f"Markdown, but this has {len(values):,} and {len(source):,}. Attach the data as a file."
         )
-    compiled = localized.compiled(
-        source, message, brand and brand.shape, has_unsubscribe=bool(unsubscribe), has_unfollow=bool(unfollow)
-    )
-    html, text = compiled.fill(
-        [
-            *values,
-            subject,
-            message.preheader_text or "",
-            unsubscribe or "",
-            unfollow or "",
-            *(brand.values if brand else ()),
-        ]
-    )
-    return html, text, content_ids(html) if compiled.may_show_images else set()
+    values += subject, message.preheader_text or "", unsubscribe or "", unfollow or ""
+    if brand:
+        values += brand.values
+    html, text, may_show_images = localized.themed(source, message, brand, values, (bool(unsubscribe), bool(unfollow)))
+    return html, text, content_ids(html) if may_show_images else set()
 
 
 def _require_alone(template: TemplateUse, message: MailMessage) -> None:

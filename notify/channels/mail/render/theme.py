@@ -1,15 +1,15 @@
 """This module applies the theme's files to converted Markdown."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NoReturn
 
 import css_inline
-from jinja2 import TemplateNotFound
+from jinja2 import TemplateError, TemplateNotFound, meta, nodes
 from markupsafe import Markup
 
-from notify.channels.mail.render.brand import COLORS, NAMES
+from notify.channels.mail.render.brand import COLORS, NAMES, Brand
 from notify.channels.mail.render.compiled import CompiledMail, placeholder
-from notify.channels.mail.render.jinja import StringEngine
+from notify.channels.mail.render.jinja import MESSAGE_ARGUMENTS, StringEngine
 from notify.channels.mail.render.markdown import BareComponents, Conversion, Table
 from notify.errors import RenderError
 
@@ -54,7 +54,7 @@ class _ThemedComponents:
         )
 
     def _run(self, component: str, **values: object) -> str:
-        return str(self._engine.run(f"mail/{component}.html", {"level": self._level, **self._brand, **values}))
+        return str(self._engine.run(f"mail/{component}.html", {"level": self._level, **values}, self._brand))
 
 
 def compile_themed(
@@ -67,25 +67,28 @@ def compile_themed(
     has_preheader: bool,
     has_unsubscribe: bool,
     has_unfollow: bool,
-    brand: tuple[bool, ...] | None,
+    brand: Brand | None,
+    is_shared: bool,
     link_schemes: Collection[str],
 ) -> CompiledMail:
     """Compile a whole mail. It is filled with the values of `source`, then the subject, the preheader and the links.
 
-    A tenant's mail has the `Brand.shape` in `brand`, and the brand's values come last.
+    A brand's values come last. With `is_shared`, it serves every brand of that shape.
     """
     conversion = Conversion(source)
     count = conversion.value_count
     end = count + 4
     own = [placeholder(end + place) for place in range(len(NAMES) + len(COLORS) - 1)] if brand else []
-    in_text = {name: own[place] if brand[place] else None for place, name in enumerate(NAMES)} if brand else {}
-    in_html = {name: value and _Unfilled(value) for name, value in in_text.items()}
+    in_text = brand.shown if brand else {}
+    in_html: Mapping[str, object] = in_text
+    if brand and is_shared:
+        in_text = {name: own[place] if brand.shape[place] else None for place, name in enumerate(NAMES)}
+        in_html = {name: value and _Unfilled(value) for name, value in in_text.items()}
     css, colors = _stylesheet(html_engine, "default", theme), {}
     if in_text.get("color"):
         css += _stylesheet(html_engine, "tenant")
         colors = {f"var(--tenant-{name})": value for name, value in zip(COLORS, own[-len(COLORS) :], strict=True)}
     frame = {
-        **in_html,
         "level": level,
         "subject": _Unfilled(placeholder(count)),
         "preheader": _Unfilled(placeholder(count + 1)) if has_preheader else None,
@@ -94,16 +97,52 @@ def compile_themed(
         "content": Markup(conversion.html(_ThemedComponents(html_engine, level, in_html))),
         "css": Markup(css),
     }
-    text_frame = {"level": level, "content": CompiledMail.TEXT_BODY, **in_text}
+    text_frame = {"level": level, "content": CompiledMail.TEXT_BODY}
     return CompiledMail(
-        html=_inline_css(html_engine.run("mail/layout.html", frame)),
+        html=_inline_css(html_engine.run("mail/layout.html", frame, in_html)),
         bare_html=conversion.html(BareComponents()),
-        text_frame=text_engine.run("mail/layout.txt", text_frame).rstrip() + "\n",
+        text_frame=text_engine.run("mail/layout.txt", text_frame, in_text).rstrip() + "\n",
         value_count=end + len(own),
         colors=colors,
         required=conversion.required,
         link_schemes=link_schemes,
     )
+
+
+def only_shows_brand(engine: StringEngine) -> bool:
+    """Return whether the theme's files just show a brand's values or ask if they are set, as placeholders allow."""
+    files = engine.files
+    names = [files.choose(f"mail/{name}") for name in ("layout.html", "layout.txt", "panel.html", "table.html")]
+    names.append(button := files.choose("mail/button.html"))
+    for name in names:
+        try:
+            tree = engine.parse(files.get_source(engine, name)[0])
+            for other in meta.find_referenced_templates(tree):
+                if other is None:
+                    return False
+                if (chosen := files.choose(other, name)) not in names:
+                    names.append(chosen)
+        except (TemplateError, RenderError):
+            return False
+        own = set(NAMES) - ({"color"} if name == button else set())
+        if any(each.name in own for each in _names_read(tree)):
+            return False
+    return True
+
+
+def _names_read(node: nodes.Node, *, is_shown: bool = False) -> Iterator[nodes.Name]:
+    """Yield the variables whose text may matter to the template. What a block captures may be filtered later."""
+    if isinstance(node, nodes.Name) and not is_shown:
+        yield node
+    elif isinstance(node, nodes.Macro | nodes.CallBlock | nodes.AssignBlock | nodes.FilterBlock):
+        yield from node.find_all(nodes.Name)
+    else:
+        translates = isinstance(node, nodes.Call) and getattr(node.node, "name", None) in MESSAGE_ARGUMENTS
+        passes_on = translates or isinstance(node, nodes.And | nodes.Or | nodes.Not | nodes.CondExpr | nodes.Keyword)
+        for child in node.iter_child_nodes():
+            yield from _names_read(
+                child, is_shown=isinstance(node, nodes.Output | nodes.If) or (is_shown and passes_on)
+            )
 
 
 def compile_bare(source: str, link_schemes: Collection[str]) -> CompiledMail:
