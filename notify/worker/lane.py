@@ -62,12 +62,13 @@ class SharedRate:
         self._app = app
         self._key = f"lane:{lane}"
         self._rate = rate
-        self._taken_at = self._opens_at = 0.0
+        self.taken_at = self._opens_at = 0.0
+        self._unsent: deque[float] = deque()
 
     @property
     def opens_in(self) -> float:
         """This is the time until it is worth asking again. It is short, since another process may refund some."""
-        return self._opens_at - self._app.clock.now()
+        return 0.0 if self._unsent else self._opens_at - self._app.clock.now()
 
     def take(self, wanted: int) -> int:
         """Return how many may start now. It blocks."""
@@ -76,11 +77,18 @@ class SharedRate:
             app.store.write() as connection,
             rate_limits.window(connection, self._key, rate.per, app.clock.now()) as window,
         ):
-            now = self._taken_at = app.clock.now()
+            now = self.taken_at = app.clock.now()
+            while self._unsent:
+                if (counted_at := self._unsent.popleft()) + rate.per > now:
+                    window.refund(1, counted_at)
             granted = min(wanted, window.room(rate, now))
             window.count(granted, rate, now)
             self._opens_at = now + min(window.opens_in(rate, now), _LONGEST_RATE_WAIT)
         return granted
+
+    def note_unsent(self, attempt: Attempt) -> None:
+        """The next `take` gives back the place of this attempt, which has reached no provider."""
+        self._unsent.append(attempt.counted_at)
 
     def refund(self, unused: int) -> None:
         """Give back part of the last `take`. It blocks."""
@@ -88,9 +96,9 @@ class SharedRate:
             app, per = self._app, self._rate.per
             with (
                 app.store.write() as connection,
-                rate_limits.window(connection, self._key, per, self._taken_at) as window,
+                rate_limits.window(connection, self._key, per, self.taken_at) as window,
             ):
-                window.refund(unused, self._taken_at)
+                window.refund(unused, self.taken_at)
             self._opens_at = 0.0
 
 
@@ -356,6 +364,8 @@ class Lane:
             return self._worker.claim(partitions, limit)
         granted = self._rate.take(limit)
         attempts, dry = self._worker.claim(partitions, granted) if granted else ([], set())
+        for attempt in attempts:
+            attempt.counted_at = self._rate.taken_at
         # A refund that fails only slows the lane, while an error here would strand the jobs.
         with suppress(StoreError):
             self._rate.refund(granted - len(attempts))

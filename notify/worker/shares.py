@@ -219,6 +219,8 @@ class SharedLane(Lane):
         return self._tenants_slots < (MOST_SLOTS // 2 if share.running else MOST_SLOTS) and share.bytes < _MOST_BYTES
 
     def _put_back(self, share: Share, attempt: Attempt) -> None:
+        if self._rate:
+            self._rate.note_unsent(attempt)
         if self._closed or not share.is_behind or (attempt.job.partition.is_own and not share.is_down):
             self._worker.slots.give_back(attempt, "it waited too long for a slot")
         else:

@@ -8,8 +8,10 @@ import pytest
 
 from notify import Provider, ProviderDown, Recipient, Release, Tenant, send_to_many
 from notify._util.limit import Limit
+from notify.jobs.rate_limits import Rate
 from notify.queues import turns
 from notify.queues.base import BULK, Partition
+from notify.worker.lane import SharedRate
 from notify.worker.shares import Share
 from tests.support.shop import Note
 from tests.support.slack_server import SlackServer
@@ -152,3 +154,24 @@ def test_small_sends_of_many_tenants_share_one_partition():
     placing, common = turns.Placing(), Partition("default", "mail", BULK)
     assert {placing.partition_for(tenant, common) for tenant in range(5000) for _ in range(3)} == {common}
     assert len({placing.partition_for("large", common) for _ in range(5000)}) == 2
+
+
+def test_a_dead_providers_backlog_does_not_use_up_the_rate_limit(with_profiles, profiles, work, apps_server):
+    profiles["acme"] = through(SmtpServer().url)
+    app = with_profiles(rate_limits={"mail": "100/hour"})
+    singles("acme", 150)
+    singles(None, 5)
+    work(app)
+    assert len(apps_server.wait_for(5, 40)) == 5
+
+
+@pytest.mark.parametrize(("later", "free"), [(0, 1), (7200, 0)])
+def test_only_a_place_that_still_counts_is_given_back(with_profiles, later, free):
+    app = with_profiles()
+    rate = SharedRate(app, "mail", Rate(3, 3600))
+    assert rate.take(5) == 3
+    attempt = SimpleNamespace(counted_at=rate.taken_at)
+    app.clock.advance(later)
+    rate.take(5)
+    rate.note_unsent(attempt)
+    assert (rate.take(5), rate.take(5)) == (free, 0)

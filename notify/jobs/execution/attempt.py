@@ -73,6 +73,8 @@ class Attempt(Struct, Generic[State], eq=False):
     perishable: bool = False
     """Whether what its claim read would be out of date after a wait for a slot."""
     waited: bool = False
+    counted_at: float = 0.0
+    """This is when its lane's rate limit counted it."""
     waiting_since: float = 0.0
     """The `time.monotonic()` at which it was claimed, or became ready for a slot."""
     cancellations: "Cancellations | None" = None
