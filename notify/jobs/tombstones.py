@@ -181,6 +181,12 @@ def _use_name(table: str) -> str:
     return f"in_jobs:{keys.digest(table)}"
 
 
+@lru_cache(maxsize=1024)
+def lasting_use_name(table: str) -> str:
+    """While this key is held, the table's rows get tombstones even if no job waits."""
+    return f"in_lists:{keys.digest(table)}"
+
+
 def tables_in_use(app: Runtime, names: Sequence[str], at_hand: Connection | None = None) -> dict[str, str]:
     """Each delete and insert of the user's asks this, and SQLAlchemy would take several times as long as SQLite."""
 
@@ -219,8 +225,9 @@ class ReusedIdListener:
         try:
             if not reuses_keys or not (app := current_app()).orm.is_model_class(cls):
                 return False
-            uses = tables_in_use(app, [name := _use_name(app.orm.table_of(cls)), _ANY_TABLE], connection)
-            return bool(uses) and _has_jobs(app, "~" if name in uses else uses[_ANY_TABLE])
+            name, lasting = _use_name(own := app.orm.table_of(cls)), lasting_use_name(own)
+            uses = tables_in_use(app, [name, lasting, _ANY_TABLE], connection)
+            return lasting in uses or (bool(uses) and _has_jobs(app, "~" if name in uses else uses[_ANY_TABLE]))
         except StoreError:
             return bool(current_app().queue.clients)  # a broker's jobs go on, and the tombstones are retried
         except NotifyError:
@@ -242,11 +249,11 @@ class ReusedIdListener:
         try:
             app = current_app()
             uses = {type(m): _use_name(app.orm.table_of(m)) for m in models if app.orm.is_model_class(type(m))}
-            in_use = (
-                tables_in_use(app, list(set(uses.values()))) if uses and app.orm.reusing_database(models[0]) else ()
-            )
+            lasting = {lasting_use_name(app.orm.table_of(cls)) for cls in uses}
+            asked = [*set(uses.values()), *lasting]
+            in_use = tables_in_use(app, asked) if uses and app.orm.reusing_database(models[0]) else ()
             names = [name for model in models if uses.get(type(model)) in in_use and (name := self.name_of(model))]
-            if not (names and _has_jobs(app)):
+            if not (names and (lasting.intersection(in_use) or _has_jobs(app))):
                 return
         except NotifyError:
             return

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Executable, bindparam, delete, func, or_, select, update
+from sqlalchemy import ColumnElement, Connection, Executable, bindparam, delete, exists, func, or_, select, update
 
 from notify._util.clock import id_floor, moment, time_of
 from notify.context import current_app
@@ -34,6 +34,8 @@ JOB_SUFFIX = "._topic"
 _ASK_AGAIN_AFTER = 5.0
 _c = table.c
 _LASTS = _c.ended_at == 0
+_NAMES_ROW = -1.0
+"""An entry with this `ended_at` has in place of a recipient the row that names its topic, as `row_name` gives it."""
 
 
 class TopicKey(NamedTuple):
@@ -59,6 +61,18 @@ def key_in_tenant(app: "App", name: str) -> TopicKey:
     return TopicKey("".join(app.tenants.key_parts()), name)
 
 
+def row_name(app: "App", model: Any) -> str | None:
+    """A delete finds by this name the topics that its row has in other tenants. No recipient's key has a tab."""
+    if app.tenants.tenancy is None or (source := app.orm.source_of(model)) is None:
+        return None
+    return f"row\t{keys.digest(source, app.orm.table_of(type(model)), [*map(str, app.orm.key_of(model) or ())])}"
+
+
+def may_outlive_rows(app: "App") -> bool:
+    """A recipient that is deleted outside its tenant has another key there, and so keeps its subscriptions."""
+    return app.tenants.tenancy is not None and not app.tenants.tenancy.shared_users
+
+
 class Subscribe(Write, tag="subscribe"):
     topic: TopicKey
     payloads: dict[str, str]
@@ -66,12 +80,20 @@ class Subscribe(Write, tag="subscribe"):
     at: float
     saved_at: float
     model_table: str | None = None
+    row: str | None = None
+    recipient_tables: list[str] = []  # noqa: RUF012
+    """The rows of these tables need tombstones from now on."""
 
     def apply(self, connection: Connection, enqueuer: Enqueuer, now: float) -> Sequence[NewJob]:
         if self.model_table is not None:
             keys.take(connection, Key(_use_name(self.model_table), "", keys.UNTIL_RELEASED), now)
+        for each in self.recipient_tables:
+            keys.take(connection, Key(tombstones.lasting_use_name(each), "", keys.UNTIL_RELEASED), now)
         tenant, name = self.topic
         same = {"tenant": tenant, "topic": name, "ended_at": 0.0, "started_at": self.at, "saved_at": self.saved_at}
+        if self.row and not connection.scalar(select(exists().where(self.topic.rows, _c.recipient == self.row))):
+            named_by = {**same, "recipient": self.row, "ended_at": _NAMES_ROW, "payload": ""}
+            upsert(connection, table, [named_by], replace=())
         # A held write may come after its recipient has been deleted or forgotten.
         gone = {
             key
@@ -107,13 +129,20 @@ class EndTopics(Write, tag="end_topics"):
     topics: list[TopicKey]
     at: float
     deleted_at: float
+    rows: list[str] = []  # noqa: RUF012
+    """The topics of these rows end in every tenant."""
 
     def apply(self, connection: Connection, enqueuer: Enqueuer, now: float) -> Sequence[NewJob]:
-        for tenant in sorted({topic.tenant for topic in self.topics}):
-            for names in chunks(topic.name for topic in self.topics if topic.tenant == tenant):
+        topics = set(self.topics)
+        for rows in chunks(self.rows):
+            named = select(_c.tenant, _c.topic).where(_c.recipient.in_(rows))
+            topics.update(map(TopicKey._make, connection.execute(named)))
+        for tenant in sorted({topic.tenant for topic in topics}):
+            for names in chunks(topic.name for topic in topics if topic.tenant == tenant):
                 having = select(_c.topic).where(_c.tenant == tenant, _c.topic.in_(names)).distinct()
                 for topic in [TopicKey(tenant, name) for name in sorted(connection.scalars(having))]:
                     _end(connection, self.at, topic.rows)
+                    connection.execute(delete(table).where(topic.rows, _c.ended_at < 0, _c.started_at < self.at))
                     tombstones.add(connection, [topic.subject], tombstones.Tombstone(self.deleted_at))
         return ()
 
@@ -135,8 +164,8 @@ def count(connection: Connection, topic: TopicKey) -> int:
     return connection.execute(select(func.count()).where(topic.rows, _LASTS)).scalar_one()
 
 
-def page(connection: Connection, topic: TopicKey, at: float, after: str, size: int) -> Sequence[tuple[str, str]]:
-    """Return the key and the payload of the next recipients who were subscribed at that moment."""
+def page(connection: Connection, topic: TopicKey, at: float, after: str, size: int) -> Sequence[tuple[str, str, float]]:
+    """Return the key, the payload and `saved_at` of the next recipients who were subscribed at that moment."""
     return _page.run(connection, own_tenant=topic.tenant, name=topic.name, at=at, after=after, size=size)
 
 
@@ -144,7 +173,7 @@ def page(connection: Connection, topic: TopicKey, at: float, after: str, size: i
 def _page(_dialect: str) -> Executable:
     own = _c.tenant == bindparam("own_tenant"), _c.topic == bindparam("name"), _c.recipient > bindparam("after")
     then = _c.started_at < bindparam("at"), or_(_LASTS, _c.ended_at > bindparam("at"))
-    rows = by_primary_key(select(_c.recipient, _c.payload), table)
+    rows = by_primary_key(select(_c.recipient, _c.payload, _c.saved_at), table)
     return rows.where(*own, *then).order_by(_c.recipient).limit(bindparam("size"))
 
 
@@ -209,16 +238,19 @@ class _TopicListener:
             return known[name] > now
         return False
 
-    def name_of(self, model: Any) -> TopicKey | None:
+    def name_of(self, model: Any) -> tuple[TopicKey, str | None] | None:
         with suppress(Exception):  # then no topic can have had its name
             app = current_app()
             if not app.orm.place_of(model).is_in_another_database and (name := model_name(app, model)):
-                return key_in_tenant(app, name)
+                # A tenant may pick its tables unseen by any hook, so it ends others' topics only on SQLite.
+                is_everyones = app.tenants.current() is None or app.orm.reusing_database(model)
+                return key_in_tenant(app, name), row_name(app, model) if is_everyones else None
         return None
 
-    def __call__(self, names: Sequence[TopicKey], transaction: Transaction | None) -> None:
+    def __call__(self, names: Sequence[tuple[TopicKey, str | None]], transaction: Transaction | None) -> None:
         app = current_app()
-        write = EndTopics(list(names), app.clock.exact(), app.clock.now())
+        topics, rows = [topic for topic, _ in names], [row for _, row in names if row]
+        write = EndTopics(topics, app.clock.exact(), app.clock.now(), rows)
         if transaction is not None and (connection := transaction.connection_to(app.store)) and is_mysql(connection):
             app.enqueuer.held.add(write, transaction, None, raises=False)  # updating ranges would lock gaps
         else:

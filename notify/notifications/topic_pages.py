@@ -6,7 +6,7 @@ cannot be planned gets a job of its own, which tries once more and then fails al
 
 import time
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -118,8 +118,11 @@ class _Page(SendCall):
         with self._app.store.read() as connection:
             topic = TopicKey(*details["shared"]["topic"])
             rows = subscriptions.page(connection, topic, details["at"], details["after"], PAGE)
-        stored = {key: _parse(payload) for key, payload in rows if key not in excluded}
+        stored = {key: _parse(payload) for key, payload, _ in rows if key not in excluded}
         recipients, jobs, number = self._load(stored), list[NewJob](), details["number"]
+        if subscriptions.may_outlive_rows(self._app):
+            for key in self._successors_among(recipients, {key: saved_at for key, _, saved_at in rows}):
+                del stored[key]
         self.blob_owner = self.id if len(stored) > 1 or number else None
         last, until = rows[-1][0] if len(rows) == PAGE else None, time.monotonic() + _LONGEST_PAGE
         for key, tree in stored.items():
@@ -163,6 +166,14 @@ class _Page(SendCall):
             except Exception:
                 continue
         return recipients
+
+    def _successors_among(self, recipients: Mapping[str, Any], saved_at: Mapping[str, float]) -> Iterator[str]:
+        """Yield the subscribers whose row has gone, and whose id another row has now."""
+        orm = self._app.orm
+        for cls in filter(orm.is_model_class, set(map(type, recipients.values()))):
+            names = {orm.key_of(model) or (): name for name, model in recipients.items() if type(model) is cls}
+            gone = tombstones.rows_deleted_at(self._app, {key: recipients[name] for key, name in names.items()})
+            yield from (names[key] for key, deleted_at in gone.items() if saved_at[names[key]] < deleted_at)
 
     def _load_models(self, cls: type, keys: Collection[ModelKey]) -> dict[ModelKey, Any]:
         try:

@@ -181,8 +181,13 @@ class TopicCall:
         payloads = {key: bytes(encoder.recipient_json(recipient)).decode() for key, recipient in by_key.items()}
         app.orm.check_loadable(encoder.models, transaction)
         tombstones.note_use(app, app.enqueuer, encoder.models, transaction)
-        model_table = end_topics.note_use(app, type(self._models[0])) if self._models else None
-        return Subscribe(self.key, payloads, app.clock.exact(), app.clock.now(), model_table)
+        write = Subscribe(self.key, payloads, app.clock.exact(), app.clock.now())
+        for model in self._models:
+            write.model_table, write.row = end_topics.note_use(app, type(model)), subscriptions.row_name(app, model)
+        if subscriptions.may_outlive_rows(app):
+            samples = {type(model): model for model in encoder.models}
+            write.recipient_tables = sorted(app.orm.table_of(c) for c, m in samples.items() if app.orm.may_reuse_key(m))
+        return write
 
     def _note_held(self, transaction: Transaction, changes: Mapping[str, str]) -> None:
         """The transaction's own `has` and `count` see the changes that wait for its commit."""

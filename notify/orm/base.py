@@ -60,6 +60,9 @@ class Orm(Protocol):
 
     def place_of(self, model: Any) -> Place: ...
 
+    def source_of(self, model: Any) -> str | None:
+        """The result names the database and the schemas that the model was read from, whatever the tenant."""
+
     def reusing_database(self, model: Any) -> str | None:
         """The result names the model's database, if that gives a deleted row's key to the next row."""
 

@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 import pytest
-from sqlalchemy import delete, event, insert, select, text
+from sqlalchemy import create_engine, delete, event, insert, select, text
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session, with_loader_criteria
 
@@ -467,3 +467,54 @@ def test_an_export_has_the_subscriptions_that_forgetting_ends(app, save):
     assert [topic["name"] for topic in app.export(user)["topics"]] == ["issue:7"]
     app.forget(user)
     assert watchers.count() == 0
+
+
+@pytest.mark.databases
+@pytest.mark.parametrize("shared_users", [False, True])
+def test_a_model_that_is_deleted_outside_any_tenant_ends_its_topics_in_all(make_app, session, save, shared_users):
+    app = make_app(tenancy=Tenancy(current=org.get, shared_users=shared_users))
+    kept, old = save(Invoice(), Invoice())
+    for tenant in ("acme", 7):
+        with app.tenants.entered(tenant):
+            for invoice in (kept, old):
+                Topic(invoice).subscribe(Customer(), session=False)
+    session.delete(old)
+    session.commit()
+    new = save(Invoice(id=2))
+    for tenant in ("acme", 7):
+        with app.tenants.entered(tenant):
+            assert (Topic(kept).count(), Topic(new).count()) == (1, 0)
+
+
+def test_a_delete_leaves_the_topic_of_a_row_in_another_database(make_app, session, save, tmp_path):
+    app = make_app(tenancy=Tenancy(current=org.get))
+    Invoice.__table__.create(engine := create_engine(f"sqlite:///{tmp_path}/acme.db"))
+    with Session(engine) as own, app.tenants.entered("acme"):
+        own.add(theirs := Invoice())
+        own.commit()
+        (topic := Topic(theirs)).subscribe(Customer(), session=False)
+        session.delete(save(Invoice()))
+        with app.tenants.entered(None):
+            session.commit()
+        assert topic.count(session=False) == 1
+    engine.dispose()
+
+
+def test_a_subscriber_that_is_deleted_outside_its_tenant_leaves_nothing_to_the_next_row(make_app, session, save, push):
+    app = make_app(tenancy=Tenancy(current=org.get))
+    kept, old = save(User(), User())
+    with app.tenants.entered("acme"):
+        watchers.subscribe([kept, old], session=False)
+    session.delete(old)
+    session.commit()
+    with app.tenants.entered("globex"):
+        new = save(User())
+        assert new.id == 2
+    watchers.notify(Note(), tenant="acme", session=False)
+    app.drain()
+    assert reached(push) == [1]
+    with app.tenants.entered("acme"):
+        watchers.subscribe(new, session=False)
+        watchers.notify(Note(), session=False)
+    app.drain()
+    assert reached(push) == [1, 1, 2]

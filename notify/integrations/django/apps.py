@@ -45,6 +45,8 @@ class NotifyConfig(AppConfig):
                 signals.on_delete(model, end_topics)
             elif _has_chosen_keys(model):
                 signals.on_delete(model, end_topics)
+            if model._meta.pk.db_returning and not model.__module__.startswith("django."):
+                signals.on_given_key(model, end_topics)
             if issubclass(model, Notifiable):
                 signals.on_delete(model, forget_deleted)
                 _route_by_email_field(model)

@@ -47,6 +47,9 @@ class DjangoOrm:
         compare = partial(homes.compare, origin, model._meta.model)
         return self._places.find(origin, model._meta.model, compare, is_usual=origin == (DEFAULT_DB_ALIAS, None))
 
+    def source_of(self, model: Any) -> str | None:
+        return None if (origin := origin_of(model)) is None else ascii(origin)
+
     def reusing_database(self, model: Any) -> str | None:
         alias: str | None = model._state.db
         return alias if alias and may_reuse_keys(model._meta.model, alias) else None

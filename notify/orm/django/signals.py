@@ -14,6 +14,7 @@ from notify.orm.django import compat, homes
 from notify.orm.django.transactions import JoinedAtomic, is_open
 
 _listeners: defaultdict[type, list[DeletionListener]] = defaultdict(list)
+_of_given_keys: dict[type, DeletionListener] = {}
 
 
 @cache
@@ -24,12 +25,18 @@ def follow_models() -> None:
         origin = homes.last_used(alias)
         return None if origin[1] is None else partial(homes.note, origin=origin)
 
-    def before_save(sender: type, instance: Any, **_: Any) -> None:
+    def before_save(sender: type, instance: Any, raw: bool, **_: Any) -> None:
         if sender in _listeners and instance.pk is None:
             vars(instance)["_notify_is_new"] = True
 
-    def after_save(instance: Any, created: bool, **_: Any) -> None:
+        elif sender in _of_given_keys and instance.pk is not None and instance._state.adding and not raw:
+            vars(instance)["_notify_has_given_key"] = True
+
+    def after_save(sender: type, instance: Any, created: bool, using: str, **_: Any) -> None:
         _written([instance], [instance] if vars(instance).pop("_notify_is_new", False) and created else [])
+        if vars(instance).pop("_notify_has_given_key", False) and created:
+            connection = connections[using]
+            _of_given_keys[sender].inserted([instance], JoinedAtomic(connection) if is_open(connection) else None)
 
     compat.before_first_statement(homes.track)
     compat.on_read(reading)
@@ -50,6 +57,11 @@ def _written(models: Sequence[Any], new: Sequence[Any]) -> None:
         may_return = connection.vendor == "sqlite" and is_open(connection) and compat.reports_commit(connection)
         for listener in _listeners.get(type(new[0]), ()):
             listener.inserted(new, JoinedAtomic(connection) if may_return else None)
+
+
+def on_given_key(cls: type, listener: DeletionListener) -> None:
+    """The listener hears of rows that are inserted with a key of the caller's, which a deleted row may have had."""
+    _of_given_keys[cls] = listener
 
 
 def on_delete(cls: Any, listener: DeletionListener) -> None:

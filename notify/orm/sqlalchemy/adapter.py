@@ -99,6 +99,11 @@ class SqlAlchemyOrm:
         state = instance_state(model)
         return self._homes.place_of(origin_of(state), state.mapper)
 
+    def source_of(self, model: Any) -> str | None:
+        if (origin := origin_of(instance_state(model))) is None:
+            return None
+        return ascii((origin.database, origin.search_path, sorted(origin.schema_map.items(), key=ascii)))
+
     def reusing_database(self, model: Any) -> str | None:
         origin = origin_of(instance_state(model))
         return str(origin.database[1]) if origin and origin.database[0] == "sqlite" else None

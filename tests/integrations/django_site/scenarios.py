@@ -241,6 +241,14 @@ def test_a_topic_follows_the_transaction_and_ends_with_its_model(ada):
     assert told(ada) == ["undone: False"]
 
 
+def test_a_row_that_is_given_an_unseen_deletes_key_starts_with_no_subscribers(ada):
+    Topic(old := Supplier.objects.create()).subscribe(ada)
+    old.save()
+    assert Topic(old).count() == 1
+    execute(f"DELETE FROM {Supplier._meta.db_table} WHERE id = {old.pk}")
+    assert Topic(Supplier.objects.create(pk=old.pk)).count() == 0
+
+
 def test_djangos_own_user_is_a_recipient():
     user = User.objects.create(username="grace")
     send_to_many([SimpleLazyObject(lambda: user), user], Told("once"))
