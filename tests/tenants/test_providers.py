@@ -8,7 +8,17 @@ from unittest.mock import patch
 import pytest
 from starlette.testclient import TestClient
 
-from notify import ConfigurationError, DeliveryError, MailMessage, Notification, Provider, Recipient, Tenancy, Tenant
+from notify import (
+    ConfigurationError,
+    DeliveryError,
+    MailMessage,
+    Notification,
+    Provider,
+    Recipient,
+    Retry,
+    Tenancy,
+    Tenant,
+)
 from notify.channels import accounts
 from notify.channels import profiles as profiles_module
 from notify.channels.providers import Registry
@@ -315,3 +325,11 @@ def test_a_stranger_is_not_told_what_is_wrong_with_a_profile(with_profiles, prof
     with_profiles()
     answer = TestClient(portal(authenticate=lambda request: None)).post("/receipts/postmark/str/acme")
     assert (answer.status_code, "ZeroDivisionError" in answer.text) == (503, False)
+
+
+def test_a_snapshot_is_not_taken_without_the_profile(with_profiles, profiles):
+    profiles["acme"] = lambda: 1 / 0
+    app = with_profiles()
+    with pytest.raises(Retry, match="raised ZeroDivisionError"):
+        mail("acme", snapshot=True)
+    assert app.drain() == 0
