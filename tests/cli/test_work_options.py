@@ -114,6 +114,7 @@ def test_each_job_gets_one_line_whatever_its_error_says(workers):
     Step().dispatch()
     Raises("two\nlines \x1b[2J https://user:hunter2@example.com").dispatch(backoff=30)
     lines = sorted(re.sub(r"\d+ ms  \S+", "…", line[20:]) for line in workers.run().lines[1:-1])
+    lines = [re.sub(r"in 2\d(\.\d)? s", "in 30 s", line) for line in lines]  # the commit takes its time
     assert lines == [
         "done     Step  …",
         "retrying Raises: ValueError: two lines  [2J https://***@example.com (again in 30 s)  …",

@@ -227,19 +227,19 @@ def test_forget_covers_what_went_to_the_address_and_to_nobody_else(tenants, shar
     with inside("acme"):
         for recipient in (*spellings, *others):
             recipient.notify(Note("sent", "mail"))
-            recipient.notify(Note("waits", "mail"), delay=60)
-            recipient.notify(Note("fails", "mail"), delay=1, retry_until=app_time(app, 2))
-        spellings[1].notify(note("in a digest", Via("mail", digest=60)))
+            recipient.notify(Note("waits", "mail"), delay=3600)
+            recipient.notify(Note("fails", "mail"), delay=300, retry_until=app_time(app, 400))
+        spellings[1].notify(note("in a digest", Via("mail", digest=3600)))
         app.drain()
-        app.drain(advance=5)
+        app.drain(advance=500)
         spellings[0].notification_preferences.disable("offers")
         app.suppressions.add(address, scope="categories")
         assert app.failed.count() == 6
         asyncio.run(app.aforget(Customer(1)))
         assert app.failed.count() == 3
-        spellings[1].notify(note("afterwards", Via("mail", digest=60)))
+        spellings[1].notify(note("afterwards", Via("mail", digest=3600)))
         app.drain()
-        app.drain(advance=61)
+        app.drain(advance=3601)
         assert not Customer(1).notification_preferences.allows("offers", "mail")
         kept = dict.fromkeys((app._key_of(each, "") for each in others), 2) | {app._key_of(spellings[1], ""): 1}
     sent = [row.recipient for row in app.deliveries(tenant="acme", state="sent")]
