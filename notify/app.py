@@ -35,8 +35,7 @@ from notify.jobs.execution.handler import JOBS_LANE, QUARANTINE_LANE, Handler
 from notify.jobs.execution.plain_jobs import JobHandler
 from notify.jobs.execution.runner import Runner
 from notify.jobs.failed import FailedJobs
-from notify.jobs.options import DEFAULT_TIMEOUT, DEFAULT_TRIES, checked_value, count, seconds
-from notify.jobs.rate_limits import Rate
+from notify.jobs.options import DEFAULT_TIMEOUT, DEFAULT_TRIES, Rate, checked_value, count, seconds
 from notify.jobs.runtime import Runtime
 from notify.monitoring.alerts import Alerter
 from notify.monitoring.queues import Queues

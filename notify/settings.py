@@ -31,8 +31,7 @@ from notify.channels.sms.vonage.receipts import SignatureMethod
 from notify.errors import ConfigurationError, InvalidRoute, UsageError
 from notify.i18n.locales import normalize_locale
 from notify.jobs.execution.handler import JOBS_LANE
-from notify.jobs.options import category_name, queue_name
-from notify.jobs.rate_limits import Rate, read_rate
+from notify.jobs.options import Rate, category_name, queue_name, read_rate
 from notify.jobs.runtime import Framework
 from notify.monitoring.thresholds import Alerts
 from notify.notifications.categories import Category

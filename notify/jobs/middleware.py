@@ -15,8 +15,8 @@ from notify.jobs import keys, rate_limits
 from notify.jobs.current import CurrentJob, current_job
 from notify.jobs.envelope import Key
 from notify.jobs.execution.attempt import Interrupted, Skip
-from notify.jobs.options import Duration, checked_value, count, positive_seconds
-from notify.jobs.rate_limits import Rate, Request, Throttle
+from notify.jobs.options import Duration, Rate, checked_value, count, positive_seconds
+from notify.jobs.rate_limits import Request, Throttle
 from notify.jobs.renewing import holding
 from notify.payload.codec import Encoder
 

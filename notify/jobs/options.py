@@ -7,14 +7,13 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
 from types import MemberDescriptorType
-from typing import Any, ClassVar, TypedDict
+from typing import Any, ClassVar, NamedTuple, TypedDict
 from uuid import UUID
 
 from notify._util.objects import Storable, fields_of
 from notify._util.text import suggestion
 from notify._util.timezones import LocalTime
 from notify.errors import OptionError, UsageError
-from notify.jobs.rate_limits import Rate, read_rate
 from notify.payload.classes import add_aliases, set_type, type_of
 
 DEFAULT_TRIES = 10
@@ -26,6 +25,8 @@ Delay = float | datetime | LocalTime | None
 """This is the plain form of `delay`."""
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+_RATE = re.compile(r"\s*(\d+)\s*/\s*(\d*)\s*(s|sec|second|m|min|minute|h|hour|d|day|w|week)s?\s*", re.IGNORECASE)
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _YEAR = 365 * 86400
 _LONGEST = 100 * _YEAR
 _TIMESTAMPS = (1e9, 1e19)  # from 2001 in seconds to centuries ahead in nanoseconds
@@ -146,6 +147,19 @@ def _texts(value: object) -> list[str]:
     if not all(text and text.isprintable() for text in texts):
         raise ValueError("must hold only printable text, and none that is empty")
     return list(texts)
+
+
+class Rate(NamedTuple):
+    limit: int
+    per: float
+
+
+def read_rate(text: str) -> Rate | None:
+    """Read a rate such as `30/s`, `5/10min` or `3/hour`."""
+    found = _RATE.fullmatch(text)
+    if not found or not int(found[1]) or not int(found[2] or 1) or text.strip().lower().endswith("ms"):
+        return None
+    return Rate(int(found[1]), int(found[2] or 1) * _UNITS[found[3][0].lower()])
 
 
 def _cap(value: object) -> Rate:

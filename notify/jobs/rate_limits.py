@@ -1,6 +1,5 @@
 """Rate limits count events in sliding windows, in the store, so that a limit holds across processes."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from sqlalchemy.dialects import postgresql
 from notify.errors import Release, StoreError
 from notify.jobs.envelope import dump
 from notify.jobs.keys import digest
+from notify.jobs.options import Rate
 from notify.store.dialects import Statement, delete_some, is_listed, is_mysql, json_items, upsert
 from notify.store.tables import rates as table
 
@@ -24,21 +24,6 @@ _BUCKETS = 50
 _TURN = "notify:turn:"
 _LATENESS = 0.02
 _STORED = (table.c.name, table.c.state, table.c.expires_at)
-_RATE = re.compile(r"\s*(\d+)\s*/\s*(\d*)\s*(s|sec|second|m|min|minute|h|hour|d|day|w|week)s?\s*", re.IGNORECASE)
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-
-
-class Rate(NamedTuple):
-    limit: int
-    per: float
-
-
-def read_rate(text: str) -> Rate | None:
-    """Read a rate such as `30/s`, `5/10min` or `3/hour`."""
-    found = _RATE.fullmatch(text)
-    if not found or not int(found[1]) or not int(found[2] or 1) or text.strip().lower().endswith("ms"):
-        return None
-    return Rate(int(found[1]), int(found[2] or 1) * _UNITS[found[3][0].lower()])
 
 
 class Throttle(NamedTuple):

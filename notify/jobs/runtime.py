@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from notify.events.bus import Events
     from notify.jobs.dispatch import JobService
     from notify.jobs.enqueue import Enqueuer
-    from notify.jobs.rate_limits import Rate
+    from notify.jobs.options import Rate
     from notify.settings import Settings
 
 T = TypeVar("T")

@@ -12,7 +12,8 @@ from sqlalchemy import Connection
 
 from notify.jobs import rate_limits, waiting
 from notify.jobs.keys import digest
-from notify.jobs.rate_limits import Bucket, Rate, Window
+from notify.jobs.options import Rate
+from notify.jobs.rate_limits import Bucket, Window
 
 CAPPED, AWAITING_CAP = "capped", "awaiting_cap"
 Answer = Literal["held", "full", "undecided"]

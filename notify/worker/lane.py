@@ -18,7 +18,7 @@ from notify.errors import ProviderDown, StoreError
 from notify.jobs import rate_limits
 from notify.jobs.execution.attempt import Attempt
 from notify.jobs.execution.outcome import Outcome
-from notify.jobs.rate_limits import Rate
+from notify.jobs.options import Rate
 from notify.jobs.runtime import Runtime
 from notify.queues.base import Partition
 

@@ -17,7 +17,7 @@ from notify._util.limit import LONGEST_WAIT, Account, Limit
 from notify.errors import ProviderDown, Release
 from notify.jobs.execution.attempt import Attempt
 from notify.jobs.execution.outcome import Outcome
-from notify.jobs.rate_limits import Rate
+from notify.jobs.options import Rate
 from notify.queues.base import Partition
 from notify.worker.lane import Lane, Slot, add_by_priority
 

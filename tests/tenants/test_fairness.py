@@ -8,7 +8,7 @@ import pytest
 
 from notify import Provider, ProviderDown, Recipient, Release, Tenant, send_to_many
 from notify._util.limit import Limit
-from notify.jobs.rate_limits import Rate
+from notify.jobs.options import Rate
 from notify.queues import turns
 from notify.queues.base import BULK, Partition
 from notify.worker.lane import SharedRate
