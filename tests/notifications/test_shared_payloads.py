@@ -9,7 +9,6 @@ from notify import Fail, Notification, Receipt, Retry, Tenancy, Via, send_to_man
 from notify.channels.base import Report
 from notify.context import current_app
 from notify.jobs import blobs, envelope, writes
-from notify.notifications import receipts
 from notify.store import tables
 from notify.wiring import maintenance_tasks_of
 from tests.support.shop import Customer, Invoice, Note, Push, User
@@ -270,7 +269,7 @@ def test_a_fallback_that_awaits_a_receipt_keeps_it(make_app, push, snapshot):
     assert blobs_after_pruning(app) == 1
     app.drain()
     assert blobs_after_pruning(app) == copies(app) == 1
-    receipts.take(app, app.enqueuer, "sms", Report(app.deliveries()[0].id, "failed", "Unreachable."))
+    app.report("sms", Report(app.deliveries()[0].id, "failed", "Unreachable."))
     app.drain()
     assert (push.messages, blobs_after_pruning(app, 8 * DAY)) == ([LONG], 0)
 

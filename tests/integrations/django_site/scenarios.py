@@ -388,6 +388,7 @@ def test_categories_come_from_the_settings_and_an_opt_out_by_address_holds_for_a
     categories = {"news": Category(gettext_lazy("News")), "offers": {"default": False}}
     with override_settings(NOTIFY={"sandbox": True, "categories": categories}):
         own = current_app()
+        own.clock.advance(app.clock.now() - own.clock.now())  # the store's tombstones are of the other's time
         Recipient(mail=ada.email).notification_preferences.disable("news")
         by_key = own.notifier.preferences_of(ada.notifiable_key())
         assert not (by_key.allows("news", "mail") or ada.notification_preferences.allows("news", "mail"))
