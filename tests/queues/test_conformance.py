@@ -1,5 +1,7 @@
 """The one suite, against every driver."""
 
+import secrets
+
 import pytest
 
 from notify.testing import QueueConformance
@@ -51,6 +53,7 @@ class TestCelery(QueueConformance):
     def fleet(starts_processes, request, tmp_path_factory):
         folder, broker = tmp_path_factory.mktemp("fleet"), request.getfixturevalue(request.param).url()
         settings = {"database": f"sqlite:///{folder / 'shop.db'}", "sandbox": "1", "lease": LEASE}
+        settings["secret_key"] = secrets.token_urlsafe()
         with Fleet(folder, broker, "notify.testing.conformance.samples", **settings) as fleet:
             command = fleet.start("--concurrency", 2).wait_for("ready.")
             yield fleet
@@ -58,4 +61,4 @@ class TestCelery(QueueConformance):
 
     @pytest.fixture
     def queue_settings(self, fleet):
-        return {"queue_url": fleet.queue(), "database": fleet.settings["database"]}
+        return {"queue_url": fleet.queue(), **{name: fleet.settings[name] for name in ("database", "secret_key")}}
