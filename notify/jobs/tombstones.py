@@ -200,7 +200,8 @@ def tables_in_use(app: Runtime, names: Sequence[str], at_hand: Connection | None
         except sqlite3.Error as error:
             raise StoreError(f"{app.store.name}: {error}.") from None
 
-    if at_hand is not None and app.store.is_checked and app.store.is_behind(at_hand):
+    # On a server, the user's connection may lead to a tenant's schema, and an error would end its transaction.
+    if at_hand is not None and app.store.is_sqlite and app.store.is_checked and app.store.is_behind(at_hand):
         return read(at_hand)
     return app.store.query(read) if app.store.has_tables() else {}
 
