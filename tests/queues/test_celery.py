@@ -30,11 +30,12 @@ def test_a_fleet_outlives_a_killed_process_obeys_restart_and_keeps_a_rate(
         site.Step("long", gate="gate").dispatch(tries=1)
         os.kill(site.seen("start", "long").pid, signal.SIGKILL)
         assert site.seen("start", "long", times=2).attempt == 1
+        began = app.clock.now()
         for _ in range(4):
             Recipient(mail="a@example.com").notify(Notice("journal"))
         eventually(lambda: len(app.deliveries(state="sent")) == 4)
         times = sorted(row.updated_at.timestamp() for row in app.deliveries())
-        assert times[2] - times[0] > 2
+        assert times[2] - began > 2.9
         app.queues.restart_workers()
         command.wait_for("A restart was asked for")
         site.open_gate()

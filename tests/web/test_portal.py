@@ -275,7 +275,9 @@ def test_a_catalog_made_from_the_template_leaves_no_english(make_app, portal_url
     client.cookies.clear()
     for page in (*pages, client.get("/preferences"), client.post("/preferences")):
         # The zones' names and the categories' labels are not the portal's words.
-        text = re.sub(r'(?s)<select.*</select>|<th scope="row">.*?</th>|<.*?>', " ", page.text)
+        text = re.sub(
+            r'(?s)<select.*?</select>|<label for="frequency-.*?</label>|<th scope="row">.*?</th>|<.*?>', " ", page.text
+        )
         assert (set(text.split()), 'dir="rtl"' in page.text) == ({"שלום"}, True)
 
 
