@@ -24,7 +24,9 @@ class Project:
         self._names = {}
 
     def activate(self):
-        return context.activate(SimpleNamespace(translator=self.translator, mail_renderer=self.renderer))
+        profiles = SimpleNamespace(are_used=False)
+        app = SimpleNamespace(translator=self.translator, mail_renderer=self.renderer, profiles=profiles)
+        return context.activate(app)
 
     def write(self, name, content, folder="templates"):
         path = self.root / folder / name
