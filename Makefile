@@ -79,5 +79,5 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --upgrade 'pip>=25.1'
-	$(INSTALL) --group dev --editable '.[postgres,mysql,reload,redis,sqs,ses,beanstalk,celery,web,webhook,apprise,metrics,otel,django,flask]'
+	$(INSTALL) --group dev --editable '.[postgres,mysql,reload,redis,sqs,ses,beanstalk,celery,web,webhook,apprise,mjml,metrics,otel,django,flask]'
 	touch $@ $(VENV)/.installed

@@ -95,6 +95,7 @@ class Arguments(TypedDict, total=False):
     alerts: Alerts | Mapping[str, Any] | None
     dashboard_token: str | None
     keep_days: float
+    inbox_keep_days: float | None
     lease: float | timedelta
 
 
@@ -266,6 +267,7 @@ class Settings(BaseSettings):
     alerts: Annotated[InstanceOf[Alerts] | None, NoDecode, BeforeValidator(_alerts)] = None
     dashboard_token: Annotated[str, Field(pattern=r"^[\w-]{16,}$")] | None = Field(None, repr=False)
     keep_days: float = Field(30, gt=0, le=36500)
+    inbox_keep_days: float | None = Field(None, gt=0, le=36500)
     lease: float = Field(30, ge=1, le=86400)
 
     def own_pools(self) -> dict[str, Pool]:

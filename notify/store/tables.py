@@ -174,6 +174,9 @@ inbox = Table(
     # PostgreSQL cannot take an index's order from behind `read_at IS NULL`.
     Column("unread", SmallInteger, nullable=False),
     Column("tenant", key_text(100)),
+    Column("category", key_text(100)),
+    Column("seen_at", Moment),
+    Column("archived_at", Moment),
     Index("notify_inbox_tenant", "tenant", postgresql_where=_HAS_TENANT, sqlite_where=_HAS_TENANT),
     Index("notify_inbox_page", "recipient", "created_at", "id"),
     Index("notify_inbox_unread", "recipient", "unread", "created_at", "id"),

@@ -10,7 +10,7 @@ from contextlib import suppress
 import sqlalchemy as sa
 from alembic.operations import Operations
 
-from notify.store.column_types import LongText, key_text
+from notify.store.column_types import LongText, Moment, key_text
 
 revision = "0002"
 down_revision = "0001"
@@ -56,6 +56,7 @@ def upgrade(op: Operations) -> None:
         op.create_index("notify_rates_recipient", "notify_rates", ["recipient"])
     _add_provider_events(op, connection)
     _add_tenants(op, connection)
+    _add_inbox_states(op, connection)
     if op.get_context().opts.get("found") == down_revision:
         _note_use_of_any_table(connection)
 
@@ -103,6 +104,12 @@ def _add_tenants(op: Operations, connection: sa.Connection) -> None:
             op.add_column(table, sa.Column("tenant", key_text(100)))
         if indexed and not sa.inspect(connection).has_index(table, f"{table}_tenant"):
             op.create_index(f"{table}_tenant", table, indexed, postgresql_where=some, sqlite_where=some)
+
+
+def _add_inbox_states(op: Operations, connection: sa.Connection) -> None:
+    for new in (sa.Column("category", key_text(100)), sa.Column("seen_at", Moment), sa.Column("archived_at", Moment)):
+        if all(column["name"] != new.name for column in sa.inspect(connection).get_columns("notify_inbox")):
+            op.add_column("notify_inbox", new)
 
 
 def _add_subscriptions_and_cancellations(op: Operations, connection: sa.Connection) -> None:
