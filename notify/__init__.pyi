@@ -13,6 +13,8 @@ from .channels.mail.outgoing import Mailbox as Mailbox
 from .channels.mail.render.fragments import Markdown as Markdown
 from .channels.mail.smtp.provider import OAuthSmtp as OAuthSmtp
 from .channels.providers import Provider as Provider
+from .channels.push.device import Device as Device
+from .channels.push.message import PushMessage as PushMessage
 from .channels.slack.message import SlackMessage as SlackMessage
 from .channels.slack.routes import SlackRoute as SlackRoute
 from .channels.slack.text import Mrkdwn as Mrkdwn
@@ -82,6 +84,7 @@ from .monitoring.events import LongWait as LongWait
 from .monitoring.events import QueueBusy as QueueBusy
 from .monitoring.thresholds import Alerts as Alerts
 from .notifications.categories import Category as Category
+from .notifications.devices import Devices as Devices
 from .notifications.events import NotificationEvent as NotificationEvent
 from .notifications.events import NotificationFailed as NotificationFailed
 from .notifications.events import NotificationSending as NotificationSending

@@ -22,6 +22,7 @@ from notify.channels.base import Report
 from notify.channels.lifecycle import close_channels
 from notify.channels.mail.render.renderer import MailRenderer
 from notify.channels.profiles import Profiles
+from notify.channels.push import vapid
 from notify.errors import ConfigurationError, UsageError
 from notify.events import discovery
 from notify.events.bus import Events
@@ -43,6 +44,7 @@ from notify.monitoring.totals import Tally
 from notify.notifications import fanout, log, receipts, topics
 from notify.notifications.delivery.guard import Guard
 from notify.notifications.delivery.handler import DeliveryHandler
+from notify.notifications.devices import Devices
 from notify.notifications.forget_tenant import forget_tenant
 from notify.notifications.keying import is_address, required_key
 from notify.notifications.log import DeliveryRecord
@@ -139,6 +141,17 @@ class App(Runtime):
     @property
     def suppressions(self) -> Suppressions:
         return Suppressions(self.notifier.store, self.clock, self.channels, self.tenants.current)
+
+    def devices(self, recipient: Any) -> Devices:
+        """Return the devices of a recipient or its key. It also serves a class that has `devices` of its own."""
+        with self.activate():
+            return self.notifier.devices_of(recipient)
+
+    @property
+    def vapid_public_key(self) -> str | None:
+        """Browsers subscribe with this key. It is None unless `push_url` has a `webpush://` URL."""
+        urls = (url for url in self.settings.push_url if isinstance(url, str) and url.startswith("webpush://"))
+        return next((vapid.public_key(vapid.private_key(url[10:].partition("?")[0])) for url in urls), None)
 
     def tenant_preferences(self, tenant: TenantId) -> TenantPreferences:
         """Return the defaults and locks that hold for a tenant's recipients."""
@@ -238,7 +251,7 @@ class App(Runtime):
         )
 
     def export(self, recipient: Any) -> dict[str, Any]:
-        """Return a recipient's inbox, preferences, log and topics, ready for `json.dumps`."""
+        """Return a recipient's inbox, preferences, log, topics and devices, ready for `json.dumps`."""
         with self.activate():
             return PersonalData(self, recipient, "export()").export()
 

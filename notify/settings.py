@@ -72,6 +72,7 @@ class Arguments(TypedDict, total=False):
     sms_url: _Providers | None
     sms_from: str | None
     sms_region: str | None
+    push_url: _Providers | None
     sandbox: bool
     sandbox_folder: str | Path
     allow_only: str | Sequence[str] | None
@@ -243,6 +244,7 @@ class Settings(BaseSettings):
     sms_url: _Failover = Field([], repr=False)
     sms_from: str | None = None
     sms_region: str | None = None
+    push_url: _Failover = Field([], repr=False)
     sandbox: bool = False
     sandbox_folder: Path = Path(".notify/sandbox")
     allow_only: Annotated[list[str] | None, NoDecode, BeforeValidator(_patterns)] = Field(None, repr=False)

@@ -17,6 +17,7 @@ from notify.jobs.execution.commit import OWN_NOTES
 from notify.jobs.runtime import Runtime
 from notify.jobs.tombstones import Tombstone
 from notify.jobs.writes import Write
+from notify.notifications import devices
 from notify.notifications.keying import key_of
 from notify.orm.callbacks import Transaction
 from notify.store import tables
@@ -35,7 +36,7 @@ _ERASED_WHOLE = (
     tables.broadcasts,
     tables.rates,
 )
-_BY_RECIPIENT = (tables.jobs, deliveries, inbox, *_ERASED_WHOLE)
+_BY_RECIPIENT = (tables.jobs, deliveries, inbox, tables.devices, *_ERASED_WHOLE)
 
 
 def forget(connection: Connection, recipients: Sequence[str], now: float) -> None:
@@ -51,6 +52,7 @@ def _forget(connection: Connection, recipients: Sequence[str], now: float, *, on
     having = _having_rows(connection, recipients)
     _erase(connection, sorted(having[inbox] | having[deliveries]), "~" if on_request else id_floor(now) + "~", now)
     _erase_jobs(connection, sorted(having[tables.jobs]), tombstone)
+    devices.erase(connection, sorted(having[tables.devices]), now)
     for rows in _ERASED_WHOLE:
         for chunk in chunks(sorted(having[rows])):
             connection.execute(delete(rows).where(rows.c.recipient.in_(chunk)))
@@ -215,6 +217,7 @@ def sweep(connection: Connection, now: float) -> int:
             continue
         _erase(connection, [recipient], id_floor(tombstone.deleted_at), now)
         _erase_jobs(connection, [recipient], tombstone)
+        devices.erase(connection, [recipient], tombstone.deleted_at)
         followed = tables.subscriptions.c
         stale = followed.recipient == recipient, followed.saved_at <= tombstone.deleted_at
         connection.execute(delete(tables.subscriptions).where(*stale))

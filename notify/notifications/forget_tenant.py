@@ -25,7 +25,7 @@ from notify.tenancy import TenantId, prefix_of, tenant_text
 _STEPS_TO_A_PAUSE, _PAUSE = 25, 0.12
 """Other processes ask for SQLite's lock only every 0.1 s, and would never find it free between two steps."""
 _WITH_TENANT = (tables.suppressions, tables.subscriptions, tables.cancellations, tables.broadcasts)
-_WITH_RECIPIENT = (tables.preferences, tables.digests, tables.feeds, tables.rates)
+_WITH_RECIPIENT = (tables.devices, tables.preferences, tables.digests, tables.feeds, tables.rates)
 
 
 def forget_tenant(app: Runtime, tenant: TenantId) -> None:

@@ -6,7 +6,7 @@ import msgspec
 from sqlalchemy import Connection, delete, select
 
 from notify.jobs import failed
-from notify.notifications import forget, log, preferences, subscriptions
+from notify.notifications import devices, forget, log, preferences, subscriptions
 from notify.notifications.inbox import Inbox
 from notify.notifications.keying import required_key
 from notify.notifications.log import DeliveryRecord
@@ -92,6 +92,11 @@ class PersonalData:
                 "preferences": {**_choices(choices.get(self._key, preferences.NO_RULES)), "by_address": by_address},
                 "deliveries": [_delivery(by_id[id]) for id in sorted(by_id, reverse=True)],
                 "topics": [each for key in self._keys for each in subscriptions.topics_of(connection, key)],
+                # A token is left out, since whoever has it can register it as theirs.
+                "devices": [
+                    {"id": each.id, "platform": each.platform, "registered_at": each.registered_at}
+                    for each in devices.read_many(connection, [self._key])[self._key]
+                ],
             }
 
         inbox = Inbox(self._app, self._key).all(limit=None)

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
-from typing import Any, Generic, Self, TypeVar, Unpack, overload
+from typing import Any, Generic, Self, TypeVar, Unpack, cast, overload
 from zoneinfo import ZoneInfo
 
 from notify._util.aio import as_async
@@ -15,6 +15,7 @@ from notify.context import current_app
 from notify.errors import InvalidRoute, UsageError
 from notify.jobs.keys import digest
 from notify.jobs.options import NotificationOptions
+from notify.notifications.devices import Devices
 from notify.notifications.forget import forget_deleted
 from notify.notifications.inbox import Inbox
 from notify.notifications.keying import key_of, model_name, required_key
@@ -52,6 +53,16 @@ class _Overridable(Generic[T]):
     def __get__(self, recipient: object, owner: type) -> T: ...
     def __get__(self, recipient: object, owner: type) -> Self | T:
         return self if recipient is None else self._make(recipient)
+
+
+class _DevicesAttribute:
+    """Many classes have `devices` of their own, so this gives way to any base's too, and is no dataclass's default."""
+
+    def __get__(self, recipient: Any, owner: type) -> Devices:
+        bases = owner.__mro__[owner.__mro__.index(Notifiable) + 1 :]
+        if recipient is None or any("devices" in vars(base) for base in bases):
+            return cast(Devices, super(Notifiable, owner if recipient is None else recipient).devices)  # type: ignore[misc]
+        return current_app().notifier.devices_of(recipient)
 
 
 def _inbox_of(recipient: Any) -> Inbox:
@@ -104,6 +115,7 @@ class Notifiable(Storable):
         return app.tenants.own_key(f"{short_name(former[0]) if former else type(self).__name__}:{id}")
 
     inbox = _Overridable(_inbox_of)
+    devices = _DevicesAttribute()
     notification_preferences = _Overridable(_preferences_of)
 
 

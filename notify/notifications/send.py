@@ -22,6 +22,7 @@ from notify.jobs.enqueue import Enqueuer
 from notify.jobs.execution.outcome import describe
 from notify.jobs.options import Options, checked
 from notify.notifications.delivery.now import deliver_now, refuse_queue_options
+from notify.notifications.devices import Devices
 from notify.notifications.fanout import Fanout
 from notify.notifications.keying import key_of, required_key
 from notify.notifications.log import NOTIFICATION_ID
@@ -29,7 +30,7 @@ from notify.notifications.notification import Notification
 from notify.notifications.own_addresses import address_keys_of
 from notify.notifications.plan import Plan, Planner
 from notify.notifications.preferences import Preferences
-from notify.notifications.recipients import Notifiable, SendOptions, Sent, preference_keys_of
+from notify.notifications.recipients import Notifiable, Recipient, SendOptions, Sent, preference_keys_of
 from notify.notifications.topics import TopicCall
 from notify.orm.callbacks import InsideSend, Transaction
 from notify.payload.classes import key_names
@@ -261,6 +262,11 @@ class Notifier:
             lambda: address_keys_of(app, recipient, key, tenant),
             lambda: getattr(recipient, "timezone", None) or app.timezone,
         )
+
+    def devices_of(self, recipient: Any) -> Devices:
+        if isinstance(recipient, Recipient):
+            raise UsageError('A Recipient is not stored, so it has no devices. Write Recipient(push=("fcm", token)).')
+        return Devices(self._app, self._preference_key(recipient, "devices"))
 
     def planner_of(self, notification: Notification, options: Mapping[str, Any]) -> Planner:
         return self.planner_class(self._app, notification, without_tenant(options))

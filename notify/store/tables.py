@@ -219,6 +219,21 @@ preferences = Table(
     Column("choices", LongText, nullable=False),
 )
 
+devices = Table(
+    "notify_devices",
+    metadata,
+    # A digest of the token, so that a device has one owner.
+    Column("id", key_text(32), primary_key=True),
+    Column("recipient", key_text(255), nullable=False),
+    Column("platform", key_text(16), nullable=False),
+    Column("token", LongText, nullable=False),
+    # Empty unless it is a browser.
+    Column("p256dh", key_text(100), nullable=False),
+    Column("auth", key_text(32), nullable=False),
+    Column("registered_at", Double, nullable=False),
+    Index("notify_devices_recipient", "recipient"),
+)
+
 subscriptions = Table(
     "notify_subscriptions",
     metadata,

@@ -159,7 +159,7 @@ def label_of(recipient: Any, key: str | None) -> str:
 
 
 class MemoryStore(Store):
-    """The memory store holds the preferences and suppressions that a test sets, so that it needs no database."""
+    """The memory store holds the preferences, suppressions and devices that a test sets, with no database."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -168,7 +168,8 @@ class MemoryStore(Store):
     def _memory(self) -> Engine:
         engine = create_engine("sqlite://", poolclass=StaticPool, connect_args={"check_same_thread": False})
         weakref.finalize(self, engine.dispose)
-        tables.metadata.create_all(engine, [tables.preferences, tables.suppressions, tables.keys], checkfirst=False)
+        held = [tables.preferences, tables.suppressions, tables.keys, tables.devices]
+        tables.metadata.create_all(engine, held, checkfirst=False)
         return engine
 
     def transact(self, work: Callable[[Connection], T]) -> T:

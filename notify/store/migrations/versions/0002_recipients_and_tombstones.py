@@ -57,6 +57,7 @@ def upgrade(op: Operations) -> None:
     _add_provider_events(op, connection)
     _add_tenants(op, connection)
     _add_inbox_states(op, connection)
+    _add_devices(op, connection)
     if op.get_context().opts.get("found") == down_revision:
         _note_use_of_any_table(connection)
 
@@ -110,6 +111,22 @@ def _add_inbox_states(op: Operations, connection: sa.Connection) -> None:
     for new in (sa.Column("category", key_text(100)), sa.Column("seen_at", Moment), sa.Column("archived_at", Moment)):
         if all(column["name"] != new.name for column in sa.inspect(connection).get_columns("notify_inbox")):
             op.add_column("notify_inbox", new)
+
+
+def _add_devices(op: Operations, connection: sa.Connection) -> None:
+    if not sa.inspect(connection).has_table("notify_devices"):
+        op.create_table(
+            "notify_devices",
+            sa.Column("id", key_text(32), primary_key=True),
+            sa.Column("recipient", key_text(255), nullable=False),
+            sa.Column("platform", key_text(16), nullable=False),
+            sa.Column("token", LongText, nullable=False),
+            sa.Column("p256dh", key_text(100), nullable=False),
+            sa.Column("auth", key_text(32), nullable=False),
+            sa.Column("registered_at", sa.Double, nullable=False),
+        )
+    if not sa.inspect(connection).has_index("notify_devices", "notify_devices_recipient"):
+        op.create_index("notify_devices_recipient", "notify_devices", ["recipient"])
 
 
 def _add_subscriptions_and_cancellations(op: Operations, connection: sa.Connection) -> None:

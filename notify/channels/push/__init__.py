@@ -1,0 +1,1 @@
+"""The push channel, and its providers: FCM, APNs and Web Push."""

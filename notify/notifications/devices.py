@@ -1,0 +1,106 @@
+"""Recipients' devices are stored here. A device has one owner, who is the last to have added it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import Connection, Executable, select
+
+from notify._util.aio import as_async
+from notify._util.clock import moment
+from notify.channels.push.device import Device, checked_device, id_of, origin_of, token_in
+from notify.store.dialects import Statement, chunks, delete_listed, is_listed, upsert
+from notify.store.tables import devices as table
+
+if TYPE_CHECKING:
+    from notify.app import App
+
+MOST_DEVICES = 50
+_row = table.c
+
+
+@Statement
+def _among(dialect: str) -> Executable:
+    columns = (_row.recipient, _row.platform, _row.token, _row.p256dh, _row.auth, _row.registered_at)
+    return select(*columns).where(is_listed(_row.recipient, dialect))
+
+
+def read_many(connection: Connection, keys: Collection[str]) -> dict[str, list[Device]]:
+    """Return the devices of each recipient, the latest first."""
+    found: dict[str, list[Device]] = {key: [] for key in keys}
+    rows = _among.run(connection, ids=list(found)) if found else ()
+    for key, platform, token, p256dh, auth, at in sorted(rows, key=lambda row: -row[5]):
+        found[key].append(Device(platform, token, p256dh, auth, moment(at)))
+    return found
+
+
+def drop_gone(connection: Connection, gone: Mapping[str, float]) -> None:
+    """Drop devices by id, unless they were added again after the time at which their service knew them as gone."""
+    for id in sorted(gone):
+        delete_listed(connection, table, [id], _row.registered_at <= gone[id])
+
+
+def erase(connection: Connection, keys: Sequence[str], until: float) -> None:
+    """What was added later belongs to the next owner of the key."""
+    for chunk in chunks(keys):
+        older = _row.recipient.in_(chunk), _row.registered_at <= until
+        delete_listed(connection, table, connection.scalars(select(_row.id).where(*older)).all(), *older)
+
+
+class Devices:
+    """These are the devices that a recipient's pushes go to."""
+
+    def __init__(self, app: "App", key: str) -> None:
+        self._app = app
+        self._store = app.notifier.store
+        self._key = key
+        self._own = _row.recipient == key
+
+    def add(self, platform: str, token: str | bytes | Mapping[str, Any]) -> Device:
+        """Store a device, and take it from any other recipient. Past 50, the one added longest ago makes room.
+
+        Raise `InvalidRoute` if it cannot be a token or a subscription of that platform.
+        """
+        device, now = checked_device(platform, token), self._app.clock.now()
+        if device.platform == "web":
+            origin_of(device, self._app.settings.webhook_allow)
+        fields = {name: getattr(device, name) for name in ("id", "platform", "token", "p256dh", "auth")}
+
+        def write(connection: Connection) -> None:
+            upsert(connection, table, [{**fields, "recipient": self._key, "registered_at": now}])
+            others = select(_row.id).where(self._own, _row.id != device.id).order_by(_row.registered_at.desc())
+            delete_listed(connection, table, connection.scalars(others).all()[MOST_DEVICES - 1 :], self._own)
+
+        self._store.transact(write)
+        return Device(device.platform, device.token, device.p256dh, device.auth, moment(now))
+
+    def remove(self, token: str | bytes | Mapping[str, Any] | Device) -> bool:
+        """Remove a device by its token, its subscription or its id. Return False if this recipient has no such one."""
+        text = token_in(token)
+        ids = [id_of(text), *([text] if len(text) == 32 and text.isascii() and text.isalnum() else [])]
+        return bool(self._store.transact(lambda connection: delete_listed(connection, table, ids, self._own)))
+
+    def clear(self) -> int:
+        """Remove every device, as when a user signs out everywhere. Return how many there were."""
+
+        def write(connection: Connection) -> int:
+            return delete_listed(
+                connection, table, connection.scalars(select(_row.id).where(self._own)).all(), self._own
+            )
+
+        return self._store.transact(write)
+
+    def all(self) -> list[Device]:
+        """Return the devices, the one added last first."""
+        return self._store.query(lambda connection: read_many(connection, [self._key]))[self._key]
+
+    async def aadd(self, platform: str, token: str | bytes | Mapping[str, Any]) -> Device:
+        return await as_async(self.add, platform, token)
+
+    async def aremove(self, token: str | bytes | Mapping[str, Any] | Device) -> bool:
+        return await as_async(self.remove, token)
+
+    async def aclear(self) -> int:
+        return await as_async(self.clear)
+
+    async def aall(self) -> list[Device]:
+        return await as_async(self.all)
