@@ -251,6 +251,18 @@ def delete_some(connection: Connection, table: Table, *conditions: ColumnElement
     return delete_listed(connection, table, found, *conditions)
 
 
+def delete_step(connection: Connection, rows: Table, condition: ColumnElement[bool]) -> Sequence[Any]:
+    """Delete one step of the matching rows by their primary keys, which locks no others, and return those keys."""
+    key = list(rows.primary_key)
+    found = connection.execute(select(*key).where(condition).limit(PRUNE_STEP)).all()
+    if len(key) == 1:
+        delete_listed(connection, rows, [id for (id,) in found])
+    elif found:
+        one = delete(rows).where(*(column == bindparam(f"own_{column.name}") for column in key))
+        connection.execute(one, [{f"own_{name}": value for name, value in row._asdict().items()} for row in found])
+    return found
+
+
 def delete_listed(connection: Connection, table: Table, keys: Iterable[Any], *conditions: ColumnElement[bool]) -> int:
     [key] = table.primary_key.columns
     listed: Executable
