@@ -1,7 +1,6 @@
 """Translations: the user's gettext catalogs, over the built-in ones, over the source text."""
 
 import io
-import re
 import struct
 from collections.abc import Callable
 from functools import lru_cache
@@ -13,7 +12,6 @@ from notify.errors import ConfigurationError, UsageError
 from notify.i18n.locales import current_locale, fallbacks, normalize_locale
 
 _BUILT_IN = Path(__file__).parent / "builtin"
-_PO_LINE = re.compile(r'|#.*|(?:(?:msgctxt|msgid|msgid_plural|msgstr(?:\[\d+\])?)\s*)?".*(?<!\\)(?:\\\\)*"')
 
 
 class Borrowed(NullTranslations):
@@ -73,7 +71,7 @@ class Translator:
         for folder in filter(None, (self.folder, _BUILT_IN)):
             if folder is _BUILT_IN and (borrowed := self._framework(locale)):
                 chain.add_fallback(borrowed)
-            files = _catalog_files(Path(folder))
+            files = catalog_files(Path(folder))
             for name in fallbacks(locale):
                 if name in files:
                     chain.add_fallback(_read(files[name], name))
@@ -114,7 +112,7 @@ def _whole(count: int) -> int:
     raise UsageError(f"A plural form is chosen by a whole number, not by {count!r:.40}.")
 
 
-def _catalog_files(folder: Path) -> dict[str, Path]:
+def catalog_files(folder: Path) -> dict[str, Path]:
     files = {}
     # The .po is read last and wins, since a .mo beside it may be stale.
     for suffix in ("mo", "po"):
@@ -127,39 +125,11 @@ def _catalog_files(folder: Path) -> dict[str, Path]:
 
 
 def _read(path: Path, locale: str) -> GNUTranslations:
+    from notify.i18n.po import compile_po
+
     try:
-        return GNUTranslations(io.BytesIO(_compile(path, locale) if path.suffix == ".po" else path.read_bytes()))
+        return GNUTranslations(io.BytesIO(compile_po(path, locale) if path.suffix == ".po" else path.read_bytes()))
     except UnicodeError:
         raise ConfigurationError(f"The catalog {path} is not UTF-8; save it as UTF-8.") from None
     except (OSError, ValueError, LookupError, struct.error) as error:
         raise ConfigurationError(f"The catalog {path} cannot be read: {error}") from None
-
-
-def _compile(path: Path, locale: str) -> bytes:
-    from babel.messages.mofile import write_mo
-    from babel.messages.pofile import PoFileError, read_po
-
-    text = path.read_text(encoding="utf-8-sig")
-    if "\0" in text:
-        raise UnicodeError
-    # Babel would read a string with a missing or curly quote a character short, and say nothing.
-    for number, line in enumerate(text.split("\n"), 1):
-        if not _PO_LINE.fullmatch(line.strip()):
-            raise ValueError(f"line {number}, {line[:60]!r}, is not valid in a .po file; check its keyword and quotes.")
-    try:
-        # The language gives the plural rule to a catalog whose header has none.
-        catalog = read_po(io.StringIO(text), locale=locale.partition("_")[0], abort_invalid=True)
-    except PoFileError as error:
-        raise ValueError(f"line {error.lineno + 1}, {error.line[:60]!r}, is not valid in a .po file.") from None
-    # Babel would fill empty plural forms with the source text. That hides the next catalog in line, and puts
-    # English into French or Portuguese, for which it counts three forms where translators write two.
-    for message in [message for message in catalog if message.pluralizable]:
-        forms = message.string or ()
-        if written := [form for form in forms if form]:
-            message.string = tuple(form or written[-1] for form in forms)
-        else:
-            catalog.delete(message.id[0], message.context)
-    catalog.charset = "utf-8"
-    compiled = io.BytesIO()
-    write_mo(compiled, catalog, use_fuzzy=False)
-    return compiled.getvalue()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from enum import Enum
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from notify.errors import UsageError
 
@@ -66,12 +66,60 @@ def _normalize(name: str) -> str:
 
 
 def fallbacks(locale: str) -> list[str]:
-    """The names to look under for a normalised locale, best first: `pt_BR`, then `pt`."""
-    tags = locale.split("_")
-    names = ["_".join(tags[:length]) for length in range(len(tags), 0, -1)]
-    if len(tags) > 2 and len(tags[1]) == 4:
-        names.insert(-1, f"{tags[0]}_{tags[2]}")
-    return names
+    """The names to look under for a normalised locale, best first: `pt_BR`, `pt`, or `zh_TW`, `zh_Hant`, `zh`."""
+    return list(_fallbacks(locale))
+
+
+@lru_cache(maxsize=1024)
+def _fallbacks(locale: str) -> tuple[str, ...]:
+    language, *tags = locale.split("_")
+    names = _names_in(language, tags)
+    if other := _other_codes().get(language):
+        names += _names_in(other, tags)
+    return tuple(dict.fromkeys(names))
+
+
+def _names_in(language: str, tags: list[str]) -> list[str]:
+    names = ["_".join([language, *tags[:length]]) for length in range(len(tags), 0, -1)]
+    script = tags[0] if tags and len(tags[0]) == 4 and tags[0].isalpha() else None
+    region = next(iter(tags[1:] if script else tags), None)
+    if script or language in _languages_with_several_scripts():
+        script = script or _likely(language, region)[0]
+        usual = _likely(language, script)[1]
+        names += [] if tags else [language]
+        for place in (region or usual, usual):
+            names += [f"{language}_{script}_{place}", f"{language}_{script}"]
+            # A name without a script stands for its region's usual one.
+            if _likely(language, place)[0] == script:
+                names.append(f"{language}_{place}")
+    return [*names, *([f"{language}_{region}"] if region else []), language]
+
+
+def _likely(language: str, tag: str | None) -> list[str]:
+    """Return the usual script and region of a language, given one of the two."""
+    from babel.core import get_global
+
+    likely = get_global("likely_subtags")
+    return str(likely.get(f"{language}_{tag}") or likely.get(language) or likely["und"]).split("_")[1:]
+
+
+@cache
+def _languages_with_several_scripts() -> set[str]:
+    """These are written in another script in some region. For the rest, one region never stands in for another."""
+    from babel.core import get_global
+
+    pairs = (name.split("_") for name in get_global("likely_subtags") if name.count("_") == 1)
+    return {language for language, tag in pairs if len(tag) == 2}
+
+
+@cache
+def _other_codes() -> dict[str, str]:
+    """Some languages have two codes in use, such as `iw` and `he`."""
+    from babel.core import get_global
+
+    codes = {old: new for old, new in get_global("language_aliases").items() if len(old) == 2 and new.isalpha()}
+    codes["no"] = "nb"
+    return codes | {new: old for old, new in codes.items()}
 
 
 @lru_cache(maxsize=1024)

@@ -1,15 +1,17 @@
 import io
 import re
 from decimal import Decimal
+from pathlib import Path
 
+import django
 import pytest
 from babel.messages.mofile import write_mo
 from babel.messages.pofile import read_po
 
 from notify.channels.mail.render.renderer import THEME_FOLDER
 from notify.errors import ConfigurationError, UsageError
-from notify.i18n.catalogs import Translator, gettext, ngettext, npgettext, pgettext
-from notify.i18n.locales import use_locale
+from notify.i18n.catalogs import Translator, _read, gettext, ngettext, npgettext, pgettext
+from notify.i18n.locales import normalize_locale, use_locale
 from tests.support.mail_rendering import Project
 
 RUSSIAN = """\
@@ -142,3 +144,37 @@ def test_a_count_must_be_whole(project):
     for count in (1.5, "2", None):
         with pytest.raises(UsageError, match="whole number"):
             ngettext("file", "files", count)
+
+
+def translator_of(folder, name, text, locale=None):
+    (folder / name / "LC_MESSAGES").mkdir(parents=True)
+    (folder / name / "LC_MESSAGES/messages.po").write_text(text, encoding="utf-8")
+    return Translator(folder, locale or name)
+
+
+@pytest.mark.parametrize(
+    ("header", "expected"),
+    [
+        ("Plural-Forms: nplurals=2; plural=(n > 1);", "aabb"),
+        ("Plural-Forms: nplurals=1; plural=0;", "aaaa"),
+        ("Language: \\nPlural-Forms: nplurals=2; plural=(n > 2);", "aaab"),
+        ("Language: french\\nPlural-Forms: nplurals=2; plural=(n > 2);", "aaab"),
+        ("PO-Revision-Date: last week\\nPlural-Forms: nplurals=INTEGER; plural=EXPRESSION;", "aacc"),
+    ],
+)
+def test_a_spare_plural_form_is_ignored_and_only_the_rule_matters_in_a_header(tmp_path, header, expected):
+    entry = 'msgid "file"\nmsgid_plural "files"\nmsgstr[0] "a"\nmsgstr[1]\t"b"\nmsgstr[2]"c"\nmsgstr[3] "d"\n'
+    translator = translator_of(tmp_path, "fr", f'msgid ""\nmsgstr "{header}\\n"\n\n{entry}')
+    assert "".join(translator.ngettext("file", "files", count) for count in range(4)) == expected
+
+
+def test_a_folder_named_by_script_serves_a_locale_named_by_region(tmp_path):
+    assert translator_of(tmp_path, "zh_Hans", 'msgid "Hello"\nmsgstr "你好"', "zh-CN").gettext("Hello") == "你好"
+
+
+def test_every_catalog_of_django_is_read():
+    root = Path(django.__file__).parent
+    read = {path: _read(path, normalize_locale(path.parts[-3])) for path in root.rglob("*.po")}
+    assert len(read) > 1000
+    french = read[root / "conf/locale/fr/LC_MESSAGES/django.po"]
+    assert [french.ngettext("%(num)d day", "%(num)d days", count).split()[1] for count in (1, 2)] == ["jour", "jours"]

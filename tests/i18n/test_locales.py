@@ -69,3 +69,27 @@ def test_fallbacks():
 def test_direction():
     assert {text_direction(name) for name in ["ar", "ar_ZZ", "he_IL", "fa", "ur"]} == {"rtl"}
     assert {text_direction(name) for name in ["en", "ru", "xx", "en_A_B_C"]} == {"ltr"}
+
+
+@pytest.mark.parametrize(
+    ("locale", "folders", "found"),
+    [
+        ("zh-CN", "zh_Hant zh_Hans", "zh_Hans"),
+        ("zh-TW", "zh zh_Hans zh_Hant", "zh_Hant"),
+        ("zh-hans", "zh_TW zh_CN", "zh_CN"),
+        ("zh-Hant", "zh zh_CN zh_TW", "zh_TW"),
+        ("zh-HK", "zh_CN zh_TW", "zh_TW"),
+        ("zh-HK", "zh_Hant zh_HK", "zh_HK"),
+        ("zh-Hans-HK", "zh_HK zh_CN", "zh_CN"),
+        ("zh", "zh_Hant zh_Hans", "zh_Hans"),
+        ("zh-TW", "zh_Hans zh_CN", None),
+        ("sr-ME", "sr sr_Latn", "sr_Latn"),
+        ("sr-RS", "sr sr_Latn", "sr"),
+        ("sr@latin", "sr_RS sr_Latn_RS", "sr_Latn_RS"),
+        ("no-NO", "nb nn", "nb"),
+        ("he", "iw", "iw"),
+        ("pt", "pt_BR", None),
+    ],
+)
+def test_a_name_finds_others_for_its_script_and_language(locale, folders, found):
+    assert next((name for name in fallbacks(normalize_locale(locale)) if name in folders.split()), None) == found
