@@ -1,6 +1,7 @@
 """A frequency says when a task's ticks fall."""
 
 import math
+import re
 from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
 from itertools import takewhile
@@ -19,6 +20,9 @@ _SHORTHANDS = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
 }
+_WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
+_MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
+_RANGE = re.compile(r"(?<![^,])(\w+)-(\w+)(?:/([1-9][0-9]?))?(?![^,])")
 _WIDEST_CHANGE = timedelta(hours=3)
 _SOME_DAY = datetime(2030, 1, 1)  # noqa: DTZ001
 
@@ -44,10 +48,12 @@ class Cron:
 
     def __init__(self, expression: str) -> None:
         text = " ".join(str(expression).split())
-        self._expression = _SHORTHANDS.get(text.lower(), text)
+        self._written = _SHORTHANDS.get(text.lower(), text)
         try:
-            if len(self._expression.split()) != 5:
+            if len(fields := self._written.split()) != 5:
                 raise CronSimError("it needs five fields: minute, hour, day, month and weekday")
+            fields[3:] = _unwrapped(fields[3], _MONTHS, 1), _unwrapped(fields[4], _WEEKDAYS, 0)
+            self._expression = " ".join(fields)
             times = CronSim(self._expression, _SOME_DAY)
             next(times)
         except (CronSimError, StopIteration) as error:
@@ -73,7 +79,21 @@ class Cron:
         return list(takewhile(lambda meant: meant <= shown, CronSim(self._expression, before)))
 
     def __str__(self) -> str:
-        return self._expression
+        return self._written
+
+
+def _unwrapped(field: str, names: tuple[str, ...], first: int) -> str:
+    """Return the field with each range that passes the end of the week or year as a list, since cronsim takes none."""
+    places = {name: place for place, name in enumerate(names)}
+    places |= {str(number): (number - first) % len(names) for number in range(first, len(names) + 1)}
+
+    def as_list(found: re.Match[str]) -> str:
+        start, end = (places.get(each.upper().lstrip("0") or "0") for each in found.group(1, 2))
+        if start is None or end is None or (start <= end and (first, found[1]) != (0, "7")):
+            return found[0]
+        return ",".join((names * 2)[start : start + (end - start) % len(names) + 1 : int(found[3] or 1)])
+
+    return _RANGE.sub(as_list, field)
 
 
 def _margin(moment: float, zone: tzinfo) -> timedelta:

@@ -147,3 +147,28 @@ def test_mistakes_raise_where_they_are_made(define, words):
 def test_a_bad_default_zone():
     with pytest.raises(ConfigurationError, match="Europe/Berlin"):
         configure(timezone="Europe/Berln")
+
+
+@pytest.mark.parametrize(
+    ("written", "days"),
+    [
+        ("SAT-SUN", "Sat Sun"),
+        ("6-0", "Sat Sun"),
+        ("6-7", "Sat Sun"),
+        ("wed,fri-mon", "Mon Wed Fri Sat Sun"),
+        ("MON-SUN", "Mon Tue Wed Thu Fri Sat Sun"),
+        ("0-7", "Mon Tue Wed Thu Fri Sat Sun"),
+        ("7-2", "Mon Tue Sun"),
+        ("FRI-TUE/2", "Tue Fri Sun"),
+    ],
+)
+def test_a_range_of_weekdays_may_pass_the_end_of_the_week(written, days):
+    timing = Timing().cron(f"0 9 * * {written}")
+    assert [f"{tick:%a}" for tick in ticks(timing, "UTC", "2027-01-04", "2027-01-11")] == days.split()
+    assert str(timing.frequency) == f"0 9 * * {written}"
+
+
+@pytest.mark.parametrize("written", ["NOV-FEB", "11-2"])
+def test_a_range_of_months_may_pass_the_end_of_the_year(written):
+    found = ticks(Timing().cron(f"0 9 1 {written} *"), "UTC", "2027-01-01", "2028-01-01")
+    assert [tick.month for tick in found] == [1, 2, 11, 12]

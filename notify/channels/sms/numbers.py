@@ -15,6 +15,8 @@ _LONGEST_INPUT = 100
 _SEPARATORS = re.compile(r"[\s()./\-\u2010-\u2015\u2212]")
 # Ranges that are kept for fiction, and so for tests. The library's tables leave them out.
 _FICTIONAL = re.compile(r"\+(?:1555\d{7}|447700900\d{3})")
+# Mexico has dropped these prefixes. None of its numbers starts with 0 or 1, so they cannot be part of one.
+_FORMER_PREFIX = re.compile(r"\A\+52(?:1|01|04[45])(?=[2-9][0-9]{9}\Z)")
 _SENDER_NAME = re.compile("(?=.*[A-Za-z])[A-Za-z0-9 ]{1,11}")
 _LETTER = re.compile("[a-z]")
 _NARROW = str.maketrans("＋（）－", "+()-")
@@ -149,7 +151,7 @@ def _possible(digits: str, region: str | None = None) -> "PhoneNumber | None":
     import phonenumbers
 
     try:
-        number = phonenumbers.parse(digits, region)
+        number = phonenumbers.parse(_FORMER_PREFIX.sub("+52", digits), region)
     except phonenumbers.NumberParseException:
         return None
     is_possible = phonenumbers.is_possible_number_with_reason(number) == phonenumbers.ValidationResult.IS_POSSIBLE

@@ -204,3 +204,19 @@ def test_bad_senders(sender):
 def test_bad_regions(region):
     with pytest.raises(ConfigurationError, match=r"sms_region.*US or GB"):
         channel_for(region=region)
+
+
+@pytest.mark.parametrize("region", [None, "MX", "US"])
+@pytest.mark.parametrize(
+    "stored", ["+52 1 55 5555 0100", "+5215555550100", "0052 1 55 5555 0100", "+52 044 55 5555 0100"]
+)
+def test_mexicos_former_prefixes_are_dropped(stored, region):
+    assert checked_number(stored, region) == "+525555550100"
+
+
+@pytest.mark.parametrize(
+    "stored", ["1 415 555 0100", "+52 1 55 5555 01000", "+52 2 55 5555 0100", "+52 1 15 5555 0100"]
+)
+def test_no_other_digit_is_dropped_to_make_a_mexican_number(stored):
+    with pytest.raises(InvalidRoute):
+        checked_number(stored, "MX")
