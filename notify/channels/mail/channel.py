@@ -77,7 +77,9 @@ class MailChannel(ProviderChannel):
         return replace(mail, sender=None) if self._is_tenants and mail.sender == self._sender else mail
 
     def route_in(self, message: object, /) -> list[Mailbox] | None:
-        return message.recipients if isinstance(message, MailMessage) and message.is_addressed else None
+        if not (isinstance(message, MailMessage) and message.is_addressed):
+            return None
+        return message.recipients or ([*message.copies, *message.blind_copies] if message.may_lack_to else [])
 
     def compose(self, route: object, message: object, delivery: Delivery, /) -> OutgoingMail:
         if not isinstance(message, MailMessage):
@@ -87,12 +89,15 @@ class MailChannel(ProviderChannel):
             link, unfollow = link and without_personal_links(link), None
         name = delivery.class_name or delivery.notification
         rendered = self._renderer.render(message, name=name, unsubscribe=link, unfollow=unfollow, brand=self._brand)
-        return address_mail(rendered, route, self._sender)
+        has_only_copies = message.may_lack_to and not message.recipients
+        return address_mail(rendered, None if has_only_copies else route, self._sender)
 
     def addresses(self, route: object, mail: OutgoingMail | None = None, /) -> list[str]:
         return [each.lower() for each in (mail.recipients if mail else (box.address for box in mailboxes_in(route)))]
 
     def main_addresses(self, mail: OutgoingMail, /) -> list[str]:
+        if not mail.to and len(mail.recipients) == 1:
+            return [mail.recipients[0].lower()]
         return [*dict.fromkeys(box.address.lower() for box in mail.to)]
 
     def size_of(self, mail: OutgoingMail, /) -> int:
@@ -201,7 +206,8 @@ def _conclude(mail: OutgoingMail, refusals: Refusals, delivery: Delivery, settin
             raise Retry(str(error)) if got_it else ProviderDown(advice, after=error.after)
         raise error
     # From here `refused` is forgotten, so that a retry from the failed list asks for those addresses again.
-    if lost := [mailbox.address for mailbox in mail.to if mailbox.address.lower() in refused]:
+    lost = [mailbox.address for mailbox in mail.to if mailbox.address.lower() in refused]
+    if lost := mail.recipients if not mail.to and len(reasons) == len(mail.recipients) else lost:
         kind = type(combined(never)) if never else InvalidRoute
         raise kind(sentences([f"Not sent to {_some(lost)}", *reasons, got_it]))
     return sentences(["A copy was not sent", *reasons]) if reasons else None

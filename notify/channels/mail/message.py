@@ -1,7 +1,7 @@
 """A `MailMessage` is what a notification's `to_mail` builds."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from os import PathLike
@@ -10,7 +10,9 @@ from typing import Any, Literal, Self
 from uuid import UUID
 
 from notify import context
-from notify.channels.mail.outgoing import AttachedFile, Mailbox, OutgoingMail, content_type_of
+from notify._util.objects import resolved
+from notify.channels.mail.attachments import AttachedFile, Data, Readable, bytes_of, content_type_of, is_file_object
+from notify.channels.mail.outgoing import Mailbox, OutgoingMail
 from notify.channels.mail.render import fragments
 from notify.channels.mail.render.fragments import Fragment, Markdown
 from notify.channels.text import Link
@@ -59,6 +61,7 @@ class MailMessage:
         self.sender: Mailbox | None = None
         self.recipients: list[Mailbox] = []
         self.is_addressed = False
+        self.may_lack_to = False
         self.copies: list[Mailbox] = []
         self.blind_copies: list[Mailbox] = []
         self.reply_addresses: list[Mailbox] = []
@@ -131,10 +134,10 @@ class MailMessage:
         return self
 
     def template(self, name: str | PathLike[str], /, **values: Any) -> Self:
-        """Take the body from `<templates>/<name>`: `.md` in the theme, `.html` or `.txt` alone."""
+        """Take the body from `<templates>/<name>`: `.md` in the theme, `.html`, `.mjml` or `.txt` alone."""
         name = name if isinstance(name, str) else Path(name).as_posix()
-        if not name.endswith((".md", ".html", ".txt")):
-            raise UsageError(f"The template name {name!r} must end in .md, .html or .txt.")
+        if not name.endswith((".md", ".html", ".mjml", ".txt")):
+            raise UsageError(f"The template name {name!r} must end in .md, .html, .mjml or .txt.")
         if self.template_use:
             raise UsageError("A mail has one template; bring in others with {% include %}.")
         self.template_use = TemplateUse(name, values)
@@ -153,8 +156,12 @@ class MailMessage:
         return self
 
     def to(self, address: Addresses | None, name: str | None = None) -> Self:
-        """Send here, in place of the recipient's own address. With no address at all, the delivery is skipped."""
+        """Send here, in place of the recipient's own address. `to([])` sends to the Cc and Bcc alone.
+
+        With None or a blank address, the delivery is skipped.
+        """
         self.is_addressed = True
+        self.may_lack_to |= isinstance(address, list | tuple) and not address
         if address is not None:
             self.recipients += [mailbox for mailbox in _mailboxes(address, name) if mailbox.address.strip()]
         return self
@@ -214,32 +221,42 @@ class MailMessage:
         self.metadata_values = merged
         return self
 
-    def attach(self, path: str | PathLike[str], filename: str | None = None, content_type: str | None = None) -> Self:
-        """Attach a file, which is read when the mail is rendered."""
+    def attach(
+        self,
+        path: str | PathLike[str] | Readable | Callable[[], bytes | str | Readable],
+        filename: str | None = None,
+        content_type: str | None = None,
+    ) -> Self:
+        """Attach a file by its path, which is read when the mail is rendered, or as `attach_data` takes it."""
+        if not isinstance(path := resolved(path), str | PathLike) and (callable(path) or is_file_object(path)):
+            return self.attach_data(path, filename or _name_of(path), content_type)
         file = _path(path)
-        filename = filename or file.name
+        filename = resolved(filename) or file.name
         self.files.append(AttachedFile(file, filename, content_type or content_type_of(filename)))
         return self
 
-    def attach_data(self, data: bytes, filename: str, content_type: str | None = None) -> Self:
-        if not isinstance(data, bytes | bytearray | memoryview):
-            raise UsageError(f"attach_data() takes bytes, not a {type(data).__name__}; encode text first.")
-        if not (isinstance(filename, str) and filename.strip()):
-            raise UsageError("attach_data() needs a file name, such as 'invoice.pdf'.")
-        self.files.append(AttachedFile(bytes(data), filename, content_type or content_type_of(filename)))
+    def attach_data(self, data: Data, filename: str, content_type: str | None = None) -> Self:
+        """Attach bytes or all of a file object. A function that returns either, or text, is called at rendering."""
+        if not (isinstance(filename := resolved(filename), str) and filename.strip()):
+            raise UsageError("The attachment needs a file name, such as 'invoice.pdf'.")
+        if isinstance(data := resolved(data), str):  # it could be a path
+            raise UsageError("attach_data() takes bytes, not a str; encode text first, or give a path to attach().")
+        content = data if callable(data) else bytes_of(data)
+        self.files.append(AttachedFile(content, filename, content_type or content_type_of(filename)))
         return self
 
     def embed(
         self,
-        image: str | PathLike[str] | bytes,
+        image: str | PathLike[str] | bytes | Readable,
         name: str | None = None,
         *,
         alt: str = "",
         content_type: str | None = None,
     ) -> Self:
         """Carry an image inside the mail. It is shown here, unless the body shows `cid:<name>` somewhere itself."""
-        content = bytes(image) if isinstance(image, bytes | bytearray | memoryview) else _path(image)
-        filename = content.name if isinstance(content, Path) else name or ""
+        is_data = isinstance(image, bytes | bytearray | memoryview) or is_file_object(image)
+        content = bytes_of(image) if is_data else _path(image)
+        filename = content.name if isinstance(content, Path) else _name_of(image) or name or ""
         content_type = content_type or content_type_of(filename)
         if not content_type.startswith("image/"):
             raise UsageError("embed() needs an image: give a name such as 'chart.png', or content_type='image/png'.")
@@ -309,6 +326,11 @@ def _path(path: object) -> Path:
             f"A file is named by its path, not by this {type(path).__name__}; for bytes use attach_data()."
         )
     return Path(path)
+
+
+def _name_of(file: object) -> str:
+    name = getattr(file, "name", None)  # a descriptor's number, for a temporary file
+    return Path(name).name if isinstance(name, str | PathLike) else ""
 
 
 def _mailbox(address: object, name: object = None) -> Mailbox:

@@ -101,7 +101,7 @@ def _head(mail: OutgoingMail, sender: Mailbox, message_id: str) -> bytes:
     head = [
         f"Date: {_date(int(time.time()))}",
         f"From: {_mailbox(sender)}",
-        _address_header("To", mail.to),
+        _address_header("To", mail.to) if mail.to else "To: undisclosed-recipients:;",
         _text_header("Subject", mail.subject),
         f"Message-ID: {message_id}",
     ]

@@ -1,13 +1,12 @@
 """This module holds a rendered mail, and checks its addresses, headers and attachments."""
 
-import mimetypes
 import re
-import stat
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from pathlib import Path
 
+from notify.channels.mail.attachments import Attachment as Attachment
+from notify.channels.mail.attachments import read_files as read_files
 from notify.errors import InvalidRoute, RenderError
 
 
@@ -19,15 +18,7 @@ class Mailbox:
     name: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Attachment:
-    filename: str
-    content_type: str
-    data: bytes = field(repr=False)
-    content_id: str | None = None
-    """This is set, without angle brackets, for an image that the HTML shows as `cid:<content_id>`."""
-
-
+_INVALID = " is not a valid mail address. "
 MAX_RECIPIENTS = 500
 MAX_MAILBOX_CHARACTERS = 2000
 
@@ -36,6 +27,7 @@ _ORDINARY = re.compile(
     r"(?=.{,254}\Z)(?=[^@]{,64}@)[A-Za-z0-9_+'-]+(?:\.[A-Za-z0-9_+'-]+)*"
     r"@(?:(?=[a-z0-9-]{1,63}\.)[a-z0-9]+(?:-[a-z0-9]+)*\.)+(?!invalid\Z|onion\Z)[a-z]{2,63}"
 )
+_QUOTED = re.compile(r'"([A-Za-z0-9_+\'.!#$%&*/=?^`{|}~-]+)"')
 _NAMED = re.compile(r'(?:"((?:[^"\\]|\\.)*)" *|([^<>]*))<([^<>]*)>')
 _ADDRESS_LIKE = re.compile(r"[^\s@]@[^\s@]")
 _BREAKS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
@@ -124,6 +116,17 @@ def _validated(text: str) -> str:
     local, at, domain = (part.strip(_PADDING) for part in text.rpartition("@"))
     if not at:
         raise _invalid(text, "It has no @-sign.")
+    if quoted := _QUOTED.fullmatch(local):
+        local = quoted[1]
+    elif '"' in local and "<" not in local:
+        raise _invalid(text, "Quotes before the @-sign may hold no space, comma or other such character.")
+    # Japanese carriers gave out addresses with dots where only quotes allow them.
+    if "" in local.split(".") and local.strip(".") and _QUOTED.fullmatch(f'"{local}"'):
+        try:
+            stand_in = _validated(f"_{local.replace('.', '_')}_@{domain}")
+        except InvalidRoute as error:
+            raise _invalid(text, str(error).partition(_INVALID)[2]) from None
+        return f'"{local}"@{stand_in.rpartition("@")[2]}'
     if domain.isascii() and _ORDINARY.fullmatch(address := f"{local}@{domain.lower()}"):
         return address
     if "=?" in local:
@@ -164,59 +167,7 @@ def _several(text: str) -> InvalidRoute:
 
 
 def _invalid(text: str, cause: str) -> InvalidRoute:
-    return InvalidRoute(f"{text[:100]!r} is not a valid mail address. {cause}")
-
-
-MAX_ATTACHMENT_BYTES = 25 * 1024 * 1024
-"""The limit is for all the files of one mail together, before encoding."""
-
-
-@dataclass(frozen=True, slots=True)
-class AttachedFile:
-    content: Path | bytes = field(repr=False)
-    filename: str
-    content_type: str
-    content_id: str | None = None
-
-
-def content_type_of(filename: str) -> str:
-    content_type, compression = mimetypes.guess_type(f"/{filename}")
-    # For report.csv.gz the guess describes what is inside.
-    if compression:
-        return "application/gzip" if compression == "gzip" else "application/octet-stream"
-    # Python knows WebP only from 3.13.
-    return content_type or ("image/webp" if filename.lower().endswith(".webp") else "application/octet-stream")
-
-
-def read_files(files: Sequence[AttachedFile]) -> list[Attachment]:
-    try:
-        total = sum(_size(file.content) for file in files)
-        if total > MAX_ATTACHMENT_BYTES:
-            raise RenderError(
-                f"The attachments come to {total:,} bytes, over the limit of {MAX_ATTACHMENT_BYTES >> 20} MiB "
-                "for one mail; send a link in their place."
-            )
-        return [Attachment(file.filename, file.content_type, _read(file.content), file.content_id) for file in files]
-    except FileNotFoundError as error:
-        raise RenderError(
-            f"The attachment {Path(error.filename).absolute()} does not exist. It is read when the mail is rendered, "
-            "so it must still be there for the worker; or pass its bytes to attach_data()."
-        ) from None
-    except OSError as error:
-        raise RenderError(f"The attachment {error.filename} cannot be read: {error.strerror}.") from None
-
-
-def _size(content: Path | bytes) -> int:
-    if isinstance(content, bytes):
-        return len(content)
-    status = content.stat()
-    if not stat.S_ISREG(status.st_mode):
-        raise RenderError(f"The attachment {content} is not a regular file.")
-    return status.st_size
-
-
-def _read(content: Path | bytes) -> bytes:
-    return content if isinstance(content, bytes) else content.read_bytes()
+    return InvalidRoute(f"{text[:100]!r}{_INVALID}{cause}")
 
 
 MAX_HEADER_CHARACTERS = 8000
@@ -273,8 +224,11 @@ class OutgoingMail:
 
 
 def address_mail(mail: OutgoingMail, route: object, default_sender: Mailbox | None) -> OutgoingMail:
-    """Address a rendered mail to `route`, and check its addresses, headers and files. The mail is changed in place."""
-    mail.to = mailboxes_in(route)
+    """Address a rendered mail to `route`, and check its addresses, headers and files. The mail is changed in place.
+
+    With no route, it goes to its copies alone.
+    """
+    mail.to = [] if route is None else mailboxes_in(route)
     check_count(len(mail.to) + len(mail.cc) + len(mail.bcc))
     mail.subject = _header_text(mail.subject, "The subject")
     mail.sender = _checked([mail.sender], "from_")[0] if mail.sender else default_sender

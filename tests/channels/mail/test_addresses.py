@@ -93,7 +93,10 @@ def test_the_short_cut_agrees_with_the_validator(address):
         except InvalidRoute:
             return None
 
-    full = outcome(lambda: outgoing._validated_fully(*address.split("@")))
+    local, domain = address.split("@")
+    full = outcome(lambda: outgoing._validated_fully(local, domain))
+    if full is None and local.strip(".") and outcome(lambda: outgoing._validated_fully("a", domain)):
+        full = f'"{local}"@{domain}'
     assert outcome(lambda: mailboxes_in(address)[0].address) == full
 
 

@@ -3,8 +3,9 @@ import sys
 
 import pytest
 
+from notify.channels.mail.attachments import MAX_ATTACHMENT_BYTES
 from notify.channels.mail.message import MailMessage, default_subject
-from notify.channels.mail.outgoing import MAX_ATTACHMENT_BYTES, Attachment, Mailbox
+from notify.channels.mail.outgoing import Attachment, Mailbox
 from notify.channels.mail.render.fragments import Markdown
 from notify.channels.text import Link
 from notify.errors import RenderError, UsageError
@@ -126,7 +127,7 @@ def test_tables(arguments, text):
         (lambda m: m.header("X: y", "z"), "header name"),
         (lambda m: m.priority(0), "1 .highest. to 5"),
         (lambda m: m.theme("../x"), "mail/themes"),
-        (lambda m: m.template("a"), r"\.md, \.html or \.txt"),
+        (lambda m: m.template("a"), r"\.md, \.html, \.mjml or \.txt"),
         (lambda m: m.template("a.md").template("b.md"), "one template"),
         (lambda m: m.table([[1], [1, 2]]), "equally long"),
         (lambda m: m.table(["ab"]), "lists of cells"),

@@ -152,5 +152,5 @@ def _listed(mail: FinishedMail, text: str) -> list[str]:
     """Postmark names inactive recipients only in its prose, in lower case."""
     if not (found := _INACTIVE.search(text)):
         return []
-    named = {each.strip().lower() for each in found[1].split(",")}
-    return [address for address in mail.recipients if address.lower() in named]
+    named = {each.strip().lower().replace('"', "") for each in found[1].split(",")}
+    return [address for address in mail.recipients if address.lower().replace('"', "") in named]

@@ -12,8 +12,9 @@ from notify.channels.base import Delivery, Report
 from notify.channels.callbacks import BadCallback, Callback, Unauthenticated, is_same, required_secret
 from notify.channels.http import HttpClient, HttpReply, unconfirmed
 from notify.channels.http_batches import Result
+from notify.channels.mail.attachments import content_type_of
 from notify.channels.mail.mime import FinishedMail
-from notify.channels.mail.outgoing import Attachment, checked_mailbox, content_type_of
+from notify.channels.mail.outgoing import Attachment, checked_mailbox
 from notify.channels.mail.providers.api import (
     QUOTA_WAIT,
     Accepted,
