@@ -16,6 +16,7 @@ _default: "App | None" = None
 _pinned: "App | None" = None
 _builder: "Callable[[], App] | None" = None
 _building = threading.Lock()
+_waiting: "list[Callable[[App], None]]" = []
 
 
 def current_app() -> "App":
@@ -40,7 +41,17 @@ def set_default(app: "App | None") -> "App | None":
     """Make `app` the process's default, and return the one it replaces."""
     global _default
     previous, _default = _default, app
+    while app is not None and _waiting:
+        _waiting.pop()(app)
     return previous
+
+
+def when_configured(check: Callable[["App"], None]) -> None:
+    """Call `check` with the process's app: now if there is one, else when it is configured."""
+    if _active.get() or _pinned or _default or _builder:
+        check(current_app())
+    else:
+        _waiting.append(check)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from notify.jobs.cancelling import CancelTag
 from notify.notifications import subscriptions
 from notify.notifications.subscriptions import TopicKey, Unsubscribe
 from notify.tenancy import load_tenant
+from notify.web.portal_app.links import address_of, redirect_after_button
 from notify.web.portal_app.visitors import page
 
 
@@ -27,8 +28,10 @@ def _unfollow(request: Request) -> Response:
     if request.method == "POST":
         app.enqueuer.follow(Unsubscribe(topic, [key], app.clock.exact()), None, None)
         app.enqueuer.follow(CancelTag(topic.left_by(key), topic.tenant or None, app.clock.now()), None, None)
+    if redirect := redirect_after_button(request, "unfollow"):
+        return redirect
     is_following = bool(app.store.query(lambda connection: subscriptions.among(connection, topic, [key])))
-    values = {"token": token, "is_following": is_following}
+    values = {"token": token, "is_following": is_following, "address": address_of(link)}
     return page(request, "unfollow", link.locale, lambda: values, tenant=load_tenant(link.tenant))
 
 

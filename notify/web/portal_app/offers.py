@@ -1,20 +1,26 @@
 """The preferences that the portal offers a visitor, and how changes to them are checked and saved."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import get_args
+from typing import TYPE_CHECKING, get_args
 
 from msgspec import UNSET, UnsetType
 from msgspec.structs import asdict
 
 from notify._util.objects import subclasses_of
-from notify.context import current_app
-from notify.errors import UsageError
+from notify._util.text import suggestion
+from notify.context import current_app, when_configured
+from notify.errors import ConfigurationError, UsageError
 from notify.notifications.categories import REQUIRED, UNLISTED, Decision
 from notify.notifications.notification import Notification
 from notify.notifications.preferences import Frequency, PreferenceRules, QuietHours, Rule
 from notify.web.portal_app.visitors import Portal, Visitor
 
+if TYPE_CHECKING:
+    from notify.app import App
+
+log = logging.getLogger("notify")
 Pair = tuple[str, str]
 """A pair is a category and a channel."""
 
@@ -42,9 +48,34 @@ class Changes:
     """These are any of `start`, `end` and `timezone`, to lay over the stored hours. None ends the quiet hours."""
 
 
+def check_labels(app: "App | None", categories: Collection[str] | None, channels: Collection[str] | None) -> None:
+    """Refuse a name that the app does not have, as soon as there is an app."""
+
+    def check(app: "App") -> None:
+        for name in channels or ():
+            if name not in app.channels:
+                raise ConfigurationError(_unknown("channel", name, app.channels))
+        for name in categories or ():
+            if app.categories and name not in app.categories:
+                raise ConfigurationError(_unknown("category", name, app.categories))
+
+    if app is not None:
+        check(app)
+    elif categories or channels:
+        when_configured(check)
+
+
+def _unknown(kind: str, name: str, known: Collection[str]) -> str:
+    return f"portal(...) has a label for the unknown {kind} {name!r}. {suggestion(str(name), known)}"
+
+
 def offer_for(portal: Portal, visitor: Visitor) -> Offer:
     preferences = visitor.preferences
     choices, channels = preferences.choices(), portal.channel_labels(visitor.tenant)
+    # An app that only the environment configures has had no start at which to check.
+    for name in channels.keys() - current_app().channels.keys():
+        log.error("%s", _unknown("channel", name, current_app().channels))
+        del channels[name]
     categories = portal.category_labels([rule[0] for rule in (*choices.rules, *choices.frequencies)])
     decided = preferences.decisions((category, channel) for category in categories for channel in channels)
     listed = current_app().categories
