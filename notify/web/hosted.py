@@ -2,7 +2,7 @@
 
 import io
 import string
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 from urllib.parse import quote
 
@@ -20,16 +20,33 @@ _ACCESS = "notify.access"
 
 
 class Hosted:
-    def __init__(self, site: Any, function: Callable[[Any], Any], name: str, public: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self,
+        site: Any,
+        function: Callable[[Any], Any],
+        name: str,
+        public: tuple[str, ...] = (),
+        origins: Collection[str] = (),
+    ) -> None:
         if not callable(function):
             raise ConfigurationError(f"{name} must be a function that takes the request.")
         self._wsgi: Any = ASGIMiddleware(site)
         self._function = function
         self._public = public
+        self._origins = origins
 
     def ask(self, request: Any, rest: str) -> Any:
-        """The function is skipped on `public` paths, where an error or a redirect would stop unsubscribing."""
-        return None if rest.startswith(self._public) else resolved(self._function(request))
+        """The function is skipped on `public` paths and for a preflight, which come without credentials."""
+        is_public = rest.startswith(self._public) or request.method == "OPTIONS"
+        return None if is_public else resolved(self._function(request))
+
+    def share(self, request: Any, response: Any) -> None:
+        """Let an allowed origin read a refusal that the framework made, which it would take for a network error."""
+        origin, headers = request.headers.get("Origin"), response.headers
+        if origin in self._origins and "Access-Control-Allow-Origin" not in headers:
+            headers["Access-Control-Allow-Origin"] = origin
+            headers["Access-Control-Allow-Credentials"] = "true"
+            headers["Vary"] = ", ".join(filter(None, [headers.get("Vary"), "Origin"]))
 
     def answer(
         self, environ: Mapping[str, Any], path: str, rest: str, read: Callable[[int], bytes], access: Any
@@ -59,7 +76,8 @@ def _access(request: Request) -> Any:
 
 
 def portal(authenticate: Callable[[Any], Any], options: Mapping[str, Any]) -> Hosted:
-    return Hosted(portal_site(authenticate=_access, **options), authenticate, "authenticate", WITHOUT_LOGIN)
+    site = portal_site(authenticate=_access, **options)
+    return Hosted(site, authenticate, "authenticate", WITHOUT_LOGIN, list(options.get("origins", ())))
 
 
 def dashboard(authorize: Callable[[Any], Any], options: Mapping[str, Any]) -> Hosted:

@@ -119,7 +119,7 @@ def test_the_blueprints_are_asked_with_flasks_request(site):
     assert client.post("/ops/queues/default/pause?ok", headers={"origin": "https://other.example"}).status_code == 403
     assert client.post("/ops/failed/retry?ok", data={"id": "x" * 300_000}).status_code == 413
     stream = client.get("/né/stream").text
-    assert '{"unread":1}' in stream and "retry: 3000" in stream
+    assert '{"unread":1,"unseen":1}' in stream and "retry: 3000" in stream
 
 
 def test_unsubscribing_needs_no_login_even_if_authenticate_raises():

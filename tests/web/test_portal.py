@@ -51,10 +51,10 @@ def test_the_inbox_is_paged_and_changed(app, user, client):
     first = client.get("/inbox?limit=2").json()
     assert ([item["data"]["text"] for item in first["items"]], first["unread"]) == (["2", "1"], 3)
     assert client.get(f"/inbox?before={first['next']}").json()["next"] is None
-    assert client.post(f"/inbox/{ids[0]}/read").json() == {"unread": 2}
+    assert client.post(f"/inbox/{ids[0]}/read").json() == {"unread": 2, "unseen": 2}
     assert len(client.get("/inbox?unread=1").json()["items"]) == 2
-    assert client.delete(f"/inbox/{ids[1]}").json() == {"unread": 1}
-    assert client.post("/inbox/read-all").json() == {"marked": 1, "unread": 0}
+    assert client.delete(f"/inbox/{ids[1]}").json() == {"unread": 1, "unseen": 1}
+    assert client.post("/inbox/read-all").json() == {"marked": 1, "unread": 0, "unseen": 0}
     assert [client.get(f"/inbox?{query}").status_code for query in ("limit=0", "limit=x", "before=%00")] == [400] * 3
 
 
@@ -101,21 +101,21 @@ def test_changes_from_other_sites(app, user, client, headers, status):
 def test_the_stream_tells_of_the_inbox_and_resumes_after_a_drop(app, user, client):
     own = visitor_of(client)
     with events(client) as stream:
-        assert next(stream) == ("inbox", f"{own}.0", {"unread": 0})
+        assert next(stream) == ("inbox", f"{own}.0", {"unread": 0, "unseen": 0})
         Customer(2).notify_now(Note("another's", "database", "broadcast"))
         sent = user.notify(Note("first", "broadcast"))
         app.drain()
         assert next(stream) == ("notification", f"{own}.1", {"id": sent.id, "type": "Note", "data": {"text": "first"}})
-        assert (next(stream), user.inbox.all()) == (("inbox", f"{own}.1", {"unread": 0}), [])
+        assert (next(stream), user.inbox.all()) == (("inbox", f"{own}.1", {"unread": 0, "unseen": 0}), [])
     for number in range(120):
         user.notify(Note(str(number), "broadcast"))
     id = user.notify(Note("kept", "database")).id
     app.drain()
     with events(client, **{"last-event-id": f"{own}.1"}) as stream:
         assert sorted(int(next(stream)[2]["data"]["text"]) for _ in range(120)) == list(range(120))
-        assert next(stream) == ("inbox", f"{own}.122", {"unread": 1})
+        assert next(stream) == ("inbox", f"{own}.122", {"unread": 1, "unseen": 1})
         user.inbox.mark_read(id)
-        assert next(stream) == ("inbox", f"{own}.123", {"unread": 0})
+        assert next(stream) == ("inbox", f"{own}.123", {"unread": 0, "unseen": 0})
         app.forget(user)
         assert list(stream) == []
 

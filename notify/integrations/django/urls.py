@@ -5,6 +5,8 @@ from contextlib import nullcontext
 from typing import Any
 
 from django.contrib.auth.decorators import login_not_required
+from django.core.exceptions import PermissionDenied
+from django.core.handlers.exception import response_for_exception
 from django.db import connections, transaction
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.urls import include, re_path
@@ -33,8 +35,12 @@ def dashboard(*, authorize: Callable[[HttpRequest], Any], **options: Any) -> Any
 def _patterns(site: Hosted, decorate: Callable[[Any], Any]) -> Any:
     @csrf_exempt  # the site has a guard of its own, and unsubscribing and receipts come without a token
     def view(request: HttpRequest, rest: str, **_: Any) -> HttpResponseBase:
-        access = site.ask(request, rest)
+        try:
+            access = site.ask(request, rest)
+        except PermissionDenied as error:
+            access = response_for_exception(request, error)
         if isinstance(access, HttpResponseBase):
+            site.share(request, access)
             return access
         environ = {**request.META, "wsgi.url_scheme": request.scheme, "HTTP_HOST": request.get_host()}
         with tenant_pinned() if access else nullcontext():  # an unsubscribe link may come in outside any tenant

@@ -37,6 +37,11 @@ def _blueprint(name: str, site: Hosted) -> Blueprint:
         status, headers, body = site.answer(request.environ, path, rest, _read, access)
         return Response(body, status, headers)
 
+    @blueprint.after_request
+    def share(response: Any) -> Any:
+        site.share(request, response)
+        return response
+
     @blueprint.record_once
     def exempt(state: BlueprintSetupState) -> None:
         # The site has a guard of its own, and unsubscribing and receipts come without Flask-WTF's token.

@@ -1,65 +1,106 @@
 """The inbox as JSON."""
 
 from collections.abc import Callable
-from typing import Any
+from datetime import datetime
+from typing import Annotated, Any, Literal
 
-import msgspec
-from starlette.concurrency import run_in_threadpool
-from starlette.exceptions import HTTPException
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
+from msgspec import Meta, Struct
 
 from notify.context import current_app
-from notify.notifications.inbox import Inbox
-from notify.web.portal_app.visitors import Portal
+from notify.errors import NotFound
+from notify.notifications.inbox import Filters, Inbox
+from notify.web.portal_app.operations import Operation, Query, VisitorId
+from notify.web.portal_app.visitors import Visitor
 
-_PAGE, _LARGEST_PAGE = 20, 100
-
-
-def routes(portal: Portal) -> list[Route]:
-    def route(path: str, method: str, work: Callable[[Inbox, Request], dict[str, Any]]) -> Route:
-        async def endpoint(request: Request) -> Response:
-            visitor = await portal.visitor(request)
-            if request.query_params.get("visitor", visitor.id) != visitor.id:
-                raise HTTPException(409, "This request was made for another account than the one that is signed in.")
-            inbox = Inbox(current_app(), visitor.key)
-            answer = await run_in_threadpool(
-                lambda: {**work(inbox, request), "unread": inbox.unread_count(tenant=_tenant(request))}
-            )
-            if not path:
-                answer["visitor"] = visitor.id
-            return Response(msgspec.json.encode(answer), media_type="application/json")
-
-        return Route(f"/inbox{path}", endpoint, methods=[method])
-
-    return [
-        route("", "GET", _page),
-        route("/read-all", "POST", lambda inbox, request: {"marked": inbox.mark_all_read(tenant=_tenant(request))}),
-        route("/{id}/read", "POST", _for_item(Inbox.mark_read)),
-        route("/{id}/unread", "POST", _for_item(Inbox.mark_unread)),
-        route("/{id}", "DELETE", _for_item(Inbox.delete)),
-    ]
+Time = Annotated[datetime, Meta(tz=True)]
+_ARCHIVED = {"false": False, "0": False, "true": True, "1": True, "all": None}
 
 
-def _tenant(request: Request) -> str | None:
-    return request.query_params.get("tenant") or None
+class Filtered(Query):
+    type: Annotated[str, Meta(description="Only items of this type are listed, counted or marked.")] = ""
+    category: Annotated[str, Meta(description="Only items of this category are listed, counted or marked.")] = ""
+    tenant: Annotated[str, Meta(description="Only a shared user's items from this tenant are.")] = ""
+
+    @property
+    def filters(self) -> Filters:
+        return {"type": self.type or None, "category": self.category or None, "tenant": self.tenant or None}
 
 
-def _page(inbox: Inbox, request: Request) -> dict[str, Any]:
-    asked = request.query_params
-    typed = asked.get("limit") or str(_PAGE)
-    if not (typed.isdecimal() and len(typed) < 4 and 1 <= (limit := int(typed)) <= _LARGEST_PAGE):
-        raise HTTPException(400, f"limit is a number from 1 to {_LARGEST_PAGE}.")
-    read = inbox.unread if asked.get("unread") in ("1", "true") else inbox.all
-    items = read(limit=limit + 1, before=asked.get("before") or None, tenant=_tenant(request))
-    return {"items": items[:limit], "next": items[limit - 1].id if len(items) > limit else None}
+class Paged(Filtered):
+    limit: Annotated[int, Meta(ge=1, le=100)] = 20
+    before: Annotated[str, Meta(description="This is the `next` of the page before.")] = ""
+    unread: Annotated[bool, Meta(description="With true, read items are left out.")] = False
+    archived: Literal["false", "0", "true", "1", "all"] = "false"
 
 
-def _for_item(change: Callable[[Inbox, str], bool]) -> Callable[[Inbox, Request], dict[str, Any]]:
-    def work(inbox: Inbox, request: Request) -> dict[str, Any]:
-        if not change(inbox, request.path_params["id"]):
-            raise HTTPException(404, "Your inbox has no such item.")
-        return {}
+class Item(Struct):
+    id: str
+    type: str
+    data: dict[str, Any]
+    created_at: Time
+    read_at: Time | None
+    tenant: str | None
+    category: str | None
+    seen_at: Time | None
+    archived_at: Time | None
+
+
+class Counts(Struct):
+    """The counts obey the filters, and leave out archived items. An unseen item is also unread."""
+
+    unread: int
+    unseen: int
+
+
+class Marked(Counts):
+    marked: int
+
+
+class Page(Counts):
+    items: list[Item]
+    next: str | None
+    visitor: VisitorId
+
+
+def _page(visitor: Visitor, query: Paged) -> Page:
+    inbox, limit = Inbox(current_app(), visitor.key), query.limit
+    read = inbox.unread if query.unread else inbox.all
+    found = read(limit=limit + 1, before=query.before or None, archived=_ARCHIVED[query.archived], **query.filters)
+    items = [Item(*(getattr(item, name) for name in Item.__struct_fields__)) for item in found[:limit]]
+    return Page(*inbox.counts(**query.filters), items, items[-1].id if len(found) > limit else None, visitor.id)
+
+
+def _counts(visitor: Visitor, query: Filtered) -> Counts:
+    return Counts(*Inbox(current_app(), visitor.key).counts(**query.filters))
+
+
+def _for_all(mark: Callable[..., int]) -> Callable[..., Marked]:
+    def work(visitor: Visitor, query: Filtered) -> Marked:
+        inbox = Inbox(current_app(), visitor.key)
+        marked = mark(inbox, **query.filters)
+        return Marked(*inbox.counts(**query.filters), marked)
 
     return work
+
+
+def _for_item(change: Callable[[Inbox, str], bool]) -> Callable[..., Counts]:
+    def work(visitor: Visitor, query: Filtered, id: str) -> Counts:
+        if not change(Inbox(current_app(), visitor.key), id):
+            raise NotFound("Your inbox has no such item.")
+        return _counts(visitor, query)
+
+    return work
+
+
+operations = [
+    Operation("GET", "/inbox", "listItems", "List items, newest first", _page),
+    Operation("GET", "/inbox/counts", "countItems", "Count the unread and the unseen items", _counts),
+    Operation("POST", "/inbox/read-all", "markAllRead", "Mark all items as read", _for_all(Inbox.mark_all_read)),
+    Operation("POST", "/inbox/seen-all", "markAllSeen", "Mark all items as seen", _for_all(Inbox.mark_all_seen)),
+    Operation("POST", "/inbox/{id}/read", "markRead", "Mark an item as read", _for_item(Inbox.mark_read)),
+    Operation("POST", "/inbox/{id}/unread", "markUnread", "Mark an item as unread", _for_item(Inbox.mark_unread)),
+    Operation("POST", "/inbox/{id}/seen", "markSeen", "Mark an item as seen", _for_item(Inbox.mark_seen)),
+    Operation("POST", "/inbox/{id}/archive", "archive", "Archive an item", _for_item(Inbox.archive)),
+    Operation("POST", "/inbox/{id}/unarchive", "unarchive", "Put an archived item back", _for_item(Inbox.unarchive)),
+    Operation("DELETE", "/inbox/{id}", "deleteItem", "Delete an item", _for_item(Inbox.delete)),
+]

@@ -1,6 +1,6 @@
 """The server-sent event stream. One query a process watches all its open tabs, whichever process wrote the news.
 
-A request's cookies are those of the moment when it was made, so an open stream cannot see a sign-out. A browser's
+A request's credentials are those of the moment when it was made, so an open stream cannot see a sign-out. A browser's
 stream therefore ends when there is news, and the request with which it reconnects gets that news.
 """
 
@@ -148,10 +148,10 @@ async def _events(
                 for seen, broadcast in page:
                     fields = {name: value for name, value in broadcast._asdict().items() if value is not None}
                     yield ServerSentEvent(dump(fields), event="notification", id=tab.event_id(seen))
-            seen, unread = position, await run_in_threadpool(Inbox(app, tab.key).unread_count)
-            if told != (told := (position, unread)):
+            seen, counts = position, await run_in_threadpool(Inbox(app, tab.key).counts)
+            if told != (told := (position, counts)):
                 yield ServerSentEvent(
-                    dump({"unread": unread}), event="inbox", id=tab.event_id(position), retry=_RECONNECT_MS
+                    dump(counts._asdict()), event="inbox", id=tab.event_id(position), retry=_RECONNECT_MS
                 )
             # An item that was being written as the feed was first opened has not moved it.
             patience = 1 if time.monotonic() < ends_at - _LIFETIME + 2 else _RECOUNT
