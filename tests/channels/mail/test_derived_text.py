@@ -5,8 +5,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from notify.channels.mail.render.compiled import CompiledCache
-from notify.channels.mail.render.derived_text import text_of
 from notify.channels.mail.render.plain_text import TextWriter
+from notify.channels.mail.render.shapes import finish
+
+
+def text_of(html, cache):
+    return finish(html, cache)[1]
+
 
 WORDS = [
     "Ada",

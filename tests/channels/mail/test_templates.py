@@ -79,7 +79,7 @@ def test_a_component_may_sit_in_a_cell(project):
 
 
 def test_an_html_template_stands_alone_and_its_text_is_derived(project):
-    source = """<html><head><title>T</title><style>p {color: red}</style><body>
+    source = """<html><head><title>T</title><body>
         <div style="display: none">hidden</div>
         <table><tr><td><h1>{{ subject }}</h1><td><p>Hi   {{ name }}<p>{{ note }}, {{ link }}</table>
         <table><tr><th>A<th>B<tr><td>1<td>2<tr><td colspan=2>3</table>{{ "<hr>" | safe }}"""

@@ -55,7 +55,7 @@ def test_levels_colour_the_card_and_button(project):
 def test_arabic_is_mirrored_and_translated(project):
     english = Page(project.render(receipt()).html)
     with use_locale("ar-EG"):
-        arabic = Page(project.render(receipt()).html)
+        arabic = Page(project.render(receipt().greeting("مرحبا").line("تم الدفع")).html)
     assert (english.values_of("dir", "table"), arabic.values_of("dir", "table")) == (["ltr"], ["rtl"])
     assert arabic.values_of("lang", "html") == ["ar-EG"]
     assert english.values_of("align")[-3:] == arabic.values_of("align")[:-4:-1] == ["left", "center", "right"]

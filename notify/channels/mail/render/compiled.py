@@ -1,18 +1,22 @@
 """A compiled mail is a shape of mail rendered once, with places where each mail's values are filled in."""
 
+import copy
 import re
 import secrets
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from functools import lru_cache
 from html import escape, unescape
 from operator import itemgetter
 from typing import Generic, NamedTuple, Protocol, TypeVar
 from urllib.parse import quote
 
+from notify.channels.mail.render import direction, links
+from notify.channels.mail.render.direction import LTR, RTL, RTL_LETTER, direction_of
 from notify.channels.mail.render.fragments import CONTROL
+from notify.channels.mail.render.links import ADDRESS_ATTRIBUTES, ATTRIBUTE, IMAGE_ATTRIBUTES
 from notify.channels.mail.render.plain_text import TextWriter, caption, lay_out_table
-from notify.channels.text import checked_link
 from notify.errors import RenderError
 
 # Lower-case letters and digits mean nothing to Markdown, HTML or CSS, so all three pass them through.
@@ -50,6 +54,9 @@ class Pattern:
         parts[1::2] = self._pick(values)
         return "".join(parts)
 
+    def __str__(self) -> str:
+        return "".join(placeholder(int(part)) if place % 2 else part for place, part in enumerate(self._parts))
+
 
 class Derived:
     """Derived values, such as a checked link, are worked out on each render. They are numbered on from `start`."""
@@ -63,18 +70,14 @@ class Derived:
         return placeholder(self.start + len(self.steps) - 1)
 
 
-TAG = re.compile(r"""</?[A-Za-z](?:[^"'>]++|"[^"]*+"|'[^']*+')*+>""")
-_ATTRIBUTE = re.compile(r"""([^\s"'<>/=]++)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>]+))""")
+TAG = links.TAG
+check_links = links.with_checked_links
 _CODE = re.compile(r"<(script|style)\b.*?</\1\s*>", re.DOTALL | re.IGNORECASE)
-_LINK_ATTRIBUTES = ("href", "action", "formaction", "xlink:href")
-_IMAGE_ATTRIBUTES = ("src", "background", "poster")
-_ADDRESS_ATTRIBUTES = frozenset([*_LINK_ATTRIBUTES, *_IMAGE_ATTRIBUTES])
 _TEXT_ATTRIBUTE = re.compile(
     r"alt|title|class|id|name|lang|dir|width|height|v?align|(col|row)span|(bg)?color|start|datetime|(aria|data)-[\w-]+"
 )
 _CSS_WORDS = re.compile(r"(?:[\w#%., -]|(?<=rgb)\(|(?<=rgba)\(|(?<=hsl)\(|\))*")
 _ENDS_IN_PARAMETER = re.compile(r"\?(.*&)?[^&=]*=[^&]*$")
-_HAS_SCHEME = re.compile(r"[^/?#]*:")
 
 
 class UrlEncoded(str):
@@ -94,16 +97,30 @@ class Places:
             raise RenderError("A value cannot go inside <script> or <style>.")
         return TAG.sub(self._secure_tag, html)
 
-    def target(self, address: str, *, image: bool = False) -> str:
-        """Return what stands for a link's checked address, not yet escaped."""
-        if MARK not in address:
-            if _HAS_SCHEME.match(address):
-                _check(address, self._schemes, image=image, written=True)
+    def target(self, address: str, *, image: bool = False, tag: re.Match[str] | None = None) -> str:
+        """Return what stands for a link's checked address, not yet escaped. An error names `tag`."""
+        if MARK not in address and not links.RUNS_CODE.match(address):
+            return address
+        if image and MARK not in address and address.startswith("data:image/"):
             return address
         if (address, image) not in self._targets:
             pattern, schemes = Pattern(self._encode_parameters(address)), self._schemes
-            checked = self._derived.add(lambda values: _check(pattern.fill(values), schemes, image=image))
-            self._targets[address, image] = checked
+            # The author's own scheme or merge tag stands, whatever value follows it.
+            start = links.HARMLESS_START.match(address)
+            own = start[0].lower() if start and MARK not in start[0] else ""
+            if own.endswith(":"):
+                schemes, own = [*schemes, own[:-1]], ""
+            source = (tag[0], links.label_after(tag.string, tag.end())) if tag else ("<a>", "")
+
+            def check(values: list[str]) -> str:
+                filled = pattern.fill(values)
+                try:
+                    return filled if own else links.checked_address(filled, schemes, image=image)
+                except RenderError as error:
+                    element, label = (PLACEHOLDER.sub(lambda at: escape(values[int(at[1])]), each) for each in source)
+                    raise links.named(error, element, label, filled) from None
+
+            self._targets[address, image] = self._derived.add(check)
         return self._targets[address, image]
 
     def _encode_parameters(self, address: str) -> str:
@@ -116,15 +133,15 @@ class Places:
         return PLACEHOLDER.sub(encode, address)
 
     def _secure_tag(self, tag: re.Match[str]) -> str:
-        if MARK in tag[0] and MARK in _ATTRIBUTE.sub(lambda found: found[1] + (found[4] or ""), tag[0]):
+        if MARK in tag[0] and MARK in ATTRIBUTE.sub(lambda found: found[1] + (found[4] or ""), tag[0]):
             raise RenderError("A value cannot be the name of an HTML tag or attribute, nor go outside its quotes.")
-        return _ATTRIBUTE.sub(self._secure_attribute, tag[0])
+        return ATTRIBUTE.sub(lambda found: self._secure_attribute(found, tag), tag[0])
 
-    def _secure_attribute(self, found: re.Match[str]) -> str:
+    def _secure_attribute(self, found: re.Match[str], tag: re.Match[str]) -> str:
         name, text = found[1].lower(), unescape(found[2] or found[3] or found[4] or "")
-        is_address = name in _ADDRESS_ATTRIBUTES
+        is_address = name in ADDRESS_ATTRIBUTES
         if is_address:
-            text = self.target(text, image=name in _IMAGE_ATTRIBUTES)
+            text = self.target(text, image=name in IMAGE_ATTRIBUTES, tag=tag)
         if MARK not in text:
             return found[0]
         if name == "style":
@@ -137,38 +154,6 @@ class Places:
     def _css_value(self, found: re.Match[str]) -> str:
         index = int(found[1])
         return self._derived.add(lambda values: _css(values[index]))
-
-
-def check_links(html: str, link_schemes: Collection[str]) -> None:
-    """Check finished HTML, where what was written can no longer be told from what was filled in."""
-    for name, address in _addresses(html):
-        if address and not address.startswith("#"):
-            _check(address, link_schemes, image=name in _IMAGE_ATTRIBUTES, written=True)
-
-
-def content_ids(html: str) -> set[str]:
-    """Return the embedded images that `html` shows."""
-    if "cid:" not in html:
-        return set()
-    return {address.removeprefix("cid:") for _, address in _addresses(html) if address.startswith("cid:")}
-
-
-def _addresses(html: str) -> list[tuple[str, str]]:
-    return [
-        (name.lower(), unescape("".join(spellings)).strip())
-        for tag in dict.fromkeys(TAG.findall(html))
-        for name, *spellings in _ATTRIBUTE.findall(tag)
-        if name.lower() in _ADDRESS_ATTRIBUTES
-    ]
-
-
-def _check(address: str, schemes: Collection[str], *, image: bool, written: bool = False) -> str:
-    if image:
-        if written and address.startswith("data:image/"):
-            return address
-        schemes = [*schemes, "cid"]
-    # In the text part a space would cut the address short.
-    return checked_link(address, schemes).replace(" ", "%20")
 
 
 def _parameter(value: str) -> str:
@@ -219,10 +204,27 @@ class CompiledMail:
         self._steps = derived.steps
         self.size = len(html) + len(bare_html) + 200 * (value_count + len(derived.steps))
         self.may_show_images = re.search("cid:|src=|background=", html, re.IGNORECASE) is not None
+        self.directions: Directions | None = None
+        """A themed mail has these, to turn its lines."""
+        self.has_rtl = False
+        """If not, only a mail with right-to-left values needs `directions`."""
+
+    def with_html(self, html: str) -> "CompiledMail":
+        """Return a copy with other HTML, whose directions are settled."""
+        other = copy.copy(self)
+        other._html, other.directions = Pattern(html), None
+        return other
+
+    @property
+    def html(self) -> str:
+        return str(self._html)
 
     def fill(self, values: list[str]) -> tuple[str, str]:
         """Return the HTML and the text. This extends `values`."""
-        if not "".join(values).isprintable():
+        joined = "".join(values)
+        if self.directions and (self.has_rtl or (not joined.isascii() and RTL_LETTER.search(joined))):
+            return self.directions.choose(values).fill(values)
+        if not joined.isprintable():
             values = list(map(clean, values))
         # One pass over all the values costs far less than one over each.
         escaped = (
@@ -240,6 +242,39 @@ class CompiledMail:
             values.append(step(values))
         # The HTML picks only those derived values that were escaped as they were made.
         return self._html.fill(escaped + values[len(escaped) :]), self._text.fill(values)
+
+
+class Directions:
+    """This makes a copy of a compiled mail for each way in which its values turn its lines, and keeps the last few.
+
+    `frames` has the mail as the theme lays it out for `LTR` and, in a right-to-left locale, for `RTL`.
+    """
+
+    def __init__(self, frames: Mapping[str, CompiledMail], bare_html: str) -> None:
+        # Copies, so that a mail that leaves the cache is freed at once and not as part of a cycle.
+        self._frames = {name: copy.copy(frame) for name, frame in frames.items()}
+        self._bare_html = bare_html if RTL in frames else ""
+        self._prepared: tuple[Callable[[list[str]], Sequence[str]], Callable[..., CompiledMail]] | None = None
+
+    def choose(self, values: list[str]) -> CompiledMail:
+        pick, turned = self._prepared or self._prepare()
+        return turned(*map(direction_of, pick(values)))
+
+    def _prepare(self) -> tuple[Callable[[list[str]], Sequence[str]], Callable[..., CompiledMail]]:
+        frames = self._frames
+        body = direction.lines_of(self._bare_html, PLACEHOLDER)
+        htmls = {name: frame.html for name, frame in frames.items()}
+        lines = {name: direction.lines_of(html, PLACEHOLDER) for name, html in htmls.items()}
+        indices = sorted({index for some in (body, *lines.values()) for line in some for index in line.values})
+
+        @lru_cache(maxsize=8)
+        def turned(*directions: str | None) -> CompiledMail:
+            of_values = dict(zip(indices, directions, strict=True))
+            name = direction.direction_of_mail(body, of_values) or (RTL if RTL in frames else LTR)
+            return frames[name].with_html(direction.with_directions(htmls[name], lines[name], of_values, name))
+
+        self._prepared = picker(indices), turned
+        return self._prepared
 
 
 def clean(text: str) -> str:

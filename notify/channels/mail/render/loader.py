@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from jinja2 import BaseLoader, Environment, TemplateNotFound
+from jinja2 import BaseLoader, Environment, TemplateNotFound, TemplateSyntaxError
 from jinja2.loaders import split_template_path
 
 from notify.channels.mail.render.fragments import CONTROL
@@ -72,6 +72,12 @@ def _parse(translation: str) -> tuple[str, list[tuple[str, str]]]:
 _STATEMENT = r"(?:\{%(?![-+]?\s*(?:trans|pluralize|endtrans|raw)\b)(?:(?!%\}).)*+%\}|\{#(?:(?!#\}).)*+#\})"
 _VERBATIM = r"\{%[-+]?\s*(raw|trans)\b.*?\{%[-+]?\s*end\1\s*[-+]?%\}"
 _STATEMENT_LINE = re.compile(rf"{_VERBATIM}|^[ \t]*((?:{_STATEMENT}[ \t]*)+)\n", re.DOTALL | re.MULTILINE)
+# Minified CSS, as in "@media print{#main{…}}", where Jinja would see a comment and drop all up to the next "#}".
+_ID_IN_AT_RULE = re.compile(
+    rf"{_VERBATIM}|\{{#.*?#\}}"
+    r"|@(?:media|supports|container|layer|scope)\b(?:\{\{.*?\}\}|[^{};<])*+(\{#[\w-]++)(?=(?:(?!#\})[^{}])*+\{(?![{%]))",
+    re.DOTALL,
+)
 
 
 class TemplateFiles(BaseLoader):
@@ -99,10 +105,10 @@ class TemplateFiles(BaseLoader):
         return self._chosen[name, parent]
 
     def text_sibling(self, html_name: str) -> str | None:
-        """Return the `.txt` that goes with a `.html`; never one in a more general language."""
+        """Return the `.txt` that goes with a `.html` or `.mjml`; never one in a more general language."""
         if html_name not in self._siblings:
             chosen = self.choose(html_name)
-            names = self._variants(html_name.removesuffix(".html") + ".txt")
+            names = self._variants(html_name.rpartition(".")[0] + ".txt")
             sibling = self._first(names[: self._variants(html_name).index(chosen) + 1])
             if (html_name, None) not in self._chosen:  # it does not exist yet
                 return sibling
@@ -116,7 +122,8 @@ class TemplateFiles(BaseLoader):
 
     def get_source(self, environment: Environment, template: str) -> tuple[str, str, None]:
         path = self._existing(template)
-        return _STATEMENT_LINE.sub(_leave_no_line, _read(path)), str(path), None
+        _refuse_css_comment(source := _read(path), template, path)
+        return _STATEMENT_LINE.sub(_leave_no_line, source), str(path), None
 
     def _variants(self, name: str) -> list[str]:
         stem, dot, suffix = name.rpartition(".")
@@ -150,6 +157,15 @@ def _read(path: Path) -> str:
     except UnicodeError:
         raise RenderError(f"The template {path} is not UTF-8 text, or holds a NUL; save it as UTF-8.") from None
     return CONTROL.sub("", text)
+
+
+def _refuse_css_comment(source: str, name: str, path: Path) -> None:
+    for found in _ID_IN_AT_RULE.finditer(source):
+        if start := found[2]:
+            message = (
+                f"Jinja takes {start!r} in the CSS for the start of a comment; write '{{ {start[1:]}', with a space."
+            )
+            raise TemplateSyntaxError(message, source.count("\n", 0, found.start(2)) + 1, name, str(path))
 
 
 def _leave_no_line(found: re.Match[str]) -> str:

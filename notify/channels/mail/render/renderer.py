@@ -12,9 +12,9 @@ from notify.channels.mail.message import EmbeddedImage, MailMessage, TemplateUse
 from notify.channels.mail.outgoing import Attachment, OutgoingMail, read_files
 from notify.channels.mail.render import fragments
 from notify.channels.mail.render.brand import Brand
-from notify.channels.mail.render.compiled import CacheInfo, CompiledCache, CompiledMail, content_ids
-from notify.channels.mail.render.derived_text import CompiledText
+from notify.channels.mail.render.compiled import CacheInfo, CompiledCache, CompiledMail
 from notify.channels.mail.render.fragments import Fragment
+from notify.channels.mail.render.links import content_ids
 from notify.channels.text import has_personal_link, without_personal_links
 from notify.errors import RenderError
 from notify.i18n.catalogs import Translator
@@ -22,6 +22,8 @@ from notify.tenancy import Tenant
 
 if TYPE_CHECKING:
     from notify.channels.mail.render.localized import LocalizedRenderer
+    from notify.channels.mail.render.shapes import CompiledShape
+    from notify.channels.mail.render.standalone import StandaloneRenderer
 
 _END = re.compile(r"</(?i:body)\s*>")
 _STYLE = "margin:24px 0;text-align:center;font:13px sans-serif"
@@ -76,8 +78,9 @@ class MailRenderer:
         self._shared = {"app_name": app_name, "app_url": url, "logo": None, "color": None}
         self._link_schemes = tuple(scheme.lower() for scheme in link_schemes)
         self._cache = CompiledCache[CompiledMail]()
-        self._texts = CompiledCache[CompiledText]()
+        self._shapes: CompiledCache[CompiledShape] = CompiledCache()
         self._in_locale = lru_cache(maxsize=128)(self._localize)
+        self._standalone_in_locale = lru_cache(maxsize=128)(self._standalone)
 
     def render(
         self,
@@ -90,16 +93,18 @@ class MailRenderer:
     ) -> OutgoingMail:
         """Render in the current locale. `name` is the notification's class name, for the default subject."""
         attachments = read_files(message.files) if message.files else []
-        localized = self._in_locale(self._translator.locale)
+        locale = self._translator.locale
         subject = message.subject_text or " ".join(self._translator.gettext(default_subject(name)).split())
         template = message.template_use
         html: str | None
         if template and not template.name.endswith(".md"):
             _require_alone(template, message)
-            html, text = localized.standalone(template, subject, message.preheader_text, unsubscribe, unfollow, brand)
+            links = {"unsubscribe_url": unsubscribe, "unfollow_url": unfollow}
+            values = {"subject": subject, "preheader": message.preheader_text, **links, **template.values}
+            html, text = self._standalone_in_locale(locale).render(template.name, values, brand and brand.shown)
             shown = content_ids(html) if html else set()
         else:
-            html, text, shown = _themed(message, subject, localized, unsubscribe, unfollow, brand)
+            html, text, shown = _themed(message, subject, self._in_locale(locale), unsubscribe, unfollow, brand)
         if attachments or shown:
             attachments = _match_images(attachments, shown)
         mail = OutgoingMail(
@@ -136,8 +141,21 @@ class MailRenderer:
         from notify.channels.mail.render.localized import LocalizedRenderer
 
         return LocalizedRenderer(
-            self._templates, THEME_FOLDER, self._translator, self._shared, self._link_schemes, self._cache, self._texts
+            self._templates,
+            THEME_FOLDER,
+            self._translator,
+            self._shared,
+            self._link_schemes,
+            self._cache,
+            CompiledCache(),
         )
+
+    def _standalone(self, locale: str) -> "StandaloneRenderer":
+        from notify.channels.mail.render.loader import TemplateFiles
+        from notify.channels.mail.render.standalone import StandaloneRenderer
+
+        files = TemplateFiles(self._templates, THEME_FOLDER, locale)
+        return StandaloneRenderer(files, self._translator, self._shared, self._link_schemes, self._cache, self._shapes)
 
 
 def _themed(

@@ -3,12 +3,13 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import NoReturn
 
-import css_inline
 from jinja2 import TemplateError, TemplateNotFound, meta, nodes
 from markupsafe import Markup
 
 from notify.channels.mail.render.brand import COLORS, NAMES, Brand
-from notify.channels.mail.render.compiled import CompiledMail, placeholder
+from notify.channels.mail.render.compiled import CompiledMail, Directions, placeholder
+from notify.channels.mail.render.css import inline_css
+from notify.channels.mail.render.direction import LTR, RTL, RTL_LETTER
 from notify.channels.mail.render.jinja import MESSAGE_ARGUMENTS, StringEngine
 from notify.channels.mail.render.markdown import BareComponents, Conversion, Table
 from notify.errors import RenderError
@@ -45,7 +46,7 @@ class _ThemedComponents:
         return self._run("panel", content=Markup(content))
 
     def table(self, table: Table) -> str:
-        start, end = ("right", "left") if self._engine.globals["direction"] == "rtl" else ("left", "right")
+        start, end = ("right", "left") if self._brand["direction"] == RTL else ("left", "right")
         return self._run(
             "table",
             headers=list(map(_Unfilled, table.headers)),
@@ -94,19 +95,33 @@ def compile_themed(
         "preheader": _Unfilled(placeholder(count + 1)) if has_preheader else None,
         "unsubscribe_url": _Unfilled(placeholder(count + 2)) if has_unsubscribe else None,
         "unfollow_url": _Unfilled(placeholder(count + 3)) if has_unfollow else None,
-        "content": Markup(conversion.html(_ThemedComponents(html_engine, level, in_html))),
         "css": Markup(css),
     }
     text_frame = {"level": level, "content": CompiledMail.TEXT_BODY}
-    return CompiledMail(
-        html=_inline_css(html_engine.run("mail/layout.html", frame, in_html)),
-        bare_html=conversion.html(BareComponents()),
-        text_frame=text_engine.run("mail/layout.txt", text_frame, in_text).rstrip() + "\n",
-        value_count=end + len(own),
-        colors=colors,
-        required=conversion.required,
-        link_schemes=link_schemes,
-    )
+    bare_html = conversion.html(BareComponents())
+
+    def laid_out(direction: str) -> CompiledMail:
+        shared = {**in_html, "direction": direction}
+        content = Markup(conversion.html(_ThemedComponents(html_engine, level, shared)))
+        html = html_engine.run("mail/layout.html", {**frame, "content": content}, shared)
+        text = text_engine.run("mail/layout.txt", text_frame, {**in_text, "direction": direction})
+        return CompiledMail(
+            html=inline_css(html, keep_unused=False),
+            bare_html=bare_html,
+            text_frame=text.rstrip() + "\n",
+            value_count=end + len(own),
+            colors=colors,
+            required=conversion.required,
+            link_schemes=link_schemes,
+        )
+
+    # Whether a mail in a right-to-left locale is translated shows only in its values.
+    frames = {name: laid_out(name) for name in {LTR, str(html_engine.globals["direction"])}}
+    compiled = frames[LTR]
+    compiled.directions = Directions(frames, bare_html)
+    compiled.has_rtl = RTL in frames or RTL_LETTER.search(compiled.html) is not None
+    compiled.size *= 4 if compiled.has_rtl else 1
+    return compiled
 
 
 def only_shows_brand(engine: StringEngine) -> bool:
@@ -166,11 +181,3 @@ def _stylesheet(engine: StringEngine, *themes: str) -> str:
         return "\n".join(files.read(files.choose(f"mail/themes/{name}.css")) for name in dict.fromkeys(themes))
     except TemplateNotFound as error:
         raise RenderError(f"The theme {themes[-1]!r} is unknown. {error}.") from None
-
-
-def _inline_css(html: str) -> str:
-    try:
-        # Media queries are kept, and no linked stylesheet is loaded.
-        return css_inline.inline(html, style_tags="inline", link_tags="keep", keep_uninlined_css="at_rules")
-    except ValueError as error:
-        raise RenderError(f"The theme's CSS cannot be applied: {error}") from None

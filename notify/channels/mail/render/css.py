@@ -1,0 +1,74 @@
+"""This module inlines a mail's CSS, and keeps in `<style>` the rules that cannot be inlined."""
+
+import re
+
+import css_inline
+
+from notify.channels.mail.render.compiled import MARK
+from notify.errors import RenderError
+
+_DOCTYPE = re.compile(r"<!doctype[^>]*>", re.IGNORECASE)
+_STYLE = re.compile(r"<!--.*?-->|(<style\b[^>]*>)(.*?)(?=</style)", re.DOTALL | re.IGNORECASE)
+_OPTED_OUT = re.compile(r"""<style\b[^>]*data-css-inline\s*=\s*["']?ignore[^>]*>(.*?)</style""", re.DOTALL | re.I)
+_ATOM = r"""(?>"(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+'|/\*.*?\*/|\([^()]*+\)|[^{};])"""
+_TOKEN = re.compile(rf"({_ATOM}*+)([{{}};]|\Z)", re.DOTALL)
+_COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
+_STATE = re.compile(r":(?:hover|active|focus|visited|checked|target)")
+_FOR_CLIENTS = re.compile(rf"{_STATE.pattern}|::|:before|:after|\[(?:data-og|x-apple|owa)")
+_CONDITIONS = ("@media", "@supports", "@container")
+
+
+def inline_css(html: str, *, keep_unused: bool) -> str:
+    """Inline the `<style>` blocks of `html`. A rule that matches nothing may be for a mail client's own markup."""
+    try:
+        # No linked stylesheet is loaded. Placeholders and merge tags stay where they are, even between a table's rows.
+        inlined = css_inline.inline(
+            html,
+            style_tags="inline",
+            link_tags="keep",
+            keep_uninlined_css="all",
+            template_syntax=["erb"],
+            template_delimiters=[(f"{MARK}v", "x")] if keep_unused else None,
+        )
+    except ValueError as error:
+        raise RenderError(f"The CSS cannot be applied: {error}") from None
+    untouched = _OPTED_OUT.findall(html)
+
+    def kept(found: re.Match[str]) -> str:
+        if not found[1] or found[2] in untouched:
+            return found[0]
+        is_conditional = re.search(r'media="[^"]*\(', found[1]) is not None
+        return found[1] + _kept_rules(found[2], is_conditional, keep_unused)
+
+    inlined = _STYLE.sub(kept, inlined)
+    # The inliner writes HTML5's doctype, under which an older design gets gaps below its images.
+    doctype = _DOCTYPE.search(html)
+    return _DOCTYPE.sub(lambda _: doctype[0], inlined, count=1) if doctype else inlined
+
+
+def _kept_rules(css: str, is_conditional: bool, keep_unused: bool) -> str:
+    """Make the rules for a state or a screen `!important`, without which the inlined ones would always win."""
+    pieces: list[str] = []
+    blocks: list[str] = []
+    is_dropped = False
+    for text, end in _TOKEN.findall(css):
+        bare = _COMMENT.sub("", text).strip().lower()
+        if end == "{":
+            if not blocks:
+                is_dropped = not (keep_unused or is_conditional or bare.startswith("@") or _FOR_CLIENTS.search(bare))
+            blocks.append(bare)
+        elif blocks and ":" in bare and "important" not in bare and _must_win(blocks, is_conditional):
+            text = f"{text.rstrip()} !important"
+        if not is_dropped:
+            pieces.append(text + end)
+        if end == "}" and blocks:
+            blocks.pop()
+            is_dropped = is_dropped and bool(blocks)
+    return "".join(pieces)
+
+
+def _must_win(blocks: list[str], is_conditional: bool) -> bool:
+    at_rules = [block for block in blocks if block.startswith("@")]
+    if not all(rule.startswith(_CONDITIONS) for rule in at_rules):  # such as @font-face, which it would break
+        return False
+    return bool(is_conditional or at_rules or _STATE.search(blocks[-1]))

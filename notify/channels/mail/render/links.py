@@ -1,0 +1,120 @@
+"""A link's address is kept when the template's author wrote it, and checked when a value could decide what it does."""
+
+import re
+import secrets
+from collections.abc import Collection, Iterator
+from functools import lru_cache
+from html import unescape
+
+from notify.channels.text import SLOT, checked_link
+from notify.errors import RenderError
+
+TAG = re.compile(r"""</?[A-Za-z](?:[^"'>]++|"[^"]*+"|'[^']*+')*+>""")
+ATTRIBUTE = re.compile(r"""([^\s"'<>/=]++)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>]+))""")
+# The names with a hyphen are MJML's.
+IMAGE_ATTRIBUTES = frozenset(["src", "background", "poster", "background-url", "thumbnails-src"])
+ADDRESS_ATTRIBUTES = IMAGE_ATTRIBUTES | {"href", "action", "formaction", "xlink:href", "base-url"}
+
+_RUNS_CODE = r"(?i:javascript|vbscript|livescript|data|blob|file|filesystem|jar|view-source):"
+RUNS_CODE = re.compile(rf"\s*{_RUNS_CODE}")
+HARMLESS_START = re.compile(rf"(?!{_RUNS_CODE})[A-Za-z][A-Za-z0-9+.-]*:|[%*\[$<]|\{{(?![{{%#])")
+"""After a scheme that runs no code, or the start of a provider's merge tag, no value can make an address dangerous."""
+
+WRITTEN = f"{secrets.randbits(80):025}"
+"""This starts an address that the author wrote. No value can guess it, and no change of case alters it."""
+
+_RAW = r"\{%[-+]?\s*raw\s*[-+]?%\}"
+_VERBATIM = rf"{_RAW}.*?\{{%[-+]?\s*endraw\s*[-+]?%\}}"
+_CONSTANT = r"""\{\{-?\s*(?:"[^"]*"|'[^']*')\s*(?:\|\s*safe\s*)?-?\}\}"""
+_JINJA = r"\{\{.*?\}\}|\{%.*?%\}|\{#.*?#\}"
+_BRANCH = r"\{%[-+]?\s*(?:if|elif|else|endif)\b.*?%\}"
+_CODE = rf"(?>{_VERBATIM}|{_CONSTANT}|{_JINJA})"
+_NAME = rf"(?<![\w:-])(?i:{'|'.join(sorted(ADDRESS_ATTRIBUTES))})\s*=\s*"
+_IN_SOURCE = re.compile(
+    # A translated block is left alone, as its text is the key to the catalog.
+    rf"\{{%[-+]?\s*trans\b.*?\{{%[-+]?\s*endtrans\b|{_VERBATIM}|{_JINJA}"
+    rf"""|({_NAME}(?:(")|(')|))((?(2)(?:{_CODE}|[^"])*+|(?(3)(?:{_CODE}|[^'])*+|(?:{_CODE}|[^\s>])*+)))""",
+    re.DOTALL,
+)
+_IN_VERBATIM = re.compile(rf"""{_NAME}["']?""")
+_NO_VALUE = re.compile(rf"(?>{_VERBATIM}|{_CONSTANT}|{_BRANCH}|(?!\{{[{{%#])[^{SLOT}])*+", re.DOTALL)
+_HARMLESS_BRANCH = re.compile(rf"(?:^|(?>{_BRANCH}))\s*(?={HARMLESS_START.pattern}|{_RAW}\{{)", re.DOTALL)
+_USUAL = r"https?://|mailto:|tel:|#"
+_IS_USUAL = re.compile(_USUAL)
+# This finds every address that is not plainly fine, and some text that is no address.
+_DOUBTFUL = re.compile(
+    r"=(?i:(?<=href=)|(?<=src=)|(?<=action=)|(?<=background=)|(?<=poster=)|(?<=-url=)|(?<=\s=))"
+    rf"""(?!"(?:{WRITTEN}|(?:{_USUAL}|(?<=src=")cid:)(?:[^"&\x00-\x1f]++|&amp;|&(?=\w+=))*+"))"""
+)
+_LABEL = re.compile(r"(.*?)</(?:a|mj-[\w-]+)\s*>", re.DOTALL | re.IGNORECASE)
+
+
+@lru_cache(maxsize=2048)
+def mark_written(source: str) -> str:
+    """Put `WRITTEN` before each address that the author decided on, in a template's source or a translation."""
+
+    def mark(found: re.Match[str]) -> str:
+        start, address = found[1], found[4]
+        if start is None:
+            return _IN_VERBATIM.sub(rf"\g<0>{WRITTEN}", found[0]) if re.match(_RAW, found[0]) else found[0]
+        if _IS_USUAL.match(address):
+            return found[0]
+        if _NO_VALUE.fullmatch(address):
+            return start + WRITTEN + address
+        return start + _HARMLESS_BRANCH.sub(rf"\g<0>{WRITTEN}", address)
+
+    return _IN_SOURCE.sub(mark, source)
+
+
+def with_checked_links(html: str, schemes: Collection[str]) -> str:
+    """Check the addresses of a rendered template that `mark_written` did not vouch for, and take its marks out."""
+    if _DOUBTFUL.search(html):
+        for tag in dict.fromkeys(TAG.findall(html)):
+            for name, address in _addresses(tag):
+                is_image = name in IMAGE_ATTRIBUTES
+                if address and not address.startswith((WRITTEN, "#", *["data:image/"] * is_image)):
+                    address = address.replace(WRITTEN, "")
+                    try:
+                        checked_address(address, schemes, image=is_image)
+                    except RenderError as error:
+                        raise named(error, tag, label_after(html, html.index(tag) + len(tag)), address) from None
+    return html.replace(WRITTEN, "")
+
+
+def checked_address(address: str, schemes: Collection[str], *, image: bool) -> str:
+    # In the text part a space would cut the address short.
+    return checked_link(address, [*schemes, "cid"] if image else schemes).replace(" ", "%20")
+
+
+def label_after(html: str, position: int) -> str:
+    """Return the HTML from `position` to the end of the link that starts there."""
+    return found[1] if (found := _LABEL.match(html, position, position + 2000)) else ""
+
+
+def named(error: RenderError, tag: str, label: str, address: str) -> RenderError:
+    """Return `error` with the link's words or the image's description. The address may hold a token, so is left out."""
+    element = re.split(r"[\s/>]", tag[1:], maxsplit=1)[0].lower()
+    is_link = element in ("a", "mj-button", "mj-navbar-link", "mj-social-element")
+    inside = label if is_link else ""
+    descriptions = ["".join(text) for name, *text in ATTRIBUTE.findall(tag + inside) if name.lower() == "alt"]
+    words = " ".join(unescape(TAG.sub(" ", inside).strip() or "".join(descriptions[:1])).split())
+    name = "The link" if is_link else f"The <{element}>"
+    if words and not (address.strip() and " ".join(address.split()) in words):
+        name += f" {words[:60]!r}"
+    elif words:
+        name += " that shows its own address"
+    return RenderError(f"{name} cannot be used. {error}")
+
+
+def content_ids(html: str) -> set[str]:
+    """Return the embedded images that `html` shows."""
+    if "cid:" not in html:
+        return set()
+    addresses = (address for tag in TAG.findall(html) if "cid:" in tag for _, address in _addresses(tag))
+    return {address.removeprefix("cid:") for address in addresses if address.startswith("cid:")}
+
+
+def _addresses(tag: str) -> Iterator[tuple[str, str]]:
+    for name, *spellings in ATTRIBUTE.findall(tag):
+        if name.lower() in ADDRESS_ATTRIBUTES:
+            yield name.lower(), unescape("".join(spellings)).strip()
