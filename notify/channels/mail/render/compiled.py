@@ -72,6 +72,8 @@ class Derived:
 
 TAG = links.TAG
 check_links = links.with_checked_links
+_PRE = re.compile(r"<pre\b.*?</pre\s*>", re.DOTALL | re.IGNORECASE)
+_TAG_OR_VALUE = re.compile(f"{TAG.pattern}|{PLACEHOLDER.pattern}")
 _CODE = re.compile(r"<(script|style)\b.*?</\1\s*>", re.DOTALL | re.IGNORECASE)
 _TEXT_ATTRIBUTE = re.compile(
     r"alt|title|class|id|name|lang|dir|width|height|v?align|(col|row)span|(bg)?color|start|datetime|(aria|data)-[\w-]+"
@@ -95,7 +97,15 @@ class Places:
     def secure(self, html: str) -> str:
         if any(MARK in code[0] for code in _CODE.finditer(html)):
             raise RenderError("A value cannot go inside <script> or <style>.")
-        return TAG.sub(self._secure_tag, html)
+        html = TAG.sub(self._secure_tag, html)
+        return _PRE.sub(lambda pre: _TAG_OR_VALUE.sub(self._preformatted, pre[0]), html)
+
+    def _preformatted(self, found: re.Match[str]) -> str:
+        """Keep a value's line breaks as they are, where a `<br>` would double them."""
+        if found[1] is None:
+            return found[0]
+        index = int(found[1])
+        return self._derived.add(lambda values: escape(values[index]))
 
     def target(self, address: str, *, image: bool = False, tag: re.Match[str] | None = None) -> str:
         """Return what stands for a link's checked address, not yet escaped. An error names `tag`."""
@@ -295,8 +305,11 @@ class PatternWriter(TextWriter):
     def __init__(self, derived: Derived, target: Callable[[str], str]) -> None:
         self._derived = derived
         self._target = target
+        self._tables: set[str] = set()
 
     def link(self, label: str, address: str, is_button: bool) -> str:
+        if MARK not in label + address:
+            return caption(label, self._target(address), is_button)
         label_of, address_of = Pattern(label).fill, Pattern(self._target(address)).fill
         return self._derived.add(lambda values: caption(label_of(values), address_of(values), is_button))
 
@@ -304,9 +317,20 @@ class PatternWriter(TextWriter):
         lone_values = [found for cell in cells if (found := PLACEHOLDER.fullmatch(cell))]
         if len(lone_values) == len(cells):
             pick = picker([int(found[1]) for found in lone_values])
-            return self._derived.add(lambda values: lay_out_table(pick(values), right_aligned, headed))
+            return self._block(lambda values: lay_out_table(pick(values), right_aligned, headed))
         joined = Pattern(_BETWEEN.join(cells)).fill
-        return self._derived.add(lambda values: lay_out_table(joined(values).split(_BETWEEN), right_aligned, headed))
+        return self._block(lambda values: lay_out_table(joined(values).split(_BETWEEN), right_aligned, headed))
+
+    def indented(self, text: str, indent: Callable[[str], str]) -> str:
+        if self._tables.isdisjoint(found[0] for found in PLACEHOLDER.finditer(text)):
+            return indent(text)
+        filled = Pattern(text).fill
+        return self._block(lambda values: indent(filled(values)))
+
+    def _block(self, step: Derivation) -> str:
+        """Add a step that gives a table's lines, which cannot be indented before it has run."""
+        self._tables.add(block := self._derived.add(step))
+        return block
 
 
 class CacheInfo(NamedTuple):

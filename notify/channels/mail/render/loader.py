@@ -10,6 +10,7 @@ from jinja2 import BaseLoader, Environment, TemplateNotFound, TemplateSyntaxErro
 from jinja2.loaders import split_template_path
 
 from notify.channels.mail.render.fragments import CONTROL
+from notify.channels.mail.render.statement_lines import without_statement_lines
 from notify.channels.text import SLOT
 from notify.errors import RenderError
 from notify.i18n.catalogs import Translator
@@ -69,9 +70,7 @@ def _parse(translation: str) -> tuple[str, list[tuple[str, str]]]:
     return _FIELD.sub(lambda found: SLOT if found[1] else "%", translation), fields
 
 
-_STATEMENT = r"(?:\{%(?![-+]?\s*(?:trans|pluralize|endtrans|raw)\b)(?:(?!%\}).)*+%\}|\{#(?:(?!#\}).)*+#\})"
 _VERBATIM = r"\{%[-+]?\s*(raw|trans)\b.*?\{%[-+]?\s*end\1\s*[-+]?%\}"
-_STATEMENT_LINE = re.compile(rf"{_VERBATIM}|^[ \t]*((?:{_STATEMENT}[ \t]*)+)\n", re.DOTALL | re.MULTILINE)
 # Minified CSS, as in "@media print{#main{…}}", where Jinja would see a comment and drop all up to the next "#}".
 _ID_IN_AT_RULE = re.compile(
     rf"{_VERBATIM}|\{{#.*?#\}}"
@@ -123,7 +122,7 @@ class TemplateFiles(BaseLoader):
     def get_source(self, environment: Environment, template: str) -> tuple[str, str, None]:
         path = self._existing(template)
         _refuse_css_comment(source := _read(path), template, path)
-        return _STATEMENT_LINE.sub(_leave_no_line, source), str(path), None
+        return without_statement_lines(source), str(path), None
 
     def _variants(self, name: str) -> list[str]:
         stem, dot, suffix = name.rpartition(".")
@@ -166,11 +165,3 @@ def _refuse_css_comment(source: str, name: str, path: Path) -> None:
                 f"Jinja takes {start!r} in the CSS for the start of a comment; write '{{ {start[1:]}', with a space."
             )
             raise TemplateSyntaxError(message, source.count("\n", 0, found.start(2)) + 1, name, str(path))
-
-
-def _leave_no_line(found: re.Match[str]) -> str:
-    """Drop a line that holds only statements. Jinja's `trim_blocks` would also join lines that end in one."""
-    if not found[2] or found[2].rstrip().endswith(("-%}", "-#}")):
-        return found[0]
-    # The line break moves into a comment, so errors keep their line numbers.
-    return found[2].rstrip() + "{#\n#}"
