@@ -194,7 +194,8 @@ td { color: red } .paid { color: green } tr:nth-child(even) td { top: 0 } .Exter
 a:hover { color: blue }
 @media (max-width: 600px) { td { color: black; background: url(data:a;b) } }
 @font-face { font-family: A; src: url("a{b") }
-</style><style data-css-inline="ignore">a:focus { left: 0 }</style></head>
+</style><style data-css-inline="ignore">a:focus { left: 0 }</style>
+<!--[if !mso]><!--><style>td { right: 0 }</style><!--<![endif]--></head>
 <body><!--[if mso]><p>Outlook</p><![endif]-->{% block body %}{% endblock %}</body></html>"""
 
 
@@ -224,6 +225,7 @@ def test_a_style_block_is_inlined_once_for_all_mails_of_a_shape(project, monkeyp
         '@font-face { font-family: A; src: url("a{b") }',
         ".ExternalClass { width: 100%; }",
         "a:focus { left: 0 }",
+        "<!--[if !mso]><!--><style>td { right: 0 }</style><!--<![endif]-->",
         "<!--[if mso]><p>Outlook</p><![endif]-->",
         "<table>*|IF:A|*",
     ]:

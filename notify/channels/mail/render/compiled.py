@@ -317,17 +317,17 @@ class PatternWriter(TextWriter):
         lone_values = [found for cell in cells if (found := PLACEHOLDER.fullmatch(cell))]
         if len(lone_values) == len(cells):
             pick = picker([int(found[1]) for found in lone_values])
-            return self._block(lambda values: lay_out_table(pick(values), right_aligned, headed))
+            return self._table_step(lambda values: lay_out_table(pick(values), right_aligned, headed))
         joined = Pattern(_BETWEEN.join(cells)).fill
-        return self._block(lambda values: lay_out_table(joined(values).split(_BETWEEN), right_aligned, headed))
+        return self._table_step(lambda values: lay_out_table(joined(values).split(_BETWEEN), right_aligned, headed))
 
     def indented(self, text: str, indent: Callable[[str], str]) -> str:
         if self._tables.isdisjoint(found[0] for found in PLACEHOLDER.finditer(text)):
             return indent(text)
         filled = Pattern(text).fill
-        return self._block(lambda values: indent(filled(values)))
+        return self._table_step(lambda values: indent(filled(values)))
 
-    def _block(self, step: Derivation) -> str:
+    def _table_step(self, step: Derivation) -> str:
         """Add a step that gives a table's lines, which cannot be indented before it has run."""
         self._tables.add(block := self._derived.add(step))
         return block

@@ -9,7 +9,12 @@ from notify.errors import RenderError
 
 _DOCTYPE = re.compile(r"<!doctype[^>]*>", re.IGNORECASE)
 _STYLE = re.compile(r"<!--.*?-->|(<style\b[^>]*>)(.*?)(?=</style)", re.DOTALL | re.IGNORECASE)
-_OPTED_OUT = re.compile(r"""<style\b[^>]*data-css-inline\s*=\s*["']?ignore[^>]*>(.*?)</style""", re.DOTALL | re.I)
+_NOT_INLINED = re.compile(
+    r"""<style\b[^>]*data-(?:css-inline\s*=\s*["']?ignore|premailer\s*=\s*["']?ignore|embed\b).*?</style\s*>"""
+    r"|<!--\[if [^>]*>(?:<!-->|<!-- -->)(?:\s*<(?:link|meta)\b[^>]*>)*\s*<style\b.*?</style\s*>",
+    re.DOTALL | re.IGNORECASE,
+)
+_SET_ASIDE = f"<!--{MARK}style-->"
 _ATOM = r"""(?>"(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+'|/\*.*?\*/|\([^()]*+\)|[^{};])"""
 _TOKEN = re.compile(rf"({_ATOM}*+)([{{}};]|\Z)", re.DOTALL)
 _COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
@@ -20,10 +25,12 @@ _CONDITIONS = ("@media", "@supports", "@container")
 
 def inline_css(html: str, *, keep_unused: bool) -> str:
     """Inline the `<style>` blocks of `html`. A rule that matches nothing may be for a mail client's own markup."""
+    # The inliner would drop the blocks that it is told to ignore, and apply those meant for some clients to all.
+    untouched = iter(_NOT_INLINED.findall(html))
     try:
         # No linked stylesheet is loaded. Placeholders and merge tags stay where they are, even between a table's rows.
         inlined = css_inline.inline(
-            html,
+            _NOT_INLINED.sub(_SET_ASIDE, html),
             style_tags="inline",
             link_tags="keep",
             keep_uninlined_css="all",
@@ -32,11 +39,10 @@ def inline_css(html: str, *, keep_unused: bool) -> str:
         )
     except ValueError as error:
         raise RenderError(f"The CSS cannot be applied: {error}") from None
-    untouched = _OPTED_OUT.findall(html)
 
     def kept(found: re.Match[str]) -> str:
-        if not found[1] or found[2] in untouched:
-            return found[0]
+        if not found[1]:
+            return next(untouched) if found[0] == _SET_ASIDE else found[0]
         is_conditional = re.search(r'media="[^"]*\(', found[1]) is not None
         return found[1] + _kept_rules(found[2], is_conditional, keep_unused)
 

@@ -22,7 +22,8 @@ _WORD = re.compile(rf"\S*?(?:://|\w@\w)\S*|[^\w\s]*([{_RTL}])\S*|[^\w\s]*({_LTR_
 _LINES = {"p", "h1", "h2", "h3", "h4", "h5", "h6", "li", "dt", "dd", "div", "blockquote", "summary", "caption"}
 _LISTS = {"ul", "ol"}
 _CELLS = {"td", "th"}
-_BLOCKS = _LINES | _LISTS | _CELLS | {"table", "center", "pre", "head"}
+_TURNED = _LINES | _LISTS | _CELLS
+_BLOCKS = _TURNED | {"table", "center", "pre", "head"}
 _TOKEN = re.compile(rf"<!--.*?-->|{TAG.pattern}", re.DOTALL)
 _NAME = re.compile(r"<(/?)([^\s/>]+)")
 _ALIGNED = re.compile(r"text-align\s*:\s*(\w+)")
@@ -56,26 +57,25 @@ class Line:
     written: str | None = None
     """The template's own words have this direction. They decide, whatever names are filled in between them."""
     values: Sequence[int] = ()
+    parts: list["Line"] = field(default_factory=list)
+    """A list has its items here, and an item its paragraphs."""
 
     def direction(self, of_values: dict[int, str | None]) -> str | None:
-        return self.written or next(filter(None, map(of_values.get, self.values)), None)
+        own = self.written or next(filter(None, map(of_values.get, self.values)), None)
+        return own or _most(self.parts, of_values)
 
     def inherited(self, name: str) -> str | None:
         return self.attributes.get(name) or (self.parent.inherited(name) if self.parent else None)
 
 
 def lines_of(html: str, placeholder: re.Pattern[str]) -> list[Line]:
-    """Return the lines of `html`, whose blocks are all closed. A list counts as one too, with its items' text."""
+    """Return the lines of `html`, whose blocks are all closed. A list counts as one too."""
     lines: list[Line] = []
     current: Line | None = None
     position = 0
     for found in _TOKEN.finditer(html):
         if current:
-            owner: Line | None = current
-            current.texts.append(text := html[position : found.start()])
-            while owner := owner and owner.parent:
-                if owner.tag in _LISTS or owner.tag == "li":
-                    owner.texts.append(text)
+            current.texts.append(html[position : found.start()])
         position = found.end()
         closes, name = tag.groups() if (tag := _NAME.match(found[0])) else ("", "")
         if name in _BLOCKS and closes:
@@ -91,16 +91,21 @@ def lines_of(html: str, placeholder: re.Pattern[str]) -> list[Line]:
         line.written = direction_of(unescape(" ".join(parts[::2])))
         line.values = () if line.written else [int(index) for index in parts[1::2]]
         line.texts = []
-    return [line for line in lines if (line.written or line.values) and line.tag in _LINES | _LISTS | _CELLS]
+        if line.parent and line.parent.tag in (*_LISTS, "li"):
+            line.parent.parts.append(line)
+    return [line for line in lines if (line.written or line.values or line.parts) and line.tag in _TURNED]
 
 
 def direction_of_mail(lines: list[Line], of_values: dict[int, str | None]) -> str | None:
-    """Return the direction of most lines, or of the first when they are even. Tables count only when they are alone."""
-    prose = [line for line in lines if line.tag in _LINES]
-    for some in (prose, lines):
-        if found := [direction for line in some if (direction := line.direction(of_values))]:
-            return max(found, key=found.count)
-    return None
+    """Return the direction of most lines. Tables count only when they are alone."""
+    prose = [line for line in lines if line.tag in _LINES and (line.written or line.values)]
+    return _most(prose, of_values) or _most(lines, of_values)
+
+
+def _most(lines: list[Line], of_values: dict[int, str | None]) -> str | None:
+    """Return the most common direction, or the first line's when they are even."""
+    found = [direction for line in lines if (direction := line.direction(of_values))]
+    return max(dict.fromkeys(found), key=found.count, default=None)
 
 
 def with_directions(html: str, lines: list[Line], of_values: dict[int, str | None], frame: str) -> str:
@@ -114,9 +119,8 @@ def with_directions(html: str, lines: list[Line], of_values: dict[int, str | Non
             around, outer = turned.get(outer.start) or outer.attributes.get("dir"), outer.parent
         direction = line.direction(of_values)
         is_authors = "dir" in line.attributes or (around not in (None, frame) and not _is_inside(line, turned))
-        if direction in (None, around or frame) or is_authors:
+        if direction is None or direction == (around or frame) or is_authors:
             continue
-        assert direction
         turned[line.start] = direction
         tag = html[line.start : line.end - 1]
         if line.tag not in _CELLS and not line.attributes["side"] and line.inherited("side") in (None, _SIDES[frame]):
