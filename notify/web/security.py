@@ -78,7 +78,14 @@ async def body_of(request: Request, most: int = LARGEST_BODY) -> bytes:
     return bytes(body)
 
 
-async def form_of(request: Request) -> list[tuple[str, str]]:
+def media_type_of(request: Request) -> str:
+    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+async def form_of(request: Request, instead: str = "") -> list[tuple[str, str]]:
+    """`instead` tells the sender of another kind of body where it goes."""
+    if media_type_of(request) not in ("", "application/x-www-form-urlencoded"):
+        raise HTTPException(415, f"Nothing was saved. This address takes a URL-encoded form. {instead}".strip())
     return parse_qsl((await body_of(request)).decode(errors="replace"), keep_blank_values=True)
 
 

@@ -13,7 +13,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from notify.web.portal_app.visitors import Portal
-from notify.web.security import body_of
+from notify.web.security import body_of, media_type_of
 
 VisitorId = Annotated[str, Meta(description="The visitor id stands for whoever is signed in, and grants nothing.")]
 
@@ -66,8 +66,7 @@ def _query_of(request: Request, shape: type[Query]) -> Query:
 
 
 async def _json_of(request: Request, shape: type[Struct]) -> Struct:
-    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if media_type != "application/json":
+    if media_type_of(request) != "application/json":
         raise HTTPException(415, "Nothing was saved. Send JSON, with Content-Type: application/json.")
     try:
         return msgspec.json.decode(await body_of(request), type=shape)

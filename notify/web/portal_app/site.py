@@ -16,7 +16,17 @@ from starlette.staticfiles import StaticFiles
 
 from notify.context import current_app
 from notify.errors import ConfigurationError, NotifyError
-from notify.web.portal_app import devices, following, inbox, openapi, preferences, preferences_json, receipts, stream
+from notify.web.portal_app import (
+    devices,
+    following,
+    inbox,
+    offers,
+    openapi,
+    preferences,
+    preferences_json,
+    receipts,
+    stream,
+)
 from notify.web.portal_app.visitors import Portal, page
 from notify.web.security import CONTENT_POLICY, Surroundings, status_of
 
@@ -48,6 +58,7 @@ def portal(
         raise ConfigurationError('origins is a list of exact origins, such as ["https://app.example.com"].')
     if not all(isinstance(labels, Mapping | None) for labels in (categories, channels)):
         raise ConfigurationError('categories and channels give each name a label, as in {"news": "Product news"}.')
+    offers.check_labels(app, categories, channels)
     settings, files = (
         Portal(authenticate, categories, channels, list(origins)),
         StaticFiles(directory=Path(__file__).parents[1] / "static"),

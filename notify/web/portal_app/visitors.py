@@ -22,7 +22,7 @@ from notify._util.colors import WHITE, readable, text_on
 from notify.context import current_app
 from notify.errors import ConfigurationError, Retry
 from notify.i18n.catalogs import gettext
-from notify.i18n.locales import normalize_locale, text_direction, use_locale
+from notify.i18n.locales import use_locale
 from notify.jobs import tombstones
 from notify.notifications.categories import UNLISTED
 from notify.notifications.delivery.pipeline import locale_for
@@ -33,6 +33,7 @@ from notify.notifications.recipients import Notifiable
 from notify.store.dialects import upsert
 from notify.store.tables import controls
 from notify.tenancy import Tenant, TenantId
+from notify.web.portal_app.language import render
 from notify.web.security import CONTENT_POLICY, ask, base_of, refuse_cross_site
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ _pages = Environment(
     undefined=StrictUndefined,
     trim_blocks=True,
 )
-_CHANNEL_LABELS = {"mail": "Email", "database": "In the app", "sms": "SMS", "slack": "Slack"}
+_CHANNEL_LABELS = {"mail": "Email", "database": "In the app", "sms": "SMS", "slack": "Slack", "push": "Push"}
 _DARK_CARD = "#1b1e28"
 _SECRET = "portal_secret"
 
@@ -96,6 +97,7 @@ class Portal:
         settings, own = current_app().settings, profile_of(tenant)
         has_sms = settings.sms_url or settings.vonage_key or own.sms_url
         in_use = {"mail": True, "database": True, "sms": has_sms, "slack": settings.slack_token or own.slack_token}
+        in_use["push"] = settings.push_url
         named = (name for category in settings.categories.values() for name in category.channels or ())
         names = self.channels or [*(name for name, used in in_use.items() if used), *settings.channels, *named]
         return {name: self.channel_label(name) for name in names}
@@ -151,17 +153,16 @@ def page(
     tenant: TenantId | None = None,
 ) -> HTMLResponse:
     """`values` is called in the page's locale."""
-    settings, direction = current_app().settings, text_direction(normalize_locale(locale))
-    own = profile_of(tenant)
+    settings, own = current_app().settings, profile_of(tenant)
     style, policy = own.color and _style_of(own.color), CONTENT_POLICY
     if style:
         policy += f"; style-src 'self' 'sha256-{b64encode(sha256(style.encode()).digest()).decode()}'"
     if own.logo:
         policy += "; img-src 'self' {}://{}".format(*urlsplit(own.logo)[:2])
-    frame = {"base": base_of(request), "_": gettext, "logo": own.logo, "style": style}
+    frame = {"base": base_of(request), "logo": own.logo, "style": style}
     frame |= {"app_name": own.name or settings.app_name, "app_url": own.url or settings.url}
     with use_locale(locale):
-        html = _pages.get_template(f"{name}.html").render(locale=locale, direction=direction, **frame, **values())
+        html = render(_pages.get_template(f"{name}.html"), locale, {**frame, **values()})
     return HTMLResponse(html, status, {"content-security-policy": policy})
 
 
