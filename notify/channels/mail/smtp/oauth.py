@@ -156,7 +156,9 @@ class GrantedTokens(Tokens):
             key = serialization.load_pem_private_key(account["private_key"].encode(), None)
             audience, now = checked_endpoint(account.get("token_uri", f"{_GOOGLE}/token")), int(time.time())
             scope = self._options.get("scope", "https://mail.google.com/")
-            claims = {"iss": account["client_email"], "sub": self.user, "scope": scope, "aud": audience}
+            claims = {"iss": account["client_email"], "scope": scope, "aud": audience} | (
+                {"sub": self.user} if self.user else {}
+            )
             if isinstance(key, rsa.RSAPrivateKey):
                 parts = ({"alg": "RS256", "typ": "JWT"}, {**claims, "iat": now, "exp": now + 3600})
                 signed = b".".join(_base64url(json.dumps(part).encode()) for part in parts)
@@ -177,4 +179,4 @@ def _base64url(data: bytes) -> bytes:
 
 
 def _no_token(cause: str) -> Refusal:
-    return Refusal(Meaning.DOWN, f"No OAuth token could be had for SMTP: {cause}")
+    return Refusal(Meaning.DOWN, f"No OAuth token could be had: {cause}")
