@@ -16,7 +16,7 @@ from notify.supervisor.messages import Arguments
 from notify.supervisor.supervisor import Supervisor
 from notify.worker.options import GRACE
 
-_RELOADED_SUFFIXES = (".py", ".md", ".html", ".txt", ".css", ".po", ".mo")
+_RELOADED_SUFFIXES = (".py", ".md", ".html", ".mjml", ".txt", ".css", ".po", ".mo")
 GraceOption = Annotated[float, typer.Option(metavar="SECONDS", min=0, help="How long running work gets after SIGTERM.")]
 LogJsonOption = Annotated[bool, typer.Option("--json", help="Log one JSON object a line.")]
 ReloadOption = Annotated[bool, typer.Option("--reload", help="Load code anew when files change. For development.")]

@@ -58,6 +58,11 @@ class Pattern:
         return "".join(placeholder(int(part)) if place % 2 else part for place, part in enumerate(self._parts))
 
 
+def filler(text: str) -> Derivation:
+    """Return what fills `text`. Most addresses and labels are one value, which needs no joining."""
+    return itemgetter(int(lone[1])) if (lone := PLACEHOLDER.fullmatch(text)) else Pattern(text).fill
+
+
 class Derived:
     """Derived values, such as a checked link, are worked out on each render. They are numbered on from `start`."""
 
@@ -93,6 +98,7 @@ class Places:
         self._derived = derived
         self._schemes = link_schemes
         self._targets: dict[tuple[str, bool], str] = {}
+        self._escaped: dict[str, str] = {}
 
     def secure(self, html: str) -> str:
         if any(MARK in code[0] for code in _CODE.finditer(html)):
@@ -114,7 +120,7 @@ class Places:
         if image and MARK not in address and address.startswith("data:image/"):
             return address
         if (address, image) not in self._targets:
-            pattern, schemes = Pattern(self._encode_parameters(address)), self._schemes
+            fill, schemes = filler(self._encode_parameters(address)), self._schemes
             # The author's own scheme or merge tag stands, whatever value follows it.
             start = links.HARMLESS_START.match(address)
             own = start[0].lower() if start and MARK not in start[0] else ""
@@ -123,7 +129,7 @@ class Places:
             source = (tag[0], links.label_after(tag.string, tag.end())) if tag else ("<a>", "")
 
             def check(values: list[str]) -> str:
-                filled = pattern.fill(values)
+                filled = fill(values)
                 try:
                     return filled if own else links.checked_address(filled, schemes, image=image)
                 except RenderError as error:
@@ -158,8 +164,10 @@ class Places:
             text = PLACEHOLDER.sub(self._css_value, text)
         elif not is_address and not _TEXT_ATTRIBUTE.fullmatch(name):
             raise RenderError(f"A value cannot go in the HTML attribute {name!r}.")
-        pattern = Pattern(text)
-        return f'{name}="{self._derived.add(lambda values: escape(pattern.fill(values)))}"'
+        if text not in self._escaped:
+            fill = filler(text)
+            self._escaped[text] = self._derived.add(lambda values: escape(fill(values)))
+        return f'{name}="{self._escaped[text]}"'
 
     def _css_value(self, found: re.Match[str]) -> str:
         index = int(found[1])
@@ -219,12 +227,6 @@ class CompiledMail:
         self.has_rtl = False
         """If not, only a mail with right-to-left values needs `directions`."""
 
-    def with_html(self, html: str) -> "CompiledMail":
-        """Return a copy with other HTML, whose directions are settled."""
-        other = copy.copy(self)
-        other._html, other.directions = Pattern(html), None
-        return other
-
     @property
     def html(self) -> str:
         return str(self._html)
@@ -232,8 +234,9 @@ class CompiledMail:
     def fill(self, values: list[str]) -> tuple[str, str]:
         """Return the HTML and the text. This extends `values`."""
         joined = "".join(values)
+        frame, html = self, self._html
         if self.directions and (self.has_rtl or (not joined.isascii() and RTL_LETTER.search(joined))):
-            return self.directions.choose(values).fill(values)
+            frame, html = self.directions.choose(values)
         if not joined.isprintable():
             values = list(map(clean, values))
         # One pass over all the values costs far less than one over each.
@@ -248,14 +251,18 @@ class CompiledMail:
             if values
             else []
         )
-        for step in self._steps:
+        for step in frame._steps:
             values.append(step(values))
         # The HTML picks only those derived values that were escaped as they were made.
-        return self._html.fill(escaped + values[len(escaped) :]), self._text.fill(values)
+        return html.fill(escaped + values[len(escaped) :]), frame._text.fill(values)
+
+
+_Pick = Callable[[list[str]], Sequence[str]]
+_Turned = tuple[CompiledMail, Pattern]
 
 
 class Directions:
-    """This makes a copy of a compiled mail for each way in which its values turn its lines, and keeps the last few.
+    """This makes a compiled mail's HTML anew for each way in which its values turn its lines, and keeps the last few.
 
     `frames` has the mail as the theme lays it out for `LTR` and, in a right-to-left locale, for `RTL`.
     """
@@ -264,13 +271,14 @@ class Directions:
         # Copies, so that a mail that leaves the cache is freed at once and not as part of a cycle.
         self._frames = {name: copy.copy(frame) for name, frame in frames.items()}
         self._bare_html = bare_html if RTL in frames else ""
-        self._prepared: tuple[Callable[[list[str]], Sequence[str]], Callable[..., CompiledMail]] | None = None
+        self._prepared: tuple[_Pick, Callable[..., _Turned]] | None = None
 
-    def choose(self, values: list[str]) -> CompiledMail:
+    def choose(self, values: list[str]) -> _Turned:
+        """Return the frame for these values, and its HTML with their directions."""
         pick, turned = self._prepared or self._prepare()
         return turned(*map(direction_of, pick(values)))
 
-    def _prepare(self) -> tuple[Callable[[list[str]], Sequence[str]], Callable[..., CompiledMail]]:
+    def _prepare(self) -> tuple[_Pick, Callable[..., _Turned]]:
         frames = self._frames
         body = direction.lines_of(self._bare_html, PLACEHOLDER)
         htmls = {name: frame.html for name, frame in frames.items()}
@@ -278,10 +286,10 @@ class Directions:
         indices = sorted({index for some in (body, *lines.values()) for line in some for index in line.values})
 
         @lru_cache(maxsize=8)
-        def turned(*directions: str | None) -> CompiledMail:
+        def turned(*directions: str | None) -> _Turned:
             of_values = dict(zip(indices, directions, strict=True))
             name = direction.direction_of_mail(body, of_values) or (RTL if RTL in frames else LTR)
-            return frames[name].with_html(direction.with_directions(htmls[name], lines[name], of_values, name))
+            return frames[name], Pattern(direction.with_directions(htmls[name], lines[name], of_values, name))
 
         self._prepared = picker(indices), turned
         return self._prepared
@@ -310,7 +318,7 @@ class PatternWriter(TextWriter):
     def link(self, label: str, address: str, is_button: bool) -> str:
         if MARK not in label + address:
             return caption(label, self._target(address), is_button)
-        label_of, address_of = Pattern(label).fill, Pattern(self._target(address)).fill
+        label_of, address_of = filler(label), filler(self._target(address))
         return self._derived.add(lambda values: caption(label_of(values), address_of(values), is_button))
 
     def table(self, cells: Sequence[str], right_aligned: Sequence[bool], headed: bool) -> str:

@@ -17,6 +17,8 @@ _SIDES = {LTR: "left", RTL: "right"}
 _RTL = r"\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff"
 RTL_LETTER = re.compile(f"[{_RTL}]")
 _LTR_LETTER = re.compile(rf"[^{_RTL}\W\d_]")
+_NEUTRAL = r"\n -@\[-`{-~\xa0-\xa9\xab\xbb\u2000-\u206f"
+_ONLY_RTL = re.compile(rf"[{_NEUTRAL}]*+[{_RTL}][{_RTL}{_NEUTRAL}]*+")
 _WORD = re.compile(rf"\S*?(?:://|\w@\w)\S*|[^\w\s]*([{_RTL}])\S*|[^\w\s]*({_LTR_LETTER.pattern})\S*|\S+")
 
 _LINES = {"p", "h1", "h2", "h3", "h4", "h5", "h6", "li", "dt", "dd", "div", "blockquote", "summary", "caption"}
@@ -35,13 +37,13 @@ def direction_of(text: str) -> str | None:
     The first letter would mislead where a line starts with a name. Right-to-left text often quotes Latin names, and
     seldom the reverse, so two words in five are enough for it.
     """
+    if _ONLY_RTL.fullmatch(text):
+        return RTL
     if text.isascii() or not RTL_LETTER.search(text):
         return LTR if _LTR_LETTER.search(text) else None
-    if not _LTR_LETTER.search(text):
-        return RTL
     words = _WORD.findall(text[:1000])
     rtl, ltr = (len(words) - letters.count("") for letters in zip(*words, strict=True)) if words else (0, 0)
-    return RTL if 3 * rtl >= 2 * ltr and rtl else LTR
+    return RTL if 3 * rtl >= 2 * ltr and (rtl or not _LTR_LETTER.search(text)) else LTR
 
 
 @dataclass
