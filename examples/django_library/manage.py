@@ -4,6 +4,8 @@ python manage.py migrate
 python manage.py createsuperuser
 python manage.py runserver
 python manage.py notify work
+
+Run createsuperuser again for a second reader. Staff also see the dashboard and the mail that was sent.
 """
 
 import os

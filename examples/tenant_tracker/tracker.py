@@ -12,6 +12,9 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, sess
 
 from notify import Category, LocalTime, MailMessage, Notifiable, Notification, Tenancy, Tenant, Topic, Via, configure
 
+URL = f"http://{os.environ.get('SERVER_NAME', '127.0.0.1:8000')}"
+SECRET_KEY = os.environ.get("SECRET_KEY", "only for trying this example")
+
 engine = create_engine(os.environ.get("DATABASE_URL", "postgresql+psycopg:///tracker"))
 sessions = sessionmaker(engine)
 org_id: ContextVar[str] = ContextVar("org_id")
@@ -65,8 +68,8 @@ def profile_of(id: str) -> Tenant | None:
 app = configure(
     database=engine,
     app_name="Tracker",
-    url="https://tracker.example",
-    secret_key=os.environ.get("SECRET_KEY", "only for trying this example"),
+    url=URL,
+    secret_key=SECRET_KEY,
     mail_url=os.environ.get("MAIL_URL"),
     mail_from="Tracker <hello@tracker.example>",
     sandbox="MAIL_URL" not in os.environ,
@@ -86,6 +89,10 @@ class Commented(Notification, type="comment", category="comments"):
     issue: Issue
     text: str
 
+    @property
+    def url(self) -> str:
+        return f"{URL}/#issue-{self.issue.id}"
+
     def via(self, user: User) -> list[str]:
         return ["database", "mail"]
 
@@ -97,11 +104,11 @@ class Commented(Notification, type="comment", category="comments"):
         return Commented(items[0].issue, f"{len(items)} new comments")
 
     def to_database(self, user: User) -> dict[str, str]:
-        return {"title": self.issue.title, "body": self.text}
+        return {"title": self.issue.title, "body": self.text, "url": self.url}
 
     def to_mail(self, user: User) -> MailMessage:
         mail = MailMessage().subject(f"{self.issue.title}: {self.text}").line(self.text)
-        return mail.action("Open the issue", f"https://tracker.example/issues/{self.issue.id}")
+        return mail.action("Open the issue", self.url)
 
 
 @dataclass

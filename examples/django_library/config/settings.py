@@ -4,7 +4,7 @@ from pathlib import Path
 SECRET_KEY = os.environ.get("SECRET_KEY", "for trying this example only")
 DEBUG = True
 ROOT_URLCONF = "config.urls"
-LOGIN_REDIRECT_URL = "/"
+LOGIN_REDIRECT_URL = LOGOUT_REDIRECT_URL = "/"
 INSTALLED_APPS = [
     "django.contrib.auth",
     "django.contrib.contenttypes",
@@ -29,4 +29,5 @@ DATABASES = {
 }
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
-NOTIFY = {"sandbox": True, "app_name": "Library"}
+SITE_URL = f"http://{os.environ.get('SERVER_NAME', '127.0.0.1:8000')}"
+NOTIFY = {"sandbox": True, "app_name": "Library", "url": SITE_URL, "categories": {"loans": "Loans"}}

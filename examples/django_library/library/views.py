@@ -8,7 +8,7 @@ MOST_LOANS = 3
 
 
 def home(request):
-    return render(request, "page.html")
+    return render(request, "page.html", {"reader": request.user})
 
 
 @require_POST

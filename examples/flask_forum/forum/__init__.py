@@ -2,6 +2,8 @@
 
 gunicorn --preload --workers 2 'forum:create_app()'
 flask --app forum notify work
+
+Signing in takes only an address. Members hear of each other's posts. The first also sees the dashboard and the mail.
 """
 
 import os
@@ -16,11 +18,12 @@ from notify.integrations.flask.blueprints import dashboard, portal
 
 def create_app(**config):
     app = Flask(__name__)
+    server = os.environ.get("SERVER_NAME", "127.0.0.1:8000")
     app.config.update(
-        SECRET_KEY=os.environ.get("SECRET_KEY") or os.urandom(32).hex(),
+        SECRET_KEY=os.environ.get("SECRET_KEY", "for trying this example only"),  # signs sessions and links
         SQLALCHEMY_DATABASE_URI="sqlite:///forum.db",
-        SERVER_NAME=os.environ.get("SERVER_NAME", "localhost:8000"),  # for url_for in a worker
-        NOTIFY={"sandbox": True, "app_name": "Forum"},
+        SERVER_NAME=server,  # for url_for in a worker
+        NOTIFY={"sandbox": True, "app_name": "Forum", "url": f"http://{server}", "categories": {"posts": "New posts"}},
     )
     app.config.update(config)
     db.init_app(app)

@@ -1,4 +1,4 @@
-from flask import Blueprint, abort, redirect, request, session
+from flask import Blueprint, abort, redirect, render_template, request, session
 
 from forum.models import Member, Post, db
 from forum.notifications import Posted
@@ -13,17 +13,23 @@ def signed_in():
 
 @views.get("/")
 def home():
-    if not signed_in():
-        return '<form method="post" action="/join"><input name="email" type="email"><button>Join</button></form>'
-    return """<script type="module" src="/notify/inbox.js"></script><notify-inbox></notify-inbox>
-    <form method="post" action="/posts"><input name="text"><button>Post</button></form>"""
+    posts = db.session.scalars(db.select(Post).order_by(Post.id.desc()))
+    return render_template("page.html", member=signed_in(), posts=posts)
 
 
 @views.post("/join")
 def join():
-    db.session.add(member := Member(email=request.form["email"]))
+    email = request.form["email"]
+    member = db.session.scalar(db.select(Member).filter_by(email=email)) or Member(email=email)
+    db.session.add(member)
     db.session.commit()
     session["id"] = member.id
+    return redirect("/")
+
+
+@views.post("/sign-out")
+def sign_out():
+    session.clear()
     return redirect("/")
 
 
