@@ -15,6 +15,7 @@ from .channels.mail.smtp.provider import OAuthSmtp as OAuthSmtp
 from .channels.providers import Provider as Provider
 from .channels.push.device import Device as Device
 from .channels.push.message import PushMessage as PushMessage
+from .channels.push.provider import DeviceGone as DeviceGone
 from .channels.slack.message import SlackMessage as SlackMessage
 from .channels.slack.routes import SlackRoute as SlackRoute
 from .channels.slack.text import Mrkdwn as Mrkdwn

@@ -150,8 +150,7 @@ class App(Runtime):
     @property
     def vapid_public_key(self) -> str | None:
         """Browsers subscribe with this key. It is None unless `push_url` has a `webpush://` URL."""
-        urls = (url for url in self.settings.push_url if isinstance(url, str) and url.startswith("webpush://"))
-        return next((vapid.public_key(vapid.private_key(url[10:].partition("?")[0])) for url in urls), None)
+        return vapid.public_key_in(self.settings.push_url)
 
     def tenant_preferences(self, tenant: TenantId) -> TenantPreferences:
         """Return the defaults and locks that hold for a tenant's recipients."""

@@ -41,6 +41,8 @@ class Delivery:
     """A channel notes here what else its provider's reply says of an address, such as a STOP."""
     class_name: str = ""
     """The name of the notification's class, which a mail's default subject is made of."""
+    gone_devices: dict[str, float] = field(default_factory=dict)
+    """The push channel notes here each stored device that is gone, by id, with the time at which it was added."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,13 +92,15 @@ class Report:
 
 
 class Channel:
-    """Subclass it, write `send`, and register it with `configure(channels={"push": Push()})`."""
+    """Subclass it, write `send`, and register it with `configure(channels={"pager": Pager()})`."""
 
     concurrency: int = 8
     """How many deliveries one worker process runs at once, unless `--concurrency` says otherwise."""
     route_attribute: str | None = None
     """The recipient's attribute that holds the route, when it has no `route_for_<channel>`."""
     needs_route: bool = True
+    uses_devices: bool = False
+    """Whether a recipient with no `route_for_<channel>` is reached at its stored devices."""
     outbound: bool = True
     """Whether messages leave the app. The sandbox keeps those that would."""
     stored_in: Literal["inbox", "feed"] | None = None
@@ -166,7 +170,7 @@ class Channel:
 
     def secrets(self, route: Any, /) -> list[str]:
         """Text to blank out of this delivery's errors."""
-        return list(_texts_in(route)) if self.describe(route) is None else []
+        return list(texts_in_route(route)) if self.describe(route) is None else []
 
     def addresses(self, route: Any, message: Any = None, /) -> list[str]:
         """Those of a route or of a composed message, in one spelling, if they can be suppressed."""
@@ -221,7 +225,7 @@ def wrong_result(message: object, delivery: Delivery, wanted: str) -> UsageError
     )
 
 
-def _texts_in(route: object) -> Iterator[str]:
+def texts_in_route(route: object) -> Iterator[str]:
     if isinstance(route, str):
         yield route
         return
@@ -230,4 +234,4 @@ def _texts_in(route: object) -> Iterator[str]:
     elif not isinstance(route, Mapping | list | tuple | set | frozenset):
         route = getattr(route, "__dict__", {})
     for part in route.values() if isinstance(route, Mapping) else route:
-        yield from _texts_in(part)
+        yield from texts_in_route(part)

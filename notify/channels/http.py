@@ -143,10 +143,12 @@ def temporary_failure(text: str, reply: HttpReply) -> Retry | UnknownOutcome:
 
 def unconfirmed(text: str, after: float | None = None) -> Retry | UnknownOutcome:
     """The error for a failure after which the provider may have acted: it has all its tries, unless `at_most_once`."""
+    return UnknownOutcome(text) if is_at_most_once() else Retry(text, after=after)
+
+
+def is_at_most_once() -> bool:
     job = running.get()
-    if job and job.claim and read_envelope(job.claim.envelope).policy.at_most_once:
-        return UnknownOutcome(text)
-    return Retry(text, after=after)
+    return bool(job and job.claim and read_envelope(job.claim.envelope).policy.at_most_once)
 
 
 def time_allowed(timeout: float) -> float:
@@ -186,6 +188,8 @@ def cause_of(error: BaseException) -> str:
 
 class HttpClient:
     """The client makes each request once, follows no redirect, keeps no cookie, and knows whether the request left."""
+
+    _session_module = "notify.channels.http_session"
 
     def __init__(
         self,
@@ -251,12 +255,18 @@ class HttpClient:
         )
 
     async def _new_session(self) -> "Session":
-        module, loop = await imported("notify.channels.http_session"), asyncio.get_running_loop()
+        module, loop = await imported(self._session_module), asyncio.get_running_loop()
         tls = await asyncio.to_thread(_trusting, self._authorities) if self._authorities else None
         await self._close_sessions([other for other in list(self._sessions) if other.is_closed()])
         if loop not in self._sessions:  # another request may have made it meanwhile
             self._sessions[loop] = module.Session(tls, self._socket_factory, self._resolver, self._reads_bodies)
         return self._sessions[loop]
+
+
+class Http2Client(HttpClient):
+    """This client speaks HTTP/2, which aiohttp lacks. It makes small POSTs to one server, with no network guard."""
+
+    _session_module = "notify.channels.http2_session"
 
 
 def _proxy_at(names: Sequence[str], netloc: str) -> str | None:

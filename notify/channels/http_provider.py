@@ -43,7 +43,8 @@ class HttpProvider(Provider):
         login, _, host = account.removesuffix("/").rpartition("@")
         self.login, self.host = login, host
         """These are the parts of the account before and after an `@`, still percent-encoded."""
-        self.options = self._checked_options(query)
+        known = [*_COMMON_OPTIONS, *(["region"] if len(self.endpoints) > 1 else []), *self.own_options]
+        self.options = checked_options(query, known)
         self.webhook_secret = self.options.get("webhook_secret")
         self.endpoint = checked_endpoint(self.options.get("endpoint") or self.default_endpoint())
         self.client = client
@@ -115,17 +116,17 @@ class HttpProvider(Provider):
             f"Cannot connect to {self.title}: {reply.cause}. Check the network and {self.host_setting}."
         )
 
-    def _checked_options(self, query: str) -> dict[str, str]:
-        known = [*_COMMON_OPTIONS, *(["region"] if len(self.endpoints) > 1 else []), *self.own_options]
-        options = {}
-        # Not parse_qsl, which would read the + of a base64 key as a space.
-        for name, _, value in (pair.partition("=") for pair in query.split("&") if pair):
-            if name not in known:
-                raise ConfigurationError(f"has an unknown option. {suggestion(name, known)}")
-            if not value or name in options:
-                raise ConfigurationError(f"needs one value for ?{name}=.")
-            options[name] = unquote(value)
-        return options
+
+def checked_options(query: str, known: Sequence[str]) -> dict[str, str]:
+    options = {}
+    # Not parse_qsl, which would read the + of a base64 key as a space.
+    for name, _, value in (pair.partition("=") for pair in query.split("&") if pair):
+        if name not in known:
+            raise ConfigurationError(f"has an unknown option. {suggestion(name, known)}")
+        if not value or name in options:
+            raise ConfigurationError(f"needs one value for ?{name}=.")
+        options[name] = unquote(value)
+    return options
 
 
 def checked_endpoint(url: str) -> str:

@@ -23,7 +23,7 @@ from notify.tenancy import TenantId
 
 
 class Provider:
-    """A provider carries mail or SMS. Subclass it, write `send`, and give an instance in place of a URL."""
+    """A provider carries mail, SMS or pushes. Subclass it, write `send`, and give an instance in place of a URL."""
 
     name: str = ""
     """This names it in the log and in `<portal>/receipts/<name>`. The default is its URL's scheme, or its class."""

@@ -17,7 +17,7 @@ from notify.cli.loading import extend_path, module_name_of, split_attribute
 from notify.cli.options import AppOption, group, names_in
 from notify.errors import UsageError
 
-commands = group("Write a new notification, mail, job, event or listener.")
+commands = group("Write a new notification, mail, job, event or listener, or make a VAPID key.")
 
 _LONGEST_NAME = 50
 _Name = Annotated[str, typer.Argument(metavar="NAME", help="The class's name, such as InvoicePaid.")]
@@ -30,7 +30,7 @@ _Folder = Annotated[
 def notification(
     name: _Name,
     channel: Annotated[
-        list[str] | None, typer.Option(metavar="NAMES", help="Any of mail,database,slack,sms. Default: mail.")
+        list[str] | None, typer.Option(metavar="NAMES", help="Any of mail,database,slack,sms,push. Default: mail.")
     ] = None,
     folder: _Folder = None,
     app: AppOption = None,
@@ -81,6 +81,17 @@ def listener(
         raise UsageError(f"--event {event[:80]!r} is not a class, such as OrderShipped or shop.events:OrderShipped.")
     source = templates.listener(name, module or _home_of_event(cls, app), cls, queued=queued)
     _write(name, source, folder, "listeners", app)
+
+
+@commands.command()
+def vapid() -> None:
+    """Print a new key for Web Push, as a line for .env."""
+    from notify.channels.push.vapid import new_key, private_key, public_key
+
+    key = new_key()
+    typer.echo(f"NOTIFY_PUSH_URL=webpush://{key}")
+    typer.echo(f"Its public key is {public_key(private_key(key))}", err=True)
+    typer.echo("Keep the line secret, and keep it: with another key, every browser must subscribe again.", err=True)
 
 
 def _home_of_event(cls: str, app: str | None) -> str:

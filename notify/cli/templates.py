@@ -22,9 +22,11 @@ RENDERERS = {
     "database": _Renderer(None, "dict[str, object]", '{{"title": "{title}"}}'),
     "slack": _Renderer("SlackMessage", "SlackMessage", 'SlackMessage("{title}")'),
     "sms": _Renderer("SmsMessage", "SmsMessage", 'SmsMessage("{title}")'),
+    "push": _Renderer("PushMessage", "PushMessage", 'PushMessage("{title}", "Say here what has happened.")'),
 }
 IMPORTED = frozenset(
-    {"Event", "Job", "Listen", "Mailable", "MailMessage", "Notifiable", "Notification", "SlackMessage", "SmsMessage"}
+    {"Event", "Job", "Listen", "Mailable", "Notifiable", "Notification"}
+    | {renderer.needs for renderer in RENDERERS.values() if renderer.needs}
 )
 
 

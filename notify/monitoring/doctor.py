@@ -48,6 +48,7 @@ PATIENCE = 30.0
 _SIGNS_OF_USE = {
     "mail": ("mail_url", "mailers"),
     "slack": ("slack_token",),
+    "push": ("push_url",),
     "sms": ("sms_url", "vonage_key", "vonage_secret"),
 }
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from notify.app import App
 
 MOST_DEVICES = 50
+_ROUNDING = 1e-5
 _row = table.c
 
 
@@ -34,9 +35,9 @@ def read_many(connection: Connection, keys: Collection[str]) -> dict[str, list[D
 
 
 def drop_gone(connection: Connection, gone: Mapping[str, float]) -> None:
-    """Drop devices by id, unless they were added again after the time at which their service knew them as gone."""
+    """Drop devices by id, each with the time at which it was added. One that has been added again since is kept."""
     for id in sorted(gone):
-        delete_listed(connection, table, [id], _row.registered_at <= gone[id])
+        delete_listed(connection, table, [id], _row.registered_at <= gone[id] + _ROUNDING)
 
 
 def erase(connection: Connection, keys: Sequence[str], until: float) -> None:

@@ -13,6 +13,7 @@ import msgspec
 
 from notify._util.aio import off_loop
 from notify._util.timezones import zone_of
+from notify.channels.push.device import StoredDevices
 from notify.context import current_app
 from notify.errors import Fail, PayloadError
 from notify.jobs import blobs, keys
@@ -235,6 +236,8 @@ class Fanout:
             return {"skip": str(skip)}
         except Fail as error:  # such as a bad address, which fails that delivery alone
             return {"fail": describe(error, [*self._app.secrets, *state.secrets()])}
+        if isinstance(state.route, StoredDevices):
+            details["to_devices"], state.route = True, None
         message = state.channel.for_snapshot(state.message)
         return self._encode({"route": state.route, "message": message}, f"The snapshot of {self.planner.name}")
 

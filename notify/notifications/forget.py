@@ -102,7 +102,8 @@ def empty_jobs(connection: Connection, listed: Iterable[str], tombstone: Tombsto
         for row in connection.execute(found.with_for_update(skip_locked=True)).all():
             with suppress(NotifyError):  # one that cannot be read is stopped when its turn comes
                 envelope, history = read_envelope(row.envelope), read_history(row.history)
-                may_outlive = "snapshot" in envelope.details or envelope.kind == held.KIND
+                is_addressed = "snapshot" in envelope.details and "to_devices" not in envelope.details
+                may_outlive = is_addressed or envelope.kind == held.KIND
                 if envelope.created_at <= (tombstone.erased_at if may_outlive else tombstone.deleted_at):
                     envelope.body, envelope.blobs, history.errors = NO_BODY, None, []
                     envelope.details.pop("fallback", None)

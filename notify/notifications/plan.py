@@ -357,6 +357,8 @@ class Planner:
         if key is None:
             if channel.stored_in:
                 self._require_key(recipient, f"The {name} channel")
+            if channel.uses_devices and not (planned.route or _has_route(recipient, name, None)):
+                self._require_key(recipient, f"The {name} channel")
             for option in (
                 () if planned.options.get("once") else ("idempotency_key", "category", "digest", "unless_read", "cap")
             ):
@@ -366,7 +368,7 @@ class Planner:
         if cls is planned.routed:
             return
         # The class comes first, so that an expired model is not loaded for this.
-        if _class_has_route(cls, name, channel.route_attribute) or not channel.needs_route:
+        if _class_has_route(cls, name, channel.route_attribute) or channel.uses_devices or not channel.needs_route:
             planned.routed = cls
             return
         if planned.route or _has_route(recipient, name, channel.route_attribute):

@@ -109,6 +109,10 @@ class FakeSend(Generic[N]):
     def sms(self) -> Any:
         return self._composed("sms")
 
+    @property
+    def push(self) -> Any:
+        return self._composed("push")
+
     def _composed(self, channel: str) -> Any:
         if channel not in self.composed:
             raise AssertionError(f"Nothing went by {channel}: {self}.")
@@ -208,6 +212,7 @@ class FakePipeline(Pipeline):
 
     def open(self) -> None:
         self.render()
+        self.find_devices()
         self.check_opt_out_by_address()
         self.apply_guard()
         self.check_addresses()
@@ -232,6 +237,8 @@ def deliver_into(
     def deliver(id: str, into: FakeSend[Any] = send) -> Skip | Failure | None:
         planned, state = plan.planned(id), planner.state_of(plan, id)
         state.notification, state.recipient = send.notification, recipient
+        if planned.channel.uses_devices and not isinstance(plan.recipient, Recipient):
+            state.devices = app.devices(plan.recipient).all()  # also of a model that is not saved
         into.locale = into.locale or state.delivery.locale
         pipeline, expires_at = FakePipeline(app, state), policy_of(planned.options, planner.now).expires_at
         pipeline.is_called_for = into is send
@@ -312,6 +319,7 @@ def digests_of(sends: Iterable[FakeSend[Any]]) -> list[FakeSend[Any]]:
         try:
             pipeline = Pipeline(current_app(), state)
             pipeline.render()
+            pipeline.find_devices()
             pipeline.apply_guard()
         except Skip:
             continue

@@ -89,6 +89,7 @@ def fill_for_person(app, push, person, text):
     app.store.transact(lambda connection: feeds.open_feed(connection, key))
     person.notification_preferences.disable("offers")
     Topic("news").subscribe(person)
+    person.devices.add("fcm", f"{key} {org.get()}".encode().hex())
     person.notify(note(text, "database", "broadcast", "pager"), idempotency_key=text)
     person.notify(note(text, Via("push", cap="5/hour")))
     person.notify(note(text, Via("push", digest=600)))
@@ -150,7 +151,7 @@ def test_forget_tenant_leaves_nothing_in_any_table(tenants, push, shared, monkey
         fill_for_tenant(app, push, other, f'kept{number} "tenant":"acme"')
     before = rows_of(app)
     fill_for_tenant(app, push, "acme", "secret")
-    persons = {"preferences", "feeds", "keys"} if shared else set()
+    persons = {"preferences", "feeds", "keys", "devices"} if shared else set()
     assert set(added(rows_of(app), before)) == set(before) - IMPERSONAL, (
         "Give a new table a row in fill_for_tenant, or list it as one that needs none."
     )

@@ -4,11 +4,11 @@ import hashlib
 import json
 import re
 from base64 import b64decode, urlsafe_b64encode
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import lru_cache
-from typing import Any, Literal, get_args
+from typing import Any, Literal, cast, get_args
 from urllib.parse import urlsplit
 
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -19,8 +19,8 @@ from notify.errors import InvalidRoute
 
 Platform = Literal["fcm", "apns", "web"]
 PLATFORMS: tuple[Platform, ...] = get_args(Platform)
-_LONGEST = 4096
-_FCM_TOKEN = re.compile(r"[A-Za-z0-9_:.-]{16,4096}")
+SHORTEST_TOKEN, _LONGEST = 16, 4096
+_FCM_TOKEN = re.compile(rf"[A-Za-z0-9_:.-]{{{SHORTEST_TOKEN},{_LONGEST}}}")
 _APNS_TOKEN = re.compile(r"(?:[0-9a-fA-F]{2}){32,200}")
 _ENDPOINT = re.compile(r"(?i)(https?://(?:\[[0-9a-f:.]+\]|(?:[a-z0-9-]{1,63}\.)*[a-z0-9-]{1,63})(?::\d{1,5})?)(?:/.*)?")
 _URL_TEXT = re.compile(r"[\w!$%&'()*+,./:;=?@\[\]~-]+", re.ASCII)
@@ -46,6 +46,33 @@ class Device:
     @property
     def label(self) -> str:
         return f"{self.platform}:{self.id[:8]}"
+
+
+class StoredDevices(list[Device]):
+    """This is the route of a recipient who names none. The pipeline fills it in just before the send."""
+
+
+def devices_in(route: object) -> list[Device]:
+    """Return the distinct devices of a route, or raise `InvalidRoute`."""
+    if isinstance(route, StoredDevices):
+        return route
+    is_several = isinstance(route, list | tuple | set) and not _is_pair(route)
+    given = cast("Iterable[object]", route) if is_several else [route]
+    return list({device.token: device for device in map(_device_in, given)}.values())
+
+
+def _is_pair(given: object) -> bool:
+    return isinstance(given, list | tuple) and len(given) == 2 and isinstance(given[0], str)
+
+
+def _device_in(given: Any) -> Device:
+    if isinstance(given, Device):
+        subscription = {"endpoint": given.token, "keys": {"p256dh": given.p256dh, "auth": given.auth}}
+        checked = checked_device(given.platform, subscription if given.platform == "web" else given.token)
+        return replace(checked, registered_at=given.registered_at)
+    if _is_pair(given):
+        return checked_device(*given)
+    raise InvalidRoute('A push route is a platform and a token, such as ("fcm", token), or a list of those.')
 
 
 def id_of(token: str) -> str:

@@ -1,5 +1,6 @@
 """A renderer returns a `PushMessage`. Providers get it as a `ComposedPush`."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -26,6 +27,11 @@ class ComposedPush:
     data: dict[str, Any] = field(default_factory=dict)
     is_shortened: bool = False
 
+    @property
+    def tag(self) -> str:
+        """A device shows one push for each tag, so a repeat replaces itself. Every service takes this form of it."""
+        return hashlib.sha256((self.collapse or self.id).encode()).hexdigest()[:32]
+
 
 class PushMessage:
     """A push has a title and a body, both plain text."""
@@ -43,7 +49,7 @@ class PushMessage:
         self.values: dict[str, Any] = {}
 
     def url(self, url: object) -> Self:
-        """Open this when the push is tapped: a whole address, or a path under the app's `url`."""
+        """Open this when the push is tapped: a whole address, or a path in the app."""
         self.link = None if url is None else str(url)
         return self
 

@@ -1,5 +1,8 @@
 """A VAPID key tells browsers' push services who sends."""
 
+import re
+from collections.abc import Iterable
+
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_der_private_key
 
@@ -26,3 +29,8 @@ def private_key(text: str) -> ec.EllipticCurvePrivateKey:
 
 def public_key(key: ec.EllipticCurvePrivateKey) -> str:
     return to_base64url(key.public_key().public_bytes(Encoding.X962, PublicFormat.UncompressedPoint))
+
+
+def public_key_in(urls: Iterable[object]) -> str | None:
+    found = (re.match(r"(?i)\s*webpush://([^?\s]*)", url) for url in urls if isinstance(url, str))
+    return next((public_key(private_key(match[1])) for match in found if match), None)

@@ -65,7 +65,7 @@ def _forgotten(app: "App", connection: Connection, attempts: Sequence[Attempt]) 
         if (tombstone := tombstones.of_recipient(gone, envelope)) is None:
             continue
         channel = app.channels.get(details["channel"])
-        outlives = "snapshot" in details and not (channel and channel.stored_in)
+        outlives = "snapshot" in details and "to_devices" not in details and not (channel and channel.stored_in)
         if envelope.created_at <= tombstone.erased_at:
             yield attempt, Skip(tombstones.FORGOTTEN)
         elif envelope.created_at <= tombstone.deleted_at and not outlives:

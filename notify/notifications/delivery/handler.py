@@ -1,6 +1,7 @@
 """The delivery handler runs queued deliveries: bulk reads for a claim, a pipeline for each, and one commit for many."""
 
 import logging
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -10,6 +11,7 @@ from sqlalchemy import Connection
 
 from notify._util.timezones import LocalTime, zone_of
 from notify.channels.base import Channel, Delivery, Receipt
+from notify.channels.push.device import Device, StoredDevices
 from notify.errors import (
     Fail,
     HiddenModel,
@@ -29,6 +31,7 @@ from notify.jobs.execution.handler import Handler, Hook, class_overrides
 from notify.jobs.execution.outcome import Outcome, describe
 from notify.jobs.middleware import RateLimited
 from notify.jobs.rate_limits import Request
+from notify.notifications import devices
 from notify.notifications.caps import AWAITING_CAP
 from notify.notifications.categories import Decision
 from notify.notifications.delivery import checks, summary
@@ -90,8 +93,15 @@ class DeliveryHandler(Handler[DeliveryState, Result]):
                 attempt.problem = NotConfigured(
                     f"This worker has no channel {name!r}. Register it with configure(channels={{...}})."
                 )
+        self._read_devices([a.state for a in ready if a.state and a.state.channel.uses_devices])
         if senders := [attempt for attempt in ready if attempt.state and "sends_digest" in attempt.state.details]:
             summary.load_ahead(self._app, senders)
+
+    def _read_devices(self, states: Sequence[DeliveryState]) -> None:
+        if keys := {key for state in states if (key := state.delivery.recipient_key)}:
+            now, found = time.monotonic(), self._app.store.read_alone(lambda c: devices.read_many(c, keys))
+            for state in states:
+                state.devices, state.devices_read_at = found.get(state.delivery.recipient_key or "", ()), now
 
     def _state_of(self, attempt: Attempt[DeliveryState]) -> DeliveryState:
         envelope, current, details = attempt.envelope, attempt.current, details_of(attempt.envelope)
@@ -212,7 +222,8 @@ class QueuedPipeline(Pipeline):
                 raise Skip(snapshot["skip"])
             if "fail" in snapshot:
                 raise Fail(snapshot["fail"])
-            state.route, state.message = snapshot["route"], snapshot["message"]
+            state.route = StoredDevices() if "to_devices" in state.details else snapshot["route"]
+            state.message = snapshot["message"]
             return
         try:
             # A retry from the failed list follows the recipient, whose address may have been the fault.
@@ -228,6 +239,12 @@ class QueuedPipeline(Pipeline):
     def decide(self, case: Case) -> Decision:
         try:
             return super().decide(case)
+        except StoreError as error:
+            raise Interrupted(str(error)) from None
+
+    def read_devices(self) -> list[Device]:
+        try:
+            return super().read_devices()
         except StoreError as error:
             raise Interrupted(str(error)) from None
 

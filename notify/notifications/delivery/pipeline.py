@@ -5,6 +5,7 @@ the message goes. A snapshot and a preview stop after `render`.
 """
 
 import logging
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -18,6 +19,7 @@ from notify._util.objects import resolved
 from notify._util.text import redact
 from notify.channels.base import Channel, Delivery, Receipt
 from notify.channels.mail.outgoing import OutgoingMail
+from notify.channels.push.device import Device, StoredDevices, devices_in
 from notify.channels.text import without_personal_links
 from notify.errors import NotConfigured, StoreError, UsageError
 from notify.i18n.locales import normalize_locale, use_locale
@@ -28,10 +30,10 @@ from notify.jobs.execution.outcome import describe
 from notify.jobs.job import Middleware
 from notify.jobs.keys import digest
 from notify.jobs.options import overrides
-from notify.notifications import suppressions
+from notify.notifications import devices, suppressions
 from notify.notifications.caps import Cap
 from notify.notifications.categories import ALLOWED, REQUIRED, UNLISTED, Category, Decision
-from notify.notifications.delivery.guard import NOT_ALLOWED
+from notify.notifications.delivery.guard import NOT_ALLOWED, Guard
 from notify.notifications.events import NotificationEvent, NotificationFailed, NotificationSending, NotificationSent
 from notify.notifications.mailable import Mailable
 from notify.notifications.notification import Notification
@@ -46,6 +48,7 @@ logger = logging.getLogger("notify")
 NO_ROUTE, NO_INBOX, SUPPRESSED = "no_route", "no_inbox", "suppressed"
 DELETED = "recipient_deleted"
 _USUAL_TIME = "09:00"
+_DEVICES_FRESH_FOR = 1.0
 
 
 class DigestDetails(TypedDict):
@@ -71,6 +74,8 @@ class Details(TypedDict):
     guarded: NotRequired[bool]
     """The delivery was queued under the staging guard."""
     snapshot: NotRequired[bool]
+    to_devices: NotRequired[bool]
+    """The snapshot has no route, since it goes to the devices that its recipient has at delivery."""
     category: NotRequired[str]
     listed: NotRequired[tuple[bool, bool, Sequence[str] | None]]
     """These are the category's `default`, `required` and `channels` at the call, unless they are the usual ones."""
@@ -153,6 +158,9 @@ class DeliveryState(Struct, eq=False):
     """These addresses were looked up in the suppression list for the whole claim."""
     suppressed: Mapping[str, list[suppressions.Entry]] = {}
     """These were found there."""
+    devices: Sequence[Device] | None = None
+    """These are the recipient's devices, if they were read ahead, which was at `devices_read_at`."""
+    devices_read_at: float = float("inf")
     stack: list[Middleware] = []
     route: Any = None
     rendered: Any = None
@@ -309,6 +317,7 @@ class Pipeline:
     def prepare(self) -> None:
         """Render the message, and make the checks that need it."""
         self.render()
+        self.find_devices()
         self.check_opt_out_by_address()
         self.apply_guard()
         self.check_addresses()
@@ -332,13 +341,30 @@ class Pipeline:
             if route is None:
                 route = self.own_route()
             is_blank = route is None or (isinstance(route, str) and not route.strip())
-            if channel.needs_route and (is_blank or (isinstance(route, list | tuple) and not route)):
+            is_empty = isinstance(route, list | tuple) and not route
+            if channel.needs_route and (is_blank or (is_empty and not isinstance(route, StoredDevices))):
                 raise Skip(NO_ROUTE)
             state.route = route
             has_links = delivery.unsubscribe_url or delivery.unfollow_url
             if is_named and has_links and not _is_own(route, channel, name, notification, recipient):
                 _drop_personal_links(delivery)
             state.message = channel.compose(route, message, delivery)
+
+    def find_devices(self) -> None:
+        """Fill in the stored devices, or raise `Skip`. Each attempt reads them, so one that has left gets nothing."""
+        state, found = self.state, self.state.devices
+        if not isinstance(state.route, StoredDevices):
+            return
+        if found is None or time.monotonic() - state.devices_read_at > _DEVICES_FRESH_FOR:
+            # No new ones: they may be those of the key's next owner, since the claim's checks are as old.
+            found = [each for each in self.read_devices() if found is None or each in found]
+        state.route = StoredDevices(found)
+        if not (found or state.delivery.progress.get("accepted")):
+            raise Skip(NO_ROUTE)
+
+    def read_devices(self) -> list[Device]:
+        key = self.state.delivery.recipient_key
+        return self.app.notifier.store.query(lambda c: devices.read_many(c, [key]))[key] if key else []
 
     def check_opt_out_by_address(self) -> None:
         """Raise `Skip` if the route's address has opted out by itself, as it may have before its owner signed up."""
@@ -362,6 +388,8 @@ class Pipeline:
                 raise NotConfigured(
                     "It was queued under allow_only or redirect_mail_to, but this worker has neither. Set them here."
                 )
+        elif state.channel.uses_devices:
+            self._guard_devices(guard)
         elif state.channel.outbound and not isinstance(state.message, OutgoingMail):
             if not guard.allows_all(state.channel, state.route, state.message):
                 raise Skip(NOT_ALLOWED)
@@ -373,6 +401,18 @@ class Pipeline:
                 # The route is logged, and a later bounce suppresses what the log names.
                 state.route, state.message, state.note = mail.to, mail, note
                 _drop_personal_links(state.delivery)
+
+    def _guard_devices(self, guard: Guard) -> None:
+        """A pattern may name a device by its label, or all that a recipient has stored by its key."""
+        state = self.state
+        is_stored, listed = isinstance(state.route, StoredDevices), devices_in(state.route)
+        if is_stored and guard.allows(state.delivery.recipient_key or ""):
+            return
+        if barred := [each.label for each in listed if not guard.allows(each.label)]:
+            kept = [each for each in listed if each.label not in barred]
+            if not (kept or state.delivery.progress.get("accepted")):
+                raise Skip(NOT_ALLOWED)
+            state.route, state.note = StoredDevices(kept) if is_stored else kept, f"{NOT_ALLOWED}: {', '.join(barred)}"
 
     def check_addresses(self) -> None:
         """Raise `Skip` if every address is suppressed. Otherwise the channel leaves out those that are."""
@@ -493,6 +533,8 @@ def route_of(channel: Channel, name: str, notification: Notification, recipient:
         return method(notification)
     if isinstance(recipient, Recipient):
         return recipient.routes.get(name)
+    if channel.uses_devices:
+        return StoredDevices()
     attribute = channel.route_attribute
     if attribute is not None and hasattr(type(recipient), attribute):
         return getattr(recipient, attribute)  # a property's own AttributeError must not pass for a missing route

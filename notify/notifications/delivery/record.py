@@ -14,7 +14,19 @@ from notify.jobs import tombstones, waiting
 from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import NewJob
 from notify.jobs.execution.outcome import Outcome
-from notify.notifications import caps, digests, fallback, feeds, forget, inbox, log, preferences, receipts, suppressions
+from notify.notifications import (
+    caps,
+    devices,
+    digests,
+    fallback,
+    feeds,
+    forget,
+    inbox,
+    log,
+    preferences,
+    receipts,
+    suppressions,
+)
 from notify.notifications.delivery import checks
 from notify.notifications.delivery.pipeline import DELETED, DeliveryState, DigestDetails, details_of
 from notify.notifications.events import NotificationFailed
@@ -24,7 +36,7 @@ from notify.payload.classes import short_name
 from notify.tenancy import tenant_text
 
 _LOG_STATES: dict[str, State] = {"done": "sent", "skipped": "skipped", "failed": "failed"}
-_PARTLY_SENT = ("accepted", "posted")
+_PARTLY_SENT = ("accepted", "posted", "unknown")
 """Channels note in a delivery's progress under these names what has gone so far."""
 _COMMIT_LAG = 30
 
@@ -56,6 +68,7 @@ class Result(Struct):
     """The provider was this tenant's own, so what it says holds for no other."""
     digest: DigestDetails | None = None
     """The delivery joins this digest, which may not be the one that its envelope names."""
+    gone_devices: Mapping[str, float] = {}
 
     def fill(self, record: DeliveryRecord) -> None:
         record.route, record.provider_id, record.reason = self.route, self.provider_id, record.reason or self.note
@@ -67,6 +80,7 @@ def result_of(state: DeliveryState) -> Result:
     result = Result(name=delivery.notification, dead_addresses=delivery.dead_addresses, dropped=state.dropped)
     result.route, result.digest = state.shown_route(), state.details.get("digest")
     result.account = state.channel.account.tenant if state.channel.account else None
+    result.gone_devices = delivery.gone_devices
     if delivery.reports:
         result.reports = [receipts.spelled(state.channel, report, state.secrets()) for report in delivery.reports]
     if receipt is not None:
@@ -108,6 +122,7 @@ class Recording:
         self._awaited: list[receipts.Awaited] = []
         self._awaiting: dict[str, Result] = {}
         self._gone: dict[str, tombstones.Tombstone] = {}
+        self._gone_devices: dict[str, float] = {}
         self._erased: set[str] = set()
         self._fallbacks: list[object] = []
         self._held: list[Outcome] = []
@@ -182,6 +197,8 @@ class Recording:
             }
             suppressions.lift(self._connection, result.to_lift if record.state == "sent" else ())
             suppressions.add(self._connection, dead, self._now)
+        if result.gone_devices:
+            self._gone_devices.update(result.gone_devices)
         if result.reports:
             suppressions.follow(self._connection, record.channel, result.reports, self._now, record.id, result.account)
 
@@ -213,6 +230,7 @@ class Recording:
         connection, queued = self._connection, list[NewJob]()
         if self._held:
             self._note_held()
+        devices.drop_gone(connection, self._gone_devices)
         if self.places:
             caps.settle(connection, self.places, self._now)
         if self._for_digests:
