@@ -34,7 +34,7 @@ from notify.channels.webhook import WebhookChannel
 from notify.jobs import blobs, cancelling, failed, keys, rate_limits, tombstones
 from notify.jobs.batches import state
 from notify.monitoring import totals
-from notify.notifications import digests, feeds, forget, log, receipts, subscriptions
+from notify.notifications import digests, feeds, forget, inbox, log, receipts, subscriptions
 from notify.notifications.inbox import BroadcastChannel, InboxChannel
 from notify.queues import outbox
 from notify.scheduler import ticks
@@ -152,6 +152,7 @@ def maintenance_tasks_of(app: "App") -> list[Callable[[], int]]:
         lambda: app.store.transact(controls.prune_workers),
         lambda: app.store.transact(lambda connection: totals.prune(connection, kept_since(), app.clock.now())),
         lambda: cancelling.prune(app),
+        lambda: inbox.prune(app),
         lambda: app.sandbox.prune(kept_since()),
     ]
 

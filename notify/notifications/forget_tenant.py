@@ -8,7 +8,7 @@ from itertools import count
 from typing import Any
 
 import msgspec
-from sqlalchemy import Column, ColumnElement, Connection, Table, bindparam, delete, select, update
+from sqlalchemy import Column, Connection, Table, select, update
 
 from notify._util.aio import off_loop
 from notify.errors import NotifyError
@@ -16,10 +16,10 @@ from notify.jobs import failed, keys, tombstones
 from notify.jobs.envelope import Envelope, NewJob, dump, read_envelope
 from notify.jobs.runtime import Runtime
 from notify.jobs.tombstones import Tombstone
-from notify.notifications import caps, feeds, forget
+from notify.notifications import caps, forget, inbox
 from notify.notifications.preferences import tenant_key
 from notify.store import tables
-from notify.store.dialects import PRUNE_STEP, delete_listed, has_text, starts_with
+from notify.store.dialects import PRUNE_STEP, delete_listed, delete_step, has_text, starts_with
 from notify.tenancy import TenantId, prefix_of, tenant_text
 
 _STEPS_TO_A_PAUSE, _PAUSE = 25, 0.12
@@ -54,16 +54,16 @@ def forget_tenant(app: Runtime, tenant: TenantId) -> None:
         write(partial(_erase_callbacks, page, text, now))
     repeat(failed.discard, tables.failed_jobs.c.tenant == text)
     repeat(_erase_deliveries, text, now)
-    repeat(_erase_inbox, text)
+    repeat(inbox.erase_some, tables.inbox.c.tenant == text)
     for rows in _WITH_TENANT:
-        repeat(_delete_some, rows, rows.c.tenant == text)
+        repeat(delete_step, rows, rows.c.tenant == text)
     for rows in _WITH_RECIPIENT:
         # The rest of a key may be any text, and "0" follows the prefix's last character.
-        repeat(_delete_some, rows, (rows.c.recipient >= prefix) & (rows.c.recipient < f"{prefix[:-1]}0"))
-    repeat(_delete_some, tables.preferences, tables.preferences.c.recipient == tenant_key(tenant))
-    repeat(_delete_some, tables.rates, starts_with(tables.rates.c.name, caps.key_prefix([text])))
+        repeat(delete_step, rows, (rows.c.recipient >= prefix) & (rows.c.recipient < f"{prefix[:-1]}0"))
+    repeat(delete_step, tables.preferences, tables.preferences.c.recipient == tenant_key(tenant))
+    repeat(delete_step, tables.rates, starts_with(tables.rates.c.name, caps.key_prefix([text])))
     for start in keys.prefixes_of(tenant):
-        repeat(_delete_some, tables.keys, starts_with(tables.keys.c.name, start))
+        repeat(delete_step, tables.keys, starts_with(tables.keys.c.name, start))
 
 
 def _mentioning(app: Runtime, column: Column[str], tenant: str) -> Iterator[Sequence[Any]]:
@@ -131,21 +131,3 @@ def _erase_deliveries(connection: Connection, tenant: str, now: float) -> int:
         awaited = select(parts.id).where(parts.delivery_id.in_({id for row in rows for id in row if id}))
         forget.erase_parts(connection, connection.scalars(awaited).all(), now)
     return delete_listed(connection, tables.deliveries, [row.id for row in rows])
-
-
-def _erase_inbox(connection: Connection, tenant: str) -> int:
-    erased = _delete_some(connection, tables.inbox, tables.inbox.c.tenant == tenant)
-    feeds.publish(connection, {recipient for recipient, _ in erased})
-    return len(erased)
-
-
-def _delete_some(connection: Connection, rows: Table, condition: ColumnElement[bool]) -> Sequence[Any]:
-    """Delete one step of the matching rows by their primary keys, which locks no others, and return those keys."""
-    key = list(rows.primary_key)
-    found = connection.execute(select(*key).where(condition).limit(PRUNE_STEP)).all()
-    if len(key) == 1:
-        delete_listed(connection, rows, [id for (id,) in found])
-    elif found:
-        one = delete(rows).where(*(column == bindparam(f"own_{column.name}") for column in key))
-        connection.execute(one, [{f"own_{name}": value for name, value in row._asdict().items()} for row in found])
-    return found

@@ -99,7 +99,7 @@ class PersonalData:
                 ],
             }
 
-        inbox = Inbox(self._app, self._key).all(limit=None)
+        inbox = Inbox(self._app, self._key).all(limit=None, archived=None)
         whole = {"recipient": self._key, "inbox": inbox, **self._app.store.query(read)}
         return msgspec.json.decode(msgspec.json.encode(whole), type=dict[str, Any])
 

@@ -171,15 +171,15 @@ inbox = Table(
     Column("data", LongText, nullable=False),
     Column("created_at", Moment, nullable=False),
     Column("read_at", Moment),
-    # PostgreSQL cannot take an index's order from behind `read_at IS NULL`.
+    # 0 is read, 1 unread and 2 archived. PostgreSQL cannot take an index's order from behind `read_at IS NULL`.
     Column("unread", SmallInteger, nullable=False),
     Column("tenant", key_text(100)),
     Column("category", key_text(100)),
     Column("seen_at", Moment),
     Column("archived_at", Moment),
     Index("notify_inbox_tenant", "tenant", postgresql_where=_HAS_TENANT, sqlite_where=_HAS_TENANT),
-    Index("notify_inbox_page", "recipient", "created_at", "id"),
-    Index("notify_inbox_unread", "recipient", "unread", "created_at", "id"),
+    Index("notify_inbox_time", "created_at"),
+    Index("notify_inbox_unread", "recipient", "unread", "created_at", "id", "seen_at"),
 )
 
 forgotten = Table(

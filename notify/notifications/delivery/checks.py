@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection, select
 
+from notify._util.clock import time_of
 from notify.errors import Release
 from notify.jobs import cancelling, keys, tombstones
 from notify.jobs.execution import loading
@@ -23,6 +24,7 @@ from notify.notifications.delivery.pipeline import (
     joins_digest,
     quiet_until,
 )
+from notify.notifications.inbox import UNREAD, kept_since
 from notify.notifications.log import notification_id_of
 from notify.notifications.preferences import Case, Resolver, address_keys
 from notify.notifications.subscriptions import TopicKey
@@ -40,8 +42,8 @@ Objections = Iterator[tuple[Attempt, Exception]]
 Step = Callable[["App", Connection, Sequence[Attempt]], Objections]
 
 
-def _read_among(connection: Connection, items: Collection[tuple[str, str]]) -> set[str]:
-    """Return the notifications whose inbox item is read or deleted, of pairs of a recipient and a notification."""
+def _read_among(connection: Connection, items: Collection[tuple[str, str]], pruned_before: float) -> set[str]:
+    """Return the notifications whose inbox item is read, archived or deleted. `items` pair a recipient and an id."""
     read = set()
     for chunk in chunks(items, 200):
         recipients, ids = zip(*chunk, strict=True)
@@ -51,10 +53,11 @@ def _read_among(connection: Connection, items: Collection[tuple[str, str]]) -> s
             deliveries.c.state == "sent",
             deliveries.c.job_id.is_(None),
         )
-        read |= {notification_id_of(id) for id in connection.scalars(arrived)}
+        # An item that may have been pruned says nothing by being gone.
+        read |= {id for id in map(notification_id_of, connection.scalars(arrived)) if time_of(id) >= pruned_before}
         present = select(inbox.c.id, inbox.c.unread).where(inbox.c.recipient.in_(set(recipients)), inbox.c.id.in_(ids))
         for id, unread in connection.execute(present):
-            (read.discard if unread else read.add)(id)
+            (read.discard if unread == UNREAD else read.add)(id)
     return read
 
 
@@ -100,7 +103,7 @@ def _unfollowed(app: "App", connection: Connection, attempts: Sequence[Attempt])
 
 def _read(app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Objections:
     asking = {a: notification_id_of(a.job.id) for a in attempts if "unless_read" in a.envelope.details}
-    read = _read_among(connection, [(a.envelope.recipient or "", id) for a, id in asking.items()])
+    read = _read_among(connection, [(a.envelope.recipient or "", id) for a, id in asking.items()], kept_since(app))
     return ((attempt, Skip(READ)) for attempt, id in asking.items() if id in read)
 
 

@@ -52,6 +52,7 @@ class Result(Struct):
     """This says where the commit is to store `message`, for a channel that has no provider."""
     name: str | None = None
     """The name is that of the class that was sent, which for a digest is its summary."""
+    category: str | None = None
     parts: Sequence[str] = ()
     dead_addresses: Mapping[str, str] = {}
     to_lift: Sequence[str] = ()
@@ -94,6 +95,7 @@ def result_of(state: DeliveryState) -> Result:
             result.has_copies = not {*main}.issuperset(state.channel.addresses(state.route, state.message))
         if state.channel.stored_in:
             result.message, result.stored_in = state.message, state.channel.stored_in
+            result.category = state.details.get("category")
     return result
 
 
@@ -182,7 +184,8 @@ class Recording:
             if result.stored_in == "feed":
                 self._broadcasts.append((record.recipient, feeds.Broadcast(*facts, record.tenant)))
             else:
-                self._items.append((record.recipient, InboxItem(*facts, moment(due_at), None, record.tenant)))
+                item = InboxItem(*facts, moment(due_at), None, record.tenant, result.category)
+                self._items.append((record.recipient, item))
         if result.parts and record.id in self._erased:
             forget.erase_parts(self._connection, [receipts.id_of(record.channel, p) for p in result.parts], self._now)
         elif result.parts:

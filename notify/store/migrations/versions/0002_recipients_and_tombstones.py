@@ -111,6 +111,16 @@ def _add_inbox_states(op: Operations, connection: sa.Connection) -> None:
     for new in (sa.Column("category", key_text(100)), sa.Column("seen_at", Moment), sa.Column("archived_at", Moment)):
         if all(column["name"] != new.name for column in sa.inspect(connection).get_columns("notify_inbox")):
             op.add_column("notify_inbox", new)
+    found = {index["name"]: index["column_names"] for index in sa.inspect(connection).get_indexes("notify_inbox")}
+    for name, columns in (
+        ("notify_inbox_unread", ["recipient", "unread", "created_at", "id", "seen_at"]),
+        ("notify_inbox_time", ["created_at"]),
+        ("notify_inbox_page", None),
+    ):
+        if name in found and found[name] != columns:
+            op.drop_index(name, "notify_inbox")
+        if columns and found.get(name) != columns:
+            op.create_index(name, "notify_inbox", columns)
 
 
 def _add_devices(op: Operations, connection: sa.Connection) -> None:
