@@ -51,7 +51,7 @@ def test_the_locale_is_the_recipients_unless_given(notify, app, save):
     notify("preview", "Greeting", "--to", to, "--locale", "ar-eg")
     assert "in ru" in written("Greeting.sms.txt")
     assert "in ar_EG" in written("Greeting.ar_EG.sms.txt")
-    assert 'dir="rtl"' in written("Greeting.ar_EG.mail.html")
+    assert 'lang="ar-EG"' in written("Greeting.ar_EG.mail.html")
 
 
 def test_values_are_read_by_their_type_hints(notify, app, save):

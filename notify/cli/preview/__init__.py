@@ -1,1 +1,1 @@
-"""`notify preview` renders a notification to files."""
+"""`notify preview` renders a notification to files, or to a browser."""

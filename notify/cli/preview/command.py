@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from notify.cli import output
-from notify.cli.loading import load_app, refusing_sends
+from notify.cli.loading import load_app, open_app
 from notify.cli.options import AppOption, JsonOption, names_in
+from notify.errors import UsageError
 
 if TYPE_CHECKING:
     from notify.cli.preview.rendering import Rendered
@@ -17,12 +18,12 @@ if TYPE_CHECKING:
 
 def preview(
     target: Annotated[
-        str,
+        str | None,
         typer.Argument(
             metavar="NOTIFICATION",
             help="A class's name or path, or a function that returns a notification or (recipient, notification).",
         ),
-    ],
+    ] = None,
     fields: Annotated[
         list[str] | None,
         typer.Argument(metavar="FIELD=VALUE", help="Its arguments, read by their types. A model is given by key."),
@@ -33,10 +34,14 @@ def preview(
     locale: Annotated[str | None, typer.Option(metavar="NAME", help="Such as ru. Default: as for a send.")] = None,
     channel: Annotated[list[str] | None, typer.Option(metavar="NAMES", help="Only these channels.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="PATH", help="The folder. Default: .notify/preview.")] = None,
+    serve: Annotated[
+        bool, typer.Option("--serve", help="Show every notification in a browser. NOTIFICATION may be a module.")
+    ] = False,
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="For --serve. 0 picks a free one.")] = 8766,
     as_json: JsonOption = False,
     app: AppOption = None,
 ) -> None:
-    """Write a notification's messages to files, to look at.
+    """Write a notification's messages to files, or serve them, to look at.
 
     Sends nothing and stores nothing.
 
@@ -44,20 +49,24 @@ def preview(
       notify preview Welcome
       notify preview InvoicePaid invoice=7 --to users:42 --locale ru
       notify preview previews.py:overdue_invoice
+      notify preview --serve
     """
-    from notify.cli.preview.rendering import render
-    from notify.cli.preview.samples import subject_of
+    if serve:
+        if fields or to or locale or channel or out or as_json:
+            raise UsageError("With --serve, choose the fields, recipient, locale and channel on the page.")
+        _serve(app, target, port)
+        return
+    if target is None:
+        raise UsageError("Name a notification, as in `notify preview Welcome`, or see them all with --serve.")
+    from notify.cli.preview.rendering import previewing, render
+    from notify.cli.preview.samples import find, subject_of
 
     with redirect_stdout(sys.stderr):
         loaded = load_app(app)
-        job_session = loaded.orm.job_session()
-        try:
-            refusal = "A preview sends nothing. Return the notification in place of sending it."
-            with loaded.framework.around(job_session), refusing_sends(refusal):
-                recipient, notification = subject_of(loaded, job_session, target, fields or [], to)
-                results = render(loaded, recipient, notification, locale, names_in(channel))
-        finally:
-            job_session.close()
+        made = find(target.strip())
+        with previewing(loaded) as job_session:
+            recipient, notification = subject_of(loaded, job_session, target, made, fields or [], to)
+            results = render(loaded, recipient, notification, locale, names_in(channel))
 
     name = type(notification).__name__
     folder = out.absolute() if out else loaded.root / ".notify" / "preview"
@@ -75,6 +84,17 @@ def preview(
         output.say(f"{name}.via gives no channel for this recipient.")
     if any(result.error for result in results):
         raise typer.Exit(1)
+
+
+def _serve(app: str | None, target: str | None, port: int) -> None:
+    from notify.cli.dashboard import listen, serve
+    from notify.cli.preview.samples import targets_with
+    from notify.cli.preview.server import PreviewSite
+
+    loaded = open_app(app)
+    site, listener = PreviewSite(loaded, targets_with(target)), listen("127.0.0.1", port)
+    print(f"Previews: http://127.0.0.1:{listener.getsockname()[1]}/?token={site.token}", flush=True)
+    serve(site.asgi, listener)
 
 
 def _write(result: "Rendered", folder: Path, stem: str) -> dict[str, Path]:

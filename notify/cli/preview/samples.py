@@ -50,13 +50,27 @@ class Sample(Notifiable):
 _USE_A_FUNCTION = "Preview a function that builds the notification."
 
 
-def arguments_for(maker: Callable[..., Any], fields: Sequence[str], job_session: JobSession) -> dict[str, Any]:
-    owner = getattr(maker, "__name__", "It")
-    parameters = {
+def _parameters(maker: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    return {
         name: parameter
         for name, parameter in inspect.signature(maker).parameters.items()
         if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
     }
+
+
+def fields_of(maker: Any) -> dict[str, bool]:
+    """Return the names that FIELD=VALUE may have, and whether each is needed."""
+    parameters = _parameters(maker).values() if callable(maker) else ()
+    return {each.name: each.default is each.empty for each in parameters if not _takes_session(maker, each)}
+
+
+def _takes_session(maker: Callable[..., Any], parameter: inspect.Parameter) -> bool:
+    return not isinstance(maker, type) and (parameter.name == "session" or _hint(maker, parameter) is Session)
+
+
+def arguments_for(maker: Callable[..., Any], fields: Sequence[str], job_session: JobSession) -> dict[str, Any]:
+    owner = getattr(maker, "__name__", "It")
+    parameters = _parameters(maker)
     hints = {name: _hint(maker, parameter) for name, parameter in parameters.items()}
     arguments = {}
     for field in fields:
@@ -66,8 +80,8 @@ def arguments_for(maker: Callable[..., Any], fields: Sequence[str], job_session:
         if name not in parameters:
             raise UsageError(f"{owner} has no field {name!r}. {suggestion(name, parameters) if parameters else ''}")
         arguments[name] = _value(name, text, hints[name], job_session)
-    for name, hint in hints.items():
-        if name not in arguments and not isinstance(maker, type) and (hint is Session or name == "session"):
+    for name, parameter in parameters.items():
+        if name not in arguments and _takes_session(maker, parameter):
             arguments[name] = job_session.session
     missing = [name for name, p in parameters.items() if p.default is p.empty and name not in arguments]
     if missing:
@@ -122,9 +136,8 @@ def _is_model(hint: object) -> TypeGuard[type]:
 
 
 def subject_of(
-    app: App, job_session: JobSession, target: str, fields: Sequence[str], to: str | None
+    app: App, job_session: JobSession, target: str, made: Any, fields: Sequence[str], to: str | None
 ) -> tuple[Notifiable, Notification]:
-    made = _find(target.strip())
     if isinstance(made, type) and not issubclass(made, Notification):
         raise UsageError(f"{target} is not a Notification.")
     if callable(made):
@@ -142,7 +155,7 @@ def subject_of(
     return Sample(list(app.settings.channels)) if recipient is None else recipient, notification
 
 
-def _find(target: str) -> Any:
+def find(target: str) -> Any:
     place, name = split_attribute(target)
     if not name and target.endswith(".py"):
         raise UsageError(f"Say which class or function of {target} to preview, as in {target}:Welcome.")
@@ -159,8 +172,29 @@ def _find(target: str) -> Any:
     return found
 
 
+def targets_with(target: str | None) -> dict[str, Any]:
+    """Return, by path, what `target` names or the functions of that module, and then every notification class."""
+    named: list[Any] = []
+    if target and split_attribute(target)[1]:
+        return {target: find(target)} | targets_with(None)
+    if target and not any(cls.__name__ == target for cls in _notifications()):
+        module = import_users_module(module_name_of(target))
+        own = [each for _, each in inspect.getmembers(module, inspect.isfunction) if each.__module__ == module.__name__]
+        named = [each for each in own if not each.__name__.startswith("_")]
+    # A class with no renderer is a base for others.
+    classes = [
+        cls for cls in _notifications() if not cls.__subclasses__() or any(name.startswith("to_") for name in dir(cls))
+    ]
+    classes.sort(key=lambda cls: (cls.__name__, cls.__module__))
+    return {f"{each.__module__}:{each.__qualname__}": each for each in (*named, *classes)}
+
+
+def _notifications() -> list[type]:
+    return [cls for cls in _subclasses(Notification) if not cls.__module__.startswith("notify.")]
+
+
 def _notification_called(name: str) -> Callable[..., Any]:
-    classes = [cls for cls in _subclasses(Notification) if not cls.__module__.startswith("notify.")]
+    classes = _notifications()
     found = [cls for cls in classes if cls.__name__ == name]
     if len(found) > 1:
         paths = " or ".join(sorted(f"{cls.__module__}:{cls.__qualname__}" for cls in found))

@@ -46,8 +46,8 @@ def checked(authorize: Authorize) -> Authorize:
     return authorize
 
 
-def by_token(token: str) -> Authorize:
-    """For `notify dashboard`. The URL's token is traded for a cookie; a monitor sends it as a bearer token."""
+def by_token(token: str, command: str = "dashboard") -> Authorize:
+    """For a command's server. The URL's token is traded for a cookie; a monitor sends it as a bearer token."""
 
     async def authorize(request: Request) -> bool | Response:
         cookie = f"notify_{request.url.port}"  # cookies do not tell ports apart
@@ -58,7 +58,7 @@ def by_token(token: str) -> Authorize:
             return response
         if any(_is(offer, token) for offer in offers):
             return True
-        return PlainTextResponse("Open the address that `notify dashboard` printed, with its token.", 403)
+        return PlainTextResponse(f"Open the address that `notify {command}` printed, with its token.", 403)
 
     return authorize
 

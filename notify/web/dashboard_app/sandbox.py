@@ -1,6 +1,7 @@
 """The dashboard's pages on the sandbox."""
 
 import json
+from collections.abc import Mapping
 from email import policy
 from email.parser import BytesParser
 from typing import TYPE_CHECKING, Any
@@ -36,25 +37,41 @@ def sandbox(app: "App", request: Request) -> Response:
 
 def message(app: "App", request: Request) -> Response:
     kept = _kept(app, request)
-    shown: dict[str, Any] = {"mail": None, "posts": None, "sms": None}
-    if "eml" in kept.files:
-        mail = shown["mail"] = BytesParser(policy=policy.default).parsebytes(kept.files["eml"].read_bytes())
+    files = {suffix: path.read_bytes() for suffix, path in kept.files.items()}
+    return page(request, "message", kept=kept, shown=shown_parts(kept.channel, files))
+
+
+def shown_parts(channel: str, files: Mapping[str, bytes]) -> dict[str, Any]:
+    """Return what the `preview` macro draws, from the files of a channel's `preview`."""
+    text = (files.get("txt") or files.get("json") or next(iter(files.values()), b"")).decode(errors="replace")
+    shown: dict[str, Any] = {
+        "text": text,
+        "has_html": "html" in files,
+        **dict.fromkeys(("mail", "posts", "sms", "push")),
+    }
+    if "eml" in files:
+        mail = shown["mail"] = BytesParser(policy=policy.default).parsebytes(files["eml"])
         shown["files"] = [name for part in mail.walk() if (name := part.get_filename())]
-    elif kept.channel == "slack" and "json" in kept.files:
-        posts = json.loads(kept.text)
+    elif channel == "slack" and "json" in files:
+        posts = json.loads(files["json"])
         shown["posts"] = posts if isinstance(posts, list) else [posts]
-    elif kept.channel == "sms" and kept.text.startswith("To: "):
-        head, _, text = kept.text.partition("\n\n")
+    elif channel == "sms" and text.startswith("To: "):
+        head, _, text = text.partition("\n\n")
         shown["sms"] = {"text": text.rstrip("\n"), **dict(line.split(": ", 1) for line in head.splitlines())}
-    return page(request, "message", kept=kept, **shown)
+    elif channel == "push" and "json" in files:
+        push = json.loads(files["json"])
+        shown["push"] = push if isinstance(push, dict) and "title" in push else None
+    return shown
 
 
 def mail_body(app: "App", request: Request) -> Response:
     if (file := _kept(app, request).files.get("html")) is None:
         raise NotFound("This message has no HTML.")
-    return HTMLResponse(
-        file.read_bytes(), headers={"content-security-policy": _MAIL_POLICY, "referrer-policy": "no-referrer"}
-    )
+    return mail_response(file.read_bytes())
+
+
+def mail_response(html: bytes) -> Response:
+    return HTMLResponse(html, headers={"content-security-policy": _MAIL_POLICY, "referrer-policy": "no-referrer"})
 
 
 def _kept(app: "App", request: Request) -> KeptMessage:

@@ -51,16 +51,23 @@ def dashboard(
         _action("/suppressions/remove", views.unsuppress),
         Route("/health", probes.health_response),
         Route("/metrics", probes.metrics_response),
-        Mount("/shared", StaticFiles(directory=Path(__file__).parents[1] / "static")),
-        Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
     ]
-    site = Starlette(
-        routes=routes,
+    site = site_of(routes, authorize, app)
+    site.state.find_recipient = find_recipient
+    return site
+
+
+def site_of(routes: Sequence[Route], authorize: Authorize, app: "App | None") -> Starlette:
+    """Return a site with the dashboard's static files, access check and error page."""
+    return Starlette(
+        routes=[
+            *routes,
+            Mount("/shared", StaticFiles(directory=Path(__file__).parents[1] / "static")),
+            Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+        ],
         middleware=[Middleware(Surroundings, notify_app=app), Middleware(Gate, authorize=checked(authorize))],
         exception_handlers={HTTPException: _explain, NotifyError: _explain},
     )
-    site.state.find_recipient = find_recipient
-    return site
 
 
 def _view(path: str, view: Callable[["App", Request], Response]) -> Route:
