@@ -115,7 +115,7 @@ def _whole(count: int) -> int:
 def catalog_files(folder: Path) -> dict[str, Path]:
     files = {}
     # The .po is read last and wins, since a .mo beside it may be stale.
-    for suffix in ("mo", "po"):
+    for suffix in ("[mM][oO]", "[pP][oO]"):
         for path in sorted(folder.glob(f"*/LC_MESSAGES/messages.{suffix}")):
             try:
                 files[normalize_locale(path.parent.parent.name)] = path
@@ -128,7 +128,9 @@ def _read(path: Path, locale: str) -> GNUTranslations:
     from notify.i18n.po import compile_po
 
     try:
-        return GNUTranslations(io.BytesIO(compile_po(path, locale) if path.suffix == ".po" else path.read_bytes()))
+        return GNUTranslations(
+            io.BytesIO(compile_po(path, locale) if path.suffix.lower() == ".po" else path.read_bytes())
+        )
     except UnicodeError:
         raise ConfigurationError(f"The catalog {path} is not UTF-8; save it as UTF-8.") from None
     except (OSError, ValueError, LookupError, struct.error) as error:

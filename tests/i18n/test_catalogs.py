@@ -178,3 +178,9 @@ def test_every_catalog_of_django_is_read():
     assert len(read) > 1000
     french = read[root / "conf/locale/fr/LC_MESSAGES/django.po"]
     assert [french.ngettext("%(num)d day", "%(num)d days", count).split()[1] for count in (1, 2)] == ["jour", "jours"]
+
+
+def test_the_extension_may_be_in_capitals(tmp_path):
+    translator = translator_of(tmp_path, "ru", RUSSIAN)
+    (tmp_path / "ru/LC_MESSAGES/messages.po").rename(tmp_path / "ru/LC_MESSAGES/messages.PO")
+    assert translator.gettext("Hello") == "Привет"
