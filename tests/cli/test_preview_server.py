@@ -1,6 +1,8 @@
 import re
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import httpx
@@ -13,7 +15,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import create_engine, text
 
-from notify import MailMessage, Notification, Recipient, SmsMessage, configure, gettext
+from notify import MailMessage, Notification, PushMessage, Recipient, SmsMessage, configure, gettext
 
 configure(app_name="Shop")
 engine = create_engine("sqlite:///shop.db")
@@ -23,7 +25,7 @@ with engine.begin() as connection:
 
 class Base(Notification):
     def via(self, recipient):
-        return ["mail", "sms"]
+        return ["mail", "sms", "push"]
 
 
 @dataclass
@@ -38,10 +40,15 @@ class Shipped(Base):
     def to_sms(self, recipient):
         return SmsMessage(gettext("Shipped"))
 
+    def to_push(self, recipient):
+        return PushMessage("On its way")
+
 
 class Broken(Base):
     def to_mail(self, recipient):
         return 1 / 0
+
+    to_push = to_mail
 
     def to_sms(self, recipient):
         Recipient(mail="ada@example.com").notify(Shipped(1))
@@ -112,6 +119,8 @@ def test_a_browser_shows_each_channel_and_locale_and_follows_the_files(address, 
         shows("Versandt")
         write_file(CATALOG, 'msgid "Shipped"\nmsgstr "Unterwegs"')
         shows("Unterwegs")
+        follow("push")
+        shows("On its way", page.locator(".push"))
 
         page.goto(f"{base}/preview/shop:stored_tokens")
         shows("Here come 0 parcels.")
@@ -126,3 +135,29 @@ def test_a_browser_shows_each_channel_and_locale_and_follows_the_files(address, 
 def test_the_command_says_what_it_lacks_or_cannot_use(notify):
     assert "--serve" in notify("preview").error
     assert "on the page" in notify("preview", "--serve", "--locale", "de").error
+
+
+def test_what_a_preview_writes_through_django_is_rolled_back(write_file, tmp_path, notify_program):
+    write_file(
+        "shop.py",
+        """
+        from django.conf import settings
+        from django.db import connection
+
+        from notify import MailMessage, Notification
+
+        settings.configure(DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "shop.db"}})
+        connection.cursor().execute("create table tokens (id int)")
+
+        class Reset(Notification):
+            def via(self, recipient):
+                return ["mail"]
+
+            def to_mail(self, recipient):
+                connection.cursor().execute("insert into tokens values (1)")
+                return MailMessage().line("Here is your token.")
+        """,
+    )
+    assert notify_program("preview", "shop:Reset", cwd=tmp_path).code == 0
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as database:
+        assert database.execute("select count(*) from tokens").fetchall() == [(0,)]
