@@ -372,6 +372,9 @@ class Pipeline:
         if case is None or state.decision.is_locked or not state.channel.has_choices_by_address:
             return
         addresses = state.channel.addresses(state.route)
+        if isinstance(state.message, OutgoingMail) and not state.message.to:
+            self._leave_out_copies(case, state.message)
+            return
         if state.via_route and len(addresses) > 1:
             return  # one member does not choose for a list
         keys = address_keys(case.chooser, case.channel, addresses)
@@ -379,6 +382,21 @@ class Pipeline:
             return
         if keys and not (decision := self.decide(case._replace(addresses=keys))).allowed:
             raise self.refusal(decision, state.route)
+
+    def _leave_out_copies(self, case: Case, mail: OutgoingMail) -> None:
+        """In a mail with no To, each address chooses for itself alone."""
+        state, refusals = self.state, dict[str, Decision]()
+        addresses = state.channel.addresses(state.route, mail)
+        for address in addresses:
+            keys = address_keys(case.chooser, case.channel, [address])
+            if keys and not (decision := self.decide(case._replace(addresses=keys))).allowed:
+                refusals[address] = decision
+        if len(refusals) == len(addresses):
+            raise self.refusal(refusals[addresses[0]], state.route)
+        if refusals:
+            cc, bcc = ([box for box in boxes if box.address.lower() not in refusals] for boxes in (mail.cc, mail.bcc))
+            state.route, state.message = [*cc, *bcc], replace(mail, cc=cc, bcc=bcc)
+            state.note = ", ".join(f"{each.reason}: {address}" for address, each in refusals.items())[:900]
 
     def apply_guard(self) -> None:
         """Raise `Skip` if the staging guard lets nothing go. Otherwise take out of a mail those who may not have it."""

@@ -10,7 +10,7 @@ import pytest
 from django.core.files import File
 from django.utils.functional import lazystr
 
-from notify import MailMessage, Notification, Recipient
+from notify import Mailable, MailMessage, Notification, Recipient
 from notify.channels.mail.attachments import MAX_ATTACHMENT_BYTES, read_files
 from notify.channels.mail.outgoing import checked_mailbox
 from notify.errors import InvalidRoute, RenderError, UsageError
@@ -193,3 +193,27 @@ def test_a_functions_error_is_not_made_final():
 
     with pytest.raises(ConnectionResetError):
         channel_for().compose(ADA, a_message().attach_data(download, "a.pdf"), a_delivery())
+
+
+@pytest.mark.parametrize("snapshot", [False, True])
+def test_an_address_that_has_opted_out_is_left_out_alone(make_app, snapshot):
+    with PostmarkServer() as server:
+        app = make_app(sandbox=False, mail_url=server.url, mail_from="shop@example.com")
+        Recipient(mail=BOB).notification_preferences.disable("news")
+        for guests in ([ADA, BOB, EVE], [BOB]):
+            Recipient(mail="host@example.com").notify(Invitation(guests), category="news", snapshot=snapshot)
+        app.drain()
+    assert [mail["Bcc"] for mail in server.messages] == [f"{ADA}, {EVE}"]
+    outcomes = {(record.state, record.reason) for record in app.deliveries()}
+    assert outcomes == {("sent", f"opted_out: {BOB}"), ("skipped", "opted_out")}
+
+
+class Announcement(Mailable):
+    def build(self):
+        return a_message().bcc(BOB)
+
+
+def test_a_mailable_sent_to_an_empty_list_goes_to_its_copies(app):
+    Announcement().send([])
+    app.drain()
+    assert [(record.state, record.route) for record in app.deliveries()] == [("sent", BOB)]
