@@ -1,12 +1,14 @@
 """A fragment is a piece of a mail's Markdown, with its values kept apart."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
-from notify.channels.text import SLOT, Link, formatted
-from notify.errors import UsageError
+from notify.channels.text import SLOT, Link, checked_link, formatted
+from notify.errors import RenderError, UsageError
 
 CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 """These characters have no place in a mail, which leaves them free to mark its structure."""
@@ -39,12 +41,18 @@ class Markdown:
 
 # A component is written OPEN name NEXT part NEXT part … CLOSE. A link is LINK, then slots for address and label.
 OPEN, NEXT, CLOSE, LINK = "\x0e", "\x1f", "\x0f", "\x19"
+COUNTER = "\x18"
+"""This precedes the digits of a loop's counter where it numbers a list."""
+ADDRESS = "\x17"
+"""This precedes a slot in angle brackets whose value is an address."""
+BRACKETED = f"<{SLOT}>"
 
 LEVELS = ("primary", "success", "error")
 _ALIGNMENTS = ("start", "end", "left", "center", "right")
 _ONLY_TEXT = frozenset([str])
 _FORMATTING = re.compile(
-    rf"[{OPEN}{LINK}`]|\*\S[^*]*\*|(?<![\w{SLOT}])_\S.*_(?![\w{SLOT}])|\][(\[]|<[A-Za-z/]|&#?\w+;|\\\W|^ *(#|[-*+>|] )",
+    rf"[{OPEN}{LINK}`]|~~\S|\*\S[^*]*\*|(?<![\w{SLOT}])_\S.*_(?![\w{SLOT}])"
+    r"|\][(\[]|<[A-Za-z/]|&#?\w+;|\\\W|^ *(#|[-*+>|] )",
     re.MULTILINE,
 )
 
@@ -62,7 +70,7 @@ class Fragment:
     def __str__(self) -> str:
         if _FORMATTING.search(self.source):
             raise UsageError("Formatted text cannot be used as a string; apply the filter to the values inside it.")
-        return filled(self.source, self.values)
+        return filled(self.source.replace(COUNTER, ""), self.values)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(str, name):
@@ -103,6 +111,17 @@ class Fragment:
 def filled(source: str, values: Iterable[object]) -> str:
     """Return `source` with its values in place, as plain text that must not be converted."""
     return source.replace("%", "%%").replace(SLOT, "%s") % tuple(values)
+
+
+def with_addresses_marked(source: str, values: Sequence[str], link_schemes: Collection[str]) -> str:
+    """Mark each `<{{ value }}>` that is to be a link. Any other value, such as a name, is text in angle brackets."""
+    pieces = source.split(SLOT)
+    for place, (before, after) in enumerate(pairwise(pieces)):
+        if before[-1:] == "<" and after[:1] == ">" and len(values[place].split()) == 1:
+            with suppress(RenderError):
+                checked_link(values[place], link_schemes)
+                pieces[place] += ADDRESS
+    return SLOT.join(pieces)
 
 
 def fragment_of(value: object) -> Fragment:

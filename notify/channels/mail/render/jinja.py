@@ -1,5 +1,6 @@
 """This module sets up the Jinja environments for mail templates."""
 
+import re
 import traceback
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from contextvars import ContextVar
@@ -15,7 +16,7 @@ from markupsafe import Markup, escape
 
 from notify.channels.mail.render import fragments
 from notify.channels.mail.render.compiled import UrlEncoded
-from notify.channels.mail.render.fragments import Fragment, Markdown, filled, splice
+from notify.channels.mail.render.fragments import COUNTER, Fragment, Markdown, filled, splice
 from notify.channels.mail.render.loader import Assemble, TemplateFiles, gettext_functions, value_functions
 from notify.channels.text import SLOT, Link
 from notify.errors import RenderError
@@ -73,13 +74,26 @@ class FragmentCode(GuardedCode):
             self.writeline("if parent_template is None:")
             self.indent()
         source = "".join(child.data if isinstance(child, nodes.TemplateData) else SLOT for child in node.nodes)
+        expressions = [child for child in node.nodes if not isinstance(child, nodes.TemplateData)]
+        text, *following = source.split(SLOT)
+        values = []
         self.start_write(frame, node)
-        self.write(f"({source!r},")
-        for child in node.nodes:
-            if not isinstance(child, nodes.TemplateData):
-                self.writeline("(value if (value := ", child)
+        self.write("(")
+        for child, after in zip(expressions, following, strict=True):
+            # A counter that numbers a list goes into the source, where the turns of its loop already are.
+            if _is_counter(child) and _AFTER_NUMBER.match(after) and not text.rpartition("\n")[2].strip(" \t>-*+"):
+                self.write(f"{text + COUNTER!r} + '%d' % (")
                 self.visit(child, frame)
-                self.write(").__class__ is str else environment.as_value(value)),")
+                self.write(",) + ")
+                text = after
+            else:
+                values.append(child)
+                text += SLOT + after
+        self.write(f"{text!r},")
+        for child in values:
+            self.writeline("(value if (value := ", child)
+            self.visit(child, frame)
+            self.write(").__class__ is str else environment.as_value(value)),")
         self.write(")")
         self.end_write(frame)
         if frame.require_output_check:
@@ -100,6 +114,14 @@ def _is_written(node: nodes.Node) -> bool:
     return isinstance(node, nodes.Const) and isinstance(node.value, str)
 
 
+def _is_counter(node: nodes.Node) -> bool:
+    if isinstance(node, nodes.Add | nodes.Sub):
+        return _is_counter(node.left) or _is_counter(node.right)
+    return isinstance(node, nodes.Getattr) and node.node == nodes.Name("loop", "load") and node.attr in _COUNTERS
+
+
+_COUNTERS = ("index", "index0", "revindex", "revindex0")
+_AFTER_NUMBER = re.compile(r"[.)][ \t]")
 _LIVE = (Fragment, Link, Markdown)
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _brand: ContextVar[Mapping[str, object] | None] = ContextVar("notify_brand", default=None)

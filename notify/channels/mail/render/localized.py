@@ -12,7 +12,7 @@ from notify.channels.mail.message import MailMessage, TemplateUse
 from notify.channels.mail.render.brand import Brand
 from notify.channels.mail.render.compiled import CompiledCache, CompiledMail, check_links, clean
 from notify.channels.mail.render.derived_text import CompiledText, text_of
-from notify.channels.mail.render.fragments import Fragment, Markdown, fragment_of
+from notify.channels.mail.render.fragments import BRACKETED, Fragment, Markdown, fragment_of, with_addresses_marked
 from notify.channels.mail.render.jinja import MarkdownEngine, StringEngine
 from notify.channels.mail.render.loader import TemplateFiles
 from notify.channels.mail.render.theme import compile_bare, compile_themed, only_shows_brand
@@ -55,6 +55,8 @@ class LocalizedRenderer:
         self, source: str, message: MailMessage, brand: Brand | None, values: list[str], links: tuple[bool, bool]
     ) -> tuple[str, str, bool]:
         """Return the HTML, the text, and whether it may show images. `links` says which of the two links it has."""
+        if BRACKETED in source:
+            source = with_addresses_marked(source, values, self._link_schemes)
         if brand and self._brands_share:
             # The theme may have put a brand's value where no placeholder can go.
             with suppress(RenderError):
@@ -129,8 +131,11 @@ class LocalizedRenderer:
 
     def _bare(self, value: Link | Markdown) -> tuple[str, str]:
         fragment = fragment_of(value)
-        compiled = self._cache.get(fragment.source)
+        source = fragment.source
+        if BRACKETED in source:
+            source = with_addresses_marked(source, fragment.values, self._link_schemes)
+        compiled = self._cache.get(source)
         if compiled is None:
-            compiled = compile_bare(fragment.source, self._link_schemes)
-            self._cache.put(fragment.source, compiled)
+            compiled = compile_bare(source, self._link_schemes)
+            self._cache.put(source, compiled)
         return compiled.fill(list(fragment.values))

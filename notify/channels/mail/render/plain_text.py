@@ -119,7 +119,7 @@ def caption(label: str, address: str, is_button: bool) -> str:
     """Return a link as text: its label and its address, or just one where they say the same."""
     if not label or label.strip().replace(" ", "%20") == address:
         return address
-    if address in (f"mailto:{label}", f"tel:{label}"):
+    if address in (f"mailto:{label}", f"tel:{label}") or (label[:4] == "www." and address == f"http://{label}"):
         return label
     return f"{label}: {address}" if is_button else f"{label} ({address})"
 
@@ -169,8 +169,13 @@ class TextWriter:
         )
         address = element.attributes.get("href", "").strip()
         if element.tag == "a" and address and not address.startswith("#"):
-            link = self.link(_tidied(inner.strip()), address, "button" in element.attributes.get("class", "").split())
+            # A bare address is shown once, also when a value in it is encoded.
+            label = "" if inner == address else _tidied(inner.strip())
+            link = self.link(label, address, "button" in element.attributes.get("class", "").split())
             return " " * inner.startswith(" ") + link + " " * inner.endswith(" ")
+        if element.tag in ("del", "s", "strike") and inner.strip():
+            # Without the marks, an old price would read as the price.
+            return f"~~{inner}~~"
         return f" {inner} " if element.tag in _BLOCKS or element.tag in ("td", "th") else inner
 
     def _block(self, element: _Element) -> list[str]:
@@ -189,12 +194,19 @@ class TextWriter:
         return self._paragraphs(element)
 
     def _list(self, element: _Element) -> str:
-        start = element.attributes.get("start", "")
+        number = _number(element, "start", 1)
         items = []
-        for number, item in enumerate(element.find("li"), int(start) if start.isdecimal() else 1):
+        between = "\n"
+        for item in element.find("li"):
+            number = _number(item, "value", number)
             bullet = f"{number}. " if element.tag == "ol" else "- "
-            items.append(self.indented("\n".join(self._paragraphs(item)), partial(_bulleted, bullet)))
-        return "\n".join(items)
+            number += 1
+            blocks = [child.tag for child in item.children if isinstance(child, _Element) and child.tag in _BLOCKS]
+            gap = "\n"
+            if "p" in blocks and sum(tag not in ("ul", "ol") for tag in blocks) > 1:
+                gap = between = "\n\n"
+            items.append(self.indented(gap.join(self._paragraphs(item)), partial(_bulleted, bullet)))
+        return between.join(items)
 
     def _table(self, element: _Element) -> str:
         rows: list[list[_Element]] = []
@@ -213,7 +225,16 @@ class TextWriter:
             for cell in rows[0]
         ]
         cells = [" ".join(self._paragraphs(cell)) for row in rows for cell in row]
-        return self.table(cells, right_aligned, all(cell.tag == "th" for cell in rows[0]))
+        headed = all(cell.tag == "th" for cell in rows[0])
+        if headed and len(rows) > 1 and not any(cells[:count]):
+            # Markdown has no table without a header, so people leave it empty.
+            return self.table(cells[count:], right_aligned, False)
+        return self.table(cells, right_aligned, headed)
+
+
+def _number(element: _Element, attribute: str, default: int) -> int:
+    text = element.attributes.get(attribute, "")
+    return int(text) if text.isdecimal() else default
 
 
 def _quoted(text: str) -> str:
@@ -221,7 +242,7 @@ def _quoted(text: str) -> str:
 
 
 def _bulleted(bullet: str, text: str) -> str:
-    return bullet + text.replace("\n", "\n" + " " * len(bullet))
+    return bullet + re.sub(r"\n(?!\n)", "\n" + " " * len(bullet), text) if text else bullet.rstrip()
 
 
 def _tidied(text: str) -> str:

@@ -1,0 +1,82 @@
+"""This module sets up what GitHub's Markdown has inside a block: emphasis, escapes, line breaks and links."""
+
+import re
+from xml.etree.ElementTree import Element
+
+from markdown import Markdown, inlinepatterns
+from markdown.inlinepatterns import LinkInlineProcessor
+from pymdownx.betterem import BetterEmExtension
+from pymdownx.escapeall import EscapeAllPattern
+from pymdownx.magiclink import RE_MAIL, MagiclinkMailPattern, MagiclinkPattern
+from pymdownx.tilde import DeleteSubExtension
+
+from notify.channels.mail.render.compiled import MARK
+from notify.channels.mail.render.fragments import ADDRESS
+
+_Found = tuple[Element | str | None, int | None, int | None]
+
+_ESCAPE = r"\\([!-/:-@\[-`{-~])"
+_BREAK = r"(?:  |\\)\n"
+_AUTOMAIL = inlinepatterns.AUTOMAIL_RE.replace("<", f"<(?![^<> ]*{MARK})", 1)
+_AUTOLINK = rf"<{ADDRESS}?((?<={ADDRESS}){MARK}v\d+x|(?:[A-Za-z][A-Za-z0-9+.-]*://|mailto:|tel:)[^<>\s]*)>"
+# Only schemes that every mail may link to: text that names another must not fail the delivery.
+_BARE_URL = r"""(?i)(?<![a-z0-9])https?://|(?<![^\s*_~(\["'\x03])(?P<www>www\.)"""
+_IN_PARENTHESES = r"""\((?:\s"[^"]*+"|<[^<>]*+>|[^()]|%s)*+\)"""
+_TARGET = re.compile(_IN_PARENTHESES % (_IN_PARENTHESES % (_IN_PARENTHESES % "(?!)")))
+_ESCAPED = re.compile(r"\x02\d+\x03")
+
+
+def add_inline(parser: Markdown) -> None:
+    # Extensions given by name would be sought in the metadata of every installed package.
+    parser.registerExtensions([BetterEmExtension(), DeleteSubExtension(subscript=False)], {})
+    html = inlinepatterns.HTML_RE.replace("(<", f"(<(?!{MARK})", 1)
+    for name, priority, pattern in [
+        ("escape", 180, EscapeAllPattern(_ESCAPE, False, parser)),
+        ("reference", 170, _Reference(inlinepatterns.REFERENCE_RE, parser)),
+        ("link", 160, _Link(inlinepatterns.LINK_RE, parser)),
+        ("image_link", 150, _Image(inlinepatterns.IMAGE_LINK_RE, parser)),
+        ("autolink", 120, inlinepatterns.AutolinkInlineProcessor(_AUTOLINK, parser)),
+        ("automail", 110, inlinepatterns.AutomailInlineProcessor(_AUTOMAIL, parser)),
+        ("linebreak", 100, inlinepatterns.SubstituteTagInlineProcessor(_BREAK, "br")),
+        ("html", 90, inlinepatterns.HtmlInlineProcessor(html, parser)),
+        ("bare_url", 85, _BareUrl(_BARE_URL, parser)),
+        ("bare_mail", 84, _BareMail(RE_MAIL, parser)),
+    ]:
+        parser.inlinePatterns.register(pattern, name, priority)
+
+
+class _Reference(inlinepatterns.ReferenceInlineProcessor):
+    # With a space between them, "[a] [b]" are two references.
+    RE_LINK = re.compile(r"\[([^\[\]]*)\]")
+
+
+class _Link(LinkInlineProcessor):
+    def getLink(self, data: str, index: int) -> tuple[str, str | None, int, bool]:
+        # The library reads to the end of the paragraph for each "(" that is not closed.
+        if not (target := _TARGET.match(data, index)):
+            return "", None, index, False
+        address, title, length, is_link = super().getLink(target[0], 0)
+        return address, title, index + length, is_link
+
+
+class _Image(_Link, inlinepatterns.ImageInlineProcessor):
+    pass
+
+
+class _BareUrl(MagiclinkPattern):
+    config = {"hide_protocol": False}  # noqa: RUF012
+
+    def handleMatch(self, m: re.Match[str], data: str) -> _Found:
+        link, start, end = super().handleMatch(m, data)
+        # An escape would cut the address short, and a wrong link is worse than none.
+        if link is not None and _ESCAPED.match(self.unescape(data[end : end + 24])):
+            return None, start, end
+        return link, start, end
+
+
+class _BareMail(MagiclinkMailPattern):
+    def handleMatch(self, m: re.Match[str], data: str) -> _Found:
+        before = self.unescape(data[max(m.start() - 24, 0) : m.start()])
+        if MARK in m[0] or re.search(rf"{_ESCAPED.pattern}\Z", before):
+            return None, m.start(), m.end()
+        return super().handleMatch(m, data)
