@@ -81,7 +81,7 @@ FORMS = [
     ("- Lamp\n---\nTotal", f"- Lamp\n\n{RULE}\n\nTotal"),
     ("Items:\n- Lamp\n- Pen", "Items:\n\n- Lamp\n- Pen"),
     ("Items:\n  * Lamp\n  * Pen", "Items:\n\n- Lamp\n- Pen"),
-    ("Items:\n    + Lamp\n    + Pen", "Items:\n\n- Lamp\n- Pen"),
+    ("Items:\n   + Lamp\n   + Pen", "Items:\n\n- Lamp\n- Pen"),
     ("1) Open\n2) Pay", "1. Open\n2. Pay"),
     ("1. Open\n1. Pay\n1. Close", "1. Open\n2. Pay\n3. Close"),
     ("4. Pay\n5. Close", "4. Pay\n5. Close"),
@@ -151,7 +151,7 @@ FORMS = [
     ('<div align="center">\n  <b>*Paid*</b>\n</div>\n\n*Thanks*', "*Paid*\n\nThanks"),
     ("<span>**Paid**</span> <kbd>Esc</kbd>", "Paid Esc"),
     ("<!-- a\n\nnote -->\n# Hello", "Hello"),
-    ("<pre>\n*a*\n\n  b\n</pre>", "*a*\n\n  b"),
+    ("<pre>*a*\n\n  b\n</pre>", "*a*\n\n  b"),
     ("| A | B |\n|---|--:|\n| a | 10 |\n## Next", "A   B\n-  --\na  10\n\nNext"),
     ("| A | B |\n|---|---|", "A  B\n-  -"),
     ("Order:\nA | B\n:-: | -\na | b\n- Lamp", "Order:\n\nA  B\n-  -\na  b\n\n- Lamp"),
@@ -224,8 +224,9 @@ def some_blocks(pick, depth):
     lines = some_block(pick, depth)
     for _ in range(pick.randint(0, 3 - depth)):
         block = some_block(pick, depth)
-        # Text right under a table is a row of it, and under HTML is HTML.
-        lines += [""] * pick.choice([1, 2] if lines[-1].endswith(("</div>", "|")) else [0, 1, 1]) + block
+        # These would run on as text, and their indentation then make code on GitHub.
+        runs_on = lines[-1].endswith("</div>") or re.match(r" *(7|10)\.", block[0])
+        lines += [""] * pick.choice([1, 2] if runs_on else [0, 1, 1]) + block
     return lines
 
 
@@ -274,8 +275,8 @@ def test_any_mix_of_everyday_blocks(seed):
     "source",
     [
         "Items:\n{% for x in xs %}\n  - {{ x }}\n{% endfor %}\n",
-        "Items:\n{% if xs %}\n    {% for x in xs %}\n        - {{ x }}\n    {% endfor %}\n{% endif %}\n",
-        "Hello\n{% if xs %}\n    ## Details\n    Text\n{% endif %}\n",
+        "Items:\n\n{% if xs %}\n    {% for x in xs %}\n        - {{ x }}\n    {% endfor %}\n{% endif %}\n",
+        "Hello\n{% if xs %}\n  ## Details\n  Text\n{% endif %}\n",
         "Steps:\n{% for x in xs %}\n{{ loop.index }}. {{ x }}\n{% endfor %}\n",
         "{% for x in xs %}\n> {{ loop.index0 }}) {{ x }}\n{% endfor %}\n",
         "{% for x in xs %}\n{{ loop.index + 20 }}. {{ x }}\n\n{% endfor %}\n",
@@ -291,6 +292,13 @@ def test_a_template_gives_what_its_output_would(project, source):
     values = {"xs": ["Lamp", "Pen"], "url": "https://a.test/?a=1&b=2"}
     written = jinja2.Template(source, trim_blocks=True, lstrip_blocks=True).render(values)
     assert body(project.show(source, **values)) == outline(ORACLE.render(written))
+
+
+def test_indenting_never_makes_code(project):
+    source = "Items:\n{% for x in 'ab' %}\n    - {{ x }}\n{% endfor %}\n\nBye\n    ## Details\n\n        Text"
+    assert (
+        body(project.show(source)) == "<p>Items:</p><ul><li>a</li><li>b</li></ul><p>Bye</p><h2>Details</h2><p>Text</p>"
+    )
 
 
 def test_a_counter_keeps_its_numbers(project):

@@ -168,7 +168,7 @@ class _Engine(Environment):
                 self._roots[name] = self.get_template(self.files.choose(name)).render
             return self._roots[name](values)
         except TemplateSyntaxError as error:
-            raise RenderError(f"{error.filename}, line {error.lineno}: {error.message}") from None
+            raise RenderError(f"{error.filename or error.name}, line {error.lineno}: {error.message}") from None
         except (UndefinedError, TemplateNotFound, RenderError) as error:
             raise RenderError(f"{_place(error, name)}: {str(error).rstrip('.')}.") from None
         except Exception as error:

@@ -27,9 +27,7 @@ _HEADING = re.compile(r"(#{1,6})(?: +|$)")
 _UNDERLINE = re.compile(r"=+|-+")
 _RULE = re.compile(r"([-*_])(?: *+\1){2,}+")
 _FENCE = re.compile(r"(`{3,}+(?!.*`)|~{3,}+) *(\S*)")
-_HTML = re.compile(
-    r"<(?:(?P<comment>!--)|(?P<verbatim>pre|script|style|textarea)(?=[ >]|$)|/?(?P<tag>\w+)(?=[ />]|$))", re.I
-)
+_HTML = re.compile(r"(?i)<(?:(?P<comment>!--)|(?:(?P<verbatim>pre|script|style|textarea)|/?(?P<tag>\w+))(?=[ />]|$))")
 _COMPONENT = re.compile(rf"({MARK}b\d+x|{MARK}i\d+x(?= *$)) *")
 _DELIMITER = re.compile(r"(:?)-+(:?)")
 _ALIGNMENTS = {(":", ""): "left", ("", ":"): "right", (":", ":"): "center"}

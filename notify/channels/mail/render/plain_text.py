@@ -69,7 +69,14 @@ _BLOCKS = {
 _ENDS_OPEN = {"p": ("p",), "li": ("p", "li"), "td": ("p", "td", "th"), "th": ("p", "td", "th"), "body": ("head",)}
 _ENDS_OPEN["tr"] = (*_ENDS_OPEN["td"], "tr")
 SPACE = re.compile(r"[ \t\r\n\f]+")
-_HIDDEN = re.compile(r"display\s*:\s*none")
+# `mso-hide` and `font-size: 0` are no sign: buttons and columns that readers see have them.
+_HIDDEN = re.compile(
+    r"(?<![\w-])(?:display\s*:\s*none|visibility\s*:\s*hidden|opacity\s*:\s*0(?![.\d]*[1-9]))"
+    r"|^(?=.*overflow(?:-y)?\s*:\s*hidden).*(?<![\w-])(?:max-)?(?:height|width)\s*:\s*0(?![.\d]*[1-9])",
+    re.IGNORECASE | re.DOTALL,
+)
+_BLANK = re.compile(r"[\s\xad\u034f\u200b-\u200d\u2060\ufeff]*")
+_COLUMN = re.compile(r"display\s*:\s*(?:inline-block|table-cell)", re.IGNORECASE)
 _RIGHT = re.compile(r"\b(right|end)\b")
 
 
@@ -100,7 +107,8 @@ class _Tree(HTMLParser):
         while self._open[-1].tag in _ENDS_OPEN.get(tag, ()):
             self._open.pop()
         element = _Element(tag, {name: value or "" for name, value in attrs})
-        if tag not in _UNSEEN and not _HIDDEN.search(element.attributes.get("style", "")):
+        is_hidden = "hidden" in element.attributes or _HIDDEN.search(element.attributes.get("style", ""))
+        if tag not in _UNSEEN and not is_hidden:
             self._open[-1].children.append(element)
         if tag not in _VOID:
             self._open.append(element)
@@ -140,6 +148,8 @@ class TextWriter:
         return indent(text)
 
     def _paragraphs(self, parent: _Element) -> list[str]:
+        if cells := _side_by_side(parent):
+            return self._row(cells)
         paragraphs: list[str] = []
         run: list[str] = []
 
@@ -156,7 +166,17 @@ class TextWriter:
             else:
                 run.append(self._inline(child))
         end_run()
-        return list(filter(None, paragraphs))
+        return [paragraph for paragraph in paragraphs if not _BLANK.fullmatch(paragraph)]
+
+    def _row(self, cells: list[_Element]) -> list[str]:
+        """Put cells on one line. One may have a few more lines, which go below; longer columns follow each other."""
+        columns = [paragraphs for cell in cells if (paragraphs := self._paragraphs(cell))]
+        lines = ["\n".join(paragraphs).split("\n") for paragraphs in columns]
+        tall = [len(column) for column in lines if len(column) > 1]
+        is_article = tall and any(any(cell.find("h1", "h2", "ul", "ol", "pre", "th")) for cell in cells)
+        if len(columns) < 2 or len(tall) > 1 or sum(tall) > 3 or is_article:
+            return [paragraph for paragraphs in columns for paragraph in paragraphs]
+        return ["\n".join([_GAP.join(column[0] for column in lines), *(rest for each in lines for rest in each[1:])])]
 
     def _inline(self, element: _Element) -> str:
         if element.tag == "br":
@@ -237,6 +257,18 @@ def _number(element: _Element, attribute: str, default: int) -> int:
     return int(text) if text.isdecimal() else default
 
 
+def _side_by_side(parent: _Element) -> list[_Element]:
+    """Return the cells of a layout table's row, or the columns that stand in for them, if it holds nothing else."""
+    children = [child for child in parent.children if not isinstance(child, str) or child.strip()]
+    cells = [
+        child
+        for child in children
+        if isinstance(child, _Element)
+        and (child.tag in ("td", "th") or (child.tag == "div" and _COLUMN.search(child.attributes.get("style", ""))))
+    ]
+    return cells if len(cells) == len(children) else []
+
+
 def _quoted(text: str) -> str:
     return "\n".join(f"> {line}".rstrip() for line in text.split("\n"))
 
@@ -252,6 +284,6 @@ def _tidied(text: str) -> str:
 def _holds_data(table: _Element) -> bool:
     """Return whether a table is more than a means of layout."""
     cells = [cell for row in table.find("tr") for cell in row.find("td", "th")]
-    if not cells or any(table.find("table")):
+    if not cells or any(table.find("table")) or table.attributes.get("role") in ("presentation", "none"):
         return False
     return any(cell.tag == "th" for cell in cells) or table.attributes.get("role") == "table"

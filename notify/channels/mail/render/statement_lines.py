@@ -24,7 +24,7 @@ def without_statement_lines(source: str) -> str:
 
 
 def _controlled_tags(source: str) -> set[int]:
-    """Return where the tags start whose body ends at a `{%-`. That takes the last line break, so the first must stay."""
+    """Return the places of tags whose body ends at a `{%-`. That takes the last line break, so the first stays."""
     controlled: set[int] = set()
     bodies: list[int] = []
     for tag in _BLOCK_TAG.finditer(source):
