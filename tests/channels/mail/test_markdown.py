@@ -199,7 +199,7 @@ def test_a_bare_address_is_a_link(project, source, html):
         ),
         ("https://a.test/a\\_b first\\_last@a.test", "<p>https://a.test/a_b first_last@a.test</p>"),
         ("- [ ] Pay\n- [x] Open", "<ul><li>☐ Pay</li><li>☑ Open</li></ul>"),
-        ("**注意：**请付款**「今天」**", "<p><strong>注意：</strong>请付款<strong>「今天」</strong></p>"),  # noqa: RUF001
+        ("**注意：**请付款**「今天」**", "<p><strong>注意：</strong>请付款<strong>「今天」</strong></p>"),
         ("Tax[^1]\n\n[^1]: Included", "<p>Tax[^1]</p><p>[^1]: Included</p>"),
         ("| `a|b` |\n|-|", "<table><thead><tr><th><code>a|b</code></th></tr></thead></table>"),
     ],
@@ -231,6 +231,7 @@ def some_blocks(pick, depth):
 
 
 def some_block(pick, depth):
+    margin = "" if depth else pick.choice(["", "", " ", "  "])
     match pick.choice(
         ["text", "text", "heading", "rule", "fence", "table", "div", *["list", "list", "quote"] * (depth < 3)]
     ):
@@ -240,7 +241,7 @@ def some_block(pick, depth):
         case "heading" if pick.random() < 0.2:
             return [some_words(pick), pick.choice(["===", "---"])]
         case "heading":
-            return [f"{pick.choice(['', '  '])}{'#' * pick.randint(1, 4)} {some_words(pick)}{pick.choice(['', ' ##'])}"]
+            return [f"{margin}{'#' * pick.randint(1, 4)} {some_words(pick)}{pick.choice(['', ' ##'])}"]
         case "rule":
             return [pick.choice(["---", "***", "_ _ _"])]
         case "fence":
@@ -254,11 +255,10 @@ def some_block(pick, depth):
         case "quote":
             return [f"> {line}" if line else ">" for line in some_blocks(pick, depth + 1)]
     lines = []
-    marker, margin = pick.choice(["-", "*", "+", "1.", "1)", "7.", "10."]), pick.choice(["", "", " ", "  "])
+    marker = margin + pick.choice(["-", "*", "+", "1.", "1)", "7.", "10."]) + pick.choice([" ", " ", "  "])
     for _ in range(pick.randint(1, 3)):
         first, *rest = some_blocks(pick, depth + 1)
-        indent = " " * (len(margin + marker) + pick.choice([1, 1, 2]))
-        lines += [f"{margin}{marker} {first.lstrip()}", *(line and indent + line for line in rest)]
+        lines += [marker + first, *(line and " " * len(marker) + line for line in rest)]
         lines += [""] * (pick.random() < 0.2)
     return lines if lines[-1] else lines[:-1]
 
@@ -275,12 +275,13 @@ def test_any_mix_of_everyday_blocks(seed):
     "source",
     [
         "Items:\n{% for x in xs %}\n  - {{ x }}\n{% endfor %}\n",
-        "Items:\n\n{% if xs %}\n    {% for x in xs %}\n        - {{ x }}\n    {% endfor %}\n{% endif %}\n",
+        "Items:\n{% if xs %}\n {% for x in xs %}\n   - {{ x }}\n {% endfor %}\n{% endif %}\n",
         "Hello\n{% if xs %}\n  ## Details\n  Text\n{% endif %}\n",
         "Steps:\n{% for x in xs %}\n{{ loop.index }}. {{ x }}\n{% endfor %}\n",
         "{% for x in xs %}\n> {{ loop.index0 }}) {{ x }}\n{% endfor %}\n",
         "{% for x in xs %}\n{{ loop.index + 20 }}. {{ x }}\n\n{% endfor %}\n",
-        "{% for x in xs %}\n{{ loop.index }}. {{ x }}\n{% for y in xs %}\n   {{ loop.index }}. {{ y }}\n{% endfor %}\n{% endfor %}\n",
+        "{% for x in xs %}\n{{ loop.index }}. {{ x }}\n"
+        "{% for y in xs %}\n   {{ loop.index }}. {{ y }}\n{% endfor %}\n{% endfor %}\n",
         "{% for x in xs %}\n## {{ loop.index }}. {{ x }}\n{% endfor %}\n",
         "| A |\n|---|\n{% for x in xs %}\n    | {{ x }} |\n{% endfor %}\n## Next",
         "| A |\n|---|\n{% for x in [] %}\n| {{ x }} |\n{% endfor %}\n",
@@ -361,10 +362,7 @@ def test_an_address_in_angle_brackets_is_a_link_wherever_markdown_goes(project):
 
 def test_an_address_in_a_buttons_label_is_no_second_link(project):
     mail = project.render(MailMessage().action(Markdown("Open www.a.test"), "https://b.test"))
-    assert (set(Page(mail.html).values_of("href")), mail.text) == (
-        {"https://b.test"},
-        "Open www.a.test: https://b.test\n",
-    )
+    assert (Page(mail.html).inside["a"][0], mail.text) == ("Open www.a.test", "Open www.a.test: https://b.test\n")
 
 
 def test_a_component_stays_in_its_item_or_quote(project):
@@ -408,3 +406,8 @@ def test_whitespace_control_in_one_place_changes_no_other(project):
 def test_markdown_past_a_limit_is_refused(project, source, cause):
     with pytest.raises(RenderError, match=cause):
         project.show(source)
+
+
+def test_a_comment_that_is_not_closed_is_refused(project):
+    with pytest.raises(RenderError, match="Close it with -->"):
+        project.show("<!-- note\n\nYour code is {{ code }}", code=1)

@@ -289,6 +289,8 @@ class _Reader:
             self._parser.parser.parseBlocks(parent, ["\n".join(self._paragraph).rstrip(" ")])
         elif block := self._verbatim:
             text = "\n".join(block.lines)
+            if block.end.pattern == "-->" and "-->" not in text:
+                raise RenderError("A <!-- comment would hide the rest of the mail. Close it with -->.")
             if block.code is None:
                 SubElement(parent, "p", {_UNWRAPPED: "yes"}).text = AtomicString(self._parser.htmlStash.store(text))
             else:

@@ -23,6 +23,7 @@ _AUTOLINK = rf"<{ADDRESS}?((?<={ADDRESS}){MARK}v\d+x|(?:[A-Za-z][A-Za-z0-9+.-]*:
 _BARE_URL = r"""(?i)(?<![a-z0-9])https?://|(?<![^\s*_~(\["'\x03])(?P<www>www\.)"""
 _IN_PARENTHESES = r"""\((?:\s"[^"]*+"|<[^<>]*+>|[^()]|%s)*+\)"""
 _TARGET = re.compile(_IN_PARENTHESES % (_IN_PARENTHESES % (_IN_PARENTHESES % "(?!)")))
+_SPACE = re.compile(r"\s")
 _ESCAPED = re.compile(r"\x02\d+\x03")
 
 
@@ -68,8 +69,12 @@ class _BareUrl(MagiclinkPattern):
 
     def handleMatch(self, m: re.Match[str], data: str) -> _Found:
         link, start, end = super().handleMatch(m, data)
+        if link is None:
+            # Seeking more addresses in the same word would read it again for each.
+            space = _SPACE.search(data, m.end())
+            return None, m.start(), space.start() if space else len(data)
         # An escape would cut the address short, and a wrong link is worse than none.
-        if link is not None and _ESCAPED.match(self.unescape(data[end : end + 24])):
+        if _ESCAPED.match(self.unescape(data[end : end + 24])):
             return None, start, end
         return link, start, end
 
