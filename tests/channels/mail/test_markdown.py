@@ -400,8 +400,12 @@ def test_whitespace_control_in_one_place_changes_no_other(project):
 
 @pytest.mark.parametrize(
     ("source", "cause"),
-    [("> " * (MAX_DEPTH + 1) + "a", "nested 32 deep"), ("|a" * 500 + "\n" + "|-" * 500 + "\na" * 100, "50,000 cells")],
-    ids=["depth", "cells"],
+    [
+        ("> " * (MAX_DEPTH + 1) + "a", "nested 32 deep"),
+        ("|a" * 500 + "\n" + "|-" * 500 + "\na" * 100, "50,000 cells"),
+        ("\\$" * 10_001, "10,000 Markdown marks"),
+    ],
+    ids=["depth", "cells", "marks"],
 )
 def test_markdown_past_a_limit_is_refused(project, source, cause):
     with pytest.raises(RenderError, match=cause):

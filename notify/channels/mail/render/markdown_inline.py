@@ -5,13 +5,18 @@ from xml.etree.ElementTree import Element
 
 from markdown import Markdown, inlinepatterns
 from markdown.inlinepatterns import LinkInlineProcessor
-from pymdownx.betterem import BetterEmExtension
-from pymdownx.escapeall import EscapeAllPattern
-from pymdownx.magiclink import RE_MAIL, MagiclinkMailPattern, MagiclinkPattern
-from pymdownx.tilde import DeleteSubExtension
+from markdown.treeprocessors import Treeprocessor
+from markdown.util import AtomicString
+from pymdownx.betterem import BetterEmExtension  # type: ignore[import-untyped]
+from pymdownx.escapeall import EscapeAllPattern  # type: ignore[import-untyped]
+from pymdownx.magiclink import RE_MAIL, MagiclinkMailPattern, MagiclinkPattern  # type: ignore[import-untyped]
+from pymdownx.tilde import DeleteSubExtension  # type: ignore[import-untyped]
 
 from notify.channels.mail.render.compiled import MARK
 from notify.channels.mail.render.fragments import ADDRESS
+from notify.errors import RenderError
+
+MAX_MARKS = 10_000
 
 _Found = tuple[Element | str | None, int | None, int | None]
 
@@ -23,6 +28,7 @@ _AUTOLINK = rf"<{ADDRESS}?((?<={ADDRESS}){MARK}v\d+x|(?:[A-Za-z][A-Za-z0-9+.-]*:
 _BARE_URL = r"""(?i)(?<![a-z0-9])https?://|(?<![^\s*_~(\["'\x03])(?P<www>www\.)"""
 _IN_PARENTHESES = r"""\((?:\s"[^"]*+"|<[^<>]*+>|[^()]|%s)*+\)"""
 _TARGET = re.compile(_IN_PARENTHESES % (_IN_PARENTHESES % (_IN_PARENTHESES % "(?!)")))
+_MARKS = re.compile(rf"[*_~`]+|[\\\[<&@]|://|www\.|{_BREAK}")
 _SPACE = re.compile(r"\s")
 _ESCAPED = re.compile(r"\x02\d+\x03")
 
@@ -44,6 +50,16 @@ def add_inline(parser: Markdown) -> None:
         ("bare_mail", 84, _BareMail(RE_MAIL, parser)),
     ]:
         parser.inlinePatterns.register(pattern, name, priority)
+    parser.treeprocessors.register(_Limit(parser), "limit", 30)
+
+
+class _Limit(Treeprocessor):
+    """This step bounds a paragraph's marks, as the library copies the whole paragraph for each."""
+
+    def run(self, root: Element) -> None:
+        for text in root.itertext():
+            if len(text) > MAX_MARKS and not isinstance(text, AtomicString) and len(_MARKS.findall(text)) > MAX_MARKS:
+                raise RenderError(f"A paragraph may have {MAX_MARKS:,} Markdown marks. Split it with blank lines.")
 
 
 class _Reference(inlinepatterns.ReferenceInlineProcessor):
@@ -64,7 +80,7 @@ class _Image(_Link, inlinepatterns.ImageInlineProcessor):
     pass
 
 
-class _BareUrl(MagiclinkPattern):
+class _BareUrl(MagiclinkPattern):  # type: ignore[misc]
     config = {"hide_protocol": False}  # noqa: RUF012
 
     def handleMatch(self, m: re.Match[str], data: str) -> _Found:
@@ -79,9 +95,10 @@ class _BareUrl(MagiclinkPattern):
         return link, start, end
 
 
-class _BareMail(MagiclinkMailPattern):
+class _BareMail(MagiclinkMailPattern):  # type: ignore[misc]
     def handleMatch(self, m: re.Match[str], data: str) -> _Found:
         before = self.unescape(data[max(m.start() - 24, 0) : m.start()])
         if MARK in m[0] or re.search(rf"{_ESCAPED.pattern}\Z", before):
             return None, m.start(), m.end()
-        return super().handleMatch(m, data)
+        found: _Found = super().handleMatch(m, data)
+        return found
