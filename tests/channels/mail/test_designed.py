@@ -138,6 +138,26 @@ def test_a_value_cannot_decide_on_a_scheme_and_the_error_names_the_link(project,
 
 
 @pytest.mark.parametrize(
+    "source",
+    [
+        '<a href="{% if false %}sms:1"{% else %}{{ v }}"{% endif %}>',
+        "<a href={% if true %} {{ v }}{% endif %}>",
+        '{% raw %}<a href="{% endraw %}{{ v }}">',
+        '{% include "start.html" %}{{ v }}">',
+    ],
+)
+def test_an_address_that_is_written_in_pieces_is_checked(project, source):
+    project.write("start.html", '<a href="')
+    with pytest.raises(RenderError, match="scheme 'javascript'"):
+        project.show(source, "html", v="javascript:alert(1)")
+
+
+def test_an_empty_file_is_not_sent(project):
+    with pytest.raises(RenderError, match=r"t0\.html: The file is empty"):
+        project.show("", "html")
+
+
+@pytest.mark.parametrize(
     ("kind", "source", "name"),
     [
         ("html", '<img alt="Logo" src="{{ v }}">', "The <img> 'Logo'"),

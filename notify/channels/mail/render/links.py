@@ -36,8 +36,11 @@ _IN_SOURCE = re.compile(
     rf"""|({_NAME}(?:(")|(')|))((?(2)(?:{_CODE}|[^"])*+|(?(3)(?:{_CODE}|[^'])*+|(?:{_CODE}|[^\s>])*+)))""",
     re.DOTALL,
 )
-_IN_VERBATIM = re.compile(rf"""{_NAME}["']?""")
-_NO_VALUE = re.compile(rf"(?>{_VERBATIM}|{_CONSTANT}|{_BRANCH}|(?!\{{[{{%#])[^{SLOT}])*+", re.DOTALL)
+_IN_VERBATIM = re.compile(rf"""{_NAME}(?:"(?=[^"]+"|\{{\{{)|'(?=[^']+'|\{{\{{)|(?=[^\s"'>{{]+[\s>]))""")
+_LITERAL = rf"(?>{_VERBATIM}|{_CONSTANT}|(?!\{{[{{%#])[^{SLOT}])"
+_IF, _ELSE, _ENDIF = (rf"(?>\{{%[-+]?\s*(?:{words})\b.*?%\}})" for words in ("if", "elif|else", "endif"))
+# An `if` must end inside the quotes, or another branch could go on with a value.
+_NO_VALUE = re.compile(rf"(?:{_LITERAL}|{_IF}(?:{_LITERAL}|{_ELSE})*+{_ENDIF})++", re.DOTALL)
 _HARMLESS_BRANCH = re.compile(rf"(?:^|(?>{_BRANCH}))\s*(?={HARMLESS_START.pattern}|{_RAW}\{{)", re.DOTALL)
 _USUAL = r"https?://|mailto:|tel:|#"
 _IS_USUAL = re.compile(_USUAL)
@@ -59,7 +62,8 @@ def mark_written(source: str) -> str:
             return _IN_VERBATIM.sub(rf"\g<0>{WRITTEN}", found[0]) if re.match(_RAW, found[0]) else found[0]
         if _IS_USUAL.match(address):
             return found[0]
-        if _NO_VALUE.fullmatch(address):
+        is_whole = found.end() < len(source) and (found[2] or found[3] or "{" not in address)
+        if is_whole and _NO_VALUE.fullmatch(address):
             return start + WRITTEN + address
         return start + _HARMLESS_BRANCH.sub(rf"\g<0>{WRITTEN}", address)
 

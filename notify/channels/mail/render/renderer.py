@@ -8,8 +8,9 @@ from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from notify.channels.mail.attachments import read_files
 from notify.channels.mail.message import EmbeddedImage, MailMessage, TemplateUse, default_subject
-from notify.channels.mail.outgoing import Attachment, OutgoingMail, read_files
+from notify.channels.mail.outgoing import Attachment, OutgoingMail
 from notify.channels.mail.render import fragments
 from notify.channels.mail.render.brand import Brand
 from notify.channels.mail.render.compiled import CacheInfo, CompiledCache, CompiledMail
@@ -97,7 +98,7 @@ class MailRenderer:
         subject = message.subject_text or " ".join(self._translator.gettext(default_subject(name)).split())
         template = message.template_use
         html: str | None
-        if template and not template.name.endswith(".md"):
+        if template and not template.name.lower().endswith(".md"):
             _require_alone(template, message)
             links = {"unsubscribe_url": unsubscribe, "unfollow_url": unfollow}
             values = {"subject": subject, "preheader": message.preheader_text, **links, **template.values}

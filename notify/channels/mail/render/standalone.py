@@ -35,7 +35,7 @@ class _DesignEngine(StringEngine):
         )
 
     def preprocess(self, source: str, name: str | None = None, filename: str | None = None) -> str:
-        if name and name.endswith(".mjml"):
+        if name and name.lower().endswith(".mjml"):
             source = with_jinja_includes(source, name)
         return mark_written(super().preprocess(source, name, filename))
 
@@ -63,7 +63,7 @@ class StandaloneRenderer:
 
     def render(self, name: str, values: dict[str, Any], brand: Mapping[str, object] | None) -> tuple[str | None, str]:
         """Return the HTML and the text."""
-        if name.endswith(".txt"):
+        if name.lower().endswith(".txt"):
             return None, clean(self._text.run(name, values, brand))
         sibling = self._files.text_sibling(name)
         if sibling or self._may_mirror:
@@ -82,8 +82,10 @@ class StandaloneRenderer:
     ) -> tuple[str, str]:
         source = clean(self._html.run(name, values, brand))
         try:
+            if (not source or source.isspace()) and not self._files.read(self._files.choose(name)).strip():
+                raise RenderError("The file is empty.")
             source = with_checked_links(source, self._link_schemes)
-            html, text = finish(source, self._shapes, is_mjml=name.endswith(".mjml"), with_text=not sibling)
+            html, text = finish(source, self._shapes, is_mjml=name.lower().endswith(".mjml"), with_text=not sibling)
         except RenderError as error:
             raise RenderError(f"Template {self._files.choose(name)}: {error}") from None
         return html, clean(self._text.run(sibling, values, brand)) if sibling else text + "\n"
