@@ -5,6 +5,7 @@ from decimal import Decimal
 import pytest
 
 from notify import UsageError, Via
+from tests.support.forum import News
 from tests.support.shop import Customer, Note
 
 pytestmark = pytest.mark.databases
@@ -59,6 +60,7 @@ def test_nobody_reaches_anothers_items(app):
     [id] = fill(app, 1, customer=1)
     other = Customer(2).inbox
     assert [other.mark_read(id), other.mark_unread(id), other.delete(id), other.delete("\0'")] == [False] * 4
+    assert [other.mark_seen(id), other.archive(id), other.unarchive(id), other.mark_all_seen()] == [False] * 4
     assert (other.mark_all_read(), other.all(), Customer(1).inbox.unread_count()) == (0, [], 1)
 
 
@@ -77,6 +79,10 @@ def test_the_async_twins(app):
         assert await inbox.amark_unread(ids[1])
         assert await inbox.adelete(ids[2])
         assert await inbox.aunread_count() == 1
+        assert await inbox.aarchive(ids[1]) and await inbox.amark_seen(ids[1])
+        assert (texts(await inbox.aall(archived=True)), await inbox.acounts()) == ("1", (0, 0))
+        assert await inbox.aunarchive(ids[1])
+        assert (await inbox.amark_all_seen(), await inbox.aunseen_count(), await inbox.aunread_count()) == (0, 0, 1)
 
     asyncio.run(main())
 
@@ -103,3 +109,77 @@ def test_data_is_json_and_anything_else_fails_with_the_cause(app):
         "Data.to_database must return JSON values: a object is not one.",
         "Data.to_database must return a dict, not a list.",
     ]
+
+
+def test_seen_items_stay_unread_and_read_ones_count_as_seen(app):
+    ids, inbox = fill(app, 4), Customer().inbox
+    assert inbox.mark_seen(ids[0]) and inbox.mark_read(ids[1])
+    first = inbox.all()
+    assert (inbox.counts(), [item.seen_at is None for item in first]) == ((3, 2), [True, True, False, False])
+    app.drain(advance=60)
+    assert inbox.mark_seen(ids[0]) and inbox.mark_unread(ids[1])
+    assert (inbox.counts(), [item.seen_at for item in inbox.all()]) == ((4, 2), [item.seen_at for item in first])
+    assert (inbox.mark_all_seen(), inbox.unread_count(), inbox.unseen_count()) == (2, 4, 0)
+
+
+def test_archived_items_leave_the_lists_and_counts_and_come_back_as_they_were(app):
+    ids, inbox = fill(app, 6), Customer().inbox
+    assert all(inbox.mark_read(id) for id in ids[1::2])
+    before = inbox.all()
+    assert inbox.archive(ids[2]) and inbox.archive(ids[3]) and inbox.archive(ids[3])
+    lists = [[texts(each(archived=a)) for each in (inbox.all, inbox.unread, inbox.read)] for a in (False, True, None)]
+    assert lists == [["5410", "40", "51"], ["32", "2", "3"], ["543210", "420", "531"]]
+    assert (inbox.counts(), texts(inbox.all(limit=2, before=ids[5]))) == ((2, 2), "41")
+    assert [item["archived_at"] is None for item in app.export(Customer())["inbox"]].count(False) == 2
+    assert inbox.unarchive(ids[2]) and inbox.unarchive(ids[3])
+    assert (inbox.all(), inbox.counts()) == (before, (3, 3))
+    assert inbox.archive(ids[0]) and inbox.archive(ids[1]) and inbox.mark_read(ids[0]) and inbox.mark_unread(ids[1])
+    assert (inbox.mark_all_read(), texts(inbox.all()), texts(inbox.unread(archived=True))) == (2, "5432", "1")
+
+
+def test_filters_narrow_lists_counts_and_changes(app):
+    Customer().notify_now(News("a", "database"))
+    Customer().notify(Note("b", Via("database", category="news")))
+    Customer().notify(Note("c", "database"))
+    app.drain()
+    inbox = Customer().inbox
+    assert [item.category for item in inbox.all()] == [None, "news", "news"]
+    filters = [{"type": "Note"}, {"category": "news"}, {"type": "Note", "category": "news"}, {"type": "note"}]
+    assert [(texts(inbox.all(**each)), inbox.unread_count(**each)) for each in filters] == [
+        ("cb", 2),
+        ("ba", 2),
+        ("b", 1),
+        ("", 0),
+    ]
+    assert (inbox.mark_all_seen(category="news"), inbox.mark_all_read(type="News"), inbox.counts()) == (2, 1, (2, 1))
+    for bad, cause in [({"catgory": "a"}, "'category'"), ({"type": "\0"}, "type= takes"), ({"archived": "no"}, "both")]:
+        with pytest.raises(UsageError, match=cause):
+            inbox.all(**bad)
+
+
+@pytest.mark.parametrize("days", [None, 2])
+def test_old_items_are_pruned_only_when_asked(make_app, days):
+    app = make_app(inbox_keep_days=days)
+    old, inbox = fill(app, 3), Customer().inbox
+    assert inbox.mark_read(old[0]) and inbox.archive(old[1])
+    app.drain(advance=86400)
+    [young] = fill(app, 1)
+    app.drain(advance=86400 + 60)
+    while app.maintenance.step():
+        pass
+    assert [item.id for item in inbox.all(archived=None)] == [young, *(old[::-1] if days is None else [])]
+
+
+def test_unless_read_takes_an_archived_item_as_read_but_not_a_pruned_one(make_app, push):
+    app = make_app(inbox_keep_days=1)
+    Customer().notify(Note("pruned", "database", Via("push", delay=2 * 86400, unless_read=True)))
+    archived = Customer().notify(Note("archived", "database", Via("push", delay=600, unless_read=True)))
+    app.drain()
+    assert Customer().inbox.archive(archived.id)
+    app.drain(advance=600)
+    app.drain(advance=86400)
+    while app.maintenance.step():
+        pass
+    assert Customer().inbox.all() == []
+    app.drain(advance=86400)
+    assert push.messages == ["pruned"]
