@@ -75,6 +75,9 @@ def inbox(app, rows):
             "unread page": box.unread,
             "deep page": lambda box=box: box.all(before=middle),
             "unread count": box.unread_count,
+            "archived page": lambda box=box: box.all(archived=True),
+            "page of an absent type": lambda box=box: box.all(type="Absent"),
+            "count of a type": lambda box=box: box.counts(type="Note"),
         }
         times = ", ".join(f"{name} {median_ms(call):.1f} ms" for name, call in calls.items())
         print(f"  inbox of {len(box.all(limit=None)):,} items, {box.unread_count():,} unread: {times}")

@@ -8,7 +8,7 @@ from jsonschema import Draft202012Validator
 from openapi_spec_validator import validate
 from starlette.routing import Route
 
-from notify import Tenancy
+from notify import Category, Tenancy
 from notify.web import portal
 from tests.support.forum import CATEGORIES, Commented, News, states
 from tests.support.shop import Customer, Note
@@ -17,13 +17,14 @@ TOKEN = "an-fcm-token-of-the-usual-kind"
 NOT_JSON = re.compile(r"/preferences|/(unsubscribe|resubscribe|unfollow|receipts)/.*|/[\w-]+\.js|/openapi\.json")
 
 
-class Digested(Commented, category="news"):
+class Digested(Commented, category="replies"):
     pass
 
 
 @pytest.fixture
 def app(make_app):
-    return make_app(categories=CATEGORIES, channels={}, tenancy=Tenancy(current=lambda: "acme", shared_users=True))
+    categories = CATEGORIES | {"replies": Category(channels=["mail"])}
+    return make_app(categories=categories, channels={}, tenancy=Tenancy(current=lambda: "acme", shared_users=True))
 
 
 @pytest.fixture
@@ -125,18 +126,22 @@ def test_preferences_show_what_would_happen_and_a_patch_changes_only_what_it_nam
     assert [(each["category"], each["channel"], each["enabled"], each["locked"]) for each in shown["choices"]] == [
         ("news", "mail", True, False),
         ("news", "database", False, True),
+        ("news", "sms", True, False),
         ("offers", "mail", False, False),
         ("security", "mail", True, True),
+        ("security", "sms", True, True),
+        ("replies", "mail", True, False),
     ]
     hours = {"start": "22:00", "end": "07:00", "timezone": "Europe/Berlin"}
-    patch(api, ("offers", "mail", {"enabled": True}), ("news", "mail", {"frequency": "daily"}), quiet_hours=hours)
+    patch(api, ("offers", "mail", {"enabled": True}), ("replies", "mail", {"frequency": "daily"}), quiet_hours=hours)
     shown = patch(api, ("news", "mail", {"enabled": False}), quiet_hours={"end": "08:00"}).json()
     assert shown == api.get("/preferences.json").json()
     assert (choice(shown, "offers", "mail")["enabled"], shown["quiet_hours"]) == (True, hours | {"end": "08:00"})
-    assert [choice(shown, "news", "mail")[name] for name in ("frequency", "reason")] == ["daily", "opted_out"]
+    assert choice(shown, "replies", "mail")["frequency"] == "daily"
+    assert choice(shown, "news", "mail")["reason"] == "opted_out"
     assert states(app, notification_id=user.notify_now(News("a", "mail")).id) == {"mail": ("skipped", "opted_out")}
-    shown = patch(api, ("news", "mail", {"frequency": None}), quiet_hours=None).json()
-    assert (shown["quiet_hours"], choice(shown, "news", "mail")["frequency"]) == (None, None)
+    shown = patch(api, ("replies", "mail", {"frequency": None}), quiet_hours=None).json()
+    assert (shown["quiet_hours"], choice(shown, "replies", "mail")["frequency"]) == (None, None)
 
 
 def test_a_patch_with_one_bad_change_saves_nothing(user, api):
