@@ -28,14 +28,16 @@ def address_of(link: Subscription) -> str | None:
     an old mailbox may have passed to someone else.
     """
     key, columns = link.preference_key, deliveries.c
-    sent = [columns.channel == link.channel, columns.route.is_not(None)]
-    sent += [columns.id >= id_floor(link.sent_at - 1), columns.id < id_floor(link.sent_at + 1)]
+    sent = [
+        columns.channel == link.channel,
+        columns.id >= id_floor(link.sent_at - 1),
+        columns.id < id_floor(link.sent_at + 1),
+    ]
     query, prefix = current_app().store.query, prefix_in(key)
-    if key.startswith(f"{prefix}address:"):  # a `Recipient` with several routes is logged under another key
-        rows = query(lambda connection: log.newest(connection, sent, _MOST_ROWS))
-        for route in filter(None, (row.route for row in rows)):
-            if address_keys(prefix, link.channel, [log.address_in(route)]) == [key]:
-                return route
     rows = query(lambda connection: log.newest(connection, [columns.recipient == key, *sent], _MOST_ROWS))
-    routes = {row.route for row in rows}
+    routes = {row.route for row in rows if row.route}
+    if not routes and key.startswith(f"{prefix}address:"):  # a `Recipient` with several routes has another key there
+        rows = query(lambda connection: log.newest(connection, sent, _MOST_ROWS))
+        routes = {row.route for row in rows if row.route}
+        routes = {route for route in routes if address_keys(prefix, link.channel, [log.address_in(route)]) == [key]}
     return routes.pop() if len(routes) == 1 else None

@@ -48,7 +48,7 @@ def routes(portal: Portal) -> list[Route]:
     async def preferences(request: Request) -> Response:
         visitor, form = await portal.visitor(request), None
         if request.method == "POST":
-            form = await form_of(request)
+            form = await form_of(request, "Send JSON to PATCH /preferences.json.")
             if dict(form).get("visitor") != visitor.id:
                 return await run_in_threadpool(
                     page, request, "other_account", visitor.locale, dict, 409, visitor.tenant
@@ -119,6 +119,7 @@ def _preference_page(portal: Portal, request: Request, visitor: Visitor, refused
             "decisions": offer.decisions,
             "frequencies": offer.frequencies,
             "frequency_labels": {value: label for value, (_, label) in _FREQUENCIES.items()},
+            "has_push": "push" in used and bool(current_app().settings.push_url),
             "visitor": visitor.id,
             "hours": hours,
             "was": was,
