@@ -21,7 +21,8 @@ RECORD_BROADCASTS = "heard = []; addEventListener('notify-broadcast', (event) =>
 @pytest.fixture(autouse=True)
 def inboxes(app, monkeypatch):
     monkeypatch.setattr(stream, "_POLL_MS", 200)
-    ADA.notify_now(Note("Ada's item", "database"))
+    # Seen already, or opening the bell would be news, which ends the stream.
+    ADA.inbox.mark_seen(ADA.notify_now(Note("Ada's item", "database")).id)
     for _ in range(2):
         BOB.notify_now(Note("Bob's item", "database"))
 
