@@ -41,10 +41,9 @@ def open_bell(app, page, portal_url):
     def open_bell(html='lang="en"', bell=""):
         home = portal_url.removesuffix("notify")
         body = SHOP_PAGE.replace('lang="en"', html).replace("<notify-inbox>", f"<notify-inbox {bell}>")
-        sign_in(page, portal_url, ADA.notifiable_key())
         page.route(home, lambda route: route.fulfill(response=route.fetch(), body=body))
-        page.reload()
-        page.locator("notify-inbox[unread] .bell").click()
+        sign_in(page, portal_url, ADA.notifiable_key())
+        page.locator("notify-inbox .bell").click()
         return page.get_by_role("listitem")
 
     return open_bell
@@ -151,11 +150,11 @@ def test_the_error_stays_during_an_outage_and_goes_with_it(open_bell, page, brok
     ADA.inbox.mark_all_read()  # or marking it as seen would make requests of its own
     page.clock.install()
     expect(items := open_bell()).to_have_count(1)
-    held, error = [], page.get_by_text("not available")
-    page.route(broken, lambda route: held.append(route))
-    page.route(broken, lambda route: route.abort(), times=1)
+    is_back, held, error = False, [], page.get_by_text("not available")
+    page.route(broken, lambda route: held.append(route) if is_back else route.abort())
     page.evaluate("document.querySelector('notify-inbox').refresh()")
     expect(error).to_be_visible()
+    is_back = True
     while not held:
         page.clock.fast_forward(5000)
     assert error.is_visible()
