@@ -117,7 +117,7 @@ def with_addresses_marked(source: str, values: Sequence[str], link_schemes: Coll
     """Mark each `<{{ value }}>` that is to be a link. Any other value, such as a name, is text in angle brackets."""
     pieces = source.split(SLOT)
     for place, (before, after) in enumerate(pairwise(pieces)):
-        if before[-1:] == "<" and after[:1] == ">" and len(values[place].split()) == 1:
+        if before[-1:] == "<" and after[:1] == ">" and ":" in values[place] and len(values[place].split()) == 1:
             with suppress(RenderError):
                 checked_link(values[place], link_schemes)
                 pieces[place] += ADDRESS
