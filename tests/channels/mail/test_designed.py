@@ -144,6 +144,10 @@ def test_a_value_cannot_decide_on_a_scheme_and_the_error_names_the_link(project,
         "<a href={% if true %} {{ v }}{% endif %}>",
         '{% raw %}<a href="{% endraw %}{{ v }}">',
         '{% include "start.html" %}{{ v }}">',
+        """{{ _('<a href="%s">') % v }}""",
+        """{{ _('<a href="%s:alert(1)">') % v[:10] }}""",
+        """{{ _('<a href="{}">').format(' ' ~ v) }}""",
+        """{% filter replace("[url]", v) %}<a href="[url]">{% endfilter %}""",
     ],
 )
 def test_an_address_that_is_written_in_pieces_is_checked(project, source):

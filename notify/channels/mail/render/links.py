@@ -21,7 +21,12 @@ HARMLESS_START = re.compile(rf"(?!{_RUNS_CODE})[A-Za-z][A-Za-z0-9+.-]*:|[%*\[$<]
 """After a scheme that runs no code, or the start of a provider's merge tag, no value can make an address dangerous."""
 
 WRITTEN = f"{secrets.randbits(80):025}"
-"""This starts an address that the author wrote. No value can guess it, and no change of case alters it."""
+"""This starts an address that the author wrote, and ends its scheme. No value can guess it.
+
+The second mark matters where a value takes the place of written text, as in `_('<a href="%s">') % url`.
+"""
+_SCHEME = "[A-Za-z][A-Za-z0-9+.-]*+:"
+_IGNORED_BY_BROWSERS = re.compile(r"[\x00-\x20]")
 
 _RAW = r"\{%[-+]?\s*raw\s*[-+]?%\}"
 _VERBATIM = rf"{_RAW}.*?\{{%[-+]?\s*endraw\s*[-+]?%\}}"
@@ -36,18 +41,21 @@ _IN_SOURCE = re.compile(
     rf"""|({_NAME}(?:(")|(')|))((?(2)(?:{_CODE}|[^"])*+|(?(3)(?:{_CODE}|[^'])*+|(?:{_CODE}|[^\s>])*+)))""",
     re.DOTALL,
 )
-_IN_VERBATIM = re.compile(rf"""{_NAME}(?:"(?=[^"]+"|\{{\{{)|'(?=[^']+'|\{{\{{)|(?=[^\s"'>{{]+[\s>]))""")
+_IN_VERBATIM = re.compile(rf"""({_NAME}(?:"(?=[^"]+"|\{{\{{)|'(?=[^']+'|\{{\{{)|(?=[^\s"'>{{]+[\s>])))({_SCHEME})?""")
 _LITERAL = rf"(?>{_VERBATIM}|{_CONSTANT}|(?!\{{[{{%#])[^{SLOT}])"
 _IF, _ELSE, _ENDIF = (rf"(?>\{{%[-+]?\s*(?:{words})\b.*?%\}})" for words in ("if", "elif|else", "endif"))
 # An `if` must end inside the quotes, or another branch could go on with a value.
 _NO_VALUE = re.compile(rf"(?:{_LITERAL}|{_IF}(?:{_LITERAL}|{_ELSE})*+{_ENDIF})++", re.DOTALL)
 _HARMLESS_BRANCH = re.compile(rf"(?:^|(?>{_BRANCH}))\s*(?={HARMLESS_START.pattern}|{_RAW}\{{)", re.DOTALL)
+_WRITTEN_SCHEME = re.compile(rf"""(?:^|(?>{_BRANCH})|{_RAW}|(?={_CONSTANT})\{{\{{-?\s*["'])\s*{_SCHEME}""")
 _USUAL = r"https?://|mailto:|tel:|#"
 _IS_USUAL = re.compile(_USUAL)
+_UNUSUAL_HREF = re.compile(rf'( href=")(?!{_USUAL})({_SCHEME})?')
 # This finds every address that is not plainly fine, and some text that is no address.
 _DOUBTFUL = re.compile(
     r"=(?i:(?<=href=)|(?<=src=)|(?<=action=)|(?<=background=)|(?<=poster=)|(?<=-url=)|(?<=\s=))"
-    rf"""(?!"(?:{WRITTEN}|(?:{_USUAL}|(?<=src=")cid:)(?:[^"&\x00-\x1f]++|&amp;|&(?=\w+=))*+"))"""
+    rf"""(?!"(?:{WRITTEN}(?:[%*\[{{$<]|{_SCHEME}{WRITTEN})"""
+    rf"""|(?:{_USUAL}|(?<=src=")cid:)(?:[^"&\x00-\x1f]++|&amp;|&(?=\w+=))*+"))"""
 )
 _LABEL = re.compile(r"(.*?)</(?:a|mj-[\w-]+)\s*>", re.DOTALL | re.IGNORECASE)
 
@@ -59,15 +67,25 @@ def mark_written(source: str) -> str:
     def mark(found: re.Match[str]) -> str:
         start, address = found[1], found[4]
         if start is None:
-            return _IN_VERBATIM.sub(rf"\g<0>{WRITTEN}", found[0]) if re.match(_RAW, found[0]) else found[0]
+            return _IN_VERBATIM.sub(_marked, found[0]) if re.match(_RAW, found[0]) else found[0]
         if _IS_USUAL.match(address):
             return found[0]
         is_whole = found.end() < len(source) and (found[2] or found[3] or "{" not in address)
+        marked = _WRITTEN_SCHEME.sub(rf"\g<0>{WRITTEN}", address)
         if is_whole and _NO_VALUE.fullmatch(address):
-            return start + WRITTEN + address
-        return start + _HARMLESS_BRANCH.sub(rf"\g<0>{WRITTEN}", address)
+            return start + WRITTEN + marked
+        return start + _HARMLESS_BRANCH.sub(rf"\g<0>{WRITTEN}", marked)
 
     return _IN_SOURCE.sub(mark, source)
+
+
+def mark_checked(html: str) -> str:
+    """Mark the links of HTML that has been checked already, and in which a value's quotes are escaped."""
+    return _UNUSUAL_HREF.sub(_marked, html)
+
+
+def _marked(found: re.Match[str]) -> str:
+    return found[1] + WRITTEN + (found[2] + WRITTEN if found[2] else "")
 
 
 def with_checked_links(html: str, schemes: Collection[str]) -> str:
@@ -76,13 +94,22 @@ def with_checked_links(html: str, schemes: Collection[str]) -> str:
         for tag in dict.fromkeys(TAG.findall(html)):
             for name, address in _addresses(tag):
                 is_image = name in IMAGE_ATTRIBUTES
-                if address and not address.startswith((WRITTEN, "#", *["data:image/"] * is_image)):
-                    address = address.replace(WRITTEN, "")
+                is_written = _is_written(address)
+                address = address.replace(WRITTEN, "")
+                if address and not is_written and not address.startswith(("#", "data:image/") if is_image else "#"):
                     try:
                         checked_address(address, schemes, image=is_image)
                     except RenderError as error:
                         raise named(error, tag, label_after(html, html.index(tag) + len(tag)), address) from None
     return html.replace(WRITTEN, "")
+
+
+def _is_written(address: str) -> bool:
+    address = _IGNORED_BY_BROWSERS.sub("", address)
+    if not address.startswith(WRITTEN):
+        return False
+    scheme = re.match(_SCHEME, address.replace(WRITTEN, ""))
+    return not scheme or address.partition(":")[2].startswith(WRITTEN)
 
 
 def checked_address(address: str, schemes: Collection[str], *, image: bool) -> str:

@@ -7,9 +7,9 @@ from markupsafe import Markup
 
 from notify.channels.mail.render.compiled import CompiledCache, CompiledMail, clean
 from notify.channels.mail.render.direction import LTR, RTL, direction_of
-from notify.channels.mail.render.fragments import Markdown, filled, fragment_of
+from notify.channels.mail.render.fragments import BRACKETED, Markdown, filled, fragment_of, with_addresses_marked
 from notify.channels.mail.render.jinja import StringEngine
-from notify.channels.mail.render.links import WRITTEN, mark_written, with_checked_links
+from notify.channels.mail.render.links import mark_checked, mark_written, with_checked_links
 from notify.channels.mail.render.loader import TemplateFiles, gettext_functions
 from notify.channels.mail.render.mjml import with_jinja_includes
 from notify.channels.mail.render.shapes import CompiledShape, finish
@@ -91,15 +91,17 @@ class StandaloneRenderer:
         return html, clean(self._text.run(sibling, values, brand)) if sibling else text + "\n"
 
     def _bare_html(self, value: Link | Markdown) -> str:
-        # Its links are checked already, and a value's quotes are escaped.
-        return Markup(self._bare(value)[0].replace(' href="', f' href="{WRITTEN}'))
+        return Markup(mark_checked(self._bare(value)[0]))
 
     def _bare(self, value: Link | Markdown) -> tuple[str, str]:
         fragment = fragment_of(value)
-        compiled = self._cache.get(fragment.source)
+        source = fragment.source
+        if BRACKETED in source:
+            source = with_addresses_marked(source, fragment.values, self._link_schemes)
+        compiled = self._cache.get(source)
         if compiled is None:
-            compiled = compile_bare(fragment.source, self._link_schemes)
-            self._cache.put(fragment.source, compiled)
+            compiled = compile_bare(source, self._link_schemes)
+            self._cache.put(source, compiled)
         return compiled.fill(list(fragment.values))
 
 
