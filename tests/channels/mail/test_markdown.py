@@ -182,6 +182,7 @@ def link(address, label=None):
         ("Help:https://a.test", f"Help:{link('https://a.test')}"),
         ("At www.a.test!", f"At {link('http://www.a.test', 'www.a.test')}!"),
         ("Ask help@a.test.", f"Ask {link('mailto:help@a.test', 'help@a.test')}."),
+        ("见https://a.test/x。再见", f"见{link('https://a.test/x')}。再见"),
         ("ftp://a.test and a.test", "ftp://a.test and a.test"),
     ],
 )
@@ -343,8 +344,8 @@ def test_a_value_makes_no_markup(project, source, value, text):
 
 @pytest.mark.parametrize("value", ["5", "$5", " ", "*"])
 def test_a_value_breaks_no_emphasis(project, value):
-    page = Page(project.show("**Total:**{{ v }} (**{{ v }}**), {{ v }}**(net)**", v=value).html)
-    assert page.inside["strong"] == ["Total:", value, "(net)"]
+    page = Page(project.show("**Total:**{{ v }} (**{{ v }}**), {{ v }}**(net)** ❤️**{{ v }}**", v=value).html)
+    assert page.inside["strong"] == ["Total:", value, "(net)", value]
 
 
 def test_a_written_address_may_hold_values(project):
@@ -363,6 +364,11 @@ def test_an_address_in_angle_brackets_is_a_link_wherever_markdown_goes(project):
 def test_an_address_in_a_buttons_label_is_no_second_link(project):
     mail = project.render(MailMessage().action(Markdown("Open www.a.test"), "https://b.test"))
     assert (Page(mail.html).inside["a"][0], mail.text) == ("Open www.a.test", "Open www.a.test: https://b.test\n")
+
+
+def test_an_anchor_that_is_not_closed_costs_no_link(project):
+    mail = project.show('<a name="top">\n\nhttps://a.test <a href="https://b.test">b [c](https://c.test)')
+    assert Page(mail.html).values_of("href") == ["https://a.test", "https://b.test", "https://c.test"]
 
 
 def test_a_component_stays_in_its_item_or_quote(project):

@@ -12,19 +12,13 @@ import markdown
 from notify.channels.mail.render.compiled import MARK, PLACEHOLDER, TAG, placeholder
 from notify.channels.mail.render.fragments import ADDRESS, CLOSE, COUNTER, LINK, NEXT, OPEN
 from notify.channels.mail.render.markdown_blocks import add_blocks
-from notify.channels.mail.render.markdown_inline import add_inline
+from notify.channels.mail.render.markdown_inline import BARE_LINK, PUNCTUATION, add_inline, with_stars_apart
 from notify.channels.text import SLOT
 
 _INNERMOST = re.compile(f"{OPEN}([^{OPEN}{CLOSE}]*){CLOSE}")
 _COMPONENT = re.compile(rf"<p>{MARK}[bi](\d+)x</p>|^ *{MARK}[bi](\d+)x$|{MARK}[bi](?P<inline>\d+)x", re.MULTILINE)
 _LINK = re.compile(rf"{MARK}l(\d+)x")
 _ONE_PARAGRAPH = re.compile(r"<p>((?:(?!<p>).)*)</p>", re.DOTALL)
-# Stars between punctuation and a letter are text. A value is no such letter, nor is a script that has no spaces, so
-# punctuation stands in beside them: "**Total:**{{ sum }}" is bold.
-_PUNCTUATION = f"\u2e3f{MARK}\u2e3f"
-_UNSPACED = rf"(?:[{SLOT}{LINK}]|(?=\w)[\u2e80-\uffdc])"
-_SIGN = rf"[^\w\s*\\{SLOT}]"
-_BESIDE_STARS = re.compile(rf"{_SIGN}\*\*(?={_UNSPACED})|{_UNSPACED}(?=\*\*{_SIGN})")
 
 
 @dataclass(frozen=True)
@@ -73,7 +67,7 @@ class Conversion:
         self.required: set[int] = set()
         """These values must show up in the mail."""
 
-        source = self._number(_BESIDE_STARS.sub(rf"\g<0>{_PUNCTUATION}", source))
+        source = self._number(with_stars_apart(source))
         while OPEN in source:
             source = _INNERMOST.sub(self._set_aside, source)
         self._body = self._blocks(source)
@@ -129,7 +123,7 @@ class Conversion:
 
     def _blocks(self, source: str) -> str:
         html = self._parser.reset().convert(dedent(source))
-        for mark in (_PUNCTUATION, COUNTER, ADDRESS):
+        for mark in (PUNCTUATION, COUNTER, ADDRESS):
             html = html.replace(mark, "")
         # A value never completes a tag or an entity.
         return html.replace(f"<{MARK}", f"&lt;{MARK}").replace(f"&{MARK}", f"&amp;{MARK}")
@@ -144,18 +138,25 @@ def _unwrapped(html: str) -> str:
 
 
 def _write_links(html: str) -> str:
-    """A `Link` is its address inside a tag, and a link anywhere else. Inside a link, any link is just its label."""
-    depth = 0
+    """A `Link` is its address inside a tag. It and a bare address are a label inside another link, and else a link."""
+    if not _LINK.search(html) and not BARE_LINK.search(html):
+        return html
+    inside_link = False
 
     def write(found: re.Match[str]) -> str:
-        nonlocal depth
-        if found[1] is not None:
+        nonlocal inside_link
+        if found[1]:
             address, label = placeholder(int(found[1])), placeholder(int(found[1]) + 1)
-            return label if depth else f'<a href="{address}">{label}</a>'
-        if anchor := re.match(r"<(/?)a[\s>]", found[0], re.IGNORECASE):
-            was, depth = depth, max(depth - 1, 0) if anchor[1] else depth + 1
-            if was and depth:
-                return ""
-        return _LINK.sub(lambda link: placeholder(int(link[1])), found[0])
+        elif found["address"]:
+            address, label = _with_addresses(found["address"]), _with_addresses(found["label"])
+        else:
+            if anchor := re.match(r"<(?:/a\s*>|(a)\s[^>]*href)", found[0], re.IGNORECASE):
+                inside_link = bool(anchor[1])
+            return _with_addresses(found[0])
+        return label if inside_link else f'<a href="{address}">{label}</a>'
 
-    return re.sub(f"{_LINK.pattern}|{TAG.pattern}", write, html)
+    return re.sub(f"{_LINK.pattern}|{BARE_LINK.pattern}|{TAG.pattern}", write, html)
+
+
+def _with_addresses(html: str) -> str:
+    return _LINK.sub(lambda link: placeholder(int(link[1])), html)

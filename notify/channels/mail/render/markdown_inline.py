@@ -8,15 +8,20 @@ from markdown.inlinepatterns import LinkInlineProcessor
 from markdown.treeprocessors import Treeprocessor
 from markdown.util import AtomicString
 from pymdownx.betterem import BetterEmExtension  # type: ignore[import-untyped]
+from pymdownx.delimiterprocessor import PUNCT  # type: ignore[import-untyped]
 from pymdownx.escapeall import EscapeAllPattern  # type: ignore[import-untyped]
 from pymdownx.magiclink import RE_MAIL, MagiclinkMailPattern, MagiclinkPattern  # type: ignore[import-untyped]
 from pymdownx.tilde import DeleteSubExtension  # type: ignore[import-untyped]
 
 from notify.channels.mail.render.compiled import MARK
-from notify.channels.mail.render.fragments import ADDRESS
+from notify.channels.mail.render.fragments import ADDRESS, LINK
+from notify.channels.text import SLOT
 from notify.errors import RenderError
 
 MAX_MARKS = 10_000
+BARE_LINK = re.compile(rf'<a href="(?P<address>[^"]+)" {MARK}>(?P<label>[^<]*)</a>')
+"""A bare address is marked, since it may turn out to be inside a raw <a> or a button."""
+PUNCTUATION = f"\u2e3f{MARK}\u2e3f"
 
 _Found = tuple[Element | str | None, int | None, int | None]
 
@@ -29,8 +34,20 @@ _BARE_URL = r"""(?i)(?<![a-z0-9])https?://|(?<![^\s*_~(\["'\x03])(?P<www>www\.)"
 _IN_PARENTHESES = r"""\((?:\s"[^"]*+"|<[^<>]*+>|[^()]|%s)*+\)"""
 _TARGET = re.compile(_IN_PARENTHESES % (_IN_PARENTHESES % (_IN_PARENTHESES % "(?!)")))
 _MARKS = re.compile(rf"[*_~`]+|[\\\[<&@]|://|www\.|{_BREAK}")
-_SPACE = re.compile(r"\s")
+# Chinese and Japanese have punctuation where other scripts have a space.
+_WORD_END = re.compile(r"\s|$|([\u3001\u3002\u3008-\u3011\uff01\uff08\uff09\uff0c\uff1a\uff1b\uff1f])")
+_UNSPACED = rf"(?:[{SLOT}{LINK}]|(?=\w)[\u2e80-\uffdc])"
+_SIGN = rf"(?![*_\\])[{PUNCT}]"
+_BESIDE_STARS = re.compile(rf"(?=.\*\*)(?:{_SIGN}\*\*(?={_UNSPACED})|{_UNSPACED}(?=\*\*{_SIGN}))")
 _ESCAPED = re.compile(r"\x02\d+\x03")
+
+
+def with_stars_apart(source: str) -> str:
+    """Stars between punctuation and a letter are text, but `**Total:**{{ sum }}` is bold, and so is Chinese like it.
+
+    `PUNCTUATION` goes between the stars and such a value or script, for the caller to take out of the HTML.
+    """
+    return _BESIDE_STARS.sub(rf"\g<0>{PUNCTUATION}", source)
 
 
 def add_inline(parser: Markdown) -> None:
@@ -84,14 +101,14 @@ class _BareUrl(MagiclinkPattern):  # type: ignore[misc]
     config = {"hide_protocol": False}  # noqa: RUF012
 
     def handleMatch(self, m: re.Match[str], data: str) -> _Found:
-        link, start, end = super().handleMatch(m, data)
-        if link is None:
-            # Seeking more addresses in the same word would read it again for each.
-            space = _SPACE.search(data, m.end())
-            return None, m.start(), space.start() if space else len(data)
+        word = _WORD_END.search(data, m.end())
+        assert word
+        link, start, end = super().handleMatch(m, data[: word.start()] if word[1] else data)
         # An escape would cut the address short, and a wrong link is worse than none.
-        if _ESCAPED.match(self.unescape(data[end : end + 24])):
-            return None, start, end
+        if link is None or _ESCAPED.match(self.unescape(data[end : end + 24])):
+            # Seeking more addresses in the same word would read it again for each.
+            return None, m.start(), word.start()
+        link.set(MARK, MARK)
         return link, start, end
 
 
@@ -100,5 +117,6 @@ class _BareMail(MagiclinkMailPattern):  # type: ignore[misc]
         before = self.unescape(data[max(m.start() - 24, 0) : m.start()])
         if MARK in m[0] or re.search(rf"{_ESCAPED.pattern}\Z", before):
             return None, m.start(), m.end()
-        found: _Found = super().handleMatch(m, data)
-        return found
+        link, start, end = super().handleMatch(m, data)
+        link.set(MARK, MARK)
+        return link, start, end
