@@ -19,7 +19,7 @@ from notify.channels.text import SLOT
 from notify.errors import RenderError
 
 MAX_MARKS = 10_000
-BARE_LINK = re.compile(rf'<a href="(?P<address>[^"]+)" {MARK}>(?P<label>[^<]*)</a>')
+BARE_LINK = re.compile(rf'<a href="(?P<address>[^"]+)" {MARK}="bare">(?P<label>[^<]*)</a>')
 """A bare address is marked, since it may turn out to be inside a raw <a> or a button."""
 PUNCTUATION = f"\u2e3f{MARK}\u2e3f"
 
@@ -35,7 +35,7 @@ _IN_PARENTHESES = r"""\((?:\s"[^"]*+"|<[^<>]*+>|[^()]|%s)*+\)"""
 _TARGET = re.compile(_IN_PARENTHESES % (_IN_PARENTHESES % (_IN_PARENTHESES % "(?!)")))
 _MARKS = re.compile(rf"[*_~`]+|[\\\[<&@]|://|www\.|{_BREAK}")
 # Chinese and Japanese have punctuation where other scripts have a space.
-_WORD_END = re.compile(r"\s|$|([\u3001\u3002\u3008-\u3011\uff01\uff08\uff09\uff0c\uff1a\uff1b\uff1f])")
+_WORD_END = re.compile(r"[\s<]|$|([\u3001\u3002\u3008-\u3011\uff01\uff08\uff09\uff0c\uff1a\uff1b\uff1f])")
 _UNSPACED = rf"(?:[{SLOT}{LINK}]|(?=\w)[\u2e80-\uffdc])"
 _SIGN = rf"(?![*_\\])[{PUNCT}]"
 _BESIDE_STARS = re.compile(rf"(?=.\*\*)(?:{_SIGN}\*\*(?={_UNSPACED})|{_UNSPACED}(?=\*\*{_SIGN}))")
@@ -108,7 +108,7 @@ class _BareUrl(MagiclinkPattern):  # type: ignore[misc]
         if link is None or _ESCAPED.match(self.unescape(data[end : end + 24])):
             # Seeking more addresses in the same word would read it again for each.
             return None, m.start(), word.start()
-        link.set(MARK, MARK)
+        link.set(MARK, "bare")
         return link, start, end
 
 
@@ -118,5 +118,5 @@ class _BareMail(MagiclinkMailPattern):  # type: ignore[misc]
         if MARK in m[0] or re.search(rf"{_ESCAPED.pattern}\Z", before):
             return None, m.start(), m.end()
         link, start, end = super().handleMatch(m, data)
-        link.set(MARK, MARK)
+        link.set(MARK, "bare")
         return link, start, end
