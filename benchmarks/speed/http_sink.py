@@ -9,10 +9,16 @@ import re
 import ssl
 import sys
 from base64 import b64decode
+from uuid import uuid4
 
+import http_ece
 import uvloop
+from h2 import events
+from h2.config import H2Configuration
+from h2.connection import H2Connection
 
 from benchmarks.speed.arrivals import Arrivals
+from benchmarks.speed.push_devices import BROWSER_KEY, BROWSER_SECRET, apns_token, fcm_token
 
 _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 _CUSTOMER = re.compile(rb"Customer[ +](\d+)")
@@ -32,6 +38,10 @@ def _accepted(path, number):
     if path == b"/sms/json":
         parts = [{**_SMS_PART, "message-id": f"SMS{number}"}]
         return b"to=14152%06d" % number, {"message-count": "1", "messages": parts}
+    if path.endswith(b"messages:send"):
+        return fcm_token(number).encode(), {"name": f"projects/shop/messages/{number}"}
+    if path.startswith(b"/push/"):
+        return b"/push/%d " % number, {}
     return b"/hooks/%d " % number, {}
 
 
@@ -47,6 +57,26 @@ def _mails_in(path, body):
     return numbers, _reply(status, results if path == b"/email/batch" else results[0])
 
 
+class ApnsConversation(asyncio.Protocol):
+    def __init__(self, arrivals, transport):
+        self._arrivals, self._transport, self._requests = arrivals, transport, {}
+        self._h2 = H2Connection(H2Configuration(client_side=False))
+        self._h2.initiate_connection()
+
+    def data_received(self, data):
+        for event in self._h2.receive_data(data):
+            if isinstance(event, events.RequestReceived):
+                self._requests[event.stream_id] = dict(event.headers)[b":path"]
+            elif isinstance(event, events.DataReceived):
+                number = int(_CUSTOMER.search(event.data)[1])
+                if is_own := self._requests.pop(event.stream_id).endswith(apns_token(number).encode()):
+                    self._arrivals.note(number)
+                reply = [(":status", "200" if is_own else "400"), ("apns-id", str(uuid4()))]
+                self._h2.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
+                self._h2.send_headers(event.stream_id, reply, end_stream=True)
+        self._transport.write(self._h2.data_to_send())
+
+
 class Conversation(asyncio.Protocol):
     def __init__(self, arrivals):
         self._arrivals = arrivals
@@ -56,6 +86,10 @@ class Conversation(asyncio.Protocol):
         self._transport = transport
 
     def data_received(self, data):
+        if data.startswith(b"PRI * HTTP/2"):
+            self._transport.set_protocol(apns := ApnsConversation(self._arrivals, self._transport))
+            apns.data_received(data)
+            return
         self._unread += data
         head, ended, body = self._unread.partition(b"\r\n\r\n")
         if not ended or len(body) < int(_LENGTH.search(head)[1]):
@@ -67,6 +101,11 @@ class Conversation(asyncio.Protocol):
                 self._arrivals.note(number)
             self._transport.write(reply)
             return
+        if path == b"/token":
+            self._transport.write(_reply(b"200 OK", {"access_token": "ya29." + "x" * 1000, "expires_in": 3600}))
+            return
+        if path.startswith(b"/push/"):
+            body = http_ece.decrypt(body, private_key=BROWSER_KEY, auth_secret=BROWSER_SECRET)
         number = int(_CUSTOMER.search(body)[1])
         address, answer = _accepted(path, number)
         if address in request:

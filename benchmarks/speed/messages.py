@@ -1,4 +1,4 @@
-"""This module says where each customer's webhook, Slack message, SMS and mail go, and what they say."""
+"""This module says where each customer's webhook, Slack message, SMS, push and mail go, and what they say."""
 
 import os
 
@@ -12,6 +12,11 @@ MAIL_URLS = {
     "Mailgun": f"mailgun://benchmarkKey@example.com?endpoint=http://{HOST}",
     "SES": f"ses://benchmarkKey:benchmarkSecret@eu-central-1?endpoint=http://{HOST}",
 }
+PUSH_URLS = [
+    f"fcm://?key=account.json&endpoint=http://{HOST}",
+    f"apns://TEAM:KEY@com.example.shop?key=AuthKey.p8&endpoint=http://{HOST}",
+    f"webpush://{'B' * 42}A",
+]
 
 
 def webhook_url(id):

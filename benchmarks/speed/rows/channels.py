@@ -12,6 +12,7 @@ from tests.support.databases import free_port
 
 _APP, _BARE = "channels_app", "aiohttp"
 _PROVIDERS = ("Postmark", "Postmark with events", "SendGrid", "Mailgun", "SES")
+_PLATFORMS = {"FCM": "fcm", "APNs": "apns", "Web Push": "web"}
 _FEWEST = 1000  # fewer could all arrive between two looks at the CPU
 
 
@@ -66,6 +67,11 @@ def _mails(trial, count, provider):
     return _deliveries(trial, count, "mail")
 
 
+def _pushes(trial, count, platform):
+    trial.environment["BENCH_PLATFORM"] = platform
+    return _deliveries(trial, count, "push")
+
+
 def _alone(trial, count, client):
     count = max(count, _FEWEST)
     _start_sink(trial, count, tls=client == "vonage_sdk")
@@ -86,6 +92,7 @@ ROWS = {
             Contestant("notify Slack", 4000, partial(_deliveries, channel="slack")),
             Contestant("notify SMS", 4000, partial(_deliveries, channel="sms")),
             *(Contestant(f"notify mail by {name}", 8000, partial(_mails, provider=name)) for name in _PROVIDERS),
+            *(Contestant(f"notify {name}", 4000, partial(_pushes, platform=own)) for name, own in _PLATFORMS.items()),
             Contestant("notify batch member", 15_000, batch_members),
             Contestant(_BARE, 12_000, partial(_alone, client="bare_posts")),
             Contestant("slack-sdk", 6000, partial(_alone, client="slack_sdk")),
@@ -97,6 +104,7 @@ ROWS = {
             _beside_bare("a Slack message", "notify Slack", 5),
             _beside_bare("a Vonage SMS", "notify SMS", 9),
             *(_beside_bare(f"a mail by {name}", f"notify mail by {name}", 5) for name in _PROVIDERS),
+            *(_beside_bare(f"a push by {name}", f"notify {name}", 6) for name in _PLATFORMS),
             _beside_bare("a no-op member of a batch", "notify batch member", 1.2),
             _beside_bare("slack-sdk alone", "slack-sdk"),
             _beside_bare("Vonage's SDK alone", "Vonage SDK"),
