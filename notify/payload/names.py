@@ -41,7 +41,6 @@ _STORED = (
     "notify.channels.mail.rendered:Mailbox",
     "notify.channels.push.device:Device",
     "notify.channels.push.message:ComposedPush",
-    "notify.channels.push.provider:OutgoingPush",
     "notify.channels.slack.markup:Mrkdwn",
     "notify.channels.slack.posts:ComposedSlack",
     "notify.channels.slack.routes:Conversation",

@@ -23,7 +23,7 @@ from tests.support.releases import deployed
 RECORDED = Path(__file__).with_name("stored_fields.json")
 """Each stored name with its fields. Add to it; never change or remove what a release has had."""
 # Snapshots store what channels compose, though none of these is exported.
-COMPOSED = ["OutgoingMail", "ComposedSms", "ComposedSlack", "Conversation", "Webhook"]
+COMPOSED = ["OutgoingMail", "ComposedSms", "ComposedPush", "ComposedSlack", "Conversation", "Webhook"]
 NEVER_STORED = ("notify.cli", "notify.testing", "notify.integrations", "notify.store", "notify.__main__")
 LIVE = (notify.Callback, notify.CurrentJob, notify.Tenancy)
 

@@ -127,6 +127,9 @@ class Apns:
             self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
 
+    def signed_in(self):
+        return {"authorization": f"bearer {jwt.encode({'iss': 'TEAM123456'}, _EC, 'ES256', {'kid': 'KEY1234567'})}"}
+
     def _accept(self):
         with suppress(OSError):
             while True:

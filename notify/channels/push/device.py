@@ -11,8 +11,6 @@ from functools import lru_cache
 from typing import Any, Literal, cast, get_args
 from urllib.parse import urlsplit
 
-from cryptography.hazmat.primitives.asymmetric import ec
-
 from notify._util.text import suggestion
 from notify.channels.http import NOT_ALLOWED, Network, is_address, is_permitted
 from notify.errors import InvalidRoute
@@ -130,6 +128,8 @@ def _parsed(given: object) -> Any:
 
 
 def _browser(given: object) -> Device:
+    from cryptography.hazmat.primitives.asymmetric import ec
+
     subscription = _parsed(given)
     keys = subscription.get("keys") if isinstance(subscription, Mapping) else None
     if not isinstance(keys, Mapping):

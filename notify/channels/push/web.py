@@ -6,7 +6,6 @@ from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any
 
-from cryptography.hazmat.primitives.asymmetric import ec
 from msgspec.json import encode
 
 from notify._util.project import require
@@ -67,7 +66,7 @@ class WebPushProvider(Provider):
         }
         if message.collapse:
             headers["Topic"] = message.tag
-        body = encrypted(_payload(message), device, ec.generate_private_key(ec.SECP256R1()))
+        body = encrypted(_payload(message), device, vapid.generate())
         deadline = deadline_in(min(time_allowed(delivery.timeout), _LONGEST_WAIT))
         reply = await self._client.post(device.token, body, headers, deadline, delivery)
         if isinstance(reply, NoReply):
@@ -110,7 +109,7 @@ def _ece() -> Any:
     return import_module("http_ece")
 
 
-def encrypted(text: bytes, device: Device, own_key: ec.EllipticCurvePrivateKey, salt: bytes | None = None) -> bytes:
+def encrypted(text: bytes, device: Device, own_key: object, salt: bytes | None = None) -> bytes:
     """`own_key` must be new for each message."""
     keys = {"dh": from_base64url(device.p256dh), "auth_secret": from_base64url(device.auth)}
     body: bytes = _ece().encrypt(text, salt=salt, private_key=own_key, version="aes128gcm", **keys)

@@ -1,11 +1,15 @@
+import asyncio
+import ssl
 import time
 from collections import Counter
+from contextlib import closing, suppress
 
 import pytest
 from typer.testing import CliRunner
 
 from notify import send_to_many
 from notify.channels import http2_session
+from notify.channels.http import deadline_in
 from notify.channels.push import vapid
 from notify.channels.push.device import Device, from_base64url, to_base64url
 from notify.channels.push.web import encrypted
@@ -165,6 +169,36 @@ def test_apns_needs_a_trusted_certificate(app, ada, apns, monkeypatch):
     monkeypatch.delenv("SSL_CERT_FILE")
     ada.devices.add("apns", IPHONE)
     assert ("not trusted" in send(app, ada).reason, apns.messages) == (True, [])
+
+
+def test_http2_goes_through_a_proxy(apns):
+    heads, tasks = [], []
+
+    async def copy(reader, writer):
+        with closing(writer), suppress(OSError):
+            while data := await reader.read(65536):
+                writer.write(data)
+
+    async def tunnel(reader, writer):
+        tasks.append(asyncio.current_task())
+        heads.append(await reader.readuntil(b"\r\n\r\n"))
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", apns.port)
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
+
+    async def post():
+        async with await asyncio.start_server(tunnel, "127.0.0.1") as proxy:
+            session = http2_session.Session(ssl.create_default_context(cafile=apns.ca_file))
+            url, via = f"https://127.0.0.1:{apns.port}/3/device/{IPHONE}", proxy.sockets[0].getsockname()[1]
+            request = {"data": b"{}", "headers": apns.signed_in(), "proxy": f"http://me:p%40ss@127.0.0.1:{via}"}
+            reply = await session.request("POST", url, deadline_in(60), None, **request)
+            await session.close()
+            await asyncio.gather(*tasks)
+            return reply
+
+    assert asyncio.run(post()).status == 200
+    assert heads[0].startswith(b"CONNECT 127.0.0.1:%d " % apns.port)
+    assert b"Proxy-Authorization: Basic bWU6cEBzcw==" in heads[0]
 
 
 def test_the_doctor_checks_each_provider_and_sends_nothing(make_app, fcm, apns, web, tmp_path):
