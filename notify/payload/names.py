@@ -8,7 +8,7 @@ _MOVED = {
     "notify.channels.links:Link": "notify.channels.text:Link",
     "notify.channels.links:Mention": "notify.channels.text:Mention",
     "notify.channels.mail.markup:Markdown": "notify.channels.mail.render.fragments:Markdown",
-    "notify.channels.mail.rendered:Attachment": "notify.channels.mail.outgoing:Attachment",
+    "notify.channels.mail.rendered:Attachment": "notify.channels.mail.attachments:Attachment",
     "notify.channels.mail.rendered:Mailbox": "notify.channels.mail.outgoing:Mailbox",
     "notify.channels.slack.markup:Mrkdwn": "notify.channels.slack.text:Mrkdwn",
     "notify.channels.slack.posts:ComposedSlack": "notify.channels.slack.channel:ComposedSlack",
