@@ -136,7 +136,7 @@ class MailMessage:
     def template(self, name: str | PathLike[str], /, **values: Any) -> Self:
         """Take the body from `<templates>/<name>`: `.md` in the theme, `.html`, `.mjml` or `.txt` alone."""
         name = name if isinstance(name, str) else Path(name).as_posix()
-        if not name.endswith((".md", ".html", ".mjml", ".txt")):
+        if not name.lower().endswith((".md", ".html", ".mjml", ".txt")):
             raise UsageError(f"The template name {name!r} must end in .md, .html, .mjml or .txt.")
         if self.template_use:
             raise UsageError("A mail has one template; bring in others with {% include %}.")

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from notify.channels.mail.attachments import Attachment as Attachment
-from notify.channels.mail.attachments import read_files as read_files
 from notify.errors import InvalidRoute, RenderError
 
 
