@@ -76,7 +76,6 @@ class Derived:
 
 
 TAG = links.TAG
-check_links = links.with_checked_links
 _PRE = re.compile(r"<pre\b.*?</pre\s*>", re.DOTALL | re.IGNORECASE)
 _TAG_OR_VALUE = re.compile(f"{TAG.pattern}|{PLACEHOLDER.pattern}")
 _CODE = re.compile(r"<(script|style)\b.*?</\1\s*>", re.DOTALL | re.IGNORECASE)

@@ -142,13 +142,7 @@ class MailRenderer:
         from notify.channels.mail.render.localized import LocalizedRenderer
 
         return LocalizedRenderer(
-            self._templates,
-            THEME_FOLDER,
-            self._translator,
-            self._shared,
-            self._link_schemes,
-            self._cache,
-            CompiledCache(),
+            self._templates, THEME_FOLDER, self._translator, self._shared, self._link_schemes, self._cache
         )
 
     def _standalone(self, locale: str) -> "StandaloneRenderer":
