@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from notify import Category, ConfigurationError, Recipient, Tenancy, Topic, Via
 from notify._util.colors import contrast
+from notify.channels.push import vapid
 from notify.notifications.preferences import Subscription
 from notify.web import portal
 from tests.support.forum import CATEGORIES, Commented, News
@@ -16,6 +17,7 @@ from tests.support.web import serving
 from tests.web.conftest import by_cookie
 from tests.web.test_following import Mail, links_in, mail_of
 from tests.web.test_portal import link_for, visitor_of
+from tests.web.test_web_push import PUSH_MANAGER
 
 CHANNELS = ["mail", "database", "sms", "slack", "broadcast", "webhook"]
 # Each visible text with its colour and that behind it, and each field's border with the card's colour.
@@ -158,6 +160,23 @@ def test_without_the_script_typed_hours_are_saved_too(app, user, client, start, 
     form = {"visitor": visitor_of(client), "start": start, "end": "07:00", "timezone": app.timezone.key}
     assert client.post("/preferences", data=form).status_code == 303
     assert bool(user.notification_preferences.choices().quiet) is is_on
+
+
+def test_push_has_its_boxes_and_a_button_that_subscribes_the_browser(make_app, settings, client, page, portal_url):
+    make_app(**settings, channels={})
+    assert "Push" not in client.get("/preferences").text
+    push = {"push_url": f"webpush://{vapid.new_key()}", "webhook_allow": ["127.0.0.1/32"]}
+    make_app(**settings, **push, channels={}, mail_from="shop@example.com")
+    page.context.grant_permissions(["notifications"])
+    page.context.add_init_script(PUSH_MANAGER)
+    sign_in(page, portal_url)
+    page.goto(f"{portal_url}/preferences")
+    page.get_by_label("News: Push").uncheck()
+    page.get_by_role("button", name="Notify me on this device").click()
+    expect(page.get_by_role("button", pressed=True)).to_be_visible()
+    page.get_by_role("button", name="Save").click()
+    expect(page.get_by_role("status")).to_be_visible()
+    assert (len(Customer().devices.all()), Customer().notification_preferences.allows("news", "push")) == (1, False)
 
 
 def test_all_text_has_contrast_and_no_channel_is_hidden(make_app, settings, page):
