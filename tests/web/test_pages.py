@@ -13,7 +13,7 @@ from notify.notifications.preferences import Subscription
 from notify.web import portal
 from tests.support.forum import CATEGORIES, Commented, News
 from tests.support.shop import Customer
-from tests.support.web import serving
+from tests.support.web import browser_page, serving
 from tests.web.conftest import by_cookie
 from tests.web.test_following import Mail, links_in, mail_of
 from tests.web.test_portal import link_for, visitor_of
@@ -61,6 +61,20 @@ def settings(portal_url):
 @pytest.fixture
 def app(make_app, settings):
     return make_app(**settings)
+
+
+@pytest.fixture(scope="module")
+def shared_page(starts_processes):
+    with browser_page() as page:
+        expect.set_options(timeout=30_000)
+        yield page
+
+
+@pytest.fixture
+def page(shared_page, portal_url):
+    yield shared_page
+    shared_page.goto("about:blank")
+    shared_page.context.clear_cookies()
 
 
 def sign_in(page, url):
