@@ -84,13 +84,14 @@ def listener(
 
 
 @commands.command()
-def vapid() -> None:
+def vapid(app: AppOption = None) -> None:
     """Print a new key for Web Push, as a line for .env."""
     from notify.channels.push.vapid import new_key, private_key, public_key
 
     key = new_key()
     typer.echo(f"NOTIFY_PUSH_URL=webpush://{key}")
     typer.echo(f"Its public key is {public_key(private_key(key))}", err=True)
+    typer.echo("If push_url is set already, add the URL to it after a space.", err=True)
     typer.echo("Keep the line secret, and keep it: with another key, every browser must subscribe again.", err=True)
 
 

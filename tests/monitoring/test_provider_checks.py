@@ -122,10 +122,11 @@ def test_slack_by_webhook_needs_no_token(make_app):
         assert "by webhook" in only(app, "slack", "warn")
 
 
-def test_jobs_for_a_channel_that_is_not_registered(make_app):
-    make_app()
-    Customer().notify(Note())
-    assert "no such channel" in only(make_app(channels={}), "push", "fail")
+def test_jobs_for_a_channel_that_is_not_registered(make_app, push, monkeypatch):
+    monkeypatch.setattr(Note, "to_pager", Note.to_push, raising=False)
+    make_app(channels={"pager": push})
+    Recipient(pager="7").notify(Note("hello", "pager"))
+    assert "no such channel" in only(make_app(channels={}), "pager", "fail")
 
 
 class Unchecked(Channel):

@@ -342,11 +342,13 @@ def test_a_channel_that_is_not_configured_fails_visibly_and_can_be_retried(make_
     assert set(states(app).values()) == {"sent"}
 
 
-def test_a_worker_without_the_channel_fails_visibly(app, make_app):
-    Customer().notify(Note())
+def test_a_worker_without_the_channel_fails_visibly(make_app, push, monkeypatch):
+    monkeypatch.setattr(Note, "to_pager", Note.to_push, raising=False)
+    make_app(channels={"pager": push})
+    Recipient(pager="7").notify(Note("hello", "pager"))
     other = make_app(channels={})
     other.drain()
-    assert "has no channel 'push'" in other.failed.list()[0].error
+    assert "has no channel 'pager'" in other.failed.list()[0].error
 
 
 def test_an_expired_delivery_is_skipped(app, push):
