@@ -94,7 +94,6 @@ class Filters(TypedDict, total=False):
 
 
 Cursor = InboxItem | str | datetime | None
-_STATE = table.c.unread
 _SEEN_AT = func.coalesce(table.c.seen_at, table.c.read_at)
 
 
@@ -334,7 +333,7 @@ def _checked(filters: Mapping[str, object]) -> dict[str, str | None]:
 
 
 def _unread_among(filters: Filters) -> list[ColumnElement[bool]]:
-    return [_STATE == UNREAD, *(table.c[name] == value for name, value in _checked(filters).items())]
+    return [table.c.unread == UNREAD, *(table.c[name] == value for name, value in _checked(filters).items())]
 
 
 def _or_archived(state: int) -> ColumnElement[int]:
@@ -342,7 +341,11 @@ def _or_archived(state: int) -> ColumnElement[int]:
 
 
 def _matching(state: int, filters: Sequence[str]) -> list[ColumnElement[bool]]:
-    return [table.c.recipient == bindparam("key"), state == _STATE, *(table.c[n] == bindparam(n) for n in filters)]
+    return [
+        table.c.recipient == bindparam("key"),
+        table.c.unread == state,
+        *(table.c[n] == bindparam(n) for n in filters),
+    ]
 
 
 @cache

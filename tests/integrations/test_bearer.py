@@ -33,7 +33,8 @@ def test_a_page_of_an_allowed_origin_uses_a_bearer_token(client):
             text = ""
             for chunk in readable(response).iter_text():
                 if "unseen" in (text := text + chunk):
-                    return text
+                    break
+            return text
 
     asked = {"access-control-request-method": "PATCH"}
     asked["access-control-request-headers"] = "authorization,content-type,last-event-id"

@@ -1,4 +1,4 @@
-"""The scripts and the service worker are real. A browser's push service is not to be had, so `PushManager` is replaced."""
+"""The scripts and the service worker are real. `PushManager` is replaced, since it would call a push service."""
 
 import json
 

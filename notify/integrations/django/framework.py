@@ -16,6 +16,7 @@ from sqlalchemy import Connection
 from notify.context import current_app
 from notify.errors import UsageError
 from notify.i18n.catalogs import Borrowed
+from notify.i18n.locales import fallbacks
 from notify.jobs.runtime import NOTHING, Framework
 from notify.orm.base import JobSession, Orm
 from notify.orm.django import async_queries, compat, transactions
@@ -24,7 +25,8 @@ from notify.store.database import Store
 from notify.tenancy import Tenancy, TenantId
 
 if TYPE_CHECKING:
-    from notify.jobs.runtime import Runtime
+    from notify.i18n.locales import fallbacks
+from notify.jobs.runtime import Runtime
 
 _pinned: ContextVar[tuple[TenantId | None] | None] = ContextVar("notify_pinned_tenant", default=None)
 
@@ -56,7 +58,7 @@ class Django(Framework):
             )
 
     def catalog(self, locale: str) -> NullTranslations | None:
-        return Borrowed(compat.catalog(translation.to_language(locale))) if settings.USE_I18N else None
+        return Borrowed(compat.catalog(_language(locale))) if settings.USE_I18N else None
 
 
 def across_threads(tenancy: Tenancy) -> Tenancy:
@@ -80,7 +82,13 @@ def tenant_pinned() -> Iterator[None]:
 
 
 def in_locale(locale: str) -> AbstractContextManager[object]:
-    return translation.override(translation.to_language(locale)) if settings.USE_I18N else nullcontext()
+    return translation.override(_language(locale)) if settings.USE_I18N else nullcontext()
+
+
+def _language(locale: str) -> str:
+    """Django knows `zh-hans`, and would not find it for `zh-cn`."""
+    codes = [translation.to_language(name) for name in fallbacks(locale)]
+    return next(filter(translation.check_for_language, codes), codes[0])
 
 
 def _of_this_thread() -> list[Any]:

@@ -269,6 +269,8 @@ def test_djangos_translations_follow_the_recipient(ada):
     [mail] = app.sandbox.messages("mail")
     assert "Freitag" in mail.text and "Sonntag" in mail.text
     assert "Subject: Montag" in mail.files["eml"].read_text()
+    (client := Client.objects.create(locale="zh-CN")).notify(Translated())
+    assert told(client) == ["星期二"]
 
 
 def test_model_events(ada):
