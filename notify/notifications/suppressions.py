@@ -5,9 +5,9 @@ import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
-from sqlalchemy import Connection, Executable, delete, select, union_all
+from sqlalchemy import Connection, Executable, bindparam, delete, select, union_all
 
 from notify._util.aio import as_async
 from notify._util.clock import Clock, moment
@@ -26,6 +26,9 @@ from notify.tenancy import TenantId
 Scope = Literal["all", "categories", "sender"]
 REPORTS_REMEMBERED = 90 * 86400
 _CATEGORIES, _FROM = " categories", " from:"
+_ENTRIES = select(table.c.id, table.c.address_id, table.c.delivery_id, table.c.tenant)
+_FEW = 50
+"""Reading this many entries costs about as much as looking one address up."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,10 +88,37 @@ def _of(tenant: str | None) -> str:
     return "" if tenant is None else f" of:{keys.digest(tenant)}"
 
 
+class Lookup(NamedTuple):
+    """A lookup is the part of the list that was read for a whole claim."""
+
+    found: Mapping[str, list[Entry]] = {}
+    ids: Collection[str] = ()
+    prefixes: tuple[str, ...] = ()
+    """These begin the ids of the channels whose entries were all read."""
+
+    def unknown(self, ids: Iterable[str]) -> list[str]:
+        return [id for id in ids if id not in self.ids and not id.startswith(self.prefixes)]
+
+
+def look_up(connection: Connection, ids: Collection[str], channels: Iterable[str]) -> Lookup:
+    """Read the entries of these addresses, and all those of each of the channels that has few."""
+    found, prefixes = among(connection, ids), []
+    for channel in channels:
+        rows = _first_of_channel.run(connection, first=(prefix := id_of(channel, "")), end=f"{channel};")
+        if len(rows) <= _FEW:
+            found |= _by_address(rows)
+            prefixes.append(prefix)
+    return Lookup(found, ids, tuple(prefixes))
+
+
 def among(connection: Connection, ids: Collection[str]) -> dict[str, list[Entry]]:
     """Return the entries of those addresses that have any."""
+    return _by_address(_among.run(connection, ids=list(ids))) if ids else {}
+
+
+def _by_address(rows: Iterable[Any]) -> dict[str, list[Entry]]:
     found: dict[str, list[Entry]] = {}
-    for id, address_id, delivery_id, tenant in _among.run(connection, ids=list(ids)) if ids else ():
+    for id, address_id, delivery_id, tenant in rows:
         found.setdefault(address_id or id, []).append(_entry(id, address_id, delivery_id, tenant))
     return found
 
@@ -100,8 +130,13 @@ def blocks_category(found: Mapping[str, Sequence[Entry]], ids: Iterable[str], te
 
 @Statement
 def _among(dialect: str) -> Executable:
-    entries = select(table.c.id, table.c.address_id, table.c.delivery_id, table.c.tenant)
-    return union_all(*(entries.where(is_listed(column, dialect)) for column in (table.c.id, table.c.address_id)))
+    return union_all(*(_ENTRIES.where(is_listed(column, dialect)) for column in (table.c.id, table.c.address_id)))
+
+
+@Statement
+def _first_of_channel(_dialect: str) -> Executable:
+    in_range = _ENTRIES.where(table.c.id >= bindparam("first"), table.c.id < bindparam("end"))
+    return in_range.order_by(table.c.id).limit(_FEW + 1)
 
 
 def _entry(id: str, address_id: str | None, delivery_id: str | None, tenant: str | None) -> Entry:

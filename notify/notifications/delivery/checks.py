@@ -198,8 +198,8 @@ def refused_among(app: "App", attempts: Sequence[Attempt]) -> dict[Attempt, Skip
 
 def read_by_address(
     app: "App", attempts: Sequence[Attempt], refused: Mapping[Attempt, Skip], resolver: Resolver
-) -> tuple[set[str], dict[str, list[suppressions.Entry]]]:
-    """Read the suppressions and opt-outs of a claim's likely addresses. Return their ids, and those that are listed.
+) -> suppressions.Lookup:
+    """Read the suppressions and opt-outs of a claim's likely addresses.
 
     An address is known only once the message is rendered, but nearly always it is the recipient's usual one.
     """
@@ -209,18 +209,21 @@ def read_by_address(
         ids[attempt] = [suppressions.id_of(name, address) for address in addresses]
         if addresses and attempt not in refused and (case := case_in(attempt)):
             cases.append(case._replace(addresses=address_keys(case.chooser, name, addresses)))
-    looked_up = {id for own in ids.values() for id in own}
+    likely = {id for own in ids.values() for id in own}
+    # Only the user's code knows these routes, as with `route_for_webhook`.
+    unknown = {attempt.envelope.details["channel"] for attempt in attempts if not ids[attempt]}
+    channels = [name for name in unknown if name in app.channels and app.channels[name].has_addresses]
 
-    def read(connection: Connection) -> dict[str, list[suppressions.Entry]]:
+    def read(connection: Connection) -> suppressions.Lookup:
         resolver.read(connection, cases)
-        return suppressions.among(connection, looked_up)
+        return suppressions.look_up(connection, likely, channels)
 
-    found = app.store.read_alone(read) if looked_up else {}
+    lookup = app.store.read_alone(read) if likely or channels else suppressions.Lookup()
     for attempt, skip in refused.items():  # a suppression comes before every preference
         tenant = load_tenant(attempt.envelope.tenant)
-        is_blocked = ids[attempt] and suppressions.blocks_category(found, ids[attempt], tenant)
+        is_blocked = ids[attempt] and suppressions.blocks_category(lookup.found, ids[attempt], tenant)
         attempt.problem = Skip(SUPPRESSED) if is_blocked else skip
-    return looked_up, found
+    return lookup
 
 
 def _likely_addresses(app: "App", attempt: Attempt, is_refused: bool) -> list[str]:

@@ -81,12 +81,11 @@ class DeliveryHandler(Handler[DeliveryState, Result]):
         refused = checks.refused_among(self._app, attempts)
         super().prepare([attempt for attempt in attempts if attempt.problem is None or attempt in refused])
         ready = [attempt for attempt in attempts if attempt.problem is None]
-        looked_up, suppressed = checks.read_by_address(self._app, ready, refused, resolver)
+        lookup = checks.read_by_address(self._app, ready, refused, resolver)
         for attempt in ready:
             if (name := attempt.envelope.details["channel"]) in self._app.channels:
                 state = attempt.state = self._state_of(attempt)
-                state.looked_up, state.suppressed = looked_up, suppressed
-                state.awaits_cap = attempt in undecided
+                state.lookup, state.awaits_cap = lookup, attempt in undecided
                 if case := checks.case_in(attempt):
                     state.case, state.resolver, state.decision = case, resolver, resolver.decide(case)
             else:

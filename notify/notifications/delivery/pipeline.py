@@ -154,13 +154,10 @@ class DeliveryState(Struct, eq=False):
     resolver: Resolver | None = None
     """The resolver has the preferences that were read for the whole claim, or for this delivery."""
     decision: Decision = ALLOWED
-    looked_up: Collection[str] = ()
-    """These addresses were looked up in the suppression list for the whole claim."""
-    suppressed: Mapping[str, list[suppressions.Entry]] = {}
-    """These were found there."""
     devices: Sequence[Device] | None = None
     """These are the recipient's devices, if they were read ahead, which was at `devices_read_at`."""
     devices_read_at: float = float("inf")
+    lookup: suppressions.Lookup = suppressions.Lookup()
     stack: list[Middleware] = []
     route: Any = None
     rendered: Any = None
@@ -450,8 +447,8 @@ class Pipeline:
             channel.leave_out(dead, delivery)
 
     def suppressions_of(self, ids: Collection[str]) -> Mapping[str, Sequence[suppressions.Entry]]:
-        found = self.state.suppressed
-        if unknown := [id for id in ids if id not in self.state.looked_up]:
+        found = self.state.lookup.found
+        if unknown := self.state.lookup.unknown(ids):
             try:
                 return {**found, **self.app.notifier.store.query(lambda c: suppressions.among(c, unknown))}
             except StoreError as error:

@@ -83,6 +83,22 @@ def test_a_claim_is_looked_up_at_once(app, smtp):
     assert reads == [1, 2]  # the recipients' own preferences, and once they are loaded those of their addresses
 
 
+@pytest.mark.databases
+@pytest.mark.parametrize(("others", "reads"), [(0, 1), (47, 1), (48, 17)])
+def test_a_short_list_is_read_whole_for_routes_that_only_code_knows(app, smtp, monkeypatch, others, reads):
+    names = ["~ada", "zoë", "c3", *(f"c{n}x" for n in range(13))]
+    monkeypatch.setattr(Customer, "route_for_mail", lambda self, _: f"{names[self.id]}@example.com", raising=False)
+    for name in [*names[:3], *(f"other{n}" for n in range(others))]:
+        app.suppressions.add(f"{name}@example.com")
+    app.suppressions.add("+1 415 555 0100")
+    send_to_many([Customer(n, email=None) for n in range(16)], Note("a", "mail"))
+    statements = []
+    event.listen(app.store.engine, "before_cursor_execute", lambda _c, _k, text, *_: statements.append(text))
+    app.drain()
+    assert sorted(mail.recipients[0] for mail in smtp.messages) == sorted(f"{name}@example.com" for name in names[3:])
+    assert sum("FROM notify_suppressions" in text for text in statements) == reads
+
+
 @pytest.mark.parametrize(("status", "suppressed"), [(7, True), (33, True), (4, False), (6, False)])
 def test_a_barred_number(make_app, user, monkeypatch, status, suppressed):
     with VonageServer() as vonage:
