@@ -15,8 +15,13 @@ demo-web: $(VENV)/.installed
 # The tests start hundreds of processes, and each would compile the library anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-test: $(VENV)/.installed-dev
+test: $(VENV)/.installed-dev $(if $(shell command -v npm),tests/web/frontend/node_modules)
 	$(BIN)/python -m pytest --numprocesses 4 --dist worksteal $(ARGS)
+
+# React and TypeScript, for the example in docs/bell.md.
+tests/web/frontend/node_modules: tests/web/frontend/package.json
+	cd $(@D) && npm install --silent --no-package-lock --no-audit --no-fund --ignore-scripts
+	touch $@
 
 # What needs no server or other process: see tests/support/quick.py.
 test-quick: $(VENV)/.installed-dev
@@ -28,7 +33,7 @@ LOWEST_TESTS = $(addprefix tests/, \
 	$(addprefix store/test_,schema.py hosted_urls.py pgbouncer.py) \
 	$(addprefix channels/mail/test_,addresses.py markup.py templates.py theme.py unsubscribe.py) \
 	$(addprefix channels/mail/test_smtp_,connection.py pipeline.py) channels/mail/test_mailer.py \
-	$(addprefix channels/,slack/test_channel.py sms/test_channel.py sms/test_numbers.py test_apprise.py test_webhook.py) \
+	$(addprefix channels/,slack/test_channel.py sms/test_channel.py sms/test_numbers.py test_apprise.py test_webhook.py push) \
 	$(addprefix payload/test_,round_trip.py encryption.py classes.py) \
 	i18n jobs/test_tracing.py scheduler/test_timing.py monitoring/test_metrics.py test_settings.py cli/test_main.py \
 	queues/test_redis.py queues/test_sqs.py queues/test_beanstalk.py \
@@ -66,7 +71,7 @@ bench: .venv-bench/.installed
 .venv-bench/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/python -m pip install --quiet --upgrade 'pip>=25.1'
-	.venv-bench/bin/python -m pip install --quiet --constraint constraints.txt --group bench --editable '.[postgres,ses,webhook]'
+	.venv-bench/bin/python -m pip install --quiet --constraint constraints.txt --group bench --editable '.[postgres,ses,webhook,push]'
 	touch $@
 
 $(BIN)/pip:
@@ -79,5 +84,5 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --upgrade 'pip>=25.1'
-	$(INSTALL) --group dev --editable '.[postgres,mysql,reload,redis,sqs,ses,beanstalk,celery,web,webhook,apprise,mjml,metrics,otel,django,flask]'
+	$(INSTALL) --group dev --editable '.[postgres,mysql,reload,redis,sqs,ses,beanstalk,celery,web,webhook,push,apprise,mjml,metrics,otel,django,flask]'
 	touch $@ $(VENV)/.installed
