@@ -13,6 +13,7 @@ from sqlalchemy import (
     Executable,
     Integer,
     Select,
+    and_,
     bindparam,
     case,
     delete,
@@ -36,6 +37,7 @@ from notify.jobs.runtime import Runtime
 from notify.notifications import feeds
 from notify.notifications.log import NOTIFICATION_ID
 from notify.store.dialects import Statement, delete_step, upsert
+from notify.store.tables import FOR_PRUNING
 from notify.store.tables import inbox as table
 from notify.tenancy import TenantId, tenant_filter
 
@@ -122,7 +124,8 @@ def kept_since(app: Runtime) -> float:
 def prune(app: Runtime) -> int:
     if not (before := kept_since(app)):
         return 0
-    return app.store.transact(lambda connection: erase_some(connection, table.c.created_at < moment(before)))
+    is_old = and_(table.c.created_at < moment(before), FOR_PRUNING)
+    return app.store.transact(lambda connection: erase_some(connection, is_old))
 
 
 class Inbox:

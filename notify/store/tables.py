@@ -162,6 +162,9 @@ deliveries = Table(
     Index("notify_deliveries_address", "address", "id"),
 )
 
+FOR_PRUNING = text("id <> ''")
+"""Every item passes this, and only pruning asks it. Or PostgreSQL would page a large inbox by the index of times."""
+
 inbox = Table(
     "notify_inbox",
     metadata,
@@ -178,7 +181,7 @@ inbox = Table(
     Column("seen_at", Moment),
     Column("archived_at", Moment),
     Index("notify_inbox_tenant", "tenant", postgresql_where=_HAS_TENANT, sqlite_where=_HAS_TENANT),
-    Index("notify_inbox_time", "created_at"),
+    Index("notify_inbox_time", "created_at", postgresql_where=FOR_PRUNING),
     Index("notify_inbox_unread", "recipient", "unread", "created_at", "id", "seen_at"),
 )
 

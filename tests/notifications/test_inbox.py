@@ -3,8 +3,10 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import pytest
+from sqlalchemy import event, text
 
 from notify import UsageError, Via
+from notify.notifications.inbox import prune
 from tests.support.forum import News
 from tests.support.shop import Customer, Note
 
@@ -183,3 +185,22 @@ def test_unless_read_takes_an_archived_item_as_read_but_not_a_pruned_one(make_ap
     assert Customer().inbox.all() == []
     app.drain(advance=86400)
     assert push.messages == ["pruned"]
+
+
+@pytest.mark.databases("postgres")
+def test_only_pruning_reads_by_the_index_of_all_items_times(make_app):
+    app, plans = make_app(inbox_keep_days=30), []
+    with app.store.write() as connection:
+        rows = "SELECT CASE WHEN n < 5000 THEN 'Customer:1' ELSE mod(n, 97)::text END, n, 'Note', '{}', "
+        rows += "now() - (20000 - n) * interval '1 second', mod(n, 2) FROM generate_series(1, 20000) n"
+        connection.execute(text(f"INSERT INTO notify_inbox (recipient, id, type, data, created_at, unread) {rows}"))
+        connection.execute(text("ANALYZE notify_inbox"))
+
+    @event.listens_for(app.store.engine, "before_cursor_execute")
+    def explain(_connection, cursor, statement, parameters, *_):
+        if "FROM notify_inbox" in statement or ".notify_inbox" in statement:
+            plans.append(str(cursor.execute(f"EXPLAIN {statement}", parameters).fetchall()))
+
+    Customer().inbox.all()
+    prune(app)
+    assert [("notify_inbox_unread" in plan, "notify_inbox_time" in plan) for plan in plans] == [(1, 0), (0, 1)]

@@ -118,6 +118,15 @@ def test_the_button_subscribes_and_pushes_are_shown_until_it_is_pressed_again(su
     for _ in range(2):
         tab.push(id="1", title="<b>Paid</b>", body="We received $12.00", url="/invoices/7", badge=1)
     assert tab.shown() == [["<b>Paid</b>", "We received $12.00", "/invoices/7"]]
+    opened = tab.page.context.service_workers[-1].evaluate("""async () => {
+      const [notification] = await registration.getNotifications();
+      ExtendableEvent.prototype.waitUntil = () => {};
+      return new Promise((resolve) => {
+        clients.openWindow = resolve;
+        dispatchEvent(new NotificationEvent("notificationclick", { notification }));
+      });
+    }""")
+    assert opened == f"{tab.page.url}invoices/7"
     tab.page.get_by_role("button").click()
     expect(tab.page.get_by_role("button", pressed=False)).to_be_visible()
     assert (endpoints(1), tab.endpoint(), tab.shown()) == ([], None, [])

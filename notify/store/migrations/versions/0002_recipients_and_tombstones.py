@@ -120,7 +120,8 @@ def _add_inbox_states(op: Operations, connection: sa.Connection) -> None:
         if name in found and found[name] != columns:
             op.drop_index(name, "notify_inbox")
         if columns and found.get(name) != columns:
-            op.create_index(name, "notify_inbox", columns)
+            where = sa.text("id <> ''") if name == "notify_inbox_time" else None
+            op.create_index(name, "notify_inbox", columns, postgresql_where=where)
 
 
 def _add_devices(op: Operations, connection: sa.Connection) -> None:
