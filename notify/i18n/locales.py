@@ -83,7 +83,7 @@ def _names_in(language: str, tags: list[str]) -> list[str]:
     names = ["_".join([language, *tags[:length]]) for length in range(len(tags), 0, -1)]
     script = tags[0] if tags and len(tags[0]) == 4 and tags[0].isalpha() else None
     region = next(iter(tags[1:] if script else tags), None)
-    if script or language in _languages_with_several_scripts():
+    if language in _languages_with_several_scripts():
         script = script or _likely(language, region)[0]
         usual = _likely(language, script)[1]
         names += [] if tags else [language]
@@ -92,6 +92,8 @@ def _names_in(language: str, tags: list[str]) -> list[str]:
             # A name without a script stands for its region's usual one.
             if _likely(language, place)[0] == script:
                 names.append(f"{language}_{place}")
+        if _likely(language, None)[0] == script:  # ahead of a region that has another script
+            names.append(language)
     return [*names, *([f"{language}_{region}"] if region else []), language]
 
 
