@@ -28,8 +28,6 @@ class Mailable(Notification):
             raise UsageError(f"{type(self).__name__}.build must return a MailMessage, not a {type(message).__name__}.")
         if message.subject_text is None:
             message.subject(default_subject(type(self).__name__))
-        if isinstance(recipient, Recipient) and recipient.email == []:
-            message.to([])
         return message
 
     def render(self) -> OutgoingMail:

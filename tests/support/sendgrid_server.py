@@ -41,9 +41,7 @@ class SendGridServer(HttpStandIn):
             return refusal(400, "Each personalization needs a to, and no address twice.")
         if not (mail["subject"] and all(part["value"] for part in mail["content"])):
             return refusal(400, "The subject and the content must have at least one character.")
-        if any(
-            ";" in file["type"].replace("text/calendar; method=REQUEST", "") for file in mail.get("attachments", ())
-        ):
+        if any(";" in file["type"].removeprefix("text/calendar; method=") for file in mail.get("attachments", ())):
             return refusal(400, "The attachment type cannot contain ';'.")
         return Reply(202, "", {"X-Message-Id": f"sg-{self._keep(mail)}"})
 

@@ -3,10 +3,12 @@
 import mimetypes
 import re
 import stat
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, TypeGuard
+from weakref import WeakValueDictionary
 
 from notify._util.objects import resolved
 from notify.errors import RenderError, UsageError
@@ -16,6 +18,8 @@ _TYPES = {".csv": "text/csv", ".ics": "text/calendar", ".vcf": "text/vcard", ".w
 _METHOD = re.compile(rb"^METHOD(?:;[^:\r\n]*)?:([A-Z-]{1,30})[ \t]*\r?$", re.IGNORECASE | re.MULTILINE)
 MAX_ATTACHMENT_BYTES = 25 * 1024 * 1024
 """The limit is for all the files of one mail together, before encoding."""
+_file_locks = WeakValueDictionary[int, Any]()
+_file_locks_lock = threading.Lock()
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +72,11 @@ def bytes_of(data: object) -> bytes:
         raise UsageError(
             f"An attachment is bytes, a file object or a sync function that returns one, not a {type(data).__name__}."
         )
-    return _all_of(data)
+    # The threads of several deliveries may share one file object, and so its position.
+    with _file_locks_lock:
+        lock = _file_locks.setdefault(id(data), threading.RLock())
+    with lock:
+        return _all_of(data)
 
 
 def _all_of(file: Any) -> bytes:
@@ -77,8 +85,6 @@ def _all_of(file: Any) -> bytes:
             raise UsageError("The attached file is closed. Attach it inside its `with` block, or give its path.")
         with file.open("rb") as opened:  # as a model's file is in Django
             return bytes_of(opened.read(MAX_ATTACHMENT_BYTES + 1))
-    if hasattr(file, "getvalue"):  # this has no position for the threads of several deliveries to share
-        return bytes_of(file.getvalue())
     if can_rewind := getattr(file, "seekable", lambda: hasattr(file, "seek"))():
         file.seek(0)
         file = getattr(file, "buffer", file)  # text mode would change the line ends

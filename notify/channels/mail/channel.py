@@ -79,7 +79,7 @@ class MailChannel(ProviderChannel):
     def route_in(self, message: object, /) -> list[Mailbox] | None:
         if not (isinstance(message, MailMessage) and message.is_addressed):
             return None
-        return message.recipients or ([*message.copies, *message.blind_copies] if message.may_lack_to else [])
+        return message.blind_copies if message.is_bcc_only else message.recipients
 
     def compose(self, route: object, message: object, delivery: Delivery, /) -> OutgoingMail:
         if not isinstance(message, MailMessage):
@@ -89,8 +89,7 @@ class MailChannel(ProviderChannel):
             link, unfollow = link and without_personal_links(link), None
         name = delivery.class_name or delivery.notification
         rendered = self._renderer.render(message, name=name, unsubscribe=link, unfollow=unfollow, brand=self._brand)
-        has_only_copies = message.may_lack_to and not message.recipients
-        return address_mail(rendered, None if has_only_copies else route, self._sender)
+        return address_mail(rendered, None if message.is_bcc_only else route, self._sender)
 
     def addresses(self, route: object, mail: OutgoingMail | None = None, /) -> list[str]:
         return [each.lower() for each in (mail.recipients if mail else (box.address for box in mailboxes_in(route)))]

@@ -61,7 +61,7 @@ class MailMessage:
         self.sender: Mailbox | None = None
         self.recipients: list[Mailbox] = []
         self.is_addressed = False
-        self.may_lack_to = False
+        self._has_empty_to = False
         self.copies: list[Mailbox] = []
         self.blind_copies: list[Mailbox] = []
         self.reply_addresses: list[Mailbox] = []
@@ -156,15 +156,19 @@ class MailMessage:
         return self
 
     def to(self, address: Addresses | None, name: str | None = None) -> Self:
-        """Send here, in place of the recipient's own address. `to([])` sends to the Cc and Bcc alone.
+        """Send here, in place of the recipient's own address. `to([])` sends to the Bcc alone.
 
-        With None or a blank address, the delivery is skipped.
+        With None, a blank address, or an empty list and a Cc, the delivery is skipped.
         """
         self.is_addressed = True
-        self.may_lack_to |= isinstance(address, list | tuple) and not address
+        self._has_empty_to |= isinstance(address, list | tuple) and not address
         if address is not None:
             self.recipients += [mailbox for mailbox in _mailboxes(address, name) if mailbox.address.strip()]
         return self
+
+    @property
+    def is_bcc_only(self) -> bool:
+        return self._has_empty_to and not (self.recipients or self.copies)
 
     def cc(self, address: Addresses, name: str | None = None) -> Self:
         self.copies += _mailboxes(address, name)

@@ -225,7 +225,7 @@ class OutgoingMail:
 def address_mail(mail: OutgoingMail, route: object, default_sender: Mailbox | None) -> OutgoingMail:
     """Address a rendered mail to `route`, and check its addresses, headers and files. The mail is changed in place.
 
-    With no route, it goes to its copies alone.
+    With no route, it goes to its Bcc alone.
     """
     mail.to = [] if route is None else mailboxes_in(route)
     check_count(len(mail.to) + len(mail.cc) + len(mail.bcc))

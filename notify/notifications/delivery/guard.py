@@ -92,10 +92,8 @@ class Guard:
         to, cc, bcc = kept(mail.to), kept(mail.cc), kept(mail.bcc)
         if target and all(box.address.lower() != spared for box in (*to, *cc, *bcc)):
             to.append(target)
-        if not to:
-            if not (cc or bcc):
-                return None, None
-            to.append((cc or bcc).pop(0))
+        if not (to or cc or bcc):
+            return None, None
         visible = ", ".join(box.address for box in (*mail.to, *mail.cc) if box.address.lower() in barred)
         # An unsubscribe header of the app's own acts for the real recipient too.
         headers = [header for header in mail.headers if not header[0].lower().startswith("list-unsubscribe")]

@@ -391,8 +391,8 @@ class Pipeline:
         if len(refusals) == len(addresses):
             raise self.refusal(refusals[addresses[0]], state.route)
         if refusals:
-            cc, bcc = ([box for box in boxes if box.address.lower() not in refusals] for boxes in (mail.cc, mail.bcc))
-            state.route, state.message = [*cc, *bcc], replace(mail, cc=cc, bcc=bcc)
+            state.route = [box for box in mail.bcc if box.address.lower() not in refusals]
+            state.message = replace(mail, bcc=[*state.route])
             state.note = ", ".join(f"{each.reason}: {address}" for address, each in refusals.items())[:900]
 
     def apply_guard(self) -> None:
@@ -414,7 +414,8 @@ class Pipeline:
                 raise Skip(NOT_ALLOWED)
             if note:
                 # The route is logged, and a later bounce suppresses what the log names.
-                state.route, state.message, state.note = mail.to, mail, note
+                state.route, state.message = mail.to or [*mail.cc, *mail.bcc], mail
+                state.note = f"{state.note}; {note}" if state.note else note
                 _drop_personal_links(state.delivery)
 
     def _guard_devices(self, guard: Guard) -> None:

@@ -2,7 +2,10 @@
 
 import io
 import tempfile
+import threading
 from base64 import b64decode
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from email import message_from_bytes, policy
 
@@ -208,12 +211,41 @@ def test_an_address_that_has_opted_out_is_left_out_alone(make_app, snapshot):
     assert outcomes == {("sent", f"opted_out: {BOB}"), ("skipped", "opted_out")}
 
 
+@dataclass
 class Announcement(Mailable):
+    is_bcc_only: bool
+
     def build(self):
-        return a_message().bcc(BOB)
+        return (a_message().to([]) if self.is_bcc_only else a_message()).bcc(BOB)
 
 
-def test_a_mailable_sent_to_an_empty_list_goes_to_its_copies(app):
-    Announcement().send([])
+@pytest.mark.parametrize(("is_bcc_only", "outcome"), [(True, ("sent", BOB)), (False, ("skipped", None))])
+def test_a_mailable_sent_to_an_empty_list_goes_only_if_it_asks_to(app, is_bcc_only, outcome):
+    Announcement(is_bcc_only).send([])
     app.drain()
-    assert [(record.state, record.route) for record in app.deliveries()] == [("sent", BOB)]
+    assert [(record.state, record.route) for record in app.deliveries()] == [outcome]
+
+
+def test_an_empty_to_does_not_send_a_cc_alone():
+    assert channel_for().route_in(a_message().to([]).cc(ADA).bcc(BOB)) == []
+
+
+def test_sendgrid_is_told_that_an_event_is_cancelled():
+    message = a_message().attach_data(INVITATION.replace(b"REQUEST", b"CANCEL"), "visit.ics")
+    with SendGridServer() as server:
+        send(channel_for(server.url()), ADA, message)
+    assert server.messages[0]["attachments"][0]["type"] == "text/calendar; method=CANCEL"
+
+
+def test_deliveries_that_share_a_file_object_each_get_all_of_it():
+    both_rewound = threading.Barrier(2)
+
+    class Shared(io.BufferedReader):
+        def seek(self, position):
+            super().seek(position)
+            with suppress(threading.BrokenBarrierError):
+                both_rewound.wait(0.2)
+
+    with Shared(io.BytesIO(b"terms")) as file, ThreadPoolExecutor(2) as threads:
+        contents = threads.map(lambda _: MailMessage().attach(file, "terms.pdf").files[0].content, range(2))
+        assert list(contents) == [b"terms", b"terms"]

@@ -125,8 +125,8 @@ def test_patterns(pattern, destination, is_allowed):
         (Mailbox(REAL, DEV), [], [], None, [[QA], [], []]),
         (f'"<{DEV}>" <{REAL}>', [], [], None, [[QA], [], []]),
         (DEV, [REAL], [OTHER], [[DEV], [], []], [[DEV, QA], [], []]),
-        ([REAL, OTHER], [DEV], [], [[DEV], [], []], [[QA], [DEV], []]),
-        (REAL, [], [QA], [[QA], [], []], [[QA], [], []]),
+        ([REAL, OTHER], [DEV], [], [[], [DEV], []], [[QA], [DEV], []]),
+        (REAL, [], [QA], [[], [], [QA]], [[], [], [QA]]),
     ],
 )
 def test_copies_are_left_out_or_redirected(staging, carrier, to, cc, bcc, left_out, redirected):
@@ -139,6 +139,14 @@ def test_copies_are_left_out_or_redirected(staging, carrier, to, cc, bcc, left_o
         assert row.state == ("sent" if expected else "skipped")
         assert to == DEV or row.reason.startswith("redirected from" if redirect else "not_allowed")
     assert bcc != [OTHER] or OTHER.encode() not in carrier.sent[0].as_bytes()
+
+
+def test_a_blind_copy_stays_hidden_when_no_to_is_left(staging, carrier):
+    app = staging(**GUARD)
+    Recipient(mail=REAL).notify_now(Letter(bcc=[DEV, QA]))
+    [mail] = carrier.sent
+    assert (mail.recipients, app.deliveries()[0].route) == ([DEV, QA], f"{DEV}, {QA}")
+    assert [address for address in (DEV, QA, REAL) if address.encode() in mail.as_bytes()] == []
 
 
 @pytest.mark.parametrize("how", [{}, {"snapshot": True}, {"digest": 60}, {"route": OTHER}])

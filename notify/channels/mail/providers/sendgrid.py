@@ -161,8 +161,8 @@ def _mailbox(box: Mailbox) -> dict[str, str]:
 def _attachment(file: Attachment, *, has_html: bool) -> dict[str, Any]:
     # SendGrid refuses a type's parameters, and labels text with a charset of its own. Plain bytes arrive unchanged.
     kind, name = file.content_type.partition(";")[0].strip().lower(), file.filename
-    if kind == "text/calendar" and re.search(r'(?i); *method="?REQUEST', file.content_type):
-        kind = "text/calendar; method=REQUEST"  # the one exception that it makes
+    if kind == "text/calendar" and (method := re.search(r'(?i); *method="?([A-Z-]+)', file.content_type)):
+        kind = f"text/calendar; method={method[1].upper()}"  # the one parameter that it takes
     elif kind.startswith(("message/", "multipart/")) or (kind.startswith("text/") and not file.data.isascii()):
         kind = "application/octet-stream"
     # It also writes the name into the header as it is.
