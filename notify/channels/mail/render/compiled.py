@@ -129,8 +129,10 @@ class Places:
 
             def check(values: list[str]) -> str:
                 filled = fill(values)
+                if own or (filled.startswith("https://") and filled.isprintable() and " " not in filled):
+                    return filled
                 try:
-                    return filled if own else links.checked_address(filled, schemes, image=image)
+                    return links.checked_address(filled, schemes, image=image)
                 except RenderError as error:
                     element, label = (PLACEHOLDER.sub(lambda at: escape(values[int(at[1])]), each) for each in source)
                     raise links.named(error, element, label, filled) from None
@@ -220,7 +222,8 @@ class CompiledMail:
         self._text = Pattern(text_frame.replace(self.TEXT_BODY, PatternWriter(derived, places.target).write(bare_html)))
         self._steps = derived.steps
         self.size = len(html) + len(bare_html) + 200 * (value_count + len(derived.steps))
-        self.may_show_images = re.search("cid:|src=|background=", html, re.IGNORECASE) is not None
+        self._names_embedded = "cid:" in html
+        self._has_images = re.search("src=|background=", html, re.IGNORECASE) is not None
         self.directions: Directions | None = None
         """A themed mail has these, to turn its lines."""
         self.has_rtl = False
@@ -229,6 +232,10 @@ class CompiledMail:
     @property
     def html(self) -> str:
         return str(self._html)
+
+    def may_show_embedded(self, values: list[str]) -> bool:
+        """Return whether the HTML needs a search for `cid:` images. The values are far shorter than it."""
+        return self._names_embedded or (self._has_images and "cid:" in "".join(values))
 
     def fill(self, values: list[str]) -> tuple[str, str]:
         """Return the HTML and the text. This extends `values`."""

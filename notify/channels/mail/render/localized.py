@@ -1,7 +1,6 @@
 """This module renders a themed mail in one locale. Importing it brings in Jinja, Markdown and css-inline."""
 
 from collections.abc import Collection
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -49,19 +48,20 @@ class LocalizedRenderer:
     def themed(
         self, source: str, message: MailMessage, brand: Brand | None, values: list[str], links: tuple[bool, bool]
     ) -> tuple[str, str, bool]:
-        """Return the HTML, the text, and whether it may show images. `links` says which of the two links it has."""
+        """Return the HTML, the text, and whether it may show embedded images. `links` says which links it has."""
         if BRACKETED in source:
             source = with_addresses_marked(source, values, self._link_schemes)
         if brand and self._brands_share:
-            # The theme may have put a brand's value where no placeholder can go.
-            with suppress(RenderError):
+            try:
                 compiled = self._compiled(source, message, brand, True, *links)
-                return *compiled.fill(values.copy()), compiled.may_show_images
+                return *compiled.fill(values.copy()), compiled.may_show_embedded(values)
+            except RenderError:
+                pass  # The theme may have put a brand's value where no placeholder can go.
         compiled = self._compiled(source, message, brand, False, *links)
         html, text = compiled.fill(values)
         if brand:
             self._brands_share = False
-        return html, text, compiled.may_show_images
+        return html, text, compiled.may_show_embedded(values)
 
     def _compiled(
         self,

@@ -31,13 +31,15 @@ _STYLE = "margin:24px 0;text-align:center;font:13px sans-serif"
 
 
 def add_unsubscribe(mail: OutgoingMail, url: str, label: str) -> None:
-    if mail.html is not None and escape(url) not in mail.html:
+    # A footer that has the link is found soonest from the end.
+    if mail.html is not None and mail.html.rfind(escape(url)) < 0:
         link = f'<p style="{_STYLE}"><a href="{escape(url)}" style="color:#636a7a">{escape(label)}</a></p>'
         place = end.start() if (end := _END.search(mail.html)) else len(mail.html)
         mail.html = mail.html[:place] + link + mail.html[place:]
     if url not in mail.text:
         mail.text = f"{mail.text.rstrip()}\n\n{label}: {url}\n"
-    if has_personal_link(url) and all(name.lower() != "list-unsubscribe" for name, _ in mail.headers):
+    has_own = mail.headers and any(name.lower() == "list-unsubscribe" for name, _ in mail.headers)
+    if not has_own and has_personal_link(url):
         mail.headers += [("List-Unsubscribe", f"<{url}>"), ("List-Unsubscribe-Post", "List-Unsubscribe=One-Click")]
 
 
