@@ -156,9 +156,10 @@ def test_an_address_that_is_written_in_pieces_is_checked(project, source):
         project.show(source, "html", v="javascript:alert(1)")
 
 
-def test_an_empty_file_is_not_sent(project):
-    with pytest.raises(RenderError, match=r"t0\.html: The file is empty"):
-        project.show("", "html")
+@pytest.mark.parametrize("suffix", ["html", "md", "txt"])
+def test_an_empty_file_is_not_sent(project, suffix):
+    with pytest.raises(RenderError, match=rf"t0\.{suffix}: The file is empty"):
+        project.show("\n", suffix)
 
 
 @pytest.mark.parametrize(
@@ -292,7 +293,7 @@ def test_mjml_takes_loops_and_includes_and_is_compiled_once_for_a_shape(project,
     project.write("parts/top.mjml", "<mj-section><mj-column><mj-text>Hi {{ name }}</mj-text></mj-column></mj-section>")
     for name in ["Ada", 'x<mj-include path="a" /> & {{ 1 }} "</mj-text>x']:
         items = [{"name": name, "price": 9}, {"name": "Sofa", "price": 900}]
-        values = {"name": name, "items": items, "shade": 'red" onclick="a', "note": Link("https://a.test/n", "note")}
+        values = {"name": name, "items": items, "shade": "red", "note": Link("https://a.test/n", "note")}
         mail = project.show(ORDER, "mjml", url=f"https://a.test/?a={len(name)}&b=1", **values)
         assert mail.text == (
             f"Hi {name}\n\n{name}  $9\n\n1  9\n\n2  900\n\nPay (https://a.test/?a={len(name)}&b=1)\n\n"
@@ -300,7 +301,7 @@ def test_mjml_takes_loops_and_includes_and_is_compiled_once_for_a_shape(project,
         )
         page = Page(mail.html)
         assert f"Hi {name}" in page.text
-        assert (page.values_of("aria-label"), page.values_of("onclick")) == (['"Notification"'], [])
+        assert page.values_of("aria-label") == ['"Notification"']
         assert sum("mj-column-per-33" in name for name in page.values_of("class")) == 3
     assert len(calls) == 1
 
@@ -348,3 +349,92 @@ def test_mjml_without_the_extra_says_what_to_install(project, monkeypatch):
     monkeypatch.setattr(project_module, "find_spec", lambda _: None)
     with pytest.raises(RenderError, match=r"t0\.mjml.*pip install 'notify-via\[mjml\]'"):
         project.show(mjml(""), "mjml")
+
+
+@pytest.mark.parametrize(
+    "value", ["red;display:none", "red}p{display:none", "URL(https://a.test/x)", "a'b", 'a" id="b', "red/*"]
+)
+@pytest.mark.parametrize(
+    ("source", "suffix"),
+    [
+        ('<p style="margin:0;color:{{ value }}">a</p>', "html"),
+        ("<style>p { color: {{ value }} }</style><p>a</p>", "html"),
+        ('<style>{% include "colors.css" %}</style><p>a</p>', "html"),
+        (mjml('<mj-text color="{{ value }}">a</mj-text>'), "mjml"),
+    ],
+)
+def test_a_value_cannot_add_css(project, source, suffix, value):
+    project.write("colors.css", "p { color: {{ value }} }")
+    assert "rgb(1, 2, 3)" in project.show(source, suffix, value="rgb(1, 2, 3)").html
+    with pytest.raises(RenderError, match="line 1: A value in CSS must be one property's value"):
+        project.show(source, suffix, value=value)
+
+
+def test_css_takes_fonts_addresses_and_the_authors_own_declarations(project):
+    source = (
+        "<style>p { font-family: {{ font }}; background: url({{ image }}) }</style><p>a</p>"
+        '<i style="{{ own }}">b</i><b style="color:{{ own|safe }}">c</b>'
+    )
+    mail = project.show(source, "html", font="'Segoe UI', serif", image="https://a.test/a (1).png?a&b", own="a:b;c:d")
+    assert Page(mail.html).values_of("style") == [
+        "font-family: 'Segoe UI', serif;background: url(https://a.test/a%20%281%29.png?a&b);",
+        "a:b;c:d",
+        "color:a:b;c:d",
+    ]
+
+
+def test_an_mjml_background_stays_one_address(project):
+    source = '<mjml><mj-body><mj-section background-url="{{ image }}"></mj-section></mj-body></mjml>'
+    html = project.show(source, "mjml", image="https://a.test/a');color:red").html
+    assert Page(html).values_of("background") == ["https://a.test/a%27%29;color:red"]
+
+
+def test_a_value_starts_no_tag_or_attribute(project):
+    source = "<{{ tag }} class={{ name }}>Ada <{{ email }}> <{{ name }}></{{ tag }}>"
+    mail = project.show(source, "html", tag="p", name="img onerror=a", email="ada@a.test")
+    assert Page(mail.html).tags == [("p", {"class": "img onerror=a"})]
+    assert mail.text == "Ada <ada@a.test> <img onerror=a>\n"
+
+
+def test_what_outlook_must_not_show_stays_hidden_from_it(project):
+    html = project.show("<style>p { color: red }</style><p>a</p><![if !mso]><b>b</b><![endif]>", "html").html
+    assert "<![if !mso]><b>b</b><![endif]>" in html
+
+
+def test_a_rule_that_reads_an_address_wins_over_the_inlined_ones(project):
+    source = '<style>a { color: red } a[href^="tel"] { color: blue }</style><a href="tel:1">a</a>'
+    assert 'a[href^="tel"] { color: blue !important; }' in project.show(source, "html").html
+
+
+@pytest.mark.parametrize("suffix", ["md", "html"])
+@pytest.mark.parametrize("tag", ["b", "div", "blockquote", "ul", "table"])
+def test_tags_left_open_in_a_loop_lose_no_text(project, tag, suffix):
+    source = f"{{% for n in range(1500) %}}<{tag}>w {{% endfor %}}<i hidden><b>w</b></i>"
+    assert project.show(source, suffix).text.count("w") == 1500
+
+
+@pytest.mark.parametrize(
+    ("source", "text"),
+    [
+        ("<html><head><title>T</title><p>a</p></html>", "a"),
+        ("<p hidden>a<div>b</div><embed hidden>c", "b\n\nc"),
+        ("<ul>Bring:<li>a</li></ul>", "Bring:\n\n- a"),
+        ("<table><tr><th>h</th></tr><p>None yet</p></table>", "None yet\n\nh\n-"),
+        ('<pre>a  b<br><a href="https://a.test">c</a></pre>', "a  b\nc (https://a.test)"),
+    ],
+)
+def test_the_text_has_all_that_a_browser_shows(project, source, text):
+    assert project.show(source, "html").text == text + "\n"
+
+
+def test_a_design_with_a_loop_has_a_shape_for_each_number_of_rows(project, monkeypatch):
+    inlined = counted(monkeypatch, shapes, "inline_css")
+    source = (
+        "<style>.odd { color: red }</style><p>Hi {{ name }},</p><table>{% for n in range(rows) %}"
+        '<tr class="{{ loop.cycle("odd", "even") }}"><td><img src="{{ url }}.png" alt="{{ name }}">{{ name }}</td></tr>'
+        '{% endfor %}</table><!--[if mso]><v:roundrect href="{{ url }}">{{ name }}</v:roundrect><![endif]-->'
+    )
+    for n in range(30):
+        html = project.show(source, "html", name=f"O'Hara & <{n}> Co", url=f"https://a.test/?a&b={n}", rows=n % 3).html
+        assert set(re.findall(r"(?:&lt;|b=)(\d+)", html)) == {str(n)}
+    assert len(inlined) == 3

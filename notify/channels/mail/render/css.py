@@ -14,12 +14,15 @@ _NOT_INLINED = re.compile(
     r"|<!--\[if [^>]*>(?:<!-->|<!-- -->)(?:\s*<(?:link|meta)\b[^>]*>)*\s*<style\b.*?</style\s*>",
     re.DOTALL | re.IGNORECASE,
 )
+_REVEALED = re.compile(r"<!--(\[(?:if [^\]>]*|endif)\])-->")
 _SET_ASIDE = f"<!--{MARK}style-->"
 _ATOM = r"""(?>"(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+'|/\*.*?\*/|\([^()]*+\)|[^{};])"""
 _TOKEN = re.compile(rf"({_ATOM}*+)([{{}};]|\Z)", re.DOTALL)
 _COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
 _STATE = re.compile(r":(?:hover|active|focus|visited|checked|target)")
 _FOR_CLIENTS = re.compile(rf"{_STATE.pattern}|::|:before|:after|\[(?:data-og|x-apple|owa)")
+# A shape has placeholders in these attributes, so a rule that reads one is left to the mail client.
+_BY_VALUE = re.compile(r"\[\s*(?:href|src|alt|title)\s*[~|^$*]?=")
 _CONDITIONS = ("@media", "@supports", "@container")
 
 
@@ -47,6 +50,9 @@ def inline_css(html: str, *, keep_unused: bool) -> str:
         return found[1] + _kept_rules(found[2], is_conditional, keep_unused)
 
     inlined = _STYLE.sub(kept, inlined)
+    # The inliner makes a comment of <![if !mso]>, and Outlook would then show what is meant for the others.
+    if "<![if " in html:
+        inlined = _REVEALED.sub(lambda found: found[0] if found[0] in html else f"<!{found[1]}>", inlined)
     # The inliner writes HTML5's doctype, under which an older design gets gaps below its images.
     doctype = _DOCTYPE.search(html)
     return _DOCTYPE.sub(lambda _: doctype[0], inlined, count=1) if doctype else inlined
@@ -77,4 +83,4 @@ def _must_win(blocks: list[str], is_conditional: bool) -> bool:
     at_rules = [block for block in blocks if block.startswith("@")]
     if not all(rule.startswith(_CONDITIONS) for rule in at_rules):  # such as @font-face, which it would break
         return False
-    return bool(is_conditional or at_rules or _STATE.search(blocks[-1]))
+    return bool(is_conditional or at_rules or _STATE.search(blocks[-1]) or _BY_VALUE.search(blocks[-1]))

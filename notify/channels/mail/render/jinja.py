@@ -165,7 +165,10 @@ class _Engine(Environment):
                 _brand.reset(token)
         try:
             if name not in self._roots:
-                self._roots[name] = self.get_template(self.files.choose(name)).render
+                template = self.get_template(chosen := self.files.choose(name))
+                if not self.files.read(chosen).strip():
+                    raise RenderError("The file is empty.")
+                self._roots[name] = template.render
             return self._roots[name](values)
         except TemplateSyntaxError as error:
             raise RenderError(f"{error.filename or error.name}, line {error.lineno}: {error.message}") from None

@@ -5,6 +5,7 @@ import re
 
 from notify._util.project import require
 from notify.channels.mail.render.links import ATTRIBUTE, TAG
+from notify.channels.mail.render.plain_text import VOID
 from notify.errors import RenderError
 
 _INCLUDE = re.compile(r"<!--.*?-->|<mj-include\b([^>]*)>(?:\s*</mj-include>)?", re.DOTALL)
@@ -12,7 +13,6 @@ _SECTION = re.compile(r"(<(/?)(mjml|mj-head|mj-body)(?:\s[^>]*)?(?<!/)>)")
 _DECLARATION = re.compile(r"<\?xml.*?\?>|<!doctype[^>]*>", re.IGNORECASE)
 _NOT_MARKUP = re.compile(r"<!--.*?-->|(?<=<mj-style>).*?(?=</mj-style>)", re.DOTALL)
 _LESS_THAN = re.compile(r"<(?=[\s\d=$])")
-_VOID = {"area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "source", "track", "wbr"}
 
 
 def with_jinja_includes(source: str, name: str) -> str:
@@ -76,7 +76,7 @@ def _unbalanced(mjml: str) -> str | None:
     inside: list[str] = []
     for tag in TAG.findall(_NOT_MARKUP.sub("", mjml)):
         name = re.split(r"[\s/>]", tag.lstrip("</"), maxsplit=1)[0]
-        if tag.endswith("/>") or name in _VOID:
+        if tag.endswith("/>") or name in VOID:
             continue
         if not tag.startswith("</"):
             inside.append(name)

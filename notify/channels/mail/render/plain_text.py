@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from html.parser import HTMLParser
 from unicodedata import category, east_asian_width
@@ -59,15 +59,16 @@ def _columns(char: str) -> int:
     return 0 if category(char) in ("Mn", "Me", "Cf") else 1 + (east_asian_width(char) in "WF")
 
 
-_VOID = {"area", "base", "br", "col", "hr", "img", "input", "link", "meta", "source", "wbr"}
+_MAX_DEPTH = 100
+VOID = {"area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "source", "track", "wbr"}
 _UNSEEN = {"head", "title", "style", "script", "template"}
 _BLOCKS = {
     *("p", "div", "center", "section", "article", "header", "footer", "main", "aside", "nav", "address", "figure"),
     *("h1", "h2", "h3", "h4", "h5", "h6", "ul", "ol", "li", "dl", "dt", "dd", "blockquote", "pre", "hr"),
     *("html", "body", "table", "caption", "thead", "tbody", "tfoot", "tr"),
 }
-_ENDS_OPEN = {"p": ("p",), "li": ("p", "li"), "td": ("p", "td", "th"), "th": ("p", "td", "th"), "body": ("head",)}
-_ENDS_OPEN["tr"] = (*_ENDS_OPEN["td"], "tr")
+_ENDS_OPEN: dict[str, tuple[str, ...]] = dict.fromkeys(_BLOCKS, ("p", "head"))
+_ENDS_OPEN |= {"li": ("p", "li"), "td": ("p", "td", "th"), "th": ("p", "td", "th"), "tr": ("p", "td", "th", "tr")}
 SPACE = re.compile(r"[ \t\r\n\f]+")
 # `mso-hide` and `font-size: 0` are no sign: buttons and columns that readers see have them.
 _HIDDEN = re.compile(
@@ -85,14 +86,16 @@ class _Element:
     tag: str
     attributes: dict[str, str] = field(default_factory=dict)
     children: list["_Element | str"] = field(default_factory=list)
+    is_seen: bool = True
 
     def find(self, *tags: str) -> Iterator["_Element"]:
         for child in self.children:
             if isinstance(child, _Element):
                 yield from [child] if child.tag in tags else child.find(*tags)
 
-    def raw_text(self) -> str:
-        return "".join(child if isinstance(child, str) else child.raw_text() for child in self.children)
+    def without(self, *tags: str) -> "_Element":
+        kept = [child for child in self.children if isinstance(child, str) or child.tag not in tags]
+        return replace(self, children=[child if isinstance(child, str) else child.without(*tags) for child in kept])
 
 
 class _Tree(HTMLParser):
@@ -106,11 +109,15 @@ class _Tree(HTMLParser):
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         while self._open[-1].tag in _ENDS_OPEN.get(tag, ()):
             self._open.pop()
+        # Tags left open in a loop nest without end. As in a browser, those past a depth follow each other.
+        if len(self._open) > _MAX_DEPTH and self._open[-1].is_seen and tag not in VOID:
+            self._open.pop()
         element = _Element(tag, {name: value or "" for name, value in attrs})
         is_hidden = "hidden" in element.attributes or _HIDDEN.search(element.attributes.get("style", ""))
-        if tag not in _UNSEEN and not is_hidden:
+        element.is_seen = tag not in _UNSEEN and not is_hidden
+        if element.is_seen:
             self._open[-1].children.append(element)
-        if tag not in _VOID:
+        if tag not in VOID:
             self._open.append(element)
 
     def handle_endtag(self, tag: str) -> None:
@@ -203,15 +210,19 @@ class TextWriter:
             case "hr":
                 return ["-" * 20]
             case "pre":
-                return [element.raw_text().strip("\n")]
+                return [self._preformatted(element).strip("\n")]
             case "blockquote":
                 return [self.indented("\n\n".join(self._paragraphs(element)), _quoted)]
             case "ul" | "ol":
-                return [self._list(element)]
+                return [*self._paragraphs(element.without("li")), self._list(element)]
             case "table" if _holds_data(element):
-                titles = [text for title in element.find("caption") for text in self._paragraphs(title)]
-                return [*titles, self._table(element)]
+                return [*self._paragraphs(element.without("td", "th")), self._table(element)]
         return self._paragraphs(element)
+
+    def _preformatted(self, node: _Element | str) -> str:
+        if isinstance(node, str):
+            return node
+        return self._inline(node) if node.tag in ("a", "br", "img") else "".join(map(self._preformatted, node.children))
 
     def _list(self, element: _Element) -> str:
         number = _number(element, "start", 1)

@@ -3,12 +3,15 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
+from jinja2 import nodes
+from jinja2.compiler import Frame
 from markupsafe import Markup
 
 from notify.channels.mail.render.compiled import CompiledCache, CompiledMail, clean
 from notify.channels.mail.render.direction import LTR, RTL, direction_of
+from notify.channels.mail.render.escaping import escape_by_place, escaped_for
 from notify.channels.mail.render.fragments import BRACKETED, Markdown, filled, fragment_of, with_addresses_marked
-from notify.channels.mail.render.jinja import StringEngine
+from notify.channels.mail.render.jinja import GuardedCode, StringEngine
 from notify.channels.mail.render.links import mark_checked, mark_written, with_checked_links
 from notify.channels.mail.render.loader import TemplateFiles, gettext_functions
 from notify.channels.mail.render.mjml import with_jinja_includes
@@ -19,8 +22,16 @@ from notify.errors import RenderError
 from notify.i18n.catalogs import Translator
 
 
+class _DesignCode(GuardedCode):
+    def visit_Template(self, node: nodes.Template, frame: Frame | None = None) -> None:
+        escape_by_place(node, self.name or "")
+        super().visit_Template(node, frame)
+
+
 class _DesignEngine(StringEngine):
     """This engine marks the addresses that templates and catalogs hold, which tells them from values."""
+
+    code_generator_class = _DesignCode
 
     def __init__(
         self,
@@ -30,6 +41,7 @@ class _DesignEngine(StringEngine):
         show: Callable[[Link | Markdown], str],
     ) -> None:
         super().__init__(files, translator, shared, html=True, show=show)
+        self.filters["escaped_for"] = escaped_for
         self.trusted_gettext = gettext_functions(
             translator, lambda source, values: Markup(filled(mark_written(source), map(self.block_result, values)))
         )
@@ -82,8 +94,6 @@ class StandaloneRenderer:
     ) -> tuple[str, str]:
         source = clean(self._html.run(name, values, brand))
         try:
-            if (not source or source.isspace()) and not self._files.read(self._files.choose(name)).strip():
-                raise RenderError("The file is empty.")
             source = with_checked_links(source, self._link_schemes)
             html, text = finish(source, self._shapes, is_mjml=name.lower().endswith(".mjml"), with_text=not sibling)
         except RenderError as error:
