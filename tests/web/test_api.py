@@ -119,6 +119,16 @@ def test_items_are_seen_archived_and_filtered(user, api):
         assert bad.partition("=")[0] in api.get(f"/inbox?{bad}").json()["error"]
 
 
+def test_a_filter_in_the_body_is_refused_rather_than_mark_every_item(user, api):
+    user.notify_now(Note("a", "database"))
+    for path in ("/inbox/read-all", "/inbox/seen-all"):
+        response = api.post(path, json={"category": "news"})
+        assert response.status_code == 400 and "?category=" in response.json()["error"]
+    assert user.inbox.counts() == (1, 1)
+    api.event_hooks["response"] = []
+    assert api.post("/inbox/read-all", json={"csrf": "x"}).json()["marked"] == 1
+
+
 def test_preferences_show_what_would_happen_and_a_patch_changes_only_what_it_names(app, user, api):
     app.tenant_preferences("acme").disable("news", "database", locked=True)
     shown = api.get("/preferences.json").json()
@@ -160,6 +170,16 @@ def test_a_patch_with_one_bad_change_saves_nothing(user, api):
         response = patch(api, good, bad, quiet_hours=quiet)
         assert response.status_code == 400 and cause in response.json()["error"]
     assert api.get("/preferences.json").json() == before
+
+
+def test_a_listed_origin_may_send_any_header_and_another_origin_none(app, client):
+    asked = {"access-control-request-method": "PATCH", "access-control-request-headers": "x-api-key, sentry-trace"}
+    listed, other = (
+        client.options("/preferences.json", headers={**asked, "origin": origin})
+        for origin in ("https://app.example", "https://other.example")
+    )
+    assert (listed.status_code, listed.headers["access-control-allow-headers"]) == (200, "x-api-key, sentry-trace")
+    assert (other.status_code, other.headers.get("access-control-allow-origin")) == (400, None)
 
 
 def test_the_page_refuses_json(user, client):

@@ -25,8 +25,7 @@ from notify.store.database import Store
 from notify.tenancy import Tenancy, TenantId
 
 if TYPE_CHECKING:
-    from notify.i18n.locales import fallbacks
-from notify.jobs.runtime import Runtime
+    from notify.jobs.runtime import Runtime
 
 _pinned: ContextVar[tuple[TenantId | None] | None] = ContextVar("notify_pinned_tenant", default=None)
 

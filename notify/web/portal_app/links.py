@@ -27,13 +27,15 @@ def address_of(link: Subscription) -> str | None:
     The token has no address, since URLs end up in access logs. The recipient's present address will not do, since
     an old mailbox may have passed to someone else.
     """
-    key, columns = link.preference_key, deliveries.c
+    app, key, columns = current_app(), link.preference_key, deliveries.c
+    if link.sent_at - 1 < app.clock.now() - app.settings.keep_days * 86400:
+        return None  # its own row may have been pruned, and that of a later delivery to another address not yet
     sent = [
         columns.channel == link.channel,
         columns.id >= id_floor(link.sent_at - 1),
         columns.id < id_floor(link.sent_at + 1),
     ]
-    query, prefix = current_app().store.query, prefix_in(key)
+    query, prefix = app.store.query, prefix_in(key)
     rows = query(lambda connection: log.newest(connection, [columns.recipient == key, *sent], _MOST_ROWS))
     routes = {row.route for row in rows if row.route}
     if not routes and key.startswith(f"{prefix}address:"):  # a `Recipient` with several routes has another key there

@@ -1,6 +1,7 @@
 """An operation is a JSON route. Its types check the request, and are what the OpenAPI document says of it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, get_type_hints
 
@@ -46,6 +47,8 @@ class Operation:
             given: dict[str, Any] = {"query": query} if "query" in types else {}
             if "body" in types:
                 given["body"] = await _json_of(request, types["body"])
+            elif request.method == "POST":
+                await _refuse_query_in_body(request, query)
             if "id" in types:
                 given["id"] = request.path_params["id"]
             answer = await run_in_threadpool(self.work, visitor, **given)
@@ -63,6 +66,14 @@ def _query_of(request: Request, shape: type[Query]) -> Query:
         return msgspec.convert({name: value for name, value in asked.items() if value}, shape, strict=False)
     except msgspec.ValidationError as error:
         raise HTTPException(400, f"The query is not valid: {error}") from None
+
+
+async def _refuse_query_in_body(request: Request, query: Query) -> None:
+    """A filter that went unnoticed there would mark every item. Anything else in the body is ignored."""
+    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+        for name in msgspec.json.decode(await body_of(request), type=dict[str, msgspec.Raw]):
+            if name in query.__struct_fields__:
+                raise HTTPException(400, f"Nothing was saved. Give {name} in the query, as ?{name}=…, not in the body.")
 
 
 async def _json_of(request: Request, shape: type[Struct]) -> Struct:

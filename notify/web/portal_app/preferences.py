@@ -74,11 +74,10 @@ def routes(portal: Portal) -> list[Route]:
                 decision = chosen.decisions([pair])[pair]
             if redirect := redirect_after_button(request, "resubscribe" if allowed else "unsubscribe"):
                 return redirect
+            facts = {"token": token, "decision": decision, "is_undo": allowed, "address": address_of(subscription)}
 
             def values() -> dict[str, Any]:
-                labels = {"category": portal.category_label(category), "channel": portal.channel_label(channel)}
-                facts = {"token": token, "decision": decision, "is_undo": allowed}
-                return {**facts, **labels, "address": address_of(subscription)}
+                return {**facts, "category": portal.category_label(category), "channel": portal.channel_label(channel)}
 
             return page(request, "unsubscribe", subscription.locale, values, 409 if is_refused else 200, tenant)
 

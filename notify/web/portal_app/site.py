@@ -79,7 +79,7 @@ def portal(
         allow_origins=list(origins),
         allow_credentials=True,
         allow_methods=["*"],
-        allow_headers=["authorization", "content-type", "last-event-id"],
+        allow_headers=["*"],  # `authenticate` may read any, such as an API key or a tenant
     )
     return Starlette(
         routes=[

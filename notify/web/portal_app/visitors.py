@@ -22,7 +22,6 @@ from notify._util.colors import WHITE, readable, text_on
 from notify.context import current_app
 from notify.errors import ConfigurationError, Retry
 from notify.i18n.catalogs import gettext
-from notify.i18n.locales import use_locale
 from notify.jobs import tombstones
 from notify.notifications.categories import UNLISTED
 from notify.notifications.delivery.pipeline import locale_for
@@ -161,8 +160,7 @@ def page(
         policy += "; img-src 'self' {}://{}".format(*urlsplit(own.logo)[:2])
     frame = {"base": base_of(request), "logo": own.logo, "style": style}
     frame |= {"app_name": own.name or settings.app_name, "app_url": own.url or settings.url}
-    with use_locale(locale):
-        html = render(_pages.get_template(f"{name}.html"), locale, {**frame, **values()})
+    html = render(_pages.get_template(f"{name}.html"), locale, lambda: {**frame, **values()})
     return HTMLResponse(html, status, {"content-security-policy": policy})
 
 
