@@ -15,11 +15,20 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.databases import free_port
 from tests.support.smtp_server import SmtpServer
 from tests.support.web import browser_page
 from tests.support.workers import ROOT, WorkCommand, environment, wait_until
 
-pytestmark = pytest.mark.processes
+pytestmark = [pytest.mark.processes, pytest.mark.timeout(300)]  # each starts some ten programs
+DJANGO_SETUP = """
+from django.contrib.auth.models import User
+from django.core.management import call_command
+
+call_command("migrate")
+for name in ("ada", "bob"):
+    User.objects.create_superuser(name, f"{name}@example.com", "sesame")
+"""
 
 
 class Command(WorkCommand):
@@ -43,13 +52,13 @@ def run(folder, *words):
 @contextmanager
 def running(folder, server, worker, **settings):
     """Yields the site, with a browser that is a phone in dark mode."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     url, variables, commands = f"http://127.0.0.1:{port}", {"SERVER_NAME": f"127.0.0.1:{port}"}, {}
 
     def is_up():
-        with suppress(httpx.TransportError):
-            return httpx.get(url, trust_env=False)
+        assert commands[server].process.poll() is None, commands[server].output
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return True
 
     def start(words):
         commands[words] = Command(words.format(port=port).split(), folder, settings, variables)
@@ -72,7 +81,8 @@ def running(folder, server, worker, **settings):
 def submit(page, button, **fields):
     for name, value in fields.items():
         page.locator(f"[name={name}]").fill(value)
-    page.get_by_role("button", name=button).click()
+    with page.expect_navigation():  # or the next step could cut the request short, or fill in the old page
+        page.get_by_role("button", name=button).click()
 
 
 def check_look(site, name):
@@ -189,10 +199,12 @@ def test_flask_on_a_forking_server(folder):
 )
 def test_django(folder, server, monkeypatch):
     monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "config.settings")
-    monkeypatch.setenv("DJANGO_SUPERUSER_PASSWORD", "sesame")
-    run(folder, "manage.py", "test")
-    run(folder, "manage.py", "migrate")
-    run(folder, "manage.py", "createsuperuser", "--noinput", "--username=ada", "--email=ada@example.com")
+    with (folder / "config/settings.py").open("a") as settings:  # the default hasher is slow on purpose
+        settings.write('PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]\n')
+    is_first = "runserver" in server  # what does not depend on the server is checked once
+    if is_first:
+        run(folder, "manage.py", "test")
+    run(folder, "manage.py", "shell", "--command", DJANGO_SETUP)
     with running(folder, server, "manage notify work") as site:
         url, page = site.url, site.page
         page.goto(url)
@@ -202,8 +214,7 @@ def test_django(folder, server, monkeypatch):
         wait_until(lambda: page.request.get(f"{url}/notify/stream").text().count('"unread":3') and mails(folder) == 3)
         ring_and_read(site, "Dune", unread=3)
         operate(site, "Ulysses is yours for a month.")
-        if "runserver" in server:  # once is enough
-            run(folder, "manage.py", "createsuperuser", "--noinput", "--username=bob", "--email=bob@example.com")
+        if is_first:
             restart_unsubscribe_and_change_user(
                 site,
                 a_mail(folder),

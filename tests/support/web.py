@@ -10,6 +10,13 @@ from tests.support.databases import require_program
 from tests.support.workers import wait_until
 
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+# The address bar's pop-ups and a spare renderer are three quarters of a new profile's CPU time. This switch replaces
+# Playwright's own, so the later lines repeat what that turns off.
+_LEAN = (
+    "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,SpareRendererForSitePerProcess,"
+    "AimEnabled,AvoidUnnecessaryBeforeUnloadCheckSync,DestroyProfileOnBrowserClose,HttpsUpgrades,LensOverlay,"
+    "MediaRouter,NetworkTimeServiceQuerying,OptimizationHints,PaintHolding,PreconnectToSearch"
+)
 _LOOPBACK_ONLY = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 
 
@@ -29,21 +36,36 @@ def serving(site):
             thread.join(20)
 
 
-@contextmanager
-def browser_page(*, back_forward_cache=False, **options):
-    """It fails the test on a script's error or a breach of the content security policy."""
-    from playwright.sync_api import sync_playwright
+def launch(browser_type, *, back_forward_cache=False):
+    return browser_type.launch(
+        executable_path=require_program("chromium", "chromium"),
+        args=[*_QUIET, _LEAN, "--disable-gpu", _LOOPBACK_ONLY],
+        ignore_default_args=["--disable-back-forward-cache"] * back_forward_cache,
+    )
 
-    program, problems = require_program("chromium", "chromium"), []
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=program,
-            args=[*_QUIET, _LOOPBACK_ONLY],
-            ignore_default_args=["--disable-back-forward-cache"] * back_forward_cache,
-        )
-        page = browser.new_context(**options).new_page()
-        page.on("pageerror", problems.append)
-        page.on("console", lambda message: "Content Security Policy" in message.text and problems.append(message.text))
-        yield page
-        browser.close()
+
+@contextmanager
+def chromium():
+    """A thread can have only one of these at a time. `launch(browser.browser_type)` gives a second browser."""
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright, launch(playwright.chromium) as browser:
+        yield browser
+
+
+@contextmanager
+def new_page(browser, **options):
+    """The page has a profile of its own. A script's error or a breach of the content security policy fails the test."""
+    problems = []
+    with browser.new_context(**options) as context:
+        context.on("weberror", lambda each: problems.append(each.error))
+        context.on("console", lambda each: "Content Security Policy" in each.text and problems.append(each.text))
+        yield context.new_page()
     assert problems == []
+
+
+@contextmanager
+def browser_page(**options):
+    with chromium() as browser, new_page(browser, **options) as page:
+        yield page

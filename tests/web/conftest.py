@@ -1,12 +1,11 @@
 import httpx
 import pytest
-from playwright.sync_api import expect
 from starlette.applications import Starlette
 from starlette.responses import HTMLResponse
 from starlette.routing import Mount, Route
 
 from notify.web import portal
-from tests.support.web import browser_page, serving
+from tests.support.web import chromium, new_page, serving
 
 SHOP_PAGE = """<!DOCTYPE html><html lang="en"><meta name="viewport" content="width=device-width"><title>Shop</title>
 <script type="module" src="/notify/inbox.js"></script><notify-inbox></notify-inbox>"""
@@ -30,9 +29,14 @@ def client(portal_url):
         yield client
 
 
+@pytest.fixture(scope="module")
+def browser(starts_processes):
+    """It does not outlive a module, since Playwright's event loop would keep other tests from running theirs."""
+    with chromium() as browser:
+        yield browser
+
+
 @pytest.fixture
-def page(starts_processes, portal_url):
-    with browser_page(timezone_id="Asia/Tokyo") as page:
-        page.set_default_timeout(30_000)
-        expect.set_options(timeout=30_000)
+def page(browser, portal_url):
+    with new_page(browser, timezone_id="Asia/Tokyo") as page:
         yield page

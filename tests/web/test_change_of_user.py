@@ -11,7 +11,7 @@ from notify.integrations.flask.blueprints import portal
 from notify.web.portal_app import stream
 from tests.support.forum import News  # noqa: F401 (declares the category)
 from tests.support.shop import Customer, Note
-from tests.support.web import browser_page
+from tests.support.web import launch, new_page
 from tests.web.conftest import SHOP_PAGE, by_cookie
 
 ADA, BOB = Customer(1), Customer(2)
@@ -96,9 +96,8 @@ def test_a_click_in_the_last_users_bell_does_nothing_to_the_next(page, portal_ur
     expect(page.get_by_role("dialog")).to_be_hidden()  # or a second click would land in Bob's list
 
 
-@pytest.mark.processes
-def test_a_page_from_the_back_forward_cache_comes_back_empty(portal_url):
-    with browser_page(back_forward_cache=True) as page:
+def test_a_page_from_the_back_forward_cache_comes_back_empty(browser, portal_url):
+    with launch(browser.browser_type, back_forward_cache=True) as caching, new_page(caching) as page:
         open_bell(page, portal_url.removesuffix("notify"))
         page.evaluate("""addEventListener("pageshow", () => {
           const bell = document.querySelector("notify-inbox").shadowRoot;

@@ -9,11 +9,12 @@ from playwright.sync_api import expect
 from notify import Category, ConfigurationError, Recipient, Tenancy, Topic, Via
 from notify._util.colors import contrast
 from notify.channels.push import vapid
+from notify.notifications import log
 from notify.notifications.preferences import Subscription
 from notify.web import portal
 from tests.support.forum import CATEGORIES, Commented, News
 from tests.support.shop import Customer
-from tests.support.web import browser_page, serving
+from tests.support.web import serving
 from tests.web.conftest import by_cookie
 from tests.web.test_following import Mail, links_in, mail_of
 from tests.web.test_portal import link_for, visitor_of
@@ -61,20 +62,6 @@ def settings(portal_url):
 @pytest.fixture
 def app(make_app, settings):
     return make_app(**settings)
-
-
-@pytest.fixture(scope="module")
-def shared_page(starts_processes):
-    with browser_page() as page:
-        expect.set_options(timeout=30_000)
-        yield page
-
-
-@pytest.fixture
-def page(shared_page, portal_url):
-    yield shared_page
-    shared_page.goto("about:blank")
-    shared_page.context.clear_cookies()
 
 
 def sign_in(page, url):
@@ -137,6 +124,18 @@ def test_a_link_names_no_address_rather_than_anothers(app, client):
     for sent_at in (app.clock.now(), 1.0):  # two addresses in the log, and none
         response = client.get(app.unsubscribe_links.url_for(Subscription("Customer:1", "news", "mail", sent_at, "en")))
         assert (response.status_code, address_on(response)) == (200, None)
+
+
+def test_an_old_link_does_not_name_the_address_of_a_row_that_outlives_its_own(app, user, session, client):
+    user.notify(News("later", "mail"), delay=3 * 86400)
+    link = link_for(app, user)
+    user.email = "private@example.com"
+    session.commit()
+    app.drain(advance=3 * 86400)
+    app.drain(advance=(app.settings.keep_days - 1) * 86400)
+    app.store.transact(lambda connection: log.prune(connection, app.clock.now() - app.settings.keep_days * 86400))
+    assert [row.route for row in app.deliveries()] == ["private@example.com"]
+    assert address_on(client.get(link)) is None
 
 
 def test_typed_hours_are_saved_and_a_refused_form_stays_as_typed(app, page, portal_url):
@@ -245,6 +244,18 @@ def test_a_page_has_the_language_and_direction_of_its_words(
     for url in (link, "/preferences", "/nowhere"):
         assert f"<html {shown}>" in client.get(url).text
     assert ('lang="en" dir="ltr">This link was sent' in client.get(link).text) is translated
+
+
+@pytest.mark.parametrize("locale", ["ar", "ru"])
+def test_an_untranslated_page_is_the_english_one_in_every_word(make_app, settings, client, tmp_path, locale):
+    (folder := tmp_path / f"translations/{locale}/LC_MESSAGES").mkdir(parents=True)
+    (folder / "messages.po").write_text('msgid "News"\nmsgstr "Новости"\n', "utf-8")
+    shown = {}
+    for each in (locale, "en"):
+        link = link_for(make_app(**settings, locale=each), Customer(len(shown) + 1))
+        pages = client.get(link).text + client.get("/preferences").text
+        shown[each] = re.sub(r'/unsubscribe/[^"]+|<bdi>.*</bdi>', "", pages)
+    assert shown[locale] == shown["en"]
 
 
 @pytest.mark.parametrize(

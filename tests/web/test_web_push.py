@@ -11,7 +11,7 @@ from starlette.routing import Mount, Route
 from notify.channels.push import vapid
 from notify.web import portal
 from tests.support.shop import Customer
-from tests.support.web import browser_page, serving
+from tests.support.web import new_page, serving
 
 PAGE = """<!DOCTYPE html><title>Shop</title><script type="module" src="/notify/push.js"></script>
 <button data-notify-push hidden>Notify me</button>"""
@@ -42,12 +42,6 @@ REGISTRATION = "(await navigator.serviceWorker.getRegistrations())[0]"
 def app(make_app):
     url = f"webpush://{vapid.new_key()}"
     return make_app(push_url=url, mail_from="shop@example.com", channels={}, webhook_allow=["127.0.0.0/8"])
-
-
-@pytest.fixture(scope="module")
-def browser(starts_processes):
-    with browser_page() as page:
-        yield page.context.browser
 
 
 class Tab:
@@ -88,13 +82,9 @@ class Tab:
 
 @pytest.fixture
 def tab(app, browser, eventually):
-    context, problems = browser.new_context(permissions=["notifications"]), []
-    context.add_init_script(PUSH_MANAGER)
-    context.on("weberror", problems.append)
-    expect.set_options(timeout=30_000)
-    yield Tab(context.new_page(), eventually)
-    context.close()
-    assert problems == []
+    with new_page(browser, permissions=["notifications"]) as page:
+        page.context.add_init_script(PUSH_MANAGER)
+        yield Tab(page, eventually)
 
 
 @pytest.fixture

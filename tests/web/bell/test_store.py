@@ -56,18 +56,23 @@ def site_url(tmp_path):
 
 
 @pytest.fixture
-def portal_url(app, site_url, page):
-    """The page is signed in by Ada's token, and also has a cookie of Bob's, which must never count."""
+def portal_url(app, site_url):
     mounted = portal(authenticate=by_token_or_cookie, origins=[site_url])
     with serving(Starlette(routes=[Mount("/notify", mounted)])) as url:
-        page.context.add_cookies([{"name": "who", "value": BOB.notifiable_key(), "url": url}])
-        page.goto(site_url)
-        page.evaluate("sessionStorage.token = 'ada'")
         yield f"{url}/notify"
 
 
 @pytest.fixture
-def run_tool(tmp_path, portal_url):
+def page(page, site_url, portal_url):
+    """The page is signed in by Ada's token, and also has a cookie of Bob's, which must never count."""
+    page.context.add_cookies([{"name": "who", "value": BOB.notifiable_key(), "url": portal_url}])
+    page.goto(site_url)
+    page.evaluate("sessionStorage.token = 'ada'")
+    return page
+
+
+@pytest.fixture
+def run_tool(starts_processes, tmp_path, portal_url):
     """Runs a tool in a project that is set up as docs/bell.md says."""
     require_program("node", "nodejs")
     if not (FRONTEND / "node_modules").exists():
