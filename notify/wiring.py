@@ -21,11 +21,10 @@ from notify.channels.mail.providers.sendgrid import SendGridProvider
 from notify.channels.mail.providers.ses import SesProvider
 from notify.channels.mail.render.renderer import MailRenderer
 from notify.channels.mail.smtp.provider import SmtpProvider
-from notify.channels.providers import ProviderChannel, Registry
+from notify.channels.providers import Provider, ProviderChannel, Registry
 from notify.channels.push.apns import ApnsProvider
 from notify.channels.push.channel import PushChannel
 from notify.channels.push.fcm import FcmProvider
-from notify.channels.push.web import WebPushProvider
 from notify.channels.slack.channel import SlackChannel
 from notify.channels.sms.channel import SmsChannel, default_sender
 from notify.channels.sms.twilio import TwilioProvider
@@ -89,7 +88,11 @@ def channels_of(settings: Settings, renderer: MailRenderer) -> Mapping[str, Chan
 
 
 def _push_channel(settings: Settings, client: HttpClient) -> PushChannel:
-    web = partial(WebPushProvider, mail_from=settings.mail_from, allowed=settings.webhook_allow)
+    def web(url: str) -> Provider:
+        from notify.channels.push.web import WebPushProvider  # late, since cryptography is slow to load
+
+        return WebPushProvider(url, mail_from=settings.mail_from, allowed=settings.webhook_allow)
+
     registry = Registry("push", {"fcm": partial(FcmProvider, client=client), "apns": ApnsProvider, "webpush": web})
     providers = registry.failover("push_url", settings.push_url).providers if settings.push_url else []
     return PushChannel(providers, settings.link_schemes)

@@ -1,6 +1,7 @@
 """Recipients' devices are stored here. A device has one owner, who is the last to have added it."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection, Executable, select
@@ -8,6 +9,7 @@ from sqlalchemy import Connection, Executable, select
 from notify._util.aio import as_async
 from notify._util.clock import moment
 from notify.channels.push.device import Device, checked_device, id_of, origin_of, token_in
+from notify.errors import InvalidRoute
 from notify.store.dialects import Statement, chunks, delete_listed, is_listed, upsert
 from notify.store.tables import devices as table
 
@@ -30,7 +32,7 @@ def read_many(connection: Connection, keys: Collection[str]) -> dict[str, list[D
     found: dict[str, list[Device]] = {key: [] for key in keys}
     rows = _among.run(connection, ids=list(found)) if found else ()
     for key, platform, token, p256dh, auth, at in sorted(rows, key=lambda row: -row[5]):
-        found[key].append(Device(platform, token, p256dh, auth, moment(at)))
+        found[key].append(Device(platform, token, p256dh, auth, moment(at), key))
     return found
 
 
@@ -57,22 +59,27 @@ class Devices:
         self._own = _row.recipient == key
 
     def add(self, platform: str, token: str | bytes | Mapping[str, Any]) -> Device:
-        """Store a device, and take it from any other recipient. Past 50, the one added longest ago makes room.
+        """Store a device, and take it from any other recipient.
 
-        Raise `InvalidRoute` if it cannot be a token or a subscription of that platform.
+        Raise `InvalidRoute` if it cannot be a token or a subscription of that platform, or if it would be the 51st.
         """
         device, now = checked_device(platform, token), self._app.clock.now()
         if device.platform == "web":
             origin_of(device, self._app.settings.webhook_allow)
         fields = {name: getattr(device, name) for name in ("id", "platform", "token", "p256dh", "auth")}
 
-        def write(connection: Connection) -> None:
+        def write(connection: Connection) -> bool:
+            held = connection.scalars(select(_row.id).where(self._own)).all()
+            if len(held) >= MOST_DEVICES and device.id not in held:
+                # Someone else is signed in on it now, so its former owner's pushes must stop all the same.
+                delete_listed(connection, table, [device.id], ~self._own)
+                return False
             upsert(connection, table, [{**fields, "recipient": self._key, "registered_at": now}])
-            others = select(_row.id).where(self._own, _row.id != device.id).order_by(_row.registered_at.desc())
-            delete_listed(connection, table, connection.scalars(others).all()[MOST_DEVICES - 1 :], self._own)
+            return True
 
-        self._store.transact(write)
-        return Device(device.platform, device.token, device.p256dh, device.auth, moment(now))
+        if not self._store.transact(write):
+            raise InvalidRoute(f"A recipient can have {MOST_DEVICES} devices. Remove one before adding another.")
+        return replace(device, registered_at=moment(now), owner=self._key)
 
     def remove(self, token: str | bytes | Mapping[str, Any] | Device) -> bool:
         """Remove a device by its token, its subscription or its id. Return False if this recipient has no such one."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from notify._util.text import redact
 from notify.channels.base import Delivery, Receipt, texts_in_route, wrong_result
 from notify.channels.failover import Failover, ProviderState
 from notify.channels.http import is_at_most_once
@@ -50,14 +51,20 @@ class PushChannel(ProviderChannel):
         """Send to the devices that the delivery's progress has neither as `accepted` nor as `refused` for good."""
         progress, waiting = delivery.progress, devices_in(route)
         if progress:
+            if delivery.attempt == 1:  # it may be back from the failed list, with the settings mended
+                unknown, refused = progress.get("unknown", ()), progress.get("refused", {})
+                progress["refused"] = {id: text for id, text in refused.items() if id in unknown}
             settled = {*progress.get("accepted", ()), *progress.get("refused", ())}
             waiting = [device for device in waiting if device.id not in settled]
+        errors: Sequence[BaseException | None]
         if len(waiting) == 1:
             errors = [await self._send_to(waiting[0], push, delivery)]
         else:
             delivery.may_have_sent = True
             # Side by side, so that one slow service does not use up the others' time.
-            errors = await asyncio.gather(*(self._send_to(each, push, copy(delivery)) for each in waiting))
+            sends = (self._send_to(each, push, copy(delivery)) for each in waiting)
+            # With return_exceptions a stop waits for them all, and so for a provider's thread that goes on to send.
+            errors = await asyncio.gather(*sends, return_exceptions=True)
         return _conclude([error for error in errors if error], push, delivery, isinstance(route, StoredDevices))
 
     async def _send_to(self, device: Device, push: ComposedPush, delivery: Delivery) -> Exception | None:
@@ -101,9 +108,12 @@ def _unconfigured() -> None:
 
 def _settle(device: Device, error: Exception, delivery: Delivery) -> Exception:
     """Note a device that is not to be tried again, and return its error with its label."""
-    id, progress, text = device.id, delivery.progress, f"{device.label}: {error}"
+    # The text may be kept for a later attempt, which no longer knows the token of a device that has left.
+    text = f"{device.label}: {redact(str(error), [device.token, device.p256dh, device.auth])}"
+    id, progress = device.id, delivery.progress
     is_lost = isinstance(error, UnknownOutcome | LostReply)
     if not isinstance(error, Fail) and (is_lost or delivery.may_have_sent) and is_at_most_once():
+        progress.setdefault("unknown", []).append(id)
         error = Fail(f"{text} The outcome is unknown, and at_most_once forbids a repeat.")
     elif is_lost and id in progress.get("unknown", ()):
         error = Fail(f"{text} The outcome is unknown for the second time, so it is not sent again.")

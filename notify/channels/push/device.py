@@ -35,6 +35,8 @@ class Device:
     """These two are a browser's keys, in base64url."""
     registered_at: datetime | None = field(default=None, compare=False)
     """This is when a stored device was last added."""
+    owner: str | None = field(default=None, compare=False)
+    """This is the key of the recipient who had a stored device when it was read."""
 
     @property
     def id(self) -> str:
@@ -67,7 +69,7 @@ def _device_in(given: Any) -> Device:
     if isinstance(given, Device):
         subscription = {"endpoint": given.token, "keys": {"p256dh": given.p256dh, "auth": given.auth}}
         checked = checked_device(given.platform, subscription if given.platform == "web" else given.token)
-        return replace(checked, registered_at=given.registered_at)
+        return replace(checked, registered_at=given.registered_at, owner=given.owner)
     if _is_pair(given):
         return checked_device(*given)
     raise InvalidRoute('A push route is a platform and a token, such as ("fcm", token), or a list of those.')

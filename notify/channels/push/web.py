@@ -1,14 +1,18 @@
 """This provider sends to browsers by Web Push (RFC 8030), encrypted (RFC 8291) and signed with VAPID (RFC 8292)."""
 
+import os
 import time
 from collections.abc import Sequence
-from functools import cache, lru_cache
-from importlib import import_module
+from functools import lru_cache
 from typing import Any
 
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from msgspec.json import encode
 
-from notify._util.project import require
 from notify.channels.base import Delivery
 from notify.channels.http import (
     MALFORMED,
@@ -30,6 +34,8 @@ from notify.channels.push.message import ComposedPush
 from notify.channels.push.provider import DeviceGone, LostReply, OutgoingPush
 from notify.errors import ConfigurationError, Fail, InvalidRoute, NotConfigured, NotifyError, Retry
 
+_UNCOMPRESSED = Encoding.X962, PublicFormat.UncompressedPoint
+_RECORD_SIZE, _LAST_RECORD = 4096, b"\x02"
 _TOKEN_PERIOD = 6 * 3600
 _LONGEST_WAIT = 15.0
 """An endpoint is chosen by a user, and must not hold a slot for the whole timeout."""
@@ -66,7 +72,7 @@ class WebPushProvider(Provider):
         }
         if message.collapse:
             headers["Topic"] = message.tag
-        body = encrypted(_payload(message), device, vapid.generate())
+        body = encrypted(_payload(message), device, vapid.generate(), os.urandom(16))
         deadline = deadline_in(min(time_allowed(delivery.timeout), _LONGEST_WAIT))
         reply = await self._client.post(device.token, body, headers, deadline, delivery)
         if isinstance(reply, NoReply):
@@ -76,7 +82,6 @@ class WebPushProvider(Provider):
             raise _refusal(reply, origin)
 
     def check(self) -> str:
-        _ece()
         self._signed("https://example.com", 0)
         return f"The VAPID key is valid. Its public key is {self.public_key}, and its contact {self._contact}."
 
@@ -103,17 +108,15 @@ def _contact(given: str | None, mail_from: str | None) -> str | None:
         return None
 
 
-@cache
-def _ece() -> Any:
-    require("http_ece", "push", "Web Push", NotConfigured)
-    return import_module("http_ece")
-
-
-def encrypted(text: bytes, device: Device, own_key: object, salt: bytes | None = None) -> bytes:
-    """`own_key` must be new for each message."""
-    keys = {"dh": from_base64url(device.p256dh), "auth_secret": from_base64url(device.auth)}
-    body: bytes = _ece().encrypt(text, salt=salt, private_key=own_key, version="aes128gcm", **keys)
-    return body
+def encrypted(text: bytes, device: Device, own_key: ec.EllipticCurvePrivateKey, salt: bytes) -> bytes:
+    """Return the body of RFC 8291, which is one record. `own_key` and `salt` must be new for each message."""
+    point, own_point = from_base64url(device.p256dh), own_key.public_key().public_bytes(*_UNCOMPRESSED)
+    shared = own_key.exchange(ec.ECDH(), ec.EllipticCurvePublicKey.from_encoded_point(own_key.curve, point))
+    secret = HKDF(SHA256(), 32, from_base64url(device.auth), b"WebPush: info\0" + point + own_point).derive(shared)
+    key = HKDF(SHA256(), 16, salt, b"Content-Encoding: aes128gcm\0").derive(secret)
+    nonce = HKDF(SHA256(), 12, salt, b"Content-Encoding: nonce\0").derive(secret)
+    header = salt + _RECORD_SIZE.to_bytes(4) + len(own_point).to_bytes(1) + own_point
+    return header + AESGCM(key).encrypt(nonce, text + _LAST_RECORD, None)
 
 
 def _payload(push: ComposedPush) -> bytes:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -241,9 +241,9 @@ class QueuedPipeline(Pipeline):
         except StoreError as error:
             raise Interrupted(str(error)) from None
 
-    def read_devices(self) -> list[Device]:
+    def read_devices(self, keys: Collection[str]) -> dict[str, list[Device]]:
         try:
-            return super().read_devices()
+            return super().read_devices(keys)
         except StoreError as error:
             raise Interrupted(str(error)) from None
 

@@ -349,19 +349,30 @@ class Pipeline:
 
     def find_devices(self) -> None:
         """Fill in the stored devices, or raise `Skip`. Each attempt reads them, so one that has left gets nothing."""
-        state, found = self.state, self.state.devices
-        if not isinstance(state.route, StoredDevices):
+        state = self.state
+        if not state.channel.uses_devices:
             return
-        if found is None or time.monotonic() - state.devices_read_at > _DEVICES_FRESH_FOR:
-            # No new ones: they may be those of the key's next owner, since the claim's checks are as old.
-            found = [each for each in self.read_devices() if found is None or each in found]
-        state.route = StoredDevices(found)
-        if not (found or state.delivery.progress.get("accepted")):
+        state.route = self._own_devices() if isinstance(state.route, StoredDevices) else self._still_owned(state.route)
+        if not (state.route or state.delivery.progress.get("accepted")):
             raise Skip(NO_ROUTE)
 
-    def read_devices(self) -> list[Device]:
-        key = self.state.delivery.recipient_key
-        return self.app.notifier.store.query(lambda c: devices.read_many(c, [key]))[key] if key else []
+    def _own_devices(self) -> StoredDevices:
+        state, found, key = self.state, self.state.devices, self.state.delivery.recipient_key
+        if key and (found is None or time.monotonic() - state.devices_read_at > _DEVICES_FRESH_FOR):
+            # No new ones: they may be those of the key's next owner, since the claim's checks are as old.
+            found = [each for each in self.read_devices([key])[key] if found is None or each in found]
+        return StoredDevices(found or ())
+
+    def _still_owned(self, route: Any) -> Any:
+        """A route may name stored devices, as they were at the send call. Leave out those that have left since."""
+        listed = route if isinstance(route, list | tuple | set) else [route]
+        if not (owners := {each.owner for each in listed if isinstance(each, Device) and each.owner}):
+            return route
+        found = self.read_devices(owners)
+        return [each for each in devices_in(route) if each.owner is None or each in found[each.owner]]
+
+    def read_devices(self, keys: Collection[str]) -> dict[str, list[Device]]:
+        return self.app.notifier.store.query(lambda c: devices.read_many(c, keys))
 
     def check_opt_out_by_address(self) -> None:
         """Raise `Skip` if the route's address has opted out by itself, as it may have before its owner signed up."""

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import logging
+import threading
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -8,6 +9,7 @@ import pytest
 
 from notify import (
     ConfigurationError,
+    Delivery,
     DeliveryError,
     DeviceGone,
     Notification,
@@ -15,6 +17,8 @@ from notify import (
     Recipient,
     RenderError,
 )
+from notify.channels.push.device import id_of
+from notify.channels.push.message import ComposedPush
 from notify.cli.preview.rendering import render
 from notify.notifications.delivery import pipeline
 from tests.channels.push.alerts import ANDROID, IPHONE, TABLET, Account, Alert, Member, send
@@ -175,6 +179,78 @@ def test_a_route_replaces_the_stored_devices(app, web, fcm, counts, snapshot):
     fcm.gone.add(TABLET)
     rows = [send(app, Recipient(push=route), snapshot=snapshot) for route in (("fcm", TABLET), TABLET)]
     assert [(row.state, TABLET in repr(row)) for row in rows] == [("failed", False)] * 2
+
+
+@pytest.mark.parametrize("way", ["via", "snapshot", "recipient"])
+def test_a_stored_device_in_a_route_gets_nothing_once_it_has_changed_owner(app, apns, way):
+    user, other = OnlyApple(1), "cd" * 32
+    moved, kept = (user.devices.add("apns", token) for token in (IPHONE, other))
+
+    def queue():
+        route = user.devices.all()
+        to = Recipient(push=route) if way == "recipient" else user
+        to.notify(Alert(options={"route": route} if way == "via" else {}), snapshot=way == "snapshot")
+
+    queue()
+    Member(2).devices.add("apns", moved)
+    user.devices.add("apns", kept)
+    app.drain()
+    queue()
+    user.devices.clear()
+    app.drain()
+    assert [token for token, _, _ in apns.messages] == [other]
+    assert [(row.state, row.reason) for row in app.deliveries()] == [("skipped", "no_route"), ("sent", None)]
+
+
+def test_a_retry_by_hand_asks_a_refused_device_again_and_shows_no_token(app, everywhere, fcm, apns, web, counts):
+    fcm.reply(*fcm_error(400, message=f"Not {ANDROID}"), times=2)
+    apns.script.append((400, {"reason": "BadDeviceToken"}))
+    web.reply(503, times=2)
+    everywhere.notify(Alert(), tries=2, backoff=60)
+    app.drain()
+    app.drain(advance=100)
+    [row] = app.deliveries()
+    assert (row.state, counts(), len(apns.tokens)) == ("failed", [0, 0, 0], 1)
+    app.failed.retry(row.id)
+    web.reply(503)
+    app.drain()
+    everywhere.devices.remove(ANDROID)
+    app.drain(advance=200)
+    [row] = app.deliveries()
+    assert (row.state, counts(), "Not ***" in row.reason) == ("sent", [0, 1, 1], True)
+
+
+def test_a_stop_waits_for_a_providers_thread_and_notes_what_it_sent(make_app):
+    began, stopped = threading.Event(), threading.Event()
+
+    class InThread(Provider):
+        platform = "fcm"
+
+        def send(self, push, delivery):
+            began.set()
+            stopped.wait(60)
+
+    class Silent(Provider):
+        platform = "apns"
+
+        async def send(self, push, delivery):
+            await asyncio.Event().wait()
+
+    async def stop():
+        route = [("fcm", ANDROID), ("apns", IPHONE)]
+        sending = asyncio.create_task(channel.send(route, ComposedPush("n", "Title"), delivery))
+        await asyncio.to_thread(began.wait, 60)
+        sending.cancel()
+        for _ in range(20):
+            await asyncio.sleep(0)
+        stopped.set()
+        with pytest.raises(asyncio.CancelledError):
+            await sending
+        return delivery.progress.get("accepted")
+
+    channel = make_app(push_url=[InThread(), Silent()]).channels["push"]
+    delivery = Delivery("n.push", "n", "Alert", "push")
+    assert asyncio.run(stop()) == [id_of(ANDROID)]
 
 
 def test_notify_now_removes_what_is_gone_and_raises_without_tokens(app, everywhere, fcm, counts, caplog):

@@ -22,11 +22,17 @@ def test_a_device_has_one_owner_who_alone_can_remove_it(app, ada, web):
     assert (ada.devices.all(), grace.devices.clear(), grace.devices.all()) == ([], 1, [])
 
 
-def test_the_device_added_longest_ago_makes_room(ada):
-    for number in (*range(MOST_DEVICES), 0, MOST_DEVICES):
-        ada.devices.add("fcm", f"{ANDROID}-{number}")
-    kept = {int(device.token.rpartition("-")[2]) for device in ada.devices.all()}
-    assert kept == {*range(MOST_DEVICES + 1)} - {1}
+@pytest.mark.databases
+def test_a_device_past_the_limit_is_refused_and_still_leaves_its_former_owner(ada):
+    tokens = [f"{ANDROID}-{number}" for number in range(MOST_DEVICES)]
+    for token in (*tokens, tokens[0]):
+        ada.devices.add("fcm", token)
+    Member(2).devices.add("fcm", TABLET)
+    with pytest.raises(InvalidRoute, match=r"50 devices\. Remove one"):
+        ada.devices.add("fcm", TABLET)
+    assert ({device.token for device in ada.devices.all()}, Member(2).devices.all()) == ({*tokens}, [])
+    ada.devices.remove(tokens[1])
+    assert ada.devices.add("fcm", TABLET) == ada.devices.all()[0]
 
 
 def test_what_cannot_be_a_device_is_refused_without_being_repeated(make_app, web):

@@ -1,6 +1,7 @@
 """Run by test_django.py in a process of its own, on a real database and outside Django's test runner."""
 
 import asyncio
+import json
 import os
 import subprocess
 import sys
@@ -29,6 +30,7 @@ from store.notifications import (
     Enrol,
     EnrolAtomically,
     Greeted,
+    Pushed,
     Told,
     ToldAtomically,
     Translated,
@@ -401,6 +403,53 @@ def test_categories_come_from_the_settings_and_an_opt_out_by_address_holds_for_a
         assert {row.reason for row in own.deliveries(notification_id=id)} == {"category_default"}
         own.forget(Recipient(mail=ada.email))
     context.set_default(app)
+
+
+PHONE, TABLET = "phone:APA91b" + "a" * 30, "tablet:APA91b" + "b" * 30
+
+
+def pushed():
+    before = {message.text for message in app.sandbox.messages("push")}
+    app.drain(advance=60)
+    kept = [json.loads(message.text) for message in app.sandbox.messages("push") if message.text not in before]
+    return [(*each["to"], each["title"], each["body"]) for each in kept]
+
+
+def test_a_push_follows_the_transaction_and_a_device_its_last_owner(ada):
+    with transaction.atomic():
+        anna = Client.objects.create(locale="de")
+        phone = anna.devices.add("fcm", PHONE)
+        anna.notify(Pushed("kept"))
+    with transaction.atomic():
+        anna.notify(Pushed("rolled back"))
+        transaction.set_rollback(True)
+    assert pushed() == [(phone.label, "Montag", "kept")]
+    anna.notify(Pushed("for Anna"))
+    Regular.objects.get(pk=ada.pk).devices.add("fcm", PHONE)
+    send_to_many(Client.objects.filter(pk=ada.pk), Pushed("for Ada"))
+    assert (pushed(), told(anna), told(ada)) == ([(phone.label, "Monday", "for Ada")], ["for Anna"], [])
+    devices = ada.devices
+    ada.delete()
+    assert devices.all() == []
+
+
+def test_djangos_own_user_has_devices():
+    user = User.objects.create(username="pushed")
+    phone = SimpleLazyObject(lambda: user).devices.add("fcm", PHONE)
+    user.notify(Pushed("hello"))
+    assert pushed() == [(phone.label, "Monday", "hello")]
+
+
+@only_on("sqlite", "mysql")
+def test_the_next_owner_of_an_id_inherits_neither_devices_nor_pushes(guest):
+    guest.devices.add("fcm", PHONE)
+    guest.notify(Pushed("for the first"), delay=30)
+    execute("DELETE FROM store_guest" if connection.vendor == "sqlite" else "TRUNCATE store_guest")
+    with transaction.atomic():
+        heir = Guest.objects.create()
+        tablet = heir.devices.add("fcm", TABLET)
+        heir.notify(Pushed("for the heir"))
+    assert (heir.pk, pushed()) == (guest.pk, [(tablet.label, "Monday", "for the heir")])
 
 
 def give_history(guest):

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 from django.db import transaction
 from django.utils import translation
 
-from notify import Job, MailMessage, Notification, Via, gettext
+from notify import Job, MailMessage, Notification, PushMessage, Via, gettext
 from store.models import Client
 
 
@@ -16,6 +16,14 @@ class Told(Notification):
 
     def to_database(self, client):
         return {"what": str(getattr(self.what, "place", self.what))}
+
+
+class Pushed(Told):
+    def via(self, client):
+        return [Via("push", fallback="database")]
+
+    def to_push(self, client):
+        return PushMessage(translation.gettext_lazy("Monday"), self.what)
 
 
 class Translated(Notification):
