@@ -199,3 +199,10 @@ def test_a_device_belongs_to_whoever_added_it_last(app, user, api):
     for platform, cause in [("apns", "hexadecimal"), ("web", "subscription"), ("pager", "platform")]:
         response = api.post("/devices", json={"platform": platform, **named})
         assert response.status_code == 400 and cause in response.json()["error"]
+
+
+def test_a_device_past_the_limit_is_refused_with_the_cause(user, api):
+    for number in range(50):
+        user.devices.add("fcm", f"{TOKEN}-{number}")
+    response = api.post("/devices", json={"platform": "fcm", "token": TOKEN})
+    assert (response.status_code, "50 devices" in response.json()["error"], len(user.devices.all())) == (400, True, 50)
