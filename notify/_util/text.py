@@ -23,24 +23,30 @@ _SECRET_SHAPES = re.compile(
     r"|(?i:(?<=token=)|(?<=secret=)|(?<=password=)|(?<=api_key=)|(?<=apikey=)|(?<=signature=))[^\s&'\"]+"
     r"|(?<=\[parameters: ).*(?=\])"  # SQLAlchemy's, from an engine that is not ours
 )
+_MAY_HAVE_SHAPE = re.compile("[/= ]|xox|xapp")
+"""Each of the shapes has one of these, and the addresses that are logged for every delivery have none."""
 # Blanking anything shorter would shred the message, and show what the secret is.
 _SHORTEST_SECRET = 4
 
 
 def redact(text: str, secrets: Iterable[str] = (), limit: int = 2000, *, error: BaseException | None = None) -> str:
     """Given the `error` that the text tells of, a secret that is also a word of the library's own wording stays."""
-    long_enough = [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET]
-    # An error may quote one as a repr or inside a URL.
-    forms = {form for s in long_enough for form in (s, repr(s)[1:-1], quote(s, safe="", errors="replace"))}
-    if found := sorted(span for form in forms for span in _spans(text, form)):
+    if secrets and (found := sorted(span for form in _forms(secrets) for span in _spans(text, form))):
         own = [span for phrase in _wording(error) for span in _spans(text, phrase)] if error else []
         text = _blanked(
             text, [(a, b) for a, b in found if not any(c <= a and b <= d and b - a < d - c for c, d in own)]
         )
-    text = _SECRET_SHAPES.sub("***", text)
+    if _MAY_HAVE_SHAPE.search(text):
+        text = _SECRET_SHAPES.sub("***", text)
     if len(text) > limit:
         text = f"{text[: limit // 2]} … {text[3 - limit // 2 :]}"
     return storable_text(text)
+
+
+def _forms(secrets: Iterable[str]) -> set[str]:
+    """An error may quote a secret as a repr or inside a URL."""
+    long_enough = [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET]
+    return {form for s in long_enough for form in (s, repr(s)[1:-1], quote(s, safe="", errors="replace"))}
 
 
 def _spans(text: str, part: str) -> Iterator[tuple[int, int]]:

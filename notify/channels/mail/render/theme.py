@@ -1,5 +1,6 @@
 """This module applies the theme's files to converted Markdown."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import NoReturn
 
@@ -106,7 +107,7 @@ def compile_themed(
         html = html_engine.run("mail/layout.html", {**frame, "content": content}, shared)
         text = text_engine.run("mail/layout.txt", text_frame, {**in_text, "direction": direction})
         return CompiledMail(
-            html=inline_css(html, keep_unused=False),
+            html=_with_entities(inline_css(html, keep_unused=False)),
             bare_html=bare_html,
             text_frame=text.rstrip() + "\n",
             value_count=end + len(own),
@@ -122,6 +123,13 @@ def compile_themed(
     compiled.has_rtl = RTL in frames or RTL_LETTER.search(compiled.html) is not None
     compiled.size *= 4 if compiled.has_rtl else 1
     return compiled
+
+
+def _with_entities(html: str) -> str:
+    """The theme's own punctuation would have every mail sent in base64, which spam filters score."""
+    return re.sub(
+        r"(?is)<style\b.*?</style|([“”·])", lambda found: f"&#{ord(found[1])};" if found[1] else found[0], html
+    )
 
 
 def only_shows_brand(engine: StringEngine) -> bool:
