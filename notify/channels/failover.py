@@ -70,7 +70,8 @@ class ProviderState:
 
     async def offer(self, message: object, addresses: list[str], delivery: Delivery) -> AddressesRefused | Receipt:
         """Hand over a message that has entered the limit, and note what the answer says of the provider."""
-        began, throttled = time.monotonic(), list[Throttled]()
+        began = time.monotonic()
+        throttled: list[Throttled] = []
         try:
             delivery.may_have_sent = True
             answer = await (self.provider.send if self._is_async else self._send_in_thread)(message, delivery)

@@ -132,12 +132,11 @@ def _insert(connection: Connection, free: Sequence[Key], now: float) -> dict[str
 
 def holders(connection: Connection, names: Sequence[str], now: float) -> dict[str, str]:
     """Return the owners of those keys that are held."""
-    query = _holders_query(connection.dialect.name)
-    return {name: owner for ids in chunks(names) for name, owner in connection.execute(query, {"ids": ids, "now": now})}
+    return {name: owner for ids in chunks(names) for name, owner in _holders.run(connection, ids=ids, now=now)}
 
 
-@cache
-def _holders_query(dialect: str) -> Executable:
+@Statement
+def _holders(dialect: str) -> Executable:
     is_held = table.c.expires_at > bindparam("now")
     return select(table.c.name, table.c.owner).where(is_listed(table.c.name, dialect), is_held)
 

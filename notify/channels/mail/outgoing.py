@@ -274,15 +274,22 @@ def _header_text(text: str, what: str) -> str:
     return one_line(text)
 
 
-def _checked_header(name: str, value: str) -> tuple[str, str]:
+@lru_cache(maxsize=256)
+def _is_read_by_machines(name: str) -> bool:
+    """Raise if `header()` cannot set this name."""
     if not _HEADER_NAME.fullmatch(name):
         raise RenderError(f"{name[:80]!r} is not a header name; write one such as 'X-Campaign'.")
     if method := _SET_BY.get(name.lower()):
         raise RenderError(f"header() cannot set {name}; use {method}.")
     if _STRUCTURAL.fullmatch(name.lower()):
         raise RenderError(f"header() cannot set {name}, which belongs to the mail's own structure.")
+    return bool(_READ_BY_MACHINES.fullmatch(name))
+
+
+def _checked_header(name: str, value: str) -> tuple[str, str]:
+    must_stay_plain = _is_read_by_machines(name)
     value = _header_text(value, f"The header {name}")
-    if _READ_BY_MACHINES.fullmatch(name) and not fits_unencoded(name, value):
+    if must_stay_plain and not fits_unencoded(name, value):
         raise RenderError(
             f"The header {name} stops working when it is encoded, so it must be ASCII, without '=?...?=', and with "
             f"no word over {MAX_LINE - len(name) - 2} characters. Percent-encode or shorten it."

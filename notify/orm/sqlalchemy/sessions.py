@@ -183,7 +183,8 @@ def _stands_alone(state: InstanceState[Any], *, shared: bool) -> bool:
     """Models that were loaded along with it may be other jobs' too. A copy has only the values that are loaded."""
     if state.key is None or (shared and (state.expired_attributes or state.callables)):
         return False
-    return all(link.lazy not in _EAGER and link.key not in state.dict for link in state.mapper.relationships)
+    links = state.manager.mapper.relationships
+    return not links or all(link.lazy not in _EAGER and link.key not in state.dict for link in links)
 
 
 def _unshare(model: Any) -> None:

@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from notify import Markdown
 from notify.channels.mail.message import MailMessage
 from notify.channels.mail.render.renderer import THEME_FOLDER
 from notify.errors import RenderError
@@ -30,6 +31,14 @@ def test_styles_are_inlined_and_media_queries_kept(project):
         assert needed in html
     # Gmail clips at about 102 KB.
     assert len(html.encode()) < 15_000
+
+
+def test_the_themes_punctuation_keeps_an_english_mail_ascii(project):
+    html = project.render(receipt(), unsubscribe="https://a.test/u").html
+    assert html.isascii()
+    assert all(each in Page(html).text for each in ("If the “View” button", "<Shop> · Unsubscribe"))
+    project.write("mail/themes/quoted.css", 'q:before { content: "“" }')
+    assert 'content: "“"' in project.render(MailMessage().theme("quoted").line(Markdown("<q>a</q>"))).html
 
 
 def test_the_frame(project):

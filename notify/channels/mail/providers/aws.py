@@ -50,7 +50,7 @@ class Signer:
 
     def headers(self, method: str, path: str, body: bytes) -> dict[str, str]:
         """Return a request's headers. botocore's `add_auth` would take three times as long, mostly on parsing."""
-        auth, now = self._auth, time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+        auth, now = self._auth, _timestamp(int(time.time()))
         headers = {"content-type": "application/json", "host": self._host, "x-amz-date": now}
         if auth.credentials.token:
             headers["x-amz-security-token"] = auth.credentials.token
@@ -83,3 +83,8 @@ class Signer:
             auth._sign = lru_cache(maxsize=8)(auth._sign)
         self._auth, self._credentials, self._good_until = auth, credentials, time.monotonic() + _KEPT_SECONDS
         return None
+
+
+@lru_cache(maxsize=1)
+def _timestamp(second: int) -> str:
+    return time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(second))

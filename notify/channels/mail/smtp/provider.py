@@ -58,7 +58,8 @@ class SmtpProvider(Provider):
         delivery.may_have_sent = False
         deadline = time.monotonic() + delivery.timeout
         content = mail.as_mime()
-        batch, refusals, first_id = mail.recipients, dict[str, Refusal](), None
+        batch, first_id = mail.recipients, None
+        refusals: dict[str, Refusal] = {}
         while batch:
             patience = max(deadline - time.monotonic(), 0) * _SHARE_BEFORE_BODY
             refused, id = await self._transact(mail, content, batch, delivery, patience)
