@@ -25,6 +25,7 @@ TABLE = {
     "Empty jobs on PostgreSQL": ("noop-postgres", "sync beside async"),
     "Empty async jobs on PostgreSQL": ("noop-postgres", "async beside async"),
     "`send_to_many`, 100,000 recipients": ("bulk", "beside a loop of .delay()"),
+    "A worker's fan-out of a topic": ("topic", "rate beside send_to_many"),
     "One `notify()` on three channels": ("call", "beside three .delay() calls"),
     "Worker CPU for an inbox item": ("channels", "an inbox item beside one bare POST"),
     "For a webhook": ("channels", "a webhook beside one bare POST"),
@@ -32,7 +33,11 @@ TABLE = {
     "For an SMS": ("channels", "a Vonage SMS beside one bare POST"),
     "For a mail through Postmark, in batches": ("channels", "a mail by Postmark beside one bare POST"),
     "For a mail through SendGrid": ("channels", "a mail by SendGrid beside one bare POST"),
+    "For a mail through Mailgun": ("channels", "a mail by Mailgun beside one bare POST"),
     "For a mail through SES": ("channels", "a mail by SES beside one bare POST"),
+    "For a push through FCM": ("channels", "a push by FCM beside one bare POST"),
+    "For a push through APNs": ("channels", "a push by APNs beside one bare POST"),
+    "For a Web Push": ("channels", "a push by Web Push beside one bare POST"),
     "For an empty job of a batch": ("channels", "a no-op member of a batch beside one bare POST"),
     "CPU of your own session that gets a row": ("sessions", "get, beside no notify"),
     "That updates one": ("sessions", "update, beside no notify"),
@@ -42,6 +47,8 @@ TABLE = {
 """The manual shows these, each a row's comparison. `make bench` prints many more."""
 _RIVALS = {
     ("mail", "notify"): "on SQLite",
+    ("mail-tenant", "notify plain"): "plain mail",
+    ("topic", "notify send_to_many"): "`send_to_many`",
     ("channels", "aiohttp"): "one aiohttp POST",
     ("sessions", "no notify"): "without notify",
     **{("mail", f"{name} with notify's renderer and MIME"): name for name in ("Celery", "Dramatiq", "Taskiq")},
