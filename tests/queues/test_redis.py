@@ -127,7 +127,8 @@ def test_sentinel_leads_to_the_new_master(make_app, eventually):
             eventually(lambda: replica.ask("DBSIZE") == 3 and sentinel.ask("SENTINEL", "REPLICAS", "main"))
             master.kill()
             Writes("journal", "during").dispatch()
-            eventually(lambda: replica.ask("INFO")["role"] == "master")
+            # Not the replica, whose clients are all disconnected as it is promoted.
+            eventually(lambda: int(sentinel.ask("SENTINEL", "GET-MASTER-ADDR-BY-NAME", "main")[1]) == replica.port)
             eventually(lambda: (app.queue.heads(), not app.queue.outage())[1])
             app.drain()
     assert sorted(lines_of("journal")) == ["before", "during"]
