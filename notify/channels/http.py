@@ -112,6 +112,11 @@ class HttpReply:
             return {}
         return data if isinstance(data, dict) else {}
 
+    @property
+    def may_have_acted(self) -> bool:
+        """This is true of a server error, except 503, which says that nothing was done."""
+        return self.status >= 500 and self.status != 503
+
     def wait(self, default: float) -> float:
         """Retry-After in seconds. Never under one, since waiting uses no try and could spin."""
         try:
@@ -136,9 +141,9 @@ class Sending(Protocol):
 
 
 def temporary_failure(text: str, reply: HttpReply) -> Retry | UnknownOutcome:
-    """The error for a status that is worth a retry. Of the server errors, only 503 says that nothing was done."""
+    """The error for a status that is worth a retry."""
     after = reply.wait(0) or None
-    return unconfirmed(text, after) if reply.status >= 500 and reply.status != 503 else Retry(text, after=after)
+    return unconfirmed(text, after) if reply.may_have_acted else Retry(text, after=after)
 
 
 def unconfirmed(text: str, after: float | None = None) -> Retry | UnknownOutcome:

@@ -78,7 +78,7 @@ class HttpProvider(Provider):
         reply = await self.client.post(self.endpoint + path, body, headers, deadline, delivery)
         if isinstance(reply, NoReply):
             raise self.no_reply(reply)
-        delivery.may_have_sent = reply.status < 300 or (reply.status >= 500 and reply.status != 503)
+        delivery.may_have_sent = reply.status < 300 or reply.may_have_acted
         return reply
 
     async def get(self, path: str, headers: Mapping[str, str]) -> HttpReply:

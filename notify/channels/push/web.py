@@ -78,7 +78,7 @@ class WebPushProvider(Provider):
         if isinstance(reply, NoReply):
             raise _no_reply(reply, origin)
         if reply.status // 100 != 2:
-            delivery.may_have_sent = reply.status >= 500 and reply.status != 503
+            delivery.may_have_sent = reply.may_have_acted
             raise _refusal(reply, origin)
 
     def check(self) -> str:
