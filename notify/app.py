@@ -49,13 +49,13 @@ from notify.notifications.forget_tenant import forget_tenant
 from notify.notifications.keying import is_address, required_key
 from notify.notifications.log import DeliveryRecord
 from notify.notifications.personal_data import PersonalData
-from notify.notifications.preferences import UnsubscribeLinks
 from notify.notifications.recipients import Recipient, Sent
 from notify.notifications.sandbox import Sandbox
 from notify.notifications.send import Notifier
 from notify.notifications.suppressions import Suppressions
 from notify.notifications.tenant_preferences import TenantPreferences
 from notify.notifications.topic_pages import TopicHandler
+from notify.notifications.unsubscribe_links import UnsubscribeLinks
 from notify.orm.sqlalchemy import session_hooks
 from notify.payload.classes import app_module
 from notify.queues.base import BULK, SINGLE, Partition

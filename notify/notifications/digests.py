@@ -24,7 +24,7 @@ from notify.jobs.execution.attempt import Attempt
 from notify.jobs.execution.handler import QUARANTINE_LANE
 from notify.jobs.keys import digest
 from notify.jobs.tombstones import Tombstone, of_recipient
-from notify.notifications.delivery.pipeline import details_of
+from notify.notifications.delivery.details import details_of
 from notify.queues.base import Partition
 from notify.store import tables
 from notify.store.dialects import (

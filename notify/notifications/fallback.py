@@ -12,8 +12,9 @@ from notify._util.timezones import LocalTime
 from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import Key, NewJob, read_envelope
 from notify.notifications.categories import REFUSALS
+from notify.notifications.delivery.details import details_of
 from notify.notifications.delivery.guard import NOT_ALLOWED
-from notify.notifications.delivery.pipeline import NO_INBOX, NO_ROUTE, SUPPRESSED, details_of
+from notify.notifications.delivery.pipeline import NO_INBOX, NO_ROUTE, SUPPRESSED
 
 _UNREACHABLE = (NO_ROUTE, NO_INBOX, SUPPRESSED, NOT_ALLOWED, *REFUSALS)
 _REMEMBERED = 90 * 86400

@@ -23,7 +23,8 @@ from notify.jobs.envelope import VERSION, WITH_BLOBS, Envelope, Key, NewJob, has
 from notify.jobs.execution.attempt import Skip
 from notify.jobs.execution.outcome import describe
 from notify.jobs.options import overrides
-from notify.notifications.delivery.pipeline import Details, Pipeline, route_of
+from notify.notifications.delivery.details import Details
+from notify.notifications.delivery.pipeline import Pipeline, route_of
 from notify.notifications.keying import unsaved_key
 from notify.notifications.notification import Notification
 from notify.notifications.plan import Plan, PlannedDelivery, Planner

@@ -20,14 +20,8 @@ from notify.jobs.keys import digest
 from notify.jobs.options import DEFAULT_TIMEOUT, Delay, NotificationOptions, checked, refuse_shadowed_hooks
 from notify.notifications import caps
 from notify.notifications.categories import check_listed
-from notify.notifications.delivery.pipeline import (
-    DeliveryState,
-    Details,
-    DigestDetails,
-    call_renderer,
-    case_of,
-    renderer_name,
-)
+from notify.notifications.delivery.details import Details, DigestDetails, case_of
+from notify.notifications.delivery.pipeline import DeliveryState, call_renderer, renderer_name
 from notify.notifications.keying import key_of, required_key, unsaved_key
 from notify.notifications.mailable import Mailable
 from notify.notifications.notification import HOOKS, Notification, Via, check_locale, check_method

@@ -1,17 +1,15 @@
-"""Preferences hold a recipient's opt-outs and quiet hours, and signed links change them."""
+"""Preferences hold a recipient's opt-outs and quiet hours."""
 
-import hashlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime, time, timedelta
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from itertools import count
 from math import inf
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 from zoneinfo import ZoneInfo
 
 import msgspec
-from itsdangerous import BadData, URLSafeSerializer, base64_encode
 from msgspec import Struct
 from sqlalchemy import Connection, Executable, bindparam, select, update
 
@@ -27,7 +25,7 @@ from notify.notifications.categories import ALLOWED, UNLISTED, Category, Decisio
 from notify.store.database import Store
 from notify.store.dialects import Statement, by_primary_key, chunks, is_listed, upsert
 from notify.store.tables import preferences as table
-from notify.tenancy import StoredTenant, TenantId, prefix_in, prefix_of
+from notify.tenancy import TenantId, prefix_in, prefix_of
 
 if TYPE_CHECKING:
     from notify.app import App
@@ -447,46 +445,3 @@ class Preferences:
 
 def _last_opt_out(address: PreferenceRules) -> float:
     return max(address.opted_out_at.values(), default=0)
-
-
-class Subscription(NamedTuple):
-    """An unsubscribe link names a subscription. Old mail keeps its links, so only append fields, with defaults."""
-
-    preference_key: str
-    category: str
-    channel: str
-    sent_at: float
-    """A key that has since passed to someone else is no longer this link's."""
-    locale: str
-    tenant: StoredTenant | None = None
-
-
-class UnsubscribeLinks:
-    def __init__(
-        self, portal_url: str | None, secret_key: str | None, old_keys: Sequence[str], action: str = "unsubscribe"
-    ) -> None:
-        """A link to `unfollow` has its topic in place of the category."""
-        self._action = action
-        self._portal_url = portal_url and portal_url.rstrip("/")
-        options = {"digest_method": hashlib.sha256}
-        keys = [*old_keys, secret_key or ""]
-        self._signer = URLSafeSerializer(keys, f"notify.{action}", signer_kwargs=options) if secret_key else None
-        # The signer would derive its key anew for each link.
-        signer = self._signer and self._signer.make_signer()
-        self._signature = partial(signer.algorithm.get_signature, signer.derive_key()) if signer else None
-
-    def url_for(self, subscription: Subscription) -> str | None:
-        if self._signature is None or not self._portal_url:
-            return None
-        fields = list(subscription)
-        while fields[-1] is None:
-            fields.pop()
-        # `dumps` would try to compress each, which costs more than signing it and saves next to nothing.
-        token = b".".join([payload := base64_encode(dump(fields)), base64_encode(self._signature(payload))])
-        return f"{self._portal_url}/{self._action}/{token.decode()}"
-
-    def read(self, token: str) -> Subscription | None:
-        try:
-            return Subscription(*self._signer.loads(token)) if self._signer else None
-        except (BadData, UnicodeError):
-            return None

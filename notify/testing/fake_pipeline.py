@@ -20,8 +20,9 @@ from notify.jobs.envelope import policy_of
 from notify.jobs.execution.attempt import Skip
 from notify.notifications import fallback
 from notify.notifications.caps import CAPPED, Cap
+from notify.notifications.delivery.details import follow_frequency, joins_digest
 from notify.notifications.delivery.now import Failure, deliver_each
-from notify.notifications.delivery.pipeline import DeliveryState, Pipeline, follow_frequency, joins_digest, quiet_until
+from notify.notifications.delivery.pipeline import DeliveryState, Pipeline, quiet_until
 from notify.notifications.delivery.summary import NoSummary, merged
 from notify.notifications.keying import key_of
 from notify.notifications.notification import Notification

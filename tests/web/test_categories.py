@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from notify import Recipient, Tenancy
-from notify.notifications.preferences import Subscription
+from notify.notifications.unsubscribe_links import Subscription
 from tests.support.forum import CATEGORIES, Commented
 from tests.support.shop import Customer
 from tests.web.test_portal import link_for, visitor_of

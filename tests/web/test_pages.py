@@ -10,7 +10,7 @@ from notify import Category, ConfigurationError, Recipient, Tenancy, Topic, Via
 from notify._util.colors import contrast
 from notify.channels.push import vapid
 from notify.notifications import log
-from notify.notifications.preferences import Subscription
+from notify.notifications.unsubscribe_links import Subscription
 from notify.web import portal
 from tests.support.forum import CATEGORIES, Commented, News
 from tests.support.shop import Customer

@@ -5,7 +5,8 @@ from datetime import time
 import pytest
 from playwright.sync_api import expect
 
-from notify.notifications.preferences import QuietHours, Subscription
+from notify.notifications.preferences import QuietHours
+from notify.notifications.unsubscribe_links import Subscription
 from tests.support.forum import News  # noqa: F401 (declares the category)
 
 NIGHT = QuietHours(time(22), time(7), "Europe/Berlin")

@@ -15,15 +15,8 @@ from notify.jobs.execution import loading
 from notify.jobs.execution.attempt import Attempt, Skip
 from notify.notifications import caps, suppressions
 from notify.notifications.categories import REFUSALS
-from notify.notifications.delivery.pipeline import (
-    DELETED,
-    SUPPRESSED,
-    case_of,
-    details_of,
-    follow_frequency,
-    joins_digest,
-    quiet_until,
-)
+from notify.notifications.delivery.details import case_of, details_of, follow_frequency, joins_digest
+from notify.notifications.delivery.pipeline import DELETED, SUPPRESSED, quiet_until
 from notify.notifications.inbox import UNREAD, kept_since
 from notify.notifications.log import notification_id_of
 from notify.notifications.preferences import Case, Resolver, address_keys

@@ -35,15 +35,9 @@ from notify.notifications import devices
 from notify.notifications.caps import AWAITING_CAP
 from notify.notifications.categories import Decision
 from notify.notifications.delivery import checks, summary
+from notify.notifications.delivery.details import details_of, joins_digest
 from notify.notifications.delivery.pacing import Pacer
-from notify.notifications.delivery.pipeline import (
-    DELETED,
-    DeliveryState,
-    Pipeline,
-    details_of,
-    joins_digest,
-    locale_for,
-)
+from notify.notifications.delivery.pipeline import DELETED, DeliveryState, Pipeline, locale_for
 from notify.notifications.delivery.record import Recording, Result, result_of
 from notify.notifications.events import NotificationEvent, NotificationFailed, NotificationSent
 from notify.notifications.log import notification_id_of

@@ -28,7 +28,8 @@ from notify.notifications import (
     suppressions,
 )
 from notify.notifications.delivery import checks
-from notify.notifications.delivery.pipeline import DELETED, DeliveryState, DigestDetails, details_of
+from notify.notifications.delivery.details import DigestDetails, details_of
+from notify.notifications.delivery.pipeline import DELETED, DeliveryState
 from notify.notifications.events import NotificationFailed
 from notify.notifications.inbox import InboxItem
 from notify.notifications.log import DeliveryRecord, State

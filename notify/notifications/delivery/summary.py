@@ -15,7 +15,8 @@ from notify.jobs.execution import loading
 from notify.jobs.execution.attempt import Attempt, Interrupted, Skip
 from notify.notifications import digests
 from notify.notifications.delivery import checks
-from notify.notifications.delivery.pipeline import DeliveryState, details_of, locale_for, renderer_name
+from notify.notifications.delivery.details import details_of
+from notify.notifications.delivery.pipeline import DeliveryState, locale_for, renderer_name
 from notify.notifications.notification import Notification
 from notify.payload.codec import texts_in
 from notify.queues.base import QueuedJob

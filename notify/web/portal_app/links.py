@@ -6,7 +6,8 @@ from starlette.responses import RedirectResponse, Response
 from notify._util.clock import id_floor
 from notify.context import current_app
 from notify.notifications import log
-from notify.notifications.preferences import Subscription, address_keys
+from notify.notifications.preferences import address_keys
+from notify.notifications.unsubscribe_links import Subscription
 from notify.store.tables import deliveries
 from notify.tenancy import prefix_in
 from notify.web.security import base_of

@@ -17,7 +17,8 @@ from starlette.routing import Route
 from notify.context import current_app
 from notify.errors import UsageError
 from notify.jobs import tombstones
-from notify.notifications.preferences import Frequency, QuietHours, Rule, Subscription
+from notify.notifications.preferences import Frequency, QuietHours, Rule
+from notify.notifications.unsubscribe_links import Subscription
 from notify.tenancy import load_tenant
 from notify.web.portal_app.links import address_of, redirect_after_button
 from notify.web.portal_app.offers import Changes, Offer, offer_for, save

@@ -7,7 +7,7 @@ import pytest
 
 from notify import MailMessage, Notification, Recipient, Via
 from notify.channels.mail.outgoing import Mailbox
-from notify.notifications.preferences import Subscription
+from notify.notifications.unsubscribe_links import Subscription
 from tests.channels.mail.sending import ADA, BOB, a_delivery, a_message, channel_for, run
 from tests.support import smtp_server
 
