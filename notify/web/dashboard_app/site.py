@@ -15,7 +15,7 @@ from starlette.staticfiles import StaticFiles
 
 from notify.context import current_app
 from notify.errors import NotifyError
-from notify.web.dashboard_app import probes, sandbox, views
+from notify.web.dashboard_app import deliveries, failures, jobs, overview, probes, sandbox
 from notify.web.dashboard_app.access import Authorize, Gate, checked
 from notify.web.dashboard_app.templating import page
 from notify.web.security import Surroundings, form_of, status_of
@@ -32,23 +32,23 @@ def dashboard(
     `find_recipient` turns what an operator has searched for into a recipient, its key or None.
     """
     routes = [
-        _view("/", views.overview),
-        _view("/deliveries", views.deliveries),
-        _view("/deliveries/{id}", views.delivery),
-        _view("/jobs", views.jobs),
-        _view("/failed", views.failed),
-        _view("/failed/job/{id}", views.failure),
-        _view("/batches", views.batches),
-        _view("/schedule", views.schedule),
+        _view("/", overview.overview),
+        _view("/deliveries", deliveries.deliveries),
+        _view("/deliveries/{id}", deliveries.delivery),
+        _view("/jobs", jobs.jobs),
+        _view("/failed", failures.failed),
+        _view("/failed/job/{id}", failures.failure),
+        _view("/batches", jobs.batches),
+        _view("/schedule", jobs.schedule),
         _view("/sandbox", sandbox.sandbox),
         _view("/sandbox/{id}", sandbox.message),
         _view("/sandbox/{id}/html", sandbox.mail_body),
-        _action("/queues/{name}/pause", views.pause),
-        _action("/queues/{name}/resume", views.resume),
-        _action("/batches/{id}/cancel", views.cancel),
-        _action("/failed/retry", views.retry),
-        _action("/failed/forget", views.forget),
-        _action("/suppressions/remove", views.unsuppress),
+        _action("/queues/{name}/pause", jobs.pause),
+        _action("/queues/{name}/resume", jobs.resume),
+        _action("/batches/{id}/cancel", jobs.cancel),
+        _action("/failed/retry", failures.retry),
+        _action("/failed/forget", failures.forget),
+        _action("/suppressions/remove", deliveries.unsuppress),
         Route("/health", probes.health_response),
         Route("/metrics", probes.metrics_response),
     ]

@@ -6,7 +6,7 @@ import pytest
 from notify import Fail, Job, Notification, Recipient, Via, batch, schedule
 from notify.monitoring import search
 from notify.store import tables
-from notify.web.dashboard_app import views
+from notify.web.dashboard_app import failures
 from tests.support.forum import News
 from tests.support.shop import Customer, Note
 
@@ -137,7 +137,7 @@ def test_failures_are_grouped_and_handled_by_group_or_one_by_one(app, operator):
 
 
 def test_paging_reaches_every_job_that_failed_in_one_moment(app, operator, monkeypatch):
-    monkeypatch.setattr(views, "_PAGE", 3)
+    monkeypatch.setattr(failures, "_PAGE", 3)
     ids = [Import("No.").dispatch().id for _ in range(10)]
     app.drain()
     [latest] = app.failed.list(limit=1)

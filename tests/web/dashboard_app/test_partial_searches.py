@@ -8,7 +8,7 @@ import pytest
 from notify import Fail, Job, Via
 from notify.monitoring import listings
 from notify.monitoring import search as searching
-from notify.web.dashboard_app import views
+from notify.web.dashboard_app import failures
 from tests.support.shop import Customer, Note
 from tests.web.dashboard_app.test_pages import listed
 
@@ -113,7 +113,7 @@ def test_a_search_by_address_does_not_deny_what_it_cannot_see(app, operator):
 
 
 def test_every_group_of_failures_can_be_reached(app, operator, monkeypatch):
-    monkeypatch.setattr(views, "_PAGE", 2)
+    monkeypatch.setattr(failures, "_PAGE", 2)
     problems = [f"The {what} is gone." for what in ("file", "row", "key", "host", "disk")]
     for problem in problems:
         Broken(problem).dispatch()
