@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo demo-web test test-quick test-lowest lint chaos bench
+.PHONY: demo demo-web test test-quick test-lowest lint docs chaos soak bench
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/quickstart.py
@@ -61,8 +61,14 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(VENV)/.installed-dev
+	$(BIN)/mkdocs build --strict
+
 chaos: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.chaos $(ARGS)
+
+soak: $(VENV)/.installed-dev
+	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 # Needs redis-server and PostgreSQL. The peers get an environment of their own, away from the tests.
 bench: .venv-bench/.installed
