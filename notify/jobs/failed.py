@@ -26,12 +26,25 @@ from notify.jobs.options import checked_value, count
 from notify.jobs.runtime import Runtime
 from notify.payload.classes import short_name
 from notify.queues.base import Partition
-from notify.store.dialects import PRUNE_STEP, AnyRow, by_primary_key, chunks, delete_listed, has_item, has_text, upsert
+from notify.store.dialects import (
+    PRUNE_STEP,
+    AnyRow,
+    by_primary_key,
+    chunks,
+    delete_listed,
+    has_item,
+    has_text,
+    starts_with,
+    upsert,
+)
+from notify.store.tables import deliveries, digest_items, results
 from notify.store.tables import failed_jobs as table
 from notify.tenancy import TenantId, tenant_filter, tenant_text
 
 # Addresses, quoted values, ids and numbers, but not the status codes of HTTP and SMTP.
 _PARTICULARS = re.compile(r"[^\s@]{0,100}@\S+|'[^']{0,200}'|\b(?![45]\d\d\b|[45]\.\d+\.\d)(?<!\.)[\w-]*\d[\w-]*")
+RETRIED = "retried"
+"""This is the log's reason from a retry by hand until the next attempt."""
 _LEFT_TO_NEWER_RELEASE = 3600
 _fields = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
@@ -267,9 +280,24 @@ class FailedJobs:
                 (resuming.resume if resuming.can_resume(path, job.id) else resuming.abandon)(tree, path)
             tree.save()
             delete_listed(connection, table, [job.id for job in queued])
+            _reopen(connection, queued, self._app.clock.now())
             return len(queued)
 
         return self._app.store.transact(move)
+
+
+def _reopen(connection: Connection, jobs: Sequence[NewJob], now: float) -> None:
+    """The results and the log rows of retried jobs stop saying that they have failed."""
+    ids = [job.id for job in jobs]
+    connection.execute(by_primary_key(update(results), results).where(results.c.id.in_(ids)).values(finished_at=None))
+    for digest in (job for job in jobs if '"sends_digest":' in job.envelope):  # it is logged in its items' rows
+        items = connection.scalars(select(digest_items.c.id).where(starts_with(digest_items.c.id, f"{digest.id}/")))
+        ids += [item.partition("/")[2] for item in items]
+    waiting = by_primary_key(update(deliveries), deliveries).values(
+        state="retrying", reason=RETRIED, updated_at=moment(now)
+    )
+    for chunk in chunks(sorted(ids)):
+        connection.execute(waiting.where(deliveries.c.id.in_(chunk), deliveries.c.state == "failed"))
 
 
 def _conditions(filters: Mapping[str, Any]) -> list[ColumnElement[bool]]:

@@ -24,7 +24,15 @@ from notify.tenancy import TenantId, prefix_of, tenant_text
 
 _STEPS_TO_A_PAUSE, _PAUSE = 25, 0.12
 """Other processes ask for SQLite's lock only every 0.1 s, and would never find it free between two steps."""
-_WITH_TENANT = (tables.suppressions, tables.subscriptions, tables.cancellations, tables.broadcasts)
+_WITH_TENANT = (
+    tables.suppressions,
+    tables.subscriptions,
+    tables.cancellations,
+    tables.broadcasts,
+    tables.results,
+    tables.providers,
+    tables.addresses,
+)
 _WITH_RECIPIENT = (tables.devices, tables.preferences, tables.digests, tables.feeds, tables.rates)
 
 

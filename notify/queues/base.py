@@ -11,7 +11,11 @@ import msgspec
 from notify.errors import BrokerError
 
 SINGLE, BULK = 0, 1
+NUMBERED = 32_500
+"""A job with a priority of its own, from -100 to 100, waits in the partition of this number less that priority."""
 DEFAULT = "default"
+PUT_OFF = "put_off_by_provider"
+"""A delivery that its provider has put off without using a try has this in its progress."""
 Claims = dict[str, str]
 """Claims are tokens by job id. The id is not enough, since a worker that lost a job may have claimed it again."""
 
@@ -27,12 +31,14 @@ class Partition(NamedTuple):
 
     @property
     def rank(self) -> int:
-        """The rank is the priority, which is the same for all bulk sends."""
-        return min(self.priority, BULK)
+        """The rank orders claims, lowest first. It is the same for all bulk sends."""
+        if self.priority < NUMBERED - 100:
+            return min(self.priority, BULK)
+        return self.priority - NUMBERED + (BULK if self.priority > NUMBERED else 0)
 
     @property
     def is_own(self) -> bool:
-        """This is true for a partition that holds one tenant's large sends."""
+        """A partition of one tenant's large sends, or of a numbered priority, stays in the store."""
         return self.priority > BULK
 
 
@@ -81,6 +87,8 @@ class PartitionStats:
     delayed: int
     running: int
     oldest_due_at: float | None
+    retrying: int = 0
+    """These of the delayed jobs have failed an attempt, or were put off by their provider."""
 
 
 class Driver(Protocol):

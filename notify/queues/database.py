@@ -31,7 +31,7 @@ from sqlalchemy.exc import DBAPIError
 
 from notify._util.clock import id_floor
 from notify.queues import heads
-from notify.queues.base import Claims, Partition, PartitionStats, QueuedJob, line_of, partition_of
+from notify.queues.base import PUT_OFF, Claims, Partition, PartitionStats, QueuedJob, line_of, partition_of
 from notify.queues.heads import EARLIEST, RECENT, SWEEP_WITHIN, WAITING, Heads, Position
 from notify.queues.pace import Pace
 from notify.store.database import Store
@@ -282,7 +282,9 @@ class DatabaseQueue:
 
         due = WAITING & (_c.due_at <= now)
         delayed = (WAITING & (_c.due_at > now)) | _HELD
-        totals = (count(due), count(delayed), count(_LEASED & ~_HELD), func.min(case((due, _c.due_at))))
+        has_failed = _c.history.contains('"errors":[') | _c.history.contains(f'"{PUT_OFF}"')
+        oldest, retrying = func.min(case((due, _c.due_at))), count(WAITING & (_c.due_at > now) & has_failed)
+        totals = (count(due), count(delayed), count(_LEASED & ~_HELD), oldest, retrying)
         with self._store.read() as connection:
             rows = connection.execute(select(_c.line, *totals).group_by(_c.line))
             return [PartitionStats(partition_of(row[0]), *row[1:]) for row in rows]

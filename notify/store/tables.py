@@ -74,6 +74,19 @@ failed_jobs = Table(
     Index("notify_failed_jobs_erase", "erase_at"),
 )
 
+results = Table(
+    "notify_results",
+    metadata,
+    # The job's id.
+    Column("id", key_text(100), primary_key=True),
+    Column("tenant", key_text(100)),
+    Column("envelope", LongText, nullable=False),
+    Column("attempts", LongText, nullable=False),
+    Column("finished_at", Double),
+    Index("notify_results_tenant", "tenant", postgresql_where=_HAS_TENANT, sqlite_where=_HAS_TENANT),
+    Index("notify_results_finished", "finished_at"),
+)
+
 keys = Table(
     "notify_keys",
     metadata,
@@ -160,6 +173,19 @@ deliveries = Table(
     Index("notify_deliveries_tenant", "tenant", "id", postgresql_where=_HAS_TENANT, sqlite_where=_HAS_TENANT),
     Index("notify_deliveries_recipient", "recipient", "id"),
     Index("notify_deliveries_address", "address", "id"),
+)
+
+# A delivery has rows here only for the addresses that neither its recipient's key nor its row in the log gives.
+addresses = Table(
+    "notify_addresses",
+    metadata,
+    # The key of a `Recipient` that has only this address, without a tenant.
+    Column("addressee", key_text(48), primary_key=True),
+    Column("delivery_id", key_text(100), primary_key=True),
+    # Set once the message is rendered, unless it is encrypted.
+    Column("address", key_text(255)),
+    Column("tenant", key_text(100)),
+    Index("notify_addresses_delivery", "delivery_id"),
 )
 
 FOR_PRUNING = text("id <> ''")
@@ -359,4 +385,27 @@ totals = Table(
     Column("skipped", BigInteger, nullable=False),
     Column("wait_seconds", Double, nullable=False),
     Column("run_seconds", Double, nullable=False),
+)
+
+providers = Table(
+    "notify_providers",
+    metadata,
+    # A digest of the channel, the tenant and the provider's place in the settings.
+    Column("id", key_text(32), primary_key=True),
+    # Set for a tenant's own provider, which has a row only while it fails.
+    Column("tenant", key_text(100)),
+    Column("state", LongText, nullable=False),
+    Column("updated_at", Double, nullable=False),
+)
+
+provider_totals = Table(
+    "notify_provider_totals",
+    metadata,
+    # The length and start of its period, the channel and the provider's id.
+    Column("id", key_text(130), primary_key=True),
+    Column("accepted", BigInteger, nullable=False),
+    Column("refused", BigInteger, nullable=False),
+    Column("delivered", BigInteger, nullable=False),
+    Column("bounced", BigInteger, nullable=False),
+    Column("complained", BigInteger, nullable=False),
 )

@@ -20,6 +20,7 @@ ran = []
 
 # These tables hold nothing of a recipient or a tenant, or only what must outlast it.
 IMPERSONAL = {"tickets", "workers", "controls", "ticks", "totals", "forgotten", "suppressions"}
+IMPERSONAL |= {"providers", "provider_totals", "results", "addresses"}
 OF_TENANTS_ONLY = {"blobs", "groups", "steps", "cancellations"}
 
 

@@ -3,6 +3,7 @@
 The log names a delivery's provider, a suppression has a scope, and a part keeps a report for each address.
 """
 
+import hashlib
 import json
 import time
 from contextlib import suppress
@@ -58,6 +59,9 @@ def upgrade(op: Operations) -> None:
     _add_tenants(op, connection)
     _add_inbox_states(op, connection)
     _add_devices(op, connection)
+    _add_results(op, connection)
+    _add_providers(op, connection)
+    _add_addresses(op, connection)
     if op.get_context().opts.get("found") == down_revision:
         _note_use_of_any_table(connection)
 
@@ -138,6 +142,69 @@ def _add_devices(op: Operations, connection: sa.Connection) -> None:
         )
     if not sa.inspect(connection).has_index("notify_devices", "notify_devices_recipient"):
         op.create_index("notify_devices_recipient", "notify_devices", ["recipient"])
+
+
+def _add_results(op: Operations, connection: sa.Connection) -> None:
+    if not sa.inspect(connection).has_table("notify_results"):
+        op.create_table(
+            "notify_results",
+            sa.Column("id", key_text(100), primary_key=True),
+            sa.Column("tenant", key_text(100)),
+            sa.Column("envelope", LongText, nullable=False),
+            sa.Column("attempts", LongText, nullable=False),
+            sa.Column("finished_at", sa.Double),
+        )
+    for name, column, some in (("tenant", "tenant", sa.text("tenant IS NOT NULL")), ("finished", "finished_at", None)):
+        if not sa.inspect(connection).has_index("notify_results", index := f"notify_results_{name}"):
+            op.create_index(index, "notify_results", [column], postgresql_where=some, sqlite_where=some)
+
+
+def _add_providers(op: Operations, connection: sa.Connection) -> None:
+    if not sa.inspect(connection).has_table("notify_providers"):
+        op.create_table(
+            "notify_providers",
+            sa.Column("id", key_text(32), primary_key=True),
+            sa.Column("tenant", key_text(100)),
+            sa.Column("state", LongText, nullable=False),
+            sa.Column("updated_at", sa.Double, nullable=False),
+        )
+    if not sa.inspect(connection).has_table("notify_provider_totals"):
+        counts = ("accepted", "refused", "delivered", "bounced", "complained")
+        op.create_table(
+            "notify_provider_totals",
+            sa.Column("id", key_text(130), primary_key=True),
+            *(sa.Column(name, sa.BigInteger, nullable=False) for name in counts),
+        )
+
+
+def _add_addresses(op: Operations, connection: sa.Connection) -> None:
+    if not sa.inspect(connection).has_table("notify_addresses"):
+        op.create_table(
+            "notify_addresses",
+            sa.Column("addressee", key_text(48), primary_key=True),
+            sa.Column("delivery_id", key_text(100), primary_key=True),
+            sa.Column("address", key_text(255)),
+            sa.Column("tenant", key_text(100)),
+        )
+    if not sa.inspect(connection).has_index("notify_addresses", "notify_addresses_delivery"):
+        _fill_addresses(connection)
+        op.create_index("notify_addresses_delivery", "notify_addresses", ["delivery_id"])
+
+
+def _fill_addresses(connection: sa.Connection) -> None:
+    """Release 0.1 logs each To of a mail in its route, and no copies."""
+    log, after = sa.table("notify_deliveries", *map(sa.column, ("id", "channel", "route", "address"))).c, ""
+    addresses = sa.table("notify_addresses", *map(sa.column, ("addressee", "delivery_id", "address")))
+    several = sa.select(log.id, log.route, log.address).where(log.channel == "mail", log.route.like("%, %"))
+    connection.execute(sa.delete(addresses))
+    while rows := connection.execute(several.where(log.id > after).order_by(log.id).limit(500)).all():
+        found, after = [], rows[-1].id
+        for id, route, first in rows:
+            for address in set(route.lower().split(", ")) - {first}:
+                digest = hashlib.sha256(ascii(([("mail", address)],)).encode()).hexdigest()[:32]
+                found.append({"addressee": f"recipient:{digest}", "delivery_id": id, "address": address[:255]})
+        if found:
+            connection.execute(sa.insert(addresses), found)
 
 
 def _add_subscriptions_and_cancellations(op: Operations, connection: sa.Connection) -> None:
