@@ -11,6 +11,8 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^(?:<!-- file: (\S+) -->\n)?(`{3,})(\w*)\n(.*?)^\2$", re.MULTILINE | re.DOTALL)
+TUTORIAL = ROOT / "docs" / "tutorial.md"  # test_end_to_end.py follows it
+WITH_EXAMPLES = [page for page in PAGES if page != TUTORIAL and "```python" in page.read_text("utf-8")]
 
 
 def run(*arguments):
@@ -20,7 +22,7 @@ def run(*arguments):
     return result.stdout
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if "```python" in p.read_text("utf-8")], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 @pytest.mark.processes
 def test_the_examples_of_a_page_run_as_one_script(page, tmp_path):
     script = []
@@ -43,11 +45,13 @@ def test_the_examples_of_a_page_run_as_one_script(page, tmp_path):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_hold_and_the_readme_lists_the_page(page):
+def test_links_hold_and_the_index_lists_the_page(page):
     prose = re.sub(r"`[^`\n]*`", "", BLOCK.sub("", page.read_text("utf-8")))
     targets = re.findall(r'(?:\]\(|src=")(?!https?:|#)([^)"#]+)', prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
-    assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text("utf-8")
+    assert page.name in ("README.md", "index.md") or f"]({page.name}) |" in (ROOT / "docs" / "index.md").read_text(
+        "utf-8"
+    )
 
 
 @pytest.mark.processes
