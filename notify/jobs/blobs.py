@@ -1,33 +1,33 @@
 """A blob is a large part of a payload, which is stored once beside the jobs that name it.
 
-It is written in the same transaction as its jobs, and its id starts with their owner: the prefix of their ids. Nothing
-counts its jobs, so their endings cost no more. Pruning looks for them instead, wherever the store keeps an envelope.
-A job that names a blob therefore never leaves the store, and a broker gets only a pointer to it.
+It is either a part that many jobs share, or a piece of one job's overflow: the long values, such as attachments, that
+do not fit its envelope.
+
+A blob is written in the same transaction as its jobs, and its id starts with their owner: the prefix of their ids.
+Nothing counts its jobs, so their endings cost no more. Pruning looks for them instead, wherever the store keeps an
+envelope. A job that names a blob therefore never leaves the store, and a broker gets only a pointer to it.
 """
 
+from base64 import b64decode, b64encode
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-from msgspec import Struct
 from sqlalchemy import Connection, bindparam, exists, or_, select, update
 
 from notify.errors import PayloadError
+from notify.jobs.envelope import Blob as Blob
 from notify.jobs.envelope import BlobRef, Envelope, NewJob
+from notify.payload.encryption import Cipher
 from notify.store import tables
+from notify.store.database import Store
 from notify.store.dialects import PRUNE_STEP, by_primary_key, delete_listed, upsert
 from notify.store.tables import blobs as table
 
 _CHECK_EVERY = 300.0
-
-
-class Blob(Struct):
-    id: str
-    data: str
-    """The data has the form of an envelope's body: JSON, which is a string if it is encrypted."""
-
-    @property
-    def ref(self) -> BlobRef:
-        return BlobRef(self.id, len(self.data))
+_PIECE = "overflow:"
+_PIECE_BYTES = 2 << 20
+"""MySQL refuses a statement that is over its max_allowed_packet, which may be as low as 4 MiB."""
 
 
 def id_of(owner: str, number: int) -> str:
@@ -40,6 +40,28 @@ def owner_in(envelope: Envelope) -> str | None:
 
 def _owner_of(id: str) -> str:
     return id.partition("/")[0]
+
+
+def pieces_of(job_id: str, overflow: bytes, cipher: Cipher | None) -> dict[str, Blob]:
+    """Cut a delivery's overflow into blobs, by their names in its envelope. Their owner covers its fallbacks too."""
+    owner, _, channel = job_id.partition(".")
+    pieces = {}
+    for number, start in enumerate(range(0, len(overflow), _PIECE_BYTES)):
+        piece = overflow[start : start + _PIECE_BYTES]
+        data = cipher.encrypt(piece) if cipher else b64encode(piece).decode()
+        pieces[f"{_PIECE}{number:02}"] = Blob(f"{owner}/{channel}.{number:02}", data)
+    return pieces
+
+
+def read_overflow(store: Store, cipher: Cipher, envelope: Envelope) -> bytes:
+    decode = cipher.decrypt if envelope.policy.encrypted else b64decode
+    refs = (ref for name, ref in sorted((envelope.blobs or {}).items()) if name.startswith(_PIECE))
+    return b"".join(decode(store.read_alone(partial(read, id=ref.id))) for ref in refs)
+
+
+def shared_parts(envelope: Envelope) -> list[tuple[str, BlobRef]]:
+    """Return the blobs that stand for a whole part of the body, each with that part's name."""
+    return [(name, ref) for name, ref in (envelope.blobs or {}).items() if not name.startswith(_PIECE)]
 
 
 def named_by(jobs: Sequence[NewJob], blobs: Sequence[Blob]) -> list[Blob]:

@@ -14,9 +14,10 @@ from notify._util.aio import can_await, off_loop
 from notify._util.timezones import LocalTime
 from notify.errors import NotifyError, StoreError, UsageError
 from notify.jobs import cancelling, keys
-from notify.jobs.blobs import Blob
+from notify.jobs.blobs import Blob, pieces_of
+from notify.jobs.blobs import add as add_blobs
 from notify.jobs.deferred import after_response, keys_awaiting_response
-from notify.jobs.envelope import WITH_TENANT, Envelope, Key, NewJob, Policy, dump, has_blobs, policy_of
+from notify.jobs.envelope import WITH_BLOBS, WITH_TENANT, Envelope, Key, NewJob, Policy, dump, has_blobs, policy_of
 from notify.jobs.execution import tracing
 from notify.jobs.held import HeldJobs
 from notify.jobs.options import Delay
@@ -84,11 +85,17 @@ class Enqueuer:
                 template.wait += delay
         return template
 
-    def new_job(self, id: str, envelope: Envelope, template: JobTemplate, keys: list[Key]) -> NewJob:
+    def new_job(
+        self, id: str, envelope: Envelope, template: JobTemplate, keys: list[Key], overflow: bytes = b""
+    ) -> NewJob:
         if len(envelope.body) > MAX_BYTES:
             raise too_large(short_name(envelope.name))
         if envelope.policy.encrypted:
             envelope.body = self._encrypted(envelope.body)
+        pieces = self._pieces(id, overflow, encrypted=envelope.policy.encrypted) if overflow else None
+        if pieces:
+            envelope.v = WITH_BLOBS
+            envelope.blobs = (envelope.blobs or {}) | {name: blob.ref for name, blob in pieces.items()}
         envelope.trace = template.trace
         if (tenant := self._app.tenants.current()) is not None:
             envelope.v, envelope.tenant = max(envelope.v, WITH_TENANT), dump_tenant(tenant)
@@ -96,10 +103,16 @@ class Enqueuer:
         partition = template.partition
         if self._placing and partition.priority == BULK:
             partition = self._placing.partition_for(tenant, partition)
-        return NewJob(id, partition, dump(envelope), *timing, keys, template.connection)
+        job = NewJob(id, partition, dump(envelope), *timing, keys, template.connection)
+        if pieces:
+            job.blobs += pieces.values()
+        return job
 
     def new_blob(self, id: str, part: msgspec.Raw, *, encrypted: bool) -> Blob:
         return Blob(id, bytes(self._encrypted(part) if encrypted else part).decode())
+
+    def _pieces(self, id: str, overflow: bytes, *, encrypted: bool) -> dict[str, Blob]:
+        return pieces_of(id, overflow, self._app.cipher if encrypted else None)
 
     def _encrypted(self, body: msgspec.Raw) -> msgspec.Raw:
         return msgspec.Raw(msgspec.json.encode(self._app.cipher.encrypt(bytes(body))))
@@ -248,6 +261,8 @@ class Enqueuer:
             elif reserve and job.connection != "database":
                 due_at += self._app.lease
             rows.append(job.queued(due_at))
+            if job.blobs:
+                add_blobs(connection, job.blobs, now)
         self._app.queue.database.push(connection, rows)
         return list(jobs)
 

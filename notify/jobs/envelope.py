@@ -45,6 +45,16 @@ class BlobRef(NamedTuple):
     size: int
 
 
+class Blob(Struct):
+    id: str
+    data: str
+    """A shared part has the form of an envelope's body. A piece of a job's overflow is base64, or a cipher's token."""
+
+    @property
+    def ref(self) -> BlobRef:
+        return BlobRef(self.id, len(self.data))
+
+
 class Envelope(Struct, omit_defaults=True):
     """An envelope holds a job's payload and all else about it that never changes."""
 
@@ -70,7 +80,7 @@ class Envelope(Struct, omit_defaults=True):
     """These are the `aliases` of the key that `unique` names."""
     tenant: StoredTenant | None = None
     blobs: dict[str, BlobRef] | None = None
-    """These parts of the payload are stored beside the job, and are null in its body."""
+    """These parts of the payload are stored beside the job: shared ones, which are null in its body, and overflow."""
 
 
 class ErrorNote(Struct):
@@ -127,6 +137,8 @@ class NewJob(Struct, tag="job", omit_defaults=True):
     connection: str = "database"
     history: str | None = None
     hop: int = msgspec.field(default=0, name="leg")
+    blobs: list[Blob] = []
+    """These hold the overflow of the job and its fallbacks, and are written with it."""
 
     def queued(self, due_at: float) -> QueuedJob:
         return QueuedJob(self.id, self.partition, due_at, self.envelope, self.history, hop=self.hop)

@@ -178,7 +178,7 @@ def lasting_name(path: str) -> str:
 def find(path: str, *, may_import: bool = True) -> type:
     path, _, own_type = path.partition("#")
     module_name, _, name = LOCATIONS.get(path, path).partition(":")
-    module = _module(module_name, may_import)
+    module = trusted_module(module_name, may_import)
     found = module and _attribute(module, name)
     if own_type and not (isinstance(found, type) and type_of(found) == own_type):
         found = _types.get(own_type, found)
@@ -200,7 +200,8 @@ def find(path: str, *, may_import: bool = True) -> type:
     return found
 
 
-def _module(name: str, may_import: bool) -> ModuleType | None:
+def trusted_module(name: str, may_import: bool) -> ModuleType | None:
+    """Return the module if it is loaded, or if a payload may import it."""
     if name in sys.modules:
         return sys.modules[name]
     main = sys.modules["__main__"]

@@ -3,6 +3,7 @@
 import base64
 import dataclasses
 import math
+import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
@@ -67,6 +68,9 @@ SCALARS_BY_TAG = {scalar.tag: scalar for scalar in SCALARS}
 
 
 MAX_BYTES = 1024 * 1024
+MAX_OVERFLOW_BYTES = 40 * 1024 * 1024
+_OVERFLOWS_FROM, _LONG_VALUE = 256 * 1024, 512
+_LINK = re.compile(r"""https?://[^\s"'<>]+""")
 MAX_DEPTH = 100
 _ATOMS = {str, int, float, bool, bytes, type(None)}
 _CONTAINERS = (tuple, set, frozenset)
@@ -99,14 +103,15 @@ class Encoder:
         self._orm = orm
         self._async_name = async_name
         self._bytes_left = MAX_BYTES
+        self._overflow: bytearray | None = None
         self._paths: dict[type, str] = {}
         self._model_starts: dict[type, bytes] = {}
         self._object_classes: set[type] = set()
         self.models: list[Any] = []
 
-    def json(self, value: object, name: str | None = None) -> msgspec.Raw:
+    def json(self, value: object, name: str | None = None, limit: int = MAX_BYTES) -> msgspec.Raw:
         name = name or type(value).__name__
-        self._bytes_left = MAX_BYTES
+        self._bytes_left = limit
         try:
             encoded = msgspec.json.encode(self._encode(value, 0))
         except _Refused as refusal:
@@ -116,9 +121,26 @@ class Encoder:
             raise too_large(name) from None
         except UnicodeEncodeError:
             raise PayloadError(f"{name} holds text with a lone surrogate, which is not Unicode. Pass bytes.") from None
-        if len(encoded) > MAX_BYTES:
+        if len(encoded) > limit:
             raise too_large(name)
         return msgspec.Raw(encoded)
+
+    def json_with_overflow(self, value: object, name: str) -> tuple[msgspec.Raw, bytes]:
+        """Encode as `json` does. If the value is large, its long texts and bytes are returned apart, as overflow."""
+        with suppress(PayloadError):  # any other fault is met again
+            return self.json(value, name, _OVERFLOWS_FROM), b""
+        overflow = self._overflow = bytearray()
+        try:
+            return self.json(value, name), bytes(overflow)
+        finally:
+            self._overflow = None
+
+    def _to_overflow(self, value: str | bytes, overflow: bytearray) -> Any:
+        data, start = value.encode() if isinstance(value, str) else value, len(overflow)
+        if start + len(data) > MAX_OVERFLOW_BYTES:
+            raise _Refused(f"takes it over the {MAX_OVERFLOW_BYTES >> 20} MiB that it may hold. Send a link instead.")
+        overflow += data
+        return {"$": "overflow", "v": [start, len(overflow), isinstance(value, str)]}
 
     def recipient_json(self, recipient: Any) -> msgspec.Raw:
         """Encode as `json` does, but the usual model faster. The caller has checked that it is usable here."""
@@ -149,6 +171,8 @@ class Encoder:
 
     def _encode(self, value: Any, depth: int) -> Any:
         cls = type(value)
+        if self._overflow is not None and cls in (str, bytes) and len(value) >= _LONG_VALUE:
+            return self._to_overflow(value, self._overflow)
         # No more bytes than the JSON will take, so that a huge value is refused before it is built.
         self._bytes_left -= 1 + (
             len(value) if cls is str or cls is bytes else value.bit_length() // 4 if cls is int else 0
@@ -360,7 +384,15 @@ _CONTAINERS_BY_TAG = {"tuple": tuple, "set": set, "frozenset": frozenset}
 class Decoder:
     """A decoder rebuilds values from parsed JSON, and asks `lookup` for each model."""
 
-    def __init__(self, orm: Orm, lookup: ModelLookup = lambda _cls, _key: None, classes: Classes | None = None) -> None:
+    def __init__(
+        self,
+        orm: Orm,
+        lookup: ModelLookup = lambda _cls, _key: None,
+        classes: Classes | None = None,
+        read_overflow: Callable[[], bytes] = bytes,
+    ) -> None:
+        self._read_overflow = read_overflow
+        self._overflow: bytes | None = None
         self.classes = {} if classes is None else classes
         self._orm = orm
         self._lookup = lookup
@@ -409,7 +441,15 @@ class Decoder:
             return self._class(tree, lambda cls: issubclass(cls, AnyUrl | SecretStr | SecretBytes))(self.decode(stored))
         if tag == "pydantic":
             return self._pydantic(tree)
+        if tag == "overflow":
+            return self._from_overflow(*stored)
         raise PayloadError(f"A payload holds the unknown kind {tag!r}.")
+
+    def _from_overflow(self, start: int, end: int, is_text: bool) -> str | bytes:
+        overflow = self._overflow = self._overflow or self._read_overflow()
+        if len(overflow) < end:
+            raise PayloadError("The stored job is damaged: a part of its payload is missing.")
+        return overflow[start:end].decode() if is_text else overflow[start:end]
 
     def _is_stored_by_fields(self, cls: type) -> bool:
         return (issubclass(cls, Storable) or dataclasses.is_dataclass(cls)) and not self._orm.is_model_class(cls)
@@ -498,11 +538,12 @@ def _texts(tree: Any) -> Iterator[str]:
     elif type(tree) is not dict:
         if tree is not None and type(tree) is not bool:
             yield str(tree)
+            yield from _LINK.findall(str(tree))  # a spam filter quotes a link, which may be a password reset's
     elif (tag := tree.get("$")) is None:
         yield from _texts([*tree, *tree.values()])
     elif tag in ("object", "pydantic"):
         yield from _texts([*tree["v"].values(), *tree.get("private", {}).values()])
-    elif tag not in ("model", "member"):
+    elif tag not in ("model", "member", "overflow"):
         yield from _texts([tree["v"], tree.get("keys")])
         if tag in SCALARS_BY_TAG:
             with suppress(ValueError, LookupError):  # what cannot be loaded is quoted only as it is stored
