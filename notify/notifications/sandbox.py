@@ -4,6 +4,7 @@ import fnmatch
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -48,21 +49,23 @@ class Sandbox:
 
     def messages(self, channel: str | None = None, *, limit: int | None = None) -> list[KeptMessage]:
         """Return the kept messages, newest first."""
-        return self._matching(f"0*.{channel or '*'}.*", limit)
+        return list(islice(self.older_than(None, channel), limit))
+
+    def older_than(self, id: str | None, channel: str | None = None) -> Iterator[KeptMessage]:
+        """Yield the messages that were kept before the one with this id, or all of them, newest first."""
+        return self._matching(f"0*.{channel or '*'}.*", id)
 
     def message(self, id: str) -> KeptMessage | None:
-        found = self._matching(f"{id}.*", None) if _ID.fullmatch(id) else []
+        found = self._matching(f"{id}.*") if _ID.fullmatch(id) else ()
         return next((each for each in found if each.id == id), None)
 
-    def _matching(self, pattern: str, limit: int | None) -> list[KeptMessage]:
+    def _matching(self, pattern: str, before: str | None = None) -> Iterator[KeptMessage]:
         suffixes: defaultdict[str, list[str]] = defaultdict(list)
         for name in fnmatch.filter(os.listdir(self.folder) if self.folder.is_dir() else (), pattern):  # noqa: PTH208
             id, _, suffix = name.rpartition(".")
             suffixes[id].append(suffix)
-        return [
-            KeptMessage(id, id.split(".")[1], {suffix: self.folder / f"{id}.{suffix}" for suffix in suffixes[id]})
-            for id in sorted(suffixes, reverse=True)[:limit]
-        ]
+        for id in sorted((id for id in suffixes if not before or id < before), reverse=True):
+            yield KeptMessage(id, id.split(".")[1], {suffix: self.folder / f"{id}.{suffix}" for suffix in suffixes[id]})
 
     def prune(self, before: float) -> int:
         floor = id_floor(before)

@@ -25,6 +25,7 @@ from notify.jobs.batches.state import (
     cancelled_among,
     hasten,
     size_of,
+    tenant_digest_of,
 )
 from notify.jobs.batches.tree import Path, Tree, count_ended, is_cancelled, is_cancelled_by_user, reached_by_failure
 from notify.jobs.enqueue import Enqueuer
@@ -58,6 +59,7 @@ class GroupProgress:
         size = size_of(step)
         state = GroupState([*(path[-1].state.path if path else ()), step.id], size, size, len(step.steps))
         state.allow_failures, state.name, state.options = step.allow_failures, step.name, step.options
+        state.tenant_digest = tenant_digest_of(step.steps) if step.is_batch else None
         group = Group(step.id, step.is_batch, state)
         self._tree.add(group, step)
         now = step.steps if step.is_batch else step.steps[:1]
@@ -86,7 +88,7 @@ class GroupProgress:
 
         Its batch may have finished meanwhile, but has no callbacks to repeat.
         """
-        empty = GroupState([id], 0, 0, 0, allow_failures=True, name=name)
+        empty = GroupState([id], 0, 0, 0, allow_failures=True, name=name, tenant_digest=tenant_digest_of(jobs))
         # A row to lock, since a repeat of the call may be running too.
         row = {"id": id, "is_batch": 1, "state": dump(empty), "finished_at": self._now}
         upsert(self._connection, tables.groups, [row], ())

@@ -10,10 +10,11 @@ from sqlalchemy import Connection, bindparam, delete, or_, select, update
 
 from notify._util.clock import new_id
 from notify.jobs import keys
-from notify.jobs.envelope import Key, NewJob, dump
+from notify.jobs.envelope import Key, NewJob, dump, read_envelope
 from notify.store import tables
 from notify.store.dialects import PRUNE_STEP, by_primary_key, chunks, delete_listed, has_text, starts_with
 from notify.store.tables import groups as table
+from notify.tenancy import tenant_text
 
 CANCELLED = "cancelled"
 CLEARED = "cleared"
@@ -83,6 +84,8 @@ class GroupState(Struct, omit_defaults=True):
     """This is true if a retry has reopened the group after the chain around it had gone on or ended."""
     spent: list[str] = []
     """These callbacks were already run or passed over when a retry reopened the group."""
+    tenant_digest: str | None = None
+    """A batch is listed by its tenant. It keeps a digest, so that no forgotten tenant's id stays behind."""
 
     @property
     def job_prefixes(self) -> tuple[str, ...]:
@@ -114,6 +117,13 @@ def starting_jobs(step: Step, *, in_chain: bool = False, followed: bool = False)
     followed = followed or (not step.is_batch and len(step.steps) > 1)
     for child in step.steps if step.is_batch else step.steps[:1]:
         yield from starting_jobs(child, in_chain=not step.is_batch, followed=followed)
+
+
+def tenant_digest_of(steps: Sequence[Step]) -> str | None:
+    """Return the digest of the tenant of one call's steps, which all have the same."""
+    first = next((job for step in steps for job, _ in starting_jobs(step)), None)
+    tenant = tenant_text(read_envelope(first.envelope).tenant) if first else None
+    return None if tenant is None else keys.digest(tenant)
 
 
 def member_id(root: str) -> str:

@@ -1,9 +1,10 @@
 """The dashboard's pages on the sandbox."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from email import policy
 from email.parser import BytesParser
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from starlette.requests import Request
@@ -14,25 +15,46 @@ from notify.errors import NotFound
 from notify.notifications import log
 from notify.notifications.sandbox import KeptMessage
 from notify.store.tables import deliveries as table
-from notify.web.dashboard_app.templating import page
+from notify.web.dashboard_app.templating import link, page, tenant_of
 
 if TYPE_CHECKING:
     from notify.app import App
 
 _PAGE = 50
+_LOOKED_UP_AT_ONCE = 500
 # In an origin of its own and with no scripts, also when it is opened outside its frame.
 _MAIL_POLICY = "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data: https:; frame-ancestors 'self'"
 
 
 def sandbox(app: "App", request: Request) -> Response:
-    channel = request.query_params.get("channel")
-    kept = app.sandbox.messages(channel if channel in app.channels else None, limit=_PAGE)
-    ids = [each.id for each in kept]
-    logged = {record.id: record for record in app.store.query(lambda c: log.newest(c, [table.c.id.in_(ids)], _PAGE))}
-    rows = [(each, logged.get(each.id), time_of(each.id)) for each in kept]
-    return page(
-        request, "sandbox", rows=rows, channel=channel, channels=[n for n, c in app.channels.items() if c.outbound]
+    channel, before, tenant = (
+        request.query_params.get("channel"),
+        request.query_params.get("before"),
+        tenant_of(request),
     )
+    kept = app.sandbox.older_than(before, channel if channel in app.channels else None)
+    found = list(islice(_with_records(app, kept, tenant), _PAGE + 1))
+    return page(
+        request,
+        "sandbox",
+        rows=[(each, record, time_of(each.id)) for each, record in found[:_PAGE]],
+        older=len(found) > _PAGE and link(request, "sandbox", channel=channel, tenant=tenant, before=found[-2][0].id),
+        is_later_page=bool(before),
+        channel=channel,
+        channels=[name for name, each in app.channels.items() if each.outbound],
+    )
+
+
+def _with_records(
+    app: "App", kept: Iterator[KeptMessage], tenant: str | None
+) -> Iterator[tuple[KeptMessage, log.DeliveryRecord | None]]:
+    """Yield the tenant's messages, or all, each with its row of the log. Only the log knows a message's tenant."""
+    own = [table.c.tenant == tenant] if tenant else []
+    while some := list(islice(kept, _LOOKED_UP_AT_ONCE if tenant else _PAGE + 1)):
+        with app.store.read() as connection:
+            records = log.newest(connection, [table.c.id.in_([each.id for each in some]), *own], None)
+        logged = {record.id: record for record in records}
+        yield from ((each, logged.get(each.id)) for each in some if not tenant or each.id in logged)
 
 
 def message(app: "App", request: Request) -> Response:

@@ -83,7 +83,7 @@ def _action(path: str, action: Callable[["App", Request, Sequence[tuple[str, str
 
     async def endpoint(request: Request) -> Response:
         form = await form_of(request)
-        _refuse_unstorable(*request.path_params.values(), *(value for _, value in form))
+        _refuse_unstorable(*request.path_params.values(), *(value for name, value in form if name != "back"))
         return RedirectResponse(await run_in_threadpool(action, current_app(), request, form), 303)
 
     return Route(path, endpoint, methods=["POST"])

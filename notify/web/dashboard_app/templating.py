@@ -1,57 +1,25 @@
 """Renders the dashboard's pages."""
 
-import html
-import re
-from collections.abc import Mapping
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from markupsafe import Markup, escape
+from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from notify._util.clock import moment
 from notify._util.text import counted, span
 from notify.context import current_app
+from notify.web.dashboard_app.mrkdwn import emoji, mrkdwn
+from notify.web.dashboard_app.outcomes import outcome_in
 from notify.web.security import base_of
 
-_REFERENCE = re.compile(r"<([^<>|]*)(?:\|([^<>]*))?>")
-_STYLES = {"*": "b", "_": "i", "~": "s", "`": "code"}
-_STYLED = re.compile(r"(?<![^\s(])([*_~`])(?=\S)([^\n]{1,500}?)(?<=\S)\1(?![^\s.,:;!?)])")
-
-
-def mrkdwn(text: Mapping[str, Any]) -> Markup:
-    """Links are shown and do not lead anywhere."""
-    source = str(text.get("text", ""))
-    if text.get("type") != "mrkdwn":
-        return escape(html.unescape(source))
-    pieces, shown = _REFERENCE.split(source), Markup()
-    for place in range(0, len(pieces), 3):
-        shown += _styled(html.unescape(pieces[place]))
-        if reference := pieces[place + 1 : place + 3]:
-            target, label = (html.unescape(part or "") for part in reference)
-            shown += Markup('<span class="reference" title="{}">{}</span>').format(target, label or target)
-    return shown
-
-
-def _styled(text: str) -> Markup:
-    return Markup(
-        _STYLED.sub(lambda found: f"<{_STYLES[found[1]]}>{found[2]}</{_STYLES[found[1]]}>", str(escape(text)))
-    )
-
-
-# What an action did comes back as one of these and a count, so that a link cannot put words on the page.
-_OUTCOMES = {
-    "retried": "Queued {} again.",
-    "forgotten": "Deleted {} from the failed list.",
-    "paused": "The queue is paused. Sends are still accepted.",
-    "resumed": "The queue is running again.",
-    "cancelled": "The batch is cancelled. Its jobs that have not started never will.",
-    "unsuppressed": "The suppression is lifted.",
-}
+Form = Sequence[tuple[str, str]]
+_OF_AN_OUTCOME = ("did", "count", "left")
 _REASONS = {
     "no_route": "The recipient has no address for this channel.",
     "no_inbox": "The recipient is not stored, so it has no inbox.",
@@ -78,7 +46,7 @@ _REASONS = {
 }
 _TONES = {
     **dict.fromkeys(("sent", "delivered", "done", "finished", "working", "running"), "good"),
-    **dict.fromkeys(("retrying", "paused", "cancelled"), "warn"),
+    **dict.fromkeys(("retrying", "paused", "cancelling", "cancelled"), "warn"),
     **dict.fromkeys(("failed", "interrupted", "no worker"), "bad"),
 }
 
@@ -118,27 +86,54 @@ _pages.filters |= {
     "explained": lambda reason: _REASONS.get(reason, reason or ""),
     "tone": lambda state: _TONES.get(state, ""),
     "mrkdwn": mrkdwn,
+    "emoji": emoji,
 }
 
 
 def link(request: Request, *path: str, **query: object) -> str:
-    given = urlencode({name: value for name, value in query.items() if value})
-    return f"{base_of(request)}/{'/'.join(quote(part, safe='') for part in path)}" + (f"?{given}" if given else "")
+    return _with_query(f"{base_of(request)}/{'/'.join(quote(part, safe='') for part in path)}", query)
+
+
+def _with_query(path: str, query: dict[str, object]) -> str:
+    given = urlencode({name: value for name, value in query.items() if value or (name == "count" and value == 0)})
+    return f"{path}?{given}" if given else path
+
+
+def back(request: Request, form: Form, *otherwise: str, **outcome: object) -> str:
+    """Return the address of the page that the form was on, or else of the path `otherwise`, with the outcome."""
+    if "back" not in (fields := dict(form)):
+        return link(request, *otherwise, **outcome)
+    path, _, query = fields["back"].partition("?")
+    # Built again from its parts, so that it cannot lead out of the dashboard.
+    parts = [unquote(part) for part in path.split("/") if unquote(part).strip(".")]
+    return _with_query(link(request, *parts), {**dict(parse_qsl(query)), **outcome})
+
+
+def tenant_of(request: Request) -> str | None:
+    """Return the tenant that a list is filtered by."""
+    return request.query_params.get("tenant", "").strip() or None
+
+
+class _Links:
+    """A template's `url` makes links, and knows the page that it is on."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self.query = {name: value for name, value in request.query_params.items() if name not in _OF_AN_OUTCOME}
+        self.here = _with_query(quote(request.scope["path"].removeprefix(base_of(request))), {**self.query})
+
+    def __call__(self, *path: str, **query: object) -> str:
+        return link(self._request, *path, **query)
 
 
 def page(request: Request, name: str, status: int = 200, /, **values: Any) -> HTMLResponse:
-    app, asked = current_app(), request.query_params
-    count = asked.get("count", "")
-    outcome = _OUTCOMES.get(asked.get("did", ""), "").format(
-        counted(int(count[:12]) if count.isdecimal() else 0, "job")
-    )
+    app = current_app()
     frame = {
         "app_name": app.settings.app_name,
         "in_sandbox": app.sandbox.enabled or app.sandbox.folder.is_dir(),
-        "outcome": outcome,
+        "outcome": outcome_in(request.query_params),
+        "has_tenants": app.tenants.tenancy is not None,
+        "tenant": tenant_of(request) or "",
+        "url": _Links(request),
     }
-
-    def url(*path: str, **query: object) -> str:
-        return link(request, *path, **query)
-
-    return HTMLResponse(_pages.get_template(f"{name}.html").render(url=url, **frame, **values), status)
+    return HTMLResponse(_pages.get_template(f"{name}.html").render(frame | values), status)
