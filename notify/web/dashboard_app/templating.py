@@ -36,6 +36,8 @@ _REASONS = {
     "capped": "The recipient has had as many of these as its cap allows.",
     "awaiting_cap": "Waiting to see whether the last messages that its cap allows go.",
     "read": "It had been read in the inbox.",
+    "retried": "It was retried by hand, and waits for a worker.",
+    "unfollowed": "The recipient no longer follows its topic.",
     "cancelled": "It was cancelled.",
     "cleared": "Its queue was cleared.",
     "expired": "It expired before it could go.",

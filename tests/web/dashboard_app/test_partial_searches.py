@@ -119,7 +119,7 @@ def test_every_group_of_failures_can_be_reached(app, operator, monkeypatch):
         Broken(problem).dispatch()
         app.drain(advance=1)
     pages = following(operator, operator.get("/failed").text, "Older")
-    assert sorted(re.findall(r"The \w+ is gone\.", "".join(pages))) == sorted(problems)
+    assert sorted(re.findall(r">(The \w+ is gone\.)<", "".join(pages))) == sorted(problems)
 
 
 def test_a_mail_is_found_by_its_message_id(app, operator):
