@@ -11,8 +11,7 @@ from msgspec.json import encode
 from notify.channels.base import Delivery, Receipt
 from notify.channels.http import HttpClient, HttpReply, Sending, deadline_in, time_allowed
 from notify.channels.http_provider import HttpProvider
-from notify.channels.mail.smtp.oauth import GrantedTokens
-from notify.channels.mail.smtp.replies import Refusal
+from notify.channels.oauth import NoToken, ServiceAccountTokens
 from notify.channels.push import apns
 from notify.channels.push.compose import as_text
 from notify.channels.push.message import ComposedPush
@@ -41,7 +40,7 @@ class FcmProvider(HttpProvider):
             raise ConfigurationError("must be fcm://?key=account.json, or fcm://PROJECT_ID?key=account.json.")
         self._key_file = key_file(self.options, "a service account's key in JSON")
         self._project = self.host
-        self._tokens = GrantedTokens("", {"oauth": "google", "key": str(self._key_file), "scope": _SCOPE})
+        self._tokens = ServiceAccountTokens(self._key_file, _SCOPE)
 
     def secrets(self) -> list[str]:
         return [*super().secrets(), *self._tokens.secrets()]
@@ -68,7 +67,7 @@ class FcmProvider(HttpProvider):
             try:
                 async with asyncio.timeout_at(deadline):
                     token = await self._tokens.get(refused)
-            except (Refusal, TimeoutError) as error:
+            except (NoToken, TimeoutError) as error:
                 raise ProviderDown(f"Cannot sign in to FCM. {str(error) or 'It timed out'}.") from None
             self._project = self._project or await asyncio.to_thread(self._project_of_key)
             headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}

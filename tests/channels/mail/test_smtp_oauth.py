@@ -154,7 +154,7 @@ def test_the_users_own_function_gives_the_tokens(server, is_async):
 
 
 def test_a_function_that_raises_or_hangs_is_an_outage(server, monkeypatch):
-    monkeypatch.setattr(oauth, "_FETCH_SECONDS", 0.05)
+    monkeypatch.setattr(oauth, "FETCH_SECONDS", 0.05)
 
     async def broken():
         raise KeyError("access_token")

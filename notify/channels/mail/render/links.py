@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from functools import lru_cache
 from html import unescape
 
+from notify.channels.mail.render.jinja_source import RAW, RAW_BLOCK, VERBATIM
 from notify.channels.text import SLOT, checked_link
 from notify.errors import RenderError
 
@@ -28,26 +29,23 @@ The second mark matters where a value takes the place of written text, as in `_(
 _SCHEME = "[A-Za-z][A-Za-z0-9+.-]*+:"
 _IGNORED_BY_BROWSERS = re.compile(r"[\x00-\x20]")
 
-_RAW = r"\{%[-+]?\s*raw\s*[-+]?%\}"
-_VERBATIM = rf"{_RAW}.*?\{{%[-+]?\s*endraw\s*[-+]?%\}}"
 _CONSTANT = r"""\{\{-?\s*(?:"[^"]*"|'[^']*')\s*(?:\|\s*safe\s*)?-?\}\}"""
 _JINJA = r"\{\{.*?\}\}|\{%.*?%\}|\{#.*?#\}"
 _BRANCH = r"\{%[-+]?\s*(?:if|elif|else|endif)\b.*?%\}"
-_CODE = rf"(?>{_VERBATIM}|{_CONSTANT}|{_JINJA})"
+_CODE = rf"(?>{RAW_BLOCK}|{_CONSTANT}|{_JINJA})"
 _NAME = rf"(?<![\w:-])(?i:{'|'.join(sorted(ADDRESS_ATTRIBUTES))})\s*=\s*"
 _IN_SOURCE = re.compile(
-    # A translated block is left alone, as its text is the key to the catalog.
-    rf"\{{%[-+]?\s*trans\b.*?\{{%[-+]?\s*endtrans\b|{_VERBATIM}|{_JINJA}"
+    rf"{VERBATIM}|{_JINJA}"
     rf"""|({_NAME}(?:(")|(')|))((?(2)(?:{_CODE}|[^"])*+|(?(3)(?:{_CODE}|[^'])*+|(?:{_CODE}|[^\s>])*+)))""",
     re.DOTALL,
 )
-_IN_VERBATIM = re.compile(rf"""({_NAME}(?:"(?=[^"]+"|\{{\{{)|'(?=[^']+'|\{{\{{)|(?=[^\s"'>{{]+[\s>])))({_SCHEME})?""")
-_LITERAL = rf"(?>{_VERBATIM}|{_CONSTANT}|(?!\{{[{{%#])[^{SLOT}])"
+_IN_RAW_BLOCK = re.compile(rf"""({_NAME}(?:"(?=[^"]+"|\{{\{{)|'(?=[^']+'|\{{\{{)|(?=[^\s"'>{{]+[\s>])))({_SCHEME})?""")
+_LITERAL = rf"(?>{RAW_BLOCK}|{_CONSTANT}|(?!\{{[{{%#])[^{SLOT}])"
 _IF, _ELSE, _ENDIF = (rf"(?>\{{%[-+]?\s*(?:{words})\b.*?%\}})" for words in ("if", "elif|else", "endif"))
 # An `if` must end inside the quotes, or another branch could go on with a value.
 _NO_VALUE = re.compile(rf"(?:{_LITERAL}|{_IF}(?:{_LITERAL}|{_ELSE})*+{_ENDIF})++", re.DOTALL)
-_HARMLESS_BRANCH = re.compile(rf"(?:^|(?>{_BRANCH}))\s*(?={HARMLESS_START.pattern}|{_RAW}\{{)", re.DOTALL)
-_WRITTEN_SCHEME = re.compile(rf"""(?:^|(?>{_BRANCH})|{_RAW}|(?={_CONSTANT})\{{\{{-?\s*["'])\s*{_SCHEME}""")
+_HARMLESS_BRANCH = re.compile(rf"(?:^|(?>{_BRANCH}))\s*(?={HARMLESS_START.pattern}|{RAW}\{{)", re.DOTALL)
+_WRITTEN_SCHEME = re.compile(rf"""(?:^|(?>{_BRANCH})|{RAW}|(?={_CONSTANT})\{{\{{-?\s*["'])\s*{_SCHEME}""")
 _USUAL = r"https?://|mailto:|tel:|#"
 _IS_USUAL = re.compile(_USUAL)
 _UNUSUAL_HREF = re.compile(rf'( href=")(?!{_USUAL})({_SCHEME})?')
@@ -67,7 +65,7 @@ def mark_written(source: str) -> str:
     def mark(found: re.Match[str]) -> str:
         start, address = found[1], found[4]
         if start is None:
-            return _IN_VERBATIM.sub(_marked, found[0]) if re.match(_RAW, found[0]) else found[0]
+            return _IN_RAW_BLOCK.sub(_marked, found[0]) if re.match(RAW, found[0]) else found[0]
         if _IS_USUAL.match(address):
             return found[0]
         is_whole = found.end() < len(source) and (found[2] or found[3] or "{" not in address)

@@ -10,7 +10,7 @@ from jinja2 import BaseLoader, Environment, TemplateNotFound, TemplateSyntaxErro
 from jinja2.loaders import split_template_path
 
 from notify.channels.mail.render.fragments import CONTROL
-from notify.channels.mail.render.statement_lines import without_statement_lines
+from notify.channels.mail.render.jinja_source import VERBATIM, without_statement_lines
 from notify.channels.text import SLOT
 from notify.errors import RenderError
 from notify.i18n.catalogs import Translator
@@ -70,10 +70,9 @@ def _parse(translation: str) -> tuple[str, list[tuple[str, str]]]:
     return _FIELD.sub(lambda found: SLOT if found[1] else "%", translation), fields
 
 
-_VERBATIM = r"\{%[-+]?\s*(raw|trans)\b.*?\{%[-+]?\s*end\1\s*[-+]?%\}"
 # Minified CSS, as in "@media print{#main{…}}", where Jinja would see a comment and drop all up to the next "#}".
 _ID_IN_AT_RULE = re.compile(
-    rf"{_VERBATIM}|\{{#.*?#\}}"
+    rf"{VERBATIM}|\{{#.*?#\}}"
     r"|@(?:media|supports|container|layer|scope)\b(?:\{\{.*?\}\}|[^{};<])*+(\{#[\w-]++)(?=(?:(?!#\})[^{}])*+\{(?![{%]))",
     re.DOTALL,
 )
@@ -160,8 +159,8 @@ def _read(path: Path) -> str:
 
 def _refuse_css_comment(source: str, name: str, path: Path) -> None:
     for found in _ID_IN_AT_RULE.finditer(source):
-        if start := found[2]:
+        if start := found[1]:
             message = (
                 f"Jinja takes {start!r} in the CSS for the start of a comment; write '{{ {start[1:]}', with a space."
             )
-            raise TemplateSyntaxError(message, source.count("\n", 0, found.start(2)) + 1, name, str(path))
+            raise TemplateSyntaxError(message, source.count("\n", 0, found.start(1)) + 1, name, str(path))

@@ -1,12 +1,18 @@
-"""A template's line that holds only statements leaves no line in the mail."""
+"""Jinja's source is scanned here: for the blocks that are taken as written, and for lines that hold only statements."""
 
 import re
 
+RAW = r"\{%[-+]?\s*raw\s*[-+]?%\}"
+RAW_BLOCK = rf"{RAW}.*?\{{%[-+]?\s*endraw\s*[-+]?%\}}"
+_TRANS = r"\{%[-+]?\s*trans\b"
+VERBATIM = rf"{RAW_BLOCK}|{_TRANS}.*?\{{%[-+]?\s*endtrans\s*[-+]?%\}}"
+"""A translated block must stay as it is too, since its text is the key to the catalog."""
+
+_SKIPPED = rf"{VERBATIM}|(?:{RAW}|{_TRANS}).*"
 _STATEMENT = r"(?:\{%(?![-+]?\s*(?:trans|pluralize|endtrans|raw)\b)(?:(?!%\}).)*+%\}|\{#(?:(?!#\}).)*+#\})"
-_VERBATIM = r"\{%[-+]?\s*(raw|trans)\b.*?(?:\{%[-+]?\s*end\1\s*[-+]?%\}|\Z)"
 _UNCLOSED = r"\{#(?!.*?#\}).*|\{%(?!.*?%\}).*"
-_LINE = re.compile(rf"{_VERBATIM}|^[ \t]*+((?:{_STATEMENT}[ \t]*)+)\n|{_UNCLOSED}", re.DOTALL | re.MULTILINE)
-_BLOCK_TAG = re.compile(rf"{_VERBATIM}|\{{#.*?(?:#\}}|\Z)|\{{%([-+]?)\s*(for|if|elif|else|endfor|endif)\b", re.DOTALL)
+_LINE = re.compile(rf"{_SKIPPED}|^[ \t]*+((?:{_STATEMENT}[ \t]*)+)\n|{_UNCLOSED}", re.DOTALL | re.MULTILINE)
+_BLOCK_TAG = re.compile(rf"{_SKIPPED}|\{{#.*?(?:#\}}|\Z)|\{{%([-+]?)\s*(for|if|elif|else|endfor|endif)\b", re.DOTALL)
 
 
 def without_statement_lines(source: str) -> str:
@@ -14,8 +20,8 @@ def without_statement_lines(source: str) -> str:
     controlled = _controlled_tags(source)
 
     def drop(found: re.Match[str]) -> str:
-        statements = (found[2] or "").rstrip()
-        if not statements or statements[2] == "-" or statements[-3] == "-" or found.start(2) in controlled:
+        statements = (found[1] or "").rstrip()
+        if not statements or statements[2] == "-" or statements[-3] == "-" or found.start(1) in controlled:
             return found[0]
         # The line break moves into a comment, so errors keep their line numbers.
         return statements + "{#\n#}"
@@ -28,10 +34,10 @@ def _controlled_tags(source: str) -> set[int]:
     controlled: set[int] = set()
     bodies: list[int] = []
     for tag in _BLOCK_TAG.finditer(source):
-        if tag[3] in ("elif", "else", "endfor", "endif") and bodies:
+        if tag[2] in ("elif", "else", "endfor", "endif") and bodies:
             start = bodies.pop()
-            if tag[2] == "-":
+            if tag[1] == "-":
                 controlled.add(start)
-        if tag[3] in ("for", "if", "elif", "else"):
+        if tag[2] in ("for", "if", "elif", "else"):
             bodies.append(tag.start())
     return controlled
