@@ -329,6 +329,7 @@ class App(Runtime):
             topics.KIND: TopicHandler(self),
             held.KIND: held.HeldHandler(self),
             queued.KIND: queued.ScheduledHandler(self),
+            **self.framework.handlers(self),
         }
         return Runner(self, handlers, self.tally.note, tries or DEFAULT_TRIES, timeout or DEFAULT_TIMEOUT)
 

@@ -52,12 +52,18 @@ def subject_of(tenant: object, tag: str, recipient: str | None) -> str:
 
 def stopped(connection: Connection, envelopes: Sequence[Envelope]) -> list[bool]:
     """Say of each job whether one of its tags was cancelled after its call. Jobs without tags cost no query."""
+    return [at is not None for at in stopped_at(connection, envelopes)]
+
+
+def stopped_at(connection: Connection, envelopes: Sequence[Envelope]) -> list[float | None]:
+    """Return when each job was cancelled, if it was."""
     subjects = [_subjects_of(each) if each.policy.tags else () for each in envelopes]
     if not (marks := latest_marks(connection, {subject for own in subjects for subject in own})):
-        return [False] * len(envelopes)
+        return [None] * len(envelopes)
+    latest = (max((marks.get(subject, 0) for subject in own), default=0) for own in subjects)
     return [
-        any(marks.get(subject, 0) > (each.policy.tagged_at or each.created_at) for subject in own)
-        for each, own in zip(envelopes, subjects, strict=True)
+        at if at > (each.policy.tagged_at or each.created_at) else None
+        for each, at in zip(envelopes, latest, strict=True)
     ]
 
 

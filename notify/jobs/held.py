@@ -146,6 +146,10 @@ class HeldJobs:
         self._track(callback, held)
         self._write([callback])
 
+    def waiting(self) -> Iterator[Write]:
+        """Yield the writes that this process holds, and that have not been rolled back."""
+        return (writes.unpack(held.packed) for held in list(self._open.values()) if held.step != "delete")
+
     def release_waiting(self, batch: str | None = None) -> None:
         """Jobs whose transaction has only read are released, and failed writes repeated: all, or a batch's."""
         if waiting := [callback for callback, held in list(self._open.items()) if batch in (None, held.batch)]:

@@ -13,7 +13,7 @@ from notify.errors import UsageError
 from notify.jobs import keys
 from notify.jobs.batches.builders import Flow, PendingBatch
 from notify.jobs.batches.state import GroupPlan, Step, member_id
-from notify.jobs.enqueue import Enqueuer
+from notify.jobs.enqueue import Enqueuer, JobTemplate
 from notify.jobs.envelope import VERSION, Envelope, Key, NewJob
 from notify.jobs.execution.handler import JOBS_LANE
 from notify.jobs.job import HOOKS, Job
@@ -21,6 +21,7 @@ from notify.jobs.options import overrides, refuse_shadowed_hooks
 from notify.jobs.runtime import Runtime
 from notify.payload.classes import key_names, name_combinations, path_of
 from notify.payload.codec import Encoder
+from notify.queues.base import NUMBERED
 
 KIND = "job"
 
@@ -60,12 +61,7 @@ class JobPlanner:
         check_job(job)
         options = {**job.__notify_options__, **given}
         id, name = member_id(path[0]) if path else self._new_id(), path_of(type(job))
-        body = msgspec.Raw(msgspec.json.encode({"job": self.encoder.json(job)}))
-        now = self._clock.now()  # after encoding, whose flush may delete the former owner of a model's id
-        template = self._enqueuer.template(JOBS_LANE, options, now, [options.get("delay")])
-        if template.policy.tags:
-            template.policy.tagged_at = self._tagged_at = self._tagged_at or self._clock.exact()
-        envelope = Envelope(VERSION, KIND, name, now, template.policy, body)
+        envelope, template = self._wrap(KIND, name, msgspec.json.encode({"job": self.encoder.json(job)}), options)
         envelope.groups, envelope.batch = list(path), batch
         needed = []
         if options.get("unique"):
@@ -77,6 +73,20 @@ class JobPlanner:
                 for each in key_names(type(job))
             ]
         return self._enqueuer.new_job(id, envelope, template, needed)
+
+    def plan_call(self, kind: str, name: str, body: bytes, options: Mapping[str, Any], priority: int) -> NewJob:
+        """Plan a job of a framework's own kind. Its priority is from -100 to 100, where other jobs have 0."""
+        envelope, template = self._wrap(kind, name, body, options)
+        if priority:
+            template.partition = template.partition._replace(priority=NUMBERED - priority)
+        return self._enqueuer.new_job(self._new_id(), envelope, template, [])
+
+    def _wrap(self, kind: str, name: str, body: bytes, options: Mapping[str, Any]) -> tuple[Envelope, JobTemplate]:
+        now = self._clock.now()  # after encoding, whose flush may delete the former owner of a model's id
+        template = self._enqueuer.template(JOBS_LANE, options, now, [options.get("delay")])
+        if template.policy.tags:
+            template.policy.tagged_at = self._tagged_at = self._tagged_at or self._clock.exact()
+        return Envelope(VERSION, kind, name, now, template.policy, msgspec.Raw(body)), template
 
 
 def check_job(job: Job) -> None:

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from notify.events.bus import Events
     from notify.jobs.dispatch import JobService
     from notify.jobs.enqueue import Enqueuer
+    from notify.jobs.execution.handler import Handler
     from notify.jobs.options import Rate
     from notify.settings import Settings
 
@@ -60,6 +61,10 @@ class Framework:
     def catalog(self, locale: str) -> NullTranslations | None:
         """The framework's own translations, if it has any."""
         return None
+
+    def handlers(self, app: "Runtime") -> "dict[str, Handler]":
+        """The handlers of the framework's own kinds of job."""
+        return {}
 
 
 class Runtime(ABC):

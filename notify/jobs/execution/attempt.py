@@ -68,6 +68,8 @@ class Attempt(Struct, Generic[State], eq=False):
     started_at: float = 0.0
     span: "Span | None" = None
     stopped: Exception | None = None
+    error: Exception | None = None
+    """The error that it ended with, once it has."""
     left_behind: bool = False
     """Whether the job has been failed while its code runs on. What that code still writes is rolled back."""
     perishable: bool = False

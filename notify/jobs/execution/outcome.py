@@ -3,7 +3,7 @@
 import random
 import traceback
 from collections.abc import Sequence
-from typing import Generic, Literal
+from typing import Generic, Literal, TypeVar
 
 from msgspec import UNSET, Struct, structs
 
@@ -24,6 +24,7 @@ from notify.jobs.envelope import ErrorNote, History
 from notify.jobs.execution.attempt import Attempt, Interrupted, Result, Skip, State
 from notify.jobs.rate_limits import Throttle
 
+T = TypeVar("T")
 Ending = Literal["done", "skipped", "failed", "retrying", "released", "returned"]
 """`released` is the job's own wish to wait; `returned` is the worker giving back a claim. Neither uses a try."""
 
@@ -128,7 +129,7 @@ def judge(attempt: Attempt, error: Exception | None, now: float, default_tries: 
         asked = error.after if isinstance(error, Retry) else None
         wait = _backoff(policy.backoff, history.attempts) if asked is None else asked
         return Outcome(attempt, "retrying", history, message, _capped(attempt, now + wait))
-    trace = redact("".join(traceback.format_exception(error)), secrets, limit=20_000, error=error)
+    trace = traceback_of(error, secrets)
     return Outcome(attempt, "failed", history, message + why, traceback=trace, error_type=type(error).__name__)
 
 
@@ -137,8 +138,13 @@ def provider_notes(job: CurrentJob, now: float, secrets: Sequence[str]) -> list[
 
 
 def _keep(history: History, notes: list[ErrorNote]) -> None:
-    first, *later = (*history.errors, *notes)
-    history.errors = [first, *later[1 - _KEPT_ERRORS :]]
+    history.errors = first_and_latest([*history.errors, *notes])
+
+
+def first_and_latest(errors: Sequence[T]) -> list[T]:
+    """Return the errors that are kept of a job."""
+    first, *later = errors
+    return [first, *later[1 - _KEPT_ERRORS :]]
 
 
 def describe(error: Exception, secrets: Sequence[str]) -> str:
@@ -147,6 +153,10 @@ def describe(error: Exception, secrets: Sequence[str]) -> str:
     if isinstance(error, NotifyError) and type(error).__module__ == NotifyError.__module__:
         text = str(error) or type(error).__name__
     return redact(text, secrets, error=error)
+
+
+def traceback_of(error: Exception, secrets: Sequence[str]) -> str:
+    return redact("".join(traceback.format_exception(error)), secrets, limit=20_000, error=error)
 
 
 def _is_unknown(attempt: Attempt, error: Exception, sends: bool) -> bool:

@@ -26,11 +26,7 @@ from notify.payload.codec import Encoder
 
 class JobHandler(Handler[None, None]):
     def prepare(self, attempts: Sequence[Attempt[None]]) -> None:
-        if tagged := [attempt for attempt in attempts if attempt.envelope.policy.tags]:
-            with self._runtime.store.read() as connection:
-                for attempt in compress(tagged, cancelling.stopped(connection, [a.envelope for a in tagged])):
-                    attempt.problem = Skip(CANCELLED)
-        super().prepare([attempt for attempt in attempts if attempt.problem is None] if tagged else attempts)
+        super().prepare(skip_cancelled(self._runtime, attempts))
         for attempt in attempts:
             attempt.perishable = bool(attempt.models)  # a job may change its models, so they must be fresh
             attempt.quick_place = None if attempt.envelope.policy.at_most_once else _quick_place(attempt.cls)
@@ -45,6 +41,24 @@ class JobHandler(Handler[None, None]):
     def after(self, outcome: Outcome[None, None]) -> Hook | None:
         has_hook = outcome.state == "failed" and class_overrides(outcome.attempt, Job, "on_failure")
         return partial(_on_failure, outcome) if has_hook else None
+
+
+def skip_cancelled(app: Runtime, attempts: Sequence[Attempt]) -> Sequence[Attempt]:
+    """Skip the jobs with a cancelled tag, and return the others."""
+    if not (tagged := [attempt for attempt in attempts if attempt.envelope.policy.tags]):
+        return attempts
+    with app.store.read() as connection:
+        for attempt in compress(tagged, cancelling.stopped(connection, [each.envelope for each in tagged])):
+            attempt.problem = Skip(CANCELLED)
+    return [attempt for attempt in attempts if attempt.problem is None]
+
+
+async def begin(attempt: Attempt, executor: Executor) -> None:
+    """Raise if the job must not start. From here on, it may have had its effect."""
+    if attempt.envelope.policy.at_most_once:
+        await executor.in_thread(attempt.mark_start)
+    attempt.checkpoint()
+    attempt.in_doubt = _always
 
 
 def run_now(app: Runtime, job: Job) -> object:
@@ -80,10 +94,7 @@ async def _run(job: Job, stack: list[Middleware], executor: Executor, attempt: A
 
     async def handle() -> object:
         if attempt is not None:
-            if attempt.envelope.policy.at_most_once:
-                await executor.in_thread(attempt.mark_start)
-            attempt.checkpoint()
-            attempt.in_doubt = _always
+            await begin(attempt, executor)
         return await executor.in_session(job.handle)
 
     return await executor.closing(executor.through(stack, handle) if stack else handle())

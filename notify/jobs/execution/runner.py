@@ -235,7 +235,8 @@ class Runner:
         throttles, attempt.current.throttles = attempt.current.throttles, []
         if isinstance(attempt.stopped, AttemptTimeout):
             outcome.timed_out = throttles
-        outcome.error, outcome.result, outcome.freed_keys = error, handler.result(attempt), attempt.current.held_keys
+        outcome.error = attempt.error = error
+        outcome.result, outcome.freed_keys = handler.result(attempt), attempt.current.held_keys
         outcome.seconds = time.monotonic() - attempt.started_at if attempt.started_at else 0.0
         # The batch of a delivery allows failures.
         if outcome.state == "failed" and attempt.cancellations is not None and not handler.sends:
