@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from notify.errors import HiddenModel, MissingModel
+from notify.errors import HiddenModel, MissingModel, StoreError
 from notify.jobs import blobs, tombstones
 from notify.jobs.envelope import BlobRef
-from notify.jobs.execution.attempt import Attempt
+from notify.jobs.execution.attempt import Attempt, Interrupted
 from notify.jobs.runtime import Runtime
 from notify.orm.base import Key
 from notify.payload.codec import Decoder
@@ -73,7 +73,7 @@ def load_models(app: Runtime, attempts: Sequence[Attempt]) -> None:
             # Most jobs name no model, and their text shows it sooner than a walk would.
             if envelope.policy.encrypted or '"model"' in attempt.job.envelope:
                 want(attempt, decoder.models_in(attempt.body))
-            for named in envelope.blobs.items() if envelope.blobs else ():
+            for named in blobs.shared_parts(envelope) if envelope.blobs else ():
                 sharing[named].append(attempt)
         except Exception as error:
             attempt.problem = error
@@ -149,8 +149,16 @@ def decode(attempt: Attempt, part: str, *, missing_as_none: bool = False) -> Any
             )
         raise MissingModel(f"{name} has been deleted. To skip such jobs, set delete_when_missing=True.")
 
+    def read_overflow() -> bytes:
+        """It is read only now, so that a claim does not hold the attachments of all its jobs."""
+        try:
+            return blobs.read_overflow(app.store, app.cipher, attempt.envelope)
+        except StoreError as error:
+            raise Interrupted(str(error)) from None
+
+    app = attempt.current.app
     try:
-        return Decoder(attempt.current.app.orm, lookup, attempt.classes).decode(attempt.body.get(part))
+        return Decoder(app.orm, lookup, attempt.classes, read_overflow).decode(attempt.body.get(part))
     except Exception as error:
         attempt.problem = error
         raise
