@@ -1,26 +1,59 @@
 """The search finds deliveries by whatever an operator knows of them, in a time that does not grow with the log."""
 
 import re
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from sqlalchemy import ColumnElement, Connection, func, or_, select
+from sqlalchemy import Column, ColumnElement, Connection, Executable, bindparam, func, or_, select, union, union_all
 
-from notify.channels.base import Channel
-from notify.errors import NotifyError
-from notify.notifications import log, suppressions
+from notify.monitoring import listings
+from notify.monitoring.spellings import Address, addresses_in, keys_in
+from notify.notifications import log
+from notify.notifications.addresses import addressee
 from notify.notifications.log import DeliveryRecord
-from notify.notifications.recipients import Recipient
-from notify.store.dialects import has_item
+from notify.store import tables
+from notify.store.dialects import Statement, chunks, has_item, has_text, is_listed, starts_with
 from notify.store.tables import deliveries as table
+from notify.tenancy import prefix_in, prefix_of
+
+if TYPE_CHECKING:
+    from notify.app import App
 
 PAGE = 50
 ROWS_SEARCHED = 50_000
 """A search without an index reads this many rows at a time."""
 _MOST_OWNERS = 20
 _ROWS_OF_AN_ADDRESS = 5000
+_MOST_TENANTS, _MOST_KEYS = 100, 5000
 _ID = re.compile(r"[0-9a-f]{26}(?:[-.].*)?")
+_job, _index = tables.jobs.c, tables.addresses.c
+
+
+@dataclass(slots=True)
+class Subject:
+    """A subject is who or what the text of a search stands for."""
+
+    id: str | None = None
+    """This is the notification's id, if the text was one."""
+    addresses: list[Address] = field(default_factory=list)
+    logged_as: list[str] = field(default_factory=list)
+    """The log has rows with these first addresses, which need not be valid."""
+    addressees: list[str] = field(default_factory=list)
+    """The address index has rows under these keys."""
+    recipients: list[str] = field(default_factory=list)
+    """The store has deliveries for these keys, or the app has named them."""
+    possible_keys: set[str] = field(default_factory=set)
+    """A broker may have jobs for these."""
+    may_have_more_owners: bool = False
+    """The address may have had recipients who were not searched for."""
+    may_be_in_other_tenants: bool = False
+    may_be_from_first_release: bool = False
+    """Release 0.1 may have sent or queued something for the address that no index has."""
+
+    @property
+    def is_indexed(self) -> bool:
+        return bool(self.id or self.logged_as or self.addressees or self.recipients)
 
 
 @dataclass(slots=True)
@@ -28,39 +61,63 @@ class Found:
     records: list[DeliveryRecord] = field(default_factory=list)
     older: str | None = None
     """The next page starts at this id."""
-    recipients: list[str] = field(default_factory=list)
-    addresses: list[str] = field(default_factory=list)
-    """The addresses are in the form that suppressions use."""
-    id: str | None = None
-    """This is the notification's id, if the text was one."""
-    may_have_more_owners: bool = False
-    """The address may have had recipients who were not searched for."""
 
 
-def search(
-    connection: Connection,
-    channels: Mapping[str, Channel],
-    text: str,
-    filters: Mapping[str, str],
-    before: str,
-    key: str | None,
-) -> Found:
-    """`text` is an address, a number, a key, an id, or part of a class or a tag. `key` is the app's reading of it."""
-    found, conditions = Found(), _conditions(filters)
-    if before:
-        conditions.append(table.c.id < before)
-    indexed = _by_index(connection, channels, text, key, found) if text else []
-    if indexed:
-        # A query each, since an OR would make the database sort all their rows.
+def subject_of(app: "App", connection: Connection, text: str, tenant: str | None, key: str | None) -> Subject:
+    """`text` is an address, a number, a key or an id. `key` is the app's reading of it."""
+    if _ID.fullmatch(bare := text.removeprefix("<")):  # a Message-ID starts with its delivery's id
+        return Subject(id=bare.partition(".")[0])
+    subject = Subject(addresses=addresses_in(text, app.channels))
+    addressees = [addressee(*each) for each in subject.addresses]
+    spellings = {log.address_in(text), *(each.address for each in subject.addresses)}
+    subject.logged_as = _stored(_logged_addresses, connection, spellings)
+    subject.addressees = _stored(_indexed_addressees, connection, addressees)
+    keys = [*keys_in(text, app), *addressees]
+    if (tenancy := app.tenants.tenancy) and not tenancy.shared_users:
+        keys += [key] if key else []
+        most = min(_MOST_TENANTS, _MOST_KEYS // len(keys))
+        prefixes = [prefix_of(tenant)] if tenant else _tenant_prefixes(connection, most + 1)
+        subject.may_be_in_other_tenants = not (tenant or prefix_in(text)) and len(prefixes) > most
+        keys += [prefix + each for prefix in prefixes for each in keys if not prefix_in(each)]
+    # What was skipped before it was rendered has no address, so whoever has had this one is searched for too.
+    owners = [owner for address in subject.logged_as for owner in _owners(connection, address, tenant, subject)]
+    owners += _queued_owners(connection, subject.addressees)
+    stored = _stored(_known_recipients, connection, keys)
+    subject.recipients = list(dict.fromkeys([*([key] if key else []), *stored, *owners]))
+    subject.possible_keys = {*keys, *subject.recipients}
+    if subject.addresses and (last := listings.last_id_of_first_release(connection, app.clock.now())):
+        firsts = connection.execute(select(*(select(func.min(id)).scalar_subquery() for id in (table.c.id, _job.id))))
+        subject.may_be_from_first_release = any(first and first < last for first in firsts.one())
+    return subject
+
+
+def subject_with(connection: Connection, key: str, addresses: Collection[Address]) -> Subject:
+    """Return one recipient as a subject, with whatever else went to its addresses."""
+    return Subject(
+        recipients=[key],
+        logged_as=[each.address for each in addresses],
+        addressees=_stored(_indexed_addressees, connection, [addressee(*each) for each in addresses]),
+    )
+
+
+def search(connection: Connection, subject: Subject, text: str, filters: Mapping[str, str], before: str) -> Found:
+    """If the subject is in no index, `text` is taken for a tag or a part of a class's name."""
+    found, conditions = Found(), [*_conditions(filters), table.c.id < (before or "~")]
+    # Digits that match no phone number may still be a tag.
+    if subject.is_indexed or (subject.addresses and not text.isdecimal()):
+        indexed = [starts_with(table.c.id, subject.id)] if subject.id else []
+        indexed += [table.c.address == address for address in subject.logged_as]
+        indexed += [table.c.recipient == key for key in subject.recipients]
         pages = [log.newest(connection, [one, *conditions], PAGE + 1) for one in indexed]
-        records = sorted(
-            {record.id: record for page in pages for record in page}.values(), key=lambda r: r.id, reverse=True
-        )
+        pages += [log.indexed_under(connection, key, conditions, PAGE + 1, before) for key in subject.addressees]
+        records = log.merged(pages)
     else:
         if text:
             conditions.append(or_(_name_has(text), has_item(table.c.tags, text)))
-        ids = select(table.c.id).where(table.c.id < (before or "~")).order_by(table.c.id.desc())
-        found.older = connection.scalar(ids.offset(ROWS_SEARCHED).limit(1)) if text or any(filters.values()) else None
+        if text or any(value for name, value in filters.items() if name != "tenant"):
+            ids = select(table.c.id).where(table.c.id < (before or "~")).order_by(table.c.id.desc())
+            ids = ids.where(*_conditions({"tenant": filters.get("tenant", "")}))
+            found.older = connection.scalar(ids.offset(ROWS_SEARCHED).limit(1))
         records = log.newest(connection, [*conditions, table.c.id >= (found.older or "")], PAGE + 1)
     found.records = records[:PAGE]
     if len(records) > PAGE:
@@ -81,36 +138,47 @@ def _name_has(text: str) -> ColumnElement[bool]:
     return func.lower(table.c.notification).contains(text.lower(), autoescape=True)
 
 
-def _by_index(
-    connection: Connection, channels: Mapping[str, Channel], text: str, key: str | None, found: Found
-) -> list[ColumnElement[bool]]:
-    if _ID.fullmatch(bare := text.removeprefix("<")):  # a Message-ID starts with its delivery's id
-        id = found.id = bare.partition(".")[0]
-        return [(table.c.id >= f"{id}-") & (table.c.id < f"{id}/")]
-    addresses, keys = {log.address_in(text)}, [key] if key else []
-    for name, channel in channels.items():
-        with suppress(NotifyError):
-            for address in channel.addresses(text):
-                addresses.add(address)
-                found.addresses.append(suppressions.id_of(name, address))
-                keys.append(Recipient(**{name: address}).notifiable_key())
-    # What was skipped before it was rendered has no address, so whoever has had this one is searched for too.
-    for address in addresses:
-        keys += _owners(connection, address, found)
-    if connection.scalar(select(table.c.id).where(table.c.recipient == text).limit(1)):
-        keys.insert(0, text)
-    found.recipients = list(dict.fromkeys(keys))
-    if not (found.recipients or found.addresses):
-        return []
-    return [
-        *(table.c.address == address for address in addresses),
-        *(table.c.recipient == each for each in found.recipients),
-    ]
+def _values_in(*columns: Column[str]) -> Statement:
+    def build(dialect: str) -> Executable:
+        return union(*(select(column).where(is_listed(column, dialect)).distinct() for column in columns))
+
+    return Statement(build)
 
 
-def _owners(connection: Connection, address: str, found: Found) -> list[str]:
-    latest = select(table.c.recipient).where(table.c.address == address).order_by(table.c.id.desc())
-    rows = connection.scalars(latest.limit(_ROWS_OF_AN_ADDRESS)).all()
-    owners = list(dict.fromkeys(filter(None, rows)))
-    found.may_have_more_owners |= len(owners) > _MOST_OWNERS or len(rows) == _ROWS_OF_AN_ADDRESS
+_logged_addresses = _values_in(table.c.address)
+_indexed_addressees = _values_in(_index.addressee)
+_known_recipients = _values_in(table.c.recipient, _job.recipient)
+
+
+def _stored(statement: Statement, connection: Connection, values: Collection[str]) -> list[str]:
+    return sorted(value for chunk in chunks(values) for (value,) in statement.run(connection, ids=chunk))
+
+
+@Statement
+def _next_tenants_key(_dialect: str) -> Executable:
+    columns = table.c.recipient, _job.recipient
+    return union_all(*(select(func.min(key)).where(key > bindparam("after"), key < "tenant;") for key in columns))
+
+
+def _tenant_prefixes(connection: Connection, most: int) -> list[str]:
+    """Each tenant costs one probe of the indexes of recipients, whose keys start with it."""
+    prefixes, after = list[str](), "tenant:"
+    while len(prefixes) < most and (keys := [k for (k,) in _next_tenants_key.run(connection, after=after) if k]):
+        prefixes.append(prefix := prefix_in(min(keys)))
+        after = f"{prefix[:-1]}0" if prefix else min(keys)  # "0" follows the slash
+    return prefixes
+
+
+def _owners(connection: Connection, address: str, tenant: str | None, subject: Subject) -> list[str]:
+    latest = select(table.c.recipient, table.c.tenant).where(table.c.address == address).order_by(table.c.id.desc())
+    rows = connection.execute(latest.limit(_ROWS_OF_AN_ADDRESS)).all()
+    owners = list(dict.fromkeys(key for key, own in rows if key and tenant in (None, own)))
+    subject.may_have_more_owners |= len(owners) > _MOST_OWNERS or len(rows) == _ROWS_OF_AN_ADDRESS
     return owners[:_MOST_OWNERS]
+
+
+def _queued_owners(connection: Connection, addressees: Collection[str]) -> list[str]:
+    """A `Recipient` owns its addresses. A copy, or a `Via`'s route, may be anyone's."""
+    owners = select(_job.recipient).join(tables.addresses, _index.delivery_id == _job.id)
+    owners = owners.where(_index.addressee.in_(addressees), has_text(_job.envelope, '"addressee":'))
+    return list(filter(None, connection.scalars(owners.limit(_MOST_OWNERS)))) if addressees else []

@@ -17,9 +17,10 @@ from notify.jobs.execution.commit import OWN_NOTES
 from notify.jobs.runtime import Runtime
 from notify.jobs.tombstones import Tombstone
 from notify.jobs.writes import Write
-from notify.notifications import devices
+from notify.notifications import addresses, devices
 from notify.notifications.keying import key_of
 from notify.orm.callbacks import Transaction
+from notify.queues.database import addressees_in
 from notify.store import tables
 from notify.store.dialects import Statement, by_primary_key, chunks, delete_listed, is_listed, is_mysql, upsert
 from notify.store.tables import deliveries, inbox
@@ -64,8 +65,10 @@ def _erase(connection: Connection, recipients: Sequence[str], below_id: str, now
     for chunk in chunks(recipients):
         # A part that awaits its receipt holds the payload of its fallback.
         awaited = select(parts.c.id).join(deliveries, deliveries.c.id == parts.c.delivery_id)
-        own = awaited.where(deliveries.c.recipient.in_(chunk), deliveries.c.id < below_id)
-        erase_parts(connection, connection.scalars(own).all(), now)
+        own = deliveries.c.recipient.in_(chunk), deliveries.c.id < below_id
+        erase_parts(connection, connection.scalars(awaited.where(*own)).all(), now)
+        indexed = select(deliveries.c.id).join(tables.addresses, tables.addresses.c.delivery_id == deliveries.c.id)
+        addresses.erase(connection, connection.scalars(indexed.where(*own).distinct()).all())
         for rows in (inbox, deliveries):
             connection.execute(delete(rows).where(rows.c.recipient.in_(chunk), rows.c.id < below_id))
 
@@ -111,6 +114,8 @@ def empty_jobs(connection: Connection, listed: Iterable[str], tombstone: Tombsto
                     emptied = {"envelope": dump(envelope), "history": dump(history), "recipient": None}
                     due_at = min(row.due_at, tombstone.deleted_at)
                     connection.execute(update(tables.jobs).where(job.id == row.id).values(due_at=due_at, **emptied))
+                    if addressees_in(envelope.details):
+                        addresses.erase(connection, [row.id])
 
 
 class ForgetDeleted(Write, tag="forget_deleted"):
@@ -215,6 +220,9 @@ def sweep(connection: Connection, now: float) -> int:
                 connection.execute(
                     delete(rows).where(rows.c.tenant == tenant, rows.c.id < id_floor(tombstone.deleted_at))
                 )
+            index = tables.addresses.c
+            late = select(index.delivery_id).where(index.tenant == tenant, index.delivery_id < id_floor(tombstone.deleted_at))
+            addresses.erase(connection, connection.scalars(late).all())
             continue
         _erase(connection, [recipient], id_floor(tombstone.deleted_at), now)
         _erase_jobs(connection, [recipient], tombstone)

@@ -16,7 +16,7 @@ from notify.jobs import failed, keys, tombstones
 from notify.jobs.envelope import Envelope, NewJob, dump, read_envelope
 from notify.jobs.runtime import Runtime
 from notify.jobs.tombstones import Tombstone
-from notify.notifications import caps, forget, inbox
+from notify.notifications import addresses, caps, forget, inbox
 from notify.notifications.preferences import tenant_key
 from notify.store import tables
 from notify.store.dialects import PRUNE_STEP, delete_listed, delete_step, has_text, starts_with
@@ -138,4 +138,5 @@ def _erase_deliveries(connection: Connection, tenant: str, now: float) -> int:
     if rows := connection.execute(select(log.id, log.job_id).where(log.tenant == tenant).limit(PRUNE_STEP)).all():
         awaited = select(parts.id).where(parts.delivery_id.in_({id for row in rows for id in row if id}))
         forget.erase_parts(connection, connection.scalars(awaited).all(), now)
+        addresses.erase(connection, [row.id for row in rows])
     return delete_listed(connection, tables.deliveries, [row.id for row in rows])

@@ -1,7 +1,7 @@
 """The delivery log has one row for each recipient and channel. It keeps no bodies."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, get_args
@@ -13,6 +13,8 @@ from notify._util.clock import id_floor, moment, time_of
 from notify._util.text import suggestion
 from notify.errors import UsageError
 from notify.jobs.envelope import ErrorNote, dump
+from notify.notifications import addresses
+from notify.store import tables
 from notify.store.dialects import AnyRow, Statement, chunks, delete_some, has_item, is_listed, upsert
 from notify.store.tables import deliveries as table
 
@@ -134,15 +136,17 @@ def search(
         raise UsageError(f"notification_id is a str, such as sent.id, not a {type(notification_id).__name__}.")
     exact = ((table.c.channel, channel), (table.c.state, state), (table.c.tenant, tenant))
     conditions = [column == value for column, value in exact if value is not None]
-    if recipient is not None:
-        own = table.c.recipient == recipient
-        conditions.append(own if address is None else own | (table.c.address == address_in(address)))
     if notification_id is not None:
         # After the id comes "-" and a recipient's number, or "." and the channel; "/" sorts next.
         conditions += [table.c.id >= f"{notification_id}-", table.c.id < f"{notification_id}/"]
     if tag is not None:
         conditions.append(has_item(table.c.tags, tag))
-    return newest(connection, conditions, limit)
+    own = [] if recipient is None else [table.c.recipient == recipient]
+    pages = [newest(connection, [*own, *conditions], limit)]
+    if address is not None:
+        pages.append(newest(connection, [table.c.address == address_in(address), *conditions], limit))
+        pages.append(indexed_under(connection, addresses.addressee("mail", address_in(address)), conditions, limit))
+    return merged(pages)[:limit]
 
 
 def newest(
@@ -151,6 +155,26 @@ def newest(
     return list(
         map(_read, connection.execute(select(table).where(*conditions).order_by(table.c.id.desc()).limit(limit)))
     )
+
+
+def indexed_under(
+    connection: Connection,
+    addressee: str,
+    conditions: Sequence[ColumnElement[bool]],
+    limit: int | None,
+    before: str = "",
+) -> list[DeliveryRecord]:
+    """Return the newest rows that the address index has under this key."""
+    index = tables.addresses.c
+    own = select(table).join_from(tables.addresses, table, table.c.id == index.delivery_id)
+    own = own.where(index.addressee == addressee, index.delivery_id < (before or "~"), *conditions)
+    return list(map(_read, connection.execute(own.order_by(index.delivery_id.desc()).limit(limit))))
+
+
+def merged(pages: Iterable[Sequence[DeliveryRecord]]) -> list[DeliveryRecord]:
+    """Merge the results of several queries. One query with an OR would make the database sort all their rows."""
+    by_id = {record.id: record for page in pages for record in page}
+    return [by_id[id] for id in sorted(by_id, reverse=True)]
 
 
 def _read(row: AnyRow) -> DeliveryRecord:
@@ -163,4 +187,4 @@ def _read(row: AnyRow) -> DeliveryRecord:
 
 def prune(connection: Connection, before: float) -> int:
     finished = (table.c.id < id_floor(before), table.c.updated_at < moment(before), table.c.state != "retrying")
-    return delete_some(connection, table, *finished)
+    return delete_some(connection, table, *finished) + addresses.prune(connection, before)

@@ -1,20 +1,21 @@
 """A recipient's personal data is what is stored under its key, and what went to its addresses without one."""
 
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import msgspec
-from sqlalchemy import Connection, delete, select
+from sqlalchemy import ColumnElement, Connection, Table, and_, delete, select
 
 from notify.jobs import failed
-from notify.notifications import devices, forget, log, preferences, subscriptions
+from notify.notifications import addresses, devices, forget, log, preferences, subscriptions
 from notify.notifications.inbox import Inbox
 from notify.notifications.keying import required_key
 from notify.notifications.log import DeliveryRecord
 from notify.notifications.own_addresses import addresses_of
 from notify.notifications.preferences import PreferenceRules, address_keys
-from notify.notifications.recipients import Recipient, preference_keys_of
+from notify.notifications.recipients import preference_keys_of
 from notify.store import tables
-from notify.store.dialects import chunks, delete_listed, has_text, starts_with
+from notify.store.dialects import chunks, delete_listed, delete_step, has_text, starts_with
 from notify.tenancy import prefix_in, tenant_in
 
 if TYPE_CHECKING:
@@ -32,8 +33,8 @@ class PersonalData:
         self._prefix = prefix = prefix_in(key)
         found = addresses_of(app, recipient, key, app.tenants.of_key(key))
         self._addresses = [(channel, address) for channel, own in found.items() for address in own or ()]
-        bare = (Recipient(**{channel: address}).notifiable_key() for channel, address in self._addresses)
-        self._addressees = [prefix + each for each in bare]
+        self._bare = {addresses.addressee(channel, address): address for channel, address in self._addresses}
+        self._addressees = [prefix + each for each in self._bare]
         """These are the keys of the `Recipient`s that have one of the addresses and nothing else."""
         self._keys = sorted({key, *self._addressees})
         self._address_keys = {
@@ -43,10 +44,13 @@ class PersonalData:
         }
         self._preference_keys = list(preference_keys_of(recipient, key, app.channels).values())
 
+    def _in_tenant(self, rows: Table) -> list[ColumnElement[bool]]:
+        tenancy = self._app.tenants.tenancy
+        return [] if tenancy and tenancy.shared_users else [rows.c.tenant == tenant_in(self._key)]
+
     def _logged_by_address(self, connection: Connection) -> list[DeliveryRecord]:
         """A message that also went to someone else is left out."""
-        tenancy = self._app.tenants.tenancy
-        in_tenant = [] if tenancy and tenancy.shared_users else [_log.tenant == tenant_in(self._key)]
+        in_tenant = self._in_tenant(tables.deliveries)
         unstored = _log.recipient.is_(None) | starts_with(_log.recipient, f"{self._prefix}recipient:")
         alone = ~has_text(_log.route, ", ")
         matches = ((_log.address == log.address_in(own)) & (_log.channel == name) for name, own in self._addresses)
@@ -64,6 +68,10 @@ class PersonalData:
             )
             for rows in (tables.deliveries, tables.failed_jobs):
                 delete_listed(connection, rows, ids)
+            addresses.erase(connection, ids)
+        indexed = and_(tables.addresses.c.addressee.in_(self._bare), *self._in_tenant(tables.addresses))
+        while delete_step(connection, tables.addresses, indexed):
+            pass
         delete_listed(connection, tables.digest_items, [f"{each.job_id}/{each.id}" for each in records if each.job_id])
         job = tables.failed_jobs.c
         for key in self._addressees:  # what failed before it was rendered has no address in the log
@@ -82,6 +90,13 @@ class PersonalData:
         def read(connection: Connection) -> dict[str, Any]:
             records = log.newest(connection, [_log.recipient.in_(self._keys)], None)
             by_id = {record.id: record for record in (*records, *self._logged_by_address(connection))}
+            copies = [
+                {**_delivery(record), "route": address, "reason": None}  # the route and the reason may name others
+                for key, address in self._bare.items()
+                for record in log.indexed_under(connection, key, self._in_tenant(tables.deliveries), None)
+                if record.id not in by_id
+            ]
+            deliveries = sorted([*map(_delivery, by_id.values()), *copies], key=itemgetter("id"), reverse=True)
             choices = preferences.read_many(connection, [self._key, *self._address_keys])
             by_address = [
                 {"channel": channel, "address": address, **_choices(choices[key])}
@@ -90,7 +105,7 @@ class PersonalData:
             ]
             return {
                 "preferences": {**_choices(choices.get(self._key, preferences.NO_RULES)), "by_address": by_address},
-                "deliveries": [_delivery(by_id[id]) for id in sorted(by_id, reverse=True)],
+                "deliveries": deliveries,
                 "topics": [each for key in self._keys for each in subscriptions.topics_of(connection, key)],
                 # A token is left out, since whoever has it can register it as theirs.
                 "devices": [

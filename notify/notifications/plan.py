@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, cached_property, lru_cache
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ from notify.jobs.envelope import NewJob
 from notify.jobs.keys import digest
 from notify.jobs.options import DEFAULT_TIMEOUT, Delay, NotificationOptions, checked, refuse_shadowed_hooks
 from notify.notifications import caps
+from notify.notifications.addresses import addressee
 from notify.notifications.categories import check_listed
 from notify.notifications.delivery.details import Details, DigestDetails, case_of
 from notify.notifications.delivery.pipeline import DeliveryState, call_renderer, renderer_name
@@ -200,8 +202,13 @@ class Planner:
         if options.get("unless_read"):
             details["unless_read"] = True
         to = plan.recipient
-        if isinstance(to, Recipient) and not planned.route and (own := addressee_of(to, planned.name, planned.channel)):
-            details["addressee"] = own
+        if planned.route:
+            _add_addressees(details, planned, planned.route[0])
+        elif isinstance(to, Recipient):
+            if own := addressee_of(to, planned.name, planned.channel):
+                details["addressee"] = own
+            elif not isinstance(route := to.routes.get(planned.name), str | None):
+                _add_addressees(details, planned, route)
         if options.get("cap"):
             details["cap"] = self._cap(plan, planned)
         return details
@@ -384,6 +391,12 @@ class DryRunPlanner(Planner):
     def _require_key(self, recipient: Notifiable, what: str) -> None:
         if not self._app.orm.is_model_class(type(recipient)):
             required_key(recipient, what)
+
+
+def _add_addressees(details: Details, planned: PlannedDelivery, route: object) -> None:
+    if planned.channel.has_choices_by_address:
+        with suppress(Exception):  # its delivery will say what is wrong
+            details["addressees"] = sorted({addressee(planned.name, each) for each in planned.channel.addresses(route)})
 
 
 def _local_time_among(delays: Sequence[Delay]) -> LocalTime | None:

@@ -48,7 +48,9 @@ from notify.store.dialects import (
     starts_with,
     upsert,
 )
+from notify.store.tables import addresses
 from notify.store.tables import jobs as table
+from notify.tenancy import StoredTenant, prefix_in, tenant_text
 
 RELAY_TOKEN = "relay-"
 HELD_TOKEN = "held-"
@@ -132,24 +134,27 @@ class DatabaseQueue:
     """The database queue pushes, claims and settles rows. A method that takes a connection joins its transaction."""
 
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self.store = store
         self._heads = Heads(store)
         self._all_leases, self._lapsed_after = Pace(10 * _LATE_LEASE), 0.0
 
     def push(self, connection: Connection, jobs: Sequence[QueuedJob]) -> None:
         insert_rows(connection, table, list(map(_row, jobs)))
+        _index_addresses(connection, jobs)
 
     def push_missing(self, connection: Connection, jobs: Sequence[QueuedJob]) -> None:
         upsert(connection, table, list(map(_row, jobs)), replace=())
+        _index_addresses(connection, jobs)
 
     def push_leased(self, connection: Connection, jobs: Sequence[QueuedJob], until: float) -> None:
         """Store the jobs as leased, in place of any rows that a relay has not yet deleted."""
         in_order = sorted(jobs, key=attrgetter("id"))
         upsert(connection, table, [{**_row(job), "leased_until": until, "token": job.token} for job in in_order])
+        _index_addresses(connection, jobs)
 
     def hold(self, connection: Connection, job: QueuedJob, lease: float) -> None:
         """Store the job as leased under its token, in place of an earlier try at that."""
-        self.push_leased(connection, [job], self._store.clock.server_now() + lease)
+        self.push_leased(connection, [job], self.store.clock.server_now() + lease)
 
     def note(self, connection: Connection, job: QueuedJob) -> None:
         """Store the history of a job that is still leased under its token."""
@@ -169,7 +174,7 @@ class DatabaseQueue:
 
     def marks(self) -> Iterator[object]:
         # Ids start with the time, so a new job nearly always has the highest.
-        with self._store.read() as connection:
+        with self.store.read() as connection:
             connection.execution_options(isolation_level="AUTOCOMMIT")
             connection.detach()  # it is kept for good, and the pool may be small
             # The driver's own cursor, since this is most of what an idle worker costs.
@@ -179,7 +184,7 @@ class DatabaseQueue:
                 cursor, pace, mark = own.cursor(), Pace(SWEEP_WITHIN), None
                 while True:
                     with pace.turn() as any_age:
-                        after = "" if any_age else id_floor(self._store.clock.now() - RECENT)
+                        after = "" if any_age else id_floor(self.store.clock.now() - RECENT)
                         cursor.execute(f"SELECT max(id) FROM {table.name} WHERE id > '{after}'")
                         [(highest,)] = cursor.fetchall()
                     mark = highest if highest or any_age else mark
@@ -192,7 +197,7 @@ class DatabaseQueue:
 
     def claim(self, partition: Partition, limit: int, due_by: float, token: str, lease: float) -> list[QueuedJob]:
         starts = {partition: (EARLIEST, "")}
-        return self._store.write_alone(lambda connection: _take(connection, starts, limit, due_by, token, lease))
+        return self.store.write_alone(lambda connection: _take(connection, starts, limit, due_by, token, lease))
 
     def claim_from(
         self, partitions: Sequence[Partition], limit: int, due_by: float, token: str, lease: float
@@ -200,7 +205,7 @@ class DatabaseQueue:
         # Each is expected to have a job.
         asked = partitions[: min(limit, _PARTITIONS_A_CLAIM)]
         starts = self._heads.begin_claim(asked, due_by)
-        jobs = self._store.write_alone(lambda connection: _take(connection, starts, limit, due_by, token, lease))
+        jobs = self.store.write_alone(lambda connection: _take(connection, starts, limit, due_by, token, lease))
         emptied = asked if len(jobs) < limit else asked[: asked.index(jobs[-1].partition)]
         self._heads.end_claim({job.partition: job for job in jobs}, emptied, due_by)
         return jobs, len(emptied)
@@ -208,7 +213,7 @@ class DatabaseQueue:
     def claim_listed(self, ids: Sequence[str], token: str, lease: float) -> list[QueuedJob]:
         """Claim these very jobs, due or not, for the `sync` connection."""
         listed = _LOCK_LISTED.where(_c.token.is_(None))
-        return self._store.write_alone(lambda c: _lease(c, c.execute(listed, {"ids": ids}).all(), token, lease))
+        return self.store.write_alone(lambda c: _lease(c, c.execute(listed, {"ids": ids}).all(), token, lease))
 
     def renew(self, jobs: Sequence[QueuedJob], lease: float) -> Claims:
         def extend(connection: Connection) -> Claims:
@@ -217,7 +222,7 @@ class DatabaseQueue:
                 connection.execute(_RENEW, {"ids": ids, "lease": lease})
             return held
 
-        return self._store.write_alone(extend)
+        return self.store.write_alone(extend)
 
     def settle(self, connection: Connection, ended: Sequence[QueuedJob], again: Sequence[QueuedJob]) -> Claims:
         """Remove `ended` and requeue `again` as given. Return the claims that still stood."""
@@ -231,8 +236,8 @@ class DatabaseQueue:
 
     def lapsed(self) -> list[str]:
         # The leases of finished jobs stay in the index while a long transaction is open, so they are seldom passed.
-        with self._store.read() as connection, self._all_leases.turn() as any_age:
-            now = self._store.clock.server_now()
+        with self.store.read() as connection, self._all_leases.turn() as any_age:
+            now = self.store.clock.server_now()
             rows = connection.execute(_FIRST_LAPSED, {"after": 0 if any_age else self._lapsed_after}).all()
         self._lapsed_after = max((rows[0].leased_until if rows else now) - _LATE_LEASE, 0)
         return [row.id for row in rows]
@@ -243,28 +248,26 @@ class DatabaseQueue:
         # In this order, since MySQL lets each assignment see those before it.
         changes = (_c.crashes, _c.crashes + crash), (_c.leased_until, 0), (_c.token, None)
         put_back = _UPDATE_LISTED.ordered_values(*changes)
-        return self._store.write_alone(
+        return self.store.write_alone(
             lambda c: c.execute(put_back, {"ids": c.scalars(free, {"ids": ids}).all()}).rowcount
         )
 
     def held_by(self, worker_id: str) -> list[QueuedJob]:
         own = select(*_FIELDS, _c.token).where(_LEASED, _c.token.startswith(worker_id, autoescape=True))
-        with self._store.read() as connection:
+        with self.store.read() as connection:
             return [_job(row, row.token) for row in connection.execute(own)]
 
     def listed(self, state: str, now: float, limit: int, queue: str | None) -> list[QueuedJob]:
         """List the first `waiting` or `delayed` jobs of the foremost partitions, or some that are `running`."""
-        due = _c.due_at <= now if state == "waiting" else _c.due_at > now
-        in_queue = [starts_with(_c.line, f"{queue}:")] if queue else []
-        with self._store.read() as connection:
+        with self.store.read() as connection:
             if state == "running":
-                return self.matching(connection, _LEASED, ~_HELD, *in_queue, limit=limit)
+                return self.matching(connection, *in_state(state, now, queue), limit=limit)
             firsts = heads.read(connection, until=now) if state == "waiting" else heads.read(connection, after=now)
             partitions = nsmallest(limit, (each for each in firsts if queue in (None, each.queue)), firsts.__getitem__)
             return [
                 job
                 for partition in partitions
-                for job in self.matching(connection, WAITING, _c.line == line_of(partition), due, limit=limit)
+                for job in self.matching(connection, _c.line == line_of(partition), *in_state(state, now), limit=limit)
             ]
 
     def matching(self, connection: Connection, *conditions: ColumnElement[bool], limit: int) -> list[QueuedJob]:
@@ -285,9 +288,15 @@ class DatabaseQueue:
         has_failed = _c.history.contains('"errors":[') | _c.history.contains(f'"{PUT_OFF}"')
         oldest, retrying = func.min(case((due, _c.due_at))), count(WAITING & (_c.due_at > now) & has_failed)
         totals = (count(due), count(delayed), count(_LEASED & ~_HELD), oldest, retrying)
-        with self._store.read() as connection:
+        with self.store.read() as connection:
             rows = connection.execute(select(_c.line, *totals).group_by(_c.line))
             return [PartitionStats(partition_of(row[0]), *row[1:]) for row in rows]
+
+
+def in_state(state: str, now: float, queue: str | None = None) -> list[ColumnElement[bool]]:
+    """Match the jobs that are `waiting`, `delayed` or `running`, in one queue or in all."""
+    states = {"waiting": [WAITING, _c.due_at <= now], "delayed": [WAITING, _c.due_at > now], "running": [_LEASED, ~_HELD]}
+    return [*states[state], *([starts_with(_c.line, f"{queue}:")] if queue else [])]
 
 
 def _take(
@@ -359,6 +368,27 @@ def _recipient_in(envelope: str) -> str | None:
         return _decode_addressed(envelope).recipient
     except msgspec.DecodeError:
         return None  # the worker reports it
+
+
+class _WithAddressees(msgspec.Struct):
+    details: dict[str, Any] = {}
+    tenant: StoredTenant | None = None
+
+
+def addressees_in(details: Mapping[str, Any]) -> list[str]:
+    """Return the keys, without a tenant, under which the address index has a delivery from its send call on."""
+    own: str | None = details.get("addressee")
+    return [own.removeprefix(prefix_in(own))] if own else details.get("addressees", [])
+
+
+def _index_addresses(connection: Connection, jobs: Sequence[QueuedJob]) -> None:
+    rows = []
+    for job in sorted((job for job in jobs if '"addressee' in job.envelope), key=attrgetter("id")):
+        with suppress(msgspec.DecodeError):  # the worker reports it
+            envelope = msgspec.json.decode(job.envelope, type=_WithAddressees)
+            own = {"delivery_id": job.id, "tenant": tenant_text(envelope.tenant)}
+            rows += [{"addressee": key, **own} for key in addressees_in(envelope.details)]
+    upsert(connection, addresses, rows, replace=())
 
 
 def _waiting(job: QueuedJob) -> dict[str, Any]:

@@ -20,7 +20,7 @@ ran = []
 
 # These tables hold nothing of a recipient or a tenant, or only what must outlast it.
 IMPERSONAL = {"tickets", "workers", "controls", "ticks", "totals", "forgotten", "suppressions"}
-IMPERSONAL |= {"providers", "provider_totals", "results", "addresses"}
+IMPERSONAL |= {"providers", "provider_totals", "results"}
 OF_TENANTS_ONLY = {"blobs", "groups", "steps", "cancellations"}
 
 
@@ -94,6 +94,9 @@ def fill_for_person(app, push, person, text):
     person.notify(note(text, "database", "broadcast", "pager"), idempotency_key=text)
     person.notify(note(text, Via("push", cap="5/hour")))
     person.notify(note(text, Via("push", digest=600)))
+    several = Via("mail", route=[f"{text}@example.com", f"second-{text}@example.com"])
+    person.notify(note(text, several))
+    person.notify(note(text, several), delay=600)
     app.drain()
     push.script.append(Fail("no"))
     person.notify(note(text))

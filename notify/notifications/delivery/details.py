@@ -45,6 +45,8 @@ class Details(TypedDict):
     """This is the preference key: the recipient's key, or an address's."""
     addressee: NotRequired[str]
     """This is the key of a `Recipient` that has only the address, where that is not the recipient's own key."""
+    addressees: NotRequired[list[str]]
+    """These are such keys, without a tenant, for a `Via`'s route or one of several addresses. Only search uses them."""
     unless_read: NotRequired[bool]
     fallback: NotRequired[dict[str, Any]]
     """The fallback is a job that is ready to queue."""

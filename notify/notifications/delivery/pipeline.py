@@ -79,6 +79,8 @@ class DeliveryState(Struct, eq=False):
     """This is what the renderer returned."""
     message: Any = None
     """The message is what the channel made of that."""
+    addresses: Collection[str] = ()
+    """These are all the addresses of the message, once they have been checked."""
     note: str | None = None
     """The note says which addresses the staging guard has left out or redirected."""
     receipt: Receipt | None = None
@@ -361,7 +363,7 @@ class Pipeline:
         state = self.state
         channel, delivery = state.channel, state.delivery
         ids = {suppressions.id_of(delivery.channel, a): a for a in channel.addresses(state.route, state.message)}
-        found = self.suppressions_of(ids)
+        state.addresses, found = ids.values(), self.suppressions_of(ids)
         if not (listed := [entry for id in ids for entry in found.get(id, ()) if entry.holds_for(state.tenant)]):
             return
         senders = channel.senders(state.message)
@@ -393,6 +395,8 @@ class Pipeline:
             if (listener := events.dispatch(sending, encrypted=state.encrypted)) is not None:
                 raise Skip(f"vetoed by {listener.name}")
             self.apply_guard()  # a listener may have added an address to the message
+            with suppress(Exception):  # the channel reports what a listener has broken
+                state.addresses = state.channel.addresses(state.route, state.message)
 
     def hand_over(self) -> None:
         """Accept a message that needs no provider: the commit stores it, or the sandbox keeps it."""

@@ -1,6 +1,7 @@
 """The commit that records deliveries writes the log, inbox items, digests, suppressions and fallbacks."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from math import inf
 from typing import Any
 
@@ -15,6 +16,7 @@ from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import NewJob
 from notify.jobs.execution.outcome import Outcome
 from notify.notifications import (
+    addresses,
     caps,
     devices,
     digests,
@@ -34,6 +36,7 @@ from notify.notifications.events import NotificationFailed
 from notify.notifications.inbox import InboxItem
 from notify.notifications.log import DeliveryRecord, State
 from notify.payload.classes import short_name
+from notify.queues.database import addressees_in
 from notify.tenancy import tenant_text
 
 _LOG_STATES: dict[str, State] = {"done": "sent", "skipped": "skipped", "failed": "failed"}
@@ -71,6 +74,8 @@ class Result(Struct):
     digest: DigestDetails | None = None
     """The delivery joins this digest, which may not be the one that its envelope names."""
     gone_devices: Mapping[str, float] = {}
+    further: Mapping[str, str | None] = {}
+    """These are the message's addresses besides the route's first, by addressee. One that is not to be shown is None."""
 
     def fill(self, record: DeliveryRecord) -> None:
         record.route, record.provider_id, record.reason = self.route, self.provider_id, record.reason or self.note
@@ -83,6 +88,8 @@ def result_of(state: DeliveryState) -> Result:
     result.route, result.digest = state.shown_route(), state.details.get("digest")
     result.account = state.channel.account.tenant if state.channel.account else None
     result.gone_devices = delivery.gone_devices
+    if len(state.addresses) > 1 or (not state.addresses and ", " in (result.route or "")):
+        result.further = _further_addresses(state, result.route)
     if delivery.reports:
         result.reports = [receipts.spelled(state.channel, report, state.secrets()) for report in delivery.reports]
     if receipt is not None:
@@ -98,6 +105,17 @@ def result_of(state: DeliveryState) -> Result:
             result.message, result.stored_in = state.message, state.channel.stored_in
             result.category = state.details.get("category")
     return result
+
+
+def _further_addresses(state: DeliveryState, route: str | None) -> dict[str, str | None]:
+    found, is_shown = set(state.addresses), route is not None and not state.encrypted
+    if not found:
+        with suppress(Exception):  # the delivery has ended before its addresses were checked, perhaps for this reason
+            found = set(state.channel.addresses(state.route, state.message))
+    return {
+        addresses.addressee(state.delivery.channel, address): storable_text(address)[:255] if is_shown else None
+        for address in found - {log.address_in(route or "")}
+    }
 
 
 def _place_after(outcome: Outcome, *, is_gone: bool) -> caps.Place:
@@ -120,6 +138,8 @@ class Recording:
         self._now = now
         self._at = moment(now)
         self._records: list[DeliveryRecord] = []
+        self._addresses: list[addresses.Entry] = []
+        self._unaddressed: list[str] = []
         self._items: list[tuple[str, InboxItem]] = []
         self._broadcasts: list[tuple[str, feeds.Broadcast]] = []
         self._awaited: list[receipts.Awaited] = []
@@ -152,6 +172,8 @@ class Recording:
             if tombstone and envelope.created_at <= tombstone.deleted_at:
                 is_gone = True
                 record.recipient = record.route = None
+                result.further = {}
+                self._unaddressed.append(record.id)
                 if envelope.created_at <= tombstone.erased_at:
                     self._erased.add(record.id)
                 if result.stored_in or outcome.reason == checks.IN_DIGEST:
@@ -159,6 +181,8 @@ class Recording:
             elif outcome.reason == checks.IN_DIGEST and state == "skipped":
                 details["digest"] = result.digest or details["digest"]
                 self._for_digests.append((outcome, record))
+            if not (record.route or is_gone) and (unrendered := addressees_in(details)):  # it may come from a broker
+                result.further = dict.fromkeys(unrendered)
             if "cap" in details:
                 self.places.append(_place_after(outcome, is_gone=is_gone))
             if outcome.state == "released" and outcome.reason == checks.QUIET_HOURS and "chooser" in details:
@@ -180,6 +204,9 @@ class Recording:
     ) -> None:
         if logged_as is None:
             self._records.append(record)
+        if result.further:
+            ids, further = [record.id] if logged_as is None else logged_as, result.further.items()
+            self._addresses += [addresses.Entry(key, id, shown, record.tenant) for id in ids for key, shown in further]
         if record.recipient is not None and result.stored_in:
             facts = (record.notification_id, result.name or record.notification, result.message)
             if result.stored_in == "feed":
@@ -249,6 +276,9 @@ class Recording:
             feeds.publish(connection, [key for key, _ in self._items], self._broadcasts)
         early = receipts.expect(connection, self._awaited, self._now) if self._awaited else []
         log.write(connection, self._records)
+        if self._addresses or self._unaddressed:
+            addresses.add(connection, self._addresses)
+            addresses.erase(connection, self._unaddressed)
         if early:
             failures: dict[str, NotificationFailed] = {}
             queued += receipts.conclude(connection, self._enqueuer, early, self._now, failures)

@@ -2,16 +2,20 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, cast, get_args
+from typing import TYPE_CHECKING, NamedTuple, cast, get_args
 
+from sqlalchemy import Connection
 from starlette.requests import Request
 from starlette.responses import Response
 
 from notify.errors import NotFound
-from notify.monitoring import listings, search
-from notify.notifications import log, suppressions
+from notify.jobs.keys import digest
+from notify.monitoring import listings, recipients, search
+from notify.notifications import addresses, log, receipts, suppressions
 from notify.notifications.keying import key_of
+from notify.store.dialects import starts_with
 from notify.store.tables import deliveries as table
+from notify.tenancy import tenant_in
 from notify.web.dashboard_app.templating import link, page
 
 if TYPE_CHECKING:
@@ -20,46 +24,78 @@ if TYPE_CHECKING:
 _FILTERS = ("tenant", "notification", "channel", "state", "tag")
 
 
+class Row(NamedTuple):
+    """A row is a delivery with what is stored beside the log."""
+
+    record: log.DeliveryRecord
+    further: list[str]
+    """These are the addresses that its route does not show, such as copies."""
+    events: list[tuple[str, str | None, str]]
+    """Each of the provider's reports has a state, an address if it names a known one, and a reason."""
+
+
+def rows_of(connection: Connection, records: Sequence[log.DeliveryRecord]) -> list[Row]:
+    further = addresses.of_deliveries(connection, [record.id for record in records])
+    heard = receipts.heard_about(connection, list({record.job_id or record.id for record in records}))
+    rows = []
+    for record in records:
+        routed = (record.route or "").lower().split(", ")
+        others = [address for address in further.get(record.id, ()) if address not in routed]
+        named: dict[str | None, str] = {digest(address): address for address in (*routed, *others)}
+        events = [(each.state, named.get(each.about), each.reason) for each in heard.get(record.job_id or record.id, ())]
+        rows.append(Row(record, others, events))
+    return rows
+
+
 def deliveries(app: "App", request: Request) -> Response:
     asked = {name: value.strip() for name, value in request.query_params.items()}
     text, filters = asked.get("q", ""), {name: asked.get(name, "") for name in _FILTERS}
-    find = request.app.state.find_recipient
+    tenant, find = filters["tenant"] or None, request.app.state.find_recipient
     key = key_of(who) if find and text and (who := find(text)) else None
     with app.store.read() as connection:
-        found = search.search(connection, app.channels, text, filters, asked.get("before", ""), key)
-        suppressed = [entry for own in suppressions.among(connection, found.addresses).values() for entry in own]
+        subject = search.subject_of(app, connection, text, tenant, key) if text else search.Subject()
+        found = search.search(connection, subject, text, filters, asked.get("before", ""))
+        suppressed = recipients.suppressed_among(connection, subject.addresses, tenant)
+        rows = rows_of(connection, found.records)
     queued = listings.Queued()
-    if text:  # any text may be the key of someone who is not in the log yet
-        keys = {text, *found.recipients}
-        queued = listings.queued_for(app.store, app.queue, keys, found.id, asked.get("jobs_before", ""))
+    if text:
+        keys, before = subject.possible_keys, asked.get("jobs_before", "")
+        queued = listings.queued_for(app.queue, keys, keys, subject.id, tenant, before)
     logged = {record.id for record in found.records}
+    people = [*subject.recipients, *(job.recipient for job in queued.jobs if job.recipient in subject.possible_keys)]
     return page(
         request,
         "deliveries",
-        found=found,
+        subject=subject,
+        people=list(dict.fromkeys(key for key in people if not tenant or tenant_in(key or "") in (None, tenant))),
+        rows=rows,
+        older=found.older,
         text=text,
         filters=filters,
         queued=queued,
-        waiting=[job for job in queued.jobs if job.id not in logged],
+        waiting=[job for job in queued.jobs if job.id not in logged and filters["channel"] in ("", job.partition.lane)],
         is_later_page=bool(asked.get("before") or asked.get("jobs_before")),
         suppressed=suppressed,
         has_tenants=app.tenants.tenancy is not None,
         channels=app.channels,
         states=get_args(log.State),
+        keep_days=app.settings.keep_days,
     )
 
 
 def delivery(app: "App", request: Request) -> Response:
     id = request.path_params["id"]
-    found = app.store.query(lambda connection: log.newest(connection, [table.c.id == id], 1))
+    with app.store.read() as connection:
+        found = rows_of(connection, log.newest(connection, [table.c.id == id], 1))
+        of_the_send = [starts_with(table.c.id, f"{log.notification_id_of(id)}."), table.c.id != id]
+        siblings = rows_of(connection, log.newest(connection, of_the_send, search.PAGE))
     if not found:
         raise NotFound("The log has no such delivery. One is logged from its first attempt on, and kept for keep_days.")
-    [record], failure = found, None
+    [row], failure = found, None
     with suppress(NotFound):
-        failure = app.failed.get(record.job_id or id)
-    siblings = [each for each in app.deliveries(notification_id=record.notification_id, limit=20) if each.id != id]
-    is_kept = app.sandbox.message(record.job_id or id) is not None
-    return page(request, "delivery", record=record, failure=failure, siblings=siblings, is_kept=is_kept)
+        failure = app.failed.get(row.record.job_id or id)
+    is_kept = app.sandbox.message(row.record.job_id or id) is not None
+    return page(request, "delivery", row=row, record=row.record, failure=failure, siblings=siblings, is_kept=is_kept)
 
 
 def unsuppress(app: "App", request: Request, form: Sequence[tuple[str, str]]) -> str:

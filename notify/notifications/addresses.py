@@ -1,0 +1,59 @@
+"""The address index finds a delivery by an address that neither its recipient's key nor its row in the log gives.
+
+Such are a mail's copies and further To, a `Via`'s route, and a `Recipient`'s that is spelled otherwise or is one of
+several. The queue adds the rows of a waiting job, and the commit those of a rendered message.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import Connection, bindparam, delete, exists, select
+
+from notify._util.clock import id_floor
+from notify.jobs.keys import digest
+from notify.store import tables
+from notify.store.dialects import chunks, delete_step, upsert
+from notify.store.tables import addresses as table
+
+
+class Entry(NamedTuple):
+    addressee: str
+    delivery_id: str
+    address: str | None
+    tenant: str | None
+
+
+def addressee(channel: str, address: str) -> str:
+    """Return the key of a `Recipient` that has only this address, without a tenant."""
+    return f"recipient:{digest([(channel, address)])}"
+
+
+def add(connection: Connection, entries: Sequence[Entry]) -> None:
+    rows = [entry._asdict() for entry in sorted(entries, key=lambda entry: entry[:2])]
+    upsert(connection, table, [row for row in rows if row["address"]], replace=["address"])
+    upsert(connection, table, [row for row in rows if not row["address"]], replace=())
+
+
+def of_deliveries(connection: Connection, ids: Collection[str]) -> dict[str, list[str]]:
+    """Return the addresses that may be shown, by delivery."""
+    found = defaultdict[str, list[str]](list)
+    shown = select(table.c.delivery_id, table.c.address).where(table.c.address.is_not(None)).order_by(table.c.address)
+    for chunk in chunks(ids):
+        for id, address in connection.execute(shown.where(table.c.delivery_id.in_(chunk))):
+            found[id].append(address)
+    return dict(found)
+
+
+def erase(connection: Connection, delivery_ids: Iterable[str]) -> None:
+    """The rows go by their primary keys, which locks no others."""
+    one = delete(table).where(table.c.addressee == bindparam("key"), table.c.delivery_id == bindparam("id"))
+    for chunk in chunks(delivery_ids):
+        if rows := connection.execute(select(*table.primary_key).where(table.c.delivery_id.in_(chunk))).all():
+            connection.execute(one, [{"key": key, "id": id} for key, id in rows])
+
+
+def prune(connection: Connection, before: float) -> int:
+    """Delete old rows whose delivery is neither in the log nor in the queue."""
+    logged, queued = (exists().where(rows.c.id == table.c.delivery_id) for rows in (tables.deliveries, tables.jobs))
+    return len(delete_step(connection, table, (table.c.delivery_id < id_floor(before)) & ~logged & ~queued))

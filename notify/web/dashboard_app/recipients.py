@@ -1,0 +1,51 @@
+"""The dashboard's page on one recipient."""
+
+from typing import TYPE_CHECKING
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from notify.monitoring import listings, recipients, search
+from notify.monitoring.spellings import addresses_in
+from notify.notifications.addresses import addressee
+from notify.tenancy import prefix_in, prefix_of, tenant_in
+from notify.web.dashboard_app.deliveries import rows_of
+from notify.web.dashboard_app.templating import page
+
+if TYPE_CHECKING:
+    from notify.app import App
+
+
+def recipient(app: "App", request: Request) -> Response:
+    asked, tenancy = {name: value.strip() for name, value in request.query_params.items()}, app.tenants.tenancy
+    if not (key := asked.get("key")):
+        raise HTTPException(400, "Name the recipient by its key, as in ?key=users:42.")
+    tenant = asked.get("tenant") or None if tenancy else None
+    if tenancy and not tenancy.shared_users:
+        key = prefix_of(tenant) + key if tenant and not prefix_in(key) else key
+        tenant = tenant_in(key)
+    queued = listings.queued_for(app.queue, {key}, (), None, tenant, asked.get("jobs_before", ""))
+    # The key of a `Recipient` is a digest, so the link gives the address that was searched for.
+    own = {key.removeprefix(prefix_in(key)), *(each for job in queued.jobs for each in job.addressees)}
+    known = [each for each in addresses_in(asked.get("address", ""), app.channels) if addressee(*each) in own]
+    summary = recipients.summary_of(app, key, tenant, () if recipients.is_stored(key) else known)
+    with app.store.read() as connection:
+        subject = search.subject_with(connection, key, summary.addresses)
+        found = search.search(connection, subject, "", {"tenant": tenant or ""}, asked.get("before", ""))
+        rows = rows_of(connection, found.records)
+    return page(
+        request,
+        "recipient",
+        key=key,
+        is_stored=recipients.is_stored(key),
+        tenant=tenant,
+        is_shared=bool(tenancy and tenancy.shared_users),
+        here={"key": key, "tenant": asked.get("tenant"), "address": asked.get("address")},
+        summary=summary,
+        categories=app.categories,
+        queued=queued,
+        rows=rows,
+        older=found.older,
+        keep_days=app.settings.keep_days,
+    )
