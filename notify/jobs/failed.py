@@ -228,7 +228,7 @@ class FailedJobs:
             return None
         body = msgspec.json.decode(envelope.body)
         try:
-            for part, ref in (envelope.blobs or {}).items():
+            for part, ref in blobs.shared_parts(envelope):
                 body[part] = msgspec.json.decode(self._app.store.query(partial(blobs.read, id=ref.id)))
         except (PayloadError, msgspec.DecodeError):
             return None

@@ -1,6 +1,6 @@
-"""Listings show the current jobs and batches, a page of each."""
+"""Listings show the current jobs, a page at a time."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
@@ -144,16 +144,6 @@ def _filled(found: Queued, candidates: list[QueuedJob], before: str, is_wanted: 
     if len(wanted) > PAGE:
         found.older = wanted[PAGE - 1].id
     return found
-
-
-def batch_ids(connection: Connection) -> Iterator[str]:
-    """Yield the ids of unfinished batches, then of the latest to finish."""
-    group = tables.groups.c
-    batches = select(group.id).where(group.is_batch == 1).limit(PAGE // 2)
-    yield from connection.scalars(batches.where(group.finished_at.is_(None)).order_by(group.id.desc())).all()
-    yield from connection.scalars(
-        batches.where(group.finished_at.is_not(None)).order_by(group.finished_at.desc())
-    ).all()
 
 
 def _shown(job: QueuedJob) -> ListedJob:

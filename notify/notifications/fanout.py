@@ -112,7 +112,7 @@ class Fanout:
                     fallback_job = self._job(plan, later_id, later, recipient, fallback_job, at_once)
                     live = live or not later.options.get("snapshot")
             jobs.append(job := self._job(plan, id, planned, recipient, fallback_job, is_prompt))
-            self.size += len(job.envelope)
+            self.size += len(job.envelope) + (sum(len(blob.data) for blob in job.blobs) if job.blobs else 0)
             live = live or not planned.options.get("snapshot")
         models = self.models + own if self.models else own
         plan.jobs, plan.models, plan.to_load = jobs, models if is_changed else own, models if live else ()
@@ -176,10 +176,11 @@ class Fanout:
             if id not in plan.deliveries:
                 details["starts_at"] = local.at, local.days, zone.key
         if fallback_job is not None:
-            details["fallback"] = msgspec.to_builtins(fallback_job)
+            details["fallback"] = msgspec.to_builtins(msgspec.structs.replace(fallback_job, blobs=[]))
         body: dict[str, Any] = {}
+        overflow = b""
         if is_snapshot := options.get("snapshot"):
-            body["snapshot"] = self._snapshot(plan, id, details)
+            body["snapshot"], overflow = self._snapshot(plan, id, details)
             if self._app.orm.is_model_class(type(plan.recipient)) and self._app.orm.is_deleted(plan.recipient):
                 key = None  # the next owner of that id must not inherit it
         elif planned.route:
@@ -206,7 +207,10 @@ class Fanout:
         if self.batch and id in plan.deliveries:  # a batch has not counted the fallbacks
             envelope.groups, envelope.batch = [self.batch], self.batch
         needed = idempotency_keys(plan, planned, *self.planner.key_names) if "idempotency_key" in options else []
-        return self._enqueuer.new_job(id, envelope, template, needed)
+        job = self._enqueuer.new_job(id, envelope, template, needed, overflow)
+        if fallback_job:
+            job.blobs += fallback_job.blobs
+        return job
 
     def _blob(self, template: JobTemplate) -> Blob | None:
         """Only the notification as it was given is shared, since `via` may put a recipient's own data into it."""
@@ -222,7 +226,8 @@ class Fanout:
             self.blobs[encrypted] = self._enqueuer.new_blob(id, stored, encrypted=encrypted)
         return self.blobs[encrypted]
 
-    def _snapshot(self, plan: Plan, id: str, details: Details) -> Any:
+    def _snapshot(self, plan: Plan, id: str, details: Details) -> tuple[Any, bytes]:
+        """Return the stored snapshot and its overflow."""
         state = self.planner.state_of(plan, id)
         details["snapshot"], details["locale"] = True, state.delivery.locale
         pipeline = Pipeline(self._app, state)
@@ -234,18 +239,22 @@ class Fanout:
         try:
             pipeline.render()
         except Skip as skip:
-            return {"skip": str(skip)}
+            return {"skip": str(skip)}, b""
         except Fail as error:  # such as a bad address, which fails that delivery alone
-            return {"fail": describe(error, [*self._app.secrets, *state.secrets()])}
+            return {"fail": describe(error, [*self._app.secrets, *state.secrets()])}, b""
         if isinstance(state.route, StoredDevices):
             details["to_devices"], state.route = True, None
         message = state.channel.for_snapshot(state.message)
-        return self._encode({"route": state.route, "message": message}, f"The snapshot of {self.planner.name}")
+        snapshot, name = {"route": state.route, "message": message}, f"The snapshot of {self.planner.name}"
+        return self._without_models(self._encoder.json_with_overflow, snapshot, name)
 
     def _encode(self, value: object, name: str) -> msgspec.Raw:
+        return self._without_models(self._encoder.json, value, name)
+
+    def _without_models(self, encode: Callable[[object, str], T], value: object, name: str) -> T:
         encoder = self._encoder
         encoder.models = []
-        encoded = encoder.json(value, name)
+        encoded = encode(value, name)
         if encoder.models:
             raise PayloadError(
                 f"{name} holds a {type(encoder.models[0]).__name__}; give plain values in place of the model."

@@ -221,7 +221,9 @@ def sweep(connection: Connection, now: float) -> int:
                     delete(rows).where(rows.c.tenant == tenant, rows.c.id < id_floor(tombstone.deleted_at))
                 )
             index = tables.addresses.c
-            late = select(index.delivery_id).where(index.tenant == tenant, index.delivery_id < id_floor(tombstone.deleted_at))
+            late = select(index.delivery_id).where(
+                index.tenant == tenant, index.delivery_id < id_floor(tombstone.deleted_at)
+            )
             addresses.erase(connection, connection.scalars(late).all())
             continue
         _erase(connection, [recipient], id_floor(tombstone.deleted_at), now)

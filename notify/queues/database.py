@@ -295,7 +295,11 @@ class DatabaseQueue:
 
 def in_state(state: str, now: float, queue: str | None = None) -> list[ColumnElement[bool]]:
     """Match the jobs that are `waiting`, `delayed` or `running`, in one queue or in all."""
-    states = {"waiting": [WAITING, _c.due_at <= now], "delayed": [WAITING, _c.due_at > now], "running": [_LEASED, ~_HELD]}
+    states = {
+        "waiting": [WAITING, _c.due_at <= now],
+        "delayed": [WAITING, _c.due_at > now],
+        "running": [_LEASED, ~_HELD],
+    }
     return [*states[state], *([starts_with(_c.line, f"{queue}:")] if queue else [])]
 
 

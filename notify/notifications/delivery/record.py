@@ -75,7 +75,7 @@ class Result(Struct):
     """The delivery joins this digest, which may not be the one that its envelope names."""
     gone_devices: Mapping[str, float] = {}
     further: Mapping[str, str | None] = {}
-    """These are the message's addresses besides the route's first, by addressee. One that is not to be shown is None."""
+    """These are the addresses besides the route's first, by addressee. One that is not to be shown is None."""
 
     def fill(self, record: DeliveryRecord) -> None:
         record.route, record.provider_id, record.reason = self.route, self.provider_id, record.reason or self.note

@@ -16,7 +16,7 @@ from notify.notifications.keying import key_of
 from notify.store.dialects import starts_with
 from notify.store.tables import deliveries as table
 from notify.tenancy import tenant_in
-from notify.web.dashboard_app.templating import link, page
+from notify.web.dashboard_app.templating import back, page
 
 if TYPE_CHECKING:
     from notify.app import App
@@ -24,27 +24,26 @@ if TYPE_CHECKING:
 _FILTERS = ("tenant", "notification", "channel", "state", "tag")
 
 
-class Row(NamedTuple):
-    """A row is a delivery with what is stored beside the log."""
+class Extras(NamedTuple):
+    """The extras of deliveries are what is stored beside their rows in the log, by their ids."""
 
-    record: log.DeliveryRecord
-    further: list[str]
-    """These are the addresses that its route does not show, such as copies."""
-    events: list[tuple[str, str | None, str]]
+    further: dict[str, list[str]]
+    """These are the addresses that a route does not show, such as copies."""
+    events: dict[str, list[tuple[str, str | None, str]]]
     """Each of the provider's reports has a state, an address if it names a known one, and a reason."""
 
 
-def rows_of(connection: Connection, records: Sequence[log.DeliveryRecord]) -> list[Row]:
-    further = addresses.of_deliveries(connection, [record.id for record in records])
-    heard = receipts.heard_about(connection, list({record.job_id or record.id for record in records}))
-    rows = []
+def extras_of(connection: Connection, records: Sequence[log.DeliveryRecord]) -> Extras:
+    further, extras = addresses.of_deliveries(connection, [record.id for record in records]), Extras({}, {})
+    parts = receipts._parts_of(connection, list({record.job_id or record.id for record in records}))
+    heard = {id: [each for part in own for each in receipts._heard_of(part)] for id, own in parts.items()}
     for record in records:
         routed = (record.route or "").lower().split(", ")
-        others = [address for address in further.get(record.id, ()) if address not in routed]
+        others = extras.further[record.id] = [each for each in further.get(record.id, ()) if each not in routed]
         named: dict[str | None, str] = {digest(address): address for address in (*routed, *others)}
-        events = [(each.state, named.get(each.about), each.reason) for each in heard.get(record.job_id or record.id, ())]
-        rows.append(Row(record, others, events))
-    return rows
+        reports = heard.get(record.job_id or record.id, ())
+        extras.events[record.id] = [(each.state, named.get(each.about), each.reason) for each in reports]
+    return extras
 
 
 def deliveries(app: "App", request: Request) -> Response:
@@ -56,7 +55,7 @@ def deliveries(app: "App", request: Request) -> Response:
         subject = search.subject_of(app, connection, text, tenant, key) if text else search.Subject()
         found = search.search(connection, subject, text, filters, asked.get("before", ""))
         suppressed = recipients.suppressed_among(connection, subject.addresses, tenant)
-        rows = rows_of(connection, found.records)
+        extras = extras_of(connection, found.records)
     queued = listings.Queued()
     if text:
         keys, before = subject.possible_keys, asked.get("jobs_before", "")
@@ -68,7 +67,8 @@ def deliveries(app: "App", request: Request) -> Response:
         "deliveries",
         subject=subject,
         people=list(dict.fromkeys(key for key in people if not tenant or tenant_in(key or "") in (None, tenant))),
-        rows=rows,
+        records=found.records,
+        extras=extras,
         older=found.older,
         text=text,
         filters=filters,
@@ -76,7 +76,6 @@ def deliveries(app: "App", request: Request) -> Response:
         waiting=[job for job in queued.jobs if job.id not in logged and filters["channel"] in ("", job.partition.lane)],
         is_later_page=bool(asked.get("before") or asked.get("jobs_before")),
         suppressed=suppressed,
-        has_tenants=app.tenants.tenancy is not None,
         channels=app.channels,
         states=get_args(log.State),
         keep_days=app.settings.keep_days,
@@ -86,21 +85,22 @@ def deliveries(app: "App", request: Request) -> Response:
 def delivery(app: "App", request: Request) -> Response:
     id = request.path_params["id"]
     with app.store.read() as connection:
-        found = rows_of(connection, log.newest(connection, [table.c.id == id], 1))
+        found = log.newest(connection, [table.c.id == id], 1)
         of_the_send = [starts_with(table.c.id, f"{log.notification_id_of(id)}."), table.c.id != id]
-        siblings = rows_of(connection, log.newest(connection, of_the_send, search.PAGE))
+        siblings = log.newest(connection, of_the_send, search.PAGE)
+        extras = extras_of(connection, [*found, *siblings])
     if not found:
         raise NotFound("The log has no such delivery. One is logged from its first attempt on, and kept for keep_days.")
-    [row], failure = found, None
+    [record], failure = found, None
     with suppress(NotFound):
-        failure = app.failed.get(row.record.job_id or id)
-    is_kept = app.sandbox.message(row.record.job_id or id) is not None
-    return page(request, "delivery", row=row, record=row.record, failure=failure, siblings=siblings, is_kept=is_kept)
+        failure = app.failed.get(record.job_id or id)
+    is_kept = app.sandbox.message(record.job_id or id) is not None
+    return page(request, "delivery", record=record, extras=extras, failure=failure, siblings=siblings, is_kept=is_kept)
 
 
 def unsuppress(app: "App", request: Request, form: Sequence[tuple[str, str]]) -> str:
     fields = {name: value for name, value in form if value}
     channel, _, address = fields.get("id", "").partition(":")
     scope = cast("suppressions.Scope | None", fields.get("scope"))
-    app.suppressions.remove(address, channel=channel, scope=scope, sender=fields.get("sender"))
-    return link(request, "deliveries", q=address, did="unsuppressed")
+    lifted = app.suppressions.remove(address, channel=channel, scope=scope, sender=fields.get("sender"))
+    return back(request, form, "deliveries", did="unsuppressed", count=int(lifted))

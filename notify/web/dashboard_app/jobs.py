@@ -35,7 +35,7 @@ def jobs(app: "App", request: Request) -> Response:
         queue=name,
         queues=queues,
         counts={each: sum(getattr(queue, each) for queue in chosen) for each in get_args(listings.State)},
-        jobs=listings.jobs(app.queue, cast(listings.State, state), app.clock.now(), name),
+        jobs=listings.jobs(app.queue, cast(listings.State, state), app.clock.now(), name).jobs,
         outages=outages,
         unlisted=[each.broker.name for each in app.queue.clients if type(each.broker).peek is Broker.peek],
     )

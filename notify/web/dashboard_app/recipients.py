@@ -10,7 +10,7 @@ from notify.monitoring import listings, recipients, search
 from notify.monitoring.spellings import addresses_in
 from notify.notifications.addresses import addressee
 from notify.tenancy import prefix_in, prefix_of, tenant_in
-from notify.web.dashboard_app.deliveries import rows_of
+from notify.web.dashboard_app.deliveries import extras_of
 from notify.web.dashboard_app.templating import page
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def recipient(app: "App", request: Request) -> Response:
     with app.store.read() as connection:
         subject = search.subject_with(connection, key, summary.addresses)
         found = search.search(connection, subject, "", {"tenant": tenant or ""}, asked.get("before", ""))
-        rows = rows_of(connection, found.records)
+        extras = extras_of(connection, found.records)
     return page(
         request,
         "recipient",
@@ -45,7 +45,8 @@ def recipient(app: "App", request: Request) -> Response:
         summary=summary,
         categories=app.categories,
         queued=queued,
-        rows=rows,
+        records=found.records,
+        extras=extras,
         older=found.older,
         keep_days=app.settings.keep_days,
     )

@@ -15,7 +15,7 @@ from starlette.staticfiles import StaticFiles
 
 from notify.context import current_app
 from notify.errors import NotifyError
-from notify.web.dashboard_app import deliveries, failures, jobs, overview, probes, sandbox
+from notify.web.dashboard_app import deliveries, failures, jobs, overview, probes, recipients, sandbox
 from notify.web.dashboard_app.access import Authorize, Gate, checked
 from notify.web.dashboard_app.templating import page
 from notify.web.security import Surroundings, form_of, status_of
@@ -35,6 +35,7 @@ def dashboard(
         _view("/", overview.overview),
         _view("/deliveries", deliveries.deliveries),
         _view("/deliveries/{id}", deliveries.delivery),
+        _view("/recipient", recipients.recipient),
         _view("/jobs", jobs.jobs),
         _view("/failed", failures.failed),
         _view("/failed/job/{id}", failures.failure),
