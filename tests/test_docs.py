@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from sqlalchemy import inspect
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -22,26 +23,43 @@ def run(*arguments):
     return result.stdout
 
 
-@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
-@pytest.mark.processes
-def test_the_examples_of_a_page_run_as_one_script(page, tmp_path):
+def write_files(page, folder):
+    """Write the blocks that name a file, joining those that name the same one. Return the other Python blocks."""
     script = []
     for name, _, language, code in BLOCK.findall(page.read_text("utf-8")):
         if name:
-            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / name).write_text(code, "utf-8")
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with (folder / name).open("a", encoding="utf-8") as file:
+                file.write(code)
         elif language == "python":
             script.append(code)
+    return script
+
+
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
+@pytest.mark.processes
+def test_the_examples_of_a_page_run_as_one_script(page, tmp_path):
+    script = write_files(page, tmp_path)
     modules = [path.name for path in tmp_path.glob("*.py")]
     if (tmp_path / "config" / "settings.py").exists():
         run("-m", "django", "check", "--settings=config.settings")
         run("-m", "django", "test", "shop.tests", "--settings=config.settings")
         return
     assert script or modules
-    (tmp_path / "page.py").write_text("\n".join(script), "utf-8")
-    run("page.py")
+    if script:
+        (tmp_path / "page.py").write_text("\n".join(script), "utf-8")
+        run("page.py")
     for module in modules:
         run(*(["-m", "pytest"] if module.startswith("test_") else []), module)
+
+
+@pytest.mark.databases("postgres")
+def test_the_example_keeps_tests_on_a_shared_postgres_apart(app, engine, tmp_path, monkeypatch):
+    write_files(ROOT / "docs" / "testing.md", tmp_path)
+    monkeypatch.setenv("TEST_DATABASE_URL", engine.url.render_as_string(hide_password=False))
+    assert "2 passed" in run("-m", "pytest", "postgres")
+    assert set(inspect(engine).get_schema_names()) == {"information_schema", "public"}
+    assert app.deliveries() == []  # the store in `public` was left alone
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
