@@ -30,7 +30,7 @@ from notify.channels.sms.channel import SmsChannel, default_sender
 from notify.channels.sms.twilio import TwilioProvider
 from notify.channels.sms.vonage.provider import VonageProvider
 from notify.channels.webhook import WebhookChannel
-from notify.jobs import blobs, cancelling, failed, keys, rate_limits, tombstones
+from notify.jobs import blobs, cancelling, failed, keys, rate_limits, results, tombstones
 from notify.jobs.batches import state
 from notify.monitoring import totals
 from notify.notifications import digests, feeds, forget, inbox, log, receipts, subscriptions
@@ -151,7 +151,7 @@ def maintenance_tasks_of(app: "App") -> list[Callable[[], int]]:
                 subscriptions.prune,
             )
         ),
-        *(in_store(task, kept_since) for task in (log.prune, state.prune, outbox.prune)),
+        *(in_store(task, kept_since) for task in (log.prune, state.prune, outbox.prune, results.prune)),
         lambda: app.store.transact(controls.prune_workers),
         lambda: app.store.transact(lambda connection: totals.prune(connection, kept_since(), app.clock.now())),
         lambda: cancelling.prune(app),

@@ -36,6 +36,7 @@ class NotifyConfig(AppConfig):
         context.build_default_with(config.build_app)
         locales.followers.add(in_locale)
         hosting.trust(each.name for each in apps.get_app_configs())
+        hosting.trust(filter(None, [settings.SETTINGS_MODULE]))  # a project's own package is seldom an app
         _make_users_notifiable()
         _wait_for_sqlite_lock()
         signals.follow_models()

@@ -6,8 +6,10 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
 from gettext import NullTranslations
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+import django
 from django.conf import settings
 from django.db import connections
 from django.utils import translation
@@ -17,6 +19,7 @@ from notify.context import current_app
 from notify.errors import UsageError
 from notify.i18n.catalogs import Borrowed
 from notify.i18n.locales import fallbacks
+from notify.jobs.execution.handler import Handler
 from notify.jobs.runtime import NOTHING, Framework
 from notify.orm.base import JobSession, Orm
 from notify.orm.django import async_queries, compat, transactions
@@ -55,6 +58,13 @@ class Django(Framework):
                 "A transaction.atomic block was left open, and has been rolled back. As middleware it can only go "
                 "around a sync job whose other middleware is sync too. Use it inside the function."
             )
+
+    def handlers(self, app: "Runtime") -> dict[str, Handler]:
+        if django.VERSION < (6,) and find_spec("django_tasks") is None:
+            return {}
+        from notify.integrations.django import tasks
+
+        return {tasks.KIND: tasks.TaskHandler(app)}
 
     def catalog(self, locale: str) -> NullTranslations | None:
         return Borrowed(compat.catalog(_language(locale))) if settings.USE_I18N else None
