@@ -72,7 +72,7 @@ class Limit:
     @property
     def rate(self) -> float:
         """This many sends may start in a second."""
-        return self._rate if self._rate == math.inf else int(self._rate)
+        return rate if (rate := self._rate) == math.inf else int(rate)
 
     @property
     def is_paused(self) -> bool:

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
 from notify._util.limit import Account, Limit
 from notify.errors import UsageError
 from notify.tenancy import Tenant, TenantId
+
+if TYPE_CHECKING:
+    from notify.channels.failover import Answer
 
 
 @dataclass(slots=True)
@@ -43,6 +46,8 @@ class Delivery:
     """The name of the notification's class, which a mail's default subject is made of."""
     gone_devices: dict[str, float] = field(default_factory=dict)
     """The push channel notes here each stored device that is gone, by id, with the time at which it was added."""
+    answers: list["Answer"] = field(default_factory=list, repr=False, compare=False)
+    """The failover notes here what each provider answered in this attempt."""
 
 
 @dataclass(frozen=True, slots=True)

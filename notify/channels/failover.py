@@ -26,16 +26,22 @@ from notify.errors import (
     UnknownOutcome,
 )
 from notify.jobs.current import running
+from notify.queues.base import PUT_OFF
 
 if TYPE_CHECKING:
     from notify.channels.providers import Provider
 
+TENANTS_OWN = "tenants"
+"""This is the key under which all the tenants' own providers of a channel are counted."""
 LAST_FOR_SECONDS = 30.0
 _SHORTEST_WAIT = 10.0
 _WORKERS_PATIENCE, _CALLERS_PATIENCE = 2.0, 10.0
 _SHORT_PAUSE = 1.5
 _MOST_ROUNDS = 5
 _THROTTLED_AT = "notify:throttled_at"
+
+Answer = tuple["ProviderState", "Failover", BaseException | None, list[str], bool]
+"""An answer has the provider, its failover, its error, the addresses, and whether the error is about those alone."""
 
 
 class ProviderState:
@@ -44,6 +50,8 @@ class ProviderState:
     def __init__(self, provider: "Provider", name: str, threads: ThreadPool, url_secrets: Sequence[str] = ()) -> None:
         self.provider = provider
         self.name = provider.name or type(provider).__name__.lower()
+        self.key = self.name
+        """The key names it in the store. Its registry makes one that outlasts a new password or another order."""
         self.limit = Limit(name, provider.concurrency)
         self.breaker = self.limit.breaker
         self.last_until = 0.0
@@ -106,11 +114,15 @@ class ProviderState:
         return _awaited(_to_its_end(self._threads.run(copy_context().run, self.provider.send, message, delivery)))
 
 
+class _AllRefused(AddressesRefused):
+    """The provider raised one error for the whole message."""
+
+
 def _for_all(addresses: list[str], error: NotifyError, delivery: Delivery) -> AddressesRefused:
     if isinstance(error, ProviderDown | Release | NotConfigured):
         delivery.may_have_sent = False
     is_final = delivery.may_have_sent or isinstance(error, InvalidRoute)
-    return AddressesRefused(dict.fromkeys(addresses, error), addresses if is_final else ())
+    return _AllRefused(dict.fromkeys(addresses, error), addresses if is_final else ())
 
 
 async def _to_its_end(call: "asyncio.Future[object]") -> object:
@@ -183,6 +195,8 @@ class _Sending:
                     self._pass_over(state, Throttled(f"The provider of {state.limit.name} is at its limit."))
             if self._addresses:
                 await self._wait_for_throttled()
+            if self._addresses and any(isinstance(e, Release) for e in self._refusals[self._addresses[0]].values()):
+                self._delivery.progress[PUT_OFF] = True
         except BaseException:
             self._refusals.clear()
             raise
@@ -215,15 +229,23 @@ class _Sending:
         delivery.timeout = max(self._began + self._waited + timeout - time.monotonic(), 0) / shares
         try:
             answer = await state.offer(message, addresses, delivery)
+        except BaseException as raised:
+            delivery.answers.append((state, self._failover, raised, addresses, False))
+            raise
         finally:
             delivery.timeout = timeout
         if isinstance(answer, Receipt):
+            delivery.answers.append((state, self._failover, None, addresses, False))
             self._accept(state, answer, addresses)
             self._said.pop(state, None)
             self._addresses = []
             return
         if accepted := [address for address in addresses if address not in answer.errors]:
             self._accept(state, answer.receipt or Receipt(), accepted)
+        first = None if accepted else answer.errors[addresses[0]]
+        is_final = addresses[0] in answer.final and not isinstance(answer, _AllRefused)
+        is_about_address = is_final or isinstance(first, InvalidRoute)
+        delivery.answers.append((state, self._failover, first, addresses, is_about_address))
         self._said[state] = [error for address, error in answer.errors.items() if address not in answer.final]
         for address in addresses:
             if error := answer.errors.get(address):

@@ -14,6 +14,7 @@ from notify.errors import ConfigurationError, Release, Retry
 from notify.jobs.current import running
 from notify.tenancy import Tenant, TenantId, Tenants
 
+ABOUT_A_PROFILE = "The profile of the tenant"
 KEPT_SECONDS = 30.0
 MOST_TENANTS = 10_000
 _FAILURE_KEPT_SECONDS = 2.0
@@ -60,7 +61,7 @@ class Profiles:
             try:
                 channels[name] = off_loop(channel.for_tenant, tenant, profile)
             except ConfigurationError as error:
-                raise Retry(f"The profile of the tenant {str(tenant)!r} is wrong: {error}") from None
+                raise Retry(f"{ABOUT_A_PROFILE} {str(tenant)!r} is wrong: {error}") from None
         return channels[name]
 
     def _read(self, tenant: TenantId, from_inside: bool) -> tuple[Tenant, dict[str, Channel]]:
@@ -70,7 +71,7 @@ class Profiles:
             is_inside = from_inside and not can_await() and self._tenants.current() == tenant
             reading = off_loop(self._read_anew, tenant, not is_inside)
         if reading.profile is None:
-            raise Retry(f"The profile of the tenant {str(tenant)!r} {reading.problem}")
+            raise Retry(f"{ABOUT_A_PROFILE} {str(tenant)!r} {reading.problem}")
         return reading.profile, reading.channels
 
     def _read_anew(self, tenant: TenantId, enters: bool) -> _Reading:
@@ -118,5 +119,5 @@ def _wait_for(reading: _Reading, tenant: TenantId) -> None:
     patience = max(reading.began + _PATIENCE - time.monotonic(), 0) if job and job.waits_for_provider else -1
     if not reading.lock.acquire(timeout=patience):
         waited = time.monotonic() - reading.began
-        raise Release(f"The profile of the tenant {str(tenant)!r} is being read.", after=min(waited, 300))
+        raise Release(f"{ABOUT_A_PROFILE} {str(tenant)!r} is being read.", after=min(waited, 300))
     reading.lock.release()

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
 from functools import partial
@@ -11,6 +12,7 @@ from typing import Any, Self
 from urllib.parse import unquote
 
 from notify._util.limit import Limit
+from notify._util.text import redact
 from notify._util.threads import ThreadPool
 from notify.channels.accounts import Accounts
 from notify.channels.base import Channel, Delivery
@@ -19,6 +21,7 @@ from notify.channels.failover import Failover, ProviderState
 from notify.channels.http import Network
 from notify.channels.refusals import sentences
 from notify.errors import ConfigurationError, NotConfigured, ProviderDown
+from notify.jobs.keys import digest
 from notify.tenancy import TenantId
 
 
@@ -74,6 +77,7 @@ class Registry:
         self._entry_points = f"notify.{channel}_providers"
         self._built_in = built_in
         self._states: dict[str | int, ProviderState] = {}
+        self._alike = Counter[str]()
         self._threads = ThreadPool()
 
     def failover(self, setting: str, given: Sequence[object]) -> Failover:
@@ -119,7 +123,11 @@ class Registry:
             if isinstance(given, str) and type(provider).restrict is Provider.restrict:
                 raise ConfigurationError(f"cannot name {type(provider).__name__}, which has no restrict().")
             provider.restrict(self._allowed)
-        return ProviderState(provider, name, self._threads, [*secrets, *map(unquote, secrets)])
+        state = ProviderState(provider, name, self._threads, [*secrets, *map(unquote, secrets)])
+        place = redact(given.strip().partition("?")[0], state.secrets()) if isinstance(given, str) else state.name
+        self._alike[place] += 1
+        state.key = digest(place, self._alike[place])[:16]
+        return state
 
 
 class ProviderChannel(Channel):
@@ -142,6 +150,10 @@ class ProviderChannel(Channel):
         own, failover = copy(self), self._accounts.failover(tenant, urls, sender)
         own._providers, own.account = [*failover.providers], failover.account
         return own, failover
+
+    @property
+    def providers(self) -> Sequence[ProviderState]:
+        return self._providers
 
     def providers_named(self, name: str) -> list[ProviderState]:
         return [state for state in self._providers if state.name == name]

@@ -21,6 +21,7 @@ from notify.jobs.envelope import Key
 from notify.monitoring import health
 from notify.monitoring.events import LongWait, QueueBusy
 from notify.monitoring.health import Problem
+from notify.monitoring.tally import is_counted
 from notify.monitoring.thresholds import CHANNELS
 from notify.notifications.delivery.guard import NOT_ALLOWED
 from notify.notifications.delivery.pipeline import NO_ROUTE, SUPPRESSED
@@ -125,6 +126,7 @@ class Alerter:
     def _send(self, alert: QueueAlert, channel: str) -> bool:
         alerts = self._app.settings.alerts
         assert alerts is not None
+        is_counted.set(False)  # in this thread's own context
         try:
             sent = Recipient(**{channel: alerts.to[channel]}).notify_now(alert)
         except DeliveryError as error:

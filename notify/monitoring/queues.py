@@ -1,8 +1,8 @@
 """`app.queues` reports how the queues stand, pauses and clears them, and restarts workers."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from notify.jobs.execution.runner import Runner
 from notify.jobs.options import checked_value, queue_name
@@ -25,6 +25,10 @@ class QueueStatus:
     paused: bool
     lanes: dict[str, int]
     """This counts the waiting jobs by lane."""
+    retrying: int = 0
+    """These of the delayed jobs have failed an attempt, or were put off by their provider."""
+    unfinished: dict[str, int] = field(default_factory=dict)
+    """This counts the waiting, running and retrying jobs by lane."""
 
     @property
     def state(self) -> str:
@@ -32,7 +36,7 @@ class QueueStatus:
             return "paused"
         if self.waiting and not self.workers:
             return "no worker"
-        return "working" if self.waiting or self.running else "idle"
+        return "working" if self.waiting or self.running else "retrying" if self.retrying else "idle"
 
 
 class Queues:
@@ -51,9 +55,10 @@ class Queues:
         for name in sorted(
             {"default", *partitions, *paused, *(queue for worker in workers for queue in worker.queues)}
         ):
-            lanes: defaultdict[str, int] = defaultdict(int)
+            lanes, unfinished = Counter[str](), Counter[str]()
             for stats in partitions[name]:
                 lanes[stats.line.lane] += stats.due
+                unfinished[stats.line.lane] += stats.due + stats.running + stats.retrying
             statuses.append(
                 QueueStatus(
                     name=name,
@@ -65,7 +70,9 @@ class Queues:
                         [worker for worker in workers if worker.serves(name)], partitions[name]
                     ),
                     paused=name in paused,
-                    lanes={lane: waiting for lane, waiting in lanes.items() if waiting},
+                    lanes=dict(+lanes),
+                    retrying=sum(stats.retrying for stats in partitions[name]),
+                    unfinished=dict(+unfinished),
                 )
             )
         return statuses

@@ -20,7 +20,7 @@ class Alerts:
     depth: Limit = 100_000
     """A queue may hold this many due jobs."""
     failures: int | None = 10
-    """It is a problem when this many jobs fail for good within five minutes."""
+    """It is a problem when this many jobs fail for good within five minutes. None also lets a channel stall."""
     no_worker: bool = True
 
     def __post_init__(self) -> None:

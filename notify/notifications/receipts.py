@@ -7,15 +7,16 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import msgspec
 from sqlalchemy import Connection, select, update
 
 from notify._util.clock import moment
 from notify._util.text import redact, storable_text
-from notify.channels.base import Channel, Report, ReportState
+from notify.channels.base import Channel, Delivery, Report, ReportState
 from notify.channels.callbacks import BoundReports, Unauthenticated
+from notify.channels.failover import TENANTS_OWN
 from notify.channels.refusals import sentences
 from notify.errors import InvalidRoute
 from notify.jobs import keys
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 _KEPT_SECONDS = 7 * 86400  # carriers give up after three days
 _FALLS_BACK_FOR = 15 * 3600  # as long as a delivery is retried by default
 _ON_A_MESSAGE = ("delivered", "failed", "complained")
+_COUNTED_AS: dict[str, Literal["delivered", "bounced"]] = {"delivered": "delivered", "failed": "bounced"}
 
 
 class Context(msgspec.Struct, omit_defaults=True):
@@ -47,6 +49,15 @@ class Context(msgspec.Struct, omit_defaults=True):
     note: str | None = None
     account: str | None = None
     """It went through this tenant's own provider."""
+    provider_key: str = ""
+
+
+class Reported(NamedTuple):
+    """This says what became of one message, for its provider's totals."""
+
+    channel: str
+    provider_key: str
+    what: Literal["delivered", "bounced", "complained"]
 
 
 class Awaited(NamedTuple):
@@ -73,6 +84,13 @@ def id_of(channel: str, part: str) -> str:
 def part_of(account: str | None, part: str) -> str:
     """A tenant's own provider chooses its ids, so they are kept apart from those of all others."""
     return (storable_text(part) if account is None else f"{keys.digest(account)}/{storable_text(part)}")[:200]
+
+
+def provider_key_of(channel: Channel, delivery: Delivery) -> str:
+    """Return the key under which the reports on a sent delivery are counted."""
+    if channel.account:
+        return TENANTS_OWN
+    return next((provider.key for provider, _, error, _, _ in delivery.answers if error is None), "")
 
 
 def expect(connection: Connection, sent: Sequence[Awaited], now: float) -> list[str]:
@@ -107,8 +125,11 @@ def take(app: "App", enqueuer: Enqueuer, name: str, given: Iterable[Report], acc
         if report.part:
             by_part[id_of(name, report.part)].append(report)
 
+    reported: dict[str, list[Reported]] = {}
+
     def write(connection: Connection) -> Sequence[NewJob]:
         failures.clear()
+        reported.clear()
         if isinstance(given, BoundReports):
             use = Key(f"signed:{keys.digest(given.signature)}", keys.digest(given.event), given.seconds)
             if not keys.take(connection, use, now):
@@ -120,7 +141,8 @@ def take(app: "App", enqueuer: Enqueuer, name: str, given: Iterable[Report], acc
         rows = [{"id": part.id, "noted_at": now, "reports": dump(heard[part.id]), "state": None} for part in news]
         upsert(connection, table, rows, ["reports", "state"])
         changed = {part.delivery_id for part in news if part.delivery_id}
-        queued = conclude(connection, enqueuer, changed, now, failures)
+        had_complaint = {part.delivery_id for part in news if _has_complaint([part])}
+        queued = conclude(connection, enqueuer, changed, now, failures, reported, had_complaint)
         on_addresses = []
         for report in reports:
             if not report.part:
@@ -134,6 +156,7 @@ def take(app: "App", enqueuer: Enqueuer, name: str, given: Iterable[Report], acc
 
     if reports or isinstance(given, BoundReports):  # an event that we ignore uses up its signature too
         enqueuer.write_now(write)
+    app.tally.note_reported([each for own in reported.values() for each in own])
     for failure in failures.values():
         app.events.announce(failure)
 
@@ -160,6 +183,10 @@ def _heard_of(part: AnyRow) -> list[_Heard]:
     return of_first_release + msgspec.json.decode(part.reports or "[]", type=list[_Heard])
 
 
+def _has_complaint(parts: Iterable[AnyRow]) -> bool:
+    return any(each.state == "complained" for part in parts for each in _heard_of(part))
+
+
 def _merged(known: list[_Heard], reports: Iterable[Report], channel: Channel) -> list[_Heard]:
     """The result is the same in whatever order and however often the reports come."""
     heard = {(each.state, each.is_dead, each.about): each for each in known}
@@ -182,8 +209,13 @@ def conclude(
     delivery_ids: Collection[str],
     now: float,
     failures: dict[str, NotificationFailed],
+    reported: dict[str, list[Reported]] | None = None,
+    had_complaint: Collection[str] = (),
 ) -> list[NewJob]:
-    """Bring the log rows of these deliveries in line with their reports, and start the fallbacks that are due."""
+    """Bring the log rows of these deliveries in line with their reports, and start the fallbacks that are due.
+
+    `failures` and `reported` are filled in with what is new of each delivery.
+    """
     moves, waiting = defaultdict[tuple[str, str | None], list[str]](list), []
     for ids in chunks(sorted(delivery_ids)):
         contexts = {id: _context_of(parts[0]) for id, parts in _parts_of(connection, ids).items()}
@@ -197,6 +229,12 @@ def conclude(
             state, reason = _ending(context, [_heard_of(part) for part in parts])
             if (row.state, row.reason) != (state, reason):
                 moves[state, reason] += context.logged_as
+            if reported is not None:
+                own = reported[id] = []
+                if state in ("delivered", "failed") and state != row.state:
+                    own.append(Reported(row.channel, context.provider_key, _COUNTED_AS[state]))
+                if id not in had_complaint and _has_complaint(parts):
+                    own.append(Reported(row.channel, context.provider_key, "complained"))
             if state == "failed" != row.state:
                 facts = (row.channel, row.id, row.notification, row.recipient, reason or "")
                 failures[id] = NotificationFailed(None, None, *facts)

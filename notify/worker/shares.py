@@ -18,7 +18,7 @@ from notify.errors import ProviderDown, Release
 from notify.jobs.execution.attempt import Attempt
 from notify.jobs.execution.outcome import Outcome
 from notify.jobs.options import Rate
-from notify.queues.base import Partition
+from notify.queues.base import PUT_OFF, Partition
 from notify.worker.lane import Lane, Slot, add_by_priority
 
 if TYPE_CHECKING:
@@ -116,6 +116,7 @@ class Share:
         age = now - (attempt.history.first_due or now)
         if self.is_down:
             text = f"The provider of {self._name} is down."
+            attempt.current.progress[PUT_OFF] = True
             if age > _WAITS_OUT and not self.is_apps:
                 return ProviderDown(text)
             outage = time.monotonic() - max(breaker.opened_at for breaker in self._breakers)

@@ -46,8 +46,8 @@ def test_status(notify, app, backlog):
     assert [(worker["pid"], worker["queues"]) for worker in data["workers"]] == [(os.getpid(), ["default", "high"])]
     assert (data["failed"], data["sandbox"], data["database"]) == (1, True, app.store.name)
     by_name = {row[0]: row[1:] for row in rows if row}
-    assert by_name["default"][:3] + by_name["default"][-2:] == ["2", "1", "1", "1", "working"]
-    assert by_name["high"] == ["0", "0", "0", "-", "1", "paused"]
+    assert by_name["default"][:4] + by_name["default"][-2:] == ["2", "1", "0", "1", "1", "working"]
+    assert by_name["high"] == ["0", "0", "0", "0", "-", "1", "paused"]
     assert by_name["low"][-3:] == ["0", "no", "worker"]
     assert by_name["Failed"][0] == "1"
     assert rows[-1][1] == str(os.getpid())
@@ -55,7 +55,7 @@ def test_status(notify, app, backlog):
 
 def test_status_of_an_idle_app(notify, app):
     ran = notify("status")
-    assert ["default", "0", "0", "0", "-", "0", "idle"] in ran.rows
+    assert ["default", "0", "0", "0", "0", "-", "0", "idle"] in ran.rows
     assert "No worker is running" in ran.out
 
 

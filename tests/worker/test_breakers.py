@@ -3,7 +3,6 @@
 import pytest
 
 from notify import send_to_many
-from notify.monitoring.health import _stalled_channels
 from tests.support.shop import Customer
 from tests.support.smtp_server import SmtpServer
 from tests.support.workers import wait_until
@@ -64,7 +63,10 @@ def test_the_lane_stops_claiming_when_every_provider_is_down(workers, app, other
     queue(300, "default")
     workers.run()
     assert len(app.deliveries(limit=1000)) < 100
-    assert [problem.message[:24] for problem in _stalled_channels(app)] == ["Nothing has gone by mail"]
+    app.clock.advance(30)
+    assert [(each.subject, each.providers) for each in app.alerts.check() if each.kind == "failures"] == [
+        ("mail", ("smtp", "smtp"))
+    ]
 
 
 def test_notify_now_in_a_worker_tries_a_provider_whose_breaker_is_open(workers, other):

@@ -6,11 +6,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from notify.monitoring import charts, health
-from notify.web.dashboard_app.templating import page
+from notify.monitoring import charts, health, totals
+from notify.web.dashboard_app.templating import page, tenant_of
 
 if TYPE_CHECKING:
     from notify.app import App
+
+_TENANTS_SHOWN = 10
 
 
 def overview(app: "App", request: Request) -> Response:
@@ -19,6 +21,9 @@ def overview(app: "App", request: Request) -> Response:
         raise HTTPException(400, f"range is one of: {', '.join(charts.RANGES)}.")
     by_queue, now, state = request.query_params.get("by") == "queue", app.clock.now(), health.check(app)
     drawn = app.store.query(lambda connection: charts.read(connection, now, charts.RANGES[period], by_queue=by_queue))
+    span, since = charts.RANGES[period].span, drawn.data["times"][0]
+    tenant = tenant_of(request)
+    failing_tenants = [each for each in state.failing_tenants if tenant in (None, each.tenant)]
     return page(
         request,
         "overview",
@@ -27,6 +32,11 @@ def overview(app: "App", request: Request) -> Response:
         ranges=charts.RANGES,
         period=period,
         by_queue=by_queue,
+        counts=app.store.query(lambda connection: totals.by_provider(connection, span, since)),
+        rates=app.rate_limits,
+        failing_tenants=failing_tenants[:_TENANTS_SHOWN],
+        more_tenants=len(failing_tenants[_TENANTS_SHOWN:]),
+        retrying=sum(queue.retrying for queue in state.queues),
         failed=app.failed.count(),
         waiting=sum(queue.waiting for queue in state.queues),
         oldest=max((queue.oldest_wait for queue in state.queues if queue.oldest_wait is not None), default=None),

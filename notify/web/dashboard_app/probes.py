@@ -1,6 +1,7 @@
 """The health endpoint and Prometheus metrics."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from starlette.concurrency import run_in_threadpool
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 def health(*, app: "App | None" = None) -> ASGIApp:
     """200 while notifications are flowing, else 503. It names only kinds of trouble, so it needs no login."""
-    return Surroundings(_serving(health_response), app)
+    return Surroundings(_serving(partial(health_response, has_login=False)), app)
 
 
 def metrics(*, authorize: Authorize, app: "App | None" = None) -> ASGIApp:
@@ -34,12 +35,15 @@ def _serving(respond: Callable[[Request], Response]) -> ASGIApp:
     return answer
 
 
-def health_response(_request: Request) -> Response:
+def health_response(_request: Request, *, has_login: bool = True) -> Response:
     try:
-        kinds: list[str] = sorted({problem.kind for problem in check(current_app()).problems})
+        problems = check(current_app()).problems
     except StoreError:
-        kinds = ["database"]
-    return JSONResponse({"ok": not kinds, "problems": kinds}, 503 if kinds else 200)
+        return JSONResponse({"ok": False, "problems": ["database"]}, 503)
+    answer = {"ok": not problems, "problems": sorted({problem.kind for problem in problems})}
+    if has_login and problems:
+        answer["details"] = [problem._asdict() for problem in problems]
+    return JSONResponse(answer, 503 if problems else 200)
 
 
 def metrics_response(_request: Request) -> Response:
