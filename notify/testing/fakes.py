@@ -149,6 +149,9 @@ class FakeEnqueuer(Enqueuer):
     def _encrypted(self, body: msgspec.Raw) -> msgspec.Raw:
         return body
 
+    def _pieces(self, id: str, overflow: bytes, *, encrypted: bool) -> dict[str, Any]:
+        return {}
+
 
 class FakeBatch(Batch):
     """A fake batch has no row and none of its jobs runs, so only `add` and `cancel` change it."""
