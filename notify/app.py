@@ -40,7 +40,7 @@ from notify.jobs.options import DEFAULT_TIMEOUT, DEFAULT_TRIES, Rate, checked_va
 from notify.jobs.runtime import Runtime
 from notify.monitoring.alerts import Alerter
 from notify.monitoring.queues import Queues
-from notify.monitoring.totals import Tally
+from notify.monitoring.tally import Tally
 from notify.notifications import fanout, log, receipts, topics
 from notify.notifications.delivery.guard import Guard
 from notify.notifications.delivery.handler import DeliveryHandler
