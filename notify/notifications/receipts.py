@@ -247,6 +247,12 @@ def conclude(
     return fallback.start(connection, enqueuer, waiting, now) if waiting else []
 
 
+def heard_about(connection: Connection, delivery_ids: Sequence[str]) -> dict[str, list[_Heard]]:
+    """Return the reports that are still kept on these deliveries."""
+    parts = _parts_of(connection, delivery_ids)
+    return {id: [each for part in own for each in _heard_of(part)] for id, own in parts.items()}
+
+
 def _parts_of(connection: Connection, delivery_ids: Sequence[str]) -> dict[str, list[AnyRow]]:
     parts = defaultdict(list)
     for part in connection.execute(select(table).where(table.c.delivery_id.in_(delivery_ids)).order_by(table.c.id)):
