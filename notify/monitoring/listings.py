@@ -7,7 +7,7 @@ from itertools import chain
 from operator import attrgetter
 from typing import Literal
 
-from sqlalchemy import Connection, or_, select
+from sqlalchemy import Column, Connection, Select, func, or_, select
 
 from notify.errors import NotifyError
 from notify.jobs import keys
@@ -89,9 +89,8 @@ def queued_for(
 ) -> Queued:
     """Find the jobs of these recipients and addresses, and of the notification `id`, in a tenant or in any."""
     found, newest = Queued(), select(_job.id).where(_job.id < (before or "~")).order_by(_job.id.desc())
-    indexed = newest.join(tables.addresses, _index.delivery_id == _job.id).distinct()
     queries = [newest.where(_job.recipient.in_(chunk)) for chunk in chunks(recipients)]
-    queries += [indexed.where(_index.addressee.in_(chunk)) for chunk in chunks(addressees)]
+    queries += [indexed_under([key], _job.id, before) for key in addressees]
     queries += [newest.where(starts_with(_job.id, id))] if id else []
     with (store := queue.database.store).read() as connection:
         ids = {each for query in queries for each in connection.scalars(query.limit(PAGE + 1))}
@@ -104,10 +103,20 @@ def queued_for(
     candidates += _in_brokers(queue, None, [False, True], found)
 
     def is_wanted(job: ListedJob) -> bool:
-        is_theirs = job.recipient in recipients or any(each in addressees for each in job.addressees)
+        is_theirs = job.recipient in recipients or any(
+            each in recipients or each in addressees for each in job.addressees
+        )
         return tenant in (None, job.tenant) and (is_theirs or bool(id and job.id.startswith(id)))
 
     return _filled(found, candidates, before, is_wanted)
+
+
+def indexed_under(addressees: Collection[str], column: Column[str], before: str = "") -> Select[str]:
+    """Select the newest jobs that the address index has under these keys. Most of its rows are older than any job."""
+    oldest = select(func.min(tables.jobs.alias().c.id)).scalar_subquery()
+    own = _index.addressee.in_(addressees), _index.delivery_id >= oldest, _index.delivery_id < (before or "~")
+    joined = select(column).join_from(tables.addresses, tables.jobs, _index.delivery_id == _job.id)
+    return joined.where(*own).order_by(_index.delivery_id.desc())
 
 
 def last_id_of_first_release(connection: Connection, now: float) -> str | None:

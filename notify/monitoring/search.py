@@ -13,7 +13,7 @@ from notify.notifications import log
 from notify.notifications.addresses import addressee
 from notify.notifications.log import DeliveryRecord
 from notify.store import tables
-from notify.store.dialects import Statement, chunks, has_item, has_text, is_listed, starts_with
+from notify.store.dialects import Statement, chunks, has_item, has_text, is_listed, listed_keys, starts_with
 from notify.store.tables import deliveries as table
 from notify.tenancy import prefix_in, prefix_of
 
@@ -93,10 +93,12 @@ def subject_of(app: "App", connection: Connection, text: str, tenant: str | None
 
 def subject_with(connection: Connection, key: str, addresses: Collection[Address]) -> Subject:
     """Return one recipient as a subject, with whatever else went to its addresses."""
+    addressees = [addressee(*each) for each in addresses]
     return Subject(
         recipients=[key],
+        possible_keys={key, *addressees, *(prefix_in(key) + each for each in addressees)},
         logged_as=[each.address for each in addresses],
-        addressees=_stored(_indexed_addressees, connection, [addressee(*each) for each in addresses]),
+        addressees=_stored(_indexed_addressees, connection, addressees),
     )
 
 
@@ -140,7 +142,13 @@ def _name_has(text: str) -> ColumnElement[bool]:
 
 def _values_in(*columns: Column[str]) -> Statement:
     def build(dialect: str) -> Executable:
-        return union(*(select(column).where(is_listed(column, dialect)).distinct() for column in columns))
+        if dialect in ("mysql", "mariadb"):  # only these skip the further rows of a value by themselves
+            return union(*(select(column).where(is_listed(column, dialect)).distinct() for column in columns))
+        value = listed_keys(dialect).subquery("listed").c.value
+        firsts = (
+            select(column).where(column == value).order_by(column).limit(1).scalar_subquery() for column in columns
+        )
+        return select(value).where(or_(*(first.is_not(None) for first in firsts)))
 
     return Statement(build)
 
@@ -151,7 +159,7 @@ _known_recipients = _values_in(table.c.recipient, _job.recipient)
 
 
 def _stored(statement: Statement, connection: Connection, values: Collection[str]) -> list[str]:
-    return sorted(value for chunk in chunks(values) for (value,) in statement.run(connection, ids=chunk))
+    return sorted({value for chunk in chunks(values) for (value,) in statement.run(connection, ids=chunk)})
 
 
 @Statement
@@ -179,6 +187,5 @@ def _owners(connection: Connection, address: str, tenant: str | None, subject: S
 
 def _queued_owners(connection: Connection, addressees: Collection[str]) -> list[str]:
     """A `Recipient` owns its addresses. A copy, or a `Via`'s route, may be anyone's."""
-    owners = select(_job.recipient).join(tables.addresses, _index.delivery_id == _job.id)
-    owners = owners.where(_index.addressee.in_(addressees), has_text(_job.envelope, '"addressee":'))
+    owners = listings.indexed_under(addressees, _job.recipient).where(has_text(_job.envelope, '"addressee":'))
     return list(filter(None, connection.scalars(owners.limit(_MOST_OWNERS)))) if addressees else []

@@ -58,8 +58,8 @@ def deliveries(app: "App", request: Request) -> Response:
         extras = extras_of(connection, found.records)
     queued = listings.Queued()
     if text:
-        keys, before = subject.possible_keys, asked.get("jobs_before", "")
-        queued = listings.queued_for(app.queue, keys, keys, subject.id, tenant, before)
+        before = asked.get("jobs_before", "")
+        queued = listings.queued_for(app.queue, subject.possible_keys, subject.addressees, subject.id, tenant, before)
     logged = {record.id for record in found.records}
     people = [*subject.recipients, *(job.recipient for job in queued.jobs if job.recipient in subject.possible_keys)]
     return page(

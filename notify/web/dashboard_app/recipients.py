@@ -25,15 +25,19 @@ def recipient(app: "App", request: Request) -> Response:
     if tenancy and not tenancy.shared_users:
         key = prefix_of(tenant) + key if tenant and not prefix_in(key) else key
         tenant = tenant_in(key)
-    queued = listings.queued_for(app.queue, {key}, (), None, tenant, asked.get("jobs_before", ""))
     # The key of a `Recipient` is a digest, so the link gives the address that was searched for.
-    own = {key.removeprefix(prefix_in(key)), *(each for job in queued.jobs for each in job.addressees)}
-    known = [each for each in addresses_in(asked.get("address", ""), app.channels) if addressee(*each) in own]
-    summary = recipients.summary_of(app, key, tenant, () if recipients.is_stored(key) else known)
+    known = [] if recipients.is_stored(key) else addresses_in(asked.get("address", ""), app.channels)
+    if known:
+        jobs = listings.queued_for(app.queue, {key}, (), None, tenant, "").jobs
+        own = {key.removeprefix(prefix_in(key)), *(each for job in jobs for each in job.addressees)}
+        known = [each for each in known if addressee(*each) in own]
+    summary = recipients.summary_of(app, key, tenant, known)
     with app.store.read() as connection:
         subject = search.subject_with(connection, key, summary.addresses)
         found = search.search(connection, subject, "", {"tenant": tenant or ""}, asked.get("before", ""))
         extras = extras_of(connection, found.records)
+    before = asked.get("jobs_before", "")
+    queued = listings.queued_for(app.queue, subject.possible_keys, subject.addressees, None, tenant, before)
     return page(
         request,
         "recipient",

@@ -155,7 +155,10 @@ def test_a_job_that_cannot_be_retried_does_not_stop_the_other_selected_ones(app,
     app.drain()
     OnlyImport("No.").dispatch()
     assert "Queued 1 job again" in operator.post("/failed/retry", data={"id": ids}).text
-    assert "Nothing was queued. 1 job stayed in the failed list, since a duplicate" in operator.post("/failed/retry", data={"id": ids}).text
+    assert (
+        "Nothing was queued. 1 job stayed in the failed list, since a duplicate"
+        in operator.post("/failed/retry", data={"id": ids}).text
+    )
 
 
 def test_a_form_that_is_too_large_is_explained(app, operator):
