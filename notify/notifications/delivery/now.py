@@ -155,6 +155,7 @@ class InlinePipeline(Pipeline):
         result = result_of(state)
         if (unrecorded := self._record(record, result)) and error is None and state.channel.stored_in:
             error, state.receipt = unrecorded, None  # the record was to store the message
+        self.app.tally.note_inline(state, error, self.secrets(), result.reported)
         executor.secrets += state.secrets()
         executor.current.error = error
         reason = (result.reported_failure or None) if error is None else describe(error, self.secrets())

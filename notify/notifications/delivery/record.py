@@ -76,6 +76,9 @@ class Result(Struct):
     gone_devices: Mapping[str, float] = {}
     further: Mapping[str, str | None] = {}
     """These are the addresses besides the route's first, by addressee. One that is not to be shown is None."""
+    provider_key: str = ""
+    reported: Sequence[receipts.Reported] = ()
+    """The provider reported these before the send was recorded. `Recording` fills them in."""
 
     def fill(self, record: DeliveryRecord) -> None:
         record.route, record.provider_id, record.reason = self.route, self.provider_id, record.reason or self.note
@@ -98,6 +101,8 @@ def result_of(state: DeliveryState) -> Result:
         result.note = result.note or state.decision.reason
         result.parts, result.to_lift = [receipts.part_of(result.account, part) for part in receipt.parts], state.to_lift
         result.provider = receipt.provider and storable_text(receipt.provider)[:64]
+        if result.parts:
+            result.provider_key = receipts.provider_key_of(state.channel, delivery)
         if result.parts and (main := state.channel.main_addresses(state.message)) is not None:
             result.main_addresses = main
             result.has_copies = not {*main}.issuperset(state.channel.addresses(state.route, state.message))
@@ -219,6 +224,7 @@ class Recording:
         elif result.parts:
             addressed = (result.main_addresses, result.has_copies)
             context = receipts.Context(logged_as or [record.id], fallback_job, *addressed, result.note, result.account)
+            context.provider_key = result.provider_key
             self._awaiting[record.id] = result
             self._awaited.append(receipts.Awaited(record.id, record.channel, result.parts, context))
         if result.dead_addresses or result.to_lift:
@@ -281,8 +287,10 @@ class Recording:
             addresses.erase(connection, self._unaddressed)
         if early:
             failures: dict[str, NotificationFailed] = {}
-            queued += receipts.conclude(connection, self._enqueuer, early, self._now, failures)
+            reported: dict[str, list[receipts.Reported]] = {}
+            queued += receipts.conclude(connection, self._enqueuer, early, self._now, failures, reported)
             for id in early:
+                self._awaiting[id].reported = reported.get(id, ())
                 self._awaiting[id].reported_failure = failures[id].error if id in failures else None
         return queued + (
             fallback.start(connection, self._enqueuer, self._fallbacks, self._now) if self._fallbacks else []

@@ -35,8 +35,7 @@ class Extras(NamedTuple):
 
 def extras_of(connection: Connection, records: Sequence[log.DeliveryRecord]) -> Extras:
     further, extras = addresses.of_deliveries(connection, [record.id for record in records]), Extras({}, {})
-    parts = receipts._parts_of(connection, list({record.job_id or record.id for record in records}))
-    heard = {id: [each for part in own for each in receipts._heard_of(part)] for id, own in parts.items()}
+    heard = receipts.heard_about(connection, list({record.job_id or record.id for record in records}))
     for record in records:
         routed = (record.route or "").lower().split(", ")
         others = extras.further[record.id] = [each for each in further.get(record.id, ()) if each not in routed]

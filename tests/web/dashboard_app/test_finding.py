@@ -2,10 +2,13 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from uuid import UUID
 
 import pytest
-from alembic import command
+from alembic.migration import MigrationContext
+from alembic.operations import Operations
+from alembic.script import ScriptDirectory
 from playwright.sync_api import expect
 from sqlalchemy import func, insert, select, update
 
@@ -49,7 +52,8 @@ class Paged(Note):
 
 
 def find(page, url, text):
-    page.goto(f"{url}/deliveries")
+    if not page.url.startswith(url):
+        page.goto(f"{url}/deliveries")
     page.get_by_role("searchbox").fill(text)
     with page.expect_navigation():
         page.keyboard.press("Enter")
@@ -128,7 +132,7 @@ def test_a_recipient_has_one_page(make_app, push, page, dashboard_url, engine, s
     for category, verdict in {
         "news": "off mail The recipient's own choice",
         "offers": "off mail The category's default",
-        "security": "on mail, sms The category is required",
+        "security": "on Every channel The category is required",
         "tips": "off Every channel The tenant's lock",
         "events": "off Every channel The tenant's default",
         "surveys": "off mail An opt-out of the address",
@@ -254,7 +258,10 @@ def test_what_the_first_release_stored_is_found_or_owned_up_to(make_app, engine,
     row = {"id": old, "notification": "Note", "channel": "mail", "state": "sent", "attempts": 1}
     row |= {"route": "ada@example.com, Second@example.com", "address": "ada@example.com"}
     with engine.begin() as connection:
-        command.upgrade(schema._config(connection), "0001")
+        scripts = ScriptDirectory(str(Path(schema.__file__).with_name("migrations")))
+        context = MigrationContext.configure(connection, opts={"version_table": schema.VERSION_TABLE})
+        scripts.get_revision("0001").module.upgrade(Operations(context))
+        context.stamp(scripts, "0001")
         connection.execute(insert(tables.deliveries).values(**row, updated_at=func.current_timestamp()))
     app = make_app(database=engine)
     assert listed(operator, q="second@example.com") == [old]
