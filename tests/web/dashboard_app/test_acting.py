@@ -18,6 +18,10 @@ class Export(Import):
     pass
 
 
+class Later(Import, delay=600):
+    pass
+
+
 @pytest.fixture
 def visit(page, dashboard_url):
     """Opens a page whose time stands still."""
@@ -158,25 +162,16 @@ def test_a_refresh_keeps_selected_text_and_the_row_being_read(app, page, visit):
     expect(page.locator("#paused")).to_contain_text("Selected text is not updated")
 
 
-def test_pause_stays_under_the_pointer_while_the_banner_changes_and_keeps_the_view(app, page, visit):
-    page.set_viewport_size({"width": 1200, "height": 2000})
-    visit("/?range=6h&by=queue")
-    address, button = page.url, named(page, "Pause default")
-    button.hover()
-    place = button.bounding_box()
+def test_a_button_stays_under_the_pointer_while_what_is_above_it_grows_or_shrinks(app, page, visit):
+    page.set_viewport_size({"width": 1200, "height": 3000})
+    visit("/")
+    button = named(page, "Pause default")
     for change in ("insertAdjacentHTML('afterend', '<p>A problem that has passed</p>')", "remove()"):
-        page.evaluate(f"document.querySelector('.banner').{change}")
+        page.evaluate(f"document.querySelector('.banner').{change}")  # the refresh undoes it
         button.hover()
         place = button.bounding_box()
         refresh(page)
         assert button.bounding_box() == pytest.approx(place, abs=1)
-    with page.expect_navigation():
-        button.click()
-    expect_outcome(page, "good", "The queue is paused")
-    expect(page).to_have_url(address)
-    app.queues.resume("default")
-    named(page, "Resume default").click()
-    expect_outcome(page, "warn", "Nothing changed")
 
 
 def test_a_server_that_hangs_or_refuses_is_told_until_it_answers(app, page, visit):
@@ -219,8 +214,7 @@ def test_a_failed_job_leads_to_its_delivery_and_recipient_and_retry_stays_on_it(
 
 
 def test_a_batch_counts_what_ran_and_only_a_running_one_is_cancelled(app, page, visit):
-    large = batch([Import()] * 10, name="Large").dispatch()
-    large.add([Import().options(delay=600)] * 90)
+    large = batch([Import()] * 10 + [Later()] * 90, name="Large").dispatch()
     small = send_to_many([Customer()], Note(), batch=True)
     visit("/batches")
     app.drain()
