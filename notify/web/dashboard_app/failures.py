@@ -55,6 +55,9 @@ def failure(app: "App", request: Request) -> Response:
         if not (logged or "did" in request.query_params):
             raise
         return page(request, "failure", job=None, logged=logged)
+    if job.recipient and not logged:  # a digest is logged as its items
+        items = [deliveries.c.recipient == job.recipient, deliveries.c.job_id == id]
+        logged = app.store.query(lambda connection: log.newest(connection, items, _PAGE))
     return page(request, "failure", job=job, payload=payload, logged=logged)
 
 

@@ -26,6 +26,7 @@ def jobs(app: "App", request: Request) -> Response:
     if state not in get_args(listings.State):
         raise HTTPException(400, f"state is one of: {', '.join(get_args(listings.State))}.")
     outages: dict[str, str] = {}
+    before = request.query_params.get("before", "")
     queues = app.queues.status(outages)
     chosen = [queue for queue in queues if name in (None, queue.name)]
     return page(
@@ -35,7 +36,8 @@ def jobs(app: "App", request: Request) -> Response:
         queue=name,
         queues=queues,
         counts={each: sum(getattr(queue, each) for queue in chosen) for each in get_args(listings.State)},
-        jobs=listings.jobs(app.queue, cast(listings.State, state), app.clock.now(), name).jobs,
+        found=listings.jobs(app.queue, cast(listings.State, state), app.clock.now(), name, tenant_of(request), before),
+        is_later_page=bool(before),
         outages=outages,
         unlisted=[each.broker.name for each in app.queue.clients if type(each.broker).peek is Broker.peek],
     )

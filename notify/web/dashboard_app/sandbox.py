@@ -49,12 +49,17 @@ def _with_records(
     app: "App", kept: Iterator[KeptMessage], tenant: str | None
 ) -> Iterator[tuple[KeptMessage, log.DeliveryRecord | None]]:
     """Yield the tenant's messages, or all, each with its row of the log. Only the log knows a message's tenant."""
-    own = [table.c.tenant == tenant] if tenant else []
     while some := list(islice(kept, _LOOKED_UP_AT_ONCE if tenant else _PAGE + 1)):
+        ids = {each.id for each in some}
         with app.store.read() as connection:
-            records = log.newest(connection, [table.c.id.in_([each.id for each in some]), *own], None)
-        logged = {record.id: record for record in records}
-        yield from ((each, logged.get(each.id)) for each in some if not tenant or each.id in logged)
+            logged = {record.id: record for record in log.newest(connection, [table.c.id.in_(ids)], None)}
+            if tenant and (unlogged := ids - logged.keys()):  # a digest is logged as its items
+                items = log.newest(connection, [table.c.tenant == tenant, table.c.job_id.in_(unlogged)], None)
+                logged |= {record.job_id: record for record in items if record.job_id}
+        for each in some:
+            record = logged.get(each.id)
+            if not tenant or (record and record.tenant == tenant):
+                yield each, record
 
 
 def message(app: "App", request: Request) -> Response:

@@ -149,7 +149,7 @@ def test_a_refresh_keeps_selected_text_and_the_row_being_read(app, page, visit):
     app.drain()
     refresh(page)
     assert row.bounding_box() == place
-    expect(page.locator("#paused")).to_contain_text("30 new, 30 gone")
+    expect(page.locator("#paused")).to_contain_text("30 new, 30 no longer on this page")
     page.evaluate("scrollTo(0, 0)")
     refresh(page)
     expect(row).to_have_count(0)

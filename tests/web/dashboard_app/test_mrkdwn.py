@@ -13,7 +13,10 @@ from notify.web.dashboard_app.mrkdwn import mrkdwn
         ("<!subteam^S1|@ops> <!date^1^{date}|1 Jan>", '<span class="mention">@ops</span> 1 Jan'),
         ("&gt; a\n&gt; b\nc &gt; d", "<blockquote>a\nb\n</blockquote>c &gt; d"),
         ("```\n&gt; *a*\n```", "<pre>&gt; *a*</pre>"),
-        ('<https://x/"a|&lt;b&gt;> &amp;lt;', '<span class="reference" title="https://x/&#34;a">&lt;b&gt;</span> &amp;lt;'),
+        (
+            '<https://x/"a|&lt;b&gt;> &amp;lt;',
+            '<span class="reference" title="https://x/&#34;a">&lt;b&gt;</span> &amp;lt;',
+        ),
     ],
 )
 def test_marks_act_only_where_slack_heeds_them(source, drawn):

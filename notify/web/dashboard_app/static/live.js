@@ -48,7 +48,7 @@ function updatePart(part, fresh, mayMove) {
     if (newer) morph(row, newer);
     else row.classList.add("gone");
   }
-  const counts = { new: freshKeys.filter((key) => !keys.includes(key)).length, gone: keys.filter((key) => !freshKeys.includes(key)).length };
+  const counts = { new: freshKeys.filter((key) => !keys.includes(key)).length, "no longer on this page": keys.filter((key) => !freshKeys.includes(key)).length };
   const changes = Object.entries(counts).filter(([, count]) => count).map(([what, count]) => `${count} ${what}`);
   return `Rows keep their places while you use the list${changes.length ? `: ${changes.join(", ")}` : ""}.`;
 }
