@@ -82,7 +82,7 @@ def _print_providers(providers: Sequence["ProviderStatus"], now: float) -> None:
         ]
         for each in providers
     ]
-    errors = [f"{span(now - each.failed_at)} ago: {each.error}" if each.failed_at else "" for each in providers]
+    errors = [f"{span(now - (each.failed_at or now))} ago: {each.error}" if each.error else "" for each in providers]
     output.table(("Channel", "Provider", "Last success", "Limit", "State"), rows, details=errors)
 
 

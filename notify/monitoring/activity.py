@@ -20,6 +20,7 @@ from notify.store.tables import providers as table
 FAULTS, VICTIMS = 3, 5
 """A streak is long at this many faults of the provider, or at this many different addresses, deliveries or tenants."""
 RECENT_SECONDS = 86400
+_ERROR_KEPT_SECONDS = 7 * 86400
 _ADDRESS = re.compile(r"[^\s<>(\"']{1,100}@[^\s<>),;:\"']{1,255}|\+\d{7,15}")
 
 
@@ -93,6 +94,8 @@ class Activity(Struct, omit_defaults=True):
             self.failed_at, self.error = other.failed_at, other.error
         for name in ("accepted_at", "covered_at", "lost_at"):
             setattr(self, name, max(getattr(self, name), getattr(other, name)))
+        if self.accepted_at - self.failed_at > _ERROR_KEPT_SECONDS:
+            self.error = ""
         self._settle()
         other._settle()
         self.failing.add(other.failing)

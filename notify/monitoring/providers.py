@@ -21,7 +21,7 @@ class ProviderStatus:
     """The name is empty for a channel that has no providers."""
     setting: str
     """This is its place in the settings, such as `URL 2 of mail_url`."""
-    state: Literal["working", "failing", "unused"]
+    state: Literal["working", "failing", "no success yet"]
     limit: str
     """The limit holds for each process. It is empty if there is none."""
     accepted_at: float | None
@@ -39,7 +39,7 @@ def status_of(
         key=seen.source.key,
         name=name or seen.name,
         setting=setting or seen.setting,
-        state="failing" if seen.failing.is_long else "working" if seen.asked_at else "unused",
+        state="failing" if seen.failing.is_long else "working" if seen.accepted_at else "no success yet",
         limit=limit or (f"{ceiling:,} at once" if ceiling else ""),
         accepted_at=seen.accepted_at or None,
         error=seen.error or None,

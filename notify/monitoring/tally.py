@@ -24,6 +24,7 @@ from notify.jobs.execution.outcome import Outcome, describe
 from notify.monitoring import activity, totals
 from notify.monitoring.activity import FAULTS, Activity, Source
 from notify.monitoring.totals import MINUTE, Period, ProviderTotals, Totals
+from notify.notifications import fanout
 from notify.notifications.delivery.checks import IN_DIGEST
 from notify.notifications.delivery.pipeline import DeliveryState
 from notify.notifications.receipts import Reported
@@ -110,6 +111,8 @@ class _Unwritten:
                     covered.covered_at = max(covered.covered_at, at)
             return
         self.counts_of(channel, key, at).refused += 1
+        if account:  # without the error, which is the tenant's
+            self.activity_of(channel, key).note_failure(at, "", 0, None)
         text = activity.anonymous(text or "", addresses)
         if isinstance(error, DeviceGone) or (isinstance(error, Release) and not provider.limit.is_exhausted):
             own.note_failure(at, text, 0, None)  # both are part of normal sending
@@ -162,6 +165,10 @@ class Tally:
                 started_at = attempt.started_at + to_wall_clock if attempt.started_at else now
                 if type(attempt.state) is DeliveryState:
                     self._note_delivery(outcome, attempt.state, min(started_at + outcome.seconds, now))
+                elif state in ("failed", "retrying") and attempt.envelope.kind == fanout.KIND:
+                    # The worker could not load it, as when it runs older code.
+                    error = activity.anonymous(outcome.reason or "", ())
+                    self._unwritten.activity_of(attempt.lane).note_failure(now, error, 0, attempt.job.id)
                 if outcome.reason == "expired" and outcome.history.errors:
                     self._unwritten.activity_of(attempt.lane).lost_at = now
                 if state == "released":
