@@ -28,7 +28,7 @@ def mrkdwn(text: Mapping[str, Any]) -> Markup:
     source = str(text.get("text", ""))
     if text.get("type") == "mrkdwn":
         return _replaced(_BLOCK, source, _block, _inline)
-    return _plain(source) if text.get("emoji") is False else _with_emoji(source)
+    return _with_emoji(source)
 
 
 def emoji(name: str) -> str:

@@ -108,6 +108,17 @@ def test_a_row_that_has_gone_keeps_its_place_and_retrying_it_is_no_success(app, 
     expect_outcome(page, "warn", "Nothing was queued")
 
 
+def test_rows_with_buttons_never_move_on_a_touch_screen(app, page, visit):
+    page.context.new_cdp_session(page).send("Emulation.setTouchEmulationEnabled", {"enabled": True})
+    fail(app, Import("No file."))
+    visit("/failed")
+    fail(app, Export("No disk."))
+    refresh(page)
+    expect(leads(page)).to_have_text(["Import"])
+    named(page, "Update now").click()
+    expect(leads(page)).to_have_text(["Export", "Import"])
+
+
 def test_a_refresh_keeps_ticks_and_focus_and_retry_stays_in_the_group(app, page, visit):
     fail(app, *(Import(f"Row {n} is empty.") for n in range(3)))
     visit(f"/failed?cause={app.failed.list()[0].cause}")

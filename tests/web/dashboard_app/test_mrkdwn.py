@@ -23,6 +23,5 @@ def test_marks_act_only_where_slack_heeds_them(source, drawn):
     assert mrkdwn({"type": "mrkdwn", "text": source}) == drawn
 
 
-def test_plain_text_has_no_marks_and_emoji_unless_they_are_turned_off():
+def test_plain_text_has_emoji_but_no_marks():
     assert mrkdwn({"type": "plain_text", "text": "*a* :x:"}) == "*a* ❌"
-    assert mrkdwn({"type": "plain_text", "text": "*a* :x:", "emoji": False}) == "*a* :x:"

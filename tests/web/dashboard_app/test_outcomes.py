@@ -1,7 +1,11 @@
+import re
+
 import pytest
 
 from notify import batch
-from tests.web.dashboard_app.test_pages import Import, OnlyImport
+from notify.store import tables
+from notify.web.dashboard_app import jobs
+from tests.web.dashboard_app.test_pages import Import, OnlyImport, crawl
 
 
 @pytest.mark.parametrize(
@@ -31,3 +35,12 @@ def test_an_action_that_is_repeated_says_that_nothing_changed(app, operator):
     running = batch([Import()]).dispatch()
     for path in ("/queues/default/pause", "/queues/default/resume", f"/batches/{running.id}/cancel"):
         assert ["Nothing changed" in operator.post(path).text for _ in range(2)] == [False, True], path
+
+
+@pytest.mark.databases
+def test_paging_reaches_every_batch_that_finished_in_one_moment(app, operator, monkeypatch):
+    monkeypatch.setattr(jobs, "_BATCHES_A_PAGE", 2)
+    ids = [batch([]).dispatch().id for _ in range(5)]
+    app.store.transact(lambda c: c.execute(tables.groups.update().values(finished_at=1798761600.1234567)))
+    assert sorted(re.findall(r'id="batch-(\w+)"', "".join(crawl(operator).values()))) == sorted(ids)
+    assert operator.get("/batches?after=x&finished=nan").status_code == 400

@@ -99,18 +99,19 @@ async function refresh() {
   try {
     const response = await fetch(location.href, { headers: { accept: "text/html" }, redirect: "manual", signal: request.signal });
     if (!response.ok) return sayStale(response.status ? `The server answers with error ${response.status}.` : "You may have been signed out.");
-    latest = new DOMParser().parseFromString(await response.text(), "text/html");
-    if (!latest.querySelector("[data-live]")) return sayStale("The server answers with another page.");
-    updatedAt = new Date();
-    stale.hidden = true;
-    show();
+    const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+    if (!fresh.querySelector("[data-live]")) return sayStale("The server answers with another page.");
+    latest = fresh;
   } catch {
-    sayStale("The server is not answering.");
+    return sayStale("The server is not answering.");
   } finally {
     deadlines.forEach(clearTimeout);
     isFetching = false;
     timer = setTimeout(refresh, EVERY_MS);
   }
+  updatedAt = new Date();
+  stale.hidden = true;
+  show();
 }
 
 // A question about ticked boxes lists them, by their data-name.
