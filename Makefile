@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
+EXTRAS = postgres,mysql,reload,redis,sqs,ses,beanstalk,celery,web,webhook,push,apprise,mjml,metrics,otel,django,flask
 
-.PHONY: demo demo-web test test-quick test-lowest lint docs chaos soak bench
+.PHONY: demo demo-web test test-quick test-lowest test-newest environments lint docs chaos soak bench
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/quickstart.py
@@ -55,6 +56,22 @@ $(VENV)/lowest/.installed: pyproject.toml | $(VENV)/.installed-dev
 	$(BIN)/uv pip install --quiet --python $(@D) --requirement $(@D)/pins.txt --group dev --editable .
 	touch $@
 
+# On Python 3.13 with the newest Django, which 3.11 cannot install: the Django tests on SQLite, and a smoke of the core.
+NEWEST_TESTS = $(wildcard tests/integrations/test_django*.py) \
+	tests/test_end_to_end.py::test_a_worker_delivers_what_another_process_queued \
+	tests/jobs/test_functions.py tests/payload/test_round_trip.py tests/notifications/test_sending.py
+
+test-newest: $(VENV)/newest/.installed
+	$(VENV)/newest/bin/python -m pytest --numprocesses 2 --dist worksteal $(or $(ARGS),$(NEWEST_TESTS) -k 'not postgres and not mysql and not mariadb')
+
+$(VENV)/newest/.installed: pyproject.toml constraints.txt | $(VENV)/.installed-dev
+	python=$$(.ci/find-python 3.13 $(VENV)/python3.13) && $(BIN)/uv venv --quiet --clear --python "$$python" $(@D)
+	grep -vi '^django==' constraints.txt > $(@D)/pins.txt
+	$(BIN)/uv pip install --quiet --python $(@D) --constraint $(@D)/pins.txt 'django>=6.1' --group dev --editable '.[$(EXTRAS)]'
+	touch $@
+
+environments: $(VENV)/lowest/.installed $(VENV)/newest/.installed
+
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -62,7 +79,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 docs: $(VENV)/.installed-dev
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 chaos: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.chaos $(ARGS)
@@ -90,5 +107,5 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --upgrade 'pip>=25.1'
-	$(INSTALL) --group dev --editable '.[postgres,mysql,reload,redis,sqs,ses,beanstalk,celery,web,webhook,push,apprise,mjml,metrics,otel,django,flask]'
+	$(INSTALL) --group dev --editable '.[$(EXTRAS)]'
 	touch $@ $(VENV)/.installed
