@@ -40,6 +40,7 @@ def on_files(files, config):
 def on_page_markdown(markdown, **_):
     markdown = LINK_OUT_OF_DOCS.sub(lambda link: f"]({_page_name(link[1])}", markdown)
     markdown = re.sub(r"<!-- exports: (\S+) -->", lambda marker: _exports(marker[1]), markdown)
+    markdown = re.sub(r"<!-- file: (\S+) -->\n(`{3,}\w+)", r'\2 title="\1"', markdown)
     # In a table, GitHub needs a backslash before a bar in code, and Python-Markdown would show it.
     return re.sub(r"(?m)^\|.*", lambda row: re.sub(r"`[^`]*`", lambda c: c[0].replace(r"\|", "|"), row[0]), markdown)
 

@@ -3,6 +3,7 @@ import socket
 import pytest
 
 from notify import Recipient, configure
+from notify.testing import EventFake, FakeSend, JobFake, NotificationFake, Skipped
 from notify.testing.apps import temporary_app, throwaway_app
 from tests.support.shop import Note
 
@@ -32,3 +33,10 @@ def test_a_test_app_reaches_no_broker_and_keeps_what_runs_in_the_process(tmp_pat
 def test_a_tests_own_settings_win(tmp_path):
     with temporary_app(tmp_path, database=f"sqlite:///{tmp_path}/own.db", sandbox=False) as app:
         assert (app.store.url.database, app.sandbox.enabled) == (f"{tmp_path}/own.db", False)
+
+
+def test_the_fakes_types_are_exported(notify_fake, job_fake, event_fake):
+    Recipient(mail="ada@example.com").notify(Note("hi", "mail"))
+    Recipient(sms="+14155550100").notify(Note("hi", "mail"))
+    values = [notify_fake, job_fake, event_fake, *notify_fake.sent(Note), *notify_fake.skipped]
+    assert [type(value) for value in values] == [NotificationFake, JobFake, EventFake, FakeSend, Skipped]
