@@ -48,7 +48,7 @@ plugins:
             heading_level: 3
             members_order: source
             merge_init_into_class: true
-            show_bases: true
+            show_attribute_values: false
             show_if_no_docstring: true
             show_root_full_path: false
             show_root_heading: true

@@ -10,6 +10,13 @@ DOCS = Path(__file__).parent
 ROOT = DOCS.parent
 LINK_OUT_OF_DOCS = re.compile(r"\]\(\.\./([^)#]+)")
 LANGUAGES = {".py": "python", ".pyi": "python", ".html": "jinja", ".md": "jinja", ".po": "po", ".pot": "po"}
+# An app also holds the library's own parts, which users have no need of.
+APP_OPTIONS = """
+    options:
+      filters:
+        - ^a?(drain|deliveries|export|forget|forget_tenant|cancel|report)$
+        - ^(activate|batch|close|devices|failed|migrate|queues|sandbox|scheduler)$
+        - ^(suppressions|tenant_preferences|vapid_public_key)$"""
 
 
 def on_config(config):
@@ -59,4 +66,5 @@ def _listing(path):
 
 
 def _exports(module):
-    return "\n\n".join(f"::: {module}.{name}" for name in sorted(import_module(module).__all__, key=str.lower))
+    names = sorted(import_module(module).__all__, key=str.lower)
+    return "\n\n".join(f"::: {module}.{name}{APP_OPTIONS if name == 'App' else ''}" for name in names)
