@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from sqlalchemy import URL, Connection
 
+from notify._util.project import require
 from notify.channels.accounts import Accounts
 from notify.channels.apprise import AppriseChannel
 from notify.channels.base import Channel
@@ -109,7 +111,14 @@ def mailers_of(given: Mapping[str, Sequence[object]], client: HttpClient | None 
 
 def _mail_registry(client: HttpClient, allowed: Sequence[Network] | None = None) -> Registry:
     over_http = {kind.name: partial(kind, client=client) for kind in _MAIL_APIS}
-    return Registry("mail", {"smtp": SmtpProvider, "smtps": SmtpProvider, **over_http}, allowed)
+    of_the_app = {"django": _django_provider} if allowed is None else {}  # a tenant must not name what is imported
+    return Registry("mail", {"smtp": SmtpProvider, "smtps": SmtpProvider, **over_http, **of_the_app}, allowed)
+
+
+def _django_provider(url: str) -> Provider:
+    require("django", "django", "is django://, which")
+    provider: Provider = import_module("notify.integrations.django.provider").DjangoProvider(url)
+    return provider
 
 
 def _tenants_mail(

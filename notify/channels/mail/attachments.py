@@ -121,14 +121,17 @@ def _with_parameters(content_type: str, data: bytes) -> str:
     return f"{content_type}; charset=utf-8"
 
 
+def check_size(total: int) -> None:
+    if total > MAX_ATTACHMENT_BYTES:
+        raise RenderError(
+            f"The attachments come to {total:,} bytes, over the limit of {MAX_ATTACHMENT_BYTES >> 20} MiB "
+            "for one mail; send a link in their place."
+        )
+
+
 def _read_all(contents: list[Path | bytes]) -> list[bytes]:
     try:
-        total = sum(map(_size, contents))
-        if total > MAX_ATTACHMENT_BYTES:
-            raise RenderError(
-                f"The attachments come to {total:,} bytes, over the limit of {MAX_ATTACHMENT_BYTES >> 20} MiB "
-                "for one mail; send a link in their place."
-            )
+        check_size(sum(map(_size, contents)))
         return [content if isinstance(content, bytes) else content.read_bytes() for content in contents]
     except FileNotFoundError as error:
         raise RenderError(

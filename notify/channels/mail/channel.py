@@ -16,6 +16,7 @@ from notify.channels.base import Delivery, Receipt, wrong_result
 from notify.channels.failover import Failover
 from notify.channels.mail import mime
 from notify.channels.mail.message import MailMessage
+from notify.channels.mail.original import Original
 from notify.channels.mail.outgoing import (
     Mailbox,
     OutgoingMail,
@@ -77,11 +78,15 @@ class MailChannel(ProviderChannel):
         return replace(mail, sender=None) if self._is_tenants and mail.sender == self._sender else mail
 
     def route_in(self, message: object, /) -> list[Mailbox] | None:
+        if isinstance(message, OutgoingMail):
+            return message.to or [*message.cc, *message.bcc]
         if not (isinstance(message, MailMessage) and message.is_addressed):
             return None
         return message.blind_copies if message.is_bcc_only else message.recipients
 
     def compose(self, route: object, message: object, delivery: Delivery, /) -> OutgoingMail:
+        if isinstance(message, OutgoingMail) and message.original:
+            return address_mail(message, message.to or None, self._sender)
         if not isinstance(message, MailMessage):
             raise wrong_result(message, delivery, "a MailMessage, such as MailMessage().line(text)")
         link, unfollow = delivery.unsubscribe_url, delivery.unfollow_url
@@ -114,7 +119,9 @@ class MailChannel(ProviderChannel):
         sender = mail.sender or self._sender
         if sender is None:
             raise NotConfigured(_NO_SENDER)
-        message_id = mime.message_id_for(delivery.id, sender)
+        if mail.original:
+            _check_attributes(mail.original, mailer)
+        message_id = mime.message_id_of(mail, delivery.id, sender)
         progress, waiting = delivery.progress, mail.recipients
         if progress:
             settled = {*progress.get("accepted", ()), *progress.get("refused", ())}
@@ -133,7 +140,7 @@ class MailChannel(ProviderChannel):
         sender = mail.sender or self._sender or _SANDBOX_SENDER
         files = {} if mail.html is None else {"html": _page(mail.html, mail)}
         files["txt"] = mail.text.encode(errors="replace")
-        files["eml"] = mime.to_bytes(mail, sender, mime.message_id_for(delivery.id, sender))
+        files["eml"] = mime.to_bytes(mail, sender, mime.message_id_of(mail, delivery.id, sender))
         return files
 
     def describe(self, route: object, /) -> str:
@@ -175,9 +182,20 @@ class MailChannel(ProviderChannel):
             return_path=mail.return_path,
             tags=mail.tags,
             metadata=mail.metadata,
+            original=mail.original,
             message_id=message_id,
             has_own_sender=usual is None or usual.address != sender.address or bool(mail.return_path),
             whole=mail,
+        )
+
+
+def _check_attributes(original: Original, mailer: Failover) -> None:
+    # Not as they are stored, or they would be blanked out as values of an encrypted payload.
+    names = [name.replace("_", " ") for name in original.binding_attributes]
+    if names and not all(hasattr(state.provider, "reads_anymail_attributes") for state in mailer.providers):
+        raise NotConfigured(
+            f"The mail has Anymail's {', '.join(names)}, which only its backends read. "
+            f"Set {mailer.setting} to django://, with one of them."
         )
 
 

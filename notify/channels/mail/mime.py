@@ -13,6 +13,7 @@ from functools import lru_cache
 from hashlib import sha256
 from urllib.parse import quote
 
+from notify.channels.mail.original import HTML, TEXT, Section, is_container
 from notify.channels.mail.outgoing import MAX_LINE, Attachment, Mailbox, OutgoingMail, fits_unencoded
 
 _LINE = 78
@@ -26,7 +27,9 @@ _NAME_PIECES = re.compile(".{1,160}")
 _PLAIN_FILENAME = re.compile(r"(?!.*=\?)[ !#-\[\]-~]{1,255}")
 _PERCENT_PIECES = re.compile(r"(?:%[0-7].|%[C-F].(?:%[89AB].)+|[^%]){1,60}")
 
-_TEXT_HEAD = b'Content-Type: text/%b; charset="utf-8"\r\nContent-Transfer-Encoding: %b\r\n\r\n%b'
+_PLAIN = b'Content-Type: text/plain; charset="utf-8"\r\n'
+_HTML = b'Content-Type: text/html; charset="utf-8"\r\n'
+_ENCODED = b"%bContent-Transfer-Encoding: %b\r\n\r\n%b"
 
 Part = list[bytes | memoryview]
 """A part is its headers and content, in pieces. A memoryview is large content that is yet to be encoded."""
@@ -39,7 +42,10 @@ class Mime:
     """
 
     def __init__(self, mail: OutgoingMail, sender: Mailbox, message_id: str) -> None:
-        pieces = [_head(mail, sender, message_id), *_body(mail)]
+        pieces = [
+            _head(mail, sender, message_id),
+            *(_original_body(mail, mail.original.body) if mail.original else _body(mail)),
+        ]
         is_large = memoryview in map(type, pieces)
         self._pieces: Part = pieces if is_large else [b"".join(pieces)]
         self.size = sum(map(_encoded_size, self._pieces))
@@ -86,6 +92,10 @@ class FinishedMail(OutgoingMail):
         return None if self.return_path is None or self.return_path.isascii() else self.return_path
 
 
+def message_id_of(mail: OutgoingMail, delivery_id: str, sender: Mailbox) -> str:
+    return (mail.original and mail.original.message_id) or message_id_for(delivery_id, sender)
+
+
 def message_id_for(delivery_id: str, sender: Mailbox) -> str:
     """The id is the same on every attempt, so that a receiver can drop a repeat."""
     if len(delivery_id) > 200 or not _PLAIN_ID.fullmatch(delivery_id):
@@ -109,6 +119,10 @@ def _head(mail: OutgoingMail, sender: Mailbox, message_id: str) -> bytes:
         head.append(_address_header("Cc", mail.cc))
     if mail.reply_to:
         head.append(_address_header("Reply-To", mail.reply_to))
+    if original := mail.original:
+        left_out = {*original.head, *(() if mail.to else ["to"])}
+        head = [line for line in head if line.partition(":")[0].lower() not in left_out]
+        head += (line.removesuffix("\r\n") for line in original.head.values())
     for name, value in mail.headers:
         head.append(_text_header(name, value))
     head.append("MIME-Version: 1.0\r\n")
@@ -117,9 +131,9 @@ def _head(mail: OutgoingMail, sender: Mailbox, message_id: str) -> bytes:
 
 def _body(mail: OutgoingMail) -> Part:
     files = mail.attachments
-    body = _text(b"plain", mail.text, ends_mail=mail.html is None and not files)
+    body = _text(_PLAIN, mail.text, ends_mail=mail.html is None and not files)
     if mail.html is not None:
-        html = _text(b"html", mail.html)
+        html = _text(_HTML, mail.html)
         if files and (images := [_file(file, inline=True) for file in files if file.content_id]):
             html = _multipart(b"related", [html, *images], b'; type="text/html"')
             files = [file for file in files if not file.content_id]
@@ -127,28 +141,50 @@ def _body(mail: OutgoingMail) -> Part:
     return _multipart(b"mixed", [body, *(_file(file, inline=False) for file in files)]) if files else body
 
 
+def _original_body(mail: OutgoingMail, body: Section) -> Part:
+    if added := mail.attachments[body.file_count :]:  # by a listener
+        return _multipart(b"mixed", [_section(mail, body), *(_file(file, inline=False) for file in added)])
+    return _section(mail, body, ends_mail=True)
+
+
+def _section(mail: OutgoingMail, section: Section, *, ends_mail: bool = False) -> Part:
+    head, content = section.head.encode(), section.content
+    if isinstance(content, list):
+        return _joined(head, section.boundary.encode(), [_section(mail, part) for part in content])
+    if content in (TEXT, HTML):
+        return _text(head, mail.text if content == TEXT else mail.html or "", ends_mail=ends_mail)
+    file = mail.attachments[content]
+    if is_container(file.content_type):
+        return [b"%b\r\n%b%b" % (head, file.data, b"\r\n" if ends_mail and file.data[-1:] != b"\n" else b"")]
+    return [_ENCODED % (head, b"base64", b""), _content(file.data), b"\r\n"]
+
+
 def _multipart(kind: bytes, parts: list[Part], parameters: bytes = b"") -> Part:
     # Neither base64 nor quoted-printable can hold "=_", and text with a boundary in it is encoded.
     boundary = b"=_" + kind
-    pieces: Part = [b'Content-Type: multipart/%b; boundary="%b"%b\r\n' % (kind, boundary, parameters)]
+    return _joined(b'Content-Type: multipart/%b; boundary="%b"%b\r\n' % (kind, boundary, parameters), boundary, parts)
+
+
+def _joined(head: bytes, boundary: bytes, parts: list[Part]) -> Part:
+    pieces: Part = [head]
     for part in parts:
         pieces += (b"\r\n--%b\r\n" % boundary, *part)
     pieces.append(b"\r\n--%b--\r\n" % boundary)
     return pieces
 
 
-def _text(subtype: bytes, text: str, *, ends_mail: bool = False) -> Part:
+def _text(head: bytes, text: str, *, ends_mail: bool = False) -> Part:
     """ASCII goes as it is where it can, and else as quoted-printable, since spam filters score base64 there."""
     content = text.encode(errors="replace")
     if b"\r" in content:
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if not text.isascii():
-        return [_TEXT_HEAD % (subtype, b"base64", b""), _content(content.replace(b"\n", b"\r\n")), b"\r\n"]
+        return [_ENCODED % (head, b"base64", b""), _content(content.replace(b"\n", b"\r\n")), b"\r\n"]
     encoding, lacks_end = b"7bit", ends_mail and content[-1:] not in (b"\n", b"")
     if lacks_end or b"\0" in content or (b"_" in content and b"--=_" in content) or _has_long_line(content):
         encoding, content = b"quoted-printable", b2a_qp(content) + (b"=\n" if lacks_end else b"")
     # One piece, so that a dot at the start of the text is seen to start a line.
-    return [_TEXT_HEAD % (subtype, encoding, content.replace(b"\n", b"\r\n"))]
+    return [_ENCODED % (head, encoding, content.replace(b"\n", b"\r\n"))]
 
 
 def _has_long_line(content: bytes) -> bool:
@@ -176,10 +212,9 @@ def _lines(count: int) -> struct.Struct:
 
 
 def _file(file: Attachment, *, inline: bool) -> Part:
-    # These two may not be in base64. As plain bytes they arrive unchanged, and open by their file name.
-    is_container = file.content_type.lower().startswith(("message/", "multipart/"))
+    # As plain bytes a container arrives unchanged, and opens by its file name.
     head = (
-        f"Content-Type: {'application/octet-stream' if is_container else file.content_type}\r\n"
+        f"Content-Type: {'application/octet-stream' if is_container(file.content_type) else file.content_type}\r\n"
         "Content-Transfer-Encoding: base64\r\n"
         f"Content-Disposition: {'inline' if inline else 'attachment'};\r\n {_filename(file.filename)}\r\n"
     )

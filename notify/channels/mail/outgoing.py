@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from notify.channels.mail.attachments import Attachment as Attachment
+from notify.channels.mail.original import Original
 from notify.errors import InvalidRoute, RenderError
 
 
@@ -210,6 +211,8 @@ class OutgoingMail:
     """Bounces are to go to this address. A provider that cannot arrange that says so in its receipt's note."""
     tags: list[str] = field(default_factory=list)
     metadata: dict[str, str] = field(default_factory=dict)
+    original: Original | None = field(default=None, repr=False)
+    """This is set for a mail that another library has written, such as Django."""
 
     @property
     def recipients(self) -> list[str]:
@@ -239,7 +242,7 @@ def address_mail(mail: OutgoingMail, route: object, default_sender: Mailbox | No
         mail.return_path = _checked([Mailbox(mail.return_path)], "return_path")[0].address
     if mail.headers:
         mail.headers = [_checked_header(name, value) for name, value in mail.headers]
-    if mail.attachments:
+    if mail.attachments and not mail.original:  # whose files keep the headers that they came with
         mail.attachments = [_checked_file(file) for file in mail.attachments]
     return mail
 
@@ -272,6 +275,13 @@ def _header_text(text: str, what: str) -> str:
     if len(text) > MAX_HEADER_CHARACTERS:
         raise RenderError(f"{what} has {len(text):,} characters, over the limit of {MAX_HEADER_CHARACTERS:,}.")
     return one_line(text)
+
+
+def is_own_header(name: str) -> bool:
+    """Return whether a header may be among a mail's `headers`."""
+    return bool(
+        _HEADER_NAME.fullmatch(name) and name.lower() not in _SET_BY and not _STRUCTURAL.fullmatch(name.lower())
+    )
 
 
 @lru_cache(maxsize=256)

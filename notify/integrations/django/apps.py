@@ -16,7 +16,7 @@ from notify.errors import NotifyError
 from notify.events.models import EmitsEvents, announcer
 from notify.i18n import locales
 from notify.integrations import hosting
-from notify.integrations.django import config
+from notify.integrations.django import config, mailers
 from notify.integrations.django.framework import in_locale
 from notify.jobs.tombstones import ReusedIdListener
 from notify.notifications.forget import forget_deleted
@@ -24,6 +24,8 @@ from notify.notifications.recipients import Notifiable
 from notify.notifications.subscriptions import end_topics
 from notify.orm.django import compat, signals
 from notify.orm.django.adapter import may_reuse_keys
+from notify.settings import SHORTEST_KEY
+from notify.wiring import mailers_of
 
 _note_reused_ids = ReusedIdListener()
 
@@ -85,11 +87,19 @@ def _wait_for_sqlite_lock() -> None:
         connections.settings[alias]["OPTIONS"].setdefault("transaction_mode", "IMMEDIATE")
 
 
-def _check_settings(**_: Any) -> list[checks.Error]:
+def _check_settings(**_: Any) -> list[checks.CheckMessage]:
     try:
-        config.read_settings()
+        own = config.read_settings()
+        mailers_of({"default": own.mail_url, **own.mailers})
     except NotifyError as error:
         return [checks.Error(str(error), id="notify.E001")]
+    queued = [alias for alias, backend in mailers.configured().items() if backend.queues]
+    if queued and not own.secret_key:
+        text = f"EmailBackend encrypts the mail that it queues. Set a SECRET_KEY of {SHORTEST_KEY} characters or more."
+        return [checks.Error(text, id="notify.E002")]
+    if not (own.sandbox or own.mail_url or "default" in own.mailers or own.mailers.keys() >= {*queued}):
+        text = "No mail server is set, so queued mail will fail. Put a host in the mailer's OPTIONS, or set mail_url."
+        return [checks.Warning(text, id="notify.W001")]
     return []
 
 

@@ -1,7 +1,6 @@
 """The app's settings: from `NOTIFY`, then the environment, then what Django's own settings imply."""
 
 from typing import Any
-from urllib.parse import quote
 
 from django.apps import apps
 from django.conf import settings
@@ -11,6 +10,7 @@ from django.utils.module_loading import module_has_submodule
 from notify.app import App
 from notify.errors import ConfigurationError
 from notify.integrations import hosting
+from notify.integrations.django import mailers
 from notify.integrations.django.framework import Django, across_threads
 from notify.orm.django.compat import is_under_test
 from notify.orm.django.databases import url_of
@@ -52,16 +52,14 @@ def read_settings() -> Settings:
         "timezone": settings.TIME_ZONE,
         "listeners": hosting.listeners(f"{each.name}.listeners" for each in with_listeners),
         "mail_from": settings.DEFAULT_FROM_EMAIL if settings.is_overridden("DEFAULT_FROM_EMAIL") else None,
-        "mail_url": _mail_url(),
         **hosting.secret_keys(settings.SECRET_KEY, settings.SECRET_KEY_FALLBACKS),
     }
-    return hosting.settings_from({**given, "framework": Django()}, implied)
+    return _with_djangos_mailers(hosting.settings_from({**given, "framework": Django()}, implied))
 
 
-def _mail_url() -> str | None:
-    if not settings.is_overridden("EMAIL_HOST") or not settings.EMAIL_BACKEND.endswith(".smtp.EmailBackend"):
-        return None
-    user, password = (quote(part, safe="") for part in (settings.EMAIL_HOST_USER, settings.EMAIL_HOST_PASSWORD))
-    scheme, login = "smtps" if settings.EMAIL_USE_SSL else "smtp", f"{user}:{password}@" if user else ""
-    tls = "" if settings.EMAIL_USE_SSL else "?tls=required" if settings.EMAIL_USE_TLS else "" if user else "?tls=off"
-    return f"{scheme}://{login}{settings.EMAIL_HOST}:{settings.EMAIL_PORT}{tls}"
+def _with_djangos_mailers(own: Settings) -> Settings:
+    """Each of Django's mailers is one of ours under its alias, unless that name is taken."""
+    implied = {alias: [url] for alias, url in mailers.implied_urls().items()}
+    default = implied.pop(mailers.DEFAULT, [])
+    is_set = "mail_url" in own.model_fields_set or mailers.DEFAULT in own.mailers
+    return own.model_copy(update={"mail_url": own.mail_url if is_set else default, "mailers": implied | own.mailers})

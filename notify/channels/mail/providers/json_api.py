@@ -20,7 +20,7 @@ from notify.channels.mail.providers.api import (
     is_large,
     json_of,
 )
-from notify.errors import ConfigurationError, Release
+from notify.errors import ConfigurationError, Fail, Release
 
 _MAY_BE_ONE_MAILS_FAULT = (400, 403, 413, 422, 451)
 _LOOKS_LIKE_SYNTAX = re.compile(r'["\\<>@]|=\?')
@@ -71,10 +71,14 @@ class JsonMailProvider(MailApi):
         """Return the requests a second that the account may make, if the reply tells."""
         return None
 
+    def left_out(self, mail: FinishedMail) -> list[str]:
+        return super().left_out(mail) + mime_only_headers(mail)
+
     def secrets(self) -> list[str]:
         return [self.key, self.host, *super().secrets()]
 
     async def send_piece(self, mail: FinishedMail, delivery: Delivery, deadline: float) -> Accepted:
+        refuse_if_needs_mime(mail, self.title)
         try:
             return self.settle(mail, delivery, *await self._submit(mail, delivery, deadline))
         except BaseException:
@@ -122,6 +126,18 @@ class JsonMailProvider(MailApi):
             ]
         body = json_of(fields)
         return body, self.lone_headers(body, delivery)
+
+
+def refuse_if_needs_mime(mail: FinishedMail, title: str) -> None:
+    if mail.original and mail.original.needs_mime:
+        raise Fail(
+            f"{title}'s API takes no MIME, so it cannot carry {mail.original.needs_mime.value}. "
+            "Send this mail through SMTP, SES or Mailgun."
+        )
+
+
+def mime_only_headers(mail: FinishedMail) -> list[str]:
+    return [f"the header {name}" for name in mail.original.mime_only_headers] if mail.original else []
 
 
 def written(mailboxes: Iterable[Mailbox]) -> list[str]:

@@ -24,6 +24,7 @@ from notify.channels.mail.providers.api import (
     may_be_dead,
     text_in,
 )
+from notify.channels.mail.providers.json_api import mime_only_headers, refuse_if_needs_mime
 from notify.errors import ConfigurationError, NotConfigured, NotifyError, ProviderDown, Throttled
 
 _RESERVED_HEADERS = ("received", "dkim-signature", "x-sg-id", "x-sg-eid")
@@ -49,12 +50,17 @@ class SendGridProvider(MailApi):
         return [self._key, *super().secrets()]
 
     async def send_piece(self, mail: FinishedMail, delivery: Delivery, deadline: float) -> Accepted:
+        refuse_if_needs_mime(mail, self.title)
         body = await encoded(_body, mail, delivery.id)
         self.check_size(len(body))
         reply = await self.post("/v3/mail/send", body, self._headers, delivery, deadline)
         if reply.status != 202:
             raise self._error(reply, mail)
         return Accepted(reply.headers.get("X-Message-Id", ""))
+
+    def left_out(self, mail: FinishedMail) -> list[str]:
+        reserved = [f"the header {name}" for name, _ in mail.headers if name.lower() in _RESERVED_HEADERS]
+        return super().left_out(mail) + reserved + mime_only_headers(mail)
 
     def parts(self, ids: list[str], delivery: Delivery) -> tuple[str, ...]:
         return super().parts([delivery.id], delivery)

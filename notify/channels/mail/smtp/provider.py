@@ -6,7 +6,7 @@ import ssl
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
@@ -73,9 +73,7 @@ class SmtpProvider(Provider):
             if batch:  # the next transaction may be cut off
                 note_accepted(delivery, accepted)
         if refusals:
-            final = [address for address, why in refusals.items() if why.meaning in _ABOUT_THE_RECIPIENT]
-            errors = {address: _ERRORS.get(why.meaning, Retry)(str(why)) for address, why in refusals.items()}
-            raise AddressesRefused(errors, final, Receipt(first_id))
+            raise refused_by(refusals, delivery, first_id)
         return first_id
 
     def restrict(self, allowed: Sequence[Network], /) -> None:
@@ -212,6 +210,14 @@ class SmtpProvider(Provider):
             if self._allowed is not None and self.url.tls != "if_offered":
                 self._context = _shared_context(os.environ.get("SSL_CERT_FILE"))
             self._context = self._context or _tls_context(self.url)
+
+
+def refused_by(refusals: Mapping[str, Refusal], delivery: Delivery, id: str | None = None) -> AddressesRefused:
+    """Return the error for a server's refusals. `id` is that of the mail which the other addresses have got."""
+    delivery.dead_addresses.update((a.lower(), str(why)) for a, why in refusals.items() if why.no_such_mailbox)
+    final = [address for address, why in refusals.items() if why.meaning in _ABOUT_THE_RECIPIENT]
+    errors = {address: _ERRORS.get(why.meaning, Retry)(str(why)) for address, why in refusals.items()}
+    return AddressesRefused(errors, final, Receipt(id))
 
 
 class OAuthSmtp(SmtpProvider):
