@@ -52,7 +52,7 @@ class Summary:
     are_current: bool
     """Whether the addresses were read from the recipient's model, and not from the log."""
     verdicts: dict[str, dict[Verdict, list[str]]]
-    """The channels are listed by category, and then by what holds for them."""
+    """The channels are listed by category, and then by what holds for them, the exceptions first."""
     quiet_hours: QuietHours | None
     suppressed: list[Suppressed]
     topics: list[subscriptions.FollowedTopic]
@@ -102,7 +102,9 @@ def suppressed_among(connection: Connection, addresses: Sequence[Address], tenan
 def _last_used(app: "App", connection: Connection, key: str) -> list[Address]:
     row = tables.deliveries.c
     latest = select(row.channel, row.route).where(row.recipient == key).order_by(row.id.desc())
-    routes = {name: route for name, route in connection.execute(latest.limit(_ROWS_FOR_ADDRESSES)).all()[::-1] if route}
+    rows = reversed(connection.execute(latest.limit(_ROWS_FOR_ADDRESSES)).all())
+    # Of a mail with several To, the log cannot say which is a stored recipient's own.
+    routes = {name: route for name, route in rows if route and not (is_stored(key) and ", " in route)}
     return [
         address
         for name, route in routes.items()
@@ -136,7 +138,7 @@ def _verdicts(app: "App", connection: Connection, cases: Sequence[Case]) -> dict
         layer = _layer(decision, case, resolver.rules_of(case.chooser))
         verdict = Verdict(decision.allowed, layer, resolver.frequency_of(case) if is_timed else None)
         verdicts.setdefault(case.category, defaultdict(list))[verdict].append(case.channel)
-    return verdicts
+    return {name: dict(sorted(own.items(), key=lambda each: len(each[1]))) for name, own in verdicts.items()}
 
 
 def _layer(decision: Decision, case: Case, own: PreferenceRules) -> str:

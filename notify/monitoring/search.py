@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import Column, ColumnElement, Connection, Executable, bindparam, func, or_, select, union, union_all
 
+from notify._util.clock import id_floor
 from notify.monitoring import listings
 from notify.monitoring.spellings import Address, addresses_in, keys_in
 from notify.notifications import log
@@ -87,7 +88,7 @@ def subject_of(app: "App", connection: Connection, text: str, tenant: str | None
     subject.possible_keys = {*keys, *subject.recipients}
     if subject.addresses and (last := listings.last_id_of_first_release(connection, app.clock.now())):
         firsts = connection.execute(select(*(select(func.min(id)).scalar_subquery() for id in (table.c.id, _job.id))))
-        subject.may_be_from_first_release = any(first and first < last for first in firsts.one())
+        subject.may_be_from_first_release = min(filter(None, [*firsts.one(), id_floor(app.clock.now())])) < last
     return subject
 
 

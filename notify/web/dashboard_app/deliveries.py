@@ -15,7 +15,7 @@ from notify.notifications import addresses, log, receipts, suppressions
 from notify.notifications.keying import key_of
 from notify.store.dialects import starts_with
 from notify.store.tables import deliveries as table
-from notify.tenancy import tenant_in
+from notify.tenancy import prefix_in, tenant_in
 from notify.web.dashboard_app.templating import back, page
 
 if TYPE_CHECKING:
@@ -60,12 +60,15 @@ def deliveries(app: "App", request: Request) -> Response:
         before = asked.get("jobs_before", "")
         queued = listings.queued_for(app.queue, subject.possible_keys, subject.addressees, subject.id, tenant, before)
     logged = {record.id for record in found.records}
-    people = [*subject.recipients, *(job.recipient for job in queued.jobs if job.recipient in subject.possible_keys)]
     return page(
         request,
         "deliveries",
         subject=subject,
-        people=list(dict.fromkeys(key for key in people if not tenant or tenant_in(key or "") in (None, tenant))),
+        people=[
+            (key, recipients.is_stored(key), prefix_in(key))
+            for key in _people(subject, text, found, queued)
+            if tenant is None or tenant_in(key) in (None, tenant)
+        ],
         records=found.records,
         extras=extras,
         older=found.older,
@@ -79,6 +82,16 @@ def deliveries(app: "App", request: Request) -> Response:
         states=get_args(log.State),
         keep_days=app.settings.keep_days,
     )
+
+
+def _people(subject: search.Subject, text: str, found: search.Found, queued: listings.Queued) -> list[str]:
+    """Return the keys to offer a page for. Someone who was sent nothing may still have opted out."""
+    waiting = (job.recipient for job in queued.jobs if job.recipient and job.recipient in subject.possible_keys)
+    if known := list(dict.fromkeys([*subject.recipients, *waiting])) or subject.addressees:
+        return known
+    if subject.addresses:
+        return [addresses.addressee(*subject.addresses[0])] if len(subject.addresses) == 1 else []
+    return [text] if ":" in text and not (found.records or subject.id) else []
 
 
 def delivery(app: "App", request: Request) -> Response:
@@ -101,5 +114,7 @@ def unsuppress(app: "App", request: Request, form: Sequence[tuple[str, str]]) ->
     fields = {name: value for name, value in form if value}
     channel, _, address = fields.get("id", "").partition(":")
     scope = cast("suppressions.Scope | None", fields.get("scope"))
-    lifted = app.suppressions.remove(address, channel=channel, scope=scope, sender=fields.get("sender"))
+    # What holds for another tenant alone was not on the page, so it stays.
+    listed = suppressions.Suppressions(app.store, app.clock, app.channels, lambda: fields.get("tenant"))
+    lifted = listed.remove(address, channel=channel, scope=scope, sender=fields.get("sender"))
     return back(request, form, "deliveries", did="unsuppressed", count=int(lifted))

@@ -15,7 +15,7 @@ from sqlalchemy import func, insert, select, update
 from notify import Category, Channel, Fail, MailMessage, Receipt, Recipient, Report, Tenancy, Topic, Via, send_to_many
 from notify._util.clock import new_id
 from notify.monitoring import listings, search
-from notify.notifications import log
+from notify.notifications import log, suppressions
 from notify.store import schema, tables
 from tests.support.forum import CATEGORIES, Commented, News
 from tests.support.shop import Customer, Note, User
@@ -77,6 +77,9 @@ def test_a_copy_a_number_and_a_link_find_what_went(app, page, dashboard_url):
         rows = find(page, dashboard_url, text).locator("tbody tr")
         assert rows.evaluate_all("rows => rows.map(row => row.id)") == [f"delivery-{mail.id}.mail"], text
     expect(rows).to_contain_text("Copy to bcc@example.com, cc@example.com")
+    page.get_by_role("link", name="All about").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("bcc@example.com")
+    expect(page.get_by_label("Deliveries", exact=True).locator("tbody tr")).to_have_count(1)
     for text in ("(415) 555-0101", "14155550101"):
         expect(find(page, dashboard_url, text).locator(f'[id="delivery-{sms.id}.sms"]')).to_contain_text("sent")
 
@@ -169,6 +172,16 @@ def test_the_tenant_filter_holds_for_the_log_and_the_queue(make_app, page, dashb
     page.keyboard.press("Enter")
     expect(rows).to_have_count(2)
     assert "globex" not in page.locator("#results").inner_html()
+
+
+def test_lifting_a_tenants_suppression_leaves_anothers(make_app, page, dashboard_url):
+    app = make_app(tenancy=Tenancy())
+    entries = {suppressions.Entry("mail:ada@example.com", tenant=tenant): "bounced" for tenant in ("acme", "globex")}
+    app.store.transact(lambda connection: suppressions.add(connection, entries, app.clock.now()))
+    page.goto(f"{dashboard_url}/deliveries?q=ada@example.com&tenant=acme")
+    page.get_by_role("button", name="Send to it again").click()
+    expect(page.locator("form.notice")).to_have_count(0)
+    assert [each.tenant for each in app.suppressions.list()] == ["globex"]
 
 
 @pytest.mark.databases
