@@ -200,7 +200,7 @@ class ResultHandler(Handler[Result, Ending]):
     def result(self, attempt: Attempt[Result]) -> Ending:
         if (error := attempt.error) is not None:
             return Ending(None, Error(_path_of(type(error)), traceback_of(error, attempt.all_secrets())))
-        return Ending(attempt.state and attempt.state.attempts.value, None)
+        return Ending(attempt.state.attempts.value if attempt.state else None, None)
 
     def record(self, connection: Connection, outcomes: Sequence[Outcome[Result, Ending]]) -> Sequence[NewJob]:
         ended = {outcome.attempt.job.id: outcome for outcome in outcomes if outcome.state != "released"}

@@ -43,7 +43,8 @@ else:
     from django.utils.json import normalize_json
 
 if TYPE_CHECKING:
-    AnyTask, AnyResult = base.Task[..., Any], base.TaskResult[Any]
+    AnyTask = base.Task[..., Any]
+    AnyResult = base.TaskResult[Any]
 else:  # Django's own are not generic
     AnyTask, AnyResult = base.Task, base.TaskResult
 
@@ -183,9 +184,8 @@ class TaskHandler(ResultHandler):
     def after(self, outcome: Outcome[Result, Ending]) -> Hook | None:
         if (result := outcome.attempt.state) is None or result.finished_at is None:
             return None
-        return lambda executor: executor.in_thread(
-            _announce_end, result, outcome.error if outcome.state == "failed" else None
-        )
+        error = outcome.error if outcome.state == "failed" else None
+        return lambda executor: executor.in_thread(_announce_end, result, error)
 
 
 def _announce_end(result: Result, error: Exception | None) -> None:
