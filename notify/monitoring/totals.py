@@ -114,11 +114,3 @@ def prune(connection: Connection, before: float, now: float) -> int:
 
 def _id_prefix(span: int, start: float) -> str:
     return f"{span:04d}:{max(int(start), 0):011d}"
-
-
-def __getattr__(name: str) -> object:
-    if name != "Tally":
-        raise AttributeError(name)
-    from notify.monitoring.tally import Tally
-
-    return Tally
