@@ -17,7 +17,8 @@ from rich.table import Table
 
 from benchmarks.chaos import endurance, interruptions, leases, outages, sender_crashes
 from benchmarks.chaos.celery_stage import CeleryStage
-from benchmarks.chaos.stage import SIZES, Figure, Stage
+from benchmarks.chaos.findings import Figure
+from benchmarks.chaos.stage import SIZES, Stage
 from tests.support.brokers import RabbitMq, Redis
 from tests.support.databases import Postgres
 

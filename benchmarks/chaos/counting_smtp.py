@@ -6,6 +6,7 @@ import threading
 from collections import Counter, defaultdict
 
 _HEADER = re.compile(rb"^(message-id|x-worker):\s*(\S+)", re.IGNORECASE | re.MULTILINE)
+_REPLIES = {"EHLO": "250-counting\r\n250 PIPELINING", "DATA": "354 Go on", "QUIT": "221 Bye"}
 
 
 class CountingSmtp:
@@ -23,7 +24,7 @@ class CountingSmtp:
 
     def __enter__(self):
         self._thread.start()
-        listening = self._loop.create_server(lambda: _Session(self), "127.0.0.1", 0, backlog=500)
+        listening = self._loop.create_server(lambda: Session(self), "127.0.0.1", 0, backlog=500)
         self._server = asyncio.run_coroutine_threadsafe(listening, self._loop).result()
         self.url = f"smtp://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
         return self
@@ -70,7 +71,9 @@ class CountingSmtp:
         session.say("250 Queued")
 
 
-class _Session(asyncio.Protocol):
+class Session(asyncio.Protocol):
+    """A session hands each mail to its server's `accept`, which has to answer it."""
+
     def __init__(self, server):
         self._server = server
         self._buffer = b""
@@ -92,17 +95,20 @@ class _Session(asyncio.Protocol):
 
     def data_received(self, data):
         self._buffer += data
+        replies = []
         while (end := b"\r\n.\r\n" if self._in_body else b"\r\n") in self._buffer:
             text, _, self._buffer = self._buffer.partition(end)
             if self._in_body:
                 self._in_body = False
                 self._server.accept(self, self._address, text)
             else:
-                self._obey(text.decode())
+                replies.append(self._obey(text.decode()))
+        if replies:
+            self.say("\r\n".join(replies))
 
     def _obey(self, command):
         verb = command[:4].upper()
         if verb == "RCPT":
             self._address = command.partition("<")[2].partition(">")[0]
         self._in_body = verb == "DATA"
-        self.say({"DATA": "354 Go on", "QUIT": "221 Bye"}.get(verb, "250 OK"))
+        return _REPLIES.get(verb, "250 OK")

@@ -9,6 +9,7 @@ from sqlalchemy import text
 from sqlalchemy.orm import Session
 
 from benchmarks.chaos import shop
+from benchmarks.chaos.findings import MOST_GROWTH
 from notify import batch
 from tests.support.workers import environment
 
@@ -29,7 +30,7 @@ def memory(stage):
             megabytes.append(psutil.Process(pid).memory_info().rss / 2**20)
         stage.note(f"MB after {each:,} jobs", round(megabytes[0], 1))
         stage.note(f"MB after {each * _ROUNDS:,} jobs", round(megabytes[-1], 1))
-        stage.at_most("growth in %", round(100 * (megabytes[-1] / megabytes[0] - 1), 1), 10)
+        stage.at_most("growth in %", round(100 * (megabytes[-1] / megabytes[0] - 1), 1), MOST_GROWTH)
         stage.audit(range(ids.stop))
 
 

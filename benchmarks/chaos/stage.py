@@ -9,6 +9,7 @@ from sqlalchemy import create_engine, func, insert, select
 
 from benchmarks.chaos import shop
 from benchmarks.chaos.counting_smtp import CountingSmtp
+from benchmarks.chaos.findings import Findings
 from notify import App, send_to_many
 from notify.settings import load
 from notify.store import tables
@@ -59,24 +60,16 @@ SIZES = {
 }
 
 
-@dataclass(frozen=True)
-class Figure:
-    name: str
-    value: object
-    promise: str = ""
-    kept: bool = True
-
-
-class Stage:
+class Stage(Findings):
     sizes = SIZES
     stop_message = "Stopping"
     quiet_seconds = 0.3
     """For how long nothing must be seen in a broker, since a job may be on its way from one place to another."""
 
     def __init__(self, folder, postgres, broker, size, random, *, may_mount):
+        super().__init__()
         self.broker = broker
         self.folder, self.postgres, self.size, self.random, self.may_mount = folder, postgres, size, random, may_mount
-        self.figures = []
         self.workers = Workers(folder)
         self._users = 0
 
@@ -164,18 +157,6 @@ class Stage:
     def journal(self):
         path = self.folder / "journal"
         return Counter(path.read_text().splitlines() if path.exists() else ())
-
-    def note(self, name, value):
-        self.figures.append(Figure(name, value))
-
-    def exactly(self, name, value, wanted):
-        self.figures.append(Figure(name, value, f"= {wanted}", value == wanted))
-
-    def at_most(self, name, value, most):
-        self.figures.append(Figure(name, value, f"≤ {most}", value <= most))
-
-    def at_least(self, name, value, least):
-        self.figures.append(Figure(name, value, f"≥ {least}", value >= least))
 
     def audit(self, ids, *, most_repeats=0):
         """Once the queue is empty: what became of the mail and the inbox item of each of these users."""
