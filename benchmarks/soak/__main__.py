@@ -29,7 +29,7 @@ def parse_arguments():
     parser.add_argument("--notifications", type=at_least(100), default=1_000_000, help="how many to send")
     parser.add_argument("--faults", type=at_least(0), default=1000, help="how many to apply")
     parser.add_argument("--seed", type=int, default=1, help="picks the sends, and each fault's kind, place and length")
-    parser.add_argument("--workers", type=at_least(2), default=4, help="how many `notify work` commands to run")
+    parser.add_argument("--workers", type=at_least(2), default=3, help="how many `notify work` commands to run")
     parser.add_argument("--lease", type=at_least(1), default=10, help="the setting of that name, in seconds")
     parser.add_argument("--keep", action="store_true", help="keep the evidence even if every promise holds")
     return parser.parse_args()

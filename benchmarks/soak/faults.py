@@ -172,17 +172,17 @@ async def repeat_events(run, random):
 
 RESTART = "`notify restart`"
 KINDS = {
-    "SIGKILL to a worker": (100, partial(kill, whole=False)),
-    "a provider's connection dropped before its reply": (200, drop_reply),
+    "SIGKILL to a worker": (80, partial(kill, whole=False)),
+    "a provider's connection dropped before its reply": (215, drop_reply),
     "a provider throttles": (130, partial(refuse, status=429)),
     "events repeated": (200, repeat_events),
-    "SIGTERM": (30, stop),
+    "SIGTERM": (20, stop),
     "PostgreSQL restarted as after a crash": (8, partial(restart_database, by=signal.SIGQUIT)),
-    "busy database connections dropped": (170, drop_database_connections),
+    "busy database connections dropped": (200, drop_database_connections),
     "a provider is down": (40, partial(refuse, status=503)),
-    "SIGKILL to a supervisor and its worker": (30, partial(kill, whole=True)),
+    "SIGKILL to a supervisor and its worker": (20, partial(kill, whole=True)),
     "a freeze shorter than the lease": (50, partial(freeze, leases=(0.02, 0.3))),
-    "a freeze longer than the lease": (25, partial(freeze, leases=(1.3, 1.8))),
+    "a freeze longer than the lease": (20, partial(freeze, leases=(1.3, 1.8))),
     "PostgreSQL restarted in order": (12, partial(restart_database, by=signal.SIGINT)),
     RESTART: (5, restart),
 }

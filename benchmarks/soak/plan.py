@@ -9,7 +9,7 @@ TENANTS = ("acme", "globex", "initech", "umbrella", "hooli", "stark", "wayne", "
 OWN_POSTMARK, OWN_SMTP = TENANTS[:2]
 """These tenants have a provider of their own. The others share the app's account, which has one of each."""
 APP = "app"
-SHARES = {"alert": 5, "receipt": 1, "comment": 24, "announcement": 30, "news": 40}
+SHARES = {"alert": 4, "receipt": 1, "comment": 15, "announcement": 20, "news": 60}
 """This is each kind's percentage of the notifications."""
 WITH_INBOX = ("receipt", "comment", "announcement")
 _COMMENTS_IN_A_ROW = 4

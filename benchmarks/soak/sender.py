@@ -65,5 +65,7 @@ class Sender:
                 send_to_many(
                     users, (shop.Comment if send.kind == "comment" else shop.Message)(numbers), session=session
                 )
-            if not send.rolls_back:
+            if send.rolls_back:
+                session.rollback()
+            else:
                 session.commit()
