@@ -41,7 +41,7 @@ async def _in_mid_send(run, random, *, victim=True):
         command, request = await run.receivers.catch(hold)
         try:
             await asyncio.sleep(random.uniform(0, 0.05))  # so that more slots fill
-            if request.is_open and is_running(request.pid):
+            if request.is_open and request in run.receivers.held.get(request.pid, ()) and is_running(request.pid):
                 yield command, request.pid
                 return
         finally:
@@ -116,14 +116,14 @@ async def restart(run, random):
         return pid
 
 
-async def restart_database(run, random, *, by):
+async def restart_database(run, random, *, by, leases=(0, 0.1)):
     def go_down(loop, pid, seconds):
         with postgres_stopped(run, by):
             loop.call_soon_threadsafe(run.receivers.release, pid)
             time.sleep(seconds)
 
     async with run.database_down, _in_mid_send(run, random, victim=False) as (_, pid):
-        await asyncio.to_thread(go_down, asyncio.get_running_loop(), pid, random.uniform(0, 1))
+        await asyncio.to_thread(go_down, asyncio.get_running_loop(), pid, run.lease * random.uniform(*leases))
         return pid
 
 
@@ -178,12 +178,13 @@ KINDS = {
     "events repeated": (200, repeat_events),
     "SIGTERM": (20, stop),
     "PostgreSQL restarted as after a crash": (8, partial(restart_database, by=signal.SIGQUIT)),
-    "busy database connections dropped": (200, drop_database_connections),
+    "busy database connections dropped": (220, drop_database_connections),
     "a provider is down": (40, partial(refuse, status=503)),
     "SIGKILL to a supervisor and its worker": (20, partial(kill, whole=True)),
     "a freeze shorter than the lease": (50, partial(freeze, leases=(0.02, 0.3))),
     "a freeze longer than the lease": (20, partial(freeze, leases=(1.3, 1.8))),
-    "PostgreSQL restarted in order": (12, partial(restart_database, by=signal.SIGINT)),
+    "PostgreSQL restarted in order": (10, partial(restart_database, by=signal.SIGINT)),
+    "PostgreSQL down for longer than the lease": (2, partial(restart_database, by=signal.SIGINT, leases=(1.1, 1.4))),
     RESTART: (5, restart),
 }
 """Each kind has its weight. A run with few faults has one of each, from the top."""

@@ -25,7 +25,7 @@ _SMTP_REPLIES = {200: "250 Queued", 429: "450 4.7.1 Too much mail", 503: "421 4.
 _BOUNCES_ONE_IN = 5
 
 
-@dataclass
+@dataclass(eq=False)
 class Request:
     """A request is one SMTP transaction, or one call of the API."""
 

@@ -24,7 +24,7 @@ from notify.store import tables
 from tests.support.databases import free_port
 from tests.support.workers import WorkCommand, Workers, is_running
 
-_MOST_WAITING = 30_000
+_MOST_WAITING = 50_000
 _PATIENCE = 330
 """After this many seconds without progress the run ends. A delivery may be put back for five minutes."""
 _MEMORY_REQUIRED_FROM = 200_000
