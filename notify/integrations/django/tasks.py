@@ -95,7 +95,7 @@ _read_call = msgspec.json.Decoder(_Call).decode
 class TaskBackend(BaseTaskBackend):
     """The backend for `TASKS`. Its tasks follow the transaction, and `manage.py notify work` runs them."""
 
-    task_class = Task
+    task_class: Any = Task
     supports_defer = supports_async_task = supports_get_result = supports_priority = True
 
     def validate_task(self, task: AnyTask) -> None:
@@ -111,7 +111,8 @@ class TaskBackend(BaseTaskBackend):
         if getattr(_named(name), "func", None) is not task.func:
             raise InvalidTask(f"A worker could not find this task as {task.module_path}. Put @task on that function.")
         run_after = task.run_after and task.run_after.astimezone(UTC)  # a naive one is in Django's time zone
-        call = _Call(args, kwargs, self.alias, task.queue_name, int(task.priority), run_after and run_after.timestamp())
+        not_before = run_after.timestamp() if run_after else None
+        call = _Call(args, kwargs, self.alias, task.queue_name, int(task.priority), not_before)
         options = {"tries": 1, **self._defaults(), **_options_of(task), "delay": run_after}
         planner = JobPlanner(app, app.enqueuer, "aenqueue")
         job = planner.plan_call(KIND, name, _json(msgspec.structs.asdict(call)), options, call.priority)
