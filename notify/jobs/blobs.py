@@ -18,6 +18,7 @@ from sqlalchemy import Connection, bindparam, exists, or_, select, update
 from notify.errors import PayloadError
 from notify.jobs.envelope import Blob as Blob
 from notify.jobs.envelope import BlobRef, Envelope, NewJob
+from notify.payload.codec import MAX_BYTES
 from notify.payload.encryption import Cipher
 from notify.store import tables
 from notify.store.database import Store
@@ -51,6 +52,18 @@ def pieces_of(job_id: str, overflow: bytes, cipher: Cipher | None) -> dict[str, 
         data = cipher.encrypt(piece) if cipher else b64encode(piece).decode()
         pieces[f"{_PIECE}{number:02}"] = Blob(f"{owner}/{channel}.{number:02}", data)
     return pieces
+
+
+def check_fit_one_row(store: Store, jobs: Sequence[NewJob]) -> None:
+    """A held job is one row with all its overflow, and MySQL drops the connection that sends too long a row."""
+    size = sum(len(blob.data) for job in jobs for blob in job.blobs)
+    if size > _PIECE_BYTES and store.url.get_backend_name() in ("mysql", "mariadb"):
+        limit = store.query(lambda connection: connection.exec_driver_sql("SELECT @@max_allowed_packet").scalar_one())
+        if size + MAX_BYTES > limit:
+            raise PayloadError(
+                f"This send waits for another transaction as one row of {size:,} bytes, but the store takes {limit:,}. "
+                "Raise its max_allowed_packet, or send after the commit."
+            )
 
 
 def read_overflow(store: Store, cipher: Cipher, envelope: Envelope) -> bytes:

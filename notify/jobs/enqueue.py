@@ -14,7 +14,7 @@ from notify._util.aio import can_await, off_loop
 from notify._util.timezones import LocalTime
 from notify.errors import NotifyError, StoreError, UsageError
 from notify.jobs import cancelling, keys
-from notify.jobs.blobs import Blob, pieces_of
+from notify.jobs.blobs import Blob, check_fit_one_row, pieces_of
 from notify.jobs.blobs import add as add_blobs
 from notify.jobs.deferred import after_response, keys_awaiting_response
 from notify.jobs.envelope import WITH_BLOBS, WITH_TENANT, Envelope, Key, NewJob, Policy, dump, has_blobs, policy_of
@@ -189,6 +189,7 @@ class Enqueuer:
             return self.write_now(apply)
         self.refuse_if_closed()
         if (connection := transaction.connection_to(self._app.store)) is None:
+            check_fit_one_row(self._app.store, write.all_jobs())
             self.held.add(write, transaction, label)
             return None
         queued = self._app.store.inside(connection, apply)

@@ -4,7 +4,8 @@ import random
 from email import message_from_bytes, policy
 
 import pytest
-from sqlalchemy import select
+from sqlalchemy import NullPool, create_engine, select
+from sqlalchemy.orm import Session
 
 from notify import MailMessage, Notification, Recipient, Via, send_to_many
 from notify.errors import Fail, PayloadError, RenderError
@@ -108,6 +109,22 @@ def test_forgetting_the_recipient_frees_the_files(app, user):
     app.forget(user)
     app.drain(advance=600)
     assert (stored(app), files(app)) == ([], [])
+
+
+@pytest.mark.databases("mariadb")
+def test_a_held_send_that_mysql_would_drop_is_refused_with_the_cause(app, tmp_path):
+    limit = app.store.query(lambda connection: connection.exec_driver_sql("SELECT @@max_allowed_packet").scalar())
+    elsewhere = create_engine(f"sqlite:///{tmp_path}/other.db", poolclass=NullPool)
+    User.metadata.create_all(elsewhere)
+    with Session(elsewhere) as session:
+        session.add(User())
+        session.flush()
+        with pytest.raises(PayloadError, match="Raise its max_allowed_packet"):
+            ADA.notify(Report(limit * 3 // 4), session=session)
+        ADA.notify(Report(400_000), session=session)
+        session.commit()
+    app.drain()
+    assert files(app) == [[data(400_000)]]
 
 
 def test_the_fake_takes_it_with_no_key(app):

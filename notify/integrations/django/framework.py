@@ -6,10 +6,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
 from gettext import NullTranslations
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-import django
 from django.conf import settings
 from django.db import connections
 from django.utils import translation
@@ -60,10 +58,10 @@ class Django(Framework):
             )
 
     def handlers(self, app: "Runtime") -> dict[str, Handler]:
-        if django.VERSION < (6,) and find_spec("django_tasks") is None:
+        try:
+            from notify.integrations.django import tasks
+        except ImportError:  # before Django 6, with no backport or an old one
             return {}
-        from notify.integrations.django import tasks
-
         return {tasks.KIND: tasks.TaskHandler(app)}
 
     def catalog(self, locale: str) -> NullTranslations | None:
