@@ -30,6 +30,7 @@ class JobPlanner:
     def __init__(self, app: Runtime, enqueuer: Enqueuer, async_name: str) -> None:
         self._enqueuer = enqueuer
         self._clock = app.clock
+        self._queue = app.queue
         self._now = app.clock.now()
         self._tagged_at: float | None = None
         self.encoder = Encoder(app.orm, async_name)
@@ -77,7 +78,9 @@ class JobPlanner:
     def plan_call(self, kind: str, name: str, body: bytes, options: Mapping[str, Any], priority: int) -> NewJob:
         """Plan a job of a framework's own kind. Its priority is from -100 to 100, where other jobs have 0."""
         envelope, template = self._wrap(kind, name, body, options)
-        if priority:
+        broker = self._queue.broker_of(template.partition.connection)
+        # A numbered partition stays in the store, where a broker's own workers would get to it last.
+        if priority and not (broker and broker.runs_jobs):
             template.partition = template.partition._replace(priority=NUMBERED - priority)
         return self._enqueuer.new_job(self._new_id(), envelope, template, [])
 
