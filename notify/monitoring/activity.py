@@ -32,7 +32,7 @@ class Source(NamedTuple):
     tenant: str | None = None
 
 
-class Streak(Struct, omit_defaults=True):
+class Streak(Struct, omit_defaults=True, gc=False):
     """A streak is the failures since a success. It keeps only as many as show that it is long."""
 
     since: float = 0.0
@@ -57,7 +57,7 @@ class Streak(Struct, omit_defaults=True):
             self.since = min([*self.faults, *self.victims.values()], default=0.0)
 
 
-class Activity(Struct, omit_defaults=True):
+class Activity(Struct, omit_defaults=True, gc=False):
     source: Source
     name: str = ""
     setting: str = ""
@@ -132,7 +132,7 @@ def merge(connection: Connection, news: Mapping[Source, Activity], now: float) -
 
 
 def read(connection: Connection) -> list[Activity]:
-    return list(map(_decode, connection.scalars(select(table.c.state))))
+    return list(map(_decode, connection.scalars(select(table.c.state)).all()))
 
 
 def prune(connection: Connection, now: float) -> int:

@@ -1,8 +1,9 @@
 """The state of each provider follows from its activity and from the settings."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from notify.channels.base import Channel
 from notify.channels.failover import TENANTS_OWN
@@ -13,8 +14,7 @@ _LIMIT_HOLDS_FOR = 300
 """A process forgets a lowered limit, so an older word of one says nothing."""
 
 
-@dataclass(frozen=True, slots=True)
-class ProviderStatus:
+class ProviderStatus(Struct, frozen=True, gc=False):
     channel: str
     key: str
     name: str
@@ -72,7 +72,7 @@ def statuses(channels: Mapping[str, Channel], activities: Sequence[Activity], no
             latest = last_success(source.channel, activities)
             is_shown = now - seen.asked_at < RECENT_SECONDS and (seen.accepted_at >= latest or seen.failed_at > latest)
         else:
-            is_shown = bool(source.key) or (source.channel not in with_providers and channels[source.channel].outbound)
+            is_shown = bool(source.key) or not (source.channel in with_providers or channels[source.channel].stored_in)
         if is_shown:
             found.append(status_of(seen, now, "tenants' own" if source.key == TENANTS_OWN else ""))
     return sorted(found, key=lambda status: status.channel)

@@ -7,7 +7,7 @@ import math
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 
@@ -16,7 +16,7 @@ from sqlalchemy import Connection
 from notify._util.clock import Clock
 from notify._util.limit import Limit
 from notify._util.text import report_outage
-from notify.channels.failover import TENANTS_OWN, Answer, ProviderState
+from notify.channels.failover import TENANTS_OWN, Answer
 from notify.channels.profiles import ABOUT_A_PROFILE
 from notify.channels.push.provider import DeviceGone
 from notify.errors import InvalidRoute, NotConfigured, ProviderDown, Release, StoreError
@@ -94,8 +94,9 @@ class _Unwritten:
         own.note_failure(at, text, _faults(error, is_queued) if is_fault else 0, victim)
         self.counts_of(channel, own.source.key, at).refused += 1
 
-    def note_answer(self, state: DeliveryState, answer: Answer, at: float, text: str | None, is_queued: bool) -> None:
-        """`text` is the error of a provider that did not accept the message."""
+    def note_answer(
+        self, state: DeliveryState, answer: Answer, at: float, secrets: Callable[[], Sequence[str]], is_queued: bool
+    ) -> None:
         channel, account = state.delivery.channel, state.channel.account
         provider, failover, error, addresses, is_about_address = answer
         key = TENANTS_OWN if account else provider.key
@@ -113,7 +114,9 @@ class _Unwritten:
         self.counts_of(channel, key, at).refused += 1
         if account:  # without the error, which is the tenant's
             self.activity_of(channel, key).note_failure(at, "", 0, None)
-        text = activity.anonymous(text or "", addresses)
+        text = "It did not answer in time."  # so the attempt was cancelled
+        if isinstance(error, Exception):
+            text = activity.anonymous(describe(error, [*secrets(), *state.secrets(), *provider.secrets()]), addresses)
         if isinstance(error, DeviceGone) or (isinstance(error, Release) and not provider.limit.is_exhausted):
             own.note_failure(at, text, 0, None)  # both are part of normal sending
         elif is_about_address:
@@ -132,12 +135,6 @@ def _lowered(limit: Limit) -> str:
         return "paused"
     parts = ((limit.concurrency, "at once"), (limit.rate, "a second"))
     return ", ".join(f"{number:,.0f} {unit}" for number, unit in parts if number < math.inf)
-
-
-def _text_of(error: BaseException, provider: ProviderState, secrets: Sequence[str]) -> str:
-    if not isinstance(error, Exception):
-        return "It did not answer in time."
-    return describe(error, [*secrets, *provider.secrets()])
 
 
 class Tally:
@@ -192,11 +189,10 @@ class Tally:
     def _note_delivery(self, outcome: Outcome, state: DeliveryState, at: float) -> None:
         unwritten, answers = self._unwritten, state.delivery.answers
         for answer in answers:
-            text = answer[2] and _text_of(answer[2], answer[0], [*outcome.attempt.all_secrets(), *state.secrets()])
-            unwritten.note_answer(state, answer, at, text, True)
+            unwritten.note_answer(state, answer, at, outcome.attempt.all_secrets, True)
         if outcome.state == "done":
             unwritten.note_sent(state, at)
-            if outcome.result and getattr(outcome.result, "reported", None):
+            if outcome.result and outcome.result.reported:
                 self._note_reported(outcome.result.reported, at)
         elif outcome.state in ("failed", "retrying") and outcome.error and not answers:
             unwritten.note_unsent(state, at, outcome.error, outcome.reason or "", True)
@@ -212,7 +208,7 @@ class Tally:
         with self._lock:
             unwritten, answers = self._unwritten, state.delivery.answers
             for answer in answers:
-                unwritten.note_answer(state, answer, now, answer[2] and _text_of(answer[2], answer[0], secrets), False)
+                unwritten.note_answer(state, answer, now, lambda: secrets, False)
             if error is None:
                 unwritten.note_sent(state, now)
             elif not answers:

@@ -5,8 +5,8 @@ One table counts and times attempts by queue and lane. Another counts messages b
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from typing import ClassVar, NamedTuple, Self, TypeVar
+from dataclasses import Field, asdict, dataclass
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from sqlalchemy import Connection, Table, select
 
@@ -18,12 +18,13 @@ EVER, MINUTE, HOUR = 0, 60, 3600
 _MINUTES_KEPT = 2 * 86400
 
 
-@dataclass(slots=True)
 class _Sums:
+    __slots__ = ()
+    __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
     table: ClassVar[Table]
 
     def add(self, other: Self) -> None:
-        for name in self.__match_args__:
+        for name in self.__dataclass_fields__:
             setattr(self, name, getattr(self, name) + getattr(other, name))
 
 

@@ -53,6 +53,18 @@ def test_status(notify, app, backlog):
     assert rows[-1][1] == str(os.getpid())
 
 
+def test_status_names_a_channel_that_is_failing(notify, app, push):
+    push.script += [TimeoutError("No answer.") for _ in range(5)]
+    for _ in range(5):
+        Customer().notify(Note(), backoff=3600)
+    app.drain()
+    app.clock.advance(30)
+    assert "with 5 jobs to send. Last error: TimeoutError: No answer." in notify("status").out
+    assert ("failures", "push") in [
+        (each["kind"], each["subject"]) for each in notify("status", "--json").json["problems"]
+    ]
+
+
 def test_status_of_an_idle_app(notify, app):
     ran = notify("status")
     assert ["default", "0", "0", "0", "0", "-", "0", "idle"] in ran.rows

@@ -4,6 +4,7 @@ import threading
 import pytest
 
 from notify import Alerts, ConfigurationError, DeliveryError, Fail, Job, LongWait, QueueBusy, Recipient, listen
+from notify.monitoring import health
 from notify.monitoring.alerts import LINGER, QueueAlert
 from notify.worker.controls import LiveWorker
 from tests.support.shop import Customer, Note
@@ -205,6 +206,8 @@ def test_a_channel_that_only_retries_is_trouble_until_something_goes(alerting, p
     for _ in range(5):
         Customer().notify(Note())
     app.drain()
+    app.clock.advance(30)
     assert [(problem.kind, problem.subject) for problem in app.alerts.check()] == [("failures", "push")]
+    assert [(each.channel, each.state) for each in health.check(app).providers][-1] == ("push", "failing")
     app.drain(advance=20)
     assert app.alerts.check() == []
