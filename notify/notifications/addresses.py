@@ -47,9 +47,10 @@ def of_deliveries(connection: Connection, ids: Collection[str]) -> dict[str, lis
 
 def erase(connection: Connection, delivery_ids: Iterable[str]) -> None:
     """The rows go by their primary keys, which locks no others."""
+    keys = select(table.c.addressee, table.c.delivery_id)
     one = delete(table).where(table.c.addressee == bindparam("key"), table.c.delivery_id == bindparam("id"))
     for chunk in chunks(delivery_ids):
-        if rows := connection.execute(select(*table.primary_key).where(table.c.delivery_id.in_(chunk))).all():
+        if rows := connection.execute(keys.where(table.c.delivery_id.in_(chunk))).all():
             connection.execute(one, [{"key": key, "id": id} for key, id in rows])
 
 
