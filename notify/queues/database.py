@@ -190,10 +190,11 @@ class DatabaseQueue:
                     mark = highest if highest or any_age else mark
                     yield mark
             except connection.dialect.loaded_dbapi.Error as error:
+                raise DBAPIError(None, None, error) from None
+            finally:  # it may be dead by now, and SQLAlchemy would roll it back
                 connection.invalidate()  # which does not close one that is detached
                 with suppress(connection.dialect.loaded_dbapi.Error):
                     own.close()
-                raise DBAPIError(None, None, error) from None
 
     def claim(self, partition: Partition, limit: int, due_by: float, token: str, lease: float) -> list[QueuedJob]:
         starts = {partition: (EARLIEST, "")}
