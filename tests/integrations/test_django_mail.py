@@ -11,7 +11,7 @@ import pytest
 
 from tests.integrations.test_django import SITE, run_tests
 
-pytestmark = pytest.mark.processes
+pytestmark = [pytest.mark.processes, pytest.mark.timeout(400)]
 OURS = "notify.integrations.django.EmailBackend"
 ASK_FOR_A_RESET = """
 from django.contrib.auth.models import User
