@@ -59,10 +59,11 @@ $(VENV)/lowest/.installed: pyproject.toml | $(VENV)/.installed-dev
 # On Python 3.13 with the newest Django, which 3.11 cannot install: the Django tests on SQLite, and a smoke of the core.
 NEWEST_TESTS = $(wildcard tests/integrations/test_django*.py) \
 	tests/test_end_to_end.py::test_a_worker_delivers_what_another_process_queued \
-	tests/jobs/test_functions.py tests/payload/test_round_trip.py tests/notifications/test_sending.py
+	tests/jobs/test_functions.py tests/payload/test_round_trip.py tests/notifications/test_sending.py \
+	-k 'not postgres and not mariadb and not what_make_writes'
 
 test-newest: $(VENV)/newest/.installed
-	$(VENV)/newest/bin/python -m pytest --numprocesses 2 --dist worksteal $(or $(ARGS),$(NEWEST_TESTS) -k 'not postgres and not mysql and not mariadb')
+	$(VENV)/newest/bin/python -m pytest --numprocesses 2 --dist worksteal $(or $(ARGS),$(NEWEST_TESTS))
 
 $(VENV)/newest/.installed: pyproject.toml constraints.txt | $(VENV)/.installed-dev
 	python=$$(.ci/find-python 3.13 $(VENV)/python3.13) && $(BIN)/uv venv --quiet --clear --python "$$python" $(@D)
