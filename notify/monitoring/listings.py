@@ -88,7 +88,7 @@ def queued_for(
     before: str,
 ) -> Queued:
     """Find the jobs of these recipients and addresses, and of the notification `id`, in a tenant or in any."""
-    found, newest = Queued(), select(_job.id).where(_job.id < (before or "~")).order_by(_job.id.desc())
+    found, newest = Queued(), select(_job.id).where(*([_job.id < before] if before else [])).order_by(_job.id.desc())
     queries = [newest.where(_job.recipient.in_(chunk)) for chunk in chunks(recipients)]
     queries += [indexed_under([key], _job.id, before) for key in addressees]
     queries += [newest.where(starts_with(_job.id, id))] if id else []

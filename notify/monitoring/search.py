@@ -105,7 +105,9 @@ def subject_with(connection: Connection, key: str, addresses: Collection[Address
 
 def search(connection: Connection, subject: Subject, text: str, filters: Mapping[str, str], before: str) -> Found:
     """If the subject is in no index, `text` is taken for a tag or a part of a class's name."""
-    found, conditions = Found(), [*_conditions(filters), table.c.id < (before or "~")]
+    found, conditions = Found(), _conditions(filters)
+    if before:  # of two upper bounds SQLite may seek the wider, and read all the rows between
+        conditions.append(table.c.id < before)
     # Digits that match no phone number may still be a tag.
     if subject.is_indexed or (subject.addresses and not text.isdecimal()):
         indexed = [starts_with(table.c.id, subject.id)] if subject.id else []
