@@ -6,7 +6,6 @@ import time
 import traceback
 from collections import Counter, defaultdict
 from contextlib import AsyncExitStack, suppress
-from functools import cache
 
 import msgspec
 import psutil
@@ -56,8 +55,9 @@ class Run:
         return self._commands[0]
 
     def command_of(self, pid):
-        parent = _parent_of(pid)
-        return next((command for command in self._commands if command.pid == parent), None)
+        with suppress(psutil.NoSuchProcess):
+            parent = psutil.Process(pid).ppid()
+            return next((command for command in self._commands if command.pid == parent), None)
 
     async def play(self):
         """Return the figures."""
@@ -139,7 +139,7 @@ class Run:
         """Start the commands that have ended, as systemd would, sample memory, and report progress."""
         seen, moved_at, printed_at = None, 0, self._began
         while True:
-            await asyncio.sleep(0.25)
+            await asyncio.sleep(1)
             for place, command in enumerate(self._commands):
                 if command.process.poll() is not None:
                     self._commands[place] = self._workers.start("--quiet")
@@ -163,12 +163,10 @@ class Run:
                 )
 
     def _sample(self):
-        for pid, mails in self.ledger.by_pid.items():
-            samples = self._samples[pid] if _parent_of(pid) == self.steady.pid else None
-            if samples is not None and (not samples or samples[-1][0] < mails) and is_running(pid):
-                with suppress(psutil.NoSuchProcess):
-                    sizes = [psutil.Process(each).memory_info().rss / 2**20 for each in (pid, self.steady.pid)]
-                    samples.append((mails, *sizes))
+        for pid in self.steady.children:
+            with suppress(psutil.NoSuchProcess):
+                sizes = [psutil.Process(each).memory_info().rss / 2**20 for each in (pid, self.steady.pid)]
+                self._samples[pid].append((self.ledger.by_pid[pid], *sizes))
 
     def _longest_lived(self):
         return max(self._samples.items(), key=lambda each: self.ledger.by_pid[each[0]], default=(None, []))
@@ -213,9 +211,3 @@ class Run:
             (self._folder / f"{name}.jsonl").write_bytes(msgspec.json.Encoder(enc_hook=list).encode_lines(lines))
         for command in self._workers.commands:
             (self._folder / f"{command.program[0]}-{command.pid}.log").write_text(command.output + "\n")
-
-
-@cache
-def _parent_of(pid):
-    with suppress(psutil.NoSuchProcess):
-        return psutil.Process(pid).ppid()
