@@ -12,7 +12,7 @@ from uuid import UUID
 from notify import context
 from notify._util.objects import resolved
 from notify.channels.mail.attachments import AttachedFile, Data, Readable, bytes_of, content_type_of, is_file_object
-from notify.channels.mail.outgoing import Mailbox, OutgoingMail
+from notify.channels.mail.outgoing import Mailbox, OutgoingMail, one_line
 from notify.channels.mail.render import fragments
 from notify.channels.mail.render.fragments import Fragment, Markdown
 from notify.channels.text import Link
@@ -31,7 +31,6 @@ _ADDRESS_SHAPE = re.compile(r"\S+@\S+|.*<\S+@\S+>")
 _MOST_TAGS, _MOST_VALUES, _LONGEST_VALUE = 10, 9, 80
 _TAG = re.compile(r"[ -~]{1,128}")
 _METADATA_NAME = re.compile(r"(?!notify_)[A-Za-z0-9_-]{1,20}", re.IGNORECASE | re.ASCII)
-_BREAKS = re.compile(r"[\x00-\x1f\x7f\x85\u2028\u2029]+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -306,10 +305,7 @@ def _content(text: object, method: str) -> Fragment:
 def _one_line(text: object, method: str) -> str:
     if isinstance(text, Markdown):
         raise UsageError(f"{method}() takes plain text, not Markdown.")
-    line = str(_given(text, method))
-    if not line.isprintable():
-        line = re.sub("[\ud800-\udfff]", "\ufffd", _BREAKS.sub(" ", line))
-    return line.strip()
+    return one_line(str(_given(text, method)))
 
 
 def _metadata_value(name: str, value: object) -> str:

@@ -52,7 +52,7 @@ def test_every_scheme_is_listed_here(make_app):
     for channel, urls in URLS.items():
         with pytest.raises(ConfigurationError) as raised:
             make_app(**{f"{channel}_url": "none://"})
-        listed = {url.partition(":")[0] for url in urls} | {"smtps", "vonage"}  # vonage:// holds no key
+        listed = {url.partition(":")[0] for url in urls} | {"smtps", "vonage", "django"}  # the last two hold no key
         assert set(re.findall(r"(\w+)://", str(raised.value))) <= listed
 
 

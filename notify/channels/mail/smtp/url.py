@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import unquote
 
+from notify.channels.http import is_loopback
 from notify.channels.mail.smtp import oauth
 from notify.errors import ConfigurationError
 
@@ -68,7 +69,7 @@ def parse_url(url: str, token: oauth.TokenFunction | None = None) -> SmtpUrl:
     if user and (grant or token):
         tokens = oauth.OwnTokens(user, token) if token else oauth.GrantedTokens(user, grant)
     tls = _tls(scheme.lower() == "smtps", host, options)
-    if tls == "off" and user and not _is_loopback(host):
+    if tls == "off" and user and not is_loopback(host.removesuffix(".")):
         raise ConfigurationError(
             "would send its password or token unencrypted to another host. Remove ?tls=off (?ca=<file> trusts a "
             "private certificate), or remove the login."
@@ -135,11 +136,4 @@ def _tls(implicit: bool, host: str, options: dict[str, str]) -> Tls:
         return "off"
     if implicit:
         return "implicit"
-    return "required" if asked or "ca" in options or not _is_loopback(host) else "if_offered"
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host.removesuffix(".") == "localhost"
+    return "required" if asked or "ca" in options or not is_loopback(host.removesuffix(".")) else "if_offered"
