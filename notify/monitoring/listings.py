@@ -86,8 +86,12 @@ def queued_for(
     id: str | None,
     tenant: str | None,
     before: str,
+    possible_keys: Collection[str] = (),
 ) -> Queued:
-    """Find the jobs of these recipients and addresses, and of the notification `id`, in a tenant or in any."""
+    """Find the jobs of these recipients and addresses, and of the notification `id`, in a tenant or in any.
+
+    `possible_keys` are looked for only among the jobs that no index has. Asked for many keys, PostgreSQL would scan.
+    """
     found, newest = Queued(), select(_job.id).where(*([_job.id < before] if before else [])).order_by(_job.id.desc())
     queries = [newest.where(_job.recipient.in_(chunk)) for chunk in chunks(recipients)]
     queries += [indexed_under([key], _job.id, before) for key in addressees]
@@ -102,10 +106,10 @@ def queued_for(
             found.unsearched += ["the queue of release 0.1"] * (len(old) == _BROKER_JOBS_SEARCHED)
     candidates += _in_brokers(queue, None, [False, True], found)
 
+    wanted = {*recipients, *addressees, *possible_keys}
+
     def is_wanted(job: ListedJob) -> bool:
-        is_theirs = job.recipient in recipients or any(
-            each in recipients or each in addressees for each in job.addressees
-        )
+        is_theirs = job.recipient in wanted or not wanted.isdisjoint(job.addressees)
         return tenant in (None, job.tenant) and (is_theirs or bool(id and job.id.startswith(id)))
 
     return _filled(found, candidates, before, is_wanted)

@@ -58,7 +58,9 @@ def deliveries(app: "App", request: Request) -> Response:
     queued = listings.Queued()
     if text:
         before = asked.get("jobs_before", "")
-        queued = listings.queued_for(app.queue, subject.possible_keys, subject.addressees, subject.id, tenant, before)
+        queued = listings.queued_for(
+            app.queue, subject.recipients, subject.addressees, subject.id, tenant, before, subject.possible_keys
+        )
     logged = {record.id for record in found.records}
     return page(
         request,
