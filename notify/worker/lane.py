@@ -227,6 +227,9 @@ class Lane:
             elif outcome.state == "done":
                 self._own_breaker.note_success()
 
+    def note_answer(self, slot: Slot) -> None:
+        """An attempt in this slot has its outcome, and now waits only for the store."""
+
     def take_back(self, attempts: Sequence[Attempt]) -> None:
         """Requeue the attempts of a batch that was stopped before they started."""
         self._claimed.extendleft(reversed(attempts))

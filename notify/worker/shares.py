@@ -41,6 +41,8 @@ class Share:
     def __init__(self, name: str, tenant: str | None, limits: list[Limit], most: int) -> None:
         self.ready: deque[Attempt] = deque()
         self.running = self.bytes = 0
+        self._asked_at: dict[Slot, float] = {}
+        """These slots wait for the provider. The others wait for the store, which says nothing about the provider."""
         self.is_apps = tenant is None
         self._name = name if tenant is None else f"{name} of {tenant!r}"
         self._limits = limits
@@ -76,7 +78,7 @@ class Share:
         if self.is_down:
             return True
         if self.is_apps:
-            return time.monotonic() - self._moved_at > _STALLED_SECONDS and self.running >= self.usable
+            return self._silent_for > _STALLED_SECONDS and self.running >= self.usable
         return self.is_lowered or self._seconds > _SLOW_SECONDS
 
     @property
@@ -86,8 +88,12 @@ class Share:
         return 0 if len(self.ready) > soon // 2 else max(self.usable - self.running + soon - len(self.ready), 0)
 
     @property
+    def _silent_for(self) -> float:
+        return time.monotonic() - self._moved_at if self._asked_at else 0
+
+    @property
     def _seconds(self) -> float:
-        return max(self._seconds_a_send, time.monotonic() - self._moved_at if self.running else 0)
+        return max(self._seconds_a_send, self._silent_for)
 
     @property
     def _interval(self) -> float:
@@ -95,12 +101,18 @@ class Share:
         rate = sum(limit.rate for limit in self._limits)
         return max(max(self._seconds, _SLOW_SECONDS) / self._most, 1 / rate if rate else 0)
 
-    def note_start(self, size: int) -> None:
-        self.running, self.bytes, self._moved_at = self.running + 1, self.bytes + size, time.monotonic()
+    def note_start(self, slot: Slot) -> None:
+        self.running, self.bytes = self.running + 1, self.bytes + slot.size
+        self._asked_at[slot] = self._moved_at = time.monotonic()
 
-    def note_end(self, size: int, began: float) -> None:
-        self.running, self.bytes, self._moved_at = self.running - 1, self.bytes - size, time.monotonic()
-        self._seconds_a_send += (self._moved_at - began - self._seconds_a_send) * (0.2 if self._seconds_a_send else 1)
+    def note_answer(self, slot: Slot) -> None:
+        if (began := self._asked_at.pop(slot, None)) is not None:
+            now = self._moved_at = time.monotonic()
+            self._seconds_a_send += (now - began - self._seconds_a_send) * (0.2 if self._seconds_a_send else 1)
+
+    def note_end(self, slot: Slot) -> None:
+        self.note_answer(slot)  # an attempt that was dropped has had no outcome
+        self.running, self.bytes = self.running - 1, self.bytes - slot.size
 
     def note(self, outcome: Outcome) -> None:
         if outcome.state == "done":
@@ -139,7 +151,7 @@ class SharedLane(Lane):
         self._breakers = [self._own_breaker]
         self._shares: WeakKeyDictionary[Account, Share] = WeakKeyDictionary()
         self._with_ready: dict[Share, None] = {}
-        self._sending: dict[Slot, tuple[Share, float]] = {}
+        self._sending: dict[Slot, Share] = {}
         self._owners: dict[Partition, Share] = {}
         """Each of these partitions holds the bulk sends of one tenant, which go through that share."""
 
@@ -182,9 +194,13 @@ class SharedLane(Lane):
                 self._owners[attempt.job.partition] = share
         self._advance_soon()
 
+    def note_answer(self, slot: Slot) -> None:
+        if share := self._sending.get(slot):
+            share.note_answer(slot)
+
     def free(self, slot: Slot) -> None:
-        if found := self._sending.pop(slot, None):
-            found[0].note_end(slot.size, found[1])
+        if share := self._sending.pop(slot, None):
+            share.note_end(slot)
         super().free(slot)
 
     def _share_of(self, attempt: Attempt) -> Share:
@@ -202,8 +218,8 @@ class SharedLane(Lane):
             while ready and share.running < usable and (share.is_apps or self._has_room_for(share)):
                 attempt = ready.popleft()
                 slot = Slot(self, 1, attempt.size)
-                self._sending[slot] = share, time.monotonic()
-                share.note_start(slot.size)
+                self._sending[slot] = share
+                share.note_start(slot)
                 self._worker.slots.resume(attempt, slot)
             if ready and (self._closed or share.is_behind):
                 most = min(_MOST_READY, _MOST_BYTES // max(ready[-1].size, 1))
@@ -229,7 +245,7 @@ class SharedLane(Lane):
             self._throughput.note(1)  # so that claims get past a backlog quickly
 
     def _keeping_up(self) -> set[Share]:
-        active = {*self._with_ready, *(share for share, _ in self._sending.values())}
+        active = {*self._with_ready, *self._sending.values()}
         return {share for share in active if not share.is_behind}
 
     def _free_slots(self) -> int:

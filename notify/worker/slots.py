@@ -244,6 +244,8 @@ class Slots:
             self._on_idle()
 
     def _submit(self, outcome: Outcome) -> None:
+        if slot := self._open.get(outcome.attempt):
+            slot.lane.note_answer(slot)
         self._unwritten[outcome.attempt] = outcome
         # Another outcome is likely to come soon if this attempt was quick, and another has only just started.
         latest = next(reversed(self._steps), None) if outcome.seconds < _QUICK_SECONDS else None

@@ -2,15 +2,18 @@
 
 import asyncio
 import threading
+import time
 from types import SimpleNamespace
 
 import pytest
 
 from notify import Provider, ProviderDown, Recipient, Release, Tenant, send_to_many
 from notify._util.limit import Limit
+from notify.jobs.execution.runner import Runner
 from notify.jobs.options import Rate
 from notify.queues import turns
 from notify.queues.base import BULK, Partition
+from notify.worker import shares
 from notify.worker.lane import SharedRate
 from notify.worker.shares import Share
 from tests.support.shop import Note
@@ -86,6 +89,28 @@ def test_the_apps_provider_may_hang(with_profiles, profiles, work):
     singles("acme")
     work(app)
     assert wait_until(lambda: own.sent, "the tenant's mail", 30) == ["acme"]
+
+
+@pytest.mark.parametrize("tenant", ["acme", None])
+def test_a_store_that_stalls_is_not_taken_for_a_slow_provider(with_profiles, profiles, work, monkeypatch, tenant):
+    clock, put_back, settle = SimpleNamespace(now=0.0), [], Runner.settle
+
+    def stalling(runner, outcomes):
+        if not clock.now:
+            clock.now = 60.0
+            time.sleep(0.3)  # the worker looks at the queue meanwhile
+        return settle(runner, outcomes)
+
+    monkeypatch.setattr(shares, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(shares, "_MOST_READY", 0)
+    monkeypatch.setattr(Share, "later", lambda _share, attempt, _now: put_back.append(attempt) or Release(after=0))
+    monkeypatch.setattr(Runner, "settle", stalling)
+    profiles["acme"] = through(provider := Gated(is_open=True))
+    app = with_profiles(mail_url=[provider])
+    singles(tenant, 20)
+    work(app, concurrency=1)
+    wait_until(lambda: len(provider.sent) == 20, "the mail")
+    assert put_back == []
 
 
 def test_the_large_send_of_a_dead_provider_stays_in_the_queue(with_profiles, profiles, work, monkeypatch):
