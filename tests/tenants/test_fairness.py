@@ -151,7 +151,8 @@ def test_an_outage_has_an_end(monkeypatch):
     limit = Limit("mail_url", None)
     for _ in range(3):
         limit.breaker.note_failure()
-    share, attempt = Share("mail", "acme", [limit], 16), SimpleNamespace(history=SimpleNamespace(first_due=1.0))
+    share = Share("mail", "acme", [limit], 16)
+    attempt = SimpleNamespace(history=SimpleNamespace(first_due=1.0), current=SimpleNamespace(progress={}))
     now, rounds = 1.0, 0
     while isinstance(later := share.later(attempt, now), Release):
         now, rounds, limit.breaker.opened_at = now + later.after, rounds + 1, limit.breaker.opened_at - later.after
