@@ -1,6 +1,5 @@
 """Who may see the dashboard."""
 
-import hmac
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +8,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from notify.channels.callbacks import is_same
 from notify.errors import ConfigurationError
 from notify.web.security import ask, base_of, refuse_cross_site
 
@@ -64,4 +64,4 @@ def by_token(token: str, command: str = "dashboard") -> Authorize:
 
 
 def _is(offer: str | None, token: str) -> bool:
-    return hmac.compare_digest((offer or "").encode(errors="replace"), token.encode())
+    return is_same(offer or "", token)

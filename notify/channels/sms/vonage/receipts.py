@@ -8,7 +8,7 @@ from typing import Literal
 from urllib.parse import parse_qsl
 
 from notify.channels.base import Report
-from notify.channels.callbacks import BadCallback, Callback
+from notify.channels.callbacks import BadCallback, Callback, is_same
 from notify.channels.sms.provider import keyword_in
 
 SignatureMethod = Literal["md5hash", "md5", "sha1", "sha256", "sha512"]
@@ -25,7 +25,7 @@ def is_signed(fields: Mapping[str, str], secret: str, method: SignatureMethod) -
     text = "".join(f"&{name}={fields[name].translate(_SAFE)}" for name in sorted(fields) if name != "sig")
     data, key = text.encode(errors="replace"), secret.encode()
     expected = hashlib.md5(data + key) if method == "md5hash" else hmac.new(key, data, method)
-    return hmac.compare_digest(expected.hexdigest().encode(), fields.get("sig", "").lower().encode(errors="replace"))
+    return is_same(fields.get("sig", "").lower(), expected.hexdigest())
 
 
 def fields_in(callback: Callback) -> dict[str, str]:
