@@ -6,6 +6,7 @@ The released stores name these classes and functions, so they keep their paths a
 import json
 import os
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
 from uuid import UUID
+from zlib import crc32
 from zoneinfo import ZoneInfo
 
 import httpx
@@ -27,14 +29,20 @@ from starlette.routing import Mount
 import notify
 from notify import (
     AppriseMessage,
+    Category,
     Channel,
     EmitsEvents,
     Job,
+    LocalTime,
     MailMessage,
     Notifiable,
     Notification,
+    Provider,
+    PushMessage,
     SlackMessage,
     SmsMessage,
+    Tenancy,
+    Tenant,
     Via,
     configure,
     current_job,
@@ -44,6 +52,7 @@ from notify import (
 )
 from notify.web import portal
 from tests.support.http_stand_in import HttpStandIn, Reply
+from tests.support.postmark_server import PostmarkServer
 from tests.support.slack_server import SlackServer
 from tests.support.smtp_server import SmtpServer
 from tests.support.vonage_server import VonageServer
@@ -58,9 +67,23 @@ ROUTE_SECRET = "whsec_" + "B" * 32
 OTHER_SLACK_TOKEN = "xoxb-0000-anotherWorkspace"
 ATTACHED = bytes(range(256))
 LONG_TEXT = "a" * 3000 + "\n" + "b" * 3000
+LARGE_FILE = b"0123456789" * 27_000
+"""It is too large for a job's envelope."""
+DEVICES = {
+    "fcm": "the-token-from-firebase",
+    "apns": "ab" * 32,
+    "web": {
+        "endpoint": "https://push.example.com/send/1",
+        "keys": {
+            "p256dh": "BI5TO2-gv3tGJbswZnwB-2B--fi4qA_vWzAGKHAxh7Kjc-sdveAzGDZtBp-DpvWQAFPHNjPLBBshxV4ahsH0ALQ",
+            "auth": "A" * 22,
+        },
+    },
+}
 
 ran = []
 """What the jobs, listeners and hooks were given."""
+tenant = ContextVar("tenant", default=None)
 errors = {}
 """The exception that a job or a push with this text raises."""
 
@@ -107,6 +130,10 @@ class Saved(Base):
 class Guest(Notifiable):
     id: int
     email: str
+
+
+def guest(name):
+    return Guest(crc32(name.encode()), f"{name}@example.com")
 
 
 @dataclass
@@ -180,6 +207,38 @@ class Paid(Say, snapshot=True):
         return AppriseMessage(self.text, title="Paid", kind="success")
 
 
+class Contract(Say, snapshot=True):
+    def to_mail(self, member):
+        mail = super().to_mail(member).return_path("bounces@example.com").tag("contracts").metadata(number=7)
+        return mail.attach_data(LARGE_FILE, "contract.bin", "application/octet-stream")
+
+
+class Ping(Say):
+    def to_push(self, member):
+        return PushMessage(self.text, "Body").url("https://example.com/7").badge(3).ttl(HOUR).data(order=7)
+
+
+class Security(Say, category="security"):
+    pass
+
+
+class Mentioned(Say, type="mention"):
+    pass
+
+
+class Answer(Comment, category="news"):
+    pass
+
+
+class LongComment(Comment):
+    pass
+
+
+class Morning(Comment):
+    def via(self, member):
+        return [Via("mail", digest=LocalTime("09:00"))]
+
+
 @dataclass
 class Work(Job):
     value: object
@@ -195,6 +254,11 @@ class UniqueWork(Work, unique=True):
 
 class WatchedWork(Work):
     """The job whose events `remember` keeps."""
+
+
+class NameTenant(Job):
+    def handle(self):
+        ran.append(tenant.get())
 
 
 class Poll(Job):
@@ -334,6 +398,17 @@ def library_values():
     ]
 
 
+def newer_values():
+    """As `library_values`, for the classes and fields that came with 0.2."""
+    return [
+        LocalTime("17:30", days=["mon", "thu"]),
+        Category("Offers", default=False),
+        notify.Device("fcm", DEVICES["fcm"]),
+        notify.Recipient(mail="ada@example.com", timezone="Asia/Tokyo"),
+        notify.Report("", "stopped", address="+14155550100", sender="Shop", id="SM1", at=1.5),
+    ]
+
+
 def remember(event):
     kind = type(event).__name__
     match event:
@@ -407,12 +482,13 @@ class Shop:
         self.smtp, self.slack, self.vonage = SmtpServer(), SlackServer(), VonageServer()
         self.endpoint, self.push = Endpoint(), Push()
         self.slack.tokens.add(OTHER_SLACK_TOKEN)
+        self._servers = [self.smtp, self.slack, self.vonage, self.endpoint]
 
     def __enter__(self):
         ran.clear()
         errors.clear()
         with ExitStack() as stack:
-            for server in (self.smtp, self.slack, self.vonage, self.endpoint):
+            for server in self._servers:
                 stack.enter_context(server)
             stack.enter_context(patch.dict(os.environ, REQUESTS_CA_BUNDLE=self.vonage.ca_path))
             self.engine = create_engine(self.database_url)
@@ -442,9 +518,12 @@ class Shop:
             sms_from="14155550199",
             webhook_secret=WEBHOOK_SECRET,
             webhook_allow=["127.0.0.1/32"],
-            channels={"push": self.push},
+            **self._own_settings(),
             **self._settings,
         )
+
+    def _own_settings(self):
+        return {"channels": {"push": self.push}}
 
     @property
     def addresses(self):
@@ -484,3 +563,47 @@ class Shop:
             channel, text = ("webhook", body["data"]["text"]) if is_webhook else ("apprise", body["message"])
             found.append((channel, request.path, text))
         return sorted(found)
+
+
+@contextmanager
+def inside(name):
+    token = tenant.set(name)
+    try:
+        yield
+    finally:
+        tenant.reset(token)
+
+
+class PushService(Provider):
+    def __init__(self, platform, pushes):
+        self.platform, self.name, self._pushes = platform, platform, pushes
+
+    def send(self, push, delivery):
+        self._pushes.append(push)
+
+
+class TenantShop(Shop):
+    """The app with the settings that came with 0.2. The tenant "acme" has its own mail provider."""
+
+    def __init__(self, database_url):
+        super().__init__(database_url)
+        self.postmark, self.pushes = PostmarkServer(), []
+        self._servers.append(self.postmark)
+
+    def _own_settings(self):
+        profiles = {"acme": Tenant(name="Acme", mail_from="hello@acme.example", mail_url=self.postmark.url)}
+        return {
+            "tenancy": Tenancy(current=tenant.get, enter=inside, profile=profiles.get),
+            "categories": {"news": "News", "offers": Category(default=False), "security": Category(required=True)},
+            "push_url": [PushService(platform, self.pushes) for platform in DEVICES],
+        }
+
+    def post_event(self, record, id, address, **fields):
+        body, headers = self.postmark.event(record, id, address, **fields)
+        with self.browser() as browser:
+            browser.post("/notify/receipts/postmark/str/acme", content=body, headers=headers).raise_for_status()
+
+    def received(self):
+        by_acme = [("acme's mail", mail["To"], mail["Subject"]) for mail in self.postmark.messages]
+        pushes = [("push", push.device.platform, push.message.title) for push in self.pushes]
+        return sorted([*super().received(), *by_acme, *pushes])

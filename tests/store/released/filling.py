@@ -1,11 +1,20 @@
 """Leaves unfinished work of every kind in a store. Each subject has a queue of its own, which its test drains."""
 
+from contextlib import contextmanager
+from unittest.mock import patch
+
+from sqlalchemy import create_engine
+from sqlalchemy.orm import Session
+
 from notify import (
     Alerts,
     Fail,
     Recipient,
+    Release,
+    Report,
     Retry,
     SlackRoute,
+    Topic,
     WebhookRoute,
     batch,
     chain,
@@ -13,27 +22,39 @@ from notify import (
     unlisten,
 )
 from notify.channels.slack.routes import Conversation, Webhook
+from notify.notifications import topic_pages
+from notify.queues import turns
 from tests.store.released.application import (
+    DEVICES,
     HOUR,
     LONG_TEXT,
     OTHER_SLACK_TOKEN,
     ROUTE_SECRET,
+    Answer,
     Base,
     Comment,
+    Contract,
     Guest,
+    LongComment,
     Member,
+    Mentioned,
+    Morning,
+    NameTenant,
     News,
     Offer,
     Order,
     Paid,
+    Ping,
     PlainWork,
     Poll,
     Reminder,
     Saved,
     Say,
+    Security,
     Ship,
     Shop,
     SlackOrLaterSms,
+    TenantShop,
     UniqueWork,
     Watched,
     WatchedWork,
@@ -42,16 +63,32 @@ from tests.store.released.application import (
     copy,
     define_tasks,
     errors,
+    guest,
+    inside,
     library_values,
     listen_to_the_library,
+    newer_values,
     reindex,
     report_failure,
     user_values,
 )
 
 
+@contextmanager
+def filled(database_url):
+    """Yields the addresses of the stand-ins, which some routes hold. Dump the store inside, while a job is held."""
+    addresses = fill(database_url)
+    with TenantShop(database_url) as shop:
+        shop.start(120)
+        subjects = (tenants, categories, devices, inbox, topics, caps, tags, attachments, provider_events, values)
+        for subject in subjects:
+            subject(shop)
+        with Session(create_engine("sqlite://")) as elsewhere, elsewhere.begin():
+            Work("in doubt").dispatch(queue="held", session=elsewhere)
+            yield addresses
+
+
 def fill(database_url):
-    """Returns the addresses of the stand-ins, which some routes hold."""
     limits = {"wait": {"scheduled": 60}, "depth": {"scheduled": 1}, "failures": None, "no_worker": False}
     with Shop(database_url, alerts=Alerts(to={"mail": "ops@example.com"}, **limits)) as shop:
         Base.metadata.create_all(shop.engine)
@@ -210,7 +247,7 @@ def payloads(shop, ada, bob):
 def shared(shop, ada, bob):
     """Large notifications, each stored once: waiting, encrypted, in open digests, and as a fallback."""
     text = "shared " * 1000
-    send_to_many([ada, bob], Comment(text, "push"), queue="shared")
+    send_to_many([ada, bob], LongComment(text, "push"), queue="shared")
     shop.app.drain(queues=["shared"])
     send_to_many([ada, bob], Say(f"plain {text}", "push"), queue="shared")
     send_to_many([ada, bob], Say(f"secret {text}", "push"), queue="shared", encrypted=True)
@@ -282,3 +319,117 @@ def removed(shop):
     new = add(shop, Order(item="new"))
     assert (new.id == old.id) == (shop.engine.name == "sqlite")
     Ship(new).dispatch(queue="reused")
+
+
+def tenants(shop):
+    ada = shop.member("ada")
+    errors["failed"] = Fail("No.")
+    for name in ("acme", 7):
+        with inside(name):
+            ada.notify(Say(f"in {name}", "database"), queue="tenants", idempotency_key="welcome")
+            Work("failed").dispatch(queue="tenants")
+    shop.app.drain(queues=["tenants"])
+    for name in ("acme", 7, "closed"):
+        with inside(name):
+            ada.notify(Say(f"from {name}"), queue="tenants")
+            NameTenant().dispatch(queue="tenants")
+    shop.app.forget_tenant("closed")
+    with inside(7), patch.object(turns, "IN_COMMON", 1):  # the others wait in the tenant's own partition
+        send_to_many([guest(name) for name in ("one", "two", "three")], Say("in turn"), queue="tenants")
+
+
+def categories(shop):
+    with inside("globex"):
+        rules = shop.app.tenant_preferences("globex")
+        rules.disable(category="news", channel="mail")
+        rules.disable(category="offers", channel="database", locked=True)
+        keen, silent = guest("keen"), guest("silent")
+        keen.notification_preferences.enable("news")
+        keen.notification_preferences.enable("offers")
+        for notification in (News("news"), Offer("offer"), Offer("offer", "database")):
+            send_to_many([keen, silent], notification, queue="categories")
+    (off := guest("off")).notification_preferences.disable()
+    off.notify(Security("new sign-in"), queue="categories")
+    (daily := guest("daily")).notification_preferences.frequency("daily", category="news")
+    for text in ("a", "b"):
+        daily.notify(Answer(text), queue="mornings")
+        Recipient(mail="tokyo@example.com", timezone="Asia/Tokyo").notify(Morning(text), queue="mornings")
+    shop.app.drain(queues=["mornings"])
+
+
+def devices(shop):
+    owner = guest("owner")
+    for platform, token in DEVICES.items():
+        owner.devices.add(platform, token)
+    owner.notify(Ping("waiting", "push"), queue="devices")
+    owner.notify(Ping("snapshot", "push"), queue="devices", snapshot=True)
+
+
+def inbox(shop):
+    reader = guest("reader")
+    seen, archived, _ = (reader.notify(kind("old", "database"), queue="inbox") for kind in (Say, News, Mentioned))
+    shop.app.drain(queues=["inbox"])
+    reader.inbox.mark_seen(seen.id)
+    reader.inbox.archive(archived.id)
+    reader.notify(Mentioned("new", "database"), queue="inbox")
+
+
+def topics(shop):
+    """One send has queued its first page, and another has not begun."""
+    watchers = Topic("issue:7")
+    watchers.subscribe([shop.member("ada"), shop.member("bob"), *map(guest, ("fan", "author", "leaver"))])
+    (followers := Topic(add(shop, Order(id=70, item="watched")))).subscribe([guest("follower"), guest("quitter")])
+    followers.notify(Say("with a link"), queue="topics", exclude=guest("follower"))
+    shop.app.drain(queues=["topics"])
+    add(shop, Saved(name="topic's link", value=shop.smtp.messages[-1].parsed["List-Unsubscribe"].strip("<> ")))
+    plan = topic_pages.TopicHandler._plan
+
+    def plan_first_page(handler, attempt):
+        if attempt.envelope.details["after"]:
+            raise Release(after=60)
+        return plan(handler, attempt)
+
+    watchers.notify(Say("begun"), queue="topics", delay=60)
+    with patch.object(topic_pages, "PAGE", 2), patch.object(topic_pages.TopicHandler, "_plan", plan_first_page):
+        shop.app.drain(queues=["topics"])
+    watchers.notify(Say("not begun"), queue="topics", exclude=guest("author"))
+    watchers.unsubscribe(guest("leaver"))
+    watchers.subscribe(guest("late"))
+
+
+def caps(shop):
+    for text in ("first", "second", "third"):
+        guest("capped").notify(Say(text, "mail", {"cap": "2/hour"}), queue="caps")
+        if text == "first":
+            shop.app.drain(queues=["caps"])
+
+
+def tags(shop):
+    ada, bob = shop.member("ada"), shop.member("bob")
+    for tag in ("incident", "sale"):
+        send_to_many([ada, bob], Say(tag), queue="tags", tags=[tag])
+    shop.app.cancel(tag="incident")
+    shop.app.cancel(tag="sale", recipient=bob)
+    bob.notify(Say("resolved"), queue="tags", tags=["incident"])
+
+
+def attachments(shop):
+    guest("client").notify(Contract("contract"), queue="attachments", tenant="acme")
+
+
+def provider_events(shop):
+    """Acme's provider has taken three mails, and has reported on the second."""
+    with inside("acme"):
+        for name in ("bouncing", "complaining"):
+            guest(name).notify(Say(name, "mail", {"fallback": "database"}), queue="provider-events")
+            shop.app.drain(queues=["provider-events"])
+        shop.post_event("SpamComplaint", "pm-2", "complaining@example.com")
+        guest("first").notify(
+            Say("copied", "mail", {"route": ["first@example.com", "second@example.com"]}), queue="provider-events"
+        )
+        shop.app.drain(queues=["provider-events"])
+    shop.app.report("sms", Report("", "stopped", address="+14155550108", sender="+14155550199", id="SM1", at=2.0))
+
+
+def values(shop):
+    Work(newer_values()).dispatch(queue="newer-values")

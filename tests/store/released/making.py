@@ -1,29 +1,31 @@
-"""Writes this version's stores, for SQLite and PostgreSQL: python -m tests.store.released.making.
+"""Writes this version's stores, for SQLite, PostgreSQL and Django: python -m tests.store.released.making.
 
 `0.1.0.sql` is an earlier, smaller store. It names the classes below and those of tests.support, so these keep their
 paths and fields.
 """
 
+import os
 import re
 import sqlite3
 import subprocess
 import sys
 import tempfile
+import tomllib
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from importlib import import_module
-from importlib.metadata import version
 from pathlib import Path
 from unittest.mock import patch
 from uuid import UUID
 
 import notify
 from notify import Event, Job, configure, listen, schedule
-from tests.store.released.filling import fill
+from tests.store.released.filling import filled
 from tests.support.databases import Postgres, require_program
 
+ROOT = Path(__file__).parents[3]
 MADE_AT = datetime(2027, 1, 1, tzinfo=UTC).timestamp()
 VALUES = {"when": datetime(2026, 5, 4, tzinfo=UTC), "sum": Decimal("1.10"), "id": UUID(int=7), "raw": b"\xff", 3: {"é"}}
 ran = []
@@ -78,23 +80,40 @@ def dump_postgres(url):
 
 def make(url):
     """Fills the empty database, and returns it as SQL that names no path, port or host of this machine."""
-    with patch("socket.gethostname", return_value="host"):
-        addresses = fill(url)
+    with patch("socket.gethostname", return_value="host"), filled(url) as addresses:
+        dump = dump_sqlite(url) if url.startswith("sqlite") else dump_postgres(url)
     schedule.clear()
-    dump = dump_sqlite(url) if url.startswith("sqlite") else dump_postgres(url)
     for placeholder, address in addresses.items():
         dump = re.sub(rf"{re.escape(address)}\b", placeholder, dump)
-    for folder in (sys.prefix, sys.base_prefix, Path(notify.__file__).parents[1], Path(__file__).parents[3]):
+    return without_paths(dump)
+
+
+def without_paths(dump):
+    for folder in (sys.prefix, sys.base_prefix, Path(notify.__file__).parents[1], ROOT):
         dump = dump.replace(f"{folder}/", "")  # in tracebacks
     return dump.strip() + "\n"
 
 
+def run_django(call, folder, **variables):
+    command = [sys.executable, "-c", f"from tests.store.released.django_project import *; {call}"]
+    variables = {**os.environ, "PYTHONPATH": str(ROOT), **variables}
+    return subprocess.run(command, cwd=folder, env=variables, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def make_django():
+    with tempfile.TemporaryDirectory() as folder:
+        run_django("fill()", folder)
+        return without_paths(dump_sqlite(f"sqlite:///{folder}/store.db"))
+
+
 def main():
-    paths = {kind: Path(__file__).with_name(f"{version('notify-via')}-{kind}.sql") for kind in ("sqlite", "postgres")}
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["version"]
+    paths = {kind: Path(__file__).with_name(f"{version}-{kind}.sql") for kind in ("sqlite", "postgres", "django")}
     for path in filter(Path.exists, paths.values()):
-        sys.exit(f"{path.name} exists, and a released store is never rewritten. Raise the version and reinstall first.")
+        sys.exit(f"{path.name} exists, and a released store is never rewritten. Raise the version first.")
     with tempfile.TemporaryDirectory() as folder, Postgres() as server:
         dumps = {"sqlite": make(f"sqlite:///{folder}/store.db"), "postgres": make(server.new_database())}
+    dumps["django"] = make_django()
     for kind, dump in dumps.items():
         paths[kind].write_text(dump, "utf-8")
 

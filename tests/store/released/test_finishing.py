@@ -7,7 +7,8 @@ import hashlib
 import json
 import re
 import sqlite3
-from contextlib import closing
+from base64 import b64decode
+from contextlib import closing, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
@@ -16,34 +17,41 @@ import pytest
 from sqlalchemy import text
 from standardwebhooks import Webhook
 
-from notify import Recipient, chain, send_to_many
+from notify import Recipient, Report, Topic, chain, context, send_to_many
 from tests.store.released.application import (
     ATTACHED,
+    DEVICES,
     HOUR,
+    LARGE_FILE,
     MADE_AT,
     OTHER_SLACK_TOKEN,
     RECEIPT_SECRET,
     ROUTE_SECRET,
     SHOP_URL,
     WEBHOOK_SECRET,
+    Answer,
     Comment,
     Guest,
     News,
     Offer,
     Say,
     Shop,
+    TenantShop,
     UniqueWork,
     Work,
     define_tasks,
+    guest,
+    inside,
     library_values,
     listen_to_the_library,
+    newer_values,
     ran,
     reindex,
     user_values,
 )
 
 pytestmark = pytest.mark.databases("sqlite", "postgres")
-RELEASES = ["0.1.0"]
+RELEASES = ["0.1.0", "0.2.0"]
 
 
 def load(dump, url):
@@ -55,20 +63,39 @@ def load(dump, url):
             connection.execute(dump)
 
 
-@pytest.fixture(params=RELEASES)
-def dump(request, database_url):
+def dump_of(release, database_url):
     kind = "sqlite" if database_url.startswith("sqlite") else "postgres"
-    return Path(__file__).with_name(f"{request.param}-{kind}.sql").read_text("utf-8")
+    return Path(__file__).with_name(f"{release}-{kind}.sql").read_text("utf-8")
+
+
+@contextmanager
+def opened(shop, release):
+    """The released store, migrated, five minutes after it was made."""
+    with shop:
+        dump = dump_of(release, shop.database_url)
+        for placeholder, address in shop.addresses.items():
+            dump = dump.replace(placeholder, address)
+        load(dump, shop.database_url)
+        with shop.engine.begin() as connection:  # or each drain would wait one lease for the held job's sender
+            connection.execute(text("UPDATE notify_jobs SET leased_until = 0, token = NULL WHERE leased_until > 0"))
+        shop.start(300)
+        yield shop
+
+
+@pytest.fixture(params=RELEASES)
+def release(request):
+    return request.param
 
 
 @pytest.fixture
-def shop(dump, database_url):
-    """The released store, migrated, five minutes after it was made."""
-    with Shop(database_url) as shop:
-        for placeholder, address in shop.addresses.items():
-            dump = dump.replace(placeholder, address)
-        load(dump, database_url)
-        shop.start(300)
+def shop(release, database_url):
+    with opened(Shop(database_url), release) as shop:
+        yield shop
+
+
+@pytest.fixture(params=RELEASES[1:])
+def tenant_shop(request, database_url):
+    with opened(TenantShop(database_url), request.param) as shop:
         yield shop
 
 
@@ -190,7 +217,7 @@ def test_fallbacks_start_from_a_waiting_job_and_from_a_receipt(shop):
     assert finish(shop, "fallbacks", HOUR) == [*at_once, ("sms", "14155550101", "started")]
 
 
-def test_chains_and_batches_go_on_from_where_they_were(shop):
+def test_chains_and_batches_go_on_from_where_they_were(shop, release):
     finish(shop, "chain")
     assert ran == ["step 2", "step 3", "step 4"]
 
@@ -207,7 +234,7 @@ def test_chains_and_batches_go_on_from_where_they_were(shop):
     assert caught.startswith("caught") and "No." in caught
     assert shop.app.failed.retry_all(queue="broken") == 1
     finish(shop, "broken")
-    assert ran == [caught, "broken"]  # 0.1.0 erased the later steps when this one failed
+    assert ran == [caught, "broken", *([] if release == "0.1.0" else ["after"])]  # 0.1.0 erased the later steps
 
 
 def test_scheduled_work_runs_once_and_ends_its_ticks(shop):
@@ -320,10 +347,11 @@ def test_links_in_old_mail_still_unsubscribe(shop):
     ]
 
 
-def test_preferences_and_quiet_hours_mean_the_same(shop):
+def test_preferences_and_quiet_hours_mean_the_same(shop, release):
     allowed = [
         *(mail(name, "news") for name in ("address", "only-news", "mail-again")),
-        *(mail(name, "offer") for name in ("no-news", "no-news-mail", "mail-again")),
+        *(mail(name, "offer") for name in ("no-news", "no-news-mail")),
+        *([mail("mail-again", "offer")] if release == "0.1.0" else []),  # its enable(channel=) lifted any opt-out
         *(
             ("push", name, "news")
             for name in ("address", "no-mail", "no-news-mail", "only-news", "mail-again", "asleep")
@@ -354,15 +382,145 @@ def test_nothing_meant_for_a_removed_row_reaches_the_next_one(shop):
     assert [job.name.rpartition(":")[2] for job in shop.app.failed.list(queue="reused")] == ["Ship"]
 
 
-def test_no_job_is_left_behind(shop):
+@pytest.mark.parametrize("release", RELEASES[1:])
+def test_a_notification_that_was_stored_once_reaches_everyone(shop):
+    text = "shared " * 1000
+    texts = (f"fallback {text}", f"plain {text}", f"secret {text}", text)
+    finish(shop, "shared", HOUR)
+    assert sorted(shop.push.messages) == [*(("ada", each) for each in texts[1:]), *(("bob", each) for each in texts)]
+    assert "".join(post["text"] for post in shop.slack.messages).split() == texts[0].split()
+
+
+def test_each_tenant_keeps_its_own(tenant_shop):
+    shop, ada = tenant_shop, tenant_shop.member("ada")
+    for name in ("acme", 7):
+        with inside(name):
+            assert [item.data["text"] for item in ada.inbox.all()] == [f"in {name}"]
+            assert ada.notify(Say("again"), queue="tenants", idempotency_key="welcome").queued == 0
+    assert ada.inbox.all() == []
+    assert shop.app.failed.retry_all(tenant="acme") == 1
+    assert finish(shop, "tenants") == [
+        ("acme's mail", "ada@example.com", "from acme"),
+        mail("ada", "from 7"),
+        *(mail(name, "in turn") for name in ("one", "three", "two")),
+    ]
+    assert sorted(ran, key=str) == [7, "acme", "failed"]
+    assert [job.tenant for job in shop.app.failed.list(queue="tenants")] == ["7"]
+
+
+def test_categories_frequencies_caps_and_cancelled_tags_still_decide(tenant_shop):
+    shop = tenant_shop
+    shop.app.drain(queues=["categories", "caps", "tags", "mornings"])
+    at_once = [
+        mail("ada", "sale"),
+        mail("bob", "resolved"),
+        mail("capped", "second"),
+        mail("keen", "news"),
+        mail("keen", "offer"),
+        mail("off", "new sign-in"),
+    ]
+    assert shop.received() == at_once
+    assert reasons(shop, tenant="globex") == ["category_default", "tenant_default", "tenant_lock", "tenant_lock"]
+    assert reasons(shop, recipient=guest("capped")) == ["capped"]
+    assert reasons(shop, tag="incident") + reasons(shop, tag="sale") == ["cancelled"] * 3
+
+    guest("daily").notify(Answer("c"), queue="mornings")
+    assert finish(shop, "mornings", 11 * HOUR) == at_once  # 08:05 in Tokyo
+    assert finish(shop, "mornings", HOUR) == [*at_once, mail("tokyo", "a + b")]
+    assert finish(shop, "mornings", 9 * HOUR) == sorted([*at_once, mail("tokyo", "a + b"), mail("daily", "a + b + c")])
+
+
+def test_devices_get_their_pushes_and_the_inbox_keeps_its_states(tenant_shop):
+    shop, inbox = tenant_shop, guest("reader").inbox
+    assert finish(shop, "devices") == [
+        ("push", kind, text) for kind in sorted(DEVICES) for text in ("snapshot", "waiting")
+    ]
+    web = DEVICES["web"]
+    assert {(push.device.token, push.device.p256dh, push.device.auth) for push in shop.pushes} == {
+        (DEVICES["fcm"], "", ""),
+        (DEVICES["apns"], "", ""),
+        (web["endpoint"], web["keys"]["p256dh"], web["keys"]["auth"]),
+    }
+    for message in (push.message for push in shop.pushes):
+        assert (message.url, message.badge, message.ttl, message.data) == (
+            "https://example.com/7",
+            3,
+            HOUR,
+            {"order": 7},
+        )
+    assert guest("owner").devices.remove(web)
+
+    finish(shop, "inbox")
+    assert [item.data["text"] for item in inbox.all(type="mention")] == ["new", "old"]
+    assert [item.type for item in inbox.all(archived=True, category="news")] == ["News"]
+    assert (inbox.unread_count(), inbox.unseen_count()) == (3, 2)
+
+
+def test_topics_reach_those_who_were_subscribed_at_the_call(tenant_shop):
+    shop, watchers = tenant_shop, ("ada", "bob", "fan", "leaver")
+    expected = [
+        *(mail(name, "begun") for name in (*watchers, "author")),
+        *(mail(name, "not begun") for name in watchers),
+    ]
+    assert finish(shop, "topics") == sorted(expected)
+    assert (Topic("issue:7").has(guest("late")), Topic("issue:7").has(guest("leaver"))) == (True, False)
+    assert unsubscribe(shop, "topic's link") == 200
+    Topic("orders:70").notify(Say("shipped"), queue="topics")
+    assert finish(shop, "topics") == sorted([*expected, mail("follower", "shipped")])
+
+
+def test_large_attachments_and_newer_values_come_back_whole(tenant_shop):
+    assert finish(tenant_shop, "attachments") == [("acme's mail", "client@example.com", "contract")]
+    [letter] = tenant_shop.postmark.messages
+    assert [(file["Name"], b64decode(file["Content"])) for file in letter["Attachments"]] == [
+        ("contract.bin", LARGE_FILE)
+    ]
+    assert (letter["From"], letter["Tag"], letter["Metadata"]["number"]) == ("hello@acme.example", "contracts", "7")
+    finish(tenant_shop, "newer-values")
+    assert repr(ran) == repr([newer_values()])
+
+
+def test_provider_events_find_what_was_sent_and_suppressions_keep_their_scope(tenant_shop):
+    shop = tenant_shop
+    shop.post_event("Bounce", "pm-1", "bouncing@example.com", Type="HardBounce")
+    with inside("acme"):
+        for name in ("bouncing", "complaining"):
+            for notification in (News("news"), Say("receipt")):
+                guest(name).notify(notification, queue="provider-events")
+        assert finish(shop, "provider-events") == [("acme's mail", "complaining@example.com", "receipt")]
+        assert [item.data["text"] for item in guest("bouncing").inbox.all()] == ["bouncing"]
+        [copied] = shop.app.deliveries(recipient="second@example.com")
+        assert (copied.provider, copied.provider_id) == ("postmark", "pm-3")
+    assert not shop.app.suppressions.has("complaining@example.com")
+    for at, is_stopped in ((1.0, True), (3.0, False)):  # the STOP came at 2
+        shop.app.report("sms", Report("", "started", address="+14155550108", sender="+14155550199", id=f"{at}", at=at))
+        assert shop.app.suppressions.has("+14155550108", sender="+14155550199") == is_stopped
+
+
+def test_a_held_job_of_a_vanished_sender_waits_in_the_failed_list(tenant_shop):
+    finish(tenant_shop, "held")
+    [failed] = tenant_shop.app.failed.list(queue="held")
+    assert "the outcome of its commit is unknown" in failed.error and ran == []
+    tenant_shop.app.failed.retry(failed.id)
+    finish(tenant_shop, "held")
+    assert ran == ["in doubt"]
+
+
+def test_no_job_is_left_behind(shop, release):
+    failed_before = {job.id for job in shop.app.failed.list()}
+    if release != "0.1.0":
+        with TenantShop(shop.database_url) as other:
+            other.start(300)
+            other.app.drain(queues=["tenants", "categories", "devices", "attachments"])
+        context.set_default(shop.app)
     define_tasks()
     listen_to_the_library()
-    failed_before = {job.id for job in shop.app.failed.list()}
-    shop.app.drain()
-    shop.app.drain(advance=10 * HOUR)
+    for hours in (0, 10, 12):  # to the end of the quiet hours, and then to the last daily digest
+        shop.app.drain(advance=hours * HOUR)
     with shop.engine.connect() as connection:
         assert connection.execute(text("SELECT envelope FROM notify_jobs")).all() == []
-    assert [job.queue for job in shop.app.failed.list() if job.id not in failed_before] == ["reused"]
+    failed = {job.queue for job in shop.app.failed.list() if job.id not in failed_before}
+    assert failed == ({"reused"} if release == "0.1.0" else {"reused", "held"})
     assert shop.app.deliveries(state="retrying") == []
 
 
@@ -370,7 +528,9 @@ def library_classes_in(dump):
     return set(re.findall(r"\bnotify(?:\.\w+)+:\w+", dump))
 
 
-def test_a_store_made_today_names_the_same_classes(dump, database_url):
+def test_a_store_made_today_names_the_same_classes(database_url):
     from tests.store.released.making import make
 
-    assert library_classes_in(make(database_url)) >= library_classes_in(dump) > set()
+    today = library_classes_in(make(database_url))
+    for release in RELEASES:
+        assert today >= library_classes_in(dump_of(release, database_url)) > set()

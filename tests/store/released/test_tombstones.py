@@ -10,11 +10,8 @@ from notify import Tenancy
 from notify._util.clock import new_id
 from notify.jobs import keys, tombstones
 from notify.store import tables
-from tests.store.released import test_finishing
 from tests.store.released.application import Order, Ship, Shop, ran
-from tests.store.released.test_finishing import load
-
-dump, shop = test_finishing.dump, test_finishing.shop
+from tests.store.released.test_finishing import dump_of, load, opened
 
 # The statements with which 0.1.0 writes and reads the deletion of a row.
 OLD_WRITE = text(
@@ -24,6 +21,17 @@ OLD_WRITE = text(
 OLD_READ = text("SELECT owner FROM notify_keys WHERE name = :name")
 OLD_RECIPIENTS = text("SELECT digest, deleted_at, erased_at, recipient FROM notify_forgotten ORDER BY digest")
 YEAR = 365 * 86400
+
+
+@pytest.fixture
+def dump(database_url):
+    return dump_of("0.1.0", database_url)
+
+
+@pytest.fixture
+def shop(database_url):
+    with opened(Shop(database_url), "0.1.0") as shop:
+        yield shop
 
 
 def old_name(order):
