@@ -35,11 +35,13 @@ def test_a_daily_task_runs_once_on_each_day_of_a_year(zone, at):
 @pytest.mark.parametrize("zone", ZONES)
 @pytest.mark.parametrize("minutes", [[0], [45], [0, 15, 30, 45]])
 def test_an_hourly_task_runs_whenever_the_clock_shows_its_minute(zone, minutes):
-    start = datetime(2027, 1, 1, tzinfo=ZoneInfo(zone)).timestamp()
-    quarters = (start + 900 * number for number in range(365 * 96))
-    expected = [moment for moment in quarters if datetime.fromtimestamp(moment, ZoneInfo(zone)).minute in minutes]
-    found = ticks(Timing().cron(f"{','.join(map(str, minutes))} * * * *"), zone, "2027-01-01", "2028-01-01")
-    assert [tick.timestamp() for tick in found] == expected
+    timing, clock = Timing().cron(f"{','.join(map(str, minutes))} * * * *"), ZoneInfo(zone)
+    for days in [("2027-03-12", "2027-04-06"), ("2027-10-01", "2027-11-09")]:  # each zone changes its clock in both
+        start, end = (datetime.fromisoformat(day).replace(tzinfo=clock) for day in days)
+        assert start.utcoffset() != end.utcoffset()
+        quarters = range(int(start.timestamp()), int(end.timestamp()), 900)
+        expected = [moment for moment in quarters if datetime.fromtimestamp(moment, clock).minute in minutes]
+        assert [tick.timestamp() for tick in ticks(timing, zone, *days)] == expected
 
 
 def test_an_hourly_task_runs_in_both_repeated_hours():
