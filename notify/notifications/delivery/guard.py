@@ -3,13 +3,18 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from notify.channels.base import Channel
 from notify.channels.mail.message import MailMessage
 from notify.channels.mail.outgoing import Mailbox, OutgoingMail, checked_mailbox
 from notify.channels.mail.render.renderer import without_unsubscribe_token
+from notify.channels.push.device import StoredDevices, devices_in
+from notify.jobs.execution.attempt import Skip
+
+if TYPE_CHECKING:
+    from notify.notifications.delivery.pipeline import DeliveryState
 
 NOT_ALLOWED = "not_allowed"
 _EXAMPLES = "such as '*@example.com', '+1415555*', '#staging' or 'https://example.com/hooks/*'"
@@ -62,6 +67,17 @@ class Guard:
         self.redirect_to = checked_mailbox(redirect_to) if redirect_to else None
         self._matches = re.compile("|".join(map(_expression, patterns)) or "(?!)", re.IGNORECASE).fullmatch
 
+    def apply(self, state: "DeliveryState") -> None:
+        """Raise `Skip` if nothing may go. Otherwise take out the addresses or devices that may not have the message."""
+        if state.channel.uses_devices:
+            self._restrict_devices(state)
+        elif not state.channel.outbound:
+            return
+        elif isinstance(state.message, OutgoingMail):
+            self._restrict_mail(state, state.message)
+        elif not self._allows_all(state.channel, state.route, state.message):
+            raise Skip(NOT_ALLOWED)
+
     def allows(self, destination: str) -> bool:
         if "*" in self.patterns or self._matches(destination):
             return True
@@ -71,20 +87,30 @@ class Guard:
             return False
         return bool(host and self._matches(host))
 
-    def allows_all(self, channel: Channel, route: Any, message: Any) -> bool:
+    def _allows_all(self, channel: Channel, route: Any, message: Any) -> bool:
         destinations = channel.destinations(route, message) or [""]
         if isinstance(message, MailMessage):  # a user's own mail channel
             named = (*message.recipients, *message.copies, *message.blind_copies)
             destinations = [*destinations, *(box.address for box in named)]
         return all(map(self.allows, destinations))
 
-    def restrict(self, mail: OutgoingMail) -> tuple[OutgoingMail | None, str | None]:
-        """Return the mail for those who may have it, or None if nobody may, and a note of what has changed."""
+    def _restrict_devices(self, state: "DeliveryState") -> None:
+        """A pattern may name a device by its label, or all that a recipient has stored by its key."""
+        is_stored, listed = isinstance(state.route, StoredDevices), devices_in(state.route)
+        if is_stored and self.allows(state.delivery.recipient_key or ""):
+            return
+        if barred := [each.label for each in listed if not self.allows(each.label)]:
+            kept = [each for each in listed if each.label not in barred]
+            if not (kept or state.delivery.progress.get("accepted")):
+                raise Skip(NOT_ALLOWED)
+            state.route, state.note = StoredDevices(kept) if is_stored else kept, f"{NOT_ALLOWED}: {', '.join(barred)}"
+
+    def _restrict_mail(self, state: "DeliveryState", mail: OutgoingMail) -> None:
         target = self.redirect_to
         spared = target and target.address.lower()
         barred = {a.lower(): a for a in mail.recipients if a.lower() != spared and not self.allows(a)}
         if not barred:
-            return mail, None
+            return
 
         def kept(boxes: list[Mailbox]) -> list[Mailbox]:
             return [box for box in boxes if box.address.lower() not in barred]
@@ -93,11 +119,15 @@ class Guard:
         if target and all(box.address.lower() != spared for box in (*to, *cc, *bcc)):
             to.append(target)
         if not (to or cc or bcc):
-            return None, None
+            raise Skip(NOT_ALLOWED)
         visible = ", ".join(box.address for box in (*mail.to, *mail.cc) if box.address.lower() in barred)
         # An unsubscribe header of the app's own acts for the real recipient too.
         headers = [header for header in mail.headers if not header[0].lower().startswith("list-unsubscribe")]
         if target and visible:
             headers.append(("X-Original-To", visible[:_SHOWN]))
         note = f"{'redirected from' if target else f'{NOT_ALLOWED}:'} {', '.join(barred.values())[:_SHOWN]}"
-        return without_unsubscribe_token(replace(mail, to=to, cc=cc, bcc=bcc, headers=headers)), note
+        state.note = f"{state.note}; {note}" if state.note else note
+        state.message = without_unsubscribe_token(replace(mail, to=to, cc=cc, bcc=bcc, headers=headers))
+        # The route is logged, and a later bounce suppresses what the log names.
+        state.route = to or [*cc, *bcc]
+        state.drop_personal_links()

@@ -31,10 +31,7 @@ from notify.jobs.job import Middleware
 from notify.jobs.options import overrides
 from notify.notifications import devices, suppressions
 from notify.notifications.categories import ALLOWED, REQUIRED, UNLISTED, Decision
-from notify.notifications.delivery.details import (
-    Details,
-)
-from notify.notifications.delivery.guard import NOT_ALLOWED, Guard
+from notify.notifications.delivery.details import Details
 from notify.notifications.events import NotificationEvent, NotificationFailed, NotificationSending, NotificationSent
 from notify.notifications.mailable import Mailable
 from notify.notifications.notification import Notification
@@ -118,6 +115,11 @@ class DeliveryState(Struct, eq=False):
                 dump_tenant(self.tenant),
             )
             delivery.unfollow_url = app.unfollow_links.url_for(link)
+
+    def drop_personal_links(self) -> None:
+        """Take out the links that act for the recipient, since the message goes to someone else."""
+        link = self.delivery.unsubscribe_url
+        self.delivery.unsubscribe_url, self.delivery.unfollow_url = link and without_personal_links(link), None
 
     def secrets(self) -> list[str]:
         with suppress(Exception):  # a route of the wrong shape has an error of its own on the way
@@ -261,7 +263,7 @@ class Pipeline:
             state.route = route
             has_links = delivery.unsubscribe_url or delivery.unfollow_url
             if is_named and has_links and not _is_own(route, channel, name, notification, recipient):
-                _drop_personal_links(delivery)
+                state.drop_personal_links()
             state.message = channel.compose(route, message, delivery)
 
     def find_devices(self) -> None:
@@ -324,39 +326,12 @@ class Pipeline:
             state.note = ", ".join(f"{each.reason}: {address}" for address, each in refusals.items())[:900]
 
     def apply_guard(self) -> None:
-        """Raise `Skip` if the staging guard lets nothing go. Otherwise take out of a mail those who may not have it."""
-        state, guard = self.state, self.app.guard
-        if guard is None:
-            if "guarded" in state.details and not self.app.sandbox.enabled:
-                raise NotConfigured(
-                    "It was queued under allow_only or redirect_mail_to, but this worker has neither. Set them here."
-                )
-        elif state.channel.uses_devices:
-            self._guard_devices(guard)
-        elif state.channel.outbound and not isinstance(state.message, OutgoingMail):
-            if not guard.allows_all(state.channel, state.route, state.message):
-                raise Skip(NOT_ALLOWED)
-        elif state.channel.outbound:
-            mail, note = guard.restrict(state.message)
-            if mail is None:
-                raise Skip(NOT_ALLOWED)
-            if note:
-                # The route is logged, and a later bounce suppresses what the log names.
-                state.route, state.message = mail.to or [*mail.cc, *mail.bcc], mail
-                state.note = f"{state.note}; {note}" if state.note else note
-                _drop_personal_links(state.delivery)
-
-    def _guard_devices(self, guard: Guard) -> None:
-        """A pattern may name a device by its label, or all that a recipient has stored by its key."""
-        state = self.state
-        is_stored, listed = isinstance(state.route, StoredDevices), devices_in(state.route)
-        if is_stored and guard.allows(state.delivery.recipient_key or ""):
-            return
-        if barred := [each.label for each in listed if not guard.allows(each.label)]:
-            kept = [each for each in listed if each.label not in barred]
-            if not (kept or state.delivery.progress.get("accepted")):
-                raise Skip(NOT_ALLOWED)
-            state.route, state.note = StoredDevices(kept) if is_stored else kept, f"{NOT_ALLOWED}: {', '.join(barred)}"
+        if self.app.guard is not None:
+            self.app.guard.apply(self.state)
+        elif "guarded" in self.state.details and not self.app.sandbox.enabled:
+            raise NotConfigured(
+                "It was queued under allow_only or redirect_mail_to, but this worker has neither. Set them here."
+            )
 
     def check_addresses(self) -> None:
         """Raise `Skip` if every address is suppressed. Otherwise the channel leaves out those that are."""
@@ -485,11 +460,6 @@ def route_of(channel: Channel, name: str, notification: Notification, recipient:
     if attribute is not None and hasattr(type(recipient), attribute):
         return getattr(recipient, attribute)  # a property's own AttributeError must not pass for a missing route
     return getattr(recipient, attribute, None) if attribute else None
-
-
-def _drop_personal_links(delivery: Delivery) -> None:
-    link = delivery.unsubscribe_url
-    delivery.unsubscribe_url, delivery.unfollow_url = link and without_personal_links(link), None
 
 
 def _is_own(route: Any, channel: Channel, name: str, notification: Notification, recipient: Any) -> bool:
