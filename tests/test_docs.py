@@ -53,9 +53,49 @@ def test_the_examples_of_a_page_run_as_one_script(page, tmp_path):
         run(*(["-m", "pytest"] if module.startswith("test_") else []), module)
 
 
+# Both runs create user 1 and use the same idempotency key.
+SIGNUP_TEST = """
+import pytest
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
+
+from notify import Notifiable, Notification
+
+
+class Base(DeclarativeBase):
+    pass
+
+
+class User(Notifiable, Base):
+    __tablename__ = "users"
+    id: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str]
+
+
+class Welcome(Notification):
+    def via(self, user):
+        return ["database"]
+
+    def to_database(self, user):
+        return {"title": f"Welcome, {user.name}"}
+
+
+@pytest.mark.parametrize("name", ["Ada", "Grace"])
+def test_a_new_user_is_welcomed(engine, notify_app, name):
+    Base.metadata.create_all(engine)
+    with Session(engine) as session:
+        session.add(user := User(id=1, name=name))
+        user.notify(Welcome(), idempotency_key="welcome")
+        session.commit()
+
+        assert notify_app.drain() == 1
+        assert [item.data["title"] for item in user.inbox.all()] == [f"Welcome, {name}"]
+"""
+
+
 @pytest.mark.databases("postgres")
 def test_the_example_keeps_tests_on_a_shared_postgres_apart(app, engine, tmp_path, monkeypatch):
     write_files(ROOT / "docs" / "testing.md", tmp_path)
+    (tmp_path / "postgres" / "test_signup.py").write_text(SIGNUP_TEST, "utf-8")
     monkeypatch.setenv("TEST_DATABASE_URL", engine.url.render_as_string(hide_password=False))
     assert "2 passed" in run("-m", "pytest", "postgres")
     assert set(inspect(engine).get_schema_names()) == {"information_schema", "public"}

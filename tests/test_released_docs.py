@@ -1,6 +1,6 @@
 """The examples of each released manual run unchanged against today's code.
 
-Only the pages whose examples have changed since are run, because test_docs.py runs the others.
+A page is run only if it has an example that today's manual lacks, because test_docs.py runs the others.
 """
 
 import subprocess
@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from tests import test_docs
-from tests.test_docs import BLOCK, ROOT
+from tests.test_docs import BLOCK, ROOT, WITH_EXAMPLES
 
 RELEASES = {"0.1.0": "6e8828f"}
 
@@ -18,19 +18,15 @@ def git(*arguments):
 
 
 def examples_in(page):
-    return [(name, code) for name, _, language, code in BLOCK.findall(page) if name or language == "python"]
+    return {(name, code) for name, _, language, code in BLOCK.findall(page) if name or language == "python"}
 
 
 def changed_pages(commit):
-    """The released text of each page that has lost or changed its examples, by path."""
+    """The released text of each page with an example that no page has today, by path."""
+    today = set().union(*(examples_in(page.read_text("utf-8")) for page in WITH_EXAMPLES))
     paths = git("diff", "--name-only", "--no-renames", "--diff-filter=DM", commit, "--", "README.md", "docs/*.md")
-    pages = {}
-    for path in paths.splitlines():
-        released = git("show", f"{commit}:{path}")
-        today = (ROOT / path).read_text("utf-8") if (ROOT / path).exists() else ""
-        if "```python" in released and examples_in(released) != examples_in(today):
-            pages[path] = released
-    return pages
+    pages = {path: git("show", f"{commit}:{path}") for path in paths.splitlines()}
+    return {path: text for path, text in pages.items() if "```python" in text and examples_in(text) - today}
 
 
 def cases():
