@@ -122,7 +122,9 @@ def paths(app, id):
         yield from (path, f"{path}&tenant=t0")
     for path in ("/failed", "/batches", "/sandbox"):
         yield from (path, f"{path}?tenant=t0")
-    yield from (f"/deliveries/{id}", f"/failed/job/{failure.id}", "/schedule", "/metrics", "/health")
+    [kept] = app.deliveries(channel="mail", limit=1)
+    yield from (f"/sandbox/{kept.id}", f"/sandbox/{kept.id}/html", f"/failed/job/{failure.id}")
+    yield from (f"/deliveries/{id}", "/schedule", "/metrics", "/health")
     now = time.time()
     history = dump(History(attempts=1, errors=[ErrorNote(now, "451 4.3.0 Try again later")]))
     app.store.transact(lambda c: c.execute(update(tables.jobs).values(due_at=now + 3600, history=history)))

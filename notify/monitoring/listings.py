@@ -39,6 +39,7 @@ class ListedJob:
     last_error: str | None
     tenant: str | None = None
     addressees: Collection[str] = ()
+    tags: Collection[str] = ()
 
 
 @dataclass(slots=True)
@@ -160,13 +161,13 @@ def _filled(found: Queued, candidates: list[QueuedJob], before: str, is_wanted: 
 
 
 def _shown(job: QueuedJob) -> ListedJob:
-    history, name, recipient, tenant, addressees = read_history(job.history), UNREADABLE, None, None, []
+    history, name, recipient, tenant, found, tags = read_history(job.history), UNREADABLE, None, None, [], []
     with suppress(NotifyError):
         envelope = read_envelope(job.envelope)
-        name, tenant = short_name(envelope.name), tenant_text(envelope.tenant)
+        name, tenant, tags = short_name(envelope.name), tenant_text(envelope.tenant), envelope.policy.tags
         if bytes(envelope.body) != b"null":  # or else its recipient has been forgotten
-            recipient, addressees = envelope.recipient, addressees_in(envelope.details)
-    if recipient and not addressees:  # a `Recipient` of one address has that address's key
-        addressees = [recipient.removeprefix(prefix_in(recipient))]
+            recipient, found = envelope.recipient, addressees_in(envelope.details)
+    if recipient:  # a `Recipient` of one address has that address's key
+        found.append(recipient.removeprefix(prefix_in(recipient)))
     error = history.errors[-1].message if history.errors else None
-    return ListedJob(job.id, name, job.partition, recipient, job.due_at, history.attempts, error, tenant, addressees)
+    return ListedJob(job.id, name, job.partition, recipient, job.due_at, history.attempts, error, tenant, found, tags)

@@ -10,6 +10,7 @@ from sqlalchemy import Connection, select
 
 from notify.monitoring.spellings import Address, addresses_in
 from notify.notifications import devices, preferences, subscriptions, suppressions
+from notify.notifications.addresses import IS_OWN_ROUTE
 from notify.notifications.categories import CATEGORY_DEFAULT, OPTED_OUT, Decision
 from notify.notifications.own_addresses import addresses_of
 from notify.notifications.preferences import Case, PreferenceRules, QuietHours, Resolver, address_keys, tenant_key
@@ -101,10 +102,12 @@ def suppressed_among(connection: Connection, addresses: Sequence[Address], tenan
 
 def _last_used(app: "App", connection: Connection, key: str) -> list[Address]:
     row = tables.deliveries.c
-    latest = select(row.channel, row.route).where(row.recipient == key).order_by(row.id.desc())
+    latest = select(row.channel, row.route, IS_OWN_ROUTE).where(row.recipient == key).order_by(row.id.desc())
     rows = reversed(connection.execute(latest.limit(_ROWS_FOR_ADDRESSES)).all())
     # Of a mail with several To, the log cannot say which is a stored recipient's own.
-    routes = {name: route for name, route in rows if route and not (is_stored(key) and ", " in route)}
+    routes = {
+        name: route for name, route, is_own in rows if route and is_own and not (is_stored(key) and ", " in route)
+    }
     return [
         address
         for name, route in routes.items()

@@ -5,18 +5,31 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from sqlalchemy import Column, ColumnElement, Connection, Executable, bindparam, func, or_, select, union, union_all
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    Executable,
+    and_,
+    bindparam,
+    func,
+    or_,
+    select,
+    union,
+    union_all,
+)
 
 from notify._util.clock import id_floor
 from notify.monitoring import listings
+from notify.monitoring.recipients import is_stored
 from notify.monitoring.spellings import Address, addresses_in, keys_in
 from notify.notifications import log
-from notify.notifications.addresses import addressee
+from notify.notifications.addresses import IS_OWN_ROUTE, addressee
 from notify.notifications.log import DeliveryRecord
 from notify.store import tables
 from notify.store.dialects import Statement, chunks, has_item, has_text, is_listed, listed_keys, starts_with
 from notify.store.tables import deliveries as table
-from notify.tenancy import prefix_in, prefix_of
+from notify.tenancy import prefix_in, prefix_of, tenant_in
 
 if TYPE_CHECKING:
     from notify.app import App
@@ -46,6 +59,12 @@ class Subject:
     """The store has deliveries for these keys, or the app has named them."""
     possible_keys: set[str] = field(default_factory=set)
     """A broker may have jobs for these."""
+    at_addresses: list[ColumnElement[bool]] = field(default_factory=list)
+    """A row that is found by its first address must meet these conditions."""
+    as_copies: list[ColumnElement[bool]] = field(default_factory=list)
+    """A row that is found by the address index must meet these."""
+    follows_topics: bool = False
+    """A send to a topic names no recipient until it is fanned out."""
     may_have_more_owners: bool = False
     """The address may have had recipients who were not searched for."""
     may_be_in_other_tenants: bool = False
@@ -86,21 +105,29 @@ def subject_of(app: "App", connection: Connection, text: str, tenant: str | None
     stored = _stored(_known_recipients, connection, keys)
     subject.recipients = list(dict.fromkeys([*([key] if key else []), *stored, *owners]))
     subject.possible_keys = {*keys, *subject.recipients}
+    subject.follows_topics = bool(_stored(_subscribers, connection, subject.possible_keys))
     if subject.addresses and (last := listings.last_id_of_first_release(connection, app.clock.now())):
         firsts = connection.execute(select(*(select(func.min(id)).scalar_subquery() for id in (table.c.id, _job.id))))
         subject.may_be_from_first_release = min(filter(None, [*firsts.one(), id_floor(app.clock.now())])) < last
     return subject
 
 
-def subject_with(connection: Connection, key: str, addresses: Collection[Address]) -> Subject:
-    """Return one recipient as a subject, with whatever else went to its addresses."""
+def subject_with(connection: Connection, key: str, addresses: Collection[Address], *, is_shared: bool) -> Subject:
+    """Return one recipient as a subject, with whatever else went to its addresses.
+
+    What went to another stored recipient who has or had one of them is left out, and so is another tenant's.
+    """
     addressees = [addressee(*each) for each in addresses]
-    return Subject(
+    subject = Subject(
         recipients=[key],
         possible_keys={key, *addressees, *(prefix_in(key) + each for each in addressees)},
         logged_as=[each.address for each in addresses],
         addressees=_stored(_indexed_addressees, connection, addressees),
     )
+    if is_stored(key):
+        subject.as_copies = [] if is_shared else [table.c.tenant == tenant_in(key)]
+        subject.at_addresses = [*subject.as_copies, log.has_no_stored_recipient(prefix_in(key))]
+    return subject
 
 
 def search(connection: Connection, subject: Subject, text: str, filters: Mapping[str, str], before: str) -> Found:
@@ -111,9 +138,10 @@ def search(connection: Connection, subject: Subject, text: str, filters: Mapping
     # Digits that match no phone number may still be a tag.
     if subject.is_indexed or (subject.addresses and not text.isdecimal()):
         indexed = [starts_with(table.c.id, subject.id)] if subject.id else []
-        indexed += [table.c.address == address for address in subject.logged_as]
+        indexed += [and_(table.c.address == address, *subject.at_addresses) for address in subject.logged_as]
         indexed += [table.c.recipient == key for key in subject.recipients]
         pages = [log.newest(connection, [one, *conditions], PAGE + 1) for one in indexed]
+        conditions += subject.as_copies
         pages += [log.indexed_under(connection, key, conditions, PAGE + 1, before) for key in subject.addressees]
         records = log.merged(pages)
     else:
@@ -159,6 +187,7 @@ def _values_in(*columns: Column[str]) -> Statement:
 _logged_addresses = _values_in(table.c.address)
 _indexed_addressees = _values_in(_index.addressee)
 _known_recipients = _values_in(table.c.recipient, _job.recipient)
+_subscribers = _values_in(tables.subscriptions.c.recipient)
 
 
 def _stored(statement: Statement, connection: Connection, values: Collection[str]) -> list[str]:
@@ -181,14 +210,18 @@ def _tenant_prefixes(connection: Connection, most: int) -> list[str]:
 
 
 def _owners(connection: Connection, address: str, tenant: str | None, subject: Subject) -> list[str]:
-    latest = select(table.c.recipient, table.c.tenant).where(table.c.address == address).order_by(table.c.id.desc())
-    rows = connection.execute(latest.limit(_ROWS_OF_AN_ADDRESS)).all()
-    owners = list(dict.fromkeys(key for key, own in rows if key and tenant in (None, own)))
+    latest = select(table.c.recipient, table.c.tenant, IS_OWN_ROUTE).where(table.c.address == address)
+    rows = connection.execute(latest.order_by(table.c.id.desc()).limit(_ROWS_OF_AN_ADDRESS)).all()
+    owners = list(dict.fromkeys(key for key, own, is_theirs in rows if key and is_theirs and tenant in (None, own)))
     subject.may_have_more_owners |= len(owners) > _MOST_OWNERS or len(rows) == _ROWS_OF_AN_ADDRESS
     return owners[:_MOST_OWNERS]
 
 
 def _queued_owners(connection: Connection, addressees: Collection[str]) -> list[str]:
     """A `Recipient` owns its addresses. A copy, or a `Via`'s route, may be anyone's."""
-    owners = listings.indexed_under(addressees, _job.recipient).where(has_text(_job.envelope, '"addressee":'))
-    return list(filter(None, connection.scalars(owners.limit(_MOST_OWNERS)))) if addressees else []
+    owners = []
+    for key in addressees:
+        named = listings.indexed_under([key], _job.recipient).where(has_text(_job.envelope, '"addressee":'))
+        jobs = connection.execute(named.add_columns(_job.envelope).limit(_MOST_OWNERS))
+        owners += [owner for owner, envelope in jobs if owner and re.search(f'"addressee":"[^"]*{key}"', envelope)]
+    return owners

@@ -13,8 +13,13 @@ from sqlalchemy import Connection, bindparam, delete, exists, select
 from notify._util.clock import id_floor
 from notify.jobs.keys import digest
 from notify.store import tables
-from notify.store.dialects import chunks, delete_step, upsert
+from notify.store.dialects import chunks, delete_step, has_text, upsert
 from notify.store.tables import addresses as table
+
+IS_OWN_ROUTE = has_text(tables.deliveries.c.recipient, "recipient:") | ~exists().where(
+    table.c.delivery_id == tables.deliveries.c.id, table.c.address.is_(None)
+)
+"""This is false of a row of the log whose stored recipient may not own its address, since a `Via` gave that."""
 
 
 class Entry(NamedTuple):

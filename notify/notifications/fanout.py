@@ -27,7 +27,7 @@ from notify.notifications.delivery.details import Details
 from notify.notifications.delivery.pipeline import Pipeline, route_of
 from notify.notifications.keying import unsaved_key
 from notify.notifications.notification import Notification
-from notify.notifications.plan import Plan, PlannedDelivery, Planner
+from notify.notifications.plan import Plan, PlannedDelivery, Planner, add_addressees
 from notify.notifications.preferences import Resolver, tenant_key
 from notify.notifications.recipients import plain_route
 from notify.payload.classes import lasting_name
@@ -244,6 +244,7 @@ class Fanout:
             return {"fail": describe(error, [*self._app.secrets, *state.secrets()])}, b""
         if isinstance(state.route, StoredDevices):
             details["to_devices"], state.route = True, None
+        add_addressees(details, state.channel, state.route, state.message)
         message = state.channel.for_snapshot(state.message)
         snapshot, name = {"route": state.route, "message": message}, f"The snapshot of {self.planner.name}"
         return self._without_models(self._encoder.json_with_overflow, snapshot, name)

@@ -15,7 +15,7 @@ from notify.errors import UsageError
 from notify.jobs.envelope import ErrorNote, dump
 from notify.notifications import addresses
 from notify.store import tables
-from notify.store.dialects import AnyRow, Statement, chunks, delete_some, has_item, is_listed, upsert
+from notify.store.dialects import AnyRow, Statement, chunks, delete_some, has_item, is_listed, starts_with, upsert
 from notify.store.tables import deliveries as table
 
 State = Literal["retrying", "sent", "delivered", "skipped", "failed"]
@@ -96,6 +96,10 @@ def _ending(record: DeliveryRecord) -> dict[str, object]:
 def address_in(route: str) -> str:
     """Return a route's first address, without the quotes that an invalid one is shown in."""
     return route.partition(", ")[0].strip("'\"").lower()[:255]
+
+
+def has_no_stored_recipient(tenant_prefix: str) -> ColumnElement[bool]:
+    return table.c.recipient.is_(None) | starts_with(table.c.recipient, f"{tenant_prefix}recipient:")
 
 
 def copy_to(connection: Connection, ids: Sequence[str], record: DeliveryRecord) -> None:

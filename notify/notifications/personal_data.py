@@ -51,7 +51,7 @@ class PersonalData:
     def _logged_by_address(self, connection: Connection) -> list[DeliveryRecord]:
         """A message that also went to someone else is left out."""
         in_tenant = self._in_tenant(tables.deliveries)
-        unstored = _log.recipient.is_(None) | starts_with(_log.recipient, f"{self._prefix}recipient:")
+        unstored = log.has_no_stored_recipient(self._prefix)
         alone = ~has_text(_log.route, ", ")
         matches = ((_log.address == log.address_in(own)) & (_log.channel == name) for name, own in self._addresses)
         return [row for each in matches for row in log.newest(connection, [each, unstored, alone, *in_tenant], None)]

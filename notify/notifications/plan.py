@@ -203,12 +203,12 @@ class Planner:
             details["unless_read"] = True
         to = plan.recipient
         if planned.route:
-            _add_addressees(details, planned, planned.route[0])
+            add_addressees(details, planned.channel, planned.route[0])
         elif isinstance(to, Recipient):
             if own := addressee_of(to, planned.name, planned.channel):
                 details["addressee"] = own
             elif not isinstance(route := to.routes.get(planned.name), str | None):
-                _add_addressees(details, planned, route)
+                add_addressees(details, planned.channel, route)
         if options.get("cap"):
             details["cap"] = self._cap(plan, planned)
         return details
@@ -393,10 +393,13 @@ class DryRunPlanner(Planner):
             required_key(recipient, what)
 
 
-def _add_addressees(details: Details, planned: PlannedDelivery, route: object) -> None:
-    if planned.channel.has_choices_by_address:
+def add_addressees(details: Details, channel: Channel, route: object, message: object = None) -> None:
+    """Have the address index list a waiting job under a route's addresses, or under a message's besides its first."""
+    if channel.has_choices_by_address:
         with suppress(Exception):  # its delivery will say what is wrong
-            details["addressees"] = sorted({addressee(planned.name, each) for each in planned.channel.addresses(route)})
+            found = channel.addresses(route) if message is None else channel.addresses(route, message)[1:]
+            if keys := {addressee(details["channel"], each) for each in found}:
+                details["addressees"] = sorted(keys.union(details.get("addressees", ())))
 
 
 def _local_time_among(delays: Sequence[Delay]) -> LocalTime | None:

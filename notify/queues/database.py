@@ -383,7 +383,7 @@ class _WithAddressees(msgspec.Struct):
 def addressees_in(details: Mapping[str, Any]) -> list[str]:
     """Return the keys, without a tenant, under which the address index has a delivery from its send call on."""
     own: str | None = details.get("addressee")
-    return [own.removeprefix(prefix_in(own))] if own else details.get("addressees", [])
+    return list(dict.fromkeys([*([own.removeprefix(prefix_in(own))] if own else []), *details.get("addressees", ())]))
 
 
 def _index_addresses(connection: Connection, jobs: Sequence[QueuedJob]) -> None:

@@ -46,7 +46,7 @@ class Details(TypedDict):
     addressee: NotRequired[str]
     """This is the key of a `Recipient` that has only the address, where that is not the recipient's own key."""
     addressees: NotRequired[list[str]]
-    """These are such keys, without a tenant, for a `Via`'s route or one of several addresses. Only search uses them."""
+    """These are such keys, without a tenant, for a `Via`'s route, one of several addresses, or a snapshot's copies."""
     unless_read: NotRequired[bool]
     fallback: NotRequired[dict[str, Any]]
     """The fallback is a job that is ready to queue."""

@@ -1,6 +1,6 @@
 """The dashboard's pages on the delivery log."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple, cast, get_args
 
@@ -11,6 +11,7 @@ from starlette.responses import Response
 from notify.errors import NotFound
 from notify.jobs.keys import digest
 from notify.monitoring import listings, recipients, search
+from notify.monitoring.spellings import visible
 from notify.notifications import addresses, log, receipts, suppressions
 from notify.notifications.keying import key_of
 from notify.store.dialects import starts_with
@@ -47,7 +48,7 @@ def extras_of(connection: Connection, records: Sequence[log.DeliveryRecord]) -> 
 
 def deliveries(app: "App", request: Request) -> Response:
     asked = {name: value.strip() for name, value in request.query_params.items()}
-    text, filters = asked.get("q", ""), {name: asked.get(name, "") for name in _FILTERS}
+    text, filters = visible(asked.get("q", "")), {name: asked.get(name, "") for name in _FILTERS}
     tenant, find = filters["tenant"] or None, request.app.state.find_recipient
     key = key_of(who) if find and text and (who := find(text)) else None
     with app.store.read() as connection:
@@ -77,12 +78,21 @@ def deliveries(app: "App", request: Request) -> Response:
         text=text,
         filters=filters,
         queued=queued,
-        waiting=[job for job in queued.jobs if job.id not in logged and filters["channel"] in ("", job.partition.lane)],
+        waiting=[job for job in queued.jobs if job.id not in logged and _passes(job, filters)],
         is_later_page=bool(asked.get("before") or asked.get("jobs_before")),
         suppressed=suppressed,
         channels=app.channels,
         states=get_args(log.State),
         keep_days=app.settings.keep_days,
+    )
+
+
+def _passes(job: listings.ListedJob, filters: Mapping[str, str]) -> bool:
+    return (
+        filters["channel"] in ("", job.partition.lane)
+        and filters["state"] in ("", "retrying")
+        and filters["tag"] in ("", *job.tags)
+        and filters["notification"].lower() in job.name.lower()
     )
 
 
@@ -93,7 +103,7 @@ def _people(subject: search.Subject, text: str, found: search.Found, queued: lis
         return known
     if subject.addresses:
         return [addresses.addressee(*subject.addresses[0])] if len(subject.addresses) == 1 else []
-    return [text] if ":" in text and not (found.records or subject.id) else []
+    return [text] if ":" in text and ": " not in text and not (found.records or subject.id) else []
 
 
 def delivery(app: "App", request: Request) -> Response:

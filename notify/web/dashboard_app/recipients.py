@@ -22,7 +22,8 @@ def recipient(app: "App", request: Request) -> Response:
     if not (key := asked.get("key")):
         raise HTTPException(400, "Name the recipient by its key, as in ?key=users:42.")
     tenant = asked.get("tenant") or None if tenancy else None
-    if tenancy and not tenancy.shared_users:
+    is_shared = bool(tenancy and tenancy.shared_users)
+    if tenancy and not is_shared:
         key = prefix_of(tenant) + key if tenant and not prefix_in(key) else key
         tenant = tenant_in(key)
     # The key of a `Recipient` is a digest, so the link gives the address that was searched for.
@@ -33,20 +34,25 @@ def recipient(app: "App", request: Request) -> Response:
         known = [each for each in known if addressee(*each) in own]
     summary = recipients.summary_of(app, key, tenant, known)
     with app.store.read() as connection:
-        subject = search.subject_with(connection, key, summary.addresses)
+        subject = search.subject_with(connection, key, summary.addresses, is_shared=is_shared)
         found = search.search(connection, subject, "", {"tenant": tenant or ""}, asked.get("before", ""))
         extras = extras_of(connection, found.records)
     before = asked.get("jobs_before", "")
     queued = listings.queued_for(app.queue, subject.possible_keys, subject.addressees, None, tenant, before)
+    suppressed = summary.suppressed
+    if recipients.is_stored(key) and not (is_shared or tenant):  # a tenant's recipient of this key is someone else
+        queued.jobs = [job for job in queued.jobs if job.recipient == key or job.tenant is None]
+        suppressed = [each for each in suppressed if not each.entry.tenant]
     return page(
         request,
         "recipient",
         key=key,
         is_stored=recipients.is_stored(key),
         tenant=tenant,
-        is_shared=bool(tenancy and tenancy.shared_users),
+        is_shared=is_shared,
         here={"key": key, "tenant": asked.get("tenant"), "address": asked.get("address")},
         summary=summary,
+        suppressed=suppressed,
         categories=app.categories,
         queued=queued,
         records=found.records,

@@ -84,6 +84,62 @@ def test_a_copy_a_number_and_a_link_find_what_went(app, page, dashboard_url):
         expect(find(page, dashboard_url, text).locator(f'[id="delivery-{sms.id}.sms"]')).to_contain_text("sent")
 
 
+def test_text_is_found_as_people_paste_it(app, operator):
+    mail = Customer(email="o'neil@bücher.example").notify(Note("a", "mail"))
+    sms = Member(2).notify(Note("a", "sms"))
+    app.drain()
+    forms = ["Ada <{}>", "{}.", "({}),", "To: {}", "Ada <mailto:{}>", "[{0}](mailto:{0})", "<mailto:{0}|{0}>", "{};"]
+    mails = [form.format("O'Neil@BÜCHER.example") for form in forms]
+    mails += ["o\u2019neil@xn--bcher-kva.example", "o'neil\uff20bücher.example", "\u200bCustomer:1", "Customer:1."]
+    numbers = ["tel:%2B14155550101", "tel:+1-415-555-0101;ext=2", "sms:+14155550101?body=1", "Phone: 415 555 0101"]
+    numbers += ["011 1 415 555 0101", "\u202a+1\xa0415\xa0555\u20110101\u202c"]
+    expected = {text: [f"{mail.id}.mail"] for text in mails} | {text: [f"{sms.id}.sms"] for text in numbers}
+    expected |= {"orders:4155550101": [], "invited:o'neil@bücher.example": []}
+    assert {text: listed(operator, q=text) for text in expected} == expected
+
+
+@pytest.mark.databases
+def test_a_recipients_page_has_nothing_of_anothers(make_app, operator, redis):
+    def shown(key):
+        text = operator.get("/recipient", params={"key": key}).text
+        return set(re.findall(r'id="(?:delivery|job)-(\w+)', text)), "is suppressed" in text
+
+    app, mail = make_app(tenancy=Tenancy(), queue_url=redis.url()), Note("a", "mail")
+    own = {each.notify(mail).id for each in (Customer(), Recipient(mail="grace@example.com"))}
+    Customer(2).notify(mail)  # at the same address
+    tenants = {each.notify(mail, tenant="acme").id for each in (Customer(), Recipient(mail="grace@example.com"))}
+    third = Customer(3, email="third@example.com")
+    thirds = {third.notify(mail).id, third.notify(Note("a", Via("mail", route="boss@example.com"))).id}
+    boss = Recipient(mail="boss@example.com").notify(mail)
+    app.drain()
+    tenants.add(Customer().notify(mail, tenant="acme").id)
+    entries = {suppressions.Entry("mail:grace@example.com", tenant="acme"): "bounced"}
+    app.store.transact(lambda connection: suppressions.add(connection, entries, app.clock.now()))
+    assert shown("Customer:1") == (own, False)
+    assert shown("tenant:acme/Customer:1") == (tenants, True)
+    assert shown("Customer:3") == (thirds, False)
+    found = listed(operator, q="boss@example.com")
+    assert (len(found), f"{boss.id}.mail" in found) == (2, True)
+
+
+def test_a_snapshots_copies_wait_for_no_worker_and_filters_narrow_the_queue(app, operator):
+    to = Recipient(mail="Grace@example.com")
+    sent = [f"{to.notify(Copied(), snapshot=True, tags=['a']).id}.mail"]
+    to.notify(Note("Not for the copies", "mail"))
+    assert waiting(operator, "bcc@example.com") == sent
+    assert len(waiting(operator, "grace@example.com")) == 2
+    assert waiting(operator, "grace@example.com", tag="a") == sent
+    assert waiting(operator, "grace@example.com", notification="copied") == sent
+    assert waiting(operator, "grace@example.com", state="failed") == []
+
+
+def test_a_send_to_a_topic_is_not_denied_before_it_is_fanned_out(app, operator):
+    Topic("releases").subscribe(Customer())
+    Topic("releases").notify(Note())
+    text = operator.get("/deliveries", params={"q": "Customer:1"}).text
+    assert ("once a worker has fanned it out" in text, NO_MATCH in text) == (True, False)
+
+
 def test_what_waits_is_found_and_a_partial_search_says_so(app, page, dashboard_url):
     sends = {
         str(MEMBER): Member(MEMBER).notify(Note("a", "mail"), delay=600),
