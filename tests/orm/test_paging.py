@@ -4,8 +4,8 @@ import uuid
 from datetime import date
 
 import pytest
-from sqlalchemy import delete, func, insert, select, update
-from sqlalchemy.orm import aliased, joinedload
+from sqlalchemy import delete, func, insert, select, text, update
+from sqlalchemy.orm import aliased, joinedload, object_session
 
 from notify import StoreError, UsageError, send_to_many
 from tests.orm.zoo import Guest, Manager, Person, Seat, Team
@@ -96,3 +96,16 @@ def test_a_query_for_anything_but_whole_models_is_refused(app, query):
 def test_a_query_on_the_wrong_database_names_the_fix(app):
     with pytest.raises(StoreError, match="session_factory"):
         send_to_many(select(User), Note())
+
+
+@pytest.mark.databases("postgres")
+def test_paging_goes_on_after_a_page_has_lost_its_connection(app, engine):
+    with engine.begin() as connection:
+        connection.execute(insert(User), [{"id": id, "name": "Ada"} for id in range(1, 5)])
+    found = []
+    for page in app.orm.pages(select(User), 2, None):
+        found += [user.id for user in page]
+        pid = object_session(page[0]).scalar(text("SELECT pg_backend_pid()"))
+        with engine.connect() as connection:
+            assert connection.scalar(text("SELECT pg_terminate_backend(:pid, 30000)"), {"pid": pid})
+    assert found == [1, 2, 3, 4]

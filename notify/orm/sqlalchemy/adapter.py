@@ -237,7 +237,9 @@ class SqlAlchemyOrm:
             if theirs is not None:
                 return queries.LeavingIdle(theirs)
             # A session a page, so that no transaction stays open and no model stays in memory for the whole send.
-            return Session(borrowed, join_transaction_mode="rollback_only") if borrowed else self.open_session()
+            if borrowed:
+                return Session(borrowed, join_transaction_mode="rollback_only")
+            return queries.only_reading(self.open_session())
 
         while True:
             with opened() as session:

@@ -1,11 +1,11 @@
 """A query for models is read a page at a time, through the session whose filters the caller would get."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from sqlalchemy import ColumnElement, Table, inspect, select, tuple_
-from sqlalchemy.exc import UnboundExecutionError
+from sqlalchemy.exc import DBAPIError, UnboundExecutionError
 from sqlalchemy.orm import Mapper, Query, Session, aliased
 from sqlalchemy.orm.attributes import instance_state
 
@@ -71,6 +71,16 @@ class Pager:
             if models := _models(session, self._rows.where(among(self._key, chunk))):
                 return models
         return []
+
+
+@contextmanager
+def only_reading(session: Session) -> Iterator[Session]:
+    """Close the session at the end. It has written nothing, so a connection that was lost meanwhile is no error."""
+    try:
+        yield session
+    finally:
+        with suppress(DBAPIError):
+            session.close()
 
 
 def _as_select(query: Any) -> Any:
