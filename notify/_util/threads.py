@@ -130,6 +130,33 @@ class CallBatch(Generic[Item, T]):
                 resolve(self._late, result, None)
 
 
+class GroupCommit(Generic[Item]):
+    """A group commit writes the items of all threads that came during the last write, since each write is costly."""
+
+    def __init__(self, write: Callable[[list[Item]], object]) -> None:
+        self._write = write
+        self._items: list[Item] = []
+        self._written = Future[None]()
+        self._lock, self._turn = threading.Lock(), threading.Lock()
+
+    def write(self, item: Item) -> None:
+        """Return once the item has been written, or raise its group's error."""
+        with self._lock:
+            items, written = self._items, self._written
+            items.append(item)
+            is_first = len(items) == 1
+        if is_first:
+            with self._turn:
+                with self._lock:
+                    self._items, self._written = [], Future()
+                try:
+                    self._write(items)
+                    written.set_result(None)
+                except BaseException as error:
+                    written.set_exception(error)
+        written.result()
+
+
 def side_by_side(function: Callable[[Any], T], items: Sequence[Any], at_once: int) -> list[T]:
     """Call `function` for each item in parallel, and wait for all."""
     if len(items) < 2:

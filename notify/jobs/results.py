@@ -6,12 +6,14 @@ read from its lease, so a worker that dies leaves no result running for ever.
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct, structs
-from sqlalchemy import Connection, Executable, bindparam, case, exists, select, update
+from sqlalchemy import Connection, Executable, bindparam, case, exists, select
 
+from notify._util.threads import GroupCommit
 from notify.errors import Fail, Release, StoreError
 from notify.jobs import cancelling
 from notify.jobs.batches.state import CANCELLED
@@ -27,6 +29,7 @@ from notify.jobs.writes import Enqueue
 from notify.store.dialects import (
     ServerNow,
     Statement,
+    by_primary_key,
     chunks,
     delete_listed,
     delete_some,
@@ -147,15 +150,25 @@ def _listed_attempts(dialect: str) -> Executable:
 
 
 @Statement
-def _start(_dialect: str) -> Executable:
-    is_claimed = exists().where(jobs.c.id == bindparam("claimed_id"), jobs.c.token == bindparam("own_token"))
-    return update(table).where(_c.id == bindparam("job_id"), is_claimed).values(attempts=bindparam("so_far"))
+def _locked_attempts(dialect: str) -> Executable:
+    token = select(jobs.c.token).where(jobs.c.id == _c.id).scalar_subquery()
+    listed = select(_c.id, _c.attempts, token).where(is_listed(_c.id, dialect))
+    return by_primary_key(listed, table).order_by(_c.id).with_for_update()
 
 
-def _attempts_of(connection: Connection, ids: Iterable[str]) -> dict[str, Attempts]:
-    return {
-        id: _read_attempts(stored) for some in chunks(ids) for id, stored in _listed_attempts.run(connection, ids=some)
-    }
+def _rows_of(statement: Statement, connection: Connection, ids: Iterable[str]) -> list[Any]:
+    return [row for some in chunks(sorted(ids)) for row in statement.run(connection, ids=some)]
+
+
+def _update(connection: Connection, results: Iterable[Result]) -> None:
+    """The rows must be locked. An upsert is one statement on every database, and with the lock it inserts nothing."""
+    upsert(connection, table, [_row(result, envelope="") for result in results], replace=("attempts", "finished_at"))
+
+
+def _store_starts(connection: Connection, started: Sequence[Result]) -> None:
+    """A worker that has lost its claim must not overwrite a later attempt."""
+    tokens = {id: token for id, _, token in _rows_of(_locked_attempts, connection, {each.id for each in started})}
+    _update(connection, (each for each in started if tokens.get(each.id) == each.attempts.token))
 
 
 def _path_of(cls: type) -> str:
@@ -176,12 +189,16 @@ class ResultHandler(Handler[Result, Ending]):
 
     result_type = Ending
 
+    def __init__(self, app: Runtime) -> None:
+        super().__init__(app)
+        self._starts = GroupCommit[Result](lambda started: app.store.transact(partial(_store_starts, started=started)))
+
     def prepare(self, attempts: Sequence[Attempt[Result]]) -> None:
         attempts = skip_cancelled(self._runtime, attempts)
         with self._runtime.store.read() as connection:
-            found = _attempts_of(connection, (attempt.job.id for attempt in attempts))
+            found = dict(_rows_of(_listed_attempts, connection, (attempt.job.id for attempt in attempts)))
         for attempt in attempts:
-            attempt.state = Result(attempt.job.id, attempt.envelope, found.get(attempt.job.id) or Attempts())
+            attempt.state = Result(attempt.job.id, attempt.envelope, _read_attempts(found.get(attempt.job.id, "{}")))
 
     def note_start(self, attempt: Attempt[Result]) -> Result:
         """Store that the attempt has started, and return the result as it now is. It blocks."""
@@ -190,9 +207,8 @@ class ResultHandler(Handler[Result, Ending]):
         before, worker = result.attempts, job.token.rpartition("-")[0]
         result.attempts = Attempts([*before.workers, worker], before.started_at or now, now, job.token, before.errors)
         result.is_running = True
-        given = {"job_id": job.id, "claimed_id": job.id, "own_token": job.token, "so_far": dump(result.attempts)}
         try:
-            self._runtime.store.transact(lambda connection: _start.run(connection, **given))
+            self._starts.write(result)
         except StoreError as error:
             raise Release(str(error)) from None
         return result
@@ -206,15 +222,15 @@ class ResultHandler(Handler[Result, Ending]):
         ended = {outcome.attempt.job.id: outcome for outcome in outcomes if outcome.state != "released"}
         forgotten = [id for id, outcome in ended.items() if outcome.state == "skipped" and outcome.reason == FORGOTTEN]
         delete_listed(connection, table, forgotten)
-        rows, now = [], self._runtime.clock.now()
+        results, now = [], self._runtime.clock.now()
         # A row that is missing has been erased with its tenant, and stays so.
-        for id, before in sorted(_attempts_of(connection, ended).items()):
-            outcome = ended[id]
+        for id, stored, _ in _rows_of(_locked_attempts, connection, ended):
+            outcome, before = ended[id], _read_attempts(stored)
             assert outcome.result is not None
             error = _skipped(outcome.reason) if outcome.state == "skipped" else outcome.result.error
             errors = first_and_latest([*before.errors, error]) if error else before.errors
             attempts = structs.replace(before, errors=errors, value=outcome.result.value)
             outcome.attempt.state = Result(id, outcome.attempt.envelope, attempts, now if outcome.is_final else None)
-            rows.append(_row(outcome.attempt.state, outcome.attempt.job.envelope))
-        upsert(connection, table, rows, replace=("attempts", "finished_at"))
+            results.append(outcome.attempt.state)
+        _update(connection, results)
         return ()

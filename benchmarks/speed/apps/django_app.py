@@ -7,9 +7,9 @@ from functools import partial
 import django
 from django.conf import settings
 from django.db import transaction
-from sqlalchemy import make_url
 
 from benchmarks.speed import cpu
+from benchmarks.speed.apps.django_shop import databases
 
 _WITH_NOTIFY = "BENCH_WITH_NOTIFY" in os.environ
 
@@ -18,12 +18,9 @@ if _WITH_NOTIFY:
     from notify import send_to_many
     from notify.context import current_app
 
-url = make_url(os.environ["BENCH_DATABASE"])
-backend = "sqlite3" if url.get_backend_name() == "sqlite" else "postgresql"
-database = {"NAME": url.database, "USER": url.username, "HOST": url.host, "PORT": url.port, "CONN_MAX_AGE": None}
 settings.configure(
     INSTALLED_APPS=["benchmarks.speed.apps.django_shop", *["notify.integrations.django"] * _WITH_NOTIFY],
-    DATABASES={"default": {"ENGINE": f"django.db.backends.{backend}", **database}},
+    DATABASES=databases(),
     SECRET_KEY="benchmark",
     NOTIFY={"channels": CHANNELS} if _WITH_NOTIFY else {},
 )

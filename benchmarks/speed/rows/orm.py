@@ -1,5 +1,6 @@
 """These rows measure what notify costs an app's own ORM work, and what a send or a delivery costs through each ORM."""
 
+import sys
 from functools import partial
 
 from benchmarks.speed.targets import Comparison, Contestant, Row
@@ -82,6 +83,41 @@ def _deliveries(trial, count, app, database="sqlite"):
     return figures
 
 
+def _our_tasks(trial, count, database):
+    _queue_tasks(trial, count, database, "notify.integrations.django.TaskBackend")
+    worker = start_notify(trial, app="tasks_app")
+    figures = trial.watch(worker)
+    stop_notify(trial, worker)
+    trial.require_rows("notify_results WHERE finished_at IS NOT NULL", count)
+    return figures
+
+
+def _peers_tasks(trial, count, database):
+    _queue_tasks(trial, count, database, "django_tasks_db.DatabaseBackend")
+    trial.come_to_rest()
+    return trial.watch(trial.start([sys.executable, "-m", "benchmarks.speed.apps.tasks_app", "db_worker"]))
+
+
+def _queue_tasks(trial, count, database, backend):
+    trial.expect(count)
+    trial.new_database(database)
+    trial.environment["BENCH_TASKS"] = backend
+    trial.step("tasks_app", "queue", count)
+
+
+def _tasks(database):
+    ours, peer = "notify TaskBackend", "django-tasks-db"
+    return Row(
+        f"Django's tasks that do nothing, with their results, {_DATABASES[database]}",
+        [
+            Contestant(ours, 5000, partial(_our_tasks, database=database)),
+            Contestant(peer, 500, partial(_peers_tasks, database=database)),
+        ],
+        [Comparison(f"beside {peer}", [ours], [peer])],
+        by_default=False,
+    )
+
+
 ROWS = {
     "sessions": _sessions("sqlite"),
     "sessions-postgres": _sessions("postgres"),
@@ -97,6 +133,8 @@ ROWS = {
     ),
     "sends": _sends("sqlite"),
     "sends-postgres": _sends("postgres"),
+    "django-tasks": _tasks("sqlite"),
+    "django-tasks-postgres": _tasks("postgres"),
     "django-worker": Row(
         "A worker's CPU for a delivery that does nothing, SQLite",
         [

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from functools import partial
 from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any, Self, TypedDict
+from weakref import ReferenceType
 
 import django
 import msgspec
@@ -14,6 +15,7 @@ from django.apps import apps
 from django.conf import settings
 from django.core import checks
 from django.utils import timezone
+from django.utils.module_loading import import_string
 
 from notify.context import current_app
 from notify.errors import Fail, NotifyError, OptionError, PayloadError, UnknownClass
@@ -23,12 +25,13 @@ from notify.jobs.execution.attempt import Attempt, Place
 from notify.jobs.execution.executors import Executor, WorkerExecutor
 from notify.jobs.execution.handler import Hook
 from notify.jobs.execution.outcome import Outcome
-from notify.jobs.execution.plain_jobs import begin
 from notify.jobs.options import Duration, checked, checked_value, queue_name
 from notify.jobs.planning import JobPlanner
 from notify.jobs.results import Attempts, Ending, Result, ResultHandler
+from notify.jobs.runtime import Runtime
 from notify.payload.classes import trusted_module
 from notify.payload.codec import MAX_BYTES
+from notify.tenancy import tenant_text
 
 if TYPE_CHECKING or django.VERSION < (6,):
     from django_tasks import base, signals, task_backends
@@ -90,6 +93,8 @@ class _Call(msgspec.Struct):
 
 
 _read_call = msgspec.json.Decoder(_Call).decode
+# Unlike msgspec, the standard library takes subclasses of str and can refuse NaN.
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
 class TaskBackend(BaseTaskBackend):
@@ -147,6 +152,10 @@ class TaskBackend(BaseTaskBackend):
 
 
 class TaskHandler(ResultHandler):
+    def __init__(self, app: Runtime) -> None:
+        super().__init__(app)
+        self._unannounced: dict[str | None, list[Result]] = {}
+
     def prepare(self, attempts: Sequence[Attempt[Result]]) -> None:
         super().prepare(attempts)
         for attempt in (each for each in attempts if each.problem is None):
@@ -164,7 +173,7 @@ class TaskHandler(ResultHandler):
 
     async def _run(self, attempt: Attempt[Result], is_async: bool, executor: Executor) -> None:
         result, shown = await executor.in_thread(self._start, attempt)
-        await begin(attempt, executor)
+        attempt.begin()
         task = shown.task
         args = [base.TaskContext(task_result=shown), *shown.args] if task.takes_context else shown.args
         value = await executor.call(partial(task.acall if is_async else task.call, *args, **shown.kwargs))
@@ -178,6 +187,7 @@ class TaskHandler(ResultHandler):
         result.attempts.value = stored.decode()
 
     def _start(self, attempt: Attempt[Result]) -> tuple[Result, AnyResult]:
+        attempt.mark_start()  # first, so that a repeat which it forbids is not shown as an attempt
         shown = _shown(result := self.note_start(attempt))
         signals.task_started.send_robust(_sender(shown), task_result=shown)
         return result, shown
@@ -185,25 +195,37 @@ class TaskHandler(ResultHandler):
     def after(self, outcome: Outcome[Result, Ending]) -> Hook | None:
         if (result := outcome.attempt.state) is None or result.finished_at is None:
             return None
-        error = outcome.error if outcome.state == "failed" else None
-        return lambda executor: executor.in_thread(_announce_end, result, error)
+        if outcome.state != "done" or _has_users_receivers(signals.task_finished):
+            error = outcome.error if outcome.state == "failed" else None
+            return lambda executor: executor.in_thread(_announce_ends, [result], error)
+        # Django's own receiver only logs, which needs no thread and timeout for each task.
+        waiting = self._unannounced.setdefault(tenant := tenant_text(result.envelope.tenant), [])
+        waiting.append(result)
+        if len(waiting) > 1:
+            return None
+        return lambda executor: executor.in_thread(_announce_ends, self._unannounced.pop(tenant), None)
 
 
-def _announce_end(result: Result, error: Exception | None) -> None:
-    shown = _shown(result)
-    announce = partial(signals.task_finished.send_robust, _sender(shown), task_result=shown)
+def _has_users_receivers(signal: Any) -> bool:
+    receivers = (each() if isinstance(each, ReferenceType) else each for _, each, *_ in signal.receivers)
+    return any(getattr(each, "__module__", None) != signals.__name__ for each in receivers)
+
+
+def _announce_ends(ended: Sequence[Result], error: Exception | None) -> None:
     if error is None:
-        announce()
+        for shown in map(_shown, ended):
+            signals.task_finished.send_robust(_sender(shown), task_result=shown)
         return
     try:
         raise error
     except Exception:  # Django's log and error trackers read it from sys.exc_info()
-        announce()
+        _announce_ends(ended, None)
 
 
 def _sender(result: AnyResult) -> type:
-    """The alias may have left the settings while its tasks waited."""
-    return type(task_backends[result.backend]) if result.backend in task_backends.settings else TaskBackend
+    """The alias may have left the settings. `task_backends[alias]` would make a backend anew for each task."""
+    backend = task_backends.settings.get(result.backend)
+    return import_string(backend["BACKEND"]) if backend else TaskBackend
 
 
 def _options_of(task: AnyTask) -> Mapping[str, Any]:
@@ -214,8 +236,7 @@ def _options_of(task: AnyTask) -> Mapping[str, Any]:
 
 
 def _json(value: object) -> bytes:
-    """Unlike msgspec, the standard library takes subclasses of str and can refuse NaN."""
-    return json.dumps(normalize_json(value), ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
+    return _encode(normalize_json(value)).encode()
 
 
 def _named(name: str) -> object:
@@ -242,6 +263,8 @@ def _as_called(envelope: Envelope, call: _Call) -> AnyTask:
     defined = _task_of(envelope)
     changes = {"backend": call.backend, "queue_name": call.queue_name, "priority": call.priority}
     changes["run_after"] = _moment(call.run_after)
+    if all(getattr(defined, name) == value for name, value in changes.items()):
+        return defined
     task = object.__new__(type(defined))
     for field in fields(defined):
         object.__setattr__(task, field.name, changes.get(field.name, getattr(defined, field.name)))

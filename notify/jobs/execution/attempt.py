@@ -42,6 +42,10 @@ def _never() -> bool:
     return False
 
 
+def _always() -> bool:
+    return True
+
+
 class Attempt(Struct, Generic[State], eq=False):
     job: QueuedJob
     envelope: Envelope
@@ -128,6 +132,11 @@ class Attempt(Struct, Generic[State], eq=False):
             raise self.stopped
         if time.monotonic() > self.lease_ends:
             raise Interrupted("its lease ran out before it started")
+
+    def begin(self) -> None:
+        """Raise if the job must not start. From here on, it may have had its effect."""
+        self.checkpoint()
+        self.in_doubt = _always
 
     def mark_start(self) -> None:
         """Commit the start mark of an `at_most_once` job. Call it off the event loop, just before the effect."""

@@ -53,14 +53,6 @@ def skip_cancelled(app: Runtime, attempts: Sequence[Attempt]) -> Sequence[Attemp
     return [attempt for attempt in attempts if attempt.problem is None]
 
 
-async def begin(attempt: Attempt, executor: Executor) -> None:
-    """Raise if the job must not start. From here on, it may have had its effect."""
-    if attempt.envelope.policy.at_most_once:
-        await executor.in_thread(attempt.mark_start)
-    attempt.checkpoint()
-    attempt.in_doubt = _always
-
-
 def run_now(app: Runtime, job: Job) -> object:
     """Run a job for `dispatch_now`, and return what its `handle` returns."""
     options = job.__notify_options__
@@ -94,7 +86,9 @@ async def _run(job: Job, stack: list[Middleware], executor: Executor, attempt: A
 
     async def handle() -> object:
         if attempt is not None:
-            await begin(attempt, executor)
+            if attempt.envelope.policy.at_most_once:
+                await executor.in_thread(attempt.mark_start)
+            attempt.begin()
         return await executor.in_session(job.handle)
 
     return await executor.closing(executor.through(stack, handle) if stack else handle())
@@ -130,10 +124,6 @@ async def _on_failure(outcome: Outcome[None, None], executor: Executor) -> None:
 
     job = await executor.in_thread(reloaded)
     await executor.closing(executor.in_session(job.on_failure, outcome.error))
-
-
-def _always() -> bool:
-    return True
 
 
 @cache

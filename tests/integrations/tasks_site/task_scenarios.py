@@ -21,7 +21,7 @@ from django.test import override_settings
 from django.utils import timezone
 from django.utils.safestring import mark_safe
 from sqlalchemy import func, update
-from tasks_settings import BACKEND, enter
+from tasks_settings import BACKEND, enter, org
 
 from notify import PayloadError, errors, job
 from notify.context import current_app
@@ -113,6 +113,37 @@ def test_between_its_tries_a_task_is_ready(heard):
     assert ran(ran(result, 60), 60).return_value == ["RUNNING", "RUNNING", 3, 2]
     assert first == result.started_at <= result.last_attempted_at - timedelta(seconds=120)
     assert [name for name, *_ in heard] == ["task_enqueued", *["task_started"] * 3, "task_finished"]
+
+
+def test_each_of_many_tasks_is_stored_as_running_and_logged_in_its_own_tenant(caplog):
+    def note_tenant(record):
+        record.tenant = org.get()
+        return True
+
+    caplog.set_level("INFO", tasks.__name__)
+    caplog.handler.addFilter(note_tenant)
+    queued = []
+    for name in ["north", "south"] * 20:
+        with enter(name):
+            queued.append((fail_until.enqueue(1), name))
+    app.drain()
+    caplog.handler.removeFilter(note_tenant)
+    ended = [(each.args[0], each.tenant) for each in caplog.records if "SUCCESSFUL" in each.getMessage()]
+    assert sorted(ended) == sorted((result.id, name) for result, name in queued)
+    for result, name in queued:
+        with enter(name):
+            assert fresh(result).return_value == ["RUNNING", "RUNNING", 1, 0]
+
+
+def test_a_repeat_that_at_most_once_forbids_is_no_attempt(heard):
+    result = echo.using(at_most_once=True).enqueue()
+    [partition], runner = app.queue.heads(), app.runner()
+    [attempt] = map(runner.open, app.queue.claim(partition, 1, app.clock.now(), "gone-1", 60))
+    attempt.mark_start()
+    app.store.transact(lambda c: c.execute(update(tables.jobs).values(leased_until=1)))
+    app.queue.reclaim([result.id])
+    assert (ran(result).status, result.attempts, calls) == ("FAILED", 0, [])
+    assert [name for name, *_ in heard] == ["task_enqueued", "task_finished"]
 
 
 def test_a_timeout_fails_it():
