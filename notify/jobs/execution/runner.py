@@ -22,6 +22,7 @@ from notify.errors import (
     Retry,
     StepFailed,
     StoreError,
+    Throttled,
     UnknownClass,
     WorkerCrashed,
 )
@@ -51,7 +52,7 @@ from notify.jobs.execution.outcome import Outcome, deadline, describe, judge
 from notify.jobs.options import checked_value, seconds
 from notify.jobs.runtime import Runtime
 from notify.payload.classes import find, short_name
-from notify.queues.base import Claims, QueuedJob
+from notify.queues.base import PUT_OFF, Claims, QueuedJob
 
 log = logging.getLogger("notify")
 CRASHES_TO_FAIL = 3
@@ -223,6 +224,8 @@ class Runner:
                 checked_value(seconds, error.after, "after", type(error).__name__)
             except OptionError as problem:
                 error = problem.with_traceback(error.__traceback__)
+        if isinstance(error, Throttled):  # so that it counts as retrying
+            attempt.current.progress[PUT_OFF] = True
         attempt.history.progress = attempt.current.progress
         if attempt.history.progress:
             try:
