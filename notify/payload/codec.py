@@ -70,7 +70,7 @@ SCALARS_BY_TAG = {scalar.tag: scalar for scalar in SCALARS}
 MAX_BYTES = 1024 * 1024
 MAX_OVERFLOW_BYTES = 40 * 1024 * 1024
 _OVERFLOWS_FROM, _LONG_VALUE = 256 * 1024, 512
-_LINK = re.compile(r"""https?://[^\s"'<>]+""")
+_LINK = re.compile(r"""https?://[^\s"'<>]*[^\s"'<>.,;:!?)\]]""")
 MAX_DEPTH = 100
 _ATOMS = {str, int, float, bool, bytes, type(None)}
 _CONTAINERS = (tuple, set, frozenset)
@@ -393,6 +393,8 @@ class Decoder:
     ) -> None:
         self._read_overflow = read_overflow
         self._overflow: bytes | None = None
+        self.long_texts: list[str] = []
+        """These have been read from the overflow."""
         self.classes = {} if classes is None else classes
         self._orm = orm
         self._lookup = lookup
@@ -449,7 +451,10 @@ class Decoder:
         overflow = self._overflow = self._overflow or self._read_overflow()
         if len(overflow) < end:
             raise PayloadError("The stored job is damaged: a part of its payload is missing.")
-        return overflow[start:end].decode() if is_text else overflow[start:end]
+        if not is_text:
+            return overflow[start:end]
+        self.long_texts.append(text := overflow[start:end].decode())
+        return text
 
     def _is_stored_by_fields(self, cls: type) -> bool:
         return (issubclass(cls, Storable) or dataclasses.is_dataclass(cls)) and not self._orm.is_model_class(cls)
@@ -531,6 +536,11 @@ def texts_in(body: Any) -> Iterator[str]:
     return _texts(list(body.values()) if type(body) is dict else body)
 
 
+def _links_in(text: str) -> set[str]:
+    """A spam filter quotes a link, which may be a password reset's, without the escapes of its HTML."""
+    return {form for link in _LINK.findall(text) for form in (link, link.replace("&amp;", "&"))}
+
+
 def _texts(tree: Any) -> Iterator[str]:
     if type(tree) is list:
         for child in tree:
@@ -538,7 +548,7 @@ def _texts(tree: Any) -> Iterator[str]:
     elif type(tree) is not dict:
         if tree is not None and type(tree) is not bool:
             yield str(tree)
-            yield from _LINK.findall(str(tree))  # a spam filter quotes a link, which may be a password reset's
+            yield from _links_in(str(tree))
     elif (tag := tree.get("$")) is None:
         yield from _texts([*tree, *tree.values()])
     elif tag in ("object", "pydantic"):

@@ -284,6 +284,14 @@ def is_own_header(name: str) -> bool:
     )
 
 
+def takes_header(name: str, value: str) -> bool:
+    try:
+        _checked_header(name, value)
+    except RenderError:
+        return False
+    return True
+
+
 @lru_cache(maxsize=256)
 def _is_read_by_machines(name: str) -> bool:
     """Raise if `header()` cannot set this name."""

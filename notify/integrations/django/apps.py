@@ -12,7 +12,8 @@ from django.utils.module_loading import autodiscover_modules
 
 from notify import context
 from notify._util import gevent_support
-from notify.errors import NotifyError
+from notify.channels.mail.outgoing import checked_mailbox
+from notify.errors import InvalidRoute, NotifyError
 from notify.events.models import EmitsEvents, announcer
 from notify.i18n import locales
 from notify.integrations import hosting
@@ -97,6 +98,13 @@ def _check_settings(**_: Any) -> list[checks.CheckMessage]:
     if queued and not own.secret_key:
         text = f"EmailBackend encrypts the mail that it queues. Set a SECRET_KEY of {SHORTEST_KEY} characters or more."
         return [checks.Error(text, id="notify.E002")]
+    try:
+        for address in (
+            (settings.SERVER_EMAIL, *mailers.admins()) if mailers.DEFAULT in queued and settings.ADMINS else ()
+        ):
+            checked_mailbox(str(address))
+    except InvalidRoute as error:  # Django's log handler would drop each error report in silence
+        return [checks.Error(f"In SERVER_EMAIL or ADMINS: {error}", id="notify.E003")]
     if not (own.sandbox or own.mail_url or "default" in own.mailers or own.mailers.keys() >= {*queued}):
         text = "No mail server is set, so queued mail will fail. Put a host in the mailer's OPTIONS, or set mail_url."
         return [checks.Warning(text, id="notify.W001")]

@@ -2,16 +2,19 @@
 
 import logging
 from collections.abc import Iterable
+from contextlib import suppress
 from copy import copy
-from dataclasses import replace
+from threading import Thread, current_thread
 from typing import Any
 
+from django.conf import settings
 from django.core.mail import EmailMessage
 from django.core.mail.backends.base import BaseEmailBackend
+from django.db.transaction import TransactionManagementError
 
 from notify.channels.mail.outgoing import OutgoingMail
 from notify.context import current_app
-from notify.errors import ConfigurationError, InvalidRoute, NotConfigured, NotifyError
+from notify.errors import ConfigurationError, InvalidRoute, NotConfigured, NotifyError, StoreError
 from notify.integrations.django import mailers
 from notify.integrations.django.messages import outgoing_mail
 from notify.integrations.django.provider import RelayedMessage
@@ -20,6 +23,7 @@ from notify.notifications.notification import Notification
 from notify.notifications.recipients import Recipient
 
 log = logging.getLogger("notify")
+_REPORTING = "notify-admin-mail"
 
 
 class DjangoMail(Notification, snapshot=True, encrypted=True):
@@ -36,6 +40,23 @@ class DjangoMail(Notification, snapshot=True, encrypted=True):
 
     def to_mail(self, recipient: Any, /) -> OutgoingMail:
         return copy(self.mail)
+
+
+class DjangoAdminMail(DjangoMail):
+    """A mail of `mail_admins` mostly reports an error, so it must outlive a rollback and a database that is down."""
+
+
+class _Addressee(Recipient):
+    """Its key names the caller's tenant, though its mail is in none, so that forgetting the tenant's user finds it."""
+
+    def __init__(self, addresses: list[str]) -> None:
+        super().__init__(mail=addresses[0].lower() if len(addresses) == 1 else addresses)
+        self._key = super().notifiable_key()
+        with suppress(Exception):  # `current` may need a request
+            self._key = current_app().tenants.own_key(self._key)
+
+    def notifiable_key(self) -> str:
+        return self._key
 
 
 class InvalidAddress(InvalidRoute, ValueError):
@@ -62,23 +83,25 @@ class EmailBackend(BaseEmailBackend):
         mails = [mail for message in email_messages if message.recipients() for mail in self._read(message)]
         return sum(map(self._queue, mails))
 
-    def _read(self, message: EmailMessage) -> list[OutgoingMail]:
+    def _read(self, message: EmailMessage) -> list[DjangoMail]:
         if isinstance(message, RelayedMessage):
             raise NotConfigured("The backend that django:// names hands its mail back to notify. Name one that sends.")
         try:
-            return [outgoing_mail(message)]
+            return [(DjangoAdminMail if _is_for_admins(message) else DjangoMail)(outgoing_mail(message))]
         except NotifyError as error:
             self._failed(InvalidAddress(str(error)) if isinstance(error, InvalidRoute) else error)
             return []
 
-    def _queue(self, mail: OutgoingMail) -> bool:
+    def _queue(self, queued: DjangoMail) -> bool:
+        mail = queued.mail
         try:
             if self.alias in current_app().settings.mailers:
-                mail = replace(mail, mailer=self.alias)
-            addresses = [box.address for box in mail.to] or mail.recipients
-            recipient = Recipient(mail=addresses[0] if len(addresses) == 1 else addresses)
+                mail.mailer = self.alias
+            recipient = _Addressee([box.address for box in mail.to] or mail.recipients)
+            if isinstance(queued, DjangoAdminMail):
+                return _report(recipient, queued)
             # In no tenant, since a tenant's own mail server must not see a user's password reset.
-            recipient.notify(DjangoMail(mail), tenant=None)
+            recipient.notify(queued, tenant=None)
         except NotifyError as error:
             self._failed(error)
             return False
@@ -89,6 +112,36 @@ class EmailBackend(BaseEmailBackend):
             raise error from None
         # No error, since a handler may mail those through this backend.
         log.warning("A mail was not queued: %s", describe(error, ()))
+
+
+def _is_for_admins(message: EmailMessage) -> bool:
+    return (
+        message.from_email == settings.SERVER_EMAIL
+        and str(message.subject).startswith(str(settings.EMAIL_SUBJECT_PREFIX))
+        and message.to == mailers.admins()
+    )
+
+
+def _report(admins: Recipient, report: DjangoAdminMail) -> bool:
+    """A report about a report is dropped, or a handler of our own log would mail without end."""
+    if current_thread().name == _REPORTING or f"{DjangoAdminMail.__name__} (mail, " in report.mail.subject:
+        return False
+    try:
+        admins.notify(report, tenant=None, session=False)
+    except (StoreError, TransactionManagementError):
+        # The caller may hold SQLite's write lock, or a log handler's lock that the sending loop is waiting for.
+        Thread(target=_report_apart, args=(admins, report), name=_REPORTING, daemon=False).start()
+    return True
+
+
+def _report_apart(admins: Recipient, report: DjangoAdminMail) -> None:
+    try:
+        admins.notify(report, tenant=None, session=False)
+    except StoreError:
+        try:
+            admins.notify_now(report, tenant=None)
+        except NotifyError as error:
+            log.error("A mail to the admins could be neither queued nor sent: %s", error)
 
 
 def _names_account(option: str) -> bool:

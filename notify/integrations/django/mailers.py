@@ -59,6 +59,11 @@ def configured() -> dict[str, Backend]:
     return {name: Backend(own.get("BACKEND", SMTP), own.get("OPTIONS", {}), name) for name, own in mailers.items()}
 
 
+def admins() -> list[str]:
+    """Before Django 6 each of `ADMINS` is a name and an address."""
+    return [each[1] if isinstance(each, list | tuple) else each for each in settings.ADMINS]
+
+
 def behind(ours: Backend) -> Backend | None:
     """Return what the `OPTIONS` of our own backend name: any `backend` with its options, or else an SMTP server."""
     options = dict(ours.options)

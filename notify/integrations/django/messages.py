@@ -15,9 +15,20 @@ from django.core.mail import EmailMessage
 
 from notify.channels.mail.attachments import Attachment, check_size
 from notify.channels.mail.original import HTML, TEXT, NeedsMime, Original, Section, is_container, with_crlf
-from notify.channels.mail.outgoing import Mailbox, OutgoingMail, checked_mailbox, is_own_header, one_line
+from notify.channels.mail.outgoing import (
+    MAX_HEADER_CHARACTERS,
+    Mailbox,
+    OutgoingMail,
+    check_count,
+    checked_mailbox,
+    is_own_header,
+    one_line,
+    takes_header,
+)
+from notify.jobs.options import overrides
 
 _READ_APART = ("from", "to", "cc", "reply-to", "subject", "message-id", "mime-version")
+_NEVER_SENT = ("bcc", "resent-bcc")
 _ANYMAIL_ATTRIBUTES = (
     *("tags", "metadata", "track_clicks", "track_opens", "send_at", "esp_extra", "template_id"),
     *("merge_data", "merge_global_data", "merge_headers", "merge_metadata"),
@@ -36,29 +47,34 @@ def outgoing_mail(message: EmailMessage) -> OutgoingMail:
     body = reader.section(written, is_root=True)
     check_size(sum(len(file.data) for file in reader.files))
 
-    to, cc, bcc = ([_mailbox(each) for each in listed if each] for listed in (message.to, message.cc, message.bcc))
-    head, headers = dict[str, str](), []
+    if overrides(message, EmailMessage, "message") or overrides(message, EmailMessage, "recipients"):
+        given = {name: written[name] or "" for name in ("From", "To", "Cc", "Reply-To")}
+
+    to, cc, bcc = _recipients(message)
+    head, headers, subject = dict[str, str](), [], _decoded(written["Subject"] or "")
+    if len(subject) > MAX_HEADER_CHARACTERS:  # as an error report's may be
+        head["subject"] = _line(written, "Subject", written["Subject"])
     for name, value in written.raw_items():
-        if name.lower() in _READ_APART or _is_of_content(name):
+        if name.lower() in _READ_APART + _NEVER_SENT or _is_of_content(name):
             continue
-        if is_own_header(name):
-            headers.append((name, _decoded(value)))
+        if takes_header(name, text := _decoded(value)):
+            headers.append((name, text))
         else:
             head[name.lower()] = head.get(name.lower(), "") + _line(written, name, value)
     for name, boxes in (("To", to), ("Cc", cc)):
         if name in given:
-            shown = [address for _, address in getaddresses([str(given[name])])]
+            shown = [address for _, address in getaddresses([str(given[name])]) if address]
             if [address.lower() for address in shown] != [box.address.lower() for box in boxes]:
-                head[name.lower()] = _line(written, name, written[name])
+                head[name.lower()] = _line(written, name, written[name] or "")
                 reader.needs_mime = NeedsMime.OTHER_READERS
             elif boxes:
                 boxes[:] = _listed(given[name])
 
-    sender = _mailbox(given.get("From", message.from_email))
+    sender = _mailbox(given.get("From") or message.from_email)
     bounces_to = _mailbox(_attribute(message, "envelope_sender") or message.from_email).address
     attributes = {name: value for name in _ANYMAIL_ATTRIBUTES if (value := _attribute(message, name)) is not None}
     return OutgoingMail(
-        subject=_decoded(written["Subject"] or ""),
+        subject=subject[:MAX_HEADER_CHARACTERS],
         html=reader.bodies.get(HTML),
         text=reader.bodies.get(TEXT, ""),
         sender=sender,
@@ -73,6 +89,15 @@ def outgoing_mail(message: EmailMessage) -> OutgoingMail:
         metadata={str(name): str(value) for name, value in attributes.get("metadata", {}).items()},
         original=Original(_decoded(written["Message-ID"] or ""), body, head, reader.needs_mime, attributes),
     )
+
+
+def _recipients(message: EmailMessage) -> tuple[list[Mailbox], list[Mailbox], list[Mailbox]]:
+    """Return the To, Cc and Bcc of those whom `recipients()` names, since a subclass may add some or leave some out."""
+    wanted = [*filter(None, message.recipients())]
+    check_count(len(wanted))
+    to, cc = ([each for each in listed if each in wanted] for listed in (message.to, message.cc))
+    bcc = [each for each in wanted if each not in to and each not in cc]
+    return [*map(_mailbox, to)], [*map(_mailbox, cc)], [*map(_mailbox, bcc)]
 
 
 class _BodyReader:

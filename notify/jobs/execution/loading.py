@@ -14,7 +14,7 @@ from notify.jobs.envelope import BlobRef
 from notify.jobs.execution.attempt import Attempt, Interrupted
 from notify.jobs.runtime import Runtime
 from notify.orm.base import Key
-from notify.payload.codec import Decoder
+from notify.payload.codec import Decoder, texts_in
 from notify.tenancy import TenantId, load_tenant
 
 _Users = dict[Key, list[Attempt]]
@@ -157,11 +157,15 @@ def decode(attempt: Attempt, part: str, *, missing_as_none: bool = False) -> Any
             raise Interrupted(str(error)) from None
 
     app = attempt.current.app
+    decoder = Decoder(app.orm, lookup, attempt.classes, read_overflow)
     try:
-        return Decoder(app.orm, lookup, attempt.classes, read_overflow).decode(attempt.body.get(part))
+        return decoder.decode(attempt.body.get(part))
     except Exception as error:
         attempt.problem = error
         raise
+    finally:
+        if decoder.long_texts and attempt.envelope.policy.encrypted:
+            attempt.secrets += texts_in(decoder.long_texts)
 
 
 def reload(attempt: Attempt) -> None:

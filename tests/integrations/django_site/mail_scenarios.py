@@ -3,9 +3,11 @@
 # ruff: noqa: E402
 
 import asyncio
+import logging
 import random
 import sqlite3
 import tempfile
+import threading
 from base64 import b64decode
 from contextlib import ExitStack, closing
 from email import message_from_bytes, policy
@@ -46,8 +48,9 @@ from django.core import checks, mail
 from django.core.mail import EmailMessage, EmailMultiAlternatives, send_mail
 from django.core.mail.backends.base import BaseEmailBackend
 from django.core.management import call_command
-from django.db import transaction
+from django.db import IntegrityError, transaction
 from django.test import Client, override_settings
+from django.utils.log import AdminEmailHandler
 from django.utils.translation import gettext_lazy
 
 from notify import MailMessage, Notification, NotificationSending, Recipient, Tenancy, Tenant, listen
@@ -174,7 +177,23 @@ class Signed(EmailMessage):
         return message
 
 
+class Archived(EmailMessage):
+    def recipients(self):
+        return [*self.cc, EVE]
+
+
+class Readdressed(EmailMessage):
+    def message(self, **options):
+        message = super().message(**options)
+        message.replace_header("From", "List <list@example.com>")
+        message["Reply-To"] = BOB
+        return message
+
+
 MESSAGES = {
+    "its own recipients": lambda: plain(kind=Archived, cc=[BOB]),
+    "its own headers": lambda: plain(kind=Readdressed, to=["Zoë <zoe@example.com>"]),
+    "long and encoded headers": lambda: plain(subject="word " * 1601, headers={"Sender": "Zoë <zoe@example.com>"}),
     "plain": plain,
     "full": full,
     "invitation": invitation,
@@ -256,13 +275,86 @@ def test_allauth_mail_admins_and_async_code(app, smtp):
     assert got[EVE].parsed["Subject"] == "Async"
 
 
-def test_a_link_is_never_readable_in_the_store(app, smtp):
+def test_a_blind_copy_is_in_no_header(app, smtp):
+    names = ["Resent-Bcc"] if HAS_MAILERS else ["Resent-Bcc", "Bcc"]  # Django 6.1 refuses a Bcc header
+    plain(bcc=[EVE], headers=dict.fromkeys(names, EVE)).send()
+    app.drain()
+    assert [(each.recipients, b"eve" in each.raw) for each in smtp.messages] == [([ADA, EVE], False)]
+
+
+@pytest.fixture
+def reports(stack):
+    """Errors are mailed to the admins, notify's own too. The result waits for the threads that send them."""
+    stack.enter_context(override_settings(ADMINS=[BOB] if django.VERSION >= (6,) else [("Bob", BOB)]))
+    logging.root.addHandler(handler := AdminEmailHandler())
+    handler.setLevel(logging.ERROR)
+    stack.callback(logging.root.removeHandler, handler)
+    return lambda: [each.join() for each in threading.enumerate() if each.name == "notify-admin-mail"]
+
+
+def test_an_error_report_outlives_a_rollback(app, smtp, reports):
+    with pytest.raises(IntegrityError), transaction.atomic():
+        logging.error("Before")
+        try:
+            User.objects.create(username=None)
+        finally:
+            logging.exception("After")
+    reports()
+    app.drain()
+    assert sorted(each.parsed["Subject"][16:] for each in smtp.messages) == ["After", "Before"]
+
+
+def test_an_error_report_goes_once_while_the_database_is_down(site, smtp, reports, tmp_path):
+    (file := tmp_path / "broken.db").write_text("This is no database. " * 100)
+    site(backend(host="127.0.0.1", port=smtp.port), database=f"sqlite:///{file}")
+    logging.error("Down")
+    reports()
+    assert [(each.recipients, each.parsed["Subject"]) for each in smtp.messages] == [([BOB], "[Django] ERROR: Down")]
+
+
+def test_a_report_that_fails_is_not_reported(app, smtp, reports, caplog):
+    smtp.reply("body", "554 Spam", times=3)
+    logging.error("Broken")
+    app.drain()
+    assert "DjangoAdminMail (mail, " in caplog.text
+    assert len(app.failed.list()) == 1
+
+
+def test_forgetting_a_tenants_user_erases_these_mails_too(site, smtp):
+    app = site(mail_url=smtp.url, tenancy=Tenancy(current=lambda: "acme"))
+    smtp.reply("body", "554 Spam")
+    for address in (ADA, ADA.title(), BOB):
+        send_mail("Reset", LINK, None, [address])
+        app.drain()
+    Recipient(mail=ADA).notify(Hello(), tenant=None)
+    app.drain()
+    send_mail("Waiting", LINK, None, [ADA])
+    app.forget(User.objects.create(username="leaver", email=ADA))
+    app.drain()
+    assert [(row.notification, row.route) for row in app.deliveries() if row.route] == [
+        ("Hello", ADA),
+        ("DjangoMail", BOB),
+    ]
+    assert (app.failed.list(), len(smtp.messages)) == ([], 3)
+
+
+def test_queued_mail_waits_for_the_key_that_it_was_encrypted_under(site, app, smtp):
+    send_mail("Reset", LINK, None, [ADA])
+    old = settings.SECRET_KEY
+    site({"SECRET_KEY": "another key for these tests"}).drain()
+    assert smtp.messages == []
+    site({"SECRET_KEY_FALLBACKS": [old]}).drain(advance=60)
+    assert LINK in smtp.messages[0].parsed.get_content()
+
+
+@pytest.mark.parametrize("size", [0, 300_000])
+def test_a_link_is_never_readable_in_the_store(app, smtp, size):
     def everything():
         with closing(sqlite3.connect(DATABASE)) as database:
             return "\n".join(database.iterdump())
 
     smtp.reply("body", f"554 5.7.1 The link {LINK} is listed")
-    send_mail("Reset", f"Go to {LINK} now.", None, [ADA])
+    plain(f"Go to {LINK}. " + "Thanks. " * 70, attachments=[("a.bin", bytes(size), "application/pdf")]).send()
     waiting = everything()
     app.drain()
     [job] = app.failed.list()
@@ -271,7 +363,7 @@ def test_a_link_is_never_readable_in_the_store(app, smtp):
     assert "c3k9" not in waiting + everything()
     app.failed.retry(job.id)
     app.drain()
-    assert LINK in smtp.messages[-1].parsed.get_content()
+    assert LINK in smtp.messages[-1].parsed.get_body().get_content()
 
 
 def test_only_a_dead_address_holds_it_back(app, smtp):
@@ -323,6 +415,8 @@ def test_the_fake_records_it(app):
 def test_mistakes_are_raised_at_the_call(app, caplog):
     with pytest.raises(ValueError, match="not a valid mail address"):
         EmailBackend().send_messages([plain(), plain(to=["nobody"])])
+    with pytest.raises(ValueError, match="500 recipients"):
+        plain(bcc=[f"user{number}@example.com" for number in range(500)]).send()
     with pytest.raises(ValueError, match=r"newlines|linefeed"):
         send_mail(f"Hi\nBcc: {EVE}", "Hello", None, [ADA])
     with pytest.raises(ConfigurationError, match="cannot take username"):
@@ -509,6 +603,8 @@ def test_the_console_is_implied_only_in_development():
     with override_settings(**backend()):
         assert config.read_settings().mail_url == ([] if HAS_MAILERS else ["smtp://localhost:25?tls=off"])
         assert [each.id for each in checks.run_checks()] == ["notify.W001"] * HAS_MAILERS
+    with override_settings(**backend(), ADMINS=[ADA], SERVER_EMAIL="django@web01"):
+        assert [each.id for each in checks.run_checks()] == ["notify.E003"]
     with override_settings(**backend(), SECRET_KEY="short"):
         assert [each.id for each in checks.run_checks()] == ["notify.E002"]
 
