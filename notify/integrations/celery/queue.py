@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from notify._util.clock import time_of
 from notify._util.project import require
 from notify._util.text import report_outage
+from notify.context import current_app
 from notify.errors import ConfigurationError, StoreError
 from notify.integrations.celery.maintenance import CeleryMaintenance
 from notify.jobs.execution.outcome import describe
@@ -49,6 +50,14 @@ class CeleryQueue(Broker):
         self._celery = celery
         self._queues = dict(queues or {})
         self.after_fork()
+        from celery.signals import worker_init
+
+        worker_init.connect(self._build_app)
+
+    def _build_app(self, sender: Any, **_: object) -> None:
+        """Django's app is built on first use, and until then a worker would discard our messages as unknown."""
+        if sender.app is self._celery and not hasattr(self, "_app"):
+            current_app()
 
     def after_fork(self) -> None:
         _inherited.append(self.__dict__.pop("_connection", None))

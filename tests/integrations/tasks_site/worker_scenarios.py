@@ -9,9 +9,11 @@ django.setup()
 import subprocess
 import sys
 
+from celery import Celery
 from chores.tasks import block, crash
+from django.test import override_settings
 
-from notify import errors
+from notify import CeleryQueue, errors
 
 
 def test_a_crash_uses_no_try_and_the_next_process_records_a_stuck_tasks_timeout():
@@ -23,3 +25,11 @@ def test_a_crash_uses_no_try_and_the_next_process_records_a_stuck_tasks_timeout(
     stuck.refresh()
     assert (crashing.return_value, len(set(crashing.worker_ids))) == ("survived", 2)
     assert (stuck.status, [error.exception_class for error in stuck.errors]) == ("FAILED", [errors.AttemptTimeout])
+
+
+def test_a_celery_worker_knows_our_task_before_anything_has_used_the_app():
+    celery = Celery(broker="memory://", fixups=[])
+    with override_settings(NOTIFY={"queue_url": CeleryQueue(celery)}):
+        worker = celery.WorkController(pool_cls="solo")
+        assert "notify.run" in celery.tasks
+        assert "notify.run.relay" in worker.blueprint.steps
