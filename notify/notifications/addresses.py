@@ -50,9 +50,9 @@ def of_deliveries(connection: Connection, ids: Collection[str]) -> dict[str, lis
     return dict(found)
 
 
-def erase(connection: Connection, delivery_ids: Iterable[str]) -> None:
+def erase(connection: Connection, delivery_ids: Iterable[str], *, only_shown: bool = False) -> None:
     """The rows go by their primary keys, which locks no others."""
-    keys = select(table.c.addressee, table.c.delivery_id)
+    keys = select(table.c.addressee, table.c.delivery_id).where(*([table.c.address.is_not(None)] if only_shown else []))
     one = delete(table).where(table.c.addressee == bindparam("key"), table.c.delivery_id == bindparam("id"))
     for chunk in chunks(delivery_ids):
         if rows := connection.execute(keys.where(table.c.delivery_id.in_(chunk))).all():

@@ -13,7 +13,7 @@ from notify._util.text import redact, storable_text
 from notify.channels.base import Report
 from notify.jobs import tombstones, waiting
 from notify.jobs.enqueue import Enqueuer
-from notify.jobs.envelope import NewJob
+from notify.jobs.envelope import NewJob, read_history
 from notify.jobs.execution.outcome import Outcome
 from notify.notifications import (
     addresses,
@@ -76,6 +76,7 @@ class Result(Struct):
     gone_devices: Mapping[str, float] = {}
     further: Mapping[str, str | None] = {}
     """These are the addresses besides the route's first, by addressee. One that is not to be shown is None."""
+    is_rendered: bool = False
     provider_key: str = ""
     reported: Sequence[receipts.Reported] = ()
     """The provider reported these before the send was recorded. `Recording` fills them in."""
@@ -93,6 +94,7 @@ def result_of(state: DeliveryState) -> Result:
     result.gone_devices = delivery.gone_devices
     if len(state.addresses) > 1 or (not state.addresses and ", " in (result.route or "")):
         result.further = _further_addresses(state, result.route)
+    result.is_rendered = bool(state.addresses)
     if delivery.reports:
         result.reports = [receipts.spelled(state.channel, report, state.secrets()) for report in delivery.reports]
     if receipt is not None:
@@ -145,6 +147,7 @@ class Recording:
         self._records: list[DeliveryRecord] = []
         self._addresses: list[addresses.Entry] = []
         self._unaddressed: list[str] = []
+        self._rendered_anew: list[str] = []
         self._items: list[tuple[str, InboxItem]] = []
         self._broadcasts: list[tuple[str, feeds.Broadcast]] = []
         self._awaited: list[receipts.Awaited] = []
@@ -188,6 +191,8 @@ class Recording:
                 self._for_digests.append((outcome, record))
             if not (record.route or is_gone) and (unrendered := addressees_in(details)):  # it may come from a broker
                 result.further = dict.fromkeys(unrendered)
+            if history.errors and result.is_rendered and not read_history(outcome.attempt.job.history).progress:
+                self._rendered_anew.append(record.id)  # a copy that only earlier attempts had got nothing
             if "cap" in details:
                 self.places.append(_place_after(outcome, is_gone=is_gone))
             if outcome.state == "released" and outcome.reason == checks.QUIET_HOURS and "chooser" in details:
@@ -282,7 +287,8 @@ class Recording:
             feeds.publish(connection, [key for key, _ in self._items], self._broadcasts)
         early = receipts.expect(connection, self._awaited, self._now) if self._awaited else []
         log.write(connection, self._records)
-        if self._addresses or self._unaddressed:
+        if self._addresses or self._unaddressed or self._rendered_anew:
+            addresses.erase(connection, self._rendered_anew, only_shown=True)
             addresses.add(connection, self._addresses)
             addresses.erase(connection, self._unaddressed)
         if early:

@@ -40,8 +40,8 @@ def extras_of(connection: Connection, records: Sequence[log.DeliveryRecord]) -> 
     for record in records:
         routed = (record.route or "").lower().split(", ")
         others = extras.further[record.id] = [each for each in further.get(record.id, ()) if each not in routed]
-        named: dict[str | None, str] = {digest(address): address for address in (*routed, *others)}
         reports = heard.get(record.job_id or record.id, ())
+        named: dict[str | None, str] = {digest(address): address for address in (*routed, *others) if reports}
         extras.events[record.id] = [(each.state, named.get(each.about), each.reason) for each in reports]
     return extras
 

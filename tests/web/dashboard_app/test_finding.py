@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import Mock
 from uuid import UUID
 
 import pytest
@@ -19,6 +20,7 @@ from notify.notifications import log, suppressions
 from notify.store import schema, tables
 from tests.support.forum import CATEGORIES, Commented, News
 from tests.support.shop import Customer, Note, User
+from tests.support.smtp_server import SmtpServer
 from tests.web.dashboard_app.test_pages import listed
 
 NO_MATCH = "No delivery matches"
@@ -133,6 +135,21 @@ def test_a_snapshots_copies_wait_for_no_worker_and_filters_narrow_the_queue(app,
     assert waiting(operator, "grace@example.com", state="failed") == []
 
 
+def test_a_copy_that_only_a_failed_attempt_had_did_not_get_the_mail(make_app, operator, monkeypatch):
+    with SmtpServer() as smtp:
+        app = make_app(mail_url=smtp.url, mail_from="shop@example.com", sandbox=False)
+        sent = [f"{Customer().notify(Copied()).id}.mail"]
+        with monkeypatch.context() as patch:
+            patch.setattr(app.channels["mail"], "send", Mock(side_effect=Fail("No.")))
+            app.drain()
+        assert listed(operator, q="cc@example.com") == sent
+        monkeypatch.setattr(Copied, "to_mail", lambda *_: MailMessage().line("a").cc("new@example.com"))
+        app.failed.retry_all()
+        app.drain()
+    assert [row.state for row in app.deliveries()] == ["sent"]
+    assert (listed(operator, q="cc@example.com"), listed(operator, q="new@example.com")) == ([], sent)
+
+
 def test_a_send_to_a_topic_is_not_denied_before_it_is_fanned_out(app, operator):
     Topic("releases").subscribe(Customer())
     Topic("releases").notify(Note())
@@ -154,6 +171,8 @@ def test_what_waits_is_found_and_a_partial_search_says_so(app, page, dashboard_u
     results = find(page, dashboard_url, "grace@example.com")  # the member's, which nothing has been rendered for
     expect(results).to_contain_text("Search by the recipient's key for what waits")
     expect(results).not_to_contain_text(NO_MATCH)
+    page.get_by_role("link", name="All about grace@example.com").click()
+    expect(page.get_by_label("Details")).to_contain_text("Nothing, unless it is a stored recipient's")
 
 
 def test_a_recipient_has_one_page(make_app, push, page, dashboard_url, engine, save):
