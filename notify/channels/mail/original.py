@@ -48,6 +48,11 @@ class Original:
         return [name for name in self.attributes if name not in _FOR_TRACKING]
 
     @property
+    def other_addresses(self) -> list[str]:
+        """A service may send to these too, since Anymail merges `esp_extra` into its request."""
+        return re.findall(r"""[^\s"'<>,;]+@[^\s"'<>,;]+""", str(self.attributes.get("esp_extra", "")))
+
+    @property
     def mime_only_headers(self) -> list[str]:
         return [line.partition(":")[0] for name, line in self.head.items() if name != "date"]
 

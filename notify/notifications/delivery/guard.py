@@ -106,6 +106,8 @@ class Guard:
             state.route, state.note = StoredDevices(kept) if is_stored else kept, f"{NOT_ALLOWED}: {', '.join(barred)}"
 
     def _restrict_mail(self, state: "DeliveryState", mail: OutgoingMail) -> None:
+        if mail.original and not all(map(self.allows, mail.original.other_addresses)):
+            raise Skip(NOT_ALLOWED)
         target = self.redirect_to
         spared = target and target.address.lower()
         barred = {a.lower(): a for a in mail.recipients if a.lower() != spared and not self.allows(a)}

@@ -499,6 +499,14 @@ def test_anymails_attributes_reach_its_backend_and_no_other(site, smtp, postmark
     assert [(sent["Metadata"], sent["MessageStream"]) for sent in postmark.messages] == [({"order": 7}, "bulk")]
 
 
+def test_the_staging_guard_stops_an_address_in_esp_extra(site, postmark):
+    app = site(mail_url=f"django://{POSTMARK}", redirect_mail_to="qa@example.com")
+    for extra in ({"Bcc": f"Eve <{EVE}>"}, {"MessageStream": "bulk"}):
+        AnymailMessage("Hi", "Hello", to=[ADA], esp_extra=extra).send()
+    app.drain()
+    assert [(sent["To"], sent.get("Bcc")) for sent in postmark.messages] == [("qa@example.com", None)]
+
+
 @pytest.mark.parametrize(
     ("status", "state", "asks_next"),
     [
