@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct, field
 from sqlalchemy import Connection, select
 
+from notify._util.limit import PATIENT_FOR
 from notify._util.text import redact
 from notify.jobs.keys import digest
 from notify.store.dialects import by_primary_key, chunks, delete_listed, delete_some, upsert
@@ -39,22 +40,28 @@ class Streak(Struct, omit_defaults=True, gc=False):
     faults: list[float] = []
     """The latest failures that were the provider's own happened at these times."""
     victims: dict[str, float] = {}
+    throttled: list[float] = []
+    """It was first and last throttled at these times."""
 
     @property
     def is_long(self) -> bool:
-        return len(self.faults) >= FAULTS or len(self.victims) >= VICTIMS
+        is_exhausted = bool(self.throttled) and self.throttled[-1] - self.throttled[0] >= PATIENT_FOR
+        return is_exhausted or len(self.faults) >= FAULTS or len(self.victims) >= VICTIMS
 
     def add(self, other: "Streak") -> None:
         self.since = min(self.since or other.since, other.since or self.since)
         self.faults = sorted([*self.faults, *other.faults])[-FAULTS:]
         victims = dict(sorted([*self.victims.items(), *other.victims.items()], key=lambda each: each[1]))
         self.victims = dict(sorted(victims.items(), key=lambda each: each[1])[-VICTIMS:])
+        if throttled := [*self.throttled, *other.throttled]:
+            self.throttled = [min(throttled), max(throttled)]
 
     def end_at(self, success: float) -> None:
         if self.since <= success:
             self.faults = [at for at in self.faults if at > success]
             self.victims = {name: at for name, at in self.victims.items() if at > success}
-            self.since = min([*self.faults, *self.victims.values()], default=0.0)
+            self.throttled = [at for at in self.throttled if at > success]
+            self.since = min([*self.faults, *self.victims.values(), *self.throttled], default=0.0)
 
 
 class Activity(Struct, omit_defaults=True, gc=False):
@@ -78,20 +85,28 @@ class Activity(Struct, omit_defaults=True, gc=False):
     def asked_at(self) -> float:
         return max(self.accepted_at, self.failed_at)
 
-    def note_failure(self, at: float, error: str, faults: int, victim: str | None) -> None:
+    def note_error(self, at: float, error: str) -> None:
         if at >= self.failed_at:
             self.failed_at, self.error = at, error
-        if victim is not None:
-            self._settle()
-            failure = Streak(at, [at] * faults, {digest(victim)[:6]: at})
-            self.failing.add(failure)
-            self.stalled.add(failure)
+
+    def note_failure(self, at: float, error: str, faults: int, victim: str, lasted: float = 0) -> None:
+        """A provider that hangs has been failing since the attempt began, which was `lasted` seconds ago."""
+        self._extend(at, error, Streak(at - lasted, [at] * faults, {digest(victim)[:6]: at}))
+
+    def note_throttle(self, at: float, error: str, wait: float | None) -> None:
+        """A throttle is part of normal sending, unless it lasts or is to last for long."""
+        self._extend(at, error, Streak(at, [at] * FAULTS if (wait or 0) > PATIENT_FOR else [], throttled=[at]))
+
+    def _extend(self, at: float, error: str, failure: Streak) -> None:
+        self.note_error(at, error)
+        self._settle()
+        self.failing.add(failure)
+        self.stalled.add(failure)
 
     def add(self, other: "Activity") -> None:
         if other.asked_at >= self.asked_at:
             self.name, self.setting, self.limit = other.name, other.setting, other.limit
-        if other.failed_at >= self.failed_at:
-            self.failed_at, self.error = other.failed_at, other.error
+        self.note_error(other.failed_at, other.error)
         for name in ("accepted_at", "covered_at", "lost_at"):
             setattr(self, name, max(getattr(self, name), getattr(other, name)))
         if self.accepted_at - self.failed_at > _ERROR_KEPT_SECONDS:

@@ -4,7 +4,7 @@ The dashboard, the health endpoint, alerts, metrics and `notify status` all use 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -13,12 +13,14 @@ from sqlalchemy import select
 from notify._util.clock import moment
 from notify._util.text import counted, span
 from notify.channels.failover import TENANTS_OWN
+from notify.jobs.envelope import read_history
 from notify.monitoring import activity, providers
-from notify.monitoring.activity import RECENT_SECONDS, VICTIMS, Activity
+from notify.monitoring.activity import RECENT_SECONDS, VICTIMS, Activity, Source
 from notify.monitoring.providers import ProviderStatus
 from notify.monitoring.queues import QueueStatus
 from notify.monitoring.thresholds import Alerts, limit_for
-from notify.store.tables import failed_jobs
+from notify.queues.database import in_state
+from notify.store.tables import failed_jobs, jobs
 from notify.worker.controls import LiveWorker
 
 if TYPE_CHECKING:
@@ -75,11 +77,14 @@ def check(app: "App") -> Health:
     for queue in queues:
         problems += () if queue.paused else _problems_of(queue, limits, has_workers=bool(workers))
     now, activities, warnings = app.clock.now(), app.store.query(activity.read), list[str]()
+    unfinished = sum((Counter(queue.unfinished) for queue in queues), Counter[str]())
+    if any(queue.retrying for queue in queues):
+        activities = _with_unrecorded(app, activities, unfinished.keys() & app.channels.keys())
     of_tenants = [seen for seen in activities if seen.source.tenant is not None and seen.failing.is_long]
     of_tenants.sort(key=lambda seen: -seen.failed_at)
     of_app = [seen for seen in activities if seen.source.tenant is None]
     if limits.failures is not None:
-        problems += _stalled_channels(app, of_app, queues, warnings)
+        problems += _stalled_channels(app, of_app, unfinished, warnings)
         problems += _stalled_tenants(of_app, of_tenants, now)
         failed = app.failed.count(since=moment(now - FAILURE_SECONDS))
         if failed >= limits.failures:
@@ -90,12 +95,31 @@ def check(app: "App") -> Health:
     return Health(queues, workers, problems, warnings, providers.statuses(app.channels, of_app, now), tenants)
 
 
+def _with_unrecorded(app: "App", activities: list[Activity], channels: Iterable[str]) -> list[Activity]:
+    """Add what retrying jobs tell of channels with no success on record, as after an upgrade from release 0.1."""
+    now, known = app.clock.now(), {seen.source: seen for seen in activities}
+    for channel in channels:
+        own = [seen for seen in activities if seen.source.channel == channel]
+        if any(seen.accepted_at or seen.failing.is_long for seen in own):
+            continue
+        recorded_since = min((seen.failing.since or seen.failed_at or now for seen in own), default=now)
+        in_lane = jobs.c.line.contains(f":{channel}:", autoescape=True)
+        query = select(jobs.c.id, jobs.c.history).where(*in_state("delayed", now), in_lane, jobs.c.history.is_not(None))
+        with app.store.read() as connection:
+            retrying = connection.execute(query.limit(10 * VICTIMS)).all()
+        for id, history in retrying:
+            for note in read_history(history).errors:
+                if note.at < recorded_since - _GRACE_SECONDS:
+                    whole = known.setdefault(Source(channel), Activity(Source(channel)))
+                    whole.note_failure(note.at, activity.anonymous(note.message, ()), 0, id)
+    return list(known.values())
+
+
 def _stalled_channels(
-    app: "App", activities: Sequence[Activity], queues: Sequence[QueueStatus], warnings: list[str]
+    app: "App", activities: Sequence[Activity], unfinished: Counter[str], warnings: list[str]
 ) -> Iterator[Problem]:
     """Yield a problem for each channel whose failures no success has followed. Add the lesser cases to `warnings`."""
     now, stalled = app.clock.now(), defaultdict[str, list[Activity]](list)
-    unfinished = sum((Counter(queue.unfinished) for queue in queues), Counter[str]())
     lost_at = {seen.source.channel: seen.lost_at for seen in activities if not seen.source.key}
     for seen in sorted(activities, key=lambda seen: (seen.source.channel, seen.setting)):
         channel, since = seen.source.channel, seen.stalled.since

@@ -4,6 +4,7 @@ So a send costs no write, and a crash loses only a moment's figures.
 """
 
 import math
+import os
 import threading
 import time
 from collections import defaultdict
@@ -18,8 +19,9 @@ from notify._util.limit import Limit
 from notify._util.text import report_outage
 from notify.channels.failover import TENANTS_OWN, Answer
 from notify.channels.profiles import ABOUT_A_PROFILE
+from notify.channels.providers import ProviderChannel
 from notify.channels.push.provider import DeviceGone
-from notify.errors import InvalidRoute, NotConfigured, ProviderDown, Release, StoreError
+from notify.errors import InvalidRoute, NotConfigured, ProviderDown, Release, StoreError, Throttled
 from notify.jobs.execution.outcome import Outcome, describe
 from notify.monitoring import activity, totals
 from notify.monitoring.activity import FAULTS, Activity, Source
@@ -28,6 +30,7 @@ from notify.notifications import fanout
 from notify.notifications.delivery.checks import IN_DIGEST
 from notify.notifications.delivery.pipeline import DeliveryState
 from notify.notifications.receipts import Reported
+from notify.queues.base import PUT_OFF
 from notify.store.database import Store
 
 _WRITE_EVERY = 2.0
@@ -78,8 +81,13 @@ class _Unwritten:
         if not state.delivery.answers:
             self.counts_of(channel, whole.source.key, at).accepted += 1
 
-    def note_unsent(self, state: DeliveryState, at: float, error: BaseException, text: str, is_queued: bool) -> None:
-        """Note a delivery that failed on a channel without providers, or before it reached one."""
+    def note_unsent(
+        self, state: DeliveryState, at: float, error: BaseException, text: str, lasted: float | None
+    ) -> None:
+        """Note a delivery that failed on a channel without providers, or before it reached one.
+
+        A queued attempt `lasted` so many seconds. It is None for `notify_now`.
+        """
         channel, account = state.delivery.channel, state.channel.account
         is_tenants = account is not None or text.startswith(ABOUT_A_PROFILE)
         tenant = str(state.tenant) if is_tenants else None
@@ -91,11 +99,19 @@ class _Unwritten:
         is_fault = tenant is not None or isinstance(error, ProviderDown | NotConfigured)
         own = self.activity_of(channel, "" if tenant is None else TENANTS_OWN, tenant)
         text = activity.anonymous(text, [route] if route else [])
-        own.note_failure(at, text, _faults(error, is_queued) if is_fault else 0, victim)
+        if isinstance(error, Throttled):
+            own.note_throttle(at, text, error.after)
+        else:
+            own.note_failure(at, text, _faults(error, lasted) if is_fault else 0, victim, lasted or 0)
         self.counts_of(channel, own.source.key, at).refused += 1
 
     def note_answer(
-        self, state: DeliveryState, answer: Answer, at: float, secrets: Callable[[], Sequence[str]], is_queued: bool
+        self,
+        state: DeliveryState,
+        answer: Answer,
+        at: float,
+        secrets: Callable[[], Sequence[str]],
+        lasted: float | None,
     ) -> None:
         channel, account = state.delivery.channel, state.channel.account
         provider, failover, error, addresses, is_about_address = answer
@@ -113,21 +129,23 @@ class _Unwritten:
             return
         self.counts_of(channel, key, at).refused += 1
         if account:  # without the error, which is the tenant's
-            self.activity_of(channel, key).note_failure(at, "", 0, None)
+            self.activity_of(channel, key).note_error(at, "")
         text = "It did not answer in time."  # so the attempt was cancelled
         if isinstance(error, Exception):
             text = activity.anonymous(describe(error, [*secrets(), *state.secrets(), *provider.secrets()]), addresses)
-        if isinstance(error, DeviceGone) or (isinstance(error, Release) and not provider.limit.is_exhausted):
-            own.note_failure(at, text, 0, None)  # both are part of normal sending
+        if isinstance(error, DeviceGone):  # which is part of normal sending
+            own.note_error(at, text)
+        elif isinstance(error, Release):
+            own.note_throttle(at, text, error.after)
         elif is_about_address:
             own.note_failure(at, text, 0, addresses[0])
         else:
-            own.note_failure(at, text, _faults(error, is_queued), state.delivery.id)
+            own.note_failure(at, text, _faults(error, lasted), state.delivery.id, lasted or 0)
 
 
-def _faults(error: BaseException, is_queued: bool) -> int:
+def _faults(error: BaseException, lasted: float | None) -> int:
     """An error that every delivery would meet is enough, since the next attempt may be hours away."""
-    return FAULTS if is_queued and isinstance(error, ProviderDown | Release) else 1
+    return FAULTS if lasted is not None and isinstance(error, ProviderDown) else 1
 
 
 def _lowered(limit: Limit) -> str:
@@ -143,6 +161,7 @@ class Tally:
     def __init__(self, store: Store, clock: Clock) -> None:
         self._store = store
         self._clock = clock
+        self._pid = os.getpid()
         self._lock = threading.Lock()
         self._writing = threading.Lock()
         self._unwritten = _Unwritten()
@@ -166,7 +185,7 @@ class Tally:
                     # The worker could not load it, as when it runs older code.
                     error = activity.anonymous(outcome.reason or "", ())
                     self._unwritten.activity_of(attempt.lane).note_failure(now, error, 0, attempt.job.id)
-                if outcome.reason == "expired" and outcome.history.errors:
+                if outcome.reason == "expired" and (outcome.history.errors or PUT_OFF in outcome.history.progress):
                     self._unwritten.activity_of(attempt.lane).lost_at = now
                 if state == "released":
                     continue
@@ -189,13 +208,16 @@ class Tally:
     def _note_delivery(self, outcome: Outcome, state: DeliveryState, at: float) -> None:
         unwritten, answers = self._unwritten, state.delivery.answers
         for answer in answers:
-            unwritten.note_answer(state, answer, at, outcome.attempt.all_secrets, True)
+            unwritten.note_answer(state, answer, at, outcome.attempt.all_secrets, outcome.seconds)
         if outcome.state == "done":
             unwritten.note_sent(state, at)
             if outcome.result and outcome.result.reported:
                 self._note_reported(outcome.result.reported, at)
-        elif outcome.state in ("failed", "retrying") and outcome.error and not answers:
-            unwritten.note_unsent(state, at, outcome.error, outcome.reason or "", True)
+        elif outcome.error and not answers:
+            # Without an answer, a provider's throttle is that of this process's own limit.
+            is_throttled = isinstance(outcome.error, Throttled) and not isinstance(state.channel, ProviderChannel)
+            if is_throttled or outcome.state in ("failed", "retrying"):
+                unwritten.note_unsent(state, at, outcome.error, outcome.reason or "", outcome.seconds)
         answers.clear()  # an error's traceback holds the delivery, and with it the message
 
     def note_inline(
@@ -208,11 +230,11 @@ class Tally:
         with self._lock:
             unwritten, answers = self._unwritten, state.delivery.answers
             for answer in answers:
-                unwritten.note_answer(state, answer, now, lambda: secrets, False)
+                unwritten.note_answer(state, answer, now, lambda: secrets, None)
             if error is None:
                 unwritten.note_sent(state, now)
             elif not answers:
-                unwritten.note_unsent(state, now, error, describe(error, secrets), False)
+                unwritten.note_unsent(state, now, error, describe(error, secrets), None)
             if error is not None and not state.channel.account:
                 unwritten.activity_of(state.delivery.channel).lost_at = now
             answers.clear()
@@ -231,6 +253,8 @@ class Tally:
             self._unwritten.counts_of(channel, key, at).add(ProviderTotals(**{what: 1}))
 
     def write(self) -> None:
+        if os.getpid() != self._pid:  # under gevent, a forked child inherits the timer
+            return
         with self._writing:  # or closing could pass a write that is under way
             with self._lock:
                 unwritten, self._unwritten = self._unwritten, _Unwritten()

@@ -3,7 +3,7 @@
 import asyncio
 
 import pytest
-from sqlalchemy import func, select, update
+from sqlalchemy import delete, func, select, update
 
 from notify import (
     Alerts,
@@ -19,7 +19,7 @@ from notify import (
     Throttled,
     send_to_many,
 )
-from notify.monitoring import health, totals
+from notify.monitoring import activity, health, totals
 from notify.monitoring.activity import Activity, Source
 from notify.store import tables
 from tests.monitoring.test_metrics import scrape
@@ -247,7 +247,60 @@ def test_a_provider_that_hangs_is_failing(mailing):
 
     app = mailing(mail_url=Silent())
     send(app, 3, timeout=1, backoff=3600)
-    assert colour(app) == "red"
+    [seen] = [each for each in app.store.query(activity.read) if each.name]
+    assert (colour(app), seen.failed_at - seen.stalled.since > 0.9) == ("red", True)  # since the attempts began
+
+
+@pytest.mark.parametrize("channel", ["mail", "push"])
+def test_throttling_is_trouble_once_it_has_lasted_for_90_seconds(mailing, push, channel):
+    provider = Scripted()
+    app, errors = mailing(mail_url=provider), provider.errors if channel == "mail" else push.script
+    errors += [Throttled("Slow down.", after=5)] * 100
+    Customer().notify(Note("hello", channel))
+    app.drain()
+    app.drain(advance=35)
+    assert (colour(app), health.check(app).queues[0].retrying) == ("green", 1)
+    app.drain(advance=60)
+    [problem] = health.check(app).problems
+    assert (problem.subject, problem.figure, "Slow down." in problem.message) == (channel, 1, True)
+    errors.clear()
+    app.drain(advance=600)
+    assert colour(app) == "green"
+
+
+def test_one_throttle_is_enough_when_it_asks_for_a_long_wait(mailing, push):
+    app = mailing()
+    push.script.append(Throttled("The daily quota is used up.", after=3600))
+    Customer().notify(Note(), expires=300)
+    app.drain()
+    for _ in range(2):  # the second time, it has expired
+        app.clock.advance(59)
+        assert colour(app) == "red"
+        app.drain(advance=3600)
+
+
+def test_a_channel_without_providers_has_a_row_though_nothing_ever_went(mailing, push):
+    app = mailing()
+    push.script += [Fail("The account is closed.")] * 5
+    send_to_many(map(Customer, range(5)), Note())
+    app.drain()
+    app.clock.advance(59)
+    row = health.check(app).providers[-1]
+    assert (colour(app), row.channel, row.state, row.error) == ("red", "push", "failing", "The account is closed.")
+
+
+def test_mail_that_was_retrying_before_anything_was_recorded_is_red_until_one_goes(mailing, server):
+    app = mailing()
+    server.reply("MAIL", LATER, times=None)
+    send(app, 6, backoff=86400)
+    app.store.transact(lambda connection: connection.execute(delete(tables.providers)))  # as release 0.1 leaves it
+    for _ in range(2):
+        [problem] = health.check(app).problems
+        assert (problem.subject, LATER in problem.message) == ("mail", True)
+        send(app, 1, backoff=86400)
+    server.behave()
+    send(app, 1)
+    assert colour(app) == "green"
 
 
 def test_the_last_error_holds_no_key_and_no_address(mailing):
@@ -279,6 +332,18 @@ def test_a_web_process_writes_what_notify_now_has_seen(mailing, monkeypatch, eve
     app = mailing()
     Customer().notify_now(MAIL)
     eventually(lambda: app.store.query(lambda connection: connection.execute(select(tables.providers)).all()))
+    assert counts(app)[0].accepted == 1
+
+
+def test_a_forked_child_does_not_write_its_parents_figures(mailing, monkeypatch):
+    monkeypatch.setattr("notify.monitoring.tally._WRITE_EVERY", 600)
+    app = mailing()
+    Customer().notify_now(MAIL)
+    with monkeypatch.context() as child:
+        child.setattr("os.getpid", lambda: 0)
+        app.tally.write()
+    assert counts(app)[0].accepted == 0
+    app.tally.write()
     assert counts(app)[0].accepted == 1
 
 

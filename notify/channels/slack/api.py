@@ -5,7 +5,7 @@ from typing import Any
 
 from notify.channels.http import MAYBE_ACCEPTED, NOT_ALLOWED, REFUSED, HttpReply, NoReply, temporary_failure
 from notify.channels.slack.routes import Conversation, Target, Webhook
-from notify.errors import Fail, InvalidRoute, NotifyError, ProviderDown, Release, Retry, UnknownOutcome
+from notify.errors import Fail, InvalidRoute, NotifyError, ProviderDown, Retry, Throttled, UnknownOutcome
 
 _DEFAULT_WAIT = 30.0
 _ERROR_NAME = re.compile("[a-z]+(?:_[a-z]+){0,9}")
@@ -67,7 +67,7 @@ def _lacks_only_images(reply: HttpReply, data: dict[str, Any]) -> bool:
 
 def _by_name(name: str, reply: HttpReply, target: Target) -> NotifyError | None:
     if reply.status == 429 or name in _RATE_LIMITS:
-        return Release("Slack's rate limit was reached.", after=reply.wait(_DEFAULT_WAIT))
+        return Throttled("Slack's rate limit was reached.", after=reply.wait(_DEFAULT_WAIT))
     if name in _TEMPORARY:
         return temporary_failure(f"Slack cannot take the message now ({name}).", reply)
     if name in _MAYBE_POSTED:

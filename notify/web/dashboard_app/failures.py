@@ -52,8 +52,6 @@ def failure(app: "App", request: Request) -> Response:
         job = app.failed.get(id)
         payload = PayloadView(app.channels, app.secrets, job.lane, reveal=False).of(app.failed.payload(id))
     except NotFound:
-        if not (logged or "did" in request.query_params):
-            raise
         return page(request, "failure", job=None, logged=logged)
     if job.recipient and not logged:  # a digest is logged as its items
         items = [deliveries.c.recipient == job.recipient, deliveries.c.job_id == id]

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def health(*, app: "App | None" = None) -> ASGIApp:
-    """200 while notifications are flowing, else 503. It names only kinds of trouble, so it needs no login."""
+    """200 while notifications are flowing, else 503. It names only channels and kinds of problem, and has no login."""
     return Surroundings(_serving(partial(health_response, has_login=False)), app)
 
 
@@ -41,6 +41,8 @@ def health_response(_request: Request, *, has_login: bool = True) -> Response:
     except StoreError:
         return JSONResponse({"ok": False, "problems": ["database"]}, 503)
     answer = {"ok": not problems, "problems": sorted({problem.kind for problem in problems})}
+    if channels := sorted({problem.subject for problem in problems if problem.kind == "failures"} - {""}):
+        answer["channels"] = channels
     if has_login and problems:
         answer["details"] = [problem._asdict() for problem in problems]
     return JSONResponse(answer, 503 if problems else 200)

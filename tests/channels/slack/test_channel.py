@@ -13,7 +13,17 @@ import trustme
 from notify import Recipient
 from notify.channels.slack.message import SlackMessage
 from notify.channels.slack.routes import SlackRoute
-from notify.errors import Fail, InvalidRoute, NotConfigured, NotifyError, ProviderDown, Release, Retry, UnknownOutcome
+from notify.errors import (
+    Fail,
+    InvalidRoute,
+    NotConfigured,
+    NotifyError,
+    ProviderDown,
+    Release,
+    Retry,
+    Throttled,
+    UnknownOutcome,
+)
 from tests.channels.mail.sending import resolve_to_loopback
 from tests.channels.slack.helpers import channel_for, deliver, new_delivery, run, send
 from tests.support.shop import Note
@@ -72,7 +82,7 @@ def test_only_channels_of_the_apps_workspace_need_its_token(server):
 @pytest.mark.parametrize(
     ("kind", "names"),
     [
-        (Release, "ratelimited rate_limited"),
+        (Throttled, "ratelimited rate_limited"),
         (Retry, "service_unavailable request_timeout"),
         (UnknownOutcome, "internal_error fatal_error"),
         (ProviderDown, "invalid_auth not_authed token_revoked token_expired account_inactive missing_scope"),
@@ -86,7 +96,7 @@ def test_web_api_errors(server, kind, names):
         delivery = new_delivery()
         error = failure(server, delivery=delivery)
         assert (name, type(error), delivery.may_have_sent) == (name, kind, kind is UnknownOutcome)
-        assert kind is Release or name in str(error)
+        assert kind is Throttled or name in str(error)
     assert len(server.requests) == len(names.split())
 
 
@@ -155,7 +165,7 @@ def test_replies_that_are_not_slacks_own(server, route, reply, kind):
 def test_a_rate_limit_releases_for_as_long_as_slack_says(server, route, header, wait):
     server.rate_limit(header)
     error = failure(server, route)
-    assert (type(error), error.after, len(server.requests)) == (Release, wait, 1)
+    assert (type(error), error.after, len(server.requests)) == (Throttled, wait, 1)
 
 
 @pytest.mark.parametrize("status", [302, 307])
@@ -252,7 +262,7 @@ def test_loopback_is_never_reached_through_a_proxy(server, route, monkeypatch):
 def test_a_retry_goes_on_from_the_first_unfinished_post(server, route):
     server.accept().rate_limit().accept().reply(503)
     progress = {}
-    for kind, count in ((Release, 1), (Retry, 2)):
+    for kind, count in ((Throttled, 1), (Retry, 2)):
         delivery = new_delivery(progress=progress)
         error = failure(server, route, three_posts(), delivery)
         assert (type(error), f"{count} of 3 posts" in str(error)) == (kind, True)

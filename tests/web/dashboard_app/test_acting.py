@@ -1,5 +1,6 @@
 """What an operator sees while the page refreshes, and before and after an action."""
 
+import re
 import time
 
 import pytest
@@ -222,6 +223,16 @@ def test_a_failed_job_leads_to_its_delivery_and_recipient_and_retry_stays_on_it(
     app.drain()
     refresh(page)
     expect(page.locator("#logged .badge")).to_have_text("sent")
+
+
+def test_the_page_of_a_retried_job_outlasts_a_reload(app, page, visit):
+    fail(app, Import("No file."))
+    visit(f"/failed/job/{app.failed.list()[0].id}")
+    with page.expect_navigation():
+        named(page, "Retry").click()
+    expect(page).to_have_url(re.compile(r"^[^?]+$"))
+    assert page.reload().status == 200
+    expect(page.locator("h1")).to_have_text("This job is not in the failed list")
 
 
 def test_a_batch_counts_what_ran_and_only_a_running_one_is_cancelled(app, page, visit):

@@ -25,6 +25,7 @@ def test_stuck_mail_keeps_it_red_until_one_goes(mailing, server, page, dashboard
         expect(page.locator(".tiles")).to_contain_text("40 of them retrying")
         answer = operator.get("/health")
         assert (answer.status_code, answer.json()["details"][0]["providers"]) == (503, ["smtp"])
+        assert answer.json()["channels"] == ["mail"]
     server.behave()
     app.drain(advance=3600)
     page.clock.run_for(3000)

@@ -213,7 +213,6 @@ def test_jobs_in_redis_are_listed(make_app, operator, redis):
         ("/failed?cause=x&until=soon", 400),
         ("/failed?cause=x&until=2027-01-01", 400),
         ("/deliveries/none", 404),
-        ("/failed/job/none", 404),
         ("/sandbox/none", 404),
         ("/sandbox/..%2Fapp.db/html", 404),
     ],
