@@ -79,7 +79,7 @@ def check(app: "App") -> Health:
     now, activities, warnings = app.clock.now(), app.store.query(activity.read), list[str]()
     unfinished = sum((Counter(queue.unfinished) for queue in queues), Counter[str]())
     if any(queue.retrying for queue in queues):
-        activities = _with_unrecorded(app, activities, unfinished.keys() & app.channels.keys())
+        activities = _with_unrecorded(app, activities, [name for name in app.channels if unfinished[name] >= VICTIMS])
     of_tenants = [seen for seen in activities if seen.source.tenant is not None and seen.failing.is_long]
     of_tenants.sort(key=lambda seen: -seen.failed_at)
     of_app = [seen for seen in activities if seen.source.tenant is None]

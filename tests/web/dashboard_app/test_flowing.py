@@ -44,6 +44,10 @@ def test_mail_that_is_refused_for_good_turns_it_red(mailing, server, page, dashb
     expect(page.locator("#providers .why")).to_contain_text(f"{NEVER} <b>now</b>")
 
 
+def test_the_banner_says_that_the_sandbox_sends_nothing(app, operator):
+    assert "is on, so messages are kept there and not sent." in operator.get("/").text
+
+
 def test_each_provider_has_a_row(mailing, server, page, dashboard_url):  # noqa: F811
     app = mailing(mail_url=[server.url, second := Scripted()])
     server.reply("MAIL", LATER, times=None)
