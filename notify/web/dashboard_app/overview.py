@@ -34,6 +34,7 @@ def overview(app: "App", request: Request) -> Response:
         by_queue=by_queue,
         counts=app.store.query(lambda connection: totals.by_provider(connection, span, since)),
         rates=app.rate_limits,
+        is_sandboxed=app.sandbox.enabled,
         failing_tenants=failing_tenants[:_TENANTS_SHOWN],
         more_tenants=len(failing_tenants[_TENANTS_SHOWN:]),
         retrying=sum(queue.retrying for queue in state.queues),
