@@ -19,7 +19,7 @@ from notify.queues.database import addressees_in, in_state
 from notify.queues.router import QueueRouter
 from notify.store import tables
 from notify.store.dialects import chunks, has_text, starts_with
-from notify.tenancy import prefix_in, tenant_text
+from notify.tenancy import prefix_in, tenant_in, tenant_text
 
 State = Literal["waiting", "delayed", "running"]
 PAGE = 50
@@ -169,5 +169,6 @@ def _shown(job: QueuedJob) -> ListedJob:
             recipient, found = envelope.recipient, addressees_in(envelope.details)
     if recipient:  # a `Recipient` of one address has that address's key
         found.append(recipient.removeprefix(prefix_in(recipient)))
+        tenant = tenant or tenant_in(recipient)
     error = history.errors[-1].message if history.errors else None
     return ListedJob(job.id, name, job.partition, recipient, job.due_at, history.attempts, error, tenant, found, tags)

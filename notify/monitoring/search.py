@@ -119,7 +119,7 @@ def subject_with(connection: Connection, key: str, addresses: Collection[Address
     """
     addressees = [addressee(*each) for each in addresses]
     subject = Subject(
-        recipients=[key],
+        recipients=[key, *(prefix_in(key) + each for each in addressees if prefix_in(key))],
         possible_keys={key, *addressees, *(prefix_in(key) + each for each in addressees)},
         logged_as=[each.address for each in addresses],
         addressees=_stored(_indexed_addressees, connection, addressees),
@@ -132,15 +132,15 @@ def subject_with(connection: Connection, key: str, addresses: Collection[Address
 
 def search(connection: Connection, subject: Subject, text: str, filters: Mapping[str, str], before: str) -> Found:
     """If the subject is in no index, `text` is taken for a tag or a part of a class's name."""
-    found, conditions = Found(), _conditions(filters)
-    if before:  # of two upper bounds SQLite may seek the wider, and read all the rows between
-        conditions.append(table.c.id < before)
+    found, conditions = Found(), _conditions(filters, before)
     # Digits that match no phone number may still be a tag.
     if subject.is_indexed or (subject.addresses and not text.isdecimal()):
         indexed = [starts_with(table.c.id, subject.id)] if subject.id else []
         indexed += [and_(table.c.address == address, *subject.at_addresses) for address in subject.logged_as]
-        indexed += [table.c.recipient == key for key in subject.recipients]
         pages = [log.newest(connection, [one, *conditions], PAGE + 1) for one in indexed]
+        for key in subject.recipients:  # Django's mail is in no tenant, but its key names one
+            own = {**filters, "tenant": ""} if tenant_in(key) == filters.get("tenant") else filters
+            pages.append(log.newest(connection, [table.c.recipient == key, *_conditions(own, before)], PAGE + 1))
         conditions += subject.as_copies
         pages += [log.indexed_under(connection, key, conditions, PAGE + 1, before) for key in subject.addressees]
         records = log.merged(pages)
@@ -158,8 +158,10 @@ def search(connection: Connection, subject: Subject, text: str, filters: Mapping
     return found
 
 
-def _conditions(filters: Mapping[str, str]) -> list[ColumnElement[bool]]:
+def _conditions(filters: Mapping[str, str], before: str = "") -> list[ColumnElement[bool]]:
     conditions = [table.c[name] == filters[name] for name in ("channel", "state", "tenant") if filters.get(name)]
+    if before:  # of two upper bounds SQLite may seek the wider, and read all the rows between
+        conditions.append(table.c.id < before)
     if filters.get("notification"):
         conditions.append(_name_has(filters["notification"]))
     if filters.get("tag"):

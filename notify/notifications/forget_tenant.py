@@ -8,7 +8,7 @@ from itertools import count
 from typing import Any
 
 import msgspec
-from sqlalchemy import Column, Connection, Table, select, update
+from sqlalchemy import Column, ColumnElement, Connection, Table, select, update
 
 from notify._util.aio import off_loop
 from notify.errors import NotifyError
@@ -60,18 +60,25 @@ def forget_tenant(app: Runtime, tenant: TenantId) -> None:
             write(partial(_erase_envelopes, erase, envelopes))
     for page in _mentioning(app, tables.groups.c.callbacks, text):
         write(partial(_erase_callbacks, page, text, now))
+    # Django's mail is in no tenant, but its recipient's key names one.
     repeat(failed.discard, tables.failed_jobs.c.tenant == text)
-    repeat(_erase_deliveries, text, now)
+    repeat(failed.discard, _has_key_under(tables.failed_jobs, prefix))
+    repeat(_erase_deliveries, tables.deliveries.c.tenant == text, now)
+    repeat(_erase_deliveries, _has_key_under(tables.deliveries, prefix), now)
     repeat(inbox.erase_some, tables.inbox.c.tenant == text)
     for rows in _WITH_TENANT:
         repeat(delete_step, rows, rows.c.tenant == text)
     for rows in _WITH_RECIPIENT:
-        # The rest of a key may be any text, and "0" follows the prefix's last character.
-        repeat(delete_step, rows, (rows.c.recipient >= prefix) & (rows.c.recipient < f"{prefix[:-1]}0"))
+        repeat(delete_step, rows, _has_key_under(rows, prefix))
     repeat(delete_step, tables.preferences, tables.preferences.c.recipient == tenant_key(tenant))
     repeat(delete_step, tables.rates, starts_with(tables.rates.c.name, caps.key_prefix([text])))
     for start in keys.prefixes_of(tenant):
         repeat(delete_step, tables.keys, starts_with(tables.keys.c.name, start))
+
+
+def _has_key_under(rows: Table, prefix: str) -> ColumnElement[bool]:
+    """The rest of a key may be any text, and "0" follows the prefix's last character."""
+    return (rows.c.recipient >= prefix) & (rows.c.recipient < f"{prefix[:-1]}0")
 
 
 def _mentioning(app: Runtime, column: Column[str], tenant: str) -> Iterator[Sequence[Any]]:
@@ -133,9 +140,9 @@ def _erase_callbacks(page: Sequence[Any], tenant: str, now: float, connection: C
                 connection.execute(update(tables.groups).where(tables.groups.c.id == id).values(callbacks="{}"))
 
 
-def _erase_deliveries(connection: Connection, tenant: str, now: float) -> int:
+def _erase_deliveries(connection: Connection, own: ColumnElement[bool], now: float) -> int:
     log, parts = tables.deliveries.c, tables.parts.c
-    if rows := connection.execute(select(log.id, log.job_id).where(log.tenant == tenant).limit(PRUNE_STEP)).all():
+    if rows := connection.execute(select(log.id, log.job_id).where(own).limit(PRUNE_STEP)).all():
         awaited = select(parts.id).where(parts.delivery_id.in_({id for row in rows for id in row if id}))
         forget.erase_parts(connection, connection.scalars(awaited).all(), now)
         addresses.erase(connection, [row.id for row in rows])

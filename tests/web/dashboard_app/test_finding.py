@@ -150,6 +150,21 @@ def test_a_copy_that_only_a_failed_attempt_had_did_not_get_the_mail(make_app, op
     assert (listed(operator, q="cc@example.com"), listed(operator, q="new@example.com")) == ([], sent)
 
 
+def test_mail_in_no_tenant_belongs_to_the_tenant_that_its_key_names(make_app, operator, monkeypatch):
+    app = make_app(tenancy=Tenancy())
+    own = Customer().notify(Note("a", "mail"), tenant="acme")
+    key = f"tenant:acme/{Recipient(mail='grace@example.com').notifiable_key()}"
+    monkeypatch.setattr(Recipient, "notifiable_key", lambda _: key)  # as Django's backend does
+    sent, _ = (Recipient(mail=each).notify(Note("a", "mail"), tenant=None) for each in ("grace@example.com", "bad"))
+    assert f"{sent.id}.mail" in waiting(operator, "grace@example.com", tenant="acme")
+    app.drain()
+    assert {f"{own.id}.mail", f"{sent.id}.mail"} <= {*listed(operator, q="grace@example.com", tenant="acme")}
+    assert f"delivery-{sent.id}" in operator.get("/recipient", params={"key": "tenant:acme/Customer:1"}).text
+    assert app.failed.count() == 1
+    app.forget_tenant("acme")
+    assert (app.deliveries(), app.failed.count()) == ([], 0)
+
+
 def test_a_send_to_a_topic_is_not_denied_before_it_is_fanned_out(app, operator):
     Topic("releases").subscribe(Customer())
     Topic("releases").notify(Note())
