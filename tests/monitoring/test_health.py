@@ -251,7 +251,7 @@ def test_a_provider_that_hangs_is_failing(mailing):
     assert (colour(app), seen.failed_at - seen.stalled.since > 0.9) == ("red", True)  # since the attempts began
 
 
-@pytest.mark.parametrize("channel", ["mail"])
+@pytest.mark.parametrize("channel", ["mail", "push"])
 def test_throttling_is_trouble_once_it_has_lasted_for_90_seconds(mailing, push, channel):
     provider = Scripted()
     app, errors = mailing(mail_url=provider), provider.errors if channel == "mail" else push.script
@@ -266,6 +266,17 @@ def test_throttling_is_trouble_once_it_has_lasted_for_90_seconds(mailing, push, 
     errors.clear()
     app.drain(advance=600)
     assert colour(app) == "green"
+
+
+def test_one_throttle_is_enough_when_it_asks_for_a_long_wait(mailing, push):
+    app = mailing()
+    push.script.append(Throttled("The daily quota is used up.", after=3600))
+    Customer().notify(Note(), expires=300)
+    app.drain()
+    for _ in range(2):  # the second time, it has expired
+        app.clock.advance(59)
+        assert colour(app) == "red"
+        app.drain(advance=3600)
 
 
 def test_a_channel_without_providers_has_a_row_though_nothing_ever_went(mailing, push):
