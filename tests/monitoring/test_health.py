@@ -243,9 +243,11 @@ def test_an_alert_names_the_provider_and_does_not_count_as_a_success(mailing, se
 def test_a_provider_that_hangs_is_failing(mailing):
     class Silent(Provider):
         async def send(self, message, delivery):
-            await asyncio.Event().wait()
+            if delivery.timeout <= 1:
+                await asyncio.Event().wait()
 
     app = mailing(mail_url=Silent())
+    send(app, 1)  # the first render may take longer than the timeout
     send(app, 3, timeout=1, backoff=3600)
     [seen] = [each for each in app.store.query(activity.read) if each.name]
     assert (colour(app), seen.failed_at - seen.stalled.since > 0.9) == ("red", True)  # since the attempts began
