@@ -46,6 +46,7 @@ _PARTICULARS = re.compile(r"[^\s@]{0,100}@\S+|'[^']{0,200}'|\b(?![45]\d\d\b|[45]
 RETRIED = "retried"
 """This is the log's reason from a retry by hand until the next attempt."""
 _LEFT_TO_NEWER_RELEASE = 3600
+_LISTED = select(*(c for c in table.c if c.name != "envelope")).order_by(table.c.failed_at.desc(), table.c.id.desc())
 _fields = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
@@ -193,8 +194,7 @@ class FailedJobs:
     def list(self, *, limit: int | None = None, **filters: Unpack[Filters]) -> builtins.list[FailedJob]:
         """Return the matching jobs, newest first."""
         limit = None if limit is None else checked_value(count, limit, "limit", "failed.list()")
-        columns = [column for column in table.c if column.name != "envelope"]
-        query = select(*columns).where(*_conditions(filters)).order_by(table.c.failed_at.desc(), table.c.id.desc())
+        query = _LISTED.where(*_conditions(filters))
         return self._app.store.query(lambda connection: [_read(row) for row in connection.execute(query.limit(limit))])
 
     def count(self, **filters: Unpack[Filters]) -> int:
@@ -203,20 +203,17 @@ class FailedJobs:
 
     def groups(self, limit: int, tenant: TenantId | None = None) -> builtins.list[tuple[FailedJob, int]]:
         """Return each cause's latest job and its count, the latest first."""
-        latest = func.max(table.c.failed_at)
-        causes = (
-            select(table.c.cause, latest, func.count())
-            .where(*_conditions({"tenant": tenant}))
-            .group_by(table.c.cause)
-            .order_by(latest.desc())
-            .limit(limit)
-        )
-        found = self._app.store.query(lambda connection: connection.execute(causes).all())
-        return [
-            (job, count)
-            for cause, at, count in found
-            for job in self.list(limit=1, cause=cause, since=at, tenant=tenant)
-        ]
+        at, own = func.max(table.c.failed_at).label("at"), _conditions({"tenant": tenant})
+        counted = select(table.c.cause, at, func.count().label("jobs")).where(*own).group_by(table.c.cause)
+        causes = counted.order_by(at.desc()).limit(limit).subquery()
+        of_cause = table.c.cause == causes.c.cause, table.c.failed_at == causes.c.at
+        latest = select(select(func.max(table.c.id)).where(*of_cause, *own).scalar_subquery(), causes.c.jobs)
+
+        def read(connection: Connection) -> builtins.list[tuple[FailedJob, int]]:
+            counts = {row[0]: row.jobs for row in connection.execute(latest)}
+            return [(_read(row), counts[row.id]) for row in connection.execute(_LISTED.where(table.c.id.in_(counts)))]
+
+        return self._app.store.query(read)
 
     def get(self, id: str) -> FailedJob:
         return _read(self._row(id))

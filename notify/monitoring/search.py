@@ -178,10 +178,9 @@ def _values_in(*columns: Column[str]) -> Statement:
         if dialect in ("mysql", "mariadb"):  # only these skip the further rows of a value by themselves
             return union(*(select(column).where(is_listed(column, dialect)).distinct() for column in columns))
         value = listed_keys(dialect).subquery("listed").c.value
-        firsts = (
-            select(column).where(column == value).order_by(column).limit(1).scalar_subquery() for column in columns
-        )
-        return select(value).where(or_(*(first.is_not(None) for first in firsts)))
+        # Not "=", for which PostgreSQL scans the table if one value fills it, as an archive's Bcc does.
+        nexts = (select(column).where(column >= value).order_by(column).limit(1) for column in columns)
+        return select(value).where(or_(*(each.scalar_subquery() == value for each in nexts)))
 
     return Statement(build)
 

@@ -284,6 +284,7 @@ def test_every_address_and_key_is_found_across_tenants(make_app, push, operator,
     digested = [Customer(3).notify(Commented(text, channel="push", window=1), tenant="a").id for text in "ab"]
     app.drain()
     app.drain(advance=2)
+    assert [(job.id, count) for job, count in app.failed.groups(5, "a")] == [(job.id, 1) for job in app.failed.list()]
     assert (len(app.deliveries(state="failed")), app.failed.retry_all()) == (3, 2)
     assert {row.notification_id for row in app.deliveries(state="retrying")} > {*digested}
     assert app.deliveries(state="failed") == []
