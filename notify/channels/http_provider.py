@@ -90,19 +90,8 @@ class HttpProvider(Provider):
 
     def failure(self, reply: HttpReply, said: object = None) -> NotifyError:
         """Return what a status usually means. `said` is the service's own account of it."""
-        status, title = reply.status, self.title
         quote = f" It said: {redact(str(said), self.secrets())!r:.300}" if said else ""
-        if status < 300 or status in MAYBE_ACCEPTED:
-            return UnknownOutcome(f"{title}'s reply (HTTP {status}) does not say whether the message was sent.{quote}")
-        if status == 429:
-            return Throttled(f"{title}'s rate limit was reached.{quote}", after=reply.wait(1.0))
-        if status >= 500 or status == 408:
-            return temporary_failure(f"{title} cannot take the message now (HTTP {status}).{quote}", reply)
-        if status in (401, 402, 403):
-            return ProviderDown(f"{title} refused the account (HTTP {status}). Check {self.key_setting}.{quote}")
-        if status in (400, 413, 414, 422):
-            return Fail(f"{title} refused the message (HTTP {status}).{quote}")
-        return ProviderDown(f"The reply (HTTP {status}) is not from {title}'s API. Check the URL and any proxy.{quote}")
+        return failure_of(reply, self.title, self.key_setting, quote)
 
     def no_reply(self, reply: NoReply) -> UnknownOutcome | ProviderDown:
         if reply.request_left:
@@ -115,6 +104,22 @@ class HttpProvider(Provider):
         return ProviderDown(
             f"Cannot connect to {self.title}: {reply.cause}. Check the network and {self.host_setting}."
         )
+
+
+def failure_of(reply: HttpReply, title: str, key_setting: str, quote: str) -> NotifyError:
+    """Return the error that a status of the service `title` usually means. `quote` ends its text."""
+    status = reply.status
+    if status < 300 or status in MAYBE_ACCEPTED:
+        return UnknownOutcome(f"{title}'s reply (HTTP {status}) does not say whether the message was sent.{quote}")
+    if status == 429:
+        return Throttled(f"{title}'s rate limit was reached.{quote}", after=reply.wait(1.0))
+    if status >= 500 or status == 408:
+        return temporary_failure(f"{title} cannot take the message now (HTTP {status}).{quote}", reply)
+    if status in (401, 402, 403):
+        return ProviderDown(f"{title} refused the account (HTTP {status}). Check {key_setting}.{quote}")
+    if status in (400, 413, 414, 422):
+        return Fail(f"{title} refused the message (HTTP {status}).{quote}")
+    return ProviderDown(f"The reply (HTTP {status}) is not from {title}'s API. Check the URL and any proxy.{quote}")
 
 
 def checked_options(query: str, known: Sequence[str]) -> dict[str, str]:

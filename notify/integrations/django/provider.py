@@ -21,7 +21,8 @@ from django.core.mail.backends import console
 from django.db import close_old_connections
 
 from notify.channels.base import Delivery, Receipt
-from notify.channels.http import MAYBE_ACCEPTED, HttpReply, temporary_failure
+from notify.channels.http import HttpReply
+from notify.channels.http_provider import failure_of
 from notify.channels.mail.mime import FinishedMail
 from notify.channels.mail.original import Section, is_container
 from notify.channels.mail.outgoing import Attachment, Mailbox
@@ -36,7 +37,6 @@ from notify.errors import (
     NotConfigured,
     NotifyError,
     ProviderDown,
-    Throttled,
     UnknownOutcome,
 )
 from notify.integrations.django import mailers
@@ -130,7 +130,7 @@ class DjangoProvider(Provider):
         if refusals := _smtp_refusals(error, mail):
             meaning = refused_by(refusals, delivery)
         elif reply := _http_reply(error):
-            meaning = _of_status(reply, text)
+            meaning = failure_of(reply, self._backend.path, "its key", f" It raised {_said(error)}")
             if reply.may_have_acted:
                 return meaning
         elif any(isinstance(e, _NEVER_CONNECTED) or type(e).__name__ in _NEVER_CONNECTED_NAMES for e in _chain(error)):
@@ -192,16 +192,6 @@ def _http_reply(error: Exception) -> HttpReply | None:
         return HttpReply(status, b"") if status else None
     status = getattr(response, "status_code", None)
     return HttpReply(status, b"", response.headers.get("Retry-After")) if status else None
-
-
-def _of_status(reply: HttpReply, text: str) -> NotifyError:
-    if reply.status < 300 or reply.status in MAYBE_ACCEPTED:
-        return UnknownOutcome(f"{text} The mail may have gone.")
-    if reply.status == 429:
-        return Throttled(text, after=reply.wait(1.0))
-    if reply.status >= 500 or reply.status == 408:
-        return temporary_failure(text, reply)
-    return Fail(text) if reply.status in (400, 413, 414, 422) else ProviderDown(text)
 
 
 class _Mime(Message):

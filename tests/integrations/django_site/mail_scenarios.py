@@ -523,7 +523,7 @@ def test_anymails_errors_are_sorted(site, smtp, postmark, status, state, asks_ne
     Recipient(mail=ADA).notify(Hello(), backoff=900)
     app.drain()
     [row] = app.deliveries()
-    assert ("unknown" if "may have gone" in row.reason else row.state) == state
+    assert ("unknown" if "does not say whether" in row.reason else row.state) == state
     assert postmark.key not in row.reason
     app = site(mail_url=[f"django://{POSTMARK}", smtp.url])
     Recipient(mail=ADA).notify(Hello(), backoff=900)
