@@ -5,6 +5,7 @@
 import asyncio
 import logging
 import random
+import re
 import sqlite3
 import tempfile
 import threading
@@ -523,7 +524,7 @@ def test_anymails_errors_are_sorted(site, smtp, postmark, status, state, asks_ne
     Recipient(mail=ADA).notify(Hello(), backoff=900)
     app.drain()
     [row] = app.deliveries()
-    assert ("unknown" if "does not say whether" in row.reason else row.state) == state
+    assert ("unknown" if re.search("may have gone|does not say whether", row.reason) else row.state) == state
     assert postmark.key not in row.reason
     app = site(mail_url=[f"django://{POSTMARK}", smtp.url])
     Recipient(mail=ADA).notify(Hello(), backoff=900)
