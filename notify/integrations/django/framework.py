@@ -58,6 +58,8 @@ class Django(Framework):
             )
 
     def handlers(self, app: "Runtime") -> dict[str, Handler]:
+        if not hasattr(settings, "TASKS"):  # importing the backport patches Django, and loads its admin
+            return {}
         try:
             from notify.integrations.django import tasks
         except ImportError:  # before Django 6, with no backport or an old one
