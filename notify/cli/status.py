@@ -50,7 +50,7 @@ def status(as_json: JsonOption = False, app: AppOption = None) -> None:
         _print_providers(state.providers, now)
         output.say()
     if not workers:
-        output.say("No worker is running. `notify work` starts one.")
+        output.say("`notify work` starts a worker.")
         return
     rows = [(w.host, str(w.pid), span(now - w.started_at.timestamp()), ", ".join(w.queues) or "all") for w in workers]
     output.table(("Worker host", "Pid", "Up", "Queues"), rows, numbers=("Pid", "Up"))

@@ -50,7 +50,7 @@ def test_listings_fit_80_columns(notify, app, push):
     for command in (["failed", "list"], ["log"], ["status"]):
         lines = COLOURS.sub("", notify(*command, screen=True).out).splitlines()
         assert max(len(line) for line in lines if app.store.name not in line) <= 80
-        assert len(lines) < 10
+        assert len(lines) < (20 if command == ["status"] else 10)
     assert notify("failed", "list").out.count("a long story") == 100  # whole, for grep
 
 

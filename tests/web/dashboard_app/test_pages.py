@@ -82,8 +82,9 @@ def test_one_box_finds_by_whatever_the_operator_has(app, operator):
     other = Recipient(mail="alan@example.com").notify(Note("hi", "mail"))
     app.drain()
     own = {f"{sent.id}.mail", f"{sent.id}.sms", f"{skipped.id}.mail"}
-    for text in ("grace@example.com", " Grace@Example.com ", "+1 (415) 555-0100", grace.notifiable_key()):
+    for text in ("grace@example.com", " Grace@Example.com ", grace.notifiable_key()):
         assert set(listed(operator, q=text)) == own, text
+    assert listed(operator, q="+1 (415) 555-0100") == [f"{sent.id}.sms"]  # a Via's route may be anyone's
     assert listed(operator, q="alan@example.com") == listed(operator, q=other.id) == [f"{other.id}.mail"]
     assert listed(operator, q="news") == listed(operator, state="skipped") == [f"{skipped.id}.mail"]
     assert listed(operator, q="grace@example.com", channel="sms", notification="Note") == [f"{sent.id}.sms"]
