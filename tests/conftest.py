@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, settings
-from sqlalchemy import create_engine
+from sqlalchemy import create_engine, event, inspect
 from sqlalchemy.orm import Session
 
 from tests.support.brokers import AWS, Beanstalkd, Moto, RabbitMq, Redis
@@ -143,8 +143,32 @@ def copy_sqlite_tables(tmp_path_factory):
     return copy
 
 
+@pytest.fixture(scope="session")
+def replay_migrations():
+    """Migrates an empty database on a server. After the first, it only repeats the writes, in a third of the time."""
+    from notify.store.database import Store
+
+    writes = {}
+
+    def replay(url):
+        with closing(Store(url)) as store:
+            if any(name.startswith("notify_") for name in inspect(store.engine).get_table_names()):
+                return
+            if known := writes.get(kind := store.engine.name):
+                with store.engine.begin() as connection:
+                    for statement, parameters in known:
+                        connection.exec_driver_sql(statement, parameters)
+                return
+            seen = []
+            event.listen(store.engine, "before_cursor_execute", lambda *call: seen.append(call[2:4]))
+            store.migrate()
+            writes[kind] = [each for each in seen if each[0].split()[0] not in ("SELECT", "SHOW", "DESCRIBE")]
+
+    return replay
+
+
 @pytest.fixture
-def make_app(database_url, push, copy_sqlite_tables):
+def make_app(database_url, push, copy_sqlite_tables, replay_migrations):
     """Configures a migrated default app on the sandbox, with the `push` channel."""
     from notify import configure
 
@@ -153,6 +177,8 @@ def make_app(database_url, push, copy_sqlite_tables):
     def make(**settings):
         if "database" not in settings and database_url.startswith("sqlite:///"):
             copy_sqlite_tables(database_url.removeprefix("sqlite:///"))
+        elif "database" not in settings:
+            replay_migrations(database_url)
         apps.append(configure(**{"database": database_url, "sandbox": True, "channels": {"push": push}, **settings}))
         apps[-1].migrate()
         return apps[-1]

@@ -73,6 +73,6 @@ async def main() -> None:
 def test_users_code_passes_strict_mypy_and_their_mistakes_do_not(tmp_path):
     (tmp_path / "user.py").write_text(USER_CODE)
     # From the project's folder, to share its cache. Under --strict an ignore that is not needed is an error.
-    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", str(tmp_path / "user.py")]
+    command = [sys.executable, "-m", "mypy", "--strict", str(tmp_path / "user.py")]
     result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
