@@ -3,7 +3,6 @@
 import base64
 import dataclasses
 import math
-import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
@@ -70,7 +69,6 @@ SCALARS_BY_TAG = {scalar.tag: scalar for scalar in SCALARS}
 MAX_BYTES = 1024 * 1024
 MAX_OVERFLOW_BYTES = 40 * 1024 * 1024
 _OVERFLOWS_FROM, _LONG_VALUE = 256 * 1024, 512
-_LINK = re.compile(r"""https?://[^\s"'<>]*[^\s"'<>.,;:!?)\]]""")
 MAX_DEPTH = 100
 _ATOMS = {str, int, float, bool, bytes, type(None)}
 _CONTAINERS = (tuple, set, frozenset)
@@ -529,38 +527,3 @@ def _is_its_dict(instance: object) -> bool:
 @lru_cache(maxsize=1024)
 def _has_cached_properties(cls: type) -> bool:
     return any(isinstance(member, cached_property) for base in cls.__mro__ for member in vars(base).values())
-
-
-def texts_in(body: Any) -> Iterator[str]:
-    """Yield a payload's values and the keys of its dicts, as an error might quote them. Fields' names are left out."""
-    return _texts(list(body.values()) if type(body) is dict else body)
-
-
-def _links_in(text: str) -> set[str]:
-    """A spam filter quotes a link, which may be a password reset's, without the escapes of its HTML."""
-    return {form for link in _LINK.findall(text) for form in (link, link.replace("&amp;", "&"))}
-
-
-def _texts(tree: Any) -> Iterator[str]:
-    if type(tree) is list:
-        for child in tree:
-            yield from _texts(child)
-    elif type(tree) is not dict:
-        if tree is not None and type(tree) is not bool:
-            yield str(tree)
-            yield from _links_in(str(tree))
-    elif (tag := tree.get("$")) is None:
-        yield from _texts([*tree, *tree.values()])
-    elif tag in ("object", "pydantic"):
-        yield from _texts([*tree["v"].values(), *tree.get("private", {}).values()])
-    elif tag not in ("model", "member", "overflow"):
-        yield from _texts([tree["v"], tree.get("keys")])
-        if tag in SCALARS_BY_TAG:
-            with suppress(ValueError, LookupError):  # what cannot be loaded is quoted only as it is stored
-                yield from _spellings(SCALARS_BY_TAG[tag].load(tree["v"]))
-
-
-def _spellings(value: object) -> list[str]:
-    if isinstance(value, bytes):
-        return [repr(value)[2:-1], value.decode(errors="replace"), value.hex()]
-    return [str(value), repr(value)]

@@ -11,7 +11,8 @@ from notify.errors import Fail, NotifyError, Release, StoreError
 from notify.jobs import keys
 from notify.jobs.current import CurrentJob
 from notify.jobs.envelope import Envelope, History, Key
-from notify.payload.codec import Classes, texts_in
+from notify.payload.codec import Classes
+from notify.payload.texts import texts_in
 from notify.queues.base import QueuedJob
 
 if TYPE_CHECKING:

@@ -29,7 +29,8 @@ from notify.jobs.execution.outcome import describe
 from notify.jobs.job import Middleware
 from notify.jobs.runtime import Runtime
 from notify.orm.callbacks import ForwardedTransaction
-from notify.payload.codec import Encoder, texts_in
+from notify.payload.codec import Encoder
+from notify.payload.texts import texts_in
 from notify.tenancy import load_tenant
 
 if TYPE_CHECKING:

@@ -14,7 +14,8 @@ from notify.jobs.envelope import BlobRef
 from notify.jobs.execution.attempt import Attempt, Interrupted
 from notify.jobs.runtime import Runtime
 from notify.orm.base import Key
-from notify.payload.codec import Decoder, texts_in
+from notify.payload.codec import Decoder
+from notify.payload.texts import texts_in
 from notify.tenancy import TenantId, load_tenant
 
 _Users = dict[Key, list[Attempt]]

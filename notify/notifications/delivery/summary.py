@@ -18,7 +18,7 @@ from notify.notifications.delivery import checks
 from notify.notifications.delivery.details import details_of
 from notify.notifications.delivery.pipeline import DeliveryState, locale_for, renderer_name
 from notify.notifications.notification import Notification
-from notify.payload.codec import texts_in
+from notify.payload.texts import texts_in
 from notify.queues.base import QueuedJob
 
 if TYPE_CHECKING:
