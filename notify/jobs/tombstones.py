@@ -42,7 +42,7 @@ TENANT = "tenant\t"
 """A tenant's subject is this and its id. No recipient's key has a tab."""
 
 _ROWS_KEPT_SECONDS = 2 * 365 * 86400
-_ANY_TABLE = "in_jobs:any"
+ANY_TABLE = "in_jobs:any"
 """Jobs of 0.1 note no use. The migration leaves this key, whose owner is an id above those of all such jobs."""
 _in_use: "weakref.WeakKeyDictionary[Store, set[type]]" = weakref.WeakKeyDictionary()
 
@@ -227,8 +227,8 @@ class ReusedIdListener:
             if not reuses_keys or not (app := current_app()).orm.is_model_class(cls):
                 return False
             name, lasting = _use_name(own := app.orm.table_of(cls)), lasting_use_name(own)
-            uses = tables_in_use(app, [name, lasting, _ANY_TABLE], connection)
-            return lasting in uses or (bool(uses) and _has_jobs(app, "~" if name in uses else uses[_ANY_TABLE]))
+            uses = tables_in_use(app, [name, lasting, ANY_TABLE], connection)
+            return lasting in uses or (bool(uses) and _has_jobs(app, "~" if name in uses else uses[ANY_TABLE]))
         except StoreError:
             return bool(current_app().queue.clients)  # a broker's jobs go on, and the tombstones are retried
         except NotifyError:

@@ -12,9 +12,9 @@ from sqlalchemy import Column, Connection, Select, func, or_, select
 from notify.errors import NotifyError
 from notify.jobs import keys
 from notify.jobs.envelope import UNREADABLE, dump, read_envelope, read_history
+from notify.jobs.tombstones import ANY_TABLE
 from notify.payload.classes import short_name
 from notify.queues.base import Partition, QueuedJob
-from notify.queues.broker import Broker
 from notify.queues.database import addressees_in, in_state
 from notify.queues.router import QueueRouter
 from notify.store import tables
@@ -126,7 +126,7 @@ def indexed_under(addressees: Collection[str], column: Column[str], before: str 
 
 def last_id_of_first_release(connection: Connection, now: float) -> str | None:
     """Return an id above all that release 0.1 may have made, if it has used this store."""
-    return keys.holders(connection, ["in_jobs:any"], now).get("in_jobs:any")
+    return keys.holders(connection, [ANY_TABLE], now).get(ANY_TABLE)
 
 
 def _page(connection: Connection, queue: QueueRouter, ids: Collection[str], found: Queued) -> list[QueuedJob]:
@@ -144,7 +144,7 @@ def _in_brokers(queue: QueueRouter, name: str | None, running: list[bool], found
         except NotifyError:
             found.unsearched.append(client.broker.name)
             continue
-        if type(client.broker).peek is Broker.peek or max(map(len, held)) >= _BROKER_JOBS_SEARCHED:
+        if not client.broker.can_peek or max(map(len, held)) >= _BROKER_JOBS_SEARCHED:
             found.unsearched.append(client.broker.name)
         candidates += chain(*held)
     return candidates

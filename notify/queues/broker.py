@@ -107,6 +107,10 @@ class Broker:
     def stats(self) -> list[PartitionStats]:
         raise NotImplementedError
 
+    @property
+    def can_peek(self) -> bool:
+        return type(self).peek is not Broker.peek
+
     def peek(self, line: Partition, limit: int, *, running: bool) -> list[bytes]:
         """Return the first bodies that wait, or some that are claimed, if the broker can. The dashboard shows them."""
         return []

@@ -168,7 +168,7 @@ class BrokerClient:
         return [replace(stats, line=self._own(stats.line)) for stats in self.call(self.broker.stats)]
 
     def listed(self, queue: str | None, limit: int, *, running: bool) -> list[QueuedJob]:
-        if type(self.broker).peek is Broker.peek:
+        if not self.broker.can_peek:
             return []
         having = [stats for stats in self.stats() if (stats.running if running else stats.due)]
         having.sort(key=lambda stats: stats.oldest_due_at or 0)

@@ -12,7 +12,6 @@ from notify.errors import NotFound
 from notify.jobs.batches.handle import Batch
 from notify.jobs.batches.listing import Place, places
 from notify.monitoring import listings
-from notify.queues.broker import Broker
 from notify.web.dashboard_app.templating import Form, back, link, page, tenant_of
 
 if TYPE_CHECKING:
@@ -39,7 +38,7 @@ def jobs(app: "App", request: Request) -> Response:
         found=listings.jobs(app.queue, cast(listings.State, state), app.clock.now(), name, tenant_of(request), before),
         is_later_page=bool(before),
         outages=outages,
-        unlisted=[each.broker.name for each in app.queue.clients if type(each.broker).peek is Broker.peek],
+        unlisted=[each.broker.name for each in app.queue.clients if not each.broker.can_peek],
     )
 
 
