@@ -154,6 +154,8 @@ def redis_cluster():
             node.ask("CLUSTER", "ADDSLOTSRANGE", 16384 * place // 3, 16384 * (place + 1) // 3 - 1)
             node.ask("CLUSTER", "MEET", "127.0.0.1", nodes[0].port, buses[0])
         wait_until(lambda: all("cluster_state:ok" in node.ask("CLUSTER", "INFO") for node in nodes), "the cluster")
+        # The state is ok before every node has its link to the others, and what is published until then is lost.
+        wait_until(lambda: all(node.ask("CLUSTER", "NODES").count(" connected") == 3 for node in nodes), "its links")
         yield nodes, f"redis+cluster://127.0.0.1:{nodes[0].port}"
 
 
