@@ -71,10 +71,7 @@ _FIRST_DUE = (
     .with_for_update(skip_locked=True)
 )
 _UPDATE_LISTED = by_primary_key(update(table), table).where(_LISTED)
-_RENEW = _UPDATE_LISTED.values(leased_until=ServerNow() + bindparam("lease"))
-_LEASE = _RENEW.values(token=bindparam("new_token"))
-# Rows are always locked by token and then by id, so renewing and settling cannot deadlock.
-_TOKENS = by_primary_key(select(_c.id, _c.token), table).where(_LISTED).order_by(_c.id).with_for_update()
+_LEASE = _UPDATE_LISTED.values(leased_until=ServerNow() + bindparam("lease"), token=bindparam("new_token"))
 _LOCK_LISTED = by_primary_key(select(*_FIELDS), table).where(_LISTED).with_for_update(skip_locked=True)
 # The order keeps PostgreSQL on the index when its statistics date from a time when every job was running.
 _FIRST_LAPSED = (
@@ -119,6 +116,19 @@ def _claim_from_many(_dialect: str) -> Executable:
     in_turn = select(first_due.c.id).select_from(starts.join(first_due, true())).limit(limit)
     # An array is built once, while PostgreSQL may run an IN's subquery again or join it to a scan.
     return _CLAIM.where(_c.id == any_(func.array(in_turn.scalar_subquery())))
+
+
+@Statement
+def _lock_tokens(dialect: str) -> Executable:
+    """Rows are always locked by token and then by id, so renewing and settling cannot deadlock."""
+    tokens = by_primary_key(select(_c.id, _c.token), table)
+    return tokens.where(is_listed(_c.id, dialect)).order_by(_c.id).with_for_update()
+
+
+@Statement
+def _renew(dialect: str) -> Executable:
+    listed = by_primary_key(update(table), table).where(is_listed(_c.id, dialect))
+    return listed.values(leased_until=ServerNow() + bindparam("lease"))
 
 
 @Statement
@@ -220,7 +230,7 @@ class DatabaseQueue:
         def extend(connection: Connection) -> Claims:
             held = _still_held(connection, jobs)
             for ids in chunks(held):
-                connection.execute(_RENEW, {"ids": ids, "lease": lease})
+                _renew.run(connection, ids=ids, lease=lease)
             return held
 
         return self.store.write_alone(extend)
@@ -351,7 +361,7 @@ def _still_held(connection: Connection, jobs: Sequence[QueuedJob]) -> Claims:
         id: token
         for _, claim in groupby(sorted(jobs, key=attrgetter("token", "id")), attrgetter("token"))
         for ids in chunks(job.id for job in claim)
-        for id, token in connection.execute(_TOKENS, {"ids": ids})
+        for id, token in _lock_tokens.run(connection, ids=ids)
         if (id, token) in claims
     }
 

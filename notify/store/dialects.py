@@ -4,13 +4,14 @@ import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
-from itertools import islice
+from itertools import chain, islice
 from operator import itemgetter
 from typing import Any, TypeVar, cast
 
 import msgspec
 from sqlalchemy import (
     JSON,
+    BigInteger,
     ClauseElement,
     ColumnElement,
     Connection,
@@ -46,6 +47,8 @@ T = TypeVar("T")
 S = TypeVar("S", bound=Select[*tuple[Any, ...]] | Update)
 AnyRow = Row[*tuple[Any, ...]]
 PRUNE_STEP = 500
+_SEVERAL = 100
+"""SQLite inserts rows a third faster when one statement has this many. An upsert would lose more on its journal."""
 
 _NOW = {
     "sqlite": "((julianday('now') - 2440587.5) * 86400.0)",
@@ -112,6 +115,9 @@ class _Compiled:
         binds = [compiled.binds[name] for name in self._names]
         self._constants = {name: bind.value for name, bind in zip(self._names, binds, strict=True) if not bind.required}
         self._converters = [(n, each) for n, bind in enumerate(binds) if (each := _converter(bind.type, dialect))]
+        row = f"({', '.join('?' * len(binds))})"
+        is_sqlite_insert = dialect.name == "sqlite" and self._text.endswith(f"VALUES {row}")
+        self._text_for_several = is_sqlite_insert and self._text.replace(row, ", ".join([row] * _SEVERAL))
         self._values_of = (
             itemgetter(*self._names) if len(binds) > 1 else lambda row: tuple(map(row.__getitem__, self._names))
         )
@@ -119,12 +125,13 @@ class _Compiled:
     def run(self, connection: Connection, rows: Rows) -> Sequence[Any]:
         if self._text_varies:
             result = connection.execute(self._statement, rows)
-        elif connection.get_execution_options() or connection.dispatch.before_cursor_execute:
-            # A user's connection has hooks that must see each statement.
-            result = connection.exec_driver_sql(self._text, self._parameters(rows))
-        else:
-            return self._on_cursor(connection, self._parameters(rows))
-        return result.all() if result.returns_rows else ()
+            return result.all() if result.returns_rows else ()
+        parameters = self._parameters(rows)
+        if self._text_for_several and (whole := len(rows) - len(rows) % _SEVERAL):
+            joined = [tuple(chain(*parameters[start : start + _SEVERAL])) for start in range(0, whole, _SEVERAL)]
+            _execute(connection, self._text_for_several, joined)
+            del parameters[:whole]
+        return _execute(connection, self._text, parameters) if parameters else ()
 
     def _parameters(self, rows: Rows) -> list[Any]:
         values = list(map(self._values_of, [{**row, **self._constants} for row in rows] if self._constants else rows))
@@ -135,22 +142,27 @@ class _Compiled:
             values = list(zip(*columns, strict=True))
         return values if self._is_positional else [dict(zip(self._names, row, strict=True)) for row in values]
 
-    def _on_cursor(self, connection: Connection, parameters: list[Any]) -> Sequence[Any]:
-        if not connection.in_transaction():
-            connection.begin()
-        pooled, cursor = connection.connection, None
-        try:
-            cursor = pooled.cursor()
-            if len(parameters) == 1:
-                cursor.execute(self._text, parameters[0])
-            else:
-                cursor.executemany(self._text, parameters)
-            rows = cursor.fetchall() if cursor.description else ()
-            cursor.close()
-        except BaseException as error:
-            # It wraps the error, and discards a connection that is broken or was interrupted.
-            connection._handle_dbapi_exception(error, None, None, cursor, None)
-        return rows
+
+def _execute(connection: Connection, text: str, parameters: list[Any]) -> Sequence[Any]:
+    if connection.get_execution_options() or connection.dispatch.before_cursor_execute:
+        # A user's connection has hooks that must see each statement.
+        result = connection.exec_driver_sql(text, parameters)
+        return result.all() if result.returns_rows else ()
+    if not connection.in_transaction():
+        connection.begin()
+    pooled, cursor = connection.connection, None
+    try:
+        cursor = pooled.cursor()
+        if len(parameters) == 1:
+            cursor.execute(text, parameters[0])
+        else:
+            cursor.executemany(text, parameters)
+        rows = cursor.fetchall() if cursor.description else ()
+        cursor.close()
+    except BaseException as error:
+        # It wraps the error, and discards a connection that is broken or was interrupted.
+        connection._handle_dbapi_exception(error, None, None, cursor, None)
+    return rows
 
 
 def _converter(type_: Any, dialect: Dialect) -> Callable[[Any], Any] | None:
@@ -216,6 +228,17 @@ def is_listed(column: ColumnElement[str], dialect: str) -> ColumnElement[bool]:
     if dialect == "postgresql":
         return column == any_(func.array(listed_keys(dialect).scalar_subquery()))
     return column.in_(listed_keys(dialect) if dialect == "sqlite" else bindparam("ids", expanding=True))
+
+
+def is_among_numbers(column: ColumnElement[int], numbers: Sequence[int], dialect: str) -> ColumnElement[bool]:
+    """Match the numbers. Where they can be one parameter, neither SQLAlchemy nor the driver handles each in Python."""
+    listed = bindparam(None, numbers, type_=_JsonList)
+    if dialect == "postgresql":
+        items = func.json_array_elements_text(sql_cast(sql_cast(listed, Text), JSON))
+        return column == any_(func.array(select(sql_cast(items, BigInteger)).scalar_subquery()))
+    return column.in_(
+        select(literal_column("value")).select_from(func.json_each(listed)) if dialect == "sqlite" else numbers
+    )
 
 
 def starts_with(column: ColumnElement[str], prefix: str) -> ColumnElement[bool]:

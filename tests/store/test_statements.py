@@ -35,6 +35,13 @@ def test_any_text_is_stored_and_found(write):
     assert not write(lambda c: _values.run(c, ids=[]))
 
 
+@pytest.mark.parametrize("count", [100, 251])
+def test_many_rows_are_each_stored_once(write, count):
+    rows = {f"name {number}": f"value {number}" for number in range(count)}
+    write(lambda c: insert_rows(c, controls, [{"name": name, "value": value} for name, value in rows.items()]))
+    assert dict(write(lambda c: _values.run(c, ids=list(rows)))) == rows
+
+
 def test_a_subclass_of_str_is_stored_and_found_as_its_text(write):
     class Safe(str):  # as Django's SafeString
         def __str__(self):
