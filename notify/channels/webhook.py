@@ -69,10 +69,10 @@ class WebhookChannel(Channel):
 
     async def send(self, route: object, body: str, delivery: Delivery, /) -> Receipt:
         delivery.may_have_sent = False
-        target, id = _checked(route), f"msg_{hashlib.sha256(delivery.id.encode()).hexdigest()[:32]}"
-        headers = {"content-type": "application/json", **self._signed(target, id, body)}
+        (url, _, secrets), id = _checked(route), f"msg_{hashlib.sha256(delivery.id.encode()).hexdigest()[:32]}"
+        headers = {"content-type": "application/json", **self._signed(secrets or self._secrets, id, body)}
         deadline = deadline_in(time_allowed(delivery.timeout))
-        reply = await self._client.post(target.url, body.encode(), headers, deadline, delivery)
+        reply = await self._client.post(url, body.encode(), headers, deadline, delivery)
         if not isinstance(reply, NoReply) and reply.status // 100 == 2:
             return Receipt(id)
         where = self.describe(route)
@@ -94,8 +94,8 @@ class WebhookChannel(Channel):
             raise InvalidRoute(reason)
         raise temporary_failure(f"{where} answered HTTP {reply.status}.", reply)
 
-    def _signed(self, target: WebhookRoute, id: str, body: str) -> dict[str, str]:
-        if not (secrets := target.secret or self._secrets):
+    def _signed(self, secrets: Sequence[str], id: str, body: str) -> dict[str, str]:
+        if not secrets:
             raise NotConfigured(
                 f"Webhooks are signed. Set webhook_secret, or use WebhookRoute(url, secret): {_MAKE_ONE}."
             )
@@ -109,7 +109,7 @@ class WebhookChannel(Channel):
     def describe(self, route: object, /) -> str:
         """Its host alone, since a path often holds a token."""
         try:
-            return _url_and_host(_checked(route).url)[1]
+            return _checked(route)[1]
         except InvalidRoute:
             return "an invalid URL"
 
@@ -117,11 +117,11 @@ class WebhookChannel(Channel):
         """An endpoint is listed as its host and a digest of its URL, which tells it from the host's others."""
         if isinstance(route, str) and _LISTED.fullmatch(route):
             return [route]
-        url, host = _url_and_host(_checked(route).url)
+        url, host, _ = _checked(route)
         return [f"{host[-150:]}#{hashlib.sha256(url.encode(errors='replace')).hexdigest()[:16]}"]
 
     def destinations(self, route: object, body: str, /) -> list[str]:
-        return [_checked(route).url]
+        return [_checked(route)[0]]
 
     def secrets(self, route: object, /) -> list[str]:
         own = (route.url, *_listed(route.secret)) if isinstance(route, WebhookRoute) else (route,)
@@ -139,12 +139,15 @@ def _signer(secret: str) -> "Webhook":
     return Webhook(secret)
 
 
-def _checked(route: object) -> WebhookRoute:
+def _checked(route: object) -> tuple[str, str, list[str]]:
+    """Return a route's URL, its host, and its own secrets."""
     url, secret = (route.url, route.secret) if isinstance(route, WebhookRoute) else (route, None)
-    url, _ = _url_and_host(url if isinstance(url, str) else "")
-    if secret is not None and not _are_secrets(_listed(secret)):
+    url, host = _url_and_host(url if isinstance(url, str) else "")
+    if secret is None:
+        return url, host, []
+    if not _are_secrets(secrets := _listed(secret)):
         raise InvalidRoute(f"A WebhookRoute's secret must be {_MAKE_ONE}.")
-    return WebhookRoute(url, secret and _listed(secret))
+    return url, host, secrets
 
 
 def _listed(secret: Any) -> list[Any]:
