@@ -181,7 +181,7 @@ def _text(head: bytes, text: str, *, ends_mail: bool = False) -> Part:
     if not text.isascii():
         return [_ENCODED % (head, b"base64", b""), _content(content.replace(b"\n", b"\r\n")), b"\r\n"]
     encoding, lacks_end = b"7bit", ends_mail and content[-1:] not in (b"\n", b"")
-    if lacks_end or b"\0" in content or (b"_" in content and b"--=_" in content) or _has_long_line(content):
+    if lacks_end or b"\0" in content or content.rfind(b"--=_") >= 0 or _has_long_line(content):
         encoding, content = b"quoted-printable", b2a_qp(content) + (b"=\n" if lacks_end else b"")
     # One piece, so that a dot at the start of the text is seen to start a line.
     return [_ENCODED % (head, encoding, content.replace(b"\n", b"\r\n"))]
@@ -253,7 +253,7 @@ def _mailbox(mailbox: Mailbox) -> str:
 def _text_header(name: str, value: str) -> str:
     if not fits_unencoded(name, value):
         return f"{name}: {_encoded_words(name, value)}"
-    if len(name) + len(value) + len(": ") <= _LINE:
+    if " " not in value or len(name) + len(value) + len(": ") <= _LINE:
         return f"{name}: {value}"
     # Folded at spaces only, so that a long URL or message id stays whole.
     first, *words = _WORDS.findall(value) or [""]

@@ -36,7 +36,7 @@ def add_unsubscribe(mail: OutgoingMail, url: str, label: str) -> None:
         link = f'<p style="{_STYLE}"><a href="{escape(url)}" style="color:#636a7a">{escape(label)}</a></p>'
         place = end.start() if (end := _END.search(mail.html)) else len(mail.html)
         mail.html = mail.html[:place] + link + mail.html[place:]
-    if url not in mail.text:
+    if mail.text.rfind(url) < 0:
         mail.text = f"{mail.text.rstrip()}\n\n{label}: {url}\n"
     has_own = mail.headers and any(name.lower() == "list-unsubscribe" for name, _ in mail.headers)
     if not has_own and has_personal_link(url):

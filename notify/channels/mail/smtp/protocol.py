@@ -4,7 +4,8 @@ import asyncio
 import re
 import time
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from notify._util.aio import SharedTimer
 
@@ -14,7 +15,7 @@ _MOST_BYTES = 1024 * 1024
 _BYTES_A_TURN = 64 * 1024
 
 
-class Reply(NamedTuple):
+class Reply(Struct):
     code: int
     raw: bytes
 

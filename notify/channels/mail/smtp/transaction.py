@@ -33,9 +33,11 @@ class Transaction:
     async def begin(self, first_reply_by: float, deadline: float) -> bool:
         """Name the sender and the recipients. Return whether the server waits for the body, or no recipient is left."""
         connection, sender = self._connection, self._sender_command()
-        commands = [sender, *(f"RCPT TO:<{address}>" for address in self._recipients), "DATA"]
-        is_pipelined = connection.extension("pipelining") is not None
+        commands = [sender, *map("RCPT TO:<{}>".format, self._recipients), "DATA"]
+        is_pipelined = "pipelining" in connection.extensions
         replies = await connection.ask(commands if is_pipelined else [sender], first_reply_by)
+        if [reply.code for reply in replies] == [250] * (len(commands) - 1) + [354]:
+            return True
         for place, command in enumerate(commands):
             if command == "DATA" and len(self.refusals) == len(self._recipients):
                 break
@@ -52,17 +54,17 @@ class Transaction:
         return False
 
     def _sender_command(self) -> str:
-        mail = self._mail
+        mail, extensions = self._mail, self._connection.extensions
         command = f"MAIL FROM:<{mail.return_path or mail.sender.address}>"
-        if (limit := self._connection.extension("size")) is not None:
+        if (limit := extensions.get("size")) is not None:
             size = self._content.size
             if limit.isdecimal() and 0 < int(limit[:20]) < size:
                 raise self._unfit(f"takes mails of up to {int(limit[:20]):,} bytes, and this one has {size:,}")
             command += f" SIZE={size}"
         if address := mail.non_ascii_address():
-            if self._connection.extension("smtputf8") is None:
+            if "smtputf8" not in extensions:
                 raise self._unfit(f"lacks SMTPUTF8, which the address {address} needs")
-            command += " SMTPUTF8" if self._connection.extension("8bitmime") is None else " SMTPUTF8 BODY=8BITMIME"
+            command += " SMTPUTF8 BODY=8BITMIME" if "8bitmime" in extensions else " SMTPUTF8"
         return command
 
     def _note_refusal(self, place: int, reply: Reply) -> None:
