@@ -2,8 +2,8 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -147,23 +147,11 @@ class Tenants:
 
     def entered(self, tenant: TenantId | None) -> AbstractContextManager[object]:
         """A block that belongs to `tenant`, or to none."""
-        if self.tenancy is None and tenant is None:
-            return _NOTHING
-        return self._inside(tenant)
-
-    @contextmanager
-    def _inside(self, tenant: TenantId | None) -> Iterator[None]:
         if self.tenancy is None:
+            if tenant is None:
+                return _NOTHING
             raise ConfigurationError("This job belongs to a tenant, but this process has no configure(tenancy=...).")
-        block = _NOTHING if tenant is None or self.tenancy.enter is None else self.tenancy.enter(tenant)
-        if not isinstance(block, AbstractContextManager):
-            raise ConfigurationError("Tenancy.enter must return a sync context manager. Put @contextmanager on it.")
-        with block:
-            token = self._entered.set((tenant, self._try_to_read()))
-            try:
-                yield
-            finally:
-                self._entered.reset(token)
+        return _Entered(self, tenant, self.tenancy.enter)
 
     def of_call(self, options: Mapping[str, Any]) -> AbstractContextManager[object]:
         """A block for a call, which may name its tenant."""
@@ -201,6 +189,28 @@ class Tenants:
         if (tenant := self.current()) is not None and key.startswith(prefix_of(tenant)):
             return tenant
         return tenant_in(key)
+
+
+class _Entered:
+    """This is the block of `Tenants.entered`. Each delivery has one, and a generator would cost three times as much."""
+
+    def __init__(self, tenants: Tenants, tenant: TenantId | None, enter: Callable[[Any], Any] | None) -> None:
+        self._tenants = tenants
+        self._tenant = tenant
+        self._enter = enter
+        self._block: AbstractContextManager[object] = _NOTHING
+
+    def __enter__(self) -> None:
+        if self._tenant is not None and self._enter is not None:
+            self._block = self._enter(self._tenant)
+            if not isinstance(self._block, AbstractContextManager):
+                raise ConfigurationError("Tenancy.enter must return a sync context manager. Put @contextmanager on it.")
+            self._block.__enter__()
+        self._token = self._tenants._entered.set((self._tenant, self._tenants._try_to_read()))
+
+    def __exit__(self, *error: Any) -> bool | None:
+        self._tenants._entered.reset(self._token)
+        return self._block.__exit__(*error)
 
 
 def prefix_of(tenant: TenantId) -> str:

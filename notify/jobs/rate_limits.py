@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 _BUCKETS = 50
 _TURN = "notify:turn:"
 _LATENESS = 0.02
-_STORED = (table.c.name, table.c.state, table.c.expires_at)
 
 
 class Throttle(NamedTuple):
@@ -77,8 +76,10 @@ class Window(msgspec.Struct, omit_defaults=True):
         self.buckets = [bucket for bucket in self.buckets if bucket.count]
 
     def expires_at(self, per: float, now: float) -> float:
-        turns = [bucket.last_at for bucket in self.waitlist[-1:] + self.late_waitlist[-1:]]
-        return max([max(now, self.closed_until, *turns) + per, *self.held.values()])
+        latest = max(now, self.closed_until)
+        for waitlist in (self.waitlist, self.late_waitlist):
+            latest = max(latest, waitlist[-1].last_at) if waitlist else latest
+        return max((latest + per, *self.held.values()))
 
     def has_waitlist(self, now: float, *, late: bool) -> bool:
         waitlist = self.late_waitlist if late else self.waitlist
@@ -205,20 +206,20 @@ def windows(
 ) -> Iterator[dict[str, Window]]:
     """Yield the windows with these names, as `window` does. One that counts for a recipient is erased with it."""
     names = sorted(periods)  # so that two workers cannot deadlock
-    stored = {name: (state, expires_at) for name, state, expires_at in _lock(connection, names, now)}
-    found = {name: _decode(stored[name][0]) if name in stored else Window() for name in names}
+    found, before = dict[str, Window](), dict[str, tuple[float, str | None]]()
+    for name, state, expires_at, recipient in _lock(connection, names, now):
+        found[name], before[name] = _decode(state), (expires_at, recipient)
+    found = {name: found.get(name) or Window() for name in names}
     yield found
-    # An expiry is never brought forward, so that most changes leave its index alone.
-    rows = [
-        {
-            "name": name,
-            "state": dump(each),
-            "expires_at": max(each.expires_at(periods[name], now), stored[name][1] if name in stored else 0.0),
-            "recipient": recipients.get(name) if each.buckets or each.held else None,
-        }
-        for name, each in found.items()
-    ]
-    upsert(connection, table, rows)
+    rows, changes_indexes = [], False
+    for name, each in found.items():
+        # An expiry is never brought forward, so that most changes leave its index alone.
+        indexed = before.get(name, (0.0, None))
+        expires_at = max(each.expires_at(periods[name], now), indexed[0])
+        recipient = recipients.get(name) if each.buckets or each.held else None
+        changes_indexes |= (expires_at, recipient) != indexed
+        rows.append({"name": name, "state": dump(each), "expires_at": expires_at, "recipient": recipient})
+    upsert(connection, table, rows, None if changes_indexes else ["state"])
 
 
 def _lock(connection: Connection, names: Sequence[str], now: float) -> Sequence[Any]:
@@ -233,13 +234,13 @@ def _lock(connection: Connection, names: Sequence[str], now: float) -> Sequence[
 @Statement
 def _lock_and_read(_dialect: str) -> Executable:
     new = select(json_items("ids"), literal("{}"), cast(bindparam("now"), Double))
-    insert = postgresql.insert(table).from_select(_STORED, new)
-    return insert.on_conflict_do_update(index_elements=["name"], set_={"state": table.c.state}).returning(*_STORED)
+    insert = postgresql.insert(table).from_select(["name", "state", "expires_at"], new)
+    return insert.on_conflict_do_update(index_elements=["name"], set_={"state": table.c.state}).returning(table)
 
 
 @Statement
 def _states(dialect: str) -> Executable:
-    return select(*_STORED).where(is_listed(table.c.name, dialect))
+    return select(table).where(is_listed(table.c.name, dialect))
 
 
 def count_error(connection: Connection, throttle: Throttle, now: float) -> None:

@@ -6,8 +6,9 @@ counts the place if the message went, and frees it otherwise. A delivery that fi
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Literal, NamedTuple, NotRequired, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
+from msgspec import Struct
 from sqlalchemy import Connection
 
 from notify.jobs import rate_limits, waiting
@@ -30,7 +31,7 @@ class Cap(TypedDict):
     has_digest: NotRequired[bool]
 
 
-class Place(NamedTuple):
+class Place(Struct, frozen=True):
     cap: Cap
     id: str
     until: float = 0.0
@@ -91,6 +92,8 @@ def _room(window: Window, cap: Cap, now: float) -> int:
 
 
 def _windows(connection: Connection, places: Sequence[Place], now: float) -> AbstractContextManager[dict[str, Window]]:
-    caps = {key: place.cap for place in places for key in place.cap["keys"]}
-    periods = {key: cap["per"] for key, cap in caps.items()}
-    return rate_limits.windows(connection, periods, now, {key: cap["recipient"] for key, cap in caps.items()})
+    periods, recipients = {}, {}
+    for place in places:
+        for key in place.cap["keys"]:
+            periods[key], recipients[key] = place.cap["per"], place.cap["recipient"]
+    return rate_limits.windows(connection, periods, now, recipients)

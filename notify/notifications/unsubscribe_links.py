@@ -1,13 +1,14 @@
 """An unsubscribe link carries a signed subscription, so it needs no login and no stored row."""
 
 import hashlib
+import hmac
+from base64 import urlsafe_b64encode
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
-from itsdangerous import BadData, URLSafeSerializer, base64_encode
+import msgspec
+from itsdangerous import BadData, URLSafeSerializer
 
-from notify.jobs.envelope import dump
 from notify.tenancy import StoredTenant
 
 
@@ -35,16 +36,17 @@ class UnsubscribeLinks:
         self._signer = URLSafeSerializer(keys, f"notify.{action}", signer_kwargs=options) if secret_key else None
         # The signer would derive its key anew for each link.
         signer = self._signer and self._signer.make_signer()
-        self._signature = partial(signer.algorithm.get_signature, signer.derive_key()) if signer else None
+        self._keyed = hmac.new(signer.derive_key(), digestmod=hashlib.sha256) if signer else None
 
     def url_for(self, subscription: Subscription) -> str | None:
-        if self._signature is None or not self._portal_url:
+        if self._keyed is None or not self._portal_url:
             return None
-        fields = list(subscription)
-        while fields[-1] is None:
-            fields.pop()
+        fields = subscription[:-1] if subscription.tenant is None else subscription
         # `dumps` would try to compress each, which costs more than signing it and saves next to nothing.
-        token = b".".join([payload := base64_encode(dump(fields)), base64_encode(self._signature(payload))])
+        payload = urlsafe_b64encode(msgspec.json.encode(fields)).rstrip(b"=")
+        signature = self._keyed.copy()
+        signature.update(payload)
+        token = b"%b.%b" % (payload, urlsafe_b64encode(signature.digest()).rstrip(b"="))
         return f"{self._portal_url}/{self._action}/{token.decode()}"
 
     def read(self, token: str) -> Subscription | None:
