@@ -80,7 +80,8 @@ class Orm(Protocol):
     def check_loadable(self, models: Iterable[Any], transaction: Transaction | None) -> None:
         """The check raises if a worker could not load one of the models."""
 
-    def load(self, cls: type, keys: Collection[Key]) -> dict[Key, Any]: ...
+    def load(self, cls: type, keys: Collection[Key], into: JobSession | None = None) -> dict[Key, Any]:
+        """The models belong to no session, unless they are loaded `into` a job's."""
 
     def hidden(self, cls: type, keys: Collection[Key]) -> Collection[Key]:
         """A key that `load` did not find is hidden unless its row is known to be gone. On a replica this raises."""

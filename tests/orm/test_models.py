@@ -39,6 +39,14 @@ def test_keys_of_every_shape_and_inheritance(app, zoo, save, push):
     }
 
 
+@pytest.mark.databases
+def test_only_the_rows_with_the_given_numbers_are_loaded(app, zoo, save):
+    save(Person(id=-3), Guest(id=7), Manager(id=2**31 - 1), Person(id=8))
+    found = app.orm.load(Person, [(id,) for id in (-3, 7, 2**31 - 1, *range(10, 2500))])
+    assert {key: type(model) for key, model in found.items()} == {(-3,): Person, (7,): Guest, (2**31 - 1,): Manager}
+    assert list(app.orm.load(Manager, [(7,), (2**31 - 1,)])) == [(2**31 - 1,)]
+
+
 def test_a_key_given_as_text_does_not_pass_for_a_deleted_row(app, session, push):
     session.add(user := User(id="5"))
     user.notify(Note())

@@ -80,7 +80,7 @@ class DjangoOrm:
                 "Otherwise write a database router, whose db_for_read also names any replica.",
             )
 
-    def load(self, cls: Any, keys: Collection[Key]) -> dict[Key, Any]:
+    def load(self, cls: Any, keys: Collection[Key], into: object = None) -> dict[Key, Any]:
         # Not from a replica, which may not have the row yet.
         rows = cls._base_manager.using(router.db_for_write(cls))
         if not keys:  # the caller wants to know whether the table can be read at all

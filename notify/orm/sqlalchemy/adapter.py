@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import lru_cache
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from pydantic import PydanticSchemaGenerationError, TypeAdapter, ValidationError
@@ -29,6 +30,11 @@ from notify.store.dialects import chunks
 
 if TYPE_CHECKING:
     from notify.jobs.runtime import Runtime
+
+
+_MOST_VALUES = 1000
+"""Every database takes an IN with so many values."""
+_identity_of = attrgetter("identity")
 
 
 def load_model(cls: type, key: str, job_session: JobSession) -> Any:
@@ -176,16 +182,17 @@ class SqlAlchemyOrm:
             self._tables_found.add(state.class_)
         return True
 
-    def load(self, cls: type, keys: Collection[Key]) -> dict[Key, Any]:
-        columns: Any = inspect(cls).primary_key
-        found = {}
-        with self.open_session() as session:
-            for chunk in list(chunks(keys)) or [[]]:
-                for model in session.scalars(select(cls).where(among(columns, chunk))).unique():  # type: ignore[var-annotated]
-                    found[tuple(instance_state(model).identity or ())] = model
+    def load(self, cls: type, keys: Collection[Key], into: JobSession | None = None) -> dict[Key, Any]:
+        mapper: Mapper[Any] = inspect(cls)
+        found: dict[Key, Any] = {}
+        with self.open_session() if into is None else nullcontext(into.session) as session:
+            for chunk in list(chunks(keys, _MOST_VALUES // len(mapper.primary_key))) or [[]]:
+                rows: Any = select(cls).where(queries.among_many(session, mapper, chunk))
+                models: Sequence[Any] = session.scalars(rows).unique().all()
+                found.update(zip(map(_identity_of, map(instance_state, models)), models, strict=True))
             # A key given as "5" comes back as 5, and must not pass for a deleted row.
-            for key in keys:
-                if key not in found and (model := session.get(cls, key)) is not None:
+            for key in set(keys).difference(found):
+                if (model := session.get(cls, key)) is not None:
                     found[key] = model
         return found
 

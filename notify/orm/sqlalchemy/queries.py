@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from sqlalchemy import ColumnElement, Table, inspect, select, tuple_
+from sqlalchemy import ColumnElement, Integer, Table, inspect, select, tuple_
 from sqlalchemy.exc import DBAPIError, UnboundExecutionError
 from sqlalchemy.orm import Mapper, Query, Session, aliased
 from sqlalchemy.orm.attributes import instance_state
@@ -16,13 +16,22 @@ from notify.orm.sqlalchemy.connection_hooks import Effect
 from notify.orm.sqlalchemy.session_hooks import SessionState, effects_of, state_of_session
 from notify.orm.sqlalchemy.sessions import is_own
 from notify.orm.sqlalchemy.transactions import is_open, refuse_unawaited, sessions_of
-from notify.store.dialects import chunks
+from notify.store.dialects import chunks, is_among_numbers
 
 _GROWTH = 4
 
 
 def among(columns: Sequence[Any], keys: Sequence[Key]) -> ColumnElement[bool]:
     return columns[0].in_([key[0] for key in keys]) if len(columns) == 1 else tuple_(*columns).in_(keys)
+
+
+def among_many(session: Session, mapper: Mapper[Any], keys: Sequence[Key]) -> ColumnElement[bool]:
+    """Match as `among` does, but the usual keys faster. A session that picks its database may read them from an IN."""
+    [column, *others], numbers = mapper.primary_key, [key[0] for key in keys]
+    is_usual = not others and isinstance(column.type, Integer) and set(map(type, numbers)) == {int}
+    if is_usual and type(session).get_bind is Session.get_bind and max(map(int.bit_length, numbers)) < 64:
+        return is_among_numbers(column, numbers, session.get_bind(mapper).dialect.name)
+    return among(mapper.primary_key, keys)
 
 
 class Pager:
