@@ -23,6 +23,7 @@ from notify.channels.lifecycle import close_channels
 from notify.channels.mail.render.renderer import MailRenderer
 from notify.channels.profiles import Profiles
 from notify.channels.push import vapid
+from notify.channels.staging import Guard
 from notify.errors import ConfigurationError, UsageError
 from notify.events import discovery
 from notify.events.bus import Events
@@ -42,7 +43,6 @@ from notify.monitoring.alerts import Alerter
 from notify.monitoring.queues import Queues
 from notify.monitoring.tally import Tally
 from notify.notifications import fanout, log, receipts, topics
-from notify.notifications.delivery.guard import Guard
 from notify.notifications.delivery.handler import DeliveryHandler
 from notify.notifications.devices import Devices
 from notify.notifications.forget_tenant import forget_tenant

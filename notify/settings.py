@@ -28,6 +28,7 @@ from notify.channels.base import Channel
 from notify.channels.mail.outgoing import checked_mailbox
 from notify.channels.providers import Provider
 from notify.channels.sms.vonage.receipts import SignatureMethod
+from notify.channels.staging import checked_pattern
 from notify.errors import ConfigurationError, InvalidRoute, UsageError
 from notify.i18n.locales import normalize_locale
 from notify.jobs.execution.handler import JOBS_LANE
@@ -35,7 +36,6 @@ from notify.jobs.options import Rate, category_name, queue_name, read_rate
 from notify.jobs.runtime import Framework
 from notify.monitoring.thresholds import Alerts
 from notify.notifications.categories import Category
-from notify.notifications.delivery.guard import checked_pattern
 from notify.queues.base import DEFAULT
 from notify.queues.broker import Broker
 from notify.queues.urls import WITHOUT_BROKER, broker_for

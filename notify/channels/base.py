@@ -1,6 +1,6 @@
 """What a channel is, and what it is told about the delivery in hand."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -12,6 +12,7 @@ from notify.tenancy import Tenant, TenantId
 
 if TYPE_CHECKING:
     from notify.channels.failover import Answer
+    from notify.channels.staging import Guard
 
 
 @dataclass(slots=True)
@@ -63,13 +64,12 @@ class Receipt:
     """The name of the provider that accepted it, which the failover fills in."""
 
     @staticmethod
-    def of(answer: object) -> "Receipt":
+    def of(answer: object, provider: str | None = None) -> "Receipt":
         """Make a receipt of what a `send` returned."""
         if isinstance(answer, Receipt):
-            return answer
-        if answer is None:
-            return _NO_DETAILS
-        return Receipt(str(answer) if isinstance(answer, str | int) and not isinstance(answer, bool) else None)
+            return answer if provider is None else Receipt(answer.provider_id, answer.note, answer.parts, provider)
+        is_id = isinstance(answer, (str, int)) and not isinstance(answer, bool)
+        return Receipt(str(answer) if is_id else None, None, (), provider) if is_id or provider else _NO_DETAILS
 
 
 _NO_DETAILS = Receipt()
@@ -154,6 +154,13 @@ class Channel:
         """Return a composed message without what is to be decided when it is sent."""
         return message
 
+    def for_staging(
+        self, guard: "Guard", route: Any, message: Any, delivery: Delivery, /
+    ) -> tuple[Any, Any, str | None]:
+        """Return the route and the composed message as the staging guard lets them go, and a note on any change."""
+        guard.check(self.destinations(route, message), message)
+        return route, message, None
+
     def route_in(self, message: Any, /) -> Any:
         """The route that a renderer's result names for itself, if any."""
         return None
@@ -191,6 +198,14 @@ class Channel:
     def main_addresses(self, message: Any, /) -> list[str] | None:
         """Return those of a composed message's `addresses` that are no copies, if it can have several."""
         return None
+
+    def separate_addresses(self, message: Any, /) -> list[str]:
+        """Return a composed message's `addresses` if each gets it as if alone, and so can opt out for itself."""
+        return []
+
+    def without(self, addresses: Collection[str], message: Any, /) -> tuple[Any, Any]:
+        """Return the route and the message for the rest of its `separate_addresses`."""
+        raise NotImplementedError
 
     def senders(self, message: Any, /) -> list[str]:
         """Return whom a composed message may come from. A STOP to any of them blocks it."""

@@ -94,7 +94,7 @@ class ProviderState:
             raise
         else:
             self.breaker.note_success()
-            return Receipt.of(answer)
+            return Receipt.of(answer, self.name)
         finally:
             if throttled:
                 self.limit.push_back(began, throttled[0].after)
@@ -236,12 +236,12 @@ class _Sending:
             delivery.timeout = timeout
         if isinstance(answer, Receipt):
             delivery.answers.append((state, self._failover, None, addresses, False))
-            self._accept(state, answer, addresses)
+            self._accept(answer, addresses)
             self._said.pop(state, None)
             self._addresses = []
             return
         if accepted := [address for address in addresses if address not in answer.errors]:
-            self._accept(state, answer.receipt or Receipt(), accepted)
+            self._accept(Receipt.of(answer.receipt, state.name), accepted)
         first = None if accepted else answer.errors[addresses[0]]
         is_final = addresses[0] in answer.final and not isinstance(answer, _AllRefused)
         is_about_address = is_final or isinstance(first, InvalidRoute)
@@ -253,9 +253,9 @@ class _Sending:
                 self._refusals[address] = {**earlier, state: error}
         self._addresses = [each for each in addresses if each in answer.errors and each not in answer.final]
 
-    def _accept(self, state: ProviderState, receipt: Receipt, addresses: list[str]) -> None:
+    def _accept(self, receipt: Receipt, addresses: list[str]) -> None:
         note_accepted(self._delivery, addresses)
-        self._receipt = joined(self._receipt, Receipt(receipt.provider_id, receipt.note, receipt.parts, state.name))
+        self._receipt = joined(self._receipt, receipt)
         if self._refusals:
             self._refusals = {each: errors for each, errors in self._refusals.items() if each not in addresses}
 

@@ -60,7 +60,7 @@ def formatted(
 _SAFE_SCHEMES = ("http", "https", "mailto", "tel")
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*):")
 # The token is a signed JSON list, plain or compressed, which tells it from an app's own unsubscribe links.
-_UNSUBSCRIBE = re.compile(r"/un(?:subscribe|follow)/(?:WyJ|\.eJ)[\w-]+\.[\w-]{43}")
+_UNSUBSCRIBE = re.compile(r"/un(?:subscribe|follow)/(?:WyJ|\.eJ)[A-Za-z0-9_-]+\.[A-Za-z0-9_-]{43}")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 
 
@@ -92,6 +92,12 @@ def has_personal_link(text: str) -> bool:
 def without_personal_links(text: str) -> str:
     """The text with each unsubscribe link replaced by the preference page, which asks who its reader is."""
     return _UNSUBSCRIBE.sub("/preferences", text)
+
+
+def drop_personal_links(delivery: Delivery) -> None:
+    """Take out the links that act for the recipient, since the message goes to someone else."""
+    link = delivery.unsubscribe_url
+    delivery.unsubscribe_url, delivery.unfollow_url = link and without_personal_links(link), None
 
 
 def checked_link(url: object, extra_schemes: Collection[str] = ()) -> str:

@@ -149,7 +149,8 @@ class Events:
 
     def hears(self, cls: type[Event]) -> bool:
         """Return whether anything listens to such events, so that one is worth making."""
-        self.discover()
+        if not self._has_discovered:  # every job asks several times
+            self.discover()
         return self.lookup.hears(cls)
 
     def _wanting(self, event: Event, transaction: Transaction | None = None) -> list[Listener]:

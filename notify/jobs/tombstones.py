@@ -73,18 +73,25 @@ def subjects_of(key: str) -> list[str]:
     return [key] if (tenant := tenant_in(key)) is None else [key, of_tenant(tenant)]
 
 
+def of_jobs(connection: Connection, envelopes: Sequence[Envelope]) -> dict[str, Tombstone]:
+    """Read what `of_recipient` and `is_tenant_forgotten` need for these jobs."""
+    return find(connection, {key for each in envelopes for key in _keys_in(each) if key} | _tenants_in(envelopes))
+
+
 def in_forgotten_tenants(connection: Connection, envelopes: Sequence[Envelope]) -> list[bool]:
     """Say of each job whether its tenant was erased after its call. Jobs without a tenant cost no query."""
-    subjects = ["" if each.tenant is None else of_tenant(each.tenant) for each in envelopes]
-    gone = find(connection, set(subjects) - {""})
-    return [
-        own in gone and each.created_at <= gone[own].erased_at for own, each in zip(subjects, envelopes, strict=True)
-    ]
+    gone = find(connection, _tenants_in(envelopes))
+    return [is_tenant_forgotten(gone, each) for each in envelopes]
 
 
-def of_recipients(connection: Connection, envelopes: Iterable[Envelope]) -> dict[str, Tombstone]:
-    """Read what `of_recipient` needs for these jobs."""
-    return find(connection, {key for each in envelopes for key in _keys_in(each) if key})
+def _tenants_in(envelopes: Sequence[Envelope]) -> set[str]:
+    return {f"{TENANT}{text}" for text in {tenant_text(each.tenant) for each in envelopes if each.tenant is not None}}
+
+
+def is_tenant_forgotten(gone: Mapping[str, Tombstone], envelope: Envelope) -> bool:
+    """Return whether the job's tenant was erased after its call."""
+    tombstone = gone.get(of_tenant(envelope.tenant)) if gone and envelope.tenant is not None else None
+    return tombstone is not None and envelope.created_at <= tombstone.erased_at
 
 
 def of_recipient(gone: Mapping[str, Tombstone], envelope: Envelope) -> Tombstone | None:

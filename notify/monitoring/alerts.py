@@ -15,6 +15,7 @@ from sqlalchemy import Connection
 from notify import context
 from notify._util.text import report_outage
 from notify.channels.mail.message import MailMessage
+from notify.channels.staging import NOT_ALLOWED
 from notify.errors import DeliveryError, StoreError
 from notify.jobs import keys
 from notify.jobs.envelope import Key
@@ -23,7 +24,6 @@ from notify.monitoring.events import LongWait, QueueBusy
 from notify.monitoring.health import Problem
 from notify.monitoring.tally import is_counted
 from notify.monitoring.thresholds import CHANNELS
-from notify.notifications.delivery.guard import NOT_ALLOWED
 from notify.notifications.delivery.pipeline import NO_ROUTE, SUPPRESSED
 from notify.notifications.notification import Notification
 from notify.notifications.recipients import Recipient

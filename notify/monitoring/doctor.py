@@ -18,11 +18,11 @@ from notify._util.text import counted, redact, span
 from notify.channels.base import Channel
 from notify.channels.lifecycle import loop_of
 from notify.channels.providers import ProviderChannel, answer_of
+from notify.channels.staging import shown
 from notify.errors import BrokerError, NotConfigured, NotifyError, SchemaError
 from notify.jobs.execution.handler import JOBS_LANE, QUARANTINE_LANE
 from notify.jobs.execution.outcome import describe
 from notify.monitoring.queues import QueueStatus
-from notify.notifications.delivery.guard import shown
 from notify.notifications.notification import declared_categories
 from notify.store.schema import VERSION, check_version
 from notify.store.tables import metadata

@@ -134,7 +134,7 @@ def _categories(app: "App", stored: Mapping[str, PreferenceRules]) -> list[str]:
 
 def _verdicts(app: "App", connection: Connection, cases: Sequence[Case]) -> dict[str, dict[Verdict, list[str]]]:
     resolver, verdicts = Resolver(app.categories), dict[str, dict[Verdict, list[str]]]()
-    resolver.read(connection, cases)
+    resolver.read(connection, [key for case in cases for key in case.rows()])
     for case in cases:
         decision = resolver.decide(case)
         is_timed = decision.allowed and not app.channels[case.channel].stored_in

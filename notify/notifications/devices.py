@@ -1,6 +1,7 @@
 """Recipients' devices are stored here. A device has one owner, who is the last to have added it."""
 
-from collections.abc import Collection, Mapping, Sequence
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +9,7 @@ from sqlalchemy import Connection, Executable, select
 
 from notify._util.aio import as_async
 from notify._util.clock import moment
-from notify.channels.push.device import Device, checked_device, id_of, origin_of, token_in
+from notify.channels.push.device import Device, StoredDevices, checked_device, devices_in, id_of, origin_of, token_in
 from notify.errors import InvalidRoute
 from notify.store.dialects import Statement, chunks, delete_listed, is_listed, upsert
 from notify.store.tables import devices as table
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 MOST_DEVICES = 50
 _ROUNDING = 1e-5
+_FRESH_FOR = 1.0
 _row = table.c
 
 
@@ -34,6 +36,27 @@ def read_many(connection: Connection, keys: Collection[str]) -> dict[str, list[D
     for key, platform, token, p256dh, auth, at in sorted(rows, key=lambda row: -row[5]):
         found[key].append(Device(platform, token, p256dh, auth, moment(at), key))
     return found
+
+
+def route_now(
+    route: Any,
+    key: str | None,
+    known: Sequence[Device] | None,
+    known_at: float,
+    read: Callable[[Collection[str]], dict[str, list[Device]]],
+) -> Any:
+    """Return a route with the stored devices as they are now. `known` were read ahead, at that `time.monotonic()`."""
+    if isinstance(route, StoredDevices):
+        if key and (known is None or time.monotonic() - known_at > _FRESH_FOR):
+            # No new ones: they may be those of the key's next owner, since the claim's checks are as old.
+            known = [each for each in read([key])[key] if known is None or each in known]
+        return StoredDevices(known or ())
+    # A route may name stored devices, as they were at the send call.
+    listed = route if isinstance(route, list | tuple | set) else [route]
+    if not (owners := {each.owner for each in listed if isinstance(each, Device) and each.owner}):
+        return route
+    found = read(owners)
+    return [each for each in devices_in(route) if each.owner is None or each in found[each.owner]]
 
 
 def drop_gone(connection: Connection, gone: Mapping[str, float]) -> None:

@@ -9,11 +9,11 @@ import msgspec
 from sqlalchemy import Connection
 
 from notify._util.timezones import LocalTime
+from notify.channels.staging import NOT_ALLOWED
 from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import Key, NewJob, read_envelope
 from notify.notifications.categories import REFUSALS
 from notify.notifications.delivery.details import details_of
-from notify.notifications.delivery.guard import NOT_ALLOWED
 from notify.notifications.delivery.pipeline import NO_INBOX, NO_ROUTE, SUPPRESSED
 
 _UNREACHABLE = (NO_ROUTE, NO_INBOX, SUPPRESSED, NOT_ALLOWED, *REFUSALS)

@@ -30,8 +30,9 @@ from notify.notifications.notification import Notification
 from notify.notifications.plan import Plan, PlannedDelivery, Planner, add_addressees
 from notify.notifications.preferences import Resolver, tenant_key
 from notify.notifications.recipients import plain_route
+from notify.payload.change_detector import ChangeDetector
 from notify.payload.classes import lasting_name
-from notify.payload.codec import ChangeDetector, Encoder
+from notify.payload.codec import Encoder
 from notify.queues.base import SINGLE
 
 if TYPE_CHECKING:
@@ -96,12 +97,16 @@ class Fanout:
         except PayloadError as error:
             return error
 
-    def add_jobs(self, plan: Plan) -> None:
-        """Fill in a plan's jobs before the next recipient is planned, since `via` may change the notification."""
+    def add_jobs(self, plan: Plan, recipient: _Stored | None = None) -> None:
+        """Fill in a plan's jobs before the next recipient is planned, since `via` may change the notification.
+
+        `recipient` is given if it has been encoded already.
+        """
         if is_changed := self._changes and self._changes.has_changed():
             self._store_notification()
-        recipient = self._stored(self._encoder.recipient_json, plan.recipient)
-        own = self._encoder.models
+        own: list[Any] = []
+        if recipient is None:
+            recipient, own = self._stored(self._encoder.recipient_json, plan.recipient), self._encoder.models
         jobs, live = [], False
         for id, planned in plan.deliveries.items():
             fallback_job, is_prompt = None, self._priority == SINGLE and not self._waits(planned)
@@ -234,7 +239,7 @@ class Fanout:
         if state.case and state.case.tenant is not None and state.delivery.unsubscribe_url:
             # The link is part of the snapshot. Only the tenant's row says whether it may be, and that is read once.
             state.resolver = self._resolver
-            if pipeline.decide(state.case._replace(chooser=tenant_key(state.case.tenant))).is_locked:
+            if pipeline.decide(msgspec.structs.replace(state.case, chooser=tenant_key(state.case.tenant))).is_locked:
                 state.delivery.unsubscribe_url = None
         try:
             pipeline.render()

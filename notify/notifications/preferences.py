@@ -218,12 +218,7 @@ def tenant_key(tenant: TenantId) -> str:
 def address_keys(chooser: str, channel: str, addresses: Iterable[str]) -> list[str]:
     """Return the keys under which a `Recipient` of each address has its preferences, in the chooser's tenant."""
     prefix = f"{prefix_in(chooser)}address:"
-    return [key for address in addresses if (key := prefix + _address_digest(channel, address)) != chooser]
-
-
-@lru_cache(maxsize=2048)  # a delivery asks at its claim, and again once it is rendered
-def _address_digest(channel: str, address: str) -> str:
-    return digest(channel, [address])
+    return [key for address in addresses if (key := prefix + digest(channel, [address])) != chooser]
 
 
 def checked_rule(app: "App", rule: Rule) -> Rule:
@@ -234,7 +229,7 @@ def checked_rule(app: "App", rule: Rule) -> Rule:
     return Rule(category, rule.channel and "".join(rule.channel), rule.allowed)
 
 
-class Case(NamedTuple):
+class Case(Struct, frozen=True):
     """A case is what preferences decide about: a category by a channel, for a preference key in a tenant."""
 
     category: str
@@ -257,20 +252,13 @@ class Resolver:
         self._categories = categories
         self._rows: dict[str, PreferenceRules] = {}
 
-    def read(self, connection: Connection, cases: Iterable[Case]) -> None:
-        missing = self._missing(cases)
+    def read(self, connection: Connection, keys: Iterable[str]) -> None:
+        missing = set(keys).difference(self._rows)
         self._rows.update(dict.fromkeys(missing, NO_RULES) | read_many(connection, missing))
 
     def fetch(self, store: Store, cases: Collection[Case]) -> None:
-        if self._missing(cases):
-            store.query(lambda connection: self.read(connection, cases))
-
-    def _missing(self, cases: Iterable[Case]) -> set[str]:
-        return {key for case in cases for key in case.rows() if key not in self._rows}
-
-    def has_none_for(self, keys: Iterable[str]) -> bool:
-        """Return whether these keys have been read, and have no row."""
-        return all(self._rows.get(key) is NO_RULES for key in keys)
+        if keys := [key for case in cases for key in case.rows() if key not in self._rows]:
+            store.query(lambda connection: self.read(connection, keys))
 
     def rules_of(self, key: str) -> PreferenceRules:
         return self._rows[key]

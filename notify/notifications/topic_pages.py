@@ -7,6 +7,7 @@ cannot be planned gets a job of its own, which tries once more and then fails al
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -38,7 +39,7 @@ from notify.queues.base import BULK
 if TYPE_CHECKING:
     from notify.app import App
 
-PAGE = 2000
+PAGE = 4000
 _LONGEST_PAGE = 2.0
 """A page ends after so many seconds of planning, so that a slow `via` cannot run into the job's timeout."""
 _ONCE_REMEMBERED = 90 * 86400
@@ -96,10 +97,11 @@ class _Page(SendCall):
         super().__init__(app, app.enqueuer, planner, "anotify", BULK, False)
         self._key = ""
         """This is the key under which the recipient at hand has subscribed."""
+        self._payloads: dict[str, str] = {}
         self.id = notification_id_of(attempt.job.id)[:26]
         self.tagged_at, self.first_blob = self._details["at"], 2 * self._details["number"]
 
-    def for_one(self) -> list[NewJob]:
+    def for_one(self) -> Sequence[NewJob]:
         attempt = self._attempt
         key = self._key = attempt.envelope.recipient or ""
         gone = self._app.store.read_alone(lambda connection: tombstones.find(connection, [key])).get(key)
@@ -118,7 +120,8 @@ class _Page(SendCall):
         with self._app.store.read() as connection:
             topic = TopicKey(*details["shared"]["topic"])
             rows = subscriptions.page(connection, topic, details["at"], details["after"], PAGE)
-        stored = {key: _parse(payload) for key, payload, _ in rows if key not in excluded}
+        self._payloads = {key: payload for key, payload, _ in rows if key not in excluded}
+        stored = dict(zip(self._payloads, map(_parse, self._payloads.values()), strict=True))
         recipients, jobs, number = self._load(stored), list[NewJob](), details["number"]
         if subscriptions.may_outlive_rows(self._app):
             for key in self._successors_among(recipients, {key: saved_at for key, _, saved_at in rows}):
@@ -134,37 +137,36 @@ class _Page(SendCall):
                 break
         return jobs if last is None else [*jobs, self._next_page(last, max(number, details["number"] + 1))]
 
-    def add_jobs(self, plan: Plan) -> None:
+    def add_jobs(self, plan: Plan, recipient: object = None) -> None:
         if plan.key != self._key:
             raise Fail(f"The subscriber {self._key} now has the key {plan.key}, and may be another. Subscribe it anew.")
-        super().add_jobs(plan)
+        payload = self._payloads.get(self._key, "")
+        super().add_jobs(plan, msgspec.Raw(payload) if payload.startswith('{"$":"model"') else None)
 
     def _load(self, stored: Mapping[str, Any]) -> dict[str, Any]:
         """Return the recipients that can be loaded together. The others' own jobs find out what is wrong."""
-        adopt, found = self._attempt.current.job_session.adopt, dict[type, dict[ModelKey, Any]]()
-        decoder = Decoder(self._app.orm, lambda cls, key: adopt(found[cls][key], shared=False))
-        wanted: defaultdict[type, set[ModelKey]] = defaultdict(set)
-        models, recipients = {}, {}
+        found = dict[type, dict[ModelKey, Any]]()
+        decoder = Decoder(self._app.orm, lambda cls, key: found[cls][key])
+        models: defaultdict[type, dict[str, ModelKey]] = defaultdict(dict)
+        inside: defaultdict[type, set[ModelKey]] = defaultdict(set)
+        others, recipients = {}, {}
         for name, tree in stored.items():
             try:
                 if tree["$"] == "model":  # the usual one needs no walk
-                    cls, key = models[name] = decoder.model_reference(tree)
-                    wanted[cls].add(key)
+                    cls, key = decoder.model_reference(tree)
+                    models[cls][name] = key
                 else:
+                    others[name] = tree
                     for cls, key in decoder.models_in(tree):
-                        wanted[cls].add(key)
+                        inside[cls].add(key)
             except Exception:
                 continue
-        found.update((cls, self._load_models(cls, own)) for cls, own in wanted.items())
-        for name, tree in stored.items():
-            try:
-                if name in models:
-                    cls, key = models[name]
-                    recipients[name] = adopt(found[cls][key], shared=False)
-                else:
-                    recipients[name] = decoder.decode(tree)
-            except Exception:
-                continue
+        for cls in models.keys() | inside.keys():
+            own = found[cls] = self._load_models(cls, inside[cls].union(models[cls].values()))
+            recipients.update({name: own[key] for name, key in models[cls].items() if key in own})
+        for name, tree in others.items():
+            with suppress(Exception):
+                recipients[name] = decoder.decode(tree)
         return recipients
 
     def _successors_among(self, recipients: Mapping[str, Any], saved_at: Mapping[str, float]) -> Iterator[str]:
@@ -176,23 +178,25 @@ class _Page(SendCall):
             yield from (names[key] for key, deleted_at in gone.items() if saved_at[names[key]] < deleted_at)
 
     def _load_models(self, cls: type, keys: Collection[ModelKey]) -> dict[ModelKey, Any]:
+        job_session = self._attempt.current.job_session
         try:
-            return self._app.orm.load(cls, keys)
+            return self._app.orm.load(cls, keys, job_session)
         except Exception:
+            job_session.rollback()
             self._app.orm.load(cls, [])  # raises if no row is at fault, as when the database is away
             return {}
 
     def _leave_out(self, recipient: Any, error: Exception) -> None:
         """The subscriber's own job meets the error again, and reports it."""
 
-    def _jobs_of(self, plan: Plan) -> list[NewJob]:
+    def _jobs_of(self, plan: Plan) -> Sequence[NewJob]:
         for job in plan.jobs:
             if job.wait:  # a delay counts from the call
                 job.not_before, job.wait = max(job.not_before, self.planner.now) + job.wait, 0.0
             if self.planner.sent_once and (planned := plan.deliveries[job.id]).options.get("once"):
                 name = f"sent_once:{keys.digest(self.id, planned.name, plain_route(planned.route))}"
                 job.keys = [*job.keys, Key(name, job.id, _ONCE_REMEMBERED)]  # since each page plans it anew
-        return list(plan.jobs)
+        return plan.jobs
 
     def _next_page(self, after: str, number: int) -> NewJob:
         attempt, details = self._attempt, {**self._details, "after": after, "number": number}

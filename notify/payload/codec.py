@@ -3,15 +3,13 @@
 import base64
 import dataclasses
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address
-from itertools import chain
-from operator import is_
 from pathlib import Path
 from types import MemberDescriptorType
 from typing import Any, NamedTuple
@@ -70,7 +68,6 @@ MAX_BYTES = 1024 * 1024
 MAX_OVERFLOW_BYTES = 40 * 1024 * 1024
 _OVERFLOWS_FROM, _LONG_VALUE = 256 * 1024, 512
 MAX_DEPTH = 100
-_ATOMS = {str, int, float, bool, bytes, type(None)}
 _CONTAINERS = (tuple, set, frozenset)
 _LONGEST_INT_BITS = 14_000  # Python will not read a number of over 4,300 digits
 _HIDDEN_STATE = (list, dict, tuple, set, frozenset, str, bytes, int, float, BaseException, msgspec.Struct)
@@ -323,55 +320,6 @@ def _canonical(tree: Any) -> Any:
     return fields
 
 
-class ChangeDetector:
-    """A detector tells whether a value has changed since it was encoded, far more cheaply than encoding it again.
-
-    It records which objects the value holds, at every depth. Equality would miss `1` becoming `True`.
-    """
-
-    def __init__(self, value: object, orm: Orm) -> None:
-        self._containers: list[Collection[Any]] = []
-        self._with_dict: list[Any] = []
-        self._others: list[Any] = []
-        seen, waiting = set(), [value]
-        while waiting:
-            value = waiting.pop()
-            cls: Any = type(value)
-            if cls in _ATOMS or id(value) in seen or orm.is_model_class(cls):
-                continue
-            seen.add(id(value))
-            if issubclass(cls, Storable | BaseModel) or dataclasses.is_dataclass(cls):
-                if not _is_its_dict(value):
-                    self._others.append(value)
-                    waiting += chain.from_iterable(_views_of(value))
-                else:
-                    self._with_dict.append(value)
-                    waiting.append(vars(value))
-            elif isinstance(value, tuple | frozenset):
-                waiting += value  # only what it holds can change
-            elif isinstance(value, dict | list | set):
-                views = [value, value.values()] if isinstance(value, dict) else [value]
-                self._containers += views
-                waiting += chain.from_iterable(views)
-        views = self._views()
-        self._sizes, self._members = list(map(len, views)), list(chain(map(vars, self._with_dict), *views))
-
-    def has_changed(self) -> bool:
-        views = self._views() if self._others else self._containers
-        members = chain(map(vars, self._with_dict), *views)
-        return list(map(len, views)) != self._sizes or not all(map(is_, members, self._members))
-
-    def _views(self) -> list[Collection[Any]]:
-        return [*self._containers, *chain.from_iterable(map(_views_of, self._others))]
-
-
-def _views_of(instance: Any) -> tuple[Collection[Any], ...]:
-    fields = fields_of(instance)
-    if hasattr(type(instance), "__pydantic_fields_set__"):
-        fields |= (instance.__pydantic_extra__ or {}) | (instance.__pydantic_private__ or {})
-    return fields, fields.values()
-
-
 ModelLookup = Callable[[type, Key], Any]
 Classes = dict[tuple[str, str], type]
 """The decoders of one claim share the classes that they have found, by kind and path."""
@@ -398,13 +346,14 @@ class Decoder:
         self._lookup = lookup
 
     def models_in(self, tree: Any) -> Iterator[tuple[type, Key]]:
+        """Yield the models that a value names, the last first."""
         waiting = [tree] if type(tree) in _NESTED else []
         while waiting:
             node = waiting.pop()
             if type(node) is dict and node.get("$") == "model":
                 yield self.model_reference(node)
                 continue
-            for child in reversed(node.values() if type(node) is dict else node):
+            for child in node.values() if type(node) is dict else node:
                 if type(child) is dict or type(child) is list:
                     waiting.append(child)
 
@@ -470,7 +419,8 @@ class Decoder:
         return list(map(self.decode, stored))
 
     def model_reference(self, tree: dict[str, Any]) -> tuple[type, Key]:
-        return self._class(tree, self._orm.is_model_class), tuple(self._items(tree["v"]))
+        cls, key = self.classes.get(("model", tree["class"])) or self._class(tree, self._orm.is_model_class), tree["v"]
+        return cls, tuple(key if dict not in map(type, key) else self._items(key))
 
     def _pydantic(self, tree: dict[str, Any]) -> BaseModel:
         # Not validated again: a validator that changes its value would change it twice.
@@ -499,7 +449,7 @@ def _rebuild(cls: type, fields: dict[str, Any], tree: dict[str, Any]) -> Any:
     if shape.parameters is not None:
         shape.parameters.fit(fields, tree.get("names"))
     instance: Any = object.__new__(cls)
-    if not _has_slots(cls):
+    if not has_slots(cls):
         vars(instance).update(fields)
         return instance
     # Straight to where each was read from, so that no setter runs twice. A removed field may have no place left.
@@ -512,18 +462,7 @@ def _rebuild(cls: type, fields: dict[str, Any], tree: dict[str, Any]) -> Any:
 
 
 @lru_cache(maxsize=1024)
-def _has_slots(cls: type) -> bool:
+def has_slots(cls: type) -> bool:
     return not cls.__dictoffset__ or any(
         isinstance(m, MemberDescriptorType) for base in cls.__mro__ for m in vars(base).values()
     )
-
-
-def _is_its_dict(instance: object) -> bool:
-    """Return whether the instance's fields are just what its `__dict__` holds."""
-    cls: type = type(instance)
-    return not (_has_slots(cls) or _has_cached_properties(cls))
-
-
-@lru_cache(maxsize=1024)
-def _has_cached_properties(cls: type) -> bool:
-    return any(isinstance(member, cached_property) for base in cls.__mro__ for member in vars(base).values())

@@ -213,10 +213,7 @@ class FakePipeline(Pipeline):
 
     def open(self) -> None:
         self.render()
-        self.find_devices()
-        self.check_opt_out_by_address()
-        self.apply_guard()
-        self.check_addresses()
+        self.check()
         if self.is_called_for:
             self.ask_listeners()
 
@@ -320,7 +317,8 @@ def digests_of(sends: Iterable[FakeSend[Any]]) -> list[FakeSend[Any]]:
         try:
             pipeline = Pipeline(current_app(), state)
             pipeline.render()
-            pipeline.find_devices()
+            if state.channel.uses_devices:
+                pipeline.find_devices()
             pipeline.apply_guard()
         except Skip:
             continue

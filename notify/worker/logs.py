@@ -6,7 +6,6 @@ from typing import Any, Protocol, cast
 
 from notify._util.text import redact, warn_now_and_then
 from notify.jobs.execution.outcome import Outcome
-from notify.jobs.execution.runner import Runner
 from notify.payload.classes import short_name
 
 log = logging.getLogger("notify.jobs")
@@ -19,8 +18,8 @@ class BulkHandler(Protocol):
     def emit_jobs(self, jobs: Sequence[dict[str, Any]]) -> None: ...
 
 
-def note(outcomes: Sequence[Outcome], runner: Runner) -> None:
-    now, routine = runner.app.clock.now(), []
+def note(outcomes: Sequence[Outcome], now: float) -> None:
+    routine = []
     bulk = _sole_bulk_handler()
     for outcome in outcomes:
         for name, error in outcome.attempt.current.provider_errors:
@@ -29,7 +28,7 @@ def note(outcomes: Sequence[Outcome], runner: Runner) -> None:
         level = _LEVELS.get(outcome.state, logging.INFO)
         if not log.isEnabledFor(level):
             continue
-        job = _entry(outcome, runner.handler_of(outcome.attempt).sends, now)
+        job = _entry(outcome, now)
         if bulk is not None and level == logging.INFO:
             routine.append(job)
             continue
@@ -49,7 +48,7 @@ def _sole_bulk_handler() -> BulkHandler | None:
     return cast(BulkHandler, parent.handlers[0]) if getattr(parent.handlers[0], "takes_bulk", False) else None
 
 
-def _entry(outcome: Outcome, sends: bool, now: float) -> dict[str, Any]:
+def _entry(outcome: Outcome, now: float) -> dict[str, Any]:
     attempt = outcome.attempt
     return {
         "id": attempt.job.id,
@@ -57,7 +56,7 @@ def _entry(outcome: Outcome, sends: bool, now: float) -> dict[str, Any]:
         "queue": attempt.job.partition.queue,
         "lane": attempt.lane,
         "recipient": attempt.envelope.recipient,
-        "state": "sent" if sends and outcome.state == "done" else outcome.state,
+        "state": "sent" if attempt.handler.sends and outcome.state == "done" else outcome.state,
         "attempt": attempt.current.attempt,
         "ms": round(outcome.seconds * 1000),
         "reason": outcome.reason,

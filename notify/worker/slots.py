@@ -262,7 +262,7 @@ class Slots:
         self._heartbeat.release(outcome.attempt for outcome in (*written, *lost))
         self._on_written(written, followers)
         with suppress(Exception):  # a user's broken log handler must not stop outcomes from being written
-            logs.note(written, runner)
+            logs.note(written, runner.app.clock.now())
         for outcome in lost:
             if outcome.state != "returned":
                 log.warning("The lease on %s was lost while it ran, so its outcome is dropped.", outcome.attempt.job.id)

@@ -331,11 +331,10 @@ class Worker:
         try:
             while len(attempts) < limit and emptied < min(len(partitions), _MOST_EMPTIED):
                 asked_at, token = time.monotonic(), f"{self.id}-{next(self._claims):x}"
-                jobs, more = self._queue.claim_from(
-                    partitions[emptied:], limit - len(attempts), self._app.clock.now(), token, self._app.lease
-                )
+                now, lease = self._app.clock.now(), self._app.lease
+                jobs, more = self._queue.claim_from(partitions[emptied:], limit - len(attempts), now, token, lease)
                 self._turns.note(job.partition for job in (*jobs[:1], *jobs[-1:]))
-                opened = [self.runner.open(job) for job in jobs]
+                opened = [self.runner.open(job, now) for job in jobs]
                 self.heartbeat.hold(opened, asked_at)
                 attempts += opened
                 emptied += more

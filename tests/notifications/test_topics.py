@@ -81,7 +81,7 @@ def claim_page(app):
     [job] = app.queue.claim(partition, 1, app.clock.now(), "mine", 30)
     runner.prepare([attempt := runner.open(job)])
     with app.activate():
-        attempt.state = runner.handler_of(attempt)._plan(attempt)
+        attempt.state = attempt.handler._plan(attempt)
     attempt.current.job_session.close()
     return runner, runner.conclude(attempt, None)
 

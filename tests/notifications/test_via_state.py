@@ -6,7 +6,8 @@ import pydantic
 import pytest
 
 from notify import Notification, PayloadError, Via, send_to_many
-from notify.payload.codec import ChangeDetector, Encoder
+from notify.payload.change_detector import ChangeDetector
+from notify.payload.codec import Encoder
 from tests.support.shop import Customer, Note
 
 

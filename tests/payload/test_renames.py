@@ -234,8 +234,11 @@ def test_renamed_models_are_found_by_following_the_errors_advice(app, push, save
     names = {"user": "Member", "invoice": "Bill"}
     with deployed(MODELS.format(**names, bases=bases, decorator="")):
         app.drain()
-    assert "@notify.aliases('billing.Invoice')" in rows(app)[0].history
+    assert "aliases=['billing.User']" in rows(app)[0].history
     bases += ", aliases=['billing.User']"
+    with deployed(MODELS.format(**names, bases=bases, decorator="")):
+        app.drain(advance=20)
+    assert "@notify.aliases('billing.Invoice')" in rows(app)[0].history
     with deployed(MODELS.format(**names, bases=bases, decorator="@aliases('billing.Invoice')")):
         app.drain(advance=60)
     assert push.sent == [("Member", "Bill")]

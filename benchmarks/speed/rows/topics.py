@@ -1,6 +1,5 @@
 """These rows hold a topic's call and its fan-out against `send_to_many`, and kill the workers that fan out."""
 
-import sys
 import time
 from contextlib import suppress
 from functools import partial
@@ -11,6 +10,7 @@ from sqlalchemy import text
 from benchmarks.speed.processes import peak_megabytes
 from benchmarks.speed.stage import require
 from benchmarks.speed.targets import Comparison, Contestant, Row
+from benchmarks.speed.trials import start_notify
 
 _APP = "topics_app"
 _PATIENCE = 120
@@ -41,8 +41,7 @@ def _topic(trial, count, kills=0):
     """The figures are of the worker process, from its first committed page on."""
     trial.new_database("sqlite", count)
     call_seconds = trial.step(_APP, "time_call")
-    trial.come_to_rest()
-    worker = trial.start([sys.executable, "-m", "notify", "work", "--app", f"benchmarks.speed.apps.{_APP}"])
+    worker = start_notify(trial, app=_APP)
     marks, peak = [count * (n + 1) // (kills + 1) for n in range(kills)], 0
     seen, deadline, first, cpu = 0, time.monotonic() + _PATIENCE, None, {}
     while True:

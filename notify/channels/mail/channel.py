@@ -2,10 +2,11 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -14,7 +15,7 @@ from notify._util.text import suggestion
 from notify.channels.accounts import Accounts
 from notify.channels.base import Delivery, Receipt, wrong_result
 from notify.channels.failover import Failover
-from notify.channels.mail import mime
+from notify.channels.mail import leaving_out, mime
 from notify.channels.mail.message import MailMessage
 from notify.channels.mail.original import Original
 from notify.channels.mail.outgoing import (
@@ -29,7 +30,8 @@ from notify.channels.mail.render.brand import Brand
 from notify.channels.mail.render.renderer import fit_to_share
 from notify.channels.providers import ProviderChannel
 from notify.channels.refusals import Refusals, combined, joined, sentences
-from notify.channels.text import without_personal_links
+from notify.channels.staging import Guard
+from notify.channels.text import drop_personal_links, without_personal_links
 from notify.errors import ConfigurationError, Fail, InvalidRoute, NotConfigured, NotifyError, ProviderDown, Retry
 from notify.tenancy import Tenant, TenantId
 
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
     from notify.channels.mail.render.renderer import MailRenderer
 
 _DEFAULT = "default"
+_address_of = attrgetter("address")
 _SANDBOX_SENDER = Mailbox("sandbox@localhost")
 _NO_URL = "No mail server is set. Set mail_url (NOTIFY_MAIL_URL), such as smtp://host:587."
 _NO_SENDER = "No sender is set. Set mail_from (NOTIFY_MAIL_FROM), such as 'Shop <shop@example.com>'."
@@ -77,6 +80,16 @@ class MailChannel(ProviderChannel):
     def for_snapshot(self, mail: OutgoingMail, /) -> OutgoingMail:
         return replace(mail, sender=None) if self._is_tenants and mail.sender == self._sender else mail
 
+    def for_staging(
+        self, guard: Guard, route: object, mail: OutgoingMail, delivery: Delivery, /
+    ) -> tuple[object, OutgoingMail, str | None]:
+        mail, note = leaving_out.for_staging(guard, mail)
+        if note is None:
+            return route, mail, None
+        drop_personal_links(delivery)
+        # The route is logged, and a later bounce suppresses what the log names.
+        return self.route_in(mail), mail, note
+
     def route_in(self, message: object, /) -> list[Mailbox] | None:
         if isinstance(message, OutgoingMail):
             return message.to or [*message.cc, *message.bcc]
@@ -97,12 +110,18 @@ class MailChannel(ProviderChannel):
         return address_mail(rendered, None if message.is_bcc_only else route, self._sender)
 
     def addresses(self, route: object, mail: OutgoingMail | None = None, /) -> list[str]:
-        return [each.lower() for each in (mail.recipients if mail else (box.address for box in mailboxes_in(route)))]
+        return list(map(str.lower, mail.recipients if mail else map(_address_of, mailboxes_in(route))))
 
     def main_addresses(self, mail: OutgoingMail, /) -> list[str]:
         if not mail.to and len(mail.recipients) == 1:
             return [mail.recipients[0].lower()]
         return [*dict.fromkeys(box.address.lower() for box in mail.to)]
+
+    def separate_addresses(self, mail: OutgoingMail, /) -> list[str]:
+        return [] if mail.to else self.addresses(None, mail)
+
+    def without(self, addresses: Collection[str], mail: OutgoingMail, /) -> tuple[object, OutgoingMail]:
+        return self.route_in(rest := leaving_out.without(mail, addresses)), rest
 
     def size_of(self, mail: OutgoingMail, /) -> int:
         return len(mail.text) + len(mail.html or "") + sum(len(file.data) for file in mail.attachments)
@@ -132,8 +151,10 @@ class MailChannel(ProviderChannel):
         if receipt and refusals:  # events about those who have it must be known after a later attempt
             progress["receipt"] = msgspec.to_builtins(receipt)
         note = _conclude(mail, refusals, delivery, mailer.setting) if refusals or progress.get("refused") else None
-        receipt = receipt or Receipt()
-        return Receipt(receipt.provider_id or message_id, note or receipt.note, receipt.parts, receipt.provider)
+        if receipt is None or note or not receipt.provider_id:
+            receipt = receipt or Receipt()
+            return Receipt(receipt.provider_id or message_id, note or receipt.note, receipt.parts, receipt.provider)
+        return receipt
 
     def preview(self, route: object, mail: OutgoingMail, delivery: Delivery, /) -> dict[str, bytes]:
         mail = fit_to_share(mail)
@@ -145,7 +166,7 @@ class MailChannel(ProviderChannel):
 
     def describe(self, route: object, /) -> str:
         try:
-            return ", ".join(mailbox.address for mailbox in mailboxes_in(route))
+            return ", ".join(map(_address_of, mailboxes_in(route)))
         except InvalidRoute:
             return repr(route[:100]) if isinstance(route, str) else f"an invalid {type(route).__name__}"
 

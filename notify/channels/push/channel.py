@@ -17,6 +17,7 @@ from notify.channels.push.device import PLATFORMS, SHORTEST_TOKEN, Device, Store
 from notify.channels.push.message import ComposedPush, PushMessage
 from notify.channels.push.provider import DeviceGone, LostReply, OutgoingPush
 from notify.channels.refusals import combined, sentences
+from notify.channels.staging import NOT_ALLOWED, Guard
 from notify.errors import ConfigurationError, Fail, InvalidRoute, NotConfigured, Release, Retry, UnknownOutcome
 from notify.jobs.execution.attempt import Skip
 
@@ -46,6 +47,19 @@ class PushChannel(ProviderChannel):
             raise wrong_result(message, delivery, "a PushMessage or a str")
         devices_in(route)
         return compose(message, delivery, self._link_schemes)
+
+    def for_staging(
+        self, guard: Guard, route: object, push: ComposedPush, delivery: Delivery, /
+    ) -> tuple[object, ComposedPush, str | None]:
+        """A pattern may name a device by its label, or all that a recipient has stored by its key."""
+        is_stored, listed = isinstance(route, StoredDevices), devices_in(route)
+        barred = [each.label for each in listed if not guard.allows(each.label)]
+        if not barred or (is_stored and guard.allows(delivery.recipient_key or "")):
+            return route, push, None
+        kept = [each for each in listed if each.label not in barred]
+        if not (kept or delivery.progress.get("accepted")):
+            raise Skip(NOT_ALLOWED)
+        return StoredDevices(kept) if is_stored else kept, push, f"{NOT_ALLOWED}: {', '.join(barred)}"
 
     async def send(self, route: object, push: ComposedPush, delivery: Delivery, /) -> Receipt:
         """Send to the devices that the delivery's progress has neither as `accepted` nor as `refused` for good."""

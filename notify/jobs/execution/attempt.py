@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
     from notify._util.limit import Account
     from notify.jobs.batches.cancellations import Cancellations
+    from notify.jobs.execution.handler import Handler
 
     # Only a handler names these types. Code that serves every handler leaves them open, and does not use the values.
     State = typing_extensions.TypeVar("State", default=Any)
@@ -52,6 +53,7 @@ class Attempt(Struct, Generic[State], eq=False):
     envelope: Envelope
     history: History
     current: CurrentJob
+    handler: "Handler[State]"
     cls: type | None = None
     """The class of the job or notification, if this process has it."""
     body: Any = None
@@ -86,8 +88,6 @@ class Attempt(Struct, Generic[State], eq=False):
     """The `time.monotonic()` at which it was claimed, or became ready for a slot."""
     cancellations: "Cancellations | None" = None
     """A member of a chain or batch asks here whether it may start."""
-    opens_ahead: bool = False
-    """Whether it starts on a thread before it has a slot, and runs there until it needs one."""
     size: int = 0
     """The bytes of the message that it holds, once it is ready for a slot."""
     account: "Account | None" = None

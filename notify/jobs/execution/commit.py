@@ -100,6 +100,6 @@ def _is_plain_success(outcome: Outcome) -> bool:
     """A plain success holds no key, turn or place in a group, so it needs only its handler's record."""
     envelope = outcome.attempt.envelope
     holds = outcome.freed_keys or envelope.unique or envelope.groups or envelope.policy.at_most_once
-    progress = outcome.history.progress
-    has_notes = progress and any(str(name).startswith(OWN_NOTES) for name in progress)
-    return outcome.state == "done" and not (holds or has_notes)
+    for name in outcome.history.progress:
+        holds = holds or str(name).startswith(OWN_NOTES)
+    return outcome.state == "done" and not holds

@@ -4,6 +4,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
@@ -71,9 +72,9 @@ def load_models(app: Runtime, attempts: Sequence[Attempt]) -> None:
         envelope, attempt.classes = attempt.envelope, decoder.classes
         try:
             attempt.body = _parse(attempt, envelope.body)
-            # Most jobs name no model, and their text shows it sooner than a walk would.
-            if envelope.policy.encrypted or '"model"' in attempt.job.envelope:
-                want(attempt, decoder.models_in(attempt.body))
+            # Most jobs name no model or one, and their text shows it sooner than a whole walk would.
+            if (most := None if envelope.policy.encrypted else attempt.job.envelope.count('"model"')) != 0:
+                want(attempt, islice(decoder.models_in(attempt.body), most))
             for named in blobs.shared_parts(envelope) if envelope.blobs else ():
                 sharing[named].append(attempt)
         except Exception as error:
@@ -133,8 +134,6 @@ def _load(app: Runtime, cls: type, users: _Users) -> None:
 
 def decode(attempt: Attempt, part: str, *, missing_as_none: bool = False) -> Any:
     """Decode a part of the payload, with its models in the job's session. Call it off the event loop."""
-    if type(attempt.body) is dict and part not in attempt.body:
-        return None
 
     def lookup(cls: type, key: Key) -> Any:
         model = attempt.models[cls, key]

@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -86,29 +87,27 @@ class Runner:
         self._timeout = timeout
         self._classes: dict[str, type] = {}
 
-    def handler_of(self, attempt: Attempt) -> Handler:
-        return self._handlers.get(attempt.envelope.kind, self._unknown)
-
-    def open(self, job: QueuedJob) -> Attempt:
+    def open(self, job: QueuedJob, now: float | None = None) -> Attempt:
         app, problem = self.app, None
         try:
             envelope = read_envelope(job.envelope)
         except NotifyError as error:
             envelope, problem = Envelope(0, "", UNREADABLE, job.due_at, Policy(), NO_BODY), error
-        if problem is None and envelope.kind not in self._handlers:
+        handler = self._handlers.get(envelope.kind, self._unknown)
+        if problem is None and handler is self._unknown:
             problem = UnknownClass(
                 f"This release cannot run jobs of the kind {envelope.kind!r}. Upgrade notify-via here."
             )
-        history = read_history(job.history)
-        if history.first_due is None or history.first_due > app.clock.now():  # it was woken before that time
-            history.first_due = min(job.due_at, app.clock.now())
+        history, now = read_history(job.history), now or app.clock.now()
+        if history.first_due is None or history.first_due > now:  # it was woken before that time
+            history.first_due = min(job.due_at, now)
         timeout = envelope.policy.timeout or self._timeout
         batch = Batch(app, envelope.batch) if envelope.batch else None
         cause = StepFailed(history.cause) if history.cause else None
         current = CurrentJob(
             job.id, history.attempts + 1, timeout, app, app.orm.job_session(), batch, cause, job, history.progress
         )
-        attempt: Attempt = Attempt(job, envelope, history, current, self._classes.get(envelope.name), problem=problem)
+        attempt = Attempt(job, envelope, history, current, handler, self._classes.get(envelope.name), problem=problem)
         if attempt.cls is None:
             with suppress(Exception):  # reported when the payload is read
                 attempt.cls = self._classes[envelope.name] = find(envelope.name)
@@ -121,14 +120,15 @@ class Runner:
                 self._read_cancellations(members)
             if of_tenants := [a for a in attempts if a.envelope.tenant is not None]:
                 self._stop_forgotten(of_tenants)
+            by_handler: defaultdict[Handler, list[Attempt]] = defaultdict(list)
             for attempt in attempts:
-                attempt.problem = attempt.problem or self.overdue(attempt) or _crashed(attempt) or self._wait(attempt)
-            for kind, handler in self._handlers.items():
-                if own := [a for a in attempts if a.envelope.kind == kind and a.problem is None]:
-                    handler.prepare(own)
+                attempt.problem = attempt.problem or self.overdue(attempt) or self._hindrance(attempt)
+                if attempt.problem is None:
+                    by_handler[attempt.handler].append(attempt)
+            for handler, own in by_handler.items():
+                handler.prepare(own)
         announces_starts = self.app.events.hears(JobStarted)
         for attempt in attempts:
-            attempt.opens_ahead = self.handler_of(attempt).opens_ahead
             needs_worker = attempt.perishable or attempt.problem or attempt.job.crashes or announces_starts
             if needs_worker or attempt.current.timeout < 1:
                 attempt.quick_place = None
@@ -167,9 +167,11 @@ class Runner:
             return Fail("retry_until has passed." + (f" The last error: {notes[-1].message}" if notes else ""))
         return None
 
-    def _wait(self, attempt: Attempt) -> Release | None:
-        """A unique job that was retried waits until its duplicate has ended."""
+    def _hindrance(self, attempt: Attempt) -> Exception | None:
+        """A job that keeps crashing alone fails. A unique one that was retried waits until its duplicate has ended."""
         app, job, name = self.app, attempt.job, attempt.envelope.unique
+        if job.crashes >= CRASHES_TO_FAIL and job.partition.lane == QUARANTINE_LANE:
+            return WorkerCrashed(f"Its process died {job.crashes} times while running this job alone.")
         if name is None or not attempt.history.awaits_duplicate:
             return None
         now = app.clock.now()
@@ -183,7 +185,7 @@ class Runner:
     async def perform(self, attempt: Attempt, worker_loop: asyncio.AbstractEventLoop, home: Place) -> Outcome:
         """Run an attempt at `home`, in a context of its own, where this sets the app and the current job."""
         executor = WorkerExecutor(attempt, worker_loop, home)
-        if attempt.opens_ahead:
+        if attempt.handler.opens_ahead:
             executor.is_ahead, attempt.place = True, "thread"
         try:
             if attempt.cancellations is not None and attempt.problem is None:
@@ -198,7 +200,7 @@ class Runner:
         except Exception as error:
             attempt.place = "worker"
             return self.conclude(attempt, error)
-        return self.conclude(attempt, await executor.run(self.handler_of(attempt).run))
+        return self.conclude(attempt, await executor.run(attempt.handler.run))
 
     def _enter(self, attempt: Attempt) -> None:
         context.enter(self.app)
@@ -217,7 +219,7 @@ class Runner:
             raise Interrupted(str(error)) from None
 
     def conclude(self, attempt: Attempt, error: Exception | None) -> Outcome:
-        handler = self.handler_of(attempt)
+        handler = attempt.handler
         attempt.left_behind = isinstance(error, Fail) and attempt.place != "worker"
         if error is not None and isinstance(error, Retry | Release) and error.after is not None:
             try:
@@ -258,14 +260,14 @@ class Runner:
         attempt, stored = self.open(job), json.loads(text)
         outcome = Outcome(attempt, **structs.asdict(msgspec.convert(stored, _StoredOutcome)))
         if outcome.result is not None:
-            outcome.result = msgspec.convert(outcome.result, self.handler_of(attempt).result_type)
+            outcome.result = msgspec.convert(outcome.result, attempt.handler.result_type)
         if outcome.state == "failed":
             outcome.error = getattr(errors, outcome.error_type, NotifyError)(outcome.reason)
         return outcome
 
     def after(self, outcome: Outcome) -> Callable[[], Awaitable[None]] | None:
         """The returned step tells hooks and listeners of a committed outcome. It is None if there are none."""
-        hook, event = self.handler_of(outcome.attempt).after(outcome), _event_after(outcome)
+        hook, event = outcome.attempt.handler.after(outcome), _event_after(outcome)
         return None if hook is None and event is None else partial(self._tell, outcome, hook, event)
 
     async def _tell(self, outcome: Outcome, hook: Hook | None, event: JobEvent | None) -> None:
@@ -301,9 +303,3 @@ def _facts_of(attempt: Attempt) -> tuple[str, str, str, str, int, list[str]]:
 def _is_heard(attempt: Attempt, event: type[JobEvent]) -> bool:
     """A queued listener of job events raises none itself, or it would trigger itself for ever."""
     return attempt.current.app.events.hears(event) and SILENT not in attempt.envelope.policy.tags
-
-
-def _crashed(attempt: Attempt) -> Exception | None:
-    if attempt.job.partition.lane == QUARANTINE_LANE and attempt.job.crashes >= CRASHES_TO_FAIL:
-        return WorkerCrashed(f"Its process died {attempt.job.crashes} times while running this job alone.")
-    return None

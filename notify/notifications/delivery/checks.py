@@ -1,7 +1,6 @@
 """These checks are made for a whole claim, before anything is rendered. The first that objects decides."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from itertools import compress
 from typing import TYPE_CHECKING, Any
@@ -15,16 +14,15 @@ from notify.jobs.execution import loading
 from notify.jobs.execution.attempt import Attempt, Skip
 from notify.notifications import caps, suppressions
 from notify.notifications.categories import REFUSALS
-from notify.notifications.delivery.details import case_of, details_of, follow_frequency, joins_digest
-from notify.notifications.delivery.pipeline import DELETED, SUPPRESSED, quiet_until
+from notify.notifications.delivery.details import details_of, follow_frequency, joins_digest
+from notify.notifications.delivery.pipeline import DELETED, SUPPRESSED, DeliveryState, quiet_until
 from notify.notifications.inbox import UNREAD, kept_since
 from notify.notifications.log import notification_id_of
-from notify.notifications.preferences import Case, Resolver, address_keys
+from notify.notifications.preferences import NO_RULES, Resolver, address_keys
 from notify.notifications.subscriptions import TopicKey
 from notify.payload.codec import Decoder
 from notify.store.dialects import chunks
 from notify.store.tables import deliveries, inbox
-from notify.tenancy import load_tenant
 
 if TYPE_CHECKING:
     from notify.app import App
@@ -32,6 +30,7 @@ if TYPE_CHECKING:
 CANCELLED, READ, QUIET_HOURS, IN_DIGEST = "cancelled", "read", "quiet_hours", "digest"
 UNFOLLOWED = "unfollowed"
 Objections = Iterator[tuple[Attempt, Exception]]
+States = Mapping[Attempt, DeliveryState]
 Step = Callable[["App", Connection, Sequence[Attempt]], Objections]
 
 
@@ -55,7 +54,7 @@ def _read_among(connection: Connection, items: Collection[tuple[str, str]], prun
 
 
 def _forgotten(app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Objections:
-    gone = tombstones.of_recipients(connection, (attempt.envelope for attempt in attempts))
+    gone = tombstones.of_jobs(connection, [attempt.envelope for attempt in attempts])
     for attempt in attempts if gone else ():
         envelope, details = attempt.envelope, details_of(attempt.envelope)
         if (tombstone := tombstones.of_recipient(gone, envelope)) is None:
@@ -70,10 +69,12 @@ def _forgotten(app: "App", connection: Connection, attempts: Sequence[Attempt]) 
 
 def _cancelled(app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Objections:
     """Cancelling a whole `send_to_many` covers each of its recipients, whose ids start with its id."""
-    ids = {attempt: notification_id_of(attempt.job.id) for attempt in attempts}
-    marks = {attempt: {keys.cancel_mark(id), keys.cancel_mark(id[:26])} for attempt, id in ids.items()}
-    found = keys.holders(connection, list({mark for own in marks.values() for mark in own}), app.clock.now())
-    return ((attempt, Skip(CANCELLED)) for attempt, own in marks.items() if found and not own.isdisjoint(found))
+    ids = [notification_id_of(attempt.job.id) for attempt in attempts]
+    marks = list(map(keys.cancel_mark, {*ids, *(id[:26] for id in ids)}))
+    found = keys.holders(connection, marks, app.clock.now())
+    for attempt, id in zip(attempts, ids, strict=True) if found else ():
+        if keys.cancel_mark(id) in found or keys.cancel_mark(id[:26]) in found:
+            yield attempt, Skip(CANCELLED)
 
 
 def _tag_cancelled(app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Objections:
@@ -100,22 +101,23 @@ def _read(app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Ob
     return ((attempt, Skip(READ)) for attempt, id in asking.items() if id in read)
 
 
-def case_in(attempt: Attempt) -> Case | None:
-    return case_of(details_of(attempt.envelope), load_tenant(attempt.envelope.tenant))
-
-
-def _unwanted(resolver: Resolver, app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Objections:
-    asking, now = {attempt: case for attempt in attempts if (case := case_in(attempt))}, app.clock.now()
-    resolver.read(connection, asking.values())
+def _unwanted(
+    states: States, resolver: Resolver, app: "App", connection: Connection, attempts: Sequence[Attempt]
+) -> Objections:
+    asking, now = {attempt: case for attempt in attempts if (case := states[attempt].case)}, app.clock.now()
+    resolver.read(connection, [key for case in asking.values() for key in case.rows()])
     for attempt, case in asking.items():
-        details, channel = details_of(attempt.envelope), app.channels.get(case.channel)
-        if not (decision := resolver.decide(case)).allowed:
-            yield attempt, Skip(decision.reason)
+        state, details = states[attempt], states[attempt].details
+        state.resolver, state.decision = resolver, resolver.decide(case)
+        if not state.decision.allowed:
+            yield attempt, Skip(state.decision.reason)
+            continue
+        if resolver.rules_of(case.chooser) is NO_RULES:
             continue
         frequency = resolver.frequency_of(case)
         if frequency == "now" or not (attempt.history.attempts or attempt.job.crashes):  # else it may have gone
             follow_frequency(details, frequency)
-        if channel is not None and not joins_digest(details) and (end := quiet_until(resolver, case, channel, now)):
+        if not joins_digest(details) and (end := quiet_until(resolver, case, state.channel, now)):
             if not attempt.history.attempts:
                 attempt.history.first_due = end  # so that the night does not use up its `retry_until`
             yield attempt, Release(QUIET_HOURS, after=end - now)
@@ -123,7 +125,8 @@ def _unwanted(resolver: Resolver, app: "App", connection: Connection, attempts: 
 
 def _for_digest(app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Objections:
     """The job of a digest's item ends here, and the commit that records it adds it to the digest."""
-    return ((attempt, Skip(IN_DIGEST)) for attempt in attempts if _joins_unloaded(attempt))
+    items = (attempt for attempt in attempts if "digest" in attempt.envelope.details)
+    return ((attempt, Skip(IN_DIGEST)) for attempt in items if _joins_unloaded(attempt))
 
 
 def _joins_unloaded(attempt: Attempt) -> bool:
@@ -137,40 +140,42 @@ SEND_STEPS: tuple[Step, ...] = (_cancelled, _tag_cancelled)
 ITEM_STEPS: tuple[Step, ...] = (*SEND_STEPS, _unfollowed, _read)
 
 
-def claim_steps(resolver: Resolver) -> tuple[Step, ...]:
-    return (_forgotten, *ITEM_STEPS, partial(_unwanted, resolver), _for_digest)
+def claim_steps(states: States, resolver: Resolver) -> tuple[Step, ...]:
+    return (_forgotten, *ITEM_STEPS, partial(_unwanted, states, resolver), _for_digest)
 
 
 def apply(app: "App", attempts: Sequence[Attempt], steps: Sequence[Step]) -> None:
     """Set the `problem` of each attempt that is not to go now."""
+    going = [attempt for attempt in attempts if attempt.problem is None]
     with app.store.read() as connection:
         for step in steps:
-            for attempt, objection in step(app, connection, [a for a in attempts if a.problem is None]):
-                attempt.problem = objection
+            if objections := dict(step(app, connection, going)):
+                for attempt, objection in objections.items():
+                    attempt.problem = objection
+                going = [attempt for attempt in going if attempt not in objections]
 
 
-def take_places(app: "App", attempts: Sequence[Attempt]) -> set[Attempt]:
-    """Ask in one transaction for a claim's places under their caps. Return the attempts that must wait for theirs."""
+def take_places(app: "App", states: States) -> None:
+    """Ask in one transaction for a claim's places under their caps."""
     asking = [
         attempt
-        for attempt in attempts
-        if "cap" in (details := details_of(attempt.envelope))
+        for attempt, state in states.items()
+        if "cap" in (details := state.details)
         if attempt.problem is None and not joins_digest(details)
         if "sends_digest" not in details or "is_alone" in details
     ]
     if not asking:
-        return set()
-    now, undecided = app.clock.now(), set()
+        return
+    now = app.clock.now()
     places = [place_of(attempt, now) for attempt in asking]
     for attempt, answer in zip(asking, app.store.write_alone(lambda c: caps.take(c, places, now)), strict=True):
         if answer == "undecided":
-            undecided.add(attempt)
-        elif answer == "full" and "digest" in (details := details_of(attempt.envelope)):
+            states[attempt].awaits_cap = True
+        elif answer == "full" and "digest" in (details := states[attempt].details):
             details["digest"]["is_certain"] = True
             attempt.problem = Skip(IN_DIGEST) if _joins_unloaded(attempt) else None
         elif answer == "full":
             attempt.problem = Skip(caps.CAPPED)
-    return undecided
 
 
 def place_of(attempt: Attempt, starts_at: float) -> caps.Place:
@@ -179,61 +184,63 @@ def place_of(attempt: Attempt, starts_at: float) -> caps.Place:
     return caps.Place(cap, attempt.job.id, starts_at + attempt.current.timeout + cap["per"])
 
 
-def refused_among(app: "App", attempts: Sequence[Attempt]) -> dict[Attempt, Skip]:
+def refused_among(states: States) -> dict[Attempt, Skip]:
     """Return those that preferences have stopped, and whose address may be suppressed as well."""
     return {
         attempt: attempt.problem
-        for attempt in attempts
-        if isinstance(attempt.problem, Skip) and str(attempt.problem) in REFUSALS
-        if (channel := app.channels.get(attempt.envelope.details["channel"])) and channel.has_addresses
+        for attempt, state in states.items()
+        if isinstance(attempt.problem, Skip) and str(attempt.problem) in REFUSALS and state.channel.has_addresses
     }
 
 
-def read_by_address(
-    app: "App", attempts: Sequence[Attempt], refused: Mapping[Attempt, Skip], resolver: Resolver
-) -> suppressions.Lookup:
+def read_by_address(app: "App", states: States, refused: Mapping[Attempt, Skip], resolver: Resolver) -> None:
     """Read the suppressions and opt-outs of a claim's likely addresses.
 
     An address is known only once the message is rendered, but nearly always it is the recipient's usual one.
     """
-    ids, cases = dict[Attempt, list[str]](), list[Case]()
-    for attempt in (*attempts, *refused):
-        name, addresses = attempt.envelope.details["channel"], _likely_addresses(app, attempt, attempt in refused)
-        ids[attempt] = [suppressions.id_of(name, address) for address in addresses]
-        if addresses and attempt not in refused and (case := case_in(attempt)):
-            cases.append(case._replace(addresses=address_keys(case.chooser, name, addresses)))
-    likely = {id for own in ids.values() for id in own}
-    # Only the user's code knows these routes, as with `route_for_webhook`.
-    unknown = {attempt.envelope.details["channel"] for attempt in attempts if not ids[attempt]}
-    channels = [name for name in unknown if name in app.channels and app.channels[name].has_addresses]
+    likely, all_ids, all_keys, channels = [], set[str](), list[str](), set[str]()
+    for attempt, state in states.items():
+        if not ((is_refused := attempt in refused) or (attempt.problem is None and state.channel.has_addresses)):
+            continue
+        name, addresses = state.delivery.channel, _likely_addresses(app, attempt, state, is_refused)
+        ids = [suppressions.id_of(name, address) for address in addresses]
+        own_keys = address_keys(state.case.chooser, name, addresses) if state.case and not is_refused else []
+        likely.append((attempt, state, addresses, ids, own_keys))
+        all_ids.update(ids)
+        all_keys += own_keys
+        if not (addresses or is_refused):  # only the user's code knows the route, as with `route_for_webhook`
+            channels.add(name)
 
     def read(connection: Connection) -> suppressions.Lookup:
-        resolver.read(connection, cases)
-        return suppressions.look_up(connection, likely, channels)
+        resolver.read(connection, all_keys)
+        return suppressions.look_up(connection, all_ids, channels)
 
-    lookup = app.store.read_alone(read) if likely or channels else suppressions.Lookup()
-    for attempt, skip in refused.items():  # a suppression comes before every preference
-        tenant = load_tenant(attempt.envelope.tenant)
-        is_blocked = ids[attempt] and suppressions.blocks_category(lookup.found, ids[attempt], tenant)
-        attempt.problem = Skip(SUPPRESSED) if is_blocked else skip
-    return lookup
-
-
-def _likely_addresses(app: "App", attempt: Attempt, is_refused: bool) -> list[str]:
-    name = attempt.envelope.details["channel"]
-    channel = app.channels.get(name)
-    if channel is not None and channel.has_addresses:
-        with suppress(Exception):  # only a guess
-            stored = is_refused and (loading.decode(attempt, "route") or loading.decode(attempt, "own_route"))
-            if route := stored[0] if stored else _usual_route(app, attempt, name, channel.route_attribute or ""):
-                return channel.addresses(route)
-    return []
+    lookup = app.store.read_alone(read) if all_ids or channels else suppressions.Lookup()
+    listed = lookup.found.keys() | {key for key in all_keys if resolver.rules_of(key) is not NO_RULES}
+    for attempt, state, addresses, ids, own_keys in likely:
+        state.lookup = lookup
+        if attempt in refused:  # a suppression comes before every preference
+            is_blocked = ids and suppressions.blocks_category(lookup.found, ids, state.tenant)
+            attempt.problem = Skip(SUPPRESSED) if is_blocked else refused[attempt]
+        elif listed.isdisjoint(ids + own_keys):
+            state.cleared = addresses
 
 
-def _usual_route(app: "App", attempt: Attempt, channel: str, attribute: str) -> Any:
+def _likely_addresses(app: "App", attempt: Attempt, state: DeliveryState, is_refused: bool) -> list[str]:
+    try:
+        stored = is_refused and (loading.decode(attempt, "route") or loading.decode(attempt, "own_route"))
+        route = (
+            stored[0] if stored else _usual_route(app, attempt, state.delivery.channel, state.channel.route_attribute)
+        )
+        return state.channel.addresses(route) if route else []
+    except Exception:  # only a guess
+        return []
+
+
+def _usual_route(app: "App", attempt: Attempt, channel: str, attribute: str | None) -> Any:
     """Read the route without running any of the user's code."""
     stored = attempt.body["recipient"]
     if stored["$"] == "model":
         name = next(iter(attempt.models) if len(attempt.models) == 1 else Decoder(app.orm).models_in(stored))
-        return vars(attempt.models[name]).get(attribute)
+        return vars(attempt.models[name]).get(attribute or "")
     return stored["v"].get("routes", {}).get(channel) or stored["v"].get(attribute)

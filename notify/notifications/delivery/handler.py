@@ -35,7 +35,7 @@ from notify.notifications import devices
 from notify.notifications.caps import AWAITING_CAP
 from notify.notifications.categories import Decision
 from notify.notifications.delivery import checks, summary
-from notify.notifications.delivery.details import details_of, joins_digest
+from notify.notifications.delivery.details import case_of, details_of, joins_digest
 from notify.notifications.delivery.pacing import Pacer
 from notify.notifications.delivery.pipeline import DELETED, DeliveryState, Pipeline, locale_for
 from notify.notifications.delivery.record import Recording, Result, result_of
@@ -50,6 +50,8 @@ if TYPE_CHECKING:
     from notify.app import App
 
 logger = logging.getLogger("notify")
+_MISSING = Channel()
+"""This stands for a channel that the worker lacks, since hooks also hear of a delivery that failed for that."""
 _CAP_WAIT = 60.0
 """A delivery that waits for a place is woken by its holder's commit, or else asks again after this long."""
 _HOOKS: dict[str, tuple[str, type[NotificationEvent]]] = {
@@ -69,26 +71,25 @@ class DeliveryHandler(Handler[DeliveryState, Result]):
         self._pacer = Pacer(app)
 
     def prepare(self, attempts: Sequence[Attempt[DeliveryState]]) -> None:
-        resolver = Resolver(self._app.categories)
-        checks.apply(self._app, attempts, checks.claim_steps(resolver))
-        undecided = checks.take_places(self._app, attempts)
-        refused = checks.refused_among(self._app, attempts)
+        app, resolver = self._app, Resolver(self._app.categories)
+        states = {attempt: self._state_of(attempt) for attempt in attempts}
+        checks.apply(app, attempts, checks.claim_steps(states, resolver))
+        checks.take_places(app, states)
+        refused = checks.refused_among(states)
         super().prepare([attempt for attempt in attempts if attempt.problem is None or attempt in refused])
+        checks.read_by_address(app, states, refused, resolver)
         ready = [attempt for attempt in attempts if attempt.problem is None]
-        lookup = checks.read_by_address(self._app, ready, refused, resolver)
         for attempt in ready:
-            if (name := attempt.envelope.details["channel"]) in self._app.channels:
-                state = attempt.state = self._state_of(attempt)
-                state.lookup, state.awaits_cap = lookup, attempt in undecided
-                if case := checks.case_in(attempt):
-                    state.case, state.resolver, state.decision = case, resolver, resolver.decide(case)
+            if (state := states[attempt]).channel is not _MISSING:
+                attempt.state = state
             else:
                 attempt.problem = NotConfigured(
-                    f"This worker has no channel {name!r}. Register it with configure(channels={{...}})."
+                    f"This worker has no channel {state.delivery.channel!r}. "
+                    "Register it with configure(channels={...})."
                 )
         self._read_devices([a.state for a in ready if a.state and a.state.channel.uses_devices])
         if senders := [attempt for attempt in ready if attempt.state and "sends_digest" in attempt.state.details]:
-            summary.load_ahead(self._app, senders)
+            summary.load_ahead(app, senders)
 
     def _read_devices(self, states: Sequence[DeliveryState]) -> None:
         if keys := {key for state in states if (key := state.delivery.recipient_key)}:
@@ -109,9 +110,9 @@ class DeliveryHandler(Handler[DeliveryState, Result]):
             timeout=current.timeout,
             progress=current.progress,
         )
-        # Hooks also hear of a delivery that failed because this worker lacks its channel.
-        channel = self._app.channels.get(delivery.channel, Channel())
-        return DeliveryState(channel, delivery, details, envelope.policy.encrypted, tenant=load_tenant(envelope.tenant))
+        channel, tenant = self._app.channels.get(delivery.channel, _MISSING), load_tenant(envelope.tenant)
+        encrypted = envelope.policy.encrypted
+        return DeliveryState(channel, delivery, details, encrypted, case=case_of(details, tenant), tenant=tenant)
 
     async def run(self, attempt: Attempt[DeliveryState], executor: WorkerExecutor) -> None:
         state = attempt.state
@@ -220,8 +221,10 @@ class QueuedPipeline(Pipeline):
             return
         try:
             # A retry from the failed list follows the recipient, whose address may have been the fault.
-            state.own_route = () if attempt.history.retried else loading.decode(attempt, "own_route") or ()
-            state.via_route = loading.decode(attempt, "route") or ()
+            if "own_route" in attempt.body and not attempt.history.retried:
+                state.own_route = loading.decode(attempt, "own_route")
+            if "route" in attempt.body:
+                state.via_route = loading.decode(attempt, "route")
             super().render()
         except (RenderError, UsageError) as error:
             # Over a limit or misbuilt, it would be so on every try. One with a cause may be a passing fault.

@@ -5,22 +5,20 @@ the message goes. A snapshot and a preview stop after `render`.
 """
 
 import logging
-import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from notify._util.aio import is_async, off_loop
 from notify._util.objects import resolved
 from notify._util.text import redact
 from notify.channels.base import Channel, Delivery, Receipt
-from notify.channels.mail.outgoing import OutgoingMail
-from notify.channels.push.device import Device, StoredDevices, devices_in
-from notify.channels.text import without_personal_links
+from notify.channels.push.device import Device, StoredDevices
+from notify.channels.text import drop_personal_links
 from notify.errors import NotConfigured, StoreError, UsageError
 from notify.i18n.locales import normalize_locale, use_locale
 from notify.jobs.envelope import dump
@@ -46,7 +44,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger("notify")
 NO_ROUTE, NO_INBOX, SUPPRESSED = "no_route", "no_inbox", "suppressed"
 DELETED = "recipient_deleted"
-_DEVICES_FRESH_FOR = 1.0
 
 
 class DeliveryState(Struct, eq=False):
@@ -70,7 +67,9 @@ class DeliveryState(Struct, eq=False):
     """These are the recipient's devices, if they were read ahead, which was at `devices_read_at`."""
     devices_read_at: float = float("inf")
     lookup: suppressions.Lookup = suppressions.Lookup()
-    stack: list[Middleware] = []
+    cleared: Sequence[str] = ()
+    """These are its likely addresses, if the claim has found neither a suppression nor an opt-out for them."""
+    stack: Sequence[Middleware] = ()
     route: Any = None
     rendered: Any = None
     """This is what the renderer returned."""
@@ -116,11 +115,6 @@ class DeliveryState(Struct, eq=False):
             )
             delivery.unfollow_url = app.unfollow_links.url_for(link)
 
-    def drop_personal_links(self) -> None:
-        """Take out the links that act for the recipient, since the message goes to someone else."""
-        link = self.delivery.unsubscribe_url
-        self.delivery.unsubscribe_url, self.delivery.unfollow_url = link and without_personal_links(link), None
-
     def secrets(self) -> list[str]:
         with suppress(Exception):  # a route of the wrong shape has an error of its own on the way
             return self.channel.secrets(self.route) if self.route is not None else []
@@ -128,10 +122,11 @@ class DeliveryState(Struct, eq=False):
 
     def shown_route(self) -> str | None:
         """Return the route as the log may show it."""
-        with suppress(Exception):  # a route of the wrong shape has an error of its own
+        try:
             shown = None if self.route is None else self.channel.describe(self.route)
             return shown and redact(shown, limit=500)
-        return None
+        except Exception:  # a route of the wrong shape has an error of its own
+            return None
 
     def accept(self, answer: object) -> None:
         """Take what the channel's `send` returned."""
@@ -160,7 +155,7 @@ class Pipeline:
             await executor.in_thread(self.open)
             if state.receipt is None:
                 await self.wait_for_turn(executor)
-                await (executor.through(state.stack, deliver) if state.stack else self.send(executor))
+                await (executor.through([*state.stack], deliver) if state.stack else self.send(executor))
             if (state.stack or not state.channel.keeps_connections) and session.is_open:
                 await executor.in_thread(session.commit)
         except BaseException as error:
@@ -233,10 +228,7 @@ class Pipeline:
     def prepare(self) -> None:
         """Render the message, and make the checks that need it."""
         self.render()
-        self.find_devices()
-        self.check_opt_out_by_address()
-        self.apply_guard()
-        self.check_addresses()
+        self.check()
         self.ask_listeners()
         self.hand_over()
 
@@ -256,79 +248,69 @@ class Pipeline:
             is_named = route is not None or bool(state.via_route)
             if route is None:
                 route = self.own_route()
-            is_blank = route is None or (isinstance(route, str) and not route.strip())
-            is_empty = isinstance(route, list | tuple) and not route
-            if channel.needs_route and (is_blank or (is_empty and not isinstance(route, StoredDevices))):
+            if channel.needs_route and _is_blank(route):
                 raise Skip(NO_ROUTE)
             state.route = route
             has_links = delivery.unsubscribe_url or delivery.unfollow_url
             if is_named and has_links and not _is_own(route, channel, name, notification, recipient):
-                state.drop_personal_links()
+                drop_personal_links(delivery)
             state.message = channel.compose(route, message, delivery)
+
+    def check(self) -> None:
+        """Find out who may have the rendered message, and raise `Skip` if nobody may."""
+        state = self.state
+        if state.channel.uses_devices:
+            self.find_devices()
+        is_cleared = state.cleared and state.cleared == state.channel.addresses(state.route, state.message)
+        if state.case is not None and not is_cleared:
+            self.check_opt_out_by_address(state.case)
+        self.apply_guard()
+        if is_cleared and self.app.guard is None:
+            state.addresses = state.cleared
+        else:
+            self.check_addresses()
 
     def find_devices(self) -> None:
         """Fill in the stored devices, or raise `Skip`. Each attempt reads them, so one that has left gets nothing."""
-        state = self.state
-        if not state.channel.uses_devices:
-            return
-        state.route = self._own_devices() if isinstance(state.route, StoredDevices) else self._still_owned(state.route)
+        state, key = self.state, self.state.delivery.recipient_key
+        state.route = devices.route_now(state.route, key, state.devices, state.devices_read_at, self.read_devices)
         if not (state.route or state.delivery.progress.get("accepted")):
             raise Skip(NO_ROUTE)
-
-    def _own_devices(self) -> StoredDevices:
-        state, found, key = self.state, self.state.devices, self.state.delivery.recipient_key
-        if key and (found is None or time.monotonic() - state.devices_read_at > _DEVICES_FRESH_FOR):
-            # No new ones: they may be those of the key's next owner, since the claim's checks are as old.
-            found = [each for each in self.read_devices([key])[key] if found is None or each in found]
-        return StoredDevices(found or ())
-
-    def _still_owned(self, route: Any) -> Any:
-        """A route may name stored devices, as they were at the send call. Leave out those that have left since."""
-        listed = route if isinstance(route, list | tuple | set) else [route]
-        if not (owners := {each.owner for each in listed if isinstance(each, Device) and each.owner}):
-            return route
-        found = self.read_devices(owners)
-        return [each for each in devices_in(route) if each.owner is None or each in found[each.owner]]
 
     def read_devices(self, keys: Collection[str]) -> dict[str, list[Device]]:
         return self.app.notifier.store.query(lambda c: devices.read_many(c, keys))
 
-    def check_opt_out_by_address(self) -> None:
+    def check_opt_out_by_address(self, case: Case) -> None:
         """Raise `Skip` if the route's address has opted out by itself, as it may have before its owner signed up."""
-        state, case = self.state, self.state.case
-        if case is None or state.decision.is_locked or not state.channel.has_choices_by_address:
+        state, channel = self.state, self.state.channel
+        if state.decision.is_locked or not channel.has_choices_by_address:
             return
-        addresses = state.channel.addresses(state.route)
-        if isinstance(state.message, OutgoingMail) and not state.message.to:
-            self._leave_out_copies(case, state.message)
+        if separate := channel.separate_addresses(state.message):
+            refusals = {each: found for each in separate if not (found := self._decide_for([each], case)).allowed}
+            if len(refusals) == len(separate):
+                raise self.refusal(refusals[separate[0]], state.route)
+            if refusals:
+                state.route, state.message = channel.without(refusals, state.message)
+                state.note = ", ".join(f"{each.reason}: {address}" for address, each in refusals.items())[:900]
             return
+        addresses = channel.addresses(state.route)
         if state.via_route and len(addresses) > 1:
             return  # one member does not choose for a list
-        keys = address_keys(case.chooser, case.channel, addresses)
-        if state.resolver is not None and state.resolver.has_none_for(keys):
-            return
-        if keys and not (decision := self.decide(case._replace(addresses=keys))).allowed:
+        if not (decision := self._decide_for(addresses, case)).allowed:
             raise self.refusal(decision, state.route)
 
-    def _leave_out_copies(self, case: Case, mail: OutgoingMail) -> None:
-        """In a mail with no To, each address chooses for itself alone."""
-        state, refusals = self.state, dict[str, Decision]()
-        addresses = state.channel.addresses(state.route, mail)
-        for address in addresses:
-            keys = address_keys(case.chooser, case.channel, [address])
-            if keys and not (decision := self.decide(case._replace(addresses=keys))).allowed:
-                refusals[address] = decision
-        if len(refusals) == len(addresses):
-            raise self.refusal(refusals[addresses[0]], state.route)
-        if refusals:
-            state.route = [box for box in mail.bcc if box.address.lower() not in refusals]
-            state.message = replace(mail, bcc=[*state.route])
-            state.note = ", ".join(f"{each.reason}: {address}" for address, each in refusals.items())[:900]
+    def _decide_for(self, addresses: Sequence[str], case: Case) -> Decision:
+        keys = address_keys(case.chooser, case.channel, addresses)
+        return self.decide(structs.replace(case, addresses=keys)) if keys else ALLOWED
 
     def apply_guard(self) -> None:
-        if self.app.guard is not None:
-            self.app.guard.apply(self.state)
-        elif "guarded" in self.state.details and not self.app.sandbox.enabled:
+        state, guard = self.state, self.app.guard
+        if guard is not None:
+            if state.channel.outbound:
+                allowed = state.channel.for_staging(guard, state.route, state.message, state.delivery)
+                state.route, state.message, note = allowed
+                state.note = "; ".join(filter(None, (state.note, note))) or None
+        elif "guarded" in state.details and not self.app.sandbox.enabled:
             raise NotConfigured(
                 "It was queued under allow_only or redirect_mail_to, but this worker has neither. Set them here."
             )
@@ -432,10 +414,10 @@ def quiet_until(resolver: Resolver, case: Case, channel: Channel, now: float) ->
 def locale_for(recipient: object, chosen: str | None, default: str) -> str:
     if chosen:
         return chosen
-    # A recipient's garbled locale must not cost them the notification.
-    with suppress(UsageError):
+    try:
         return normalize_locale(getattr(recipient, "locale", None) or default)
-    return default
+    except UsageError:  # a recipient's garbled locale must not cost them the notification
+        return default
 
 
 def renderer_name(notification: Notification, name: str, channel: Channel) -> str:
@@ -460,6 +442,12 @@ def route_of(channel: Channel, name: str, notification: Notification, recipient:
     if attribute is not None and hasattr(type(recipient), attribute):
         return getattr(recipient, attribute)  # a property's own AttributeError must not pass for a missing route
     return getattr(recipient, attribute, None) if attribute else None
+
+
+def _is_blank(route: object) -> bool:
+    if isinstance(route, str):
+        return not route.strip()
+    return route is None or (isinstance(route, list | tuple) and not (route or isinstance(route, StoredDevices)))
 
 
 def _is_own(route: Any, channel: Channel, name: str, notification: Notification, recipient: Any) -> bool:

@@ -127,13 +127,13 @@ def _further_addresses(state: DeliveryState, route: str | None) -> dict[str, str
 
 def _place_after(outcome: Outcome, *, is_gone: bool) -> caps.Place:
     """A delivery that is to run again frees its place meanwhile, unless its message may be out already."""
-    place, history = checks.place_of(outcome.attempt, outcome.due_at), outcome.history
+    cap, id, history = details_of(outcome.attempt.envelope)["cap"], outcome.attempt.job.id, outcome.history
     if outcome.is_final or is_gone:
-        return caps.Place(place.cap, place.id, went=outcome.state == "done" and not is_gone)
+        return caps.Place(cap, id, went=outcome.state == "done" and not is_gone)
     if outcome.reason == caps.AWAITING_CAP:
-        return caps.Place(place.cap, place.id, due_at=outcome.due_at)
+        return caps.Place(cap, id, due_at=outcome.due_at)
     may_be_out = history.unknowns or outcome.attempt.job.crashes or any(map(history.progress.get, _PARTLY_SENT))
-    return place if may_be_out else caps.Place(place.cap, place.id)
+    return checks.place_of(outcome.attempt, outcome.due_at) if may_be_out else caps.Place(cap, id)
 
 
 class Recording:
@@ -161,11 +161,10 @@ class Recording:
         self._for_digests: list[tuple[Outcome, DeliveryRecord]] = []
 
     def add_outcomes(self, outcomes: Sequence[Outcome]) -> None:
-        envelopes = [outcome.attempt.envelope for outcome in outcomes]
-        gone = self._gone = tombstones.of_recipients(self._connection, envelopes)
-        tenants_gone = tombstones.in_forgotten_tenants(self._connection, envelopes)
-        for outcome, is_tenant_gone in zip(outcomes, tenants_gone, strict=True):
+        gone = self._gone = tombstones.of_jobs(self._connection, [outcome.attempt.envelope for outcome in outcomes])
+        for outcome in outcomes:
             envelope = outcome.attempt.envelope
+            is_tenant_gone = bool(gone) and tombstones.is_tenant_forgotten(gone, envelope)
             details, key, history = details_of(envelope), envelope.recipient, outcome.history
             state, result = _LOG_STATES.get(outcome.state, "retrying"), outcome.result or Result()
             record = DeliveryRecord(

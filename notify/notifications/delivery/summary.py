@@ -143,7 +143,8 @@ def _loaded_items(app: "App", sender: Attempt[DeliveryState]) -> list[Attempt]:
 
 def _item_attempt(sender: Attempt, id: str, text: str) -> Attempt:
     """Wrap an item in an attempt, so that it is checked and loaded as a claim is, in the sender's session."""
-    item = Attempt(QueuedJob(id, sender.job.partition, 0, text), sender.envelope, History(), sender.current)
+    job = QueuedJob(id, sender.job.partition, 0, text)
+    item = Attempt(job, sender.envelope, History(), sender.current, sender.handler)
     try:
         item.envelope = read_envelope(text)
     except NotifyError as error:

@@ -20,7 +20,6 @@ from notify import (
 from notify.channels.push.device import id_of
 from notify.channels.push.message import ComposedPush
 from notify.cli.preview.rendering import render
-from notify.notifications.delivery import pipeline
 from tests.channels.push.alerts import ANDROID, IPHONE, TABLET, Account, Alert, Member, send
 from tests.support.push_servers import fcm_error
 from tests.support.workers import Workers
@@ -112,7 +111,7 @@ class Slow(Alert):
 
 
 def test_devices_are_read_again_after_a_slow_renderer(app, everywhere, counts, monkeypatch):
-    monkeypatch.setattr(pipeline, "_DEVICES_FRESH_FOR", 0)
+    monkeypatch.setattr("notify.notifications.devices._FRESH_FOR", 0)
     assert (send(app, everywhere, Slow()).state, counts()) == ("sent", [0, 1, 1])
 
 

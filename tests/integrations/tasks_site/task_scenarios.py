@@ -301,13 +301,13 @@ def test_a_result_is_running_only_while_its_lease_lasts():
     [attempt] = map(runner.open, app.queue.claim(partition, 1, app.clock.now(), "gone-1", 60))
     runner.prepare([attempt])
     assert fresh(result).status == "READY"
-    runner.handler_of(attempt).note_start(attempt)
+    attempt.handler.note_start(attempt)
     assert (fresh(result).status, result.worker_ids) == ("RUNNING", ["gone"])
     app.store.transact(lambda c: c.execute(update(tables.jobs).values(leased_until=1)))
     assert fresh(result).status == "READY"
     app.queue.reclaim([result.id])
     assert ran(result).attempts == 2
-    runner.handler_of(attempt).note_start(attempt)  # the first worker was only frozen
+    attempt.handler.note_start(attempt)  # the first worker was only frozen
     assert (fresh(result).status, result.attempts) == ("SUCCESSFUL", 2)
 
 

@@ -249,11 +249,11 @@ def test_a_count_is_erased_with_its_recipient_and_pruned_when_spent(app, save, s
 
 def test_a_claim_asks_once_for_all_its_places(app):
     send_to_many([Customer(number) for number in range(50)], Note("a", ONE))
-    [partition] = app.queue.heads()
-    attempts = [app.runner().open(job) for job in app.queue.claim(partition, 50, app.clock.now(), "token", 60)]
+    [partition], runner = app.queue.heads(), app.runner()
+    attempts = [runner.open(job) for job in app.queue.claim(partition, 50, app.clock.now(), "token", 60)]
     commits = []
     event.listen(app.store.engine, "commit", commits.append)
-    app.runner().prepare(attempts)
+    runner.prepare(attempts)
     assert (len(commits), len(windows(app))) == (1, 50)
 
 

@@ -18,8 +18,9 @@ from notify import (
     listen,
 )
 from notify.channels.base import Receipt, Report
+from notify.channels.mail.outgoing import OutgoingMail
+from notify.channels.staging import Guard, checked_pattern
 from notify.monitoring.alerts import QueueAlert
-from notify.notifications.delivery.guard import Guard, checked_pattern
 from tests.monitoring.examining import found, only
 from tests.support.shop import Customer, Note, User
 
@@ -209,6 +210,16 @@ def test_other_channels_send_only_to_routes_that_match(make_app, channel, allowe
 def test_a_mail_channel_of_the_apps_own_is_guarded_by_every_address_of_the_message(make_app, monkeypatch, method):
     app = make_app(**GUARD, channels={"mail": Pager()})
     monkeypatch.setattr(Letter, "to_mail", lambda *_: getattr(MailMessage(), method)(REAL))
+    Recipient(mail=DEV).notify_now(Letter())
+    assert [row.reason for row in app.deliveries()] == ["not_allowed"]
+
+
+def test_a_channel_that_passes_a_rendered_mail_on_is_guarded_by_its_copies(make_app):
+    class Relay(Pager):
+        def compose(self, route, message, delivery):
+            return OutgoingMail("Hello", None, "Hello.", None, [Mailbox(route)], bcc=[Mailbox(REAL)])
+
+    app = make_app(**GUARD, channels={"mail": Relay()})
     Recipient(mail=DEV).notify_now(Letter())
     assert [row.reason for row in app.deliveries()] == ["not_allowed"]
 
