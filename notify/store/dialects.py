@@ -47,8 +47,8 @@ T = TypeVar("T")
 S = TypeVar("S", bound=Select[*tuple[Any, ...]] | Update)
 AnyRow = Row[*tuple[Any, ...]]
 PRUNE_STEP = 500
-_SEVERAL = 100
-"""SQLite inserts rows a third faster when one statement has this many. An upsert would lose more on its journal."""
+_MOST_SQLITE_VALUES = 999
+"""SQLite before 3.32 takes no more values in one statement."""
 
 _NOW = {
     "sqlite": "((julianday('now') - 2440587.5) * 86400.0)",
@@ -117,7 +117,9 @@ class _Compiled:
         self._converters = [(n, each) for n, bind in enumerate(binds) if (each := _converter(bind.type, dialect))]
         row = f"({', '.join('?' * len(binds))})"
         is_sqlite_insert = dialect.name == "sqlite" and self._text.endswith(f"VALUES {row}")
-        self._text_for_several = is_sqlite_insert and self._text.replace(row, ", ".join([row] * _SEVERAL))
+        # SQLite inserts a third faster with several rows in a statement. An upsert would lose more on its journal.
+        self._several = min(_MOST_SQLITE_VALUES // len(binds), 100) if is_sqlite_insert else 0
+        self._text_for_several = self._text.replace(row, ", ".join([row] * self._several)) if self._several else ""
         self._values_of = (
             itemgetter(*self._names) if len(binds) > 1 else lambda row: tuple(map(row.__getitem__, self._names))
         )
@@ -127,8 +129,8 @@ class _Compiled:
             result = connection.execute(self._statement, rows)
             return result.all() if result.returns_rows else ()
         parameters = self._parameters(rows)
-        if self._text_for_several and (whole := len(rows) - len(rows) % _SEVERAL):
-            joined = [tuple(chain(*parameters[start : start + _SEVERAL])) for start in range(0, whole, _SEVERAL)]
+        if (several := self._several) and (whole := len(rows) - len(rows) % several):
+            joined = [tuple(chain(*parameters[start : start + several])) for start in range(0, whole, several)]
             _execute(connection, self._text_for_several, joined)
             del parameters[:whole]
         return _execute(connection, self._text, parameters) if parameters else ()

@@ -1,11 +1,13 @@
 """Models are stored by key, and a worker loads them."""
 
 import uuid
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import date
 
 import pytest
-from sqlalchemy import NullPool, create_engine, event
+from sqlalchemy import NullPool, create_engine, event, select, text
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session, async_sessionmaker, create_async_engine
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
@@ -200,3 +202,37 @@ def test_jobs_of_one_claim_share_no_mutable_value(app, zoo, save, session):
     app.drain()
     session.expire_all()
     assert device.settings == {"old": True, "fine": True}
+
+
+def test_a_listener_may_name_the_database_of_a_session(make_app, engine, save):
+    factory = sessionmaker()
+    event.listen(factory, "do_orm_execute", lambda state: state.bind_arguments.update(bind=engine))
+    app = make_app(session_factory=factory)
+    assert list(app.orm.load(User, [(save(User()).id,)])) == [(1,)]
+
+
+def test_a_load_into_a_jobs_session_leaves_no_transaction_open(app, user):
+    with closing(app.orm.job_session()) as job_session:
+        [loaded] = app.orm.load(User, [(user.id,)], job_session).values()
+        assert loaded in job_session.session and "email" in vars(loaded)
+        assert not job_session.session.in_transaction()
+
+
+@pytest.mark.databases("postgres")
+def test_a_load_into_a_jobs_session_keeps_what_the_factory_has_set(make_app, engine, save):
+    def in_tenant():
+        session = Session(engine)
+        session.execute(text("SET LOCAL search_path = acme"))
+        return session
+
+    save(User(name="another tenant's"))
+    with engine.begin() as connection:
+        connection.execute(text("CREATE SCHEMA acme; CREATE TABLE acme.users AS TABLE users"))
+        connection.execute(text("UPDATE acme.users SET name = 'own'"))
+    orm = make_app(session_factory=in_tenant).orm
+    with closing(orm.job_session()) as job_session:
+        with pytest.raises(DBAPIError):
+            orm.load(Invoice, [(1,)], job_session)
+        job_session.rollback()
+        assert orm.load(User, [(1,)], job_session)[1,].name == "own"
+        assert job_session.session.scalar(select(User.name)) == "own"

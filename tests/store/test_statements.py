@@ -1,10 +1,11 @@
 """Statements that run on the driver's own cursor store and find what SQLAlchemy's would."""
 
 import math
+import sqlite3
 from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
-from sqlalchemy import bindparam, create_engine, exists, select, text
+from sqlalchemy import Column, Integer, MetaData, NullPool, Table, bindparam, create_engine, exists, select, text
 
 from notify import StoreError
 from notify.store.dialects import Statement, delete_listed, insert_rows, is_listed, upsert
@@ -111,3 +112,12 @@ def test_a_subquery_in_a_deletes_condition_is_about_the_row_at_hand(write):
     is_free = ~exists().where(keys.c.name == controls.c.name)
     assert write(lambda c: delete_listed(c, controls, ["held", "HELD", "x" * 300, *TEXTS], is_free)) == len(TEXTS)
     assert write(lambda c: c.scalars(select(controls.c.name)).all()) == ["held"]
+
+
+def test_many_rows_fit_the_999_values_of_sqlite_before_3_32():
+    wide = Table("wide", MetaData(), *(Column(name, Integer) for name in "abcdefghijklm"))
+    with create_engine("sqlite://", poolclass=NullPool).begin() as connection:
+        wide.create(connection)
+        connection.connection.driver_connection.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
+        insert_rows(connection, wide, [dict.fromkeys(wide.c.keys(), number) for number in range(250)])
+        assert connection.scalars(select(wide.c.m)).all() == list(range(250))

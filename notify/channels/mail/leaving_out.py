@@ -12,7 +12,7 @@ _SHOWN = 900  # some providers take no longer header
 
 
 def without(mail: OutgoingMail, addresses: Collection[str]) -> OutgoingMail:
-    """`addresses` are in lower case."""
+    """Return the mail without these addresses, which are in lower case."""
 
     def kept(boxes: list[Mailbox]) -> list[Mailbox]:
         return [box for box in boxes if box.address.lower() not in addresses]

@@ -194,7 +194,7 @@ def refused_among(states: States) -> dict[Attempt, Skip]:
 
 
 def read_by_address(app: "App", states: States, refused: Mapping[Attempt, Skip], resolver: Resolver) -> None:
-    """Read the suppressions and opt-outs of a claim's likely addresses.
+    """Read the suppressions and opt-outs of a claim's likely addresses, and mark those with none as `cleared`.
 
     An address is known only once the message is rendered, but nearly always it is the recipient's usual one.
     """

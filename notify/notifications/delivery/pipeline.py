@@ -78,7 +78,7 @@ class DeliveryState(Struct, eq=False):
     addresses: Collection[str] = ()
     """These are all the addresses of the message, once they have been checked."""
     note: str | None = None
-    """The note says which addresses the staging guard has left out or redirected."""
+    """The note says which addresses were left out for an opt-out, or left out or redirected by the staging guard."""
     receipt: Receipt | None = None
     to_lift: Sequence[str] = ()
     """These suppressions were caused by this very delivery, so its success lifts them."""

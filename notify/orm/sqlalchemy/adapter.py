@@ -32,8 +32,8 @@ if TYPE_CHECKING:
     from notify.jobs.runtime import Runtime
 
 
-_MOST_VALUES = 1000
-"""Every database takes an IN with so many values."""
+_MOST_VALUES = 900
+"""Every database takes an IN with so many values, beside those of a user's filters."""
 _identity_of = attrgetter("identity")
 
 
@@ -185,7 +185,7 @@ class SqlAlchemyOrm:
     def load(self, cls: type, keys: Collection[Key], into: JobSession | None = None) -> dict[Key, Any]:
         mapper: Mapper[Any] = inspect(cls)
         found: dict[Key, Any] = {}
-        with self.open_session() if into is None else nullcontext(into.session) as session:
+        with self.open_session() if into is None else queries.borrowing(into) as session:
             for chunk in list(chunks(keys, _MOST_VALUES // len(mapper.primary_key))) or [[]]:
                 rows: Any = select(cls).where(queries.among_many(session, mapper, chunk))
                 models: Sequence[Any] = session.scalars(rows).unique().all()

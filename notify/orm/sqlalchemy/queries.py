@@ -10,7 +10,7 @@ from sqlalchemy.orm import Mapper, Query, Session, aliased
 from sqlalchemy.orm.attributes import instance_state
 
 from notify.errors import TransactionError, UsageError
-from notify.orm.base import Key
+from notify.orm.base import JobSession, Key
 from notify.orm.sqlalchemy import compat, homes, session_hooks
 from notify.orm.sqlalchemy.connection_hooks import Effect
 from notify.orm.sqlalchemy.session_hooks import SessionState, effects_of, state_of_session
@@ -30,8 +30,24 @@ def among_many(session: Session, mapper: Mapper[Any], keys: Sequence[Key]) -> Co
     [column, *others], numbers = mapper.primary_key, [key[0] for key in keys]
     is_usual = not others and isinstance(column.type, Integer) and set(map(type, numbers)) == {int}
     if is_usual and type(session).get_bind is Session.get_bind and max(map(int.bit_length, numbers)) < 64:
-        return is_among_numbers(column, numbers, session.get_bind(mapper).dialect.name)
+        with suppress(UnboundExecutionError):  # a `do_orm_execute` listener may name the database
+            return is_among_numbers(column, numbers, session.get_bind(mapper).dialect.name)
     return among(mapper.primary_key, keys)
+
+
+@contextmanager
+def borrowing(job_session: JobSession) -> Iterator[Session]:
+    """Yield a job's session for a read, and end the transaction if the read began it, since it may hold a lock."""
+    session: Session = job_session.session
+    transaction = session.get_transaction()
+    had_connection = transaction is not None and compat.connections_of(transaction)
+    try:
+        yield session
+    except Exception:
+        job_session.close()  # a rollback would undo what `session_factory` has set, such as a tenant's search path
+        raise
+    if not had_connection:
+        session.commit()
 
 
 class Pager:
