@@ -1,4 +1,4 @@
-"""What a channel is, and what it is told about the delivery in hand."""
+"""A channel sends one kind of message, and a `Delivery` tells it about the one in hand."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
@@ -97,7 +97,7 @@ class Report:
 
 
 class Channel:
-    """Subclass it, write `send`, and register it with `configure(channels={"pager": Pager()})`."""
+    """A channel is a subclass with a `send`, registered with `configure(channels={"pager": Pager()})`."""
 
     concurrency: int = 8
     """How many deliveries one worker process runs at once, unless `--concurrency` says otherwise."""
@@ -162,7 +162,7 @@ class Channel:
         return route, message, None
 
     def route_in(self, message: Any, /) -> Any:
-        """The route that a renderer's result names for itself, if any."""
+        """Return the route that a renderer's result names for itself, if any."""
         return None
 
     def compose(self, route: Any, message: Any, delivery: Delivery, /) -> Any:
@@ -173,19 +173,19 @@ class Channel:
         return message
 
     def preview(self, route: Any, message: Any, delivery: Delivery, /) -> dict[str, bytes]:
-        """A composed message as files to look at, by suffix, the best one first."""
+        """Return a composed message as files to look at, by suffix, the best one first."""
         return {"json": msgspec.json.format(msgspec.json.encode(message, enc_hook=repr))}
 
     def describe(self, route: Any, /) -> str | None:
-        """The route as logs may show it. A route is taken for a secret unless its channel says otherwise."""
+        """Return the route as logs may show it. A route is taken for a secret unless its channel says otherwise."""
         return None
 
     def secrets(self, route: Any, /) -> list[str]:
-        """Text to blank out of this delivery's errors."""
+        """Return the texts to blank out of this delivery's errors."""
         return list(texts_in_route(route)) if self.describe(route) is None else []
 
     def addresses(self, route: Any, message: Any = None, /) -> list[str]:
-        """Those of a route or of a composed message, in one spelling, if they can be suppressed."""
+        """Return the addresses of a route or of a composed message, in one spelling, if they can be suppressed."""
         return []
 
     def destinations(self, route: Any, message: Any, /) -> list[str]:
@@ -216,14 +216,14 @@ class Channel:
         return None
 
     def leave_out(self, addresses: list[str], delivery: Delivery, /) -> None:
-        """These are suppressed, and the message's other addresses are not."""
+        """Keep the message from these suppressed addresses. Its other addresses still get it."""
 
     def size_of(self, message: Any, /) -> int:
-        """The bytes that a composed message holds, if they can be many. A worker bounds their sum."""
+        """Return the bytes that a composed message holds, if they can be many. A worker bounds their sum."""
         return 0
 
     def pace(self, route: Any, /) -> tuple[str, int, float] | None:
-        """The provider's own limit for this route, as (key, messages, per seconds). Workers keep to it together."""
+        """Return the provider's limit for this route as (key, messages, per seconds). All workers share it."""
         return None
 
     def limits(self) -> list[Limit]:
@@ -231,7 +231,7 @@ class Channel:
         return []
 
     async def check(self) -> str | None:
-        """For `notify doctor`: reach the provider without sending, and say what was found or raise what is wrong."""
+        """Reach the provider for `notify doctor` without sending. Return what was found, or raise what is wrong."""
         return None
 
     async def close(self) -> None:

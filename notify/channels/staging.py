@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from notify.channels.mail.message import MailMessage
-from notify.channels.mail.outgoing import Mailbox, OutgoingMail, checked_mailbox
+from notify.channels.mail.outgoing import OutgoingMail, checked_mailbox
 from notify.jobs.execution.attempt import Skip
 
 NOT_ALLOWED = "not_allowed"
@@ -69,10 +69,10 @@ class Guard:
 
     def check(self, destinations: Sequence[str], message: object) -> None:
         """Raise `Skip` unless all are allowed, and so is everyone whom the message of a user's own channel names."""
-        named: Sequence[Mailbox] = ()
+        named: list[str] = []
         if isinstance(message, MailMessage):
-            named = (*message.recipients, *message.copies, *message.blind_copies)
+            named = [box.address for box in (*message.recipients, *message.copies, *message.blind_copies)]
         elif isinstance(message, OutgoingMail):
-            named = (*message.to, *message.cc, *message.bcc)
-        if not all(map(self.allows, [*(destinations or [""]), *(box.address for box in named)])):
+            named = [*message.recipients, *(message.original.other_addresses if message.original else ())]
+        if not all(map(self.allows, [*(destinations or [""]), *named])):
             raise Skip(NOT_ALLOWED)

@@ -49,21 +49,21 @@ class Framework:
         return SqlAlchemyOrm(store, database, session_factory, app)
 
     def callers_writer(self, store: Store) -> Connection | None:
-        """The connection on which this thread or task holds SQLite's write lock."""
+        """Return the connection on which this thread or task holds SQLite's write lock."""
         return callers_writer(store)
 
     def around(
         self, job_session: JobSession | None = None, tenant: AbstractContextManager[object] = NOTHING
     ) -> AbstractContextManager[object]:
-        """What a request would give the user's code, with `tenant` entered inside. For each step of a job."""
+        """Return a block that gives a job's step what a request would, with `tenant` entered inside."""
         return tenant
 
     def catalog(self, locale: str) -> NullTranslations | None:
-        """The framework's own translations, if it has any."""
+        """Return the framework's own translations, if it has any."""
         return None
 
     def handlers(self, app: "Runtime") -> "dict[str, Handler]":
-        """The handlers of the framework's own kinds of job."""
+        """Return the handlers of the framework's own kinds of job."""
         return {}
 
 

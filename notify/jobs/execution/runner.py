@@ -168,7 +168,7 @@ class Runner:
         return None
 
     def _hindrance(self, attempt: Attempt) -> Exception | None:
-        """A job that keeps crashing alone fails. A unique one that was retried waits until its duplicate has ended."""
+        """A poison job that keeps crashing fails. A unique job that was retried waits until its duplicate has ended."""
         app, job, name = self.app, attempt.job, attempt.envelope.unique
         if job.crashes >= CRASHES_TO_FAIL and job.partition.lane == QUARANTINE_LANE:
             return WorkerCrashed(f"Its process died {job.crashes} times while running this job alone.")

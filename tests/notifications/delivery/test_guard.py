@@ -18,6 +18,7 @@ from notify import (
     listen,
 )
 from notify.channels.base import Receipt, Report
+from notify.channels.mail.original import TEXT, Original, Section
 from notify.channels.mail.outgoing import OutgoingMail
 from notify.channels.staging import Guard, checked_pattern
 from notify.monitoring.alerts import QueueAlert
@@ -214,10 +215,14 @@ def test_a_mail_channel_of_the_apps_own_is_guarded_by_every_address_of_the_messa
     assert [row.reason for row in app.deliveries()] == ["not_allowed"]
 
 
-def test_a_channel_that_passes_a_rendered_mail_on_is_guarded_by_its_copies(make_app):
+@pytest.mark.parametrize(
+    "hidden",
+    [{"bcc": [Mailbox(REAL)]}, {"original": Original("id", Section("", TEXT), {}, None, {"esp_extra": {"bcc": REAL}})}],
+)
+def test_a_channel_that_passes_a_rendered_mail_on_is_guarded_by_its_copies(make_app, hidden):
     class Relay(Pager):
         def compose(self, route, message, delivery):
-            return OutgoingMail("Hello", None, "Hello.", None, [Mailbox(route)], bcc=[Mailbox(REAL)])
+            return OutgoingMail("Hello", None, "Hello.", None, [Mailbox(route)], **hidden)
 
     app = make_app(**GUARD, channels={"mail": Relay()})
     Recipient(mail=DEV).notify_now(Letter())
