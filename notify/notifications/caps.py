@@ -1,10 +1,10 @@
 """A cap limits how many messages of one class go to one recipient by one channel. The store counts for all workers.
 
 A delivery holds a place in the cap's window under its own id, from its claim to the commit of its outcome. That commit
-counts the place if the message went, and frees it otherwise. A delivery that finds the last places held waits for it.
+counts the place if the message went or may have, and else frees it. One that finds the last places held waits for it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Literal, NotRequired, TypedDict
 
@@ -39,6 +39,11 @@ class Place(Struct, frozen=True):
     went: bool = False
     due_at: float = 0.0
     """A delivery that waits for the holders of the last places comes back then, unless it is woken."""
+
+
+def is_partly_sent(progress: Mapping[str, object]) -> bool:
+    """Channels note in a delivery's progress under these names what has gone so far."""
+    return any(map(progress.get, ("accepted", "posted", "unknown")))
 
 
 def key_prefix(tenant: Sequence[str]) -> str:

@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from notify._util import aio
 from notify._util.clock import moment
 from notify.channels.lifecycle import note_use
-from notify.errors import DeliveryError, OptionError, Retry, StoreError
+from notify.errors import AttemptTimeout, DeliveryError, OptionError, Retry, StoreError, UnknownOutcome
 from notify.jobs import keys
 from notify.jobs.envelope import ErrorNote, Key
 from notify.jobs.execution.attempt import Skip
@@ -114,6 +114,7 @@ class InlinePipeline(Pipeline):
     def __init__(self, app: "App", state: DeliveryState, executor: InlineExecutor) -> None:
         super().__init__(app, state)
         self._executor = executor
+        self._may_be_out = False
 
     def load(self) -> None:
         """What a cap would put into a digest goes at once here, as any item of a digest does."""
@@ -167,7 +168,7 @@ class InlinePipeline(Pipeline):
             recording = Recording(connection, self.app.enqueuer, self.app.clock.now())
             recording.add(record, result, self.state.delivery.created_at)
             if cap := self.state.details.get("cap"):
-                recording.places.append(caps.Place(cap, record.id, went=record.state == "sent"))
+                recording.places.append(caps.Place(cap, record.id, went=record.state == "sent" or self._may_be_out))
             recording.save()
 
         result.fill(record)
@@ -179,7 +180,15 @@ class InlinePipeline(Pipeline):
         return None
 
     async def send(self, executor: Executor) -> None:
-        self.state.accept(await executor.in_thread(self._send))
+        delivery = self.state.delivery
+        try:
+            self.state.accept(await executor.in_thread(self._send))
+        except Exception as error:
+            is_unknown = (
+                delivery.may_have_sent if isinstance(error, AttemptTimeout) else isinstance(error, UnknownOutcome)
+            )
+            self._may_be_out = is_unknown or caps.is_partly_sent(delivery.progress)
+            raise
 
     def _send(self) -> object:
         state, channel = self.state, self.state.channel

@@ -40,8 +40,6 @@ from notify.queues.database import addressees_in
 from notify.tenancy import tenant_text
 
 _LOG_STATES: dict[str, State] = {"done": "sent", "skipped": "skipped", "failed": "failed"}
-_PARTLY_SENT = ("accepted", "posted", "unknown")
-"""Channels note in a delivery's progress under these names what has gone so far."""
 _COMMIT_LAG = 30
 
 
@@ -128,12 +126,14 @@ def _further_addresses(state: DeliveryState, route: str | None) -> dict[str, str
 def _place_after(outcome: Outcome, *, is_gone: bool) -> caps.Place:
     """A delivery that is to run again frees its place meanwhile, unless its message may be out already."""
     cap, id, history = details_of(outcome.attempt.envelope)["cap"], outcome.attempt.job.id, outcome.history
-    if outcome.is_final or is_gone:
-        return caps.Place(cap, id, went=outcome.state == "done" and not is_gone)
+    if is_gone or outcome.reason in (caps.CAPPED, checks.IN_DIGEST):
+        return caps.Place(cap, id)
     if outcome.reason == caps.AWAITING_CAP:
         return caps.Place(cap, id, due_at=outcome.due_at)
-    may_be_out = history.unknowns or outcome.attempt.job.crashes or any(map(history.progress.get, _PARTLY_SENT))
-    return checks.place_of(outcome.attempt, outcome.due_at) if may_be_out else caps.Place(cap, id)
+    may_be_out = outcome.state == "done" or history.unknowns > 0 or caps.is_partly_sent(history.progress)
+    if not outcome.is_final and (may_be_out or outcome.attempt.job.crashes):
+        return checks.place_of(outcome.attempt, outcome.due_at)
+    return caps.Place(cap, id, went=may_be_out)
 
 
 class Recording:

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 from sqlalchemy import event, select
@@ -130,7 +131,7 @@ def test_a_retry_counts_once(app, push):
     assert push.messages == ["a", "b"]
 
 
-@pytest.mark.parametrize(("then", "sent"), [([], ["a"]), ([Fail("never")], ["b"])])
+@pytest.mark.parametrize(("then", "sent"), [([], ["a"]), ([Fail("never")], [])])
 def test_one_that_may_have_gone_keeps_its_place_for_its_retry(app, push, then, sent):
     push.script = [UnknownOutcome("lost"), *then]
     Customer().notify(Note("a", ONE), backoff=600), Customer().notify(Note("b", ONE))
@@ -138,6 +139,18 @@ def test_one_that_may_have_gone_keeps_its_place_for_its_retry(app, push, then, s
     assert ends(app) == ["lost", "awaiting_cap"]
     app.drain(advance=301)
     assert push.messages == sent
+
+
+@pytest.mark.parametrize(("how", "options"), [("notify", {"at_most_once": True}), ("notify_now", {})])
+def test_one_that_fails_with_an_unknown_outcome_counts(app, push, how, options):
+    push.script = [UnknownOutcome("lost")]
+    with suppress(DeliveryError):
+        getattr(Customer(), how)(Note("a", ONE), **options)
+    for advance in (0, 0, 3601):
+        app.drain(advance=advance)
+        Customer().notify(Note("b", ONE))
+        app.drain()
+    assert ends(app)[1:] == ["capped", "capped", "sent"]
 
 
 @pytest.mark.parametrize(("is_cancelled", "sent"), [(False, ["a"]), (True, ["b"])])
