@@ -76,7 +76,7 @@ def may_outlive_rows(app: "App") -> bool:
 class Subscribe(Write, tag="subscribe"):
     topic: TopicKey
     payloads: dict[str, str]
-    """The payloads are the recipients as JSON, by their keys."""
+    """The payloads are the recipients as JSON, by their keys. An encrypted one is a JSON string."""
     at: float
     saved_at: float
     model_table: str | None = None

@@ -107,8 +107,12 @@ class _Page(SendCall):
         gone = self._app.store.read_alone(lambda connection: tombstones.find(connection, [key])).get(key)
         if gone is not None and attempt.envelope.created_at <= gone.deleted_at:
             raise Skip(DELETED)
+        recipient = None
+        if isinstance(token := attempt.body["recipient"], str):  # its claim could not see the models inside it
+            attempt.body["recipient"] = tree = _parse(self._app.cipher.decrypt(token))
+            recipient = self._load({key: tree}).get(key)
         try:
-            recipient = loading.decode(attempt, "recipient")
+            recipient = recipient or loading.decode(attempt, "recipient")
         except MissingModel as error:
             if attempt.body["recipient"]["$"] == "model" and not isinstance(error, HiddenModel):
                 raise Skip(DELETED) from None
@@ -150,8 +154,9 @@ class _Page(SendCall):
         models: defaultdict[type, dict[str, ModelKey]] = defaultdict(dict)
         inside: defaultdict[type, set[ModelKey]] = defaultdict(set)
         others, recipients = {}, {}
-        for name, tree in stored.items():
+        for name, own in stored.items():
             try:
+                tree = _parse(self._app.cipher.decrypt(own)) if type(own) is str else own
                 if tree["$"] == "model":  # the usual one needs no walk
                     cls, key = decoder.model_reference(tree)
                     models[cls][name] = key
@@ -162,8 +167,8 @@ class _Page(SendCall):
             except Exception:
                 continue
         for cls in models.keys() | inside.keys():
-            own = found[cls] = self._load_models(cls, inside[cls].union(models[cls].values()))
-            recipients.update({name: own[key] for name, key in models[cls].items() if key in own})
+            rows = found[cls] = self._load_models(cls, inside[cls].union(models[cls].values()))
+            recipients.update({name: rows[key] for name, key in models[cls].items() if key in rows})
         for name, tree in others.items():
             with suppress(Exception):
                 recipients[name] = decoder.decode(tree)

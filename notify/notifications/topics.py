@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 import msgspec
@@ -12,14 +13,14 @@ from notify._util.objects import resolved
 from notify.context import current_app
 from notify.errors import PayloadError, UsageError
 from notify.jobs import keys, tombstones
-from notify.jobs.envelope import VERSION, Envelope
+from notify.jobs.envelope import VERSION, Envelope, dump
 from notify.jobs.execution.handler import JOBS_LANE
 from notify.jobs.writes import Write
 from notify.notifications import subscriptions
 from notify.notifications.fanout import has_constant_via
 from notify.notifications.keying import model_name, required_key
 from notify.notifications.notification import Notification
-from notify.notifications.recipients import Notifiable, SendOptions, Sent
+from notify.notifications.recipients import Notifiable, Recipient, SendOptions, Sent
 from notify.notifications.subscriptions import JOB_SUFFIX, Subscribe, Unsubscribe, end_topics
 from notify.orm.callbacks import CommitCallback, InsideSend, Transaction
 from notify.payload.codec import Encoder
@@ -178,7 +179,7 @@ class TopicCall:
 
     def _subscription(self, by_key: Mapping[str, Any], transaction: Transaction | None) -> Write:
         app, encoder = self._app, Encoder(self._app.orm, self._async_name)
-        payloads = {key: bytes(encoder.recipient_json(recipient)).decode() for key, recipient in by_key.items()}
+        payloads = {key: self._payload_of(recipient, encoder) for key, recipient in by_key.items()}
         app.orm.check_loadable(encoder.models, transaction)
         tombstones.note_use(app, app.enqueuer, encoder.models, transaction)
         write = Subscribe(self.key, payloads, app.clock.exact(), app.clock.now())
@@ -188,6 +189,25 @@ class TopicCall:
             samples = {type(model): model for model in encoder.models}
             write.recipient_tables = sorted(app.orm.table_of(c) for c, m in samples.items() if app.orm.may_reuse_key(m))
         return write
+
+    def _payload_of(self, recipient: Any, encoder: Encoder) -> str:
+        app, plain = self._app, bytes(encoder.recipient_json(recipient))
+        if app.settings.secret_key and not app.orm.is_model_class(type(recipient)) and self._may_hold_secret(recipient):
+            return dump(app.cipher.encrypt(plain))
+        return plain.decode()
+
+    def _may_hold_secret(self, recipient: Any) -> bool:
+        """Any route but a mail address or a phone number may be one. Those two need not hang on a key's lifetime."""
+        routes = recipient.routes if isinstance(recipient, Recipient) else {}
+        return any(
+            routes.get(name) or hasattr(recipient, f"route_for_{name}") or getattr(recipient, attribute, None)
+            for name, attribute in self._secret_routes
+        )
+
+    @cached_property
+    def _secret_routes(self) -> list[tuple[str, str]]:
+        channels = self._app.channels.items()
+        return [(name, each.route_attribute or "") for name, each in channels if not each.has_choices_by_address]
 
     def _note_held(self, transaction: Transaction, changes: Mapping[str, str]) -> None:
         """The transaction's own `has` and `count` see the changes that wait for its commit."""

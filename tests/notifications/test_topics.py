@@ -235,6 +235,27 @@ def test_nothing_is_stored_in_the_clear(make_app, save, push, cls, options):
     assert push.messages == [code if cls is Secret else "7"] * 5
 
 
+def test_a_subscriber_whose_route_may_be_secret_is_stored_encrypted(make_app, push):
+    app = make_app(secret_key="k" * 20)
+    watchers.subscribe([Recipient(push="token-1234"), Customer(7, "token-5678"), Recipient(mail="ada@example.com")])
+    watchers.notify(Note("a"))
+    assert "token-" not in repr([*rows(app, tables.subscriptions), *rows(app, tables.jobs)])
+    app.drain()
+    assert sorted(push.sent) == [("device-7", "a"), ("token-1234", "a")]
+
+    app = make_app(secret_key="n" * 20)
+    sent = watchers.notify(Mailed("b"))
+    app.drain()
+    assert ["old_secret_keys" in job.error for job in app.failed.list()] == [True, True]
+    assert [row.route for row in app.deliveries(notification_id=sent.id)] == ["ada@example.com"]
+
+    app = make_app(secret_key="n" * 20, old_secret_keys=["k" * 20])
+    app.failed.retry_all()
+    app.drain()
+    routes = {row.route for row in app.deliveries(notification_id=sent.id)}
+    assert (routes, app.failed.count()) == ({"ada@example.com", "grace@example.com", None}, 0)
+
+
 def test_the_sync_connection_runs_every_page_at_once(app, users, push):
     watchers.notify(Note(), connection="sync", session=False)
     assert reached(push) == [1, 2, 3, 4, 5]
