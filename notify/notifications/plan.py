@@ -192,10 +192,11 @@ class Planner:
             details["sandbox"] = True  # so that it does not leave through a worker that is set up otherwise
         if self._app.guard and planned.channel.outbound:
             details["guarded"] = True
-        if options.get("category") and not options.get("once"):
-            keys = preference_keys_of(plan.recipient, plan.key or unsaved_key(plan.recipient), self._app.channels)
+        if options.get("category"):
             details["category"] = options["category"]
-            details["chooser"] = keys.get(planned.name) or next(iter(keys.values()))
+            if not options.get("once"):
+                keys = preference_keys_of(plan.recipient, plan.key or unsaved_key(plan.recipient), self._app.channels)
+                details["chooser"] = keys.get(planned.name) or next(iter(keys.values()))
             listed = self._app.categories.get(options["category"])
             if listed and (listed.required or listed.channels or not listed.default):
                 details["listed"] = listed.default, listed.required, listed.channels

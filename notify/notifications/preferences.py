@@ -235,6 +235,7 @@ class Case(Struct, frozen=True):
     category: str
     channel: str
     chooser: str
+    """The chooser is empty for a `once` delivery, which nobody chooses about."""
     tenant: TenantId | None = None
     addresses: Sequence[str] = ()
     """These are the keys of the addresses that it goes to, once they are known."""
@@ -274,7 +275,8 @@ class Resolver:
         own, category = self._rows[case.chooser], self._categories.get(case.category, case.listed)
         tenant = NO_RULES if case.tenant is None else self._rows[tenant_key(case.tenant)]
         by_address = bool(case.addresses) and any(self._is_stopped_at(key, case, own) for key in case.addresses)
-        return decide(case.category, category, case.channel, own, tenant, by_address)
+        decision = decide(case.category, category, case.channel, own, tenant, by_address)
+        return decision if case.chooser or decision.is_locked else ALLOWED
 
     def _is_stopped_at(self, key: str, case: Case, own: PreferenceRules) -> bool:
         """An address's opt-out holds until the recipient lifts it, which changes nothing for anyone else."""

@@ -39,7 +39,7 @@ class UnsubscribeLinks:
         self._keyed = hmac.new(signer.derive_key(), digestmod=hashlib.sha256) if signer else None
 
     def url_for(self, subscription: Subscription) -> str | None:
-        if self._keyed is None or not self._portal_url:
+        if self._keyed is None or not (self._portal_url and subscription.preference_key):
             return None
         fields = subscription[:-1] if subscription.tenant is None else subscription
         # `dumps` would try to compress each, which costs more than signing it and saves next to nothing.

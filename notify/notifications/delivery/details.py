@@ -42,7 +42,7 @@ class Details(TypedDict):
     listed: NotRequired[tuple[bool, bool, Sequence[str] | None]]
     """These are the category's `default`, `required` and `channels` at the call, unless they are the usual ones."""
     chooser: NotRequired[str]
-    """This is the preference key: the recipient's key, or an address's."""
+    """This is the preference key: the recipient's key, or an address's. A `once` delivery has none."""
     addressee: NotRequired[str]
     """This is the key of a `Recipient` that has only the address, where that is not the recipient's own key."""
     addressees: NotRequired[list[str]]
@@ -71,13 +71,13 @@ def details_of(envelope: Envelope) -> Details:
 
 def case_of(details: Details, tenant: TenantId | None) -> Case | None:
     """Return what preferences decide about, or None for a transactional delivery."""
-    if "chooser" not in details:
+    if "category" not in details:
         return None
     listed = UNLISTED
     if "listed" in details:
         default, required, channels = details["listed"]
         listed = Category(default=default, required=required, channels=channels)
-    return Case(details["category"], details["channel"], details["chooser"], tenant, (), listed)
+    return Case(details["category"], details["channel"], details.get("chooser", ""), tenant, (), listed)
 
 
 def follow_frequency(details: Details, frequency: str | None) -> None:

@@ -39,6 +39,31 @@ def end_of(app, recipient, category="news", via="mail", **options):
     return state if state == "sent" else reason
 
 
+@pytest.mark.parametrize("how", ["notify", "notify_now", "fake"])
+def test_only_a_lock_and_the_categorys_channels_hold_for_a_once_delivery(app, push, how):
+    fake = Notification.fake() if how == "fake" else None
+    for recipient in (Customer(), Recipient(mail="team@example.com")):
+        recipient.notification_preferences.disable()
+    app.tenant_preferences("acme").disable()
+    app.tenant_preferences("acme").disable("news", "push", locked=True)
+    for category, channel, own in (
+        ("news", "push", {}),
+        ("offers", "push", {}),
+        ("offers", "mail", {}),
+        ("news", "push", {"category": None}),
+    ):
+        via = Via(channel, route="team@example.com", once=True, **own)
+        getattr(Customer(), "notify" if fake else how)(Note("a", via), category=category)
+        app.drain()
+    if fake:
+        assert ([skip.reason for skip in fake.skipped], len(fake.sent())) == (["tenant_lock", "not_in_category"], 2)
+    else:
+        assert [row.reason for row in app.deliveries()] == [None, None, "not_in_category", "tenant_lock"]
+        assert push.messages == ["a"]
+    [mail] = [fake.sent()[0].mail] if fake else app.sandbox.messages()
+    assert "unsubscribe" not in mail.text.lower()
+
+
 @pytest.mark.parametrize(
     ("category", "own", "tenant", "allowed", "reason"),
     [
