@@ -163,6 +163,7 @@ def take_places(app: "App", states: States) -> None:
         if "cap" in (details := state.details)
         if attempt.problem is None and not joins_digest(details)
         if "sends_digest" not in details or "is_alone" in details
+        if not (attempt.history.progress and caps.is_partly_sent(attempt.history.progress))  # it counts already
     ]
     if not asking:
         return

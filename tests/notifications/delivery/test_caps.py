@@ -153,6 +153,21 @@ def test_one_that_fails_with_an_unknown_outcome_counts(app, push, how, options):
     assert ends(app)[1:] == ["capped", "capped", "sent"]
 
 
+def test_one_that_has_partly_gone_counts_and_may_still_be_completed(app, push):
+    def fail_part_way(delivery):
+        delivery.progress["accepted"] = ["one of two"]
+        raise Fail("never")
+
+    push.script = [fail_part_way]
+    for text in "ab":
+        Customer().notify(Note(text, ONE))
+        app.drain()
+    assert ends(app) == ["never", "capped"]
+    app.failed.retry_all()
+    app.drain()
+    assert push.messages == ["a"]
+
+
 @pytest.mark.parametrize(("is_cancelled", "sent"), [(False, ["a"]), (True, ["b"])])
 def test_a_crash_neither_counts_twice_nor_leaks_a_place(app, push, eventually, is_cancelled, sent):
     first = Customer().notify(Note("a", ONE))
