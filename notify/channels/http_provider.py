@@ -44,6 +44,8 @@ class HttpProvider(Provider):
         self.login, self.host = login, host
         """These are the parts of the account before and after an `@`, still percent-encoded."""
         known = [*_COMMON_OPTIONS, *(["region"] if len(self.endpoints) > 1 else []), *self.own_options]
+        if any(f"&{name}=" in account for name in known):  # or the option would be sent as a part of the key
+            raise ConfigurationError("needs a ? before its first option, in place of the &.")
         self.options = checked_options(query, known)
         self.webhook_secret = self.options.get("webhook_secret")
         self.endpoint = checked_endpoint(self.options.get("endpoint") or self.default_endpoint())

@@ -55,6 +55,7 @@ def test_a_key_and_a_secret_come_back_as_they_were_given(key, secret):
     [
         ("postmark://", "postmark://"),
         ("postmark://KEY@default", "postmark://"),
+        ("postmark://KEY&webhook_secret=PASSWORD", "before its first option"),
         ("postmark://KEY?stream=news", "message_stream"),
         ("postmark://KEY?message_stream=../server", "stream's id"),
         ("postmark://KEY?track_links=yes", "html or off"),

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.cli.jobs import Fine
+from tests.support.smtp_server import SmtpServer
 
 
 @pytest.fixture(autouse=True)
@@ -25,6 +26,14 @@ def test_a_problem_exits_with_1(notify, app):
     [problem] = [finding for finding in data.json["findings"] if finding["level"] == "fail"]
     assert problem["check"] == "queues"
     assert problem["message"] in text.out
+
+
+def test_a_refused_smtp_login_is_told_in_plain_words(notify, make_app):
+    with SmtpServer(login=("shop", "secret")) as server:
+        server.reply("AUTH", "535 5.7.8 Wrong password", times=None)
+        make_app(sandbox=False, mail_url=server.url, mail_from="shop@example.com")
+        [problem] = [each["message"] for each in notify("doctor", "--json").json["findings"] if each["level"] == "fail"]
+    assert problem.startswith(f"mail_url: 127.0.0.1:{server.port} did not accept the login (535 5.7.8 Wrong password)")
 
 
 def test_settings_that_do_not_load_are_a_finding(notify, monkeypatch):

@@ -92,6 +92,8 @@ class SmtpProvider(Provider):
                 connection = await self._connect()
         except TimeoutError:
             raise ProviderDown(f"{self.url} did not answer in {CHECK_SECONDS:g} s.") from None
+        except Refusal as refusal:
+            raise ProviderDown(f"{refusal}.") from None
         try:
             found = "TLS" if connection.is_open and connection.is_encrypted else "no TLS"
             await connection.quit()
