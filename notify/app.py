@@ -6,7 +6,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from typing import Any, Self, Unpack
 
@@ -62,7 +62,7 @@ from notify.queues.base import BULK, SINGLE, Partition
 from notify.scheduler import queued
 from notify.scheduler.scheduler import Scheduler
 from notify.settings import Arguments, Settings, load
-from notify.tenancy import TenantId, prefix_in, prefix_of, tenant_filter, tenant_in
+from notify.tenancy import TenantId, tenant_filter, tenant_in
 from notify.wiring import channels_of, maintenance_tasks_of, secrets_of
 from notify.worker import embedded
 from notify.worker.maintenance import Maintenance
@@ -217,11 +217,14 @@ class App(Runtime):
         """The delivery log, newest first. `recipient` is a recipient, its key or a mail address."""
         limit = None if limit is None else checked_value(count, limit, "limit", "deliveries()")
         address, only = None, tenant_filter(tenant)
+        # A key or an address belongs to the filter's tenant, whichever is current.
+        scope = self.tenants.entered(None) if only and isinstance(recipient, str) else nullcontext()
         if is_address(recipient):
             address, recipient = recipient.strip(), Recipient(mail=recipient)
-        key = None if recipient is None else self._key_of(recipient, "The delivery log")
-        if key and (tenancy := self.tenants.tenancy) and not tenancy.shared_users:
-            key = prefix_of(only) + key if only and not prefix_in(key) else key
+        key = None
+        if recipient is not None:
+            with scope:
+                key = self.tenants.key_in(only, self._key_of(recipient, "The delivery log"))
             only = only or tenant_in(key)  # other tenants may have the same address
         return self.store.query(
             lambda connection: log.search(connection, key, notification_id, channel, state, tag, limit, address, only)

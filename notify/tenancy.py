@@ -182,6 +182,12 @@ class Tenants:
         prefix = prefix_of(tenant)
         return key if key.startswith(prefix) else prefix + key
 
+    def key_in(self, tenant: str | None, key: str) -> str:
+        """Return the key that `key` means under a `tenant=` filter. One that names a tenant stays as it is."""
+        if self.tenancy is None or self.tenancy.shared_users or tenant is None or prefix_in(key):
+            return key
+        return prefix_of(tenant) + key
+
     def of_key(self, key: str) -> TenantId | None:
         """Return the tenant that a recipient's key names. A shared user's is the current one."""
         if self.tenancy is None or self.tenancy.shared_users:

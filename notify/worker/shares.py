@@ -31,6 +31,7 @@ _SLOW_SECONDS, _STALLED_SECONDS = 0.05, 2.0
 _MOST_READY = 256
 _MOST_BYTES = 32 << 20
 _SHORTEST_WAIT, _SHORTEST_OUTAGE_WAIT, _LONGEST_OUTAGE_WAIT = 0.5, 10.0, 3600.0
+_LONGEST_SLOT_WAIT = 30.0
 _WAITS_OUT = 15 * 3600
 """An outage uses no tries for as long as a delivery is retried by default."""
 
@@ -44,6 +45,8 @@ class Share:
         self._asked_at: dict[Slot, float] = {}
         """These slots wait for the provider. The others wait for the store, which says nothing about the provider."""
         self.is_apps = tenant is None
+        self.lacks_slot = False
+        """Its latest delivery could not start, since the tenants together had all the slots that they may."""
         self._name = name if tenant is None else f"{name} of {tenant!r}"
         self._limits = limits
         self._breakers = [limit.breaker for limit in limits] or [Breaker(self._name)]
@@ -75,7 +78,7 @@ class Share:
     @property
     def is_behind(self) -> bool:
         """The app's providers set the lane's pace, unless they have stopped."""
-        if self.is_down:
+        if self.is_down or self.lacks_slot:
             return True
         if self.is_apps:
             return self._silent_for > _STALLED_SECONDS and self.running >= self.usable
@@ -134,6 +137,9 @@ class Share:
             outage = time.monotonic() - max(breaker.opened_at for breaker in self._breakers)
             wait = min(max(2 * outage, _SHORTEST_OUTAGE_WAIT), LONGEST_WAIT if self.is_apps else _LONGEST_OUTAGE_WAIT)
             return Release(text, after=wait * random.uniform(0.5, 1))
+        if self.lacks_slot and not self.running:  # its own pace says nothing of when others will free one
+            wait = min(max(age, 2 * _SHORTEST_WAIT), _LONGEST_SLOT_WAIT) * random.uniform(0.5, 1)
+            return Release("All the slots for tenants' own providers are in use.", after=wait)
         rank, longest = attempt.job.partition.rank, max(age, 2 * _SHORTEST_WAIT) * random.uniform(1, 2)
         pause = min((limit.opens_in for limit in self._limits), default=0)
         wait = max(self._booked.get(rank, 0) - now, _SHORTEST_WAIT, pause)
@@ -215,12 +221,13 @@ class SharedLane(Lane):
             super()._start_ready()
         for share in list(self._with_ready):
             usable, ready = 0 if self._closed else share.usable, share.ready
-            while ready and share.running < usable and (share.is_apps or self._has_room_for(share)):
+            while ready and share.running < usable and self._has_room_for(share):
                 attempt = ready.popleft()
                 slot = Slot(self, 1, attempt.size)
                 self._sending[slot] = share
                 share.note_start(slot)
                 self._worker.slots.resume(attempt, slot)
+            share.lacks_slot = bool(ready) and share.running < usable and not self._has_slot_for(share)
             if ready and (self._closed or share.is_behind):
                 most = min(_MOST_READY, _MOST_BYTES // max(ready[-1].size, 1))
                 while len(ready) > (0 if self._closed or share.is_down else most):
@@ -228,12 +235,12 @@ class SharedLane(Lane):
             if not ready:
                 del self._with_ready[share]
 
-    @property
-    def _tenants_slots(self) -> int:
-        return len(self._sending) - self._apps.running
+    def _has_slot_for(self, share: Share) -> bool:
+        taken = len(self._sending) - self._apps.running
+        return share.is_apps or taken < (MOST_SLOTS // 2 if share.running else MOST_SLOTS)
 
     def _has_room_for(self, share: Share) -> bool:
-        return self._tenants_slots < (MOST_SLOTS // 2 if share.running else MOST_SLOTS) and share.bytes < _MOST_BYTES
+        return self._has_slot_for(share) and (share.is_apps or share.bytes < _MOST_BYTES)
 
     def _put_back(self, share: Share, attempt: Attempt) -> None:
         if self._rate:
@@ -249,8 +256,6 @@ class SharedLane(Lane):
         return {share for share in active if not share.is_behind}
 
     def _free_slots(self) -> int:
-        if self._tenants_slots >= MOST_SLOTS:
-            return 0
         usable = self._concurrency if self._apps.is_behind else self._apps.usable
         return max(usable - len(self._running) - sum(share.running for share in self._keeping_up()), 0)
 
@@ -259,8 +264,7 @@ class SharedLane(Lane):
         return super()._free_bytes() - sum(held)
 
     def _waiting(self) -> int:
-        is_full = self._tenants_slots >= MOST_SLOTS
-        return super()._waiting() + sum(len(each.ready) for each in self._with_ready if is_full or not each.is_behind)
+        return super()._waiting() + sum(len(each.ready) for each in self._with_ready if not each.is_behind)
 
     def _next_claim(self) -> tuple[list[Partition], int]:
         """The partition of a share that is behind is claimed alone, once for each offer, and only for what it wants."""

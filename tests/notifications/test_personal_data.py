@@ -212,6 +212,7 @@ def test_the_log_the_failed_list_and_the_inbox_filter_by_tenant(tenants, shared)
     assert (app.failed.flush(tenant="acme"), app.failed.count()) == (1, 1)
     with inside("acme"):
         assert len(app.deliveries(recipient="grace@example.com")) == 1 + shared
+        assert len(app.deliveries(tenant=7, recipient="Customer:1")) == 3
         inbox = Customer().inbox
     assert [item.tenant for item in inbox.all(tenant="acme")] == ["acme"] * 2
     assert (inbox.mark_all_read(tenant="acme"), inbox.unread_count(tenant="acme")) == (2, 0)

@@ -65,6 +65,28 @@ def test_a_provider_that_hangs_holds_no_slot_of_the_lane(with_profiles, profiles
     assert slow.sent == ["slow"] * 60
 
 
+@pytest.mark.parametrize("send", [singles, bulk])
+def test_tenants_that_hang_in_all_their_slots_leave_the_apps(
+    with_profiles, profiles, work, apps_server, monkeypatch, send
+):
+    monkeypatch.setattr(shares, "MOST_SLOTS", 4)
+    monkeypatch.setattr(turns, "IN_COMMON", 2)
+    hanging = Gated()
+    profiles.update(dict.fromkeys(range(12), through(hanging)))
+    app = with_profiles()
+    for tenant in profiles:
+        send(tenant, 4)
+    work(app)
+    wait_until(lambda: hanging.asked == 4, "the tenants' slots to fill")
+    bulk(None, 1)
+    bulk("without a provider", 1)
+    apps_server.wait_for(2, 30)
+    assert hanging.asked == 4
+    hanging.is_open = True
+    wait_until(lambda: app.clock.advance(0.2) or len(app.deliveries(state="sent")) == 50, "the tenants' mail")
+    assert (len(hanging.sent), {row.attempts for row in app.deliveries()}) == (48, {1})
+
+
 @pytest.mark.parametrize("dead", ["acme", None])
 def test_a_dead_provider_stops_nobody_else(with_profiles, profiles, work, started, dead):
     down, up = SmtpServer(), started(SmtpServer())

@@ -9,7 +9,7 @@ from starlette.responses import Response
 from notify.monitoring import listings, recipients, search
 from notify.monitoring.spellings import addresses_in
 from notify.notifications.addresses import addressee
-from notify.tenancy import prefix_in, prefix_of, tenant_in
+from notify.tenancy import prefix_in, tenant_in
 from notify.web.dashboard_app.deliveries import extras_of
 from notify.web.dashboard_app.templating import page
 
@@ -24,7 +24,7 @@ def recipient(app: "App", request: Request) -> Response:
     tenant = asked.get("tenant") or None if tenancy else None
     is_shared = bool(tenancy and tenancy.shared_users)
     if tenancy and not is_shared:
-        key = prefix_of(tenant) + key if tenant and not prefix_in(key) else key
+        key = app.tenants.key_in(tenant, key)
         tenant = tenant_in(key)
     # The key of a `Recipient` is a digest, so the link gives the address that was searched for.
     known = [] if recipients.is_stored(key) else addresses_in(asked.get("address", ""), app.channels)
