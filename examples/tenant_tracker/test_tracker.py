@@ -1,3 +1,4 @@
+import asyncio
 import email
 import email.policy
 import json
@@ -10,18 +11,23 @@ from tracker import (
     Assigned,
     BuildFailed,
     Issue,
+    Newsletter,
     Offer,
     User,
     acknowledge,
     add,
     app,
+    close_account,
     close_org,
     comment,
     create_orgs,
     escalate,
+    send_newsletter,
     sessions,
     use_org,
 )
+
+from notify import Recipient
 
 
 def team(session, org):
@@ -78,6 +84,7 @@ def test_watchers_get_mail_in_their_tenants_brand(acme, globex, deliver):
             [mail] = deliver()
             assert [item.type for item in own.ada.inbox.all()] == ["comment"]
         assert color in mail.get_body(["html"]).get_content()
+        assert ("https://acme.example/logo.png" in mail.get_body(["html"]).get_content()) == (org == "acme")
         assert mail["From"] == f"{org.title()} <issues@{org}.example>"
         assert "Stop following this" in mail.get_body(["plain"]).get_content()
 
@@ -91,6 +98,24 @@ def test_offers_are_opt_in_and_globex_locks_them_off(session, acme, globex, deli
             own.grace.notify(Offer())
     assert len(deliver()) == 1
     assert [row.route for row in app.deliveries(state="sent")] == ["ada@acme.example"]
+
+
+def test_who_unsubscribed_before_signing_up_gets_no_newsletter(session, acme, globex, deliver):
+    session.commit()
+    Recipient(mail="linus@example.com").notification_preferences.disable("news")
+    add(session, User(email="linus@example.com"))
+    send_newsletter(session)
+    assert (len(deliver()), skipped("acme")) == (2, ["opted_out"])
+
+
+def test_ending_quiet_hours_releases_what_they_held(session, acme, deliver):
+    session.commit()
+    now = datetime.fromtimestamp(app.clock.now(), ZoneInfo("UTC"))
+    acme.ada.notification_preferences.quiet_hours(*(f"{now + timedelta(hours=by):%H:%M}" for by in (-1, 5)))
+    acme.ada.notify(BuildFailed())
+    assert deliver() == []
+    acme.ada.notification_preferences.clear_quiet_hours()
+    assert len(deliver(minutes=1)) == 1
 
 
 def test_only_three_failed_builds_an_hour_are_mailed(acme, deliver):
@@ -133,6 +158,15 @@ def test_a_user_is_exported(acme, deliver):
     data = json.loads(json.dumps(app.export(acme.ada)))
     assert [item["data"]["body"] for item in data["inbox"]] == ["Fixed."]
     assert [topic["name"] for topic in data["topics"]] == [f"issues:{acme.issue.id}"]
+
+
+def test_closing_an_account_also_erases_what_went_to_its_address(session, acme, deliver):
+    Recipient(mail=acme.ada.email).notify(Newsletter())
+    send_newsletter(session)
+    assert len(deliver()) == 3
+    close_account(session, acme.ada)
+    session.commit()
+    assert [row.route for row in asyncio.run(app.adeliveries(tenant="acme"))] == ["grace@acme.example"]
 
 
 def test_closing_a_tenant_leaves_the_other_alone(acme, globex, deliver):

@@ -17,6 +17,7 @@ from tracker import (
     comment,
     create_orgs,
     escalate,
+    send_newsletter,
     sessions,
     use_org,
 )
@@ -41,6 +42,7 @@ def spend_a_day(org: str) -> dict[str, object]:
             user.notify(Offer())
         for _ in range(5):
             ada.notify(BuildFailed())
+        send_newsletter(session)
         grace.notify(Assigned([issue]))
         escalate(issue, [grace, ada])
         session.commit()

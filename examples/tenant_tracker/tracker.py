@@ -7,10 +7,23 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeVar
 
-from sqlalchemy import ForeignKey, create_engine, delete
+from sqlalchemy import ForeignKey, create_engine, delete, select
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, sessionmaker
 
-from notify import Category, LocalTime, MailMessage, Notifiable, Notification, Tenancy, Tenant, Topic, Via, configure
+from notify import (
+    Category,
+    LocalTime,
+    MailMessage,
+    Notifiable,
+    Notification,
+    Recipient,
+    Tenancy,
+    Tenant,
+    Topic,
+    Via,
+    configure,
+    send_to_many,
+)
 
 URL = f"http://{os.environ.get('SERVER_NAME', '127.0.0.1:8000')}"
 SECRET_KEY = os.environ.get("SECRET_KEY", "only for trying this example")
@@ -30,6 +43,7 @@ class Org(Base):
     id: Mapped[str] = mapped_column(primary_key=True)
     name: Mapped[str]
     color: Mapped[str]
+    logo: Mapped[str | None]
     mail_url: Mapped[str | None]
 
 
@@ -62,7 +76,7 @@ def profile_of(id: str) -> Tenant | None:
         if (org := session.get(Org, id)) is None:
             return None
         sender = f"{org.name} <issues@{org.id}.example>"
-        return Tenant(name=org.name, color=org.color, mail_from=sender, mail_url=org.mail_url)
+        return Tenant(name=org.name, logo=org.logo, color=org.color, mail_from=sender, mail_url=org.mail_url)
 
 
 app = configure(
@@ -78,6 +92,7 @@ app = configure(
         "comments": Category("Comments"),
         "assignments": Category("Assignments", channels=["mail"]),
         "builds": Category("Failed builds", channels=["mail"]),
+        "news": Category("Newsletter", channels=["mail"]),
         "offers": Category("Offers and news", default=False, channels=["mail"]),
         "incidents": Category("Incidents", required=True),
     },
@@ -143,6 +158,14 @@ class Offer(Notification, category="offers"):
         return MailMessage().line("The yearly plan is a fifth off this week.")
 
 
+class Newsletter(Notification, category="news"):
+    def via(self, user: User | Recipient) -> list[str]:
+        return ["mail"]
+
+    def to_mail(self, user: User | Recipient) -> MailMessage:
+        return MailMessage().line("Issues can now be exported.")
+
+
 @dataclass
 class Paged(Notification, category="incidents"):
     issue: Issue
@@ -158,7 +181,7 @@ def create_orgs() -> None:
     Base.metadata.create_all(engine)
     app.migrate()
     with sessions.begin() as session:
-        session.merge(Org(id="acme", name="Acme", color="#7a1fa2"))
+        session.merge(Org(id="acme", name="Acme", color="#7a1fa2", logo="https://acme.example/logo.png"))
         session.merge(Org(id="globex", name="Globex", color="#00695c", mail_url=os.environ.get("GLOBEX_MAIL_URL")))
     app.tenant_preferences("globex").disable(category="offers", locked=True)
 
@@ -183,6 +206,15 @@ def escalate(issue: Issue, rota: list[User]) -> None:
 
 def acknowledge(session: Session, issue: Issue) -> None:
     app.cancel(tag=f"incident:{issue.id}", session=session)
+
+
+def send_newsletter(session: Session) -> None:
+    send_to_many(session.scalars(select(User).filter_by(org=org_id.get())), Newsletter())
+
+
+def close_account(session: Session, user: User) -> None:
+    app.forget(user)
+    session.delete(user)
 
 
 def close_org(id: str) -> None:

@@ -28,6 +28,8 @@ MOST_SLOTS = 400
 """Tenants have no more slots than this together. From half of it on, each gets only one."""
 _FIRST_SLOTS = 4
 _SLOW_SECONDS, _STALLED_SECONDS = 0.05, 2.0
+_FROZEN_SECONDS = 1.0
+"""A worker that finds a stale delivery this late has stood still itself, which says nothing about the provider."""
 _MOST_READY = 256
 _MOST_BYTES = 32 << 20
 _SHORTEST_WAIT, _SHORTEST_OUTAGE_WAIT, _LONGEST_OUTAGE_WAIT = 0.5, 10.0, 3600.0
@@ -185,7 +187,7 @@ class SharedLane(Lane):
         for share in self._with_ready:
             for attempt in [attempt for attempt in share.ready if attempt.waiting_since < oldest]:
                 share.ready.remove(attempt)
-                self._put_back(share, attempt)
+                self._put_back(share, attempt, was_frozen=attempt.waiting_since < oldest - _FROZEN_SECONDS)
         super()._give_back_older(oldest)
 
     def note(self, outcome: Outcome) -> None:
@@ -242,10 +244,10 @@ class SharedLane(Lane):
     def _has_room_for(self, share: Share) -> bool:
         return self._has_slot_for(share) and (share.is_apps or share.bytes < _MOST_BYTES)
 
-    def _put_back(self, share: Share, attempt: Attempt) -> None:
+    def _put_back(self, share: Share, attempt: Attempt, *, was_frozen: bool = False) -> None:
         if self._rate:
             self._rate.note_unsent(attempt)
-        if self._closed or not share.is_behind or (attempt.job.partition.is_own and not share.is_down):
+        if self._closed or was_frozen or not share.is_behind or (attempt.job.partition.is_own and not share.is_down):
             self._worker.slots.give_back(attempt, "it waited too long for a slot")
         else:
             self._worker.slots.put_off(attempt, share.later(attempt, self._worker.runner.app.clock.now()))

@@ -237,8 +237,8 @@ def test_two_tenants(folder, database_url, monkeypatch):
         server = "uvicorn web:site --port {port} --timeout-graceful-shutdown 1"
         with running(folder, server, "notify work --app tracker", webhook_allow="127.0.0.1/32") as site:
             assert "has 0 rows in the log" in run(folder, "tour.py")
-            # A comment, three builds and a page; at Acme also an offer.
-            for smtp, org, count in ((ours, "acme", 6), (theirs, "globex", 5)):
+            # A comment, three builds, two newsletters and a page; at Acme also an offer.
+            for smtp, org, count in ((ours, "acme", 8), (theirs, "globex", 7)):
                 mails = [mail for mail in smtp.wait_for(count) if "Assigned" not in mail.parsed["Subject"]]
                 assert [mail.sender for mail in mails] == [f"issues@{org}.example"] * count
 

@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -133,6 +134,19 @@ def test_a_store_that_stalls_is_not_taken_for_a_slow_provider(with_profiles, pro
     work(app, concurrency=1)
     wait_until(lambda: len(provider.sent) == 20, "the mail")
     assert put_back == []
+
+
+def test_a_worker_that_was_frozen_puts_nothing_off(with_profiles):
+    worker = Mock(runner=with_profiles().runner())
+    lane, share = shares.SharedLane(worker, "mail", 1, None), Share("mail", "acme", [], 1)
+    share._seconds_a_send, lane._with_ready[share] = 60.0, None
+    partition, history = Partition("default", "mail", BULK), SimpleNamespace(first_due=None)
+    for since in (99.9, 40.0):
+        share.ready.append(Mock(waiting_since=since, history=history, job=Mock(partition=partition)))
+    on_time, overslept = share.ready
+    lane._give_back_older(100.0)
+    assert [call.args[0] for call in worker.slots.put_off.mock_calls] == [on_time]
+    assert [call.args[0] for call in worker.slots.give_back.mock_calls] == [overslept]
 
 
 def test_the_large_send_of_a_dead_provider_stays_in_the_queue(with_profiles, profiles, work, monkeypatch):
