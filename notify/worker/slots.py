@@ -15,7 +15,7 @@ from msgspec import Struct, structs
 
 from notify._util.aio import SharedTimer
 from notify._util.threads import CallBatch
-from notify.errors import Fail
+from notify.errors import Fail, Release
 from notify.jobs.current import running
 from notify.jobs.envelope import NewJob
 from notify.jobs.execution.attempt import Attempt, Interrupted
@@ -246,6 +246,9 @@ class Slots:
     def _submit(self, outcome: Outcome) -> None:
         if slot := self._open.get(outcome.attempt):
             slot.lane.note_answer(slot)
+        if isinstance(outcome.error, Release | Interrupted):
+            # Its frames hold the attempt, which holds it. That cycle would keep the message until a full collection.
+            outcome.error.__traceback__ = None
         self._unwritten[outcome.attempt] = outcome
         # Another outcome is likely to come soon if this attempt was quick, and another has only just started.
         latest = next(reversed(self._steps), None) if outcome.seconds < _QUICK_SECONDS else None

@@ -1,6 +1,7 @@
 """No tenant's provider, profile or bulk send holds up another's."""
 
 import asyncio
+import gc
 import threading
 import time
 from types import SimpleNamespace
@@ -10,6 +11,7 @@ import pytest
 
 from notify import Provider, ProviderDown, Recipient, Release, Tenant, send_to_many
 from notify._util.limit import Limit
+from notify.jobs.execution.attempt import Attempt
 from notify.jobs.execution.runner import Runner
 from notify.jobs.options import Rate
 from notify.queues import turns
@@ -147,6 +149,19 @@ def test_a_worker_that_was_frozen_puts_nothing_off(with_profiles):
     lane._give_back_older(100.0)
     assert [call.args[0] for call in worker.slots.put_off.mock_calls] == [on_time]
     assert [call.args[0] for call in worker.slots.give_back.mock_calls] == [overslept]
+
+
+def test_what_is_put_back_is_freed_without_a_collection(with_profiles, profiles, work):
+    profiles["acme"] = through(SmtpServer().url)
+    app = with_profiles()
+    singles("acme", 100)
+    gc.disable()
+    try:
+        work(app, stop_when_empty=True).result(60)
+        kept = [each for each in gc.get_objects() if type(each) is Attempt and each.current.app is app]
+    finally:
+        gc.enable()
+    assert len(kept) < 30  # those that reached the provider
 
 
 def test_the_large_send_of_a_dead_provider_stays_in_the_queue(with_profiles, profiles, work, monkeypatch):
