@@ -140,7 +140,7 @@ class Share:
             wait = min(max(2 * outage, _SHORTEST_OUTAGE_WAIT), LONGEST_WAIT if self.is_apps else _LONGEST_OUTAGE_WAIT)
             return Release(text, after=wait * random.uniform(0.5, 1))
         if self.lacks_slot and not self.running:  # its own pace says nothing of when others will free one
-            wait = min(max(age, 2 * _SHORTEST_WAIT), _LONGEST_SLOT_WAIT) * random.uniform(0.5, 1)
+            wait = min(max(age / 4, 2 * _SHORTEST_WAIT), _LONGEST_SLOT_WAIT) * random.uniform(0.5, 1)
             return Release("All the slots for tenants' own providers are in use.", after=wait)
         rank, longest = attempt.job.partition.rank, max(age, 2 * _SHORTEST_WAIT) * random.uniform(1, 2)
         pause = min((limit.opens_in for limit in self._limits), default=0)

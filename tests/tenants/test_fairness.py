@@ -151,17 +151,19 @@ def test_a_worker_that_was_frozen_puts_nothing_off(with_profiles):
     assert [call.args[0] for call in worker.slots.give_back.mock_calls] == [overslept]
 
 
-def test_what_is_put_back_is_freed_without_a_collection(with_profiles, profiles, work):
-    profiles["acme"] = through(SmtpServer().url)
+def test_what_is_put_back_is_freed_without_a_collection(with_profiles, profiles, work, monkeypatch):
+    monkeypatch.setattr(Share, "is_down", True)
+    monkeypatch.setattr(Share, "usable", 0)
+    profiles["acme"] = through(Gated())
     app = with_profiles()
-    singles("acme", 100)
+    singles("acme", 20)
     gc.disable()
     try:
         work(app, stop_when_empty=True).result(60)
-        kept = [each for each in gc.get_objects() if type(each) is Attempt and each.current.app is app]
+        wait_until(lambda: not any(type(each) is Attempt and each.current.app is app for each in gc.get_objects()))
     finally:
         gc.enable()
-    assert len(kept) < 30  # those that reached the provider
+    assert len(app.deliveries(state="retrying")) == 20
 
 
 def test_the_large_send_of_a_dead_provider_stays_in_the_queue(with_profiles, profiles, work, monkeypatch):
