@@ -33,7 +33,7 @@ _MOST_AHEAD_IF_HEAVY = 200
 _LONGEST_RATE_WAIT = 5.0
 _STALE_AFTER = 1.0
 _MOST_IN_ONE_SLOT = 100
-_OPENING_SECONDS = 0.025
+_OPENING_SECONDS = 0.04
 """One thread opens as many deliveries as have lately taken this long."""
 _MOST_BYTES = 128 << 20
 _LARGEST_MESSAGE = 16 << 20
