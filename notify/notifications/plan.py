@@ -118,7 +118,8 @@ class Planner:
         self._app.orm.refuse_unawaited(models, async_name)
         return models
 
-    def plan(self, recipient: Notifiable, notification_id: str) -> Plan:
+    def plan(self, recipient: Notifiable, notification_id: str, key: str | None = None) -> Plan:
+        """`key` is the recipient's, if the caller has checked it already."""
         if not isinstance(recipient, Notifiable):
             raise UsageError(
                 f"A {type(recipient).__name__} is not a recipient. "
@@ -127,7 +128,7 @@ class Planner:
         if isinstance(recipient, Recipient):
             for name in recipient.routes:
                 self._channel(name, "A Recipient has a route for")
-        key = key_of(recipient)
+        key = key or key_of(recipient)
         asked = self.notification.via(recipient)
         deliveries: dict[str, PlannedDelivery] = {}
         has_fallbacks = False

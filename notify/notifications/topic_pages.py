@@ -14,7 +14,7 @@ import msgspec
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from notify.errors import Fail, HiddenModel, MissingModel, Release, StoreError
+from notify.errors import Fail, HiddenModel, MissingModel, NotifyError, Release, StoreError
 from notify.jobs import blobs, keys, tombstones
 from notify.jobs.enqueue import JobTemplate
 from notify.jobs.envelope import Key, NewJob, dump
@@ -27,9 +27,10 @@ from notify.jobs.writes import Enqueue
 from notify.notifications import subscriptions
 from notify.notifications.delivery import checks
 from notify.notifications.delivery.pipeline import DELETED
+from notify.notifications.keying import key_of
 from notify.notifications.log import notification_id_of
 from notify.notifications.plan import Plan, Planner
-from notify.notifications.recipients import plain_route
+from notify.notifications.recipients import Notifiable, plain_route
 from notify.notifications.send import MOST_BYTES_A_WRITE, SendCall, collecting_less
 from notify.notifications.subscriptions import JOB_SUFFIX, TopicKey
 from notify.orm.base import Key as ModelKey
@@ -97,7 +98,8 @@ class _Page(SendCall):
         super().__init__(app, app.enqueuer, planner, "anotify", BULK, False)
         self._key = ""
         """This is the key under which the recipient at hand has subscribed."""
-        self._payloads: dict[str, str] = {}
+        self._usual: dict[str, str] = {}
+        """These subscribers are models that are known to have their keys still. Each has its stored payload."""
         self.id = notification_id_of(attempt.job.id)[:26]
         self.tagged_at, self.first_blob = self._details["at"], 2 * self._details["number"]
 
@@ -110,7 +112,7 @@ class _Page(SendCall):
         recipient = None
         if isinstance(token := attempt.body["recipient"], str):  # its claim could not see the models inside it
             attempt.body["recipient"] = tree = _parse(self._app.cipher.decrypt(token))
-            recipient = self._load({key: tree}).get(key)
+            recipient = self._load({key: tree}, {}).get(key)
         try:
             recipient = recipient or loading.decode(attempt, "recipient")
         except MissingModel as error:
@@ -124,9 +126,9 @@ class _Page(SendCall):
         with self._app.store.read() as connection:
             topic = TopicKey(*details["shared"]["topic"])
             rows = subscriptions.page(connection, topic, details["at"], details["after"], PAGE)
-        self._payloads = {key: payload for key, payload, _ in rows if key not in excluded}
-        stored = dict(zip(self._payloads, map(_parse, self._payloads.values()), strict=True))
-        recipients, jobs, number = self._load(stored), list[NewJob](), details["number"]
+        payloads = {key: payload for key, payload, _ in rows if key not in excluded}
+        stored = dict(zip(payloads, map(_parse, payloads.values()), strict=True))
+        recipients, jobs, number = self._load(stored, payloads), list[NewJob](), details["number"]
         if subscriptions.may_outlive_rows(self._app):
             for key in self._successors_among(recipients, {key: saved_at for key, _, saved_at in rows}):
                 del stored[key]
@@ -141,13 +143,15 @@ class _Page(SendCall):
                 break
         return jobs if last is None else [*jobs, self._next_page(last, max(number, details["number"] + 1))]
 
-    def add_jobs(self, plan: Plan, recipient: object = None) -> None:
-        if plan.key != self._key:
-            raise Fail(f"The subscriber {self._key} now has the key {plan.key}, and may be another. Subscribe it anew.")
-        payload = self._payloads.get(self._key, "")
-        super().add_jobs(plan, msgspec.Raw(payload) if payload.startswith('{"$":"model"') else None)
+    def prepare(self, recipient: Any, notification_id: str) -> Plan:
+        key, payload = self._key, self._usual.get(self._key)
+        plan = self.planner.plan(recipient, notification_id, payload and key)
+        if plan.key != key:
+            raise Fail(f"The subscriber {key} now has the key {plan.key}, and may be another. Subscribe it anew.")
+        self.add_jobs(plan, None if payload is None else msgspec.Raw(payload))
+        return plan
 
-    def _load(self, stored: Mapping[str, Any]) -> dict[str, Any]:
+    def _load(self, stored: Mapping[str, Any], payloads: Mapping[str, str]) -> dict[str, Any]:
         """Return the recipients that can be loaded together. The others' own jobs find out what is wrong."""
         found = dict[type, dict[ModelKey, Any]]()
         decoder = Decoder(self._app.orm, lambda cls, key: found[cls][key])
@@ -169,6 +173,7 @@ class _Page(SendCall):
         for cls in models.keys() | inside.keys():
             rows = found[cls] = self._load_models(cls, inside[cls].union(models[cls].values()))
             recipients.update({name: rows[key] for name, key in models[cls].items() if key in rows})
+            self._usual |= {name: payloads[name] for name in _keeping_keys(models[cls], rows) if name in payloads}
         for name, tree in others.items():
             with suppress(Exception):
                 recipients[name] = decoder.decode(tree)
@@ -219,3 +224,16 @@ class _Page(SendCall):
         job = self._enqueuer.new_job(id + JOB_SUFFIX, envelope, template, [])
         self.size += len(job.envelope)
         return job
+
+
+def _keeping_keys(subscribers: Mapping[str, ModelKey], rows: Mapping[ModelKey, Any]) -> list[str]:
+    """Return the subscribers whose rows are known to have their keys still. One row speaks for all of its class."""
+    classes = set(map(type, rows.values()))
+    if len(classes) != 1 or getattr(classes.pop(), "notifiable_key", None) is not Notifiable.notifiable_key:
+        return []
+    try:
+        table = (key_of(next(iter(rows.values()))) or "").rpartition(":")[0]
+    except NotifyError:  # each then meets the error itself
+        return []
+    numbered = ((name, key[0]) for name, key in subscribers.items() if len(key) == 1 and type(key[0]) is int)
+    return [name for name, id in numbered if name == f"{table}:{id}"]

@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 import pytest
-from sqlalchemy import create_engine, delete, event, insert, select, text
+from sqlalchemy import create_engine, delete, event, insert, select, text, update
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session, with_loader_criteria
 
@@ -99,6 +99,15 @@ def test_subscribing_one_many_or_a_query(app, save, session):
     assert (watchers.count(), Topic("issue:70").count(), Topic("Issue:7").has(users[4])) == (2, 0, False)
     followed = app.store.query(lambda c: [subscriptions.topics_of(c, key) for key in ("users:1", "users:5")])
     assert [[(each.name, each.tenant) for each in own] for own in followed] == [[], [("issue:7", None)]]
+
+
+def test_a_subscriber_whose_key_has_changed_is_not_taken_for_the_row_with_its_id(app, users, push):
+    own = tables.subscriptions.c.recipient == "users:2"
+    app.store.transact(lambda c: c.execute(update(tables.subscriptions).where(own).values(recipient="other.users:2")))
+    watchers.notify(Note(), session=False)
+    app.drain()
+    assert reached(push) == [1, 3, 4, 5]
+    assert ["now has the key users:2" in each.error for each in app.failed.list()] == [True]
 
 
 @pytest.mark.databases
