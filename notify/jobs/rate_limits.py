@@ -76,10 +76,8 @@ class Window(msgspec.Struct, omit_defaults=True):
         self.buckets = [bucket for bucket in self.buckets if bucket.count]
 
     def expires_at(self, per: float, now: float) -> float:
-        latest = max(now, self.closed_until)
-        for waitlist in (self.waitlist, self.late_waitlist):
-            latest = max(latest, waitlist[-1].last_at) if waitlist else latest
-        return max((latest + per, *self.held.values()))
+        turns = [each[-1].last_at for each in (self.waitlist, self.late_waitlist) if each]
+        return max((max(now, self.closed_until, *turns) + per, *self.held.values()))
 
     def has_waitlist(self, now: float, *, late: bool) -> bool:
         waitlist = self.late_waitlist if late else self.waitlist
@@ -205,11 +203,10 @@ def windows(
     connection: Connection, periods: Mapping[str, float], now: float, recipients: Mapping[str, str | None] = {}
 ) -> Iterator[dict[str, Window]]:
     """Yield the windows with these names, as `window` does. One that counts for a recipient is erased with it."""
-    names = sorted(periods)  # so that two workers cannot deadlock
-    found, before = dict[str, Window](), dict[str, tuple[float, str | None]]()
-    for name, state, expires_at, recipient in _lock(connection, names, now):
+    found, before = {name: Window() for name in periods}, dict[str, tuple[float, str | None]]()
+    # Sorted, so that two workers cannot deadlock. They are written as given, so that a commit's rows share pages.
+    for name, state, expires_at, recipient in _lock(connection, sorted(periods), now):
         found[name], before[name] = _decode(state), (expires_at, recipient)
-    found = {name: found.get(name) or Window() for name in names}
     yield found
     rows, changes_indexes = [], False
     for name, each in found.items():
