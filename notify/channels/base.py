@@ -118,6 +118,8 @@ class Channel:
     """Whether a single send that does not wait goes to the route that its recipient had at the call."""
     keyed_by_address: bool = True
     """Whether a `Recipient`'s preferences are kept under its `addresses`, if it has any, and not under its route."""
+    has_phone_numbers: bool = False
+    """Whether its addresses are phone numbers, which a search may spell without their country."""
     bounces_late: bool = False
     """Whether a message that was reported as delivered can still fail."""
     borrows_from: str | None = None

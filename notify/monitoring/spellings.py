@@ -10,7 +10,6 @@ from uuid import UUID
 
 from notify._util.objects import subclasses_of
 from notify.channels.base import Channel
-from notify.channels.sms.channel import SmsChannel
 from notify.errors import NotifyError
 from notify.notifications.recipients import Notifiable
 
@@ -41,7 +40,7 @@ def addresses_in(text: str, channels: Mapping[str, Channel]) -> list[Address]:
     found = []
     for name, channel in channels.items():
         own = _read(channel, text) or [address for word in words for address in _read(channel, word)]
-        if isinstance(channel, SmsChannel) and (number := _NUMBER.fullmatch(text)):
+        if channel.has_phone_numbers and (number := _NUMBER.fullmatch(text)):
             own = [*own, *_numbers(channel, number[1])]
         found += [Address(name, address) for address in dict.fromkeys(own)]
     return found

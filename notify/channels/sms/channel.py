@@ -39,6 +39,7 @@ def default_sender(sender: str | None, region: str | None) -> str | None:
 class SmsChannel(ProviderChannel):
     route_attribute = "phone"
     disturbs = True
+    has_phone_numbers = True
     routes_at_call = True
 
     def __init__(

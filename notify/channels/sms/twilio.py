@@ -124,7 +124,7 @@ class TwilioProvider(SmsProvider):
     def _refusal(self, reply: HttpReply, data: Mapping[str, Any], code: str) -> NotifyError:
         if code in _THROTTLED:
             return Throttled(f"Twilio's rate limit was reached (error {code}).", after=reply.wait(1.0))
-        said = f"{data['message']} (error {data.get('code')})" if data.get("message") else None
+        said = f"{data['message']} (error {data.get('code') or 'unknown'})" if data.get("message") else None
         if code in _SETUP:
             quote = f" It said: {redact(said, self.secrets())!r:.300}" if said else ""
             return Retry(f"Twilio refused the SMS with error {code}. {_SETUP[code]}{quote}")
