@@ -6,7 +6,7 @@ import json
 import os
 import socket
 import ssl
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -216,11 +216,11 @@ class HttpClient:
         self._resolver = resolver
         self._sessions: dict[asyncio.AbstractEventLoop, Session] = {}
 
-    async def post(
+    def post(
         self, url: str, body: bytes, headers: Mapping[str, str], deadline: float, delivery: Sending | None
-    ) -> HttpReply | NoReply:
+    ) -> Coroutine[Any, Any, HttpReply | NoReply]:
         """`deadline` is on the loop's clock. The delivery's `may_have_sent` is set just before the first byte goes."""
-        return await self._request("POST", url, body, headers, deadline, delivery)
+        return self._request("POST", url, body, headers, deadline, delivery)
 
     async def get(self, url: str, headers: Mapping[str, str], deadline: float) -> HttpReply | NoReply:
         return await self._request("GET", url, None, headers, deadline, None)

@@ -4,6 +4,7 @@ import asyncio
 import select
 import socket
 import ssl
+import time
 from collections.abc import AsyncIterator, Callable
 from contextvars import ContextVar
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import aiohttp
 from aiohttp.connector import Connection
 
+from notify._util.aio import SharedTimer
 from notify.channels.http import IDLE_SECONDS, MALFORMED, HttpReply, NoReply, Sending, cause_of
 
 _CONNECT_SECONDS = 10.0
@@ -63,6 +65,8 @@ class Session:
         reads_bodies: bool,
     ) -> None:
         self._reads_bodies = reads_bodies
+        self._deadlines: dict[asyncio.Timeout, float] = {}
+        self._timer = SharedTimer(self._time_out)
         self._session = aiohttp.ClientSession(
             connector=_Connector(
                 ssl=tls or True,
@@ -89,10 +93,12 @@ class Session:
 
         if (body := options.get("data")) and len(body) > _CHUNK:
             options.update(data=_in_chunks(body), headers={**options["headers"], "Content-Length": str(len(body))})
-        token = _before_write.set(before_write)
+        token, limit = _before_write.set(before_write), asyncio.timeout(None)
+        self._deadlines[limit] = due = deadline - asyncio.get_running_loop().time() + time.monotonic()
+        self._timer.fire_by(due)
         try:
             request = self._session.request(method, url, allow_redirects=False, **options)
-            async with asyncio.timeout_at(deadline), request as response:
+            async with limit, request as response:
                 content = bytearray()
                 while self._reads_bodies and len(content) < _LONGEST_REPLY and not response.content.at_eof():
                     content += await response.content.read(_LONGEST_REPLY - len(content))
@@ -104,6 +110,16 @@ class Session:
             return NoReply(cause_of(error), written)
         finally:
             _before_write.reset(token)
+            self._deadlines.pop(limit, None)
+
+    def _time_out(self) -> None:
+        for limit, due in list(self._deadlines.items()):
+            if due > time.monotonic():
+                self._timer.fire_by(due)
+            else:
+                del self._deadlines[limit]
+                limit.reschedule(asyncio.get_running_loop().time())
 
     async def close(self) -> None:
         await self._session.close()
+        self._timer.cancel()

@@ -20,7 +20,7 @@ _LINE = 78
 _BASE64_LINE = 76
 _CHUNK = 57 * 2048
 """So many bytes of a large file are encoded at once. They make whole lines."""
-_PLAIN_ID = re.compile(r"[A-Za-z0-9_-]+(?:\.[A-Za-z0-9_-]+)*")
+_PLAIN_ID = re.compile(r"[A-Za-z0-9_-]++(?:\.[A-Za-z0-9_-]++)*+")
 _WORDS = re.compile(" *[^ ]+")
 # At four bytes a character, this many still fit a line once encoded.
 _NAME_PIECES = re.compile(".{1,160}")

@@ -165,7 +165,7 @@ class WorkerExecutor(Executor):
         try:
             if self.home == "worker":
                 attempt.task = None if self.is_ahead else asyncio.current_task()
-                await self.stoppable(job(attempt, self))
+                await job(attempt, self)
                 return None
             attempt.place = self.home
             attempt.checkpoint()  # a stop until now found nothing to cancel
@@ -173,9 +173,11 @@ class WorkerExecutor(Executor):
                 await job(attempt, self)
             return None
         except BaseException as error:
-            if self.home == "worker" and not isinstance(error, Exception):
+            if self.home != "worker" or isinstance(error, Exception):
+                return self._reason_for(error)
+            if (stop := self._stop_behind(error)) is None:
                 raise
-            return self._reason_for(error)
+            return stop
         finally:
             attempt.place, attempt.task, attempt.user_task = "worker", None, None
 
@@ -235,12 +237,18 @@ class WorkerExecutor(Executor):
     async def stoppable(self, awaitable: Awaitable[T]) -> T:
         try:
             return await awaitable
-        except asyncio.CancelledError:
-            attempt = self._attempt
-            task, attempt.cancelled_task = attempt.cancelled_task, None
-            if task is None or attempt.stopped is None or task.uncancel():
+        except asyncio.CancelledError as error:
+            if (stop := self._stop_behind(error)) is None:
                 raise
-            raise attempt.stopped from None
+            raise stop from None
+
+    def _stop_behind(self, error: BaseException) -> Exception | None:
+        """Return the reason for the attempt's stop, if that alone has cancelled its task."""
+        if not isinstance(error, asyncio.CancelledError):
+            return None
+        attempt = self._attempt
+        task, attempt.cancelled_task = attempt.cancelled_task, None
+        return None if task is None or attempt.stopped is None or task.uncancel() else attempt.stopped
 
     async def _on_user_loop(self, awaitable: Awaitable[T], context: Context) -> T:
         attempt, stopped_before = self._attempt, self.stopped

@@ -34,9 +34,13 @@ class Signer:
         """Look the credentials up anew, since a file may have newer ones."""
         self._credentials, self._good_until = None, 0.0
 
+    @property
+    def is_ready(self) -> bool:
+        return time.monotonic() < self._good_until
+
     async def prepare(self, seconds: float) -> None:
         """Have credentials at hand. All who wait share one look-up."""
-        if time.monotonic() < self._good_until:
+        if self.is_ready:
             return
         loading = self._loading
         if loading is None or loading.done() or loading.get_loop() is not asyncio.get_running_loop():
@@ -54,8 +58,8 @@ class Signer:
         headers = {"content-type": "application/json", "host": self._host, "x-amz-date": now}
         if auth.credentials.token:
             headers["x-amz-security-token"] = auth.credentials.token
-        names, lines = ";".join(headers), "".join(f"{name}:{value}\n" for name, value in headers.items())
-        canonical = f"{method}\n{self._base}{path}\n\n{lines}\n{names}\n{sha256(body).hexdigest()}"
+        names, lines = ";".join(headers), "\n".join(map(":".join, headers.items()))
+        canonical = f"{method}\n{self._base}{path}\n\n{lines}\n\n{names}\n{sha256(body).hexdigest()}"
         request = SimpleNamespace(context={"timestamp": now})
         signature = auth.signature(auth.string_to_sign(request, canonical), request)
         proof = f"AWS4-HMAC-SHA256 Credential={auth.scope(request)}, SignedHeaders={names}, Signature={signature}"

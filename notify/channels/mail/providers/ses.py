@@ -72,8 +72,8 @@ class SesProvider(MailApi):
         return [*self._signer.secrets(), *super().secrets()]
 
     async def send_piece(self, mail: FinishedMail, delivery: Delivery, deadline: float) -> Accepted:
-        # Time is left to say what is wrong, or to send.
-        await self._signer.prepare(min((deadline - asyncio.get_running_loop().time()) * 0.8, _PATIENCE))
+        if not self._signer.is_ready:  # time is left to say what is wrong, or to send
+            await self._signer.prepare(min((deadline - asyncio.get_running_loop().time()) * 0.8, _PATIENCE))
         body, headers = await encoded(self._request, mail, delivery)
         reply = await self.post(_SEND, body, headers, delivery, deadline)
         if reply.status != 200 or not (id := text_in(reply.json(), "MessageId")):
