@@ -120,7 +120,7 @@ class ListenerLookup:
     """The lookup picks the listeners of an event. The fake replaces it."""
 
     def hears(self, cls: type[Event]) -> bool:
-        return bool(listeners_of(cls))
+        return bool(_listeners and listeners_of(cls))
 
     def wanting(self, event: Event, transaction: Transaction | None) -> list[Listener]:
         return [listener for listener in listeners_of(type(event)) if listener.wants(event)]

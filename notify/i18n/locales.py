@@ -17,20 +17,31 @@ _NAME = re.compile(r"([A-Za-z]{2,3})((?:[-_][A-Za-z0-9]{1,8}){0,6})(?:\.[A-Za-z0
 _SCRIPT_MODIFIERS = {"latin": "Latn", "cyrillic": "Cyrl"}
 
 
-@contextmanager
-def use_locale(locale: str) -> Iterator[None]:
+def use_locale(locale: str) -> AbstractContextManager[None]:
     """Translate and render in `locale` for the length of a block, in this thread or task alone."""
-    token = _current.set(name := normalize_locale(locale))
-    try:
-        if followers:
-            with ExitStack() as stack:
-                for follow in followers:
-                    stack.enter_context(follow(name))
-                yield
-        else:
-            yield
-    finally:
-        _current.reset(token)
+    name = normalize_locale(locale)
+    return _followed(name) if followers else _InLocale(name)
+
+
+class _InLocale:
+    """Each delivery has this block, and a generator would cost three times as much."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        self._token = _current.set(self._name)
+
+    def __exit__(self, *_: object) -> None:
+        _current.reset(self._token)
+
+
+@contextmanager
+def _followed(name: str) -> Iterator[None]:
+    with _InLocale(name), ExitStack() as stack:
+        for follow in followers:
+            stack.enter_context(follow(name))
+        yield
 
 
 def current_locale() -> str | None:

@@ -250,6 +250,7 @@ def _mailbox(mailbox: Mailbox) -> str:
     return f"{phrase}{gap}<{mailbox.address}>"
 
 
+@lru_cache(maxsize=16)
 def _text_header(name: str, value: str) -> str:
     if not fits_unencoded(name, value):
         return f"{name}: {_encoded_words(name, value)}"
