@@ -20,7 +20,7 @@ from notify.jobs.execution.attempt import Attempt
 from notify.jobs.execution.outcome import Outcome
 from notify.jobs.options import Rate
 from notify.jobs.runtime import Runtime
-from notify.queues.base import BULK, Partition
+from notify.queues.base import Partition
 
 if TYPE_CHECKING:
     from notify.worker.worker import Worker
@@ -132,7 +132,7 @@ class Lane:
         # A rate counts jobs as they are claimed, so under one they must start at once.
         self._claims_ahead = claims_ahead and rate is None
         self._has_perishables = False
-        self._is_light, self._has_only_bulk = True, False
+        self._most_ahead = _MOST_AHEAD
         self._throughput = Throughput()
         self._limits = worker.runner.app.lane_limits(name)[2] if waits_for_provider else []
         self._own_breaker = Breaker(repr(name))
@@ -205,7 +205,7 @@ class Lane:
 
     def offer(self, partitions: list[Partition]) -> None:
         """These partitions have due jobs, best first."""
-        self._partitions, self._has_only_bulk = partitions, all(each.rank == BULK for each in partitions)
+        self._partitions = partitions
         self._give_back_older(time.monotonic() - _STALE_AFTER)
         self._advance()
 
@@ -331,10 +331,8 @@ class Lane:
             # More would go stale while the rate is used up, and would be ahead of a single send that comes next.
             most = min(self._concurrency, sum(limit.capacity for limit in self._limits) - len(self._running))
             ahead = min(ahead, int(max(most, 0)))
-        ahead = min(ahead, _MOST_AHEAD if self._is_light else _MOST_AHEAD_IF_HEAVY)
-        # A claim costs as much as a dozen deliveries, so bulk sends wait until it can be a large one.
-        reserve = ahead // 2 if self._is_light or not self._has_only_bulk else min(ahead // 2, 2 * self._concurrency)
-        return max(free + ahead - waiting, 0) if waiting <= reserve or waiting < free else 0
+        ahead = min(ahead, self._most_ahead)
+        return max(free + ahead - waiting, 0) if waiting <= ahead // 2 or waiting < free else 0
 
     async def _claim(self, offered: list[Partition], limit: int) -> None:
         attempts: list[Attempt] = []
@@ -355,7 +353,8 @@ class Lane:
         for place, attempt in enumerate(attempts):
             attempt.waited, attempt.waiting_since = place >= free, claimed_at
             attempt.current.waits_for_provider = self._waits_for_provider
-        self._is_light = not any(attempt.handler.opens_ahead or attempt.cancellations for attempt in attempts)
+        is_light = not any(attempt.handler.opens_ahead or attempt.cancellations for attempt in attempts)
+        self._most_ahead = _MOST_AHEAD if is_light else _MOST_AHEAD_IF_HEAVY
         self._has_perishables = any(attempt.perishable for attempt in attempts)
         add_by_priority(self._claimed, attempts)
         self._advance()
