@@ -56,7 +56,7 @@ from notify.notifications.suppressions import Suppressions
 from notify.notifications.tenant_preferences import TenantPreferences
 from notify.notifications.topic_pages import TopicHandler
 from notify.notifications.unsubscribe_links import UnsubscribeLinks
-from notify.orm.sqlalchemy import session_hooks
+from notify.orm.sqlalchemy import open_transactions
 from notify.payload.classes import app_module
 from notify.queues.base import BULK, SINGLE, Partition
 from notify.scheduler import queued
@@ -398,4 +398,4 @@ gevent_support.after_late_patching(_for_each_app(App.after_fork))
 threading._register_atexit(_for_each_app(App.release_held_jobs))  # type: ignore[attr-defined]
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_for_each_app(App.before_fork), after_in_child=_for_each_app(App.after_fork))
-    os.register_at_fork(after_in_child=session_hooks.forget_inherited)
+    os.register_at_fork(after_in_child=open_transactions.forget_inherited)

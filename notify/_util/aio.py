@@ -9,11 +9,11 @@ import inspect
 import logging
 import math
 import time
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Generator, Iterator
 from concurrent.futures import Future
 from contextvars import Context, copy_context
 from functools import cache
-from types import FunctionType
+from types import FunctionType, coroutine
 from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -87,6 +87,27 @@ def iterate(items: AsyncIterable[T]) -> Iterator[T]:
             yield awaited(anext(iterator))
         except StopAsyncIteration:
             return
+
+
+def finished(steps: Coroutine[object, None, T]) -> T:
+    """Run a coroutine that never suspends, and return its result."""
+    try:
+        steps.send(None)
+    except StopIteration as end:
+        result: T = end.value
+        return result
+    raise AssertionError("the coroutine suspended")
+
+
+@coroutine
+def suspend() -> Generator[None, None, None]:
+    yield
+
+
+@coroutine
+def resumed(steps: Coroutine[Any, None, T]) -> Generator[Any, None, T]:
+    """Go on with a coroutine that was started elsewhere, which a plain `await` refuses."""
+    return (yield from steps.__await__())
 
 
 class SharedTimer:

@@ -13,14 +13,13 @@ from typing import Any, cast
 
 from msgspec import Struct, structs
 
-from notify._util.aio import SharedTimer
+from notify._util.aio import SharedTimer, finished, resumed
 from notify._util.threads import CallBatch
 from notify.errors import Fail, Release
 from notify.jobs.current import running
 from notify.jobs.envelope import NewJob
-from notify.jobs.execution.attempt import Attempt, Interrupted
+from notify.jobs.execution.attempt import Attempt, Interrupted, timeout_error
 from notify.jobs.execution.commit import is_poison
-from notify.jobs.execution.executors import finished, resumed, timeout_error
 from notify.jobs.execution.outcome import Outcome
 from notify.jobs.execution.runner import Runner
 from notify.worker import logs

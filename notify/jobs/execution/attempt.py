@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from msgspec import Struct
 
-from notify.errors import Fail, NotifyError, Release, StoreError
+from notify.errors import AttemptTimeout, Fail, NotifyError, Release, StoreError
 from notify.jobs import keys
 from notify.jobs.current import CurrentJob
 from notify.jobs.envelope import Envelope, History, Key
@@ -38,6 +38,10 @@ class Skip(NotifyError):
 
 class Interrupted(NotifyError):
     """An interruption makes the worker requeue the job without using a try."""
+
+
+def timeout_error(timeout: float) -> AttemptTimeout:
+    return AttemptTimeout(f"The attempt ran past its timeout of {timeout:g} s.")
 
 
 def _never() -> bool:

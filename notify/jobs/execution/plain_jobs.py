@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 from functools import cache, partial
 from itertools import compress
 
-from notify._util.aio import is_async
+from notify._util.aio import finished, is_async
 from notify._util.clock import new_id
 from notify.errors import PayloadError, Release, StoreError
 from notify.jobs import cancelling, keys
@@ -13,8 +13,9 @@ from notify.jobs.batches.state import CANCELLED
 from notify.jobs.envelope import Key
 from notify.jobs.execution import loading
 from notify.jobs.execution.attempt import Attempt, Place, Skip
-from notify.jobs.execution.executors import Executor, WorkerExecutor, checked_stack, finished, inline, is_sync
+from notify.jobs.execution.executors import Executor, WorkerExecutor, checked_stack, is_sync
 from notify.jobs.execution.handler import Handler, Hook, class_overrides
+from notify.jobs.execution.inline import inline
 from notify.jobs.execution.outcome import Outcome
 from notify.jobs.job import Job, Middleware
 from notify.jobs.options import DEFAULT_TIMEOUT, overrides

@@ -15,7 +15,8 @@ from notify.errors import AttemptTimeout, DeliveryError, OptionError, Retry, Sto
 from notify.jobs import keys
 from notify.jobs.envelope import ErrorNote, Key
 from notify.jobs.execution.attempt import Skip
-from notify.jobs.execution.executors import Executor, InlineExecutor, finished, inline, within
+from notify.jobs.execution.executors import Executor
+from notify.jobs.execution.inline import InlineExecutor, inline, within
 from notify.jobs.execution.outcome import describe, provider_notes
 from notify.notifications import caps, fallback
 from notify.notifications.delivery.pipeline import DeliveryState, Pipeline
@@ -143,7 +144,7 @@ class InlinePipeline(Pipeline):
         )
         record.tags, record.attempts, record.tenant = tags, 1, tenant_text(self.app.tenants.current())
         try:
-            finished(self.run(executor))
+            aio.finished(self.run(executor))
         except Skip as skip:
             record.state, record.reason, record.attempts = "skipped", str(skip), 0
             self._record(record, result_of(state))
@@ -160,7 +161,7 @@ class InlinePipeline(Pipeline):
         executor.secrets += state.secrets()
         executor.current.error = error
         reason = (result.reported_failure or None) if error is None else describe(error, self.secrets())
-        finished(self.tell(executor, delivery.notification, error, reason))
+        aio.finished(self.tell(executor, delivery.notification, error, reason))
         return None if error is None else (delivery.channel, error, reason or "")
 
     def _record(self, record: DeliveryRecord, result: Result) -> StoreError | None:

@@ -14,6 +14,7 @@ from sqlalchemy.orm.attributes import instance_state
 from notify.orm.sqlalchemy import compat, connection_hooks, model_hooks, session_hooks
 from notify.orm.sqlalchemy.connection_hooks import Effect
 from notify.orm.sqlalchemy.homes import TRACKER
+from notify.orm.sqlalchemy.outer_transaction import outer_of
 from notify.orm.sqlalchemy.session_hooks import SessionState
 from notify.orm.sqlalchemy.transactions import JoinedConnection
 
@@ -78,7 +79,7 @@ def _before_insert(connection: Connection, statement: str, context: Any) -> None
         return  # the insert itself will say what is wrong
     new_ids = f"SELECT {key} FROM {table} WHERE {key} > {cursor.fetchall()[0][0]:d}"
     if TRACKER not in vars(connection):
-        session_hooks.outer_of(connection)
+        outer_of(connection)
         vars(connection)[TRACKER].before(connection, statement, (), context.execution_options)
 
     def report() -> None:

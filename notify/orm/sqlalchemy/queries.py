@@ -11,8 +11,9 @@ from sqlalchemy.orm.attributes import instance_state
 
 from notify.errors import TransactionError, UsageError
 from notify.orm.base import JobSession, Key
-from notify.orm.sqlalchemy import compat, homes, session_hooks
+from notify.orm.sqlalchemy import compat, homes
 from notify.orm.sqlalchemy.connection_hooks import Effect
+from notify.orm.sqlalchemy.open_transactions import idle_here, is_closed, open_here
 from notify.orm.sqlalchemy.session_hooks import SessionState, effects_of, state_of_session
 from notify.orm.sqlalchemy.sessions import is_own
 from notify.orm.sqlalchemy.transactions import is_open, refuse_unawaited, sessions_of
@@ -125,10 +126,8 @@ def _key_of(entity: Any) -> list[Any]:
 def find_reader(
     mapper: Mapper[Any], joined: Session | None, models: Sequence[Any], scoped: Session | None
 ) -> Session | None:
-    in_use = [
-        w.session for w in session_hooks.open_here(SessionState) if w.session and (w.is_used or not is_own(w.session))
-    ]
-    for sessions in ([joined], sessions_of(models), in_use, [scoped], [session_hooks.idle_here()]):
+    in_use = [w.session for w in open_here(SessionState) if w.session and (w.is_used or not is_own(w.session))]
+    for sessions in ([joined], sessions_of(models), in_use, [scoped], [idle_here()]):
         if found := [session for session in sessions if session is not None and _can_read(session, mapper)]:
             if any(
                 _filters_of(session) != _filters_of(found[-1]) or session.bind != found[-1].bind for session in found
@@ -140,7 +139,7 @@ def find_reader(
 
 def refuse_unseen_filters(own: Session) -> None:
     """The caller's session cannot be told if it has run nothing on this thread, as under a FastAPI dependency."""
-    others = (each for each in compat.all_sessions() if not is_own(each) and not session_hooks.is_closed(each))
+    others = (each for each in compat.all_sessions() if not is_own(each) and not is_closed(each))
     if any((filters := _filters_of(session)) and filters != _filters_of(own) for session in others):
         raise _ambiguous("A session with filters of its own is open, and this call cannot tell whether it is yours.")
 

@@ -2,17 +2,13 @@
 
 import threading
 import weakref
-from asyncio import _get_running_loop, current_task
 from collections.abc import Collection
 from contextlib import suppress
-from contextvars import ContextVar
-from dataclasses import dataclass, field
-from functools import cached_property, reduce
-from operator import or_
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, event
-from sqlalchemy.exc import DBAPIError, UnboundExecutionError
+from sqlalchemy.exc import UnboundExecutionError
 from sqlalchemy.ext.asyncio import async_session
 from sqlalchemy.orm import InstanceState, Mapper, Session, SessionTransaction
 
@@ -22,170 +18,8 @@ from notify.orm.callbacks import CommitCallback, inside_send
 from notify.orm.sqlalchemy import compat, connection_hooks, homes
 from notify.orm.sqlalchemy.connection_hooks import ConnectionState, Effect, effect_of
 from notify.orm.sqlalchemy.homes import Origin
-
-Used: TypeAlias = "SessionState | OuterTransaction"
-T = TypeVar("T")
-# A context alone would leak to child tasks, and a thread alone to the next request that the thread serves.
-_used: ContextVar[tuple[tuple[object, "weakref.ref[Used]"], ...]] = ContextVar("notify_sessions", default=())
-_idle: ContextVar[tuple[object, "weakref.ref[Session]"] | None] = ContextVar("notify_idle_session", default=None)
-_IDENTITY_MAP = "notify_identity_map"
-
-
-def note_use(transaction: Used) -> None:
-    entry = (_user(), weakref.ref(transaction))
-    entries = _used.get()
-    if entry not in entries:
-        _used.set((*[old for old in entries if (other := old[1]()) and other.open], entry))
-
-
-def all_open_here() -> list[Used]:
-    users = (_user(), threading.current_thread())
-    return [transaction for user, ref in _used.get() if user in users and (transaction := ref()) and transaction.open]
-
-
-def open_here(kind: type[T]) -> list[T]:
-    return [transaction for transaction in dict.fromkeys(all_open_here()) if isinstance(transaction, kind)]
-
-
-def note_begin(session: Session) -> None:
-    vars(session)[_IDENTITY_MAP] = weakref.ref(session.identity_map)
-
-
-def is_closed(session: Session) -> bool:
-    """A session counts as closed until its next transaction begins. Closing replaces the identity map."""
-    known = vars(session).get(_IDENTITY_MAP)
-    return known is not None and known() is not session.identity_map
-
-
-def note_idle(session: Session) -> None:
-    """An idle session's transaction has ended. This thread or task still works with it until it is closed."""
-    _idle.set((_user(), weakref.ref(session)))
-
-
-def idle_here() -> Session | None:
-    entry = _idle.get()
-    session = entry[1]() if entry and entry[0] in (_user(), threading.current_thread()) else None
-    return None if session is None or is_closed(session) else session
-
-
-def forget_all() -> None:
-    _used.set(())
-    _idle.set(None)
-
-
-def _user() -> object:
-    return (_get_running_loop() and current_task()) or threading.current_thread()
-
-
-@dataclass(slots=True)
-class Level:
-    """A level is the transaction itself, or one savepoint in it."""
-
-    effect: Effect = Effect.NONE
-    pending: list[CommitCallback] = field(default_factory=list)
-
-
-class OuterTransaction:
-    """An outer transaction tracks one connection's transactions in turn."""
-
-    def __init__(self, connection: Connection) -> None:
-        self._connection = weakref.ref(connection)
-        self.levels = [Level(Effect.UNSEEN)]
-        self.afterwards: list[CommitCallback] = []
-        """These callbacks run however the transaction ends."""
-        self.waiting_keys: dict[str, str] = {}
-        connection_hooks.observe(connection, self)
-        event.listen(connection, "commit", self._commit)
-        event.listen(connection, "rollback", self._roll_back)
-        event.listen(connection, "savepoint", self._enter_savepoint)
-        event.listen(connection, "release_savepoint", self._release_savepoint)
-        event.listen(connection, "rollback_savepoint", self._roll_back_savepoint)
-
-    @property
-    def connection(self) -> Connection | None:
-        return self._connection()
-
-    @property
-    def open(self) -> bool:
-        return (connection := self.connection) is not None and connection.in_transaction()
-
-    @property
-    def effects(self) -> dict[Connection, Effect]:
-        connection = self.connection
-        return {connection: reduce(or_, (level.effect for level in self.levels))} if connection else {}
-
-    def saw(self, connection: Connection, effect: Effect, context: object) -> None:
-        note_use(self)
-        self.levels[-1].effect |= effect
-
-    def lost(self, connection: Connection) -> None:
-        """`_commit` makes the commit itself, and sees to that."""
-
-    def note_changes(self) -> None:
-        """A connection has no unflushed changes."""
-
-    def _end(self) -> tuple[list[CommitCallback], list[CommitCallback]]:
-        ended = [callback for level in self.levels for callback in level.pending], self.afterwards
-        self.levels, self.afterwards, self.waiting_keys = [Level()], [], {}
-        return ended
-
-    def _commit(self, connection: Connection) -> None:
-        waiting = any(callback.on_commit for level in self.levels for callback in level.pending)
-        if waiting and connection_hooks.is_aborted(connection):
-            self._roll_back(connection)
-            return
-        ended, afterwards = self._end()
-        if not (waiting or afterwards):
-            return
-        # A connection announces its commit beforehand only. So make it here; SQLAlchemy's own then finds nothing to do.
-        driver_error = connection.dialect.loaded_dbapi.Error
-        try:
-            connection.dialect.do_commit(connection.connection)
-        except driver_error as error:
-            if connection.dialect.is_disconnect(error, connection.connection, None):
-                callbacks.doubt(ended)
-            callbacks.discard(ended)
-            raise DBAPIError.instance(None, None, error, driver_error, dialect=connection.dialect) from error
-        callbacks.commit([*afterwards, *ended])
-
-    def _roll_back(self, connection: Connection) -> None:
-        ended, afterwards = self._end()
-        try:
-            # A rollback too is announced beforehand, and the callbacks' writes would wait for its locks.
-            if (ended or afterwards) and connection_hooks.is_usable(connection):
-                with suppress(connection.dialect.loaded_dbapi.Error):  # SQLAlchemy's own rollback will report it
-                    connection.dialect.do_rollback(connection.connection)
-        finally:
-            callbacks.discard(ended)
-            callbacks.commit(afterwards)
-
-    def _enter_savepoint(self, *_: object) -> None:
-        self.levels.append(Level())
-
-    def _release_savepoint(self, *_: object) -> None:
-        if len(self.levels) > 1:
-            released = self.levels.pop()
-            self.levels[-1].effect |= released.effect
-            self.levels[-1].pending += released.pending
-
-    def _roll_back_savepoint(self, connection: Connection, *_: object) -> None:
-        undone = self.levels.pop()
-        if not self.levels:  # that savepoint was older than these hooks
-            self.levels.append(Level(Effect.UNSEEN))
-        if connection.dialect.name == "sqlite":  # it keeps its write lock
-            self.levels[-1].effect |= undone.effect
-        callbacks.discard(undone.pending)
-
-
-_outer_transactions: "weakref.WeakKeyDictionary[Connection, OuterTransaction]" = weakref.WeakKeyDictionary()
-
-
-def outer_of(connection: Connection) -> OuterTransaction:
-    if connection not in _outer_transactions:
-        _outer_transactions[connection] = OuterTransaction(connection)
-    note_use(_outer_transactions[connection])
-    return _outer_transactions[connection]
-
+from notify.orm.sqlalchemy.open_transactions import note_begin, note_idle, note_use
+from notify.orm.sqlalchemy.outer_transaction import outer_of
 
 _STATE = "notify_state"
 _ORIGIN = "notify_origin"
@@ -381,11 +215,6 @@ def effects_of(session: Session) -> list[Effect]:
     """The effects are what the session's transaction has done so far. Any thread may ask."""
     state = vars(session).get(_STATE)
     return list(state.effects.values()) if state else []
-
-
-def forget_inherited() -> None:
-    """A forked child must not join its parent's transactions."""
-    forget_all()
 
 
 @event.listens_for(Session, "after_transaction_create")

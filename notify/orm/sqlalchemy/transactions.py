@@ -14,22 +14,17 @@ from sqlalchemy.orm.attributes import instance_state
 from notify.errors import TransactionError
 from notify.orm import callbacks
 from notify.orm.callbacks import CommitCallback, Transaction
-from notify.orm.sqlalchemy import compat, connection_hooks, session_hooks
+from notify.orm.sqlalchemy import compat, connection_hooks
 from notify.orm.sqlalchemy.connection_hooks import Effect
-from notify.orm.sqlalchemy.session_hooks import (
-    Level,
-    OuterTransaction,
-    SessionState,
-    open_here,
-    outer_of,
-    state_of_session,
-)
+from notify.orm.sqlalchemy.open_transactions import all_open_here, note_use, open_here
+from notify.orm.sqlalchemy.outer_transaction import Level, OuterTransaction, outer_of
+from notify.orm.sqlalchemy.session_hooks import SessionState, state_of_session
 from notify.store.database import Store
 
 
 def is_another_tasks(session: Session) -> bool:
     """A session is another task's under gather() or create_task(). An AsyncSession cannot run two things at once."""
-    return async_session(session) is not None and state_of_session(session) not in session_hooks.open_here(SessionState)
+    return async_session(session) is not None and state_of_session(session) not in open_here(SessionState)
 
 
 class JoinedSession(Transaction):
@@ -121,7 +116,7 @@ def _offer_to_held_jobs(session: Session, *_: object) -> None:
     """Held jobs may join before the commit, and after its flush, which may be the transaction's first write."""
     state = state_of_session(session)
     if state.pending and state.is_committing and not session.in_nested_transaction():
-        session_hooks.note_use(state)
+        note_use(state)
         for callback in list(state.pending):
             if callback.before_commit is not None and not (callback.ended or callback.tentative):
                 callback.before_commit(JoinedSession(session))
@@ -170,7 +165,7 @@ def refuse_unawaited(session: Session, async_name: str) -> None:
 
 def _lock_holder(store: Store) -> tuple[SessionState | OuterTransaction, Connection] | None:
     """The holder is the transaction of this thread or task that has the store's SQLite write lock."""
-    for transaction in session_hooks.all_open_here():
+    for transaction in all_open_here():
         for connection, effect in transaction.effects.items():
             if effect is not Effect.NONE and connection_hooks.holds_write_lock(connection, effect, store):
                 return transaction, connection
@@ -224,7 +219,7 @@ def _sessions_to_join(sessions: Sequence[Session | None], async_name: str) -> li
 def _others_to_join(passed: list[Session], async_name: str) -> list[Join]:
     """These are the other sessions of this thread or task, or else the transactions around its sessions."""
     sessions, outers = [], []
-    for each in dict.fromkeys(session_hooks.all_open_here()):
+    for each in dict.fromkeys(all_open_here()):
         if isinstance(each, OuterTransaction):
             outers.append(each)
         elif each.session not in passed:
