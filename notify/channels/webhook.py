@@ -48,6 +48,15 @@ class WebhookRoute:
     """While a secret rotates, give the new one and the old one. Each signs every request."""
 
 
+@dataclass(frozen=True, slots=True, repr=False)
+class _Endpoint:
+    """An endpoint is a route that has been checked."""
+
+    url: str
+    host: str
+    secrets: Sequence[str] = ()
+
+
 class WebhookChannel(Channel):
     route_attribute = "webhook_url"
     keeps_connections = True
@@ -69,10 +78,10 @@ class WebhookChannel(Channel):
 
     async def send(self, route: object, body: str, delivery: Delivery, /) -> Receipt:
         delivery.may_have_sent = False
-        (url, _, secrets), id = _checked(route), f"msg_{hashlib.sha256(delivery.id.encode()).hexdigest()[:32]}"
-        headers = {"content-type": "application/json", **self._signed(secrets or self._secrets, id, body)}
+        endpoint, id = _checked(route), f"msg_{hashlib.sha256(delivery.id.encode()).hexdigest()[:32]}"
+        headers = {"content-type": "application/json", **self._signed(endpoint.secrets or self._secrets, id, body)}
         deadline = deadline_in(time_allowed(delivery.timeout))
-        reply = await self._client.post(url, body.encode(), headers, deadline, delivery)
+        reply = await self._client.post(endpoint.url, body.encode(), headers, deadline, delivery)
         if not isinstance(reply, NoReply) and reply.status // 100 == 2:
             return Receipt(id)
         where = self.describe(route)
@@ -109,7 +118,7 @@ class WebhookChannel(Channel):
     def describe(self, route: object, /) -> str:
         """Its host alone, since a path often holds a token."""
         try:
-            return _checked(route)[1]
+            return _checked(route).host
         except InvalidRoute:
             return "an invalid URL"
 
@@ -117,11 +126,11 @@ class WebhookChannel(Channel):
         """An endpoint is listed as its host and a digest of its URL, which tells it from the host's others."""
         if isinstance(route, str) and _LISTED.fullmatch(route):
             return [route]
-        url, host, _ = _checked(route)
-        return [f"{host[-150:]}#{hashlib.sha256(url.encode(errors='replace')).hexdigest()[:16]}"]
+        endpoint = _checked(route)
+        return [f"{endpoint.host[-150:]}#{hashlib.sha256(endpoint.url.encode(errors='replace')).hexdigest()[:16]}"]
 
     def destinations(self, route: object, body: str, /) -> list[str]:
-        return [_checked(route)[0]]
+        return [_checked(route).url]
 
     def secrets(self, route: object, /) -> list[str]:
         own = (route.url, *_listed(route.secret)) if isinstance(route, WebhookRoute) else (route,)
@@ -139,15 +148,14 @@ def _signer(secret: str) -> "Webhook":
     return Webhook(secret)
 
 
-def _checked(route: object) -> tuple[str, str, list[str]]:
-    """Return a route's URL, its host, and its own secrets."""
+def _checked(route: object) -> _Endpoint:
     url, secret = (route.url, route.secret) if isinstance(route, WebhookRoute) else (route, None)
-    url, host = _url_and_host(url if isinstance(url, str) else "")
+    endpoint = _endpoint_at(url if isinstance(url, str) else "")
     if secret is None:
-        return url, host, []
+        return endpoint
     if not _are_secrets(secrets := _listed(secret)):
         raise InvalidRoute(f"A WebhookRoute's secret must be {_MAKE_ONE}.")
-    return url, host, secrets
+    return _Endpoint(endpoint.url, endpoint.host, secrets)
 
 
 def _listed(secret: Any) -> list[Any]:
@@ -155,7 +163,7 @@ def _listed(secret: Any) -> list[Any]:
 
 
 @lru_cache(maxsize=1024)  # a delivery asks at each of its steps
-def _url_and_host(url: str) -> tuple[str, str]:
+def _endpoint_at(url: str) -> _Endpoint:
     try:
         parts = urlsplit(url := url.strip())
         host = parts.scheme in ("http", "https") and parts.port != 0 and parts.hostname
@@ -165,7 +173,7 @@ def _url_and_host(url: str) -> tuple[str, str]:
         raise InvalidRoute("A webhook's route is an http or https URL, or a WebhookRoute(url, secret).")
     if not _HOST.fullmatch(host):
         raise InvalidRoute("The webhook's URL is invalid: a part of its host name is empty or over 63 characters.")
-    return url, host
+    return _Endpoint(url, host)
 
 
 def _are_secrets(secrets: Sequence[object]) -> bool:

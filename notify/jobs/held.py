@@ -375,7 +375,7 @@ class HeldHandler(Handler[None, None]):
         await executor.in_thread(self._perform, attempt)
 
     def _perform(self, attempt: Attempt) -> None:
-        if attempt.body is None:
+        if not attempt.body:
             raise Skip("forgotten")
         write, now, job = writes.unpack(attempt.body["write"]), self._runtime.clock.now(), attempt.job
         name = _outcome_key(job.id)

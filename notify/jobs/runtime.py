@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from contextvars import Context
 from gettext import NullTranslations
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Self, TypeVar, cast
 from zoneinfo import ZoneInfo
 
 from sqlalchemy import URL, Connection
@@ -45,8 +45,8 @@ NOTHING = nullcontext()
 class Framework:
     """A framework picks the ORM, and gives each job what a request would. This one is plain SQLAlchemy."""
 
-    def orm(self, store: Store, database: Any, session_factory: Any, app: "Runtime") -> Orm:
-        return SqlAlchemyOrm(store, database, session_factory, app)
+    def orm(self, app: "Runtime") -> Orm:
+        return SqlAlchemyOrm(app.store, app.settings.database, app.settings.session_factory, app)
 
     def callers_writer(self, store: Store) -> Connection | None:
         """Return the connection on which this thread or task holds SQLite's write lock."""
@@ -74,7 +74,7 @@ class Runtime(ABC):
     events: "Events"
     enqueuer: "Enqueuer"
     secrets: list[str]
-    replacements: ClassVar[dict[object, Callable[[Any], Any]]] = {}
+    replacements: ClassVar[dict[object, Callable[..., object]]] = {}
     """Each replacement builds, for an app, what serves in place of one of its services. Test fakes put theirs here."""
 
     def __init__(self, settings: "Settings", root: Path) -> None:
@@ -91,7 +91,7 @@ class Runtime(ABC):
         self.tenants = Tenants(settings.tenancy)
         self.store = Store(self._database, self.framework.callers_writer, self.is_offline)
         self.clock = self.store.clock
-        self.orm = self.framework.orm(self.store, self._database, settings.session_factory, self)
+        self.orm = self.framework.orm(self)
         self.queue = QueueRouter(self.store, brokers, self.clock, self.lease, is_plain, has_blobs)
         self._start_threads()
 
@@ -118,10 +118,9 @@ class Runtime(ABC):
     @abstractmethod
     def jobs(self) -> "JobService": ...
 
-    def service(self, cls: Callable[[Any], T]) -> T:
+    def service(self, cls: Callable[[Self], T]) -> T:
         """Build a service for this app. Services keep no state, so a replacement takes effect at once."""
-        build: Callable[[Any], T] = self.replacements.get(cls) or cls
-        return build(self)
+        return cast(T, self.replacements.get(cls, cls)(self))
 
     def is_offline(self) -> bool:
         """Return whether a service is replaced, in which case a send must not need a database."""

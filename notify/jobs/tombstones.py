@@ -8,6 +8,8 @@ import sqlite3
 import weakref
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import groupby
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from sqlalchemy import Connection, Executable, bindparam, exists, or_, select, update
@@ -44,6 +46,7 @@ TENANT = "tenant\t"
 _ROWS_KEPT_SECONDS = 2 * 365 * 86400
 ANY_TABLE = "in_jobs:any"
 """Jobs of 0.1 note no use. The migration leaves this key, whose owner is an id above those of all such jobs."""
+_tenant_of = attrgetter("tenant")
 _in_use: "weakref.WeakKeyDictionary[Store, set[type]]" = weakref.WeakKeyDictionary()
 
 
@@ -73,9 +76,14 @@ def subjects_of(key: str) -> list[str]:
     return [key] if (tenant := tenant_in(key)) is None else [key, of_tenant(tenant)]
 
 
+def of_recipients(connection: Connection, envelopes: Sequence[Envelope]) -> dict[str, Tombstone]:
+    """Read what `of_recipient` needs for these jobs."""
+    return find(connection, _recipients_in(envelopes))
+
+
 def of_jobs(connection: Connection, envelopes: Sequence[Envelope]) -> dict[str, Tombstone]:
     """Read what `of_recipient` and `is_tenant_forgotten` need for these jobs."""
-    return find(connection, {key for each in envelopes for key in _keys_in(each) if key} | _tenants_in(envelopes))
+    return find(connection, _recipients_in(envelopes) | _tenants_in(envelopes))
 
 
 def in_forgotten_tenants(connection: Connection, envelopes: Sequence[Envelope]) -> list[bool]:
@@ -84,8 +92,12 @@ def in_forgotten_tenants(connection: Connection, envelopes: Sequence[Envelope]) 
     return [is_tenant_forgotten(gone, each) for each in envelopes]
 
 
+def _recipients_in(envelopes: Sequence[Envelope]) -> set[str]:
+    return {key for each in envelopes for key in _keys_in(each) if key}
+
+
 def _tenants_in(envelopes: Sequence[Envelope]) -> set[str]:
-    return {f"{TENANT}{text}" for text in {tenant_text(each.tenant) for each in envelopes if each.tenant is not None}}
+    return {of_tenant(tenant) for tenant, _ in groupby(map(_tenant_of, envelopes)) if tenant is not None}
 
 
 def is_tenant_forgotten(gone: Mapping[str, Tombstone], envelope: Envelope) -> bool:

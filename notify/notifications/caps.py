@@ -41,6 +41,11 @@ class Place(Struct, frozen=True):
     """A delivery that waits for the holders of the last places comes back then, unless it is woken."""
 
 
+def may_be_out(is_sent: bool, is_unknown: bool, progress: Mapping[str, object]) -> bool:
+    """A message counts against its cap if it was sent, may have been, or was sent in part."""
+    return is_sent or is_unknown or is_partly_sent(progress)
+
+
 def is_partly_sent(progress: Mapping[str, object]) -> bool:
     """Channels note in a delivery's progress under these names what has gone so far."""
     return any(map(progress.get, ("accepted", "posted", "unknown")))

@@ -144,7 +144,7 @@ def _without_notification(item: Attempt) -> msgspec.Raw:
     loading.read_body(item)
     # Nor does it hold the route of the send call, since the address may change before it goes.
     left_out = {"notification": None, "own_route": None}
-    body = msgspec.json.encode({**item.body, **left_out} if isinstance(item.body, dict) else item.body)
+    body = msgspec.json.encode({**item.body, **left_out} if item.body else None)
     if item.envelope.policy.encrypted:
         body = msgspec.json.encode(item.current.app.cipher.encrypt(body))
     return msgspec.Raw(body)

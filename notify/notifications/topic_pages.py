@@ -64,7 +64,7 @@ class TopicHandler(Handler[Enqueue, Enqueue]):
 
     def _plan(self, attempt: Attempt) -> Enqueue:
         try:
-            if attempt.body is None:
+            if not attempt.body:
                 raise Skip(tombstones.FORGOTTEN)
             page = _Page(self._app, attempt)
             jobs = page.for_one() if attempt.envelope.recipient else page.for_many()

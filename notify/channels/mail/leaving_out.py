@@ -8,7 +8,7 @@ from notify.channels.mail.render.renderer import without_unsubscribe_token
 from notify.channels.staging import NOT_ALLOWED, Guard
 from notify.jobs.execution.attempt import Skip
 
-_SHOWN = 900  # some providers take no longer header
+_LONGEST_HEADER = 900  # some providers take no more
 
 
 def without(mail: OutgoingMail, addresses: Collection[str]) -> OutgoingMail:
@@ -38,6 +38,6 @@ def for_staging(guard: Guard, mail: OutgoingMail) -> tuple[OutgoingMail, str | N
     # An unsubscribe header of the app's own acts for the real recipient too.
     allowed.headers = [header for header in mail.headers if not header[0].lower().startswith("list-unsubscribe")]
     if target and visible:
-        allowed.headers.append(("X-Original-To", visible[:_SHOWN]))
-    note = f"{'redirected from' if target else f'{NOT_ALLOWED}:'} {', '.join(barred.values())[:_SHOWN]}"
+        allowed.headers.append(("X-Original-To", visible[:_LONGEST_HEADER]))
+    note = f"{'redirected from' if target else f'{NOT_ALLOWED}:'} {', '.join(barred.values())}"
     return without_unsubscribe_token(allowed), note

@@ -32,8 +32,8 @@ _pinned: ContextVar[tuple[TenantId | None] | None] = ContextVar("notify_pinned_t
 
 
 class Django(Framework):
-    def orm(self, store: Store, database: Any, session_factory: Any, app: "Runtime") -> Orm:
-        return DjangoOrm(store, app)
+    def orm(self, app: "Runtime") -> Orm:
+        return DjangoOrm(app.store, app)
 
     def callers_writer(self, store: Store) -> Connection | None:
         writer = transactions.writer(store)

@@ -60,8 +60,8 @@ class Attempt(Struct, Generic[State], eq=False):
     handler: "Handler[State]"
     cls: type | None = None
     """The class of the job or notification, if this process has it."""
-    body: Any = None
-    """The payload, as parsed JSON."""
+    body: dict[str, Any] = {}
+    """The payload's parts, as parsed JSON. There are none once its recipient has been forgotten."""
     models: dict[tuple[type, tuple[object, ...]], object] = {}
     hidden: set[tuple[type, tuple[object, ...]]] = set()
     """The models that were not found, and are not known to be deleted."""

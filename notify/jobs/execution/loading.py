@@ -37,7 +37,7 @@ _parse_json = msgspec.json.Decoder().decode
 
 def read_body(attempt: Attempt) -> None:
     """Parse the job's own part of the payload."""
-    attempt.body = _parse(attempt, attempt.envelope.body)
+    attempt.body = _parse(attempt, attempt.envelope.body) or {}
 
 
 def _parse(attempt: Attempt, text: msgspec.Raw | str) -> Any:
@@ -71,7 +71,7 @@ def load_models(app: Runtime, attempts: Sequence[Attempt]) -> None:
     for attempt in attempts:
         envelope, attempt.classes = attempt.envelope, decoder.classes
         try:
-            attempt.body = _parse(attempt, envelope.body)
+            attempt.body = _parse(attempt, envelope.body) or {}
             # Most jobs name no model or one, and their text shows it sooner than a whole walk would.
             if (most := None if envelope.policy.encrypted else attempt.job.envelope.count('"model"')) != 0:
                 want(attempt, islice(decoder.models_in(attempt.body), most))

@@ -93,7 +93,7 @@ def judge(attempt: Attempt, error: Exception | None, now: float, default_tries: 
             redact(str(error), secrets, error=error) or "released",
             min(attempt.job.due_at, now) if attempt.current.keeps_place else _capped(attempt, now + wait),
         )
-    unknown = _is_unknown(attempt, error, sends)
+    unknown = _counts_as_unknown(attempt, error, sends)
     if isinstance(error, Interrupted) and not (unknown and policy.at_most_once):
         return Outcome(attempt, "returned", history, str(error), min(attempt.job.due_at, now))
 
@@ -159,13 +159,16 @@ def traceback_of(error: Exception, secrets: Sequence[str]) -> str:
     return redact("".join(traceback.format_exception(error)), secrets, limit=20_000, error=error)
 
 
-def _is_unknown(attempt: Attempt, error: Exception, sends: bool) -> bool:
-    if isinstance(error, UnknownOutcome):
-        return True
-    if isinstance(error, AttemptTimeout | Interrupted):
-        return attempt.in_doubt()
+def is_unknown(error: Exception, *, in_doubt: bool) -> bool:
+    """Return whether the job may have had its effect despite the error. `in_doubt` is for one that was cut off."""
+    return isinstance(error, UnknownOutcome) or (in_doubt and isinstance(error, AttemptTimeout | Interrupted))
+
+
+def _counts_as_unknown(attempt: Attempt, error: Exception, sends: bool) -> bool:
+    in_doubt = attempt.in_doubt()
     # A channel's unexpected exception says nothing of what the provider did.
-    return sends and attempt.envelope.policy.at_most_once and not isinstance(error, NotifyError) and attempt.in_doubt()
+    is_unexpected = sends and attempt.envelope.policy.at_most_once and not isinstance(error, NotifyError)
+    return is_unknown(error, in_doubt=in_doubt) or (is_unexpected and in_doubt)
 
 
 def _backoff(waits: Sequence[float], attempts: int) -> float:

@@ -54,7 +54,7 @@ def _read_among(connection: Connection, items: Collection[tuple[str, str]], prun
 
 
 def _forgotten(app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Objections:
-    gone = tombstones.of_jobs(connection, [attempt.envelope for attempt in attempts])
+    gone = tombstones.of_recipients(connection, [attempt.envelope for attempt in attempts])
     for attempt in attempts if gone else ():
         envelope, details = attempt.envelope, details_of(attempt.envelope)
         if (tombstone := tombstones.of_recipient(gone, envelope)) is None:

@@ -11,13 +11,13 @@ from sqlalchemy import Connection
 from notify._util import aio
 from notify._util.clock import moment
 from notify.channels.lifecycle import note_use
-from notify.errors import AttemptTimeout, DeliveryError, OptionError, Retry, StoreError, UnknownOutcome
+from notify.errors import DeliveryError, OptionError, Retry, StoreError
 from notify.jobs import keys
 from notify.jobs.envelope import ErrorNote, Key
 from notify.jobs.execution.attempt import Skip
 from notify.jobs.execution.executors import Executor
 from notify.jobs.execution.inline import InlineExecutor, inline, within
-from notify.jobs.execution.outcome import describe, provider_notes
+from notify.jobs.execution.outcome import describe, is_unknown, provider_notes
 from notify.notifications import caps, fallback
 from notify.notifications.delivery.pipeline import DeliveryState, Pipeline
 from notify.notifications.delivery.record import Recording, Result, result_of
@@ -115,7 +115,7 @@ class InlinePipeline(Pipeline):
     def __init__(self, app: "App", state: DeliveryState, executor: InlineExecutor) -> None:
         super().__init__(app, state)
         self._executor = executor
-        self._may_be_out = False
+        self._is_unknown = False
 
     def load(self) -> None:
         """What a cap would put into a digest goes at once here, as any item of a digest does."""
@@ -169,7 +169,8 @@ class InlinePipeline(Pipeline):
             recording = Recording(connection, self.app.enqueuer, self.app.clock.now())
             recording.add(record, result, self.state.delivery.created_at)
             if cap := self.state.details.get("cap"):
-                recording.places.append(caps.Place(cap, record.id, went=record.state == "sent" or self._may_be_out))
+                went = caps.may_be_out(record.state == "sent", self._is_unknown, self.state.delivery.progress)
+                recording.places.append(caps.Place(cap, record.id, went=went))
             recording.save()
 
         result.fill(record)
@@ -185,10 +186,7 @@ class InlinePipeline(Pipeline):
         try:
             self.state.accept(await executor.in_thread(self._send))
         except Exception as error:
-            is_unknown = (
-                delivery.may_have_sent if isinstance(error, AttemptTimeout) else isinstance(error, UnknownOutcome)
-            )
-            self._may_be_out = is_unknown or caps.is_partly_sent(delivery.progress)
+            self._is_unknown = is_unknown(error, in_doubt=delivery.may_have_sent)
             raise
 
     def _send(self) -> object:

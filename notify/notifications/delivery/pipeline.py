@@ -291,7 +291,7 @@ class Pipeline:
                 raise self.refusal(refusals[separate[0]], state.route)
             if refusals:
                 state.route, state.message = channel.without(refusals, state.message)
-                state.note = ", ".join(f"{each.reason}: {address}" for address, each in refusals.items())[:900]
+                state.note = ", ".join(f"{each.reason}: {address}" for address, each in refusals.items())
             return
         addresses = channel.addresses(state.route)
         if state.via_route and len(addresses) > 1:

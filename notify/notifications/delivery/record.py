@@ -130,7 +130,7 @@ def _place_after(outcome: Outcome, *, is_gone: bool) -> caps.Place:
         return caps.Place(cap, id)
     if outcome.reason == caps.AWAITING_CAP:
         return caps.Place(cap, id, due_at=outcome.due_at)
-    may_be_out = outcome.state == "done" or history.unknowns > 0 or caps.is_partly_sent(history.progress)
+    may_be_out = caps.may_be_out(outcome.state == "done", history.unknowns > 0, history.progress)
     if not outcome.is_final and (may_be_out or outcome.attempt.job.crashes):
         return checks.place_of(outcome.attempt, outcome.due_at)
     return caps.Place(cap, id, went=may_be_out)
