@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _BUCKETS = 50
 _TURN = "notify:turn:"
 _LATENESS = 0.02
+_NO_ROW = ("", "{}", 0.0, None)
 
 
 class Throttle(NamedTuple):
@@ -76,8 +77,10 @@ class Window(msgspec.Struct, omit_defaults=True):
         self.buckets = [bucket for bucket in self.buckets if bucket.count]
 
     def expires_at(self, per: float, now: float) -> float:
-        turns = [each[-1].last_at for each in (self.waitlist, self.late_waitlist) if each]
-        return max((max(now, self.closed_until, *turns) + per, *self.held.values()))
+        last = max(now, self.closed_until)
+        if self.waitlist or self.late_waitlist:
+            last = max(last, *(each[-1].last_at for each in (self.waitlist, self.late_waitlist) if each))
+        return max(last + per, *self.held.values()) if self.held else last + per
 
     def has_waitlist(self, now: float, *, late: bool) -> bool:
         waitlist = self.late_waitlist if late else self.waitlist
@@ -203,18 +206,17 @@ def windows(
     connection: Connection, periods: Mapping[str, float], now: float, recipients: Mapping[str, str | None] = {}
 ) -> Iterator[dict[str, Window]]:
     """Yield the windows with these names, as `window` does. One that counts for a recipient is erased with it."""
-    found, before = {name: Window() for name in periods}, dict[str, tuple[float, str | None]]()
     # Sorted, so that two workers cannot deadlock. They are written as given, so that a commit's rows share pages.
-    for name, state, expires_at, recipient in _lock(connection, sorted(periods), now):
-        found[name], before[name] = _decode(state), (expires_at, recipient)
+    stored = {row[0]: row for row in _lock(connection, sorted(periods), now)}
+    found = {name: _decode(stored[name][1]) if name in stored else Window() for name in periods}
     yield found
     rows, changes_indexes = [], False
     for name, each in found.items():
         # An expiry is never brought forward, so that most changes leave its index alone.
-        indexed = before.get(name, (0.0, None))
-        expires_at = max(each.expires_at(periods[name], now), indexed[0])
+        _, _, old_expiry, old_recipient = stored.get(name, _NO_ROW)
+        expires_at = max(each.expires_at(periods[name], now), old_expiry)
         recipient = recipients.get(name) if each.buckets or each.held else None
-        changes_indexes |= (expires_at, recipient) != indexed
+        changes_indexes = changes_indexes or expires_at != old_expiry or recipient != old_recipient
         rows.append({"name": name, "state": dump(each), "expires_at": expires_at, "recipient": recipient})
     upsert(connection, table, rows, None if changes_indexes else ["state"])
 

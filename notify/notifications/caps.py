@@ -6,6 +6,7 @@ counts the place if the message went or may have, and else frees it. One that fi
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import lru_cache
 from typing import Literal, NotRequired, TypedDict
 
 from msgspec import Struct
@@ -56,6 +57,16 @@ def key_prefix(tenant: Sequence[str]) -> str:
     return f"cap:{digest(*tenant)[:16]}:" if tenant else "cap:"
 
 
+def key_start(tenant: Sequence[str], recipient: object) -> str:
+    """Recipients with neighbouring ids get neighbouring keys, so that a bulk send writes few pages of the index."""
+    return key_prefix(tenant) + _group_of(recipient[:-2] if isinstance(recipient, str) else "")
+
+
+@lru_cache(maxsize=16)
+def _group_of(shared_start: str) -> str:
+    return digest(shared_start)[:6]
+
+
 def take(connection: Connection, places: Sequence[Place], now: float) -> list[Answer]:
     """Ask for these places, in their order."""
     with _windows(connection, places, now) as windows:
@@ -66,7 +77,7 @@ def _take(windows: Sequence[Window], place: Place, now: float) -> Answer:
     answer: Answer = "held"
     for window in windows:
         room = _room(window, place.cap, now)
-        if place.id not in window.held and len(window.held) >= room:
+        if len(window.held) >= room and place.id not in window.held:
             if not room:
                 return "full"
             answer = "undecided"

@@ -226,7 +226,8 @@ class Planner:
             who, counted = None, plain_route(planned.route)
         elif who and isinstance(plan.recipient, Recipient):  # by address, whatever other routes it is given
             counted = who = preference_keys_of(plan.recipient, who, app.channels).get(planned.name, who)
-        prefix = caps.key_prefix(app.tenants.key_parts())  # so that no tenant uses up a shared user's cap for another
+        # With the tenant, so that none uses up a shared user's cap for another.
+        prefix = caps.key_start(app.tenants.key_parts(), counted)
         keys = [prefix + digest(counted, planned.name, name, per, self._is_sandboxed) for name in self.key_names]
         cap: caps.Cap = {"keys": keys, "limit": limit, "per": per, "recipient": who}
         if planned.options.get("digest"):

@@ -8,7 +8,8 @@ import random
 import time
 from collections import deque
 from collections.abc import Sequence
-from itertools import islice, takewhile
+from itertools import groupby, islice, takewhile
+from operator import attrgetter
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
@@ -36,6 +37,7 @@ _SHORTEST_WAIT, _SHORTEST_OUTAGE_WAIT, _LONGEST_OUTAGE_WAIT = 0.5, 10.0, 3600.0
 _LONGEST_SLOT_WAIT = 30.0
 _WAITS_OUT = 15 * 3600
 """An outage uses no tries for as long as a delivery is retried by default."""
+_account_and_partition = attrgetter("account", "job.partition")
 
 
 class Share:
@@ -116,7 +118,8 @@ class Share:
             self._seconds_a_send += (now - began - self._seconds_a_send) * (0.2 if self._seconds_a_send else 1)
 
     def note_end(self, slot: Slot) -> None:
-        self.note_answer(slot)  # an attempt that was dropped has had no outcome
+        if slot in self._asked_at:  # an attempt that was dropped has had no outcome
+            self.note_answer(slot)
         self.running, self.bytes = self.running - 1, self.bytes - slot.size
 
     def note(self, outcome: Outcome) -> None:
@@ -194,12 +197,13 @@ class SharedLane(Lane):
         self._share_of(outcome.attempt).note(outcome)
 
     def take_ready(self, attempts: Sequence[Attempt]) -> None:
-        for attempt in attempts:
-            share = self._share_of(attempt)
-            add_by_priority(share.ready, [attempt])
+        for (_, partition), same in groupby(attempts, _account_and_partition):
+            alike = list(same)
+            share = self._share_of(alike[0])
+            add_by_priority(share.ready, alike)
             self._with_ready[share] = None
-            if attempt.job.partition.is_own:
-                self._owners[attempt.job.partition] = share
+            if partition.is_own:
+                self._owners[partition] = share
         self._advance_soon()
 
     def note_answer(self, slot: Slot) -> None:
@@ -242,7 +246,7 @@ class SharedLane(Lane):
         return share.is_apps or taken < (MOST_SLOTS // 2 if share.running else MOST_SLOTS)
 
     def _has_room_for(self, share: Share) -> bool:
-        return self._has_slot_for(share) and (share.is_apps or share.bytes < _MOST_BYTES)
+        return share.is_apps or (self._has_slot_for(share) and share.bytes < _MOST_BYTES)
 
     def _put_back(self, share: Share, attempt: Attempt, *, was_frozen: bool = False) -> None:
         if self._rate:

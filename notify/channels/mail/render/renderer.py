@@ -32,7 +32,7 @@ _STYLE = "margin:24px 0;text-align:center;font:13px sans-serif"
 
 def add_unsubscribe(mail: OutgoingMail, url: str, label: str) -> None:
     # A footer that has the link is found soonest from the end.
-    if mail.html is not None and mail.html.rfind(escape(url)) < 0:
+    if mail.html is not None and mail.html.rfind(url) < 0 and escape(url) not in mail.html:
         link = f'<p style="{_STYLE}"><a href="{escape(url)}" style="color:#636a7a">{escape(label)}</a></p>'
         place = end.start() if (end := _END.search(mail.html)) else len(mail.html)
         mail.html = mail.html[:place] + link + mail.html[place:]
