@@ -70,19 +70,19 @@ def _group_of(shared_start: str) -> str:
 def take(connection: Connection, places: Sequence[Place], now: float) -> list[Answer]:
     """Ask for these places, in their order."""
     with _windows(connection, places, now) as windows:
-        return [_take([windows[key] for key in place.cap["keys"]], place, now) for place in places]
+        return [_take(windows, place, now) for place in places]
 
 
-def _take(windows: Sequence[Window], place: Place, now: float) -> Answer:
+def _take(windows: Mapping[str, Window], place: Place, now: float) -> Answer:
     answer: Answer = "held"
-    for window in windows:
-        room = _room(window, place.cap, now)
+    for key in place.cap["keys"]:
+        room = _room(window := windows[key], place.cap, now)
         if len(window.held) >= room and place.id not in window.held:
             if not room:
                 return "full"
             answer = "undecided"
-    for window in windows if answer == "held" else ():
-        window.held[place.id] = place.until
+    for key in place.cap["keys"] if answer == "held" else ():
+        windows[key].held[place.id] = place.until
     return answer
 
 

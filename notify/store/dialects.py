@@ -168,6 +168,8 @@ def _execute(connection: Connection, text: str, parameters: list[Any]) -> Sequen
 
 
 def _converter(type_: Any, dialect: Dialect) -> Callable[[Any], Any] | None:
+    if isinstance(type_, Double):  # every driver takes an int or a float as it is
+        return None
     convert: Callable[[Any], Any] | None = type_.dialect_impl(dialect).bind_processor(dialect)
     # The rows of one write have the same time, and converting it costs more than the rest of a row.
     return lru_cache(maxsize=1)(convert) if convert and isinstance(type_, Moment) else convert

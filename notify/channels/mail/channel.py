@@ -27,11 +27,11 @@ from notify.channels.mail.outgoing import (
     mailboxes_in,
 )
 from notify.channels.mail.render.brand import Brand
-from notify.channels.mail.render.renderer import fit_to_share
+from notify.channels.mail.render.renderer import add_one_click_headers, fit_to_share
 from notify.channels.providers import ProviderChannel
 from notify.channels.refusals import Refusals, combined, joined, sentences
 from notify.channels.staging import Guard
-from notify.channels.text import drop_personal_links, without_personal_links
+from notify.channels.text import drop_personal_links, has_personal_link, without_personal_links
 from notify.errors import ConfigurationError, Fail, InvalidRoute, NotConfigured, NotifyError, ProviderDown, Retry
 from notify.tenancy import Tenant, TenantId
 
@@ -107,7 +107,10 @@ class MailChannel(ProviderChannel):
             link, unfollow = link and without_personal_links(link), None
         name = delivery.class_name or delivery.notification
         rendered = self._renderer.render(message, name=name, unsubscribe=link, unfollow=unfollow, brand=self._brand)
-        return address_mail(rendered, None if message.is_bcc_only else route, self._sender)
+        mail = address_mail(rendered, None if message.is_bcc_only else route, self._sender)
+        if personal := link if link and has_personal_link(link) else unfollow:
+            add_one_click_headers(mail, personal)
+        return mail
 
     def addresses(self, route: object, mail: OutgoingMail | None = None, /) -> list[str]:
         return list(map(str.lower, mail.recipients if mail else map(_address_of, mailboxes_in(route))))

@@ -38,8 +38,10 @@ def add_unsubscribe(mail: OutgoingMail, url: str, label: str) -> None:
         mail.html = mail.html[:place] + link + mail.html[place:]
     if mail.text.rfind(url) < 0:
         mail.text = f"{mail.text.rstrip()}\n\n{label}: {url}\n"
-    has_own = mail.headers and any(name.lower() == "list-unsubscribe" for name, _ in mail.headers)
-    if not has_own and has_personal_link(url):
+
+
+def add_one_click_headers(mail: OutgoingMail, url: str) -> None:
+    if not (mail.headers and any(name.lower() == "list-unsubscribe" for name, _ in mail.headers)):
         mail.headers += [("List-Unsubscribe", f"<{url}>"), ("List-Unsubscribe-Post", "List-Unsubscribe=One-Click")]
 
 
@@ -128,7 +130,7 @@ class MailRenderer:
         )
         if unsubscribe:
             add_unsubscribe(mail, unsubscribe, self._translator.gettext("Unsubscribe"))
-        if unfollow:  # it gets the one-click headers if no category has
+        if unfollow:
             add_unsubscribe(mail, unfollow, self._translator.gettext("Stop following this"))
         return mail
 

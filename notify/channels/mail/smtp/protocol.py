@@ -51,7 +51,8 @@ class SmtpProtocol(asyncio.Protocol):
             self._end()
         else:
             self._timer.fire_by(deadline)
-            self._write()
+            # After the other mails of this turn are built, since writes in a row cost fewer context switches.
+            self._loop.call_soon(self._write)
         return ended
 
     def _write(self) -> None:
