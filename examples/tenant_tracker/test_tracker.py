@@ -108,6 +108,18 @@ def test_who_unsubscribed_before_signing_up_gets_no_newsletter(session, acme, gl
     assert (len(deliver()), skipped("acme")) == (2, ["opted_out"])
 
 
+def test_a_large_newsletter_does_not_hold_up_the_other_tenants(session, acme, globex):
+    session.add_all(User(org="acme", email=f"reader{number}@acme.example") for number in range(1500))
+    for org in ("acme", "globex"):
+        with use_org(org):
+            send_newsletter(session)
+    session.commit()
+    app.drain()
+    sent = sorted(app.deliveries(state="sent", limit=2000), key=lambda row: row.updated_at)
+    assert len(sent) == 1504
+    assert {row.tenant for row in sent[-100:]} == {"acme"}
+
+
 def test_ending_quiet_hours_releases_what_they_held(session, acme, deliver):
     session.commit()
     now = datetime.fromtimestamp(app.clock.now(), ZoneInfo("UTC"))

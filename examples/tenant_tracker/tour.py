@@ -12,6 +12,7 @@ from tracker import (
     User,
     acknowledge,
     add,
+    announce,
     app,
     close_org,
     comment,
@@ -45,13 +46,14 @@ def spend_a_day(org: str) -> dict[str, object]:
         send_newsletter(session)
         grace.notify(Assigned([issue]))
         escalate(issue, [grace, ada])
+        announce(session, issue)
         session.commit()
         wait_for_worker()
 
         acknowledge(session, issue)
         session.commit()
         for row in app.deliveries(tenant=org):
-            print(f"{org:7} {row.notification:12} {row.channel:9} {row.state:9} {row.reason or row.route or ''}")
+            print(f"{org:7} {row.notification:14} {row.channel:9} {row.state:9} {row.reason or row.route or ''}")
         return app.export(ada)
 
 

@@ -45,6 +45,7 @@ class Org(Base):
     color: Mapped[str]
     logo: Mapped[str | None]
     mail_url: Mapped[str | None]
+    slack_token: Mapped[str | None]
 
 
 class User(Notifiable, Base):
@@ -75,8 +76,14 @@ def profile_of(id: str) -> Tenant | None:
     with sessions() as session:
         if (org := session.get(Org, id)) is None:
             return None
-        sender = f"{org.name} <issues@{org.id}.example>"
-        return Tenant(name=org.name, logo=org.logo, color=org.color, mail_from=sender, mail_url=org.mail_url)
+        return Tenant(
+            name=org.name,
+            logo=org.logo,
+            color=org.color,
+            mail_from=f"{org.name} <issues@{org.id}.example>",
+            mail_url=org.mail_url,
+            slack_token=org.slack_token,
+        )
 
 
 app = configure(
@@ -177,12 +184,26 @@ class Paged(Notification, category="incidents"):
         return MailMessage().subject(f"Incident: {self.issue.title}").line("Acknowledge it to stop the escalation.")
 
 
+@dataclass
+class IncidentOpened(Notification):
+    issue: Issue
+
+    def via(self, room: Recipient) -> list[str]:
+        return ["slack"]
+
+    def to_slack(self, room: Recipient) -> str:
+        return f"Incident: {self.issue.title}"
+
+
 def create_orgs() -> None:
     Base.metadata.create_all(engine)
     app.migrate()
+    acme = Org(id="acme", name="Acme", color="#7a1fa2", logo="https://acme.example/logo.png")
+    globex = Org(id="globex", name="Globex", color="#00695c", mail_url=os.environ.get("GLOBEX_MAIL_URL"))
     with sessions.begin() as session:
-        session.merge(Org(id="acme", name="Acme", color="#7a1fa2", logo="https://acme.example/logo.png"))
-        session.merge(Org(id="globex", name="Globex", color="#00695c", mail_url=os.environ.get("GLOBEX_MAIL_URL")))
+        for org in (acme, globex):
+            org.slack_token = os.environ.get(f"{org.id.upper()}_SLACK_TOKEN")
+            session.merge(org)
     app.tenant_preferences("globex").disable(category="offers", locked=True)
 
 
@@ -202,6 +223,11 @@ def comment(issue: Issue, author: User, text: str) -> None:
 def escalate(issue: Issue, rota: list[User]) -> None:
     for level, user in enumerate(rota):
         user.notify(Paged(issue), delay=300 * level, tags=[f"incident:{issue.id}"])
+
+
+def announce(session: Session, issue: Issue) -> None:
+    if session.get_one(Org, issue.org).slack_token:
+        Recipient(slack="#incidents").notify(IncidentOpened(issue))
 
 
 def acknowledge(session: Session, issue: Issue) -> None:

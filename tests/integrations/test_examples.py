@@ -16,6 +16,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.databases import free_port
+from tests.support.slack_server import SlackServer
 from tests.support.smtp_server import SmtpServer
 from tests.support.web import browser_page
 from tests.support.workers import ROOT, WorkCommand, environment, wait_until
@@ -230,17 +231,27 @@ def test_django(folder, server, monkeypatch):
 def test_two_tenants(folder, database_url, monkeypatch):
     monkeypatch.setenv("DATABASE_URL", database_url)
     run(folder, "-m", "pytest")
-    with SmtpServer() as ours, SmtpServer() as theirs:
+    with SmtpServer() as ours, SmtpServer() as theirs, SlackServer() as slack:
+        slack.tokens = {"xoxb-acme", "xoxb-globex"}
+        monkeypatch.setenv("ACME_SLACK_TOKEN", "xoxb-acme")
+        monkeypatch.setenv("GLOBEX_SLACK_TOKEN", "xoxb-globex")
         monkeypatch.setenv("MAIL_URL", ours.url)
         monkeypatch.setenv("GLOBEX_MAIL_URL", theirs.url)
         run(folder, "tour.py", "setup")
         server = "uvicorn web:site --port {port} --timeout-graceful-shutdown 1"
-        with running(folder, server, "notify work --app tracker", webhook_allow="127.0.0.1/32") as site:
+        settings = {"webhook_allow": "127.0.0.1/32", "slack_api_url": slack.api_url}
+        with running(folder, server, "notify work --app tracker", **settings) as site:
             assert "has 0 rows in the log" in run(folder, "tour.py")
             # A comment, three builds, two newsletters and a page; at Acme also an offer.
             for smtp, org, count in ((ours, "acme", 8), (theirs, "globex", 7)):
                 mails = [mail for mail in smtp.wait_for(count) if "Assigned" not in mail.parsed["Subject"]]
                 assert [mail.sender for mail in mails] == [f"issues@{org}.example"] * count
+            assert [post["token"] for post in slack.messages] == ["xoxb-acme", "xoxb-globex"]
+
+            theirs.stop()
+            rows = [line.split()[:4] for line in run(folder, "tour.py").splitlines()]
+            assert ["globex", "Paged", "mail", "retrying"] in rows
+            assert rows.count(["acme", "Paged", "mail", "sent"]) == 2
 
             def join(name):
                 site.page.get_by_label("Organization").select_option("globex" if name == "bob" else "acme")
