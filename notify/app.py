@@ -122,7 +122,7 @@ class App(Runtime):
         self.failed = FailedJobs(self, self.enqueuer)
         self.queues = Queues(self.runner())
         self.alerts = Alerter(self)
-        self.maintenance = Maintenance(maintenance_tasks_of(self))
+        self.maintenance = Maintenance(maintenance_tasks_of(self), self.clock.now)
         for client in self.queue.clients:
             client.broker.attach(self)
         _apps.add(self)
@@ -197,7 +197,7 @@ class App(Runtime):
         self.clock.advance(checked_value(seconds, advance, "advance", "drain()"))
         handled = embedded.drain(self.runner(), self.loop, [queues] if isinstance(queues, str) else queues)
         off_loop(self.tally.write)
-        self.maintenance.step()
+        self.maintenance.step_now_and_then()
         return handled
 
     async def adrain(self, *, advance: float | timedelta = 0, queues: Sequence[str] = ()) -> int:

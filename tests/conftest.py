@@ -181,6 +181,7 @@ def make_app(database_url, push, copy_sqlite_tables, replay_migrations):
             replay_migrations(database_url)
         apps.append(configure(**{"database": database_url, "sandbox": True, "channels": {"push": push}, **settings}))
         apps[-1].migrate()
+        apps[-1].maintenance.put_off()
         return apps[-1]
 
     yield make

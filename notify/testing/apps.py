@@ -72,6 +72,7 @@ def temporary_app(folder: Path, **overrides: Any) -> Iterator[App]:
     app = isolated_app(load(arguments, project_root(), from_environment=False), folder, spared=overrides)
     try:
         app.migrate()
+        app.maintenance.put_off()
         with context.pin(app):
             yield app
     finally:

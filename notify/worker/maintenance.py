@@ -26,8 +26,9 @@ _PAUSE = 0.05
 
 
 class Maintenance:
-    def __init__(self, tasks: Sequence[MaintenanceTask]) -> None:
+    def __init__(self, tasks: Sequence[MaintenanceTask], now: Callable[[], float] = time.time) -> None:
         self._tasks = tasks
+        self._now = now
         self._first = 0
         self._next_step_at = 0.0
 
@@ -51,8 +52,12 @@ class Maintenance:
 
     def step_now_and_then(self) -> None:
         """Run a step if one is due. It serves a process that runs its own jobs, where there may be no worker at all."""
-        if time.monotonic() >= self._next_step_at:
-            self._next_step_at = time.monotonic() + (0 if off_loop(self.step) else _EVERY)
+        if self._now() >= self._next_step_at and not off_loop(self.step):
+            self.put_off()
+
+    def put_off(self) -> None:
+        """Nothing is left to prune, as in a new store, so the next step can wait."""
+        self._next_step_at = self._now() + _EVERY
 
     def start(self) -> None:
         threading.Thread(target=self._run, name="notify-maintenance", daemon=True).start()

@@ -340,7 +340,7 @@ def test_an_ended_subscription_is_pruned_once_no_older_send_waits(app, users, pu
     watchers.unsubscribe(users[1:], session=False)
     app.drain(advance=30 * DAY)
     app.queues.resume("slow")
-    app.drain()
+    app.drain(advance=60)
     assert (reached(push), len(rows(app, tables.subscriptions))) == ([1, 2, 3, 4, 5], 1)
 
 

@@ -37,7 +37,7 @@ def test_an_unreadable_failed_job_is_erased_and_stops_no_pruning(app, damage):
 def test_an_unreadable_receipt_is_erased(app):
     row = {"id": "sms:1", "context": '{"fallback":"secret"}', "noted_at": app.clock.now(), "erase_at": 0}
     app.store.transact(lambda connection: connection.execute(insert(tables.parts).values(row)))
-    app.drain()
+    app.drain(advance=60)
     assert "secret" not in everything_stored(app)
 
 

@@ -60,9 +60,11 @@ class Wire(asyncio.Transport):
         self.protocol.connection_lost(None)
 
 
-async def exchange(chunks, count, pieces):
+async def exchange(chunks, count, pieces, *, is_written=True):
     protocol = SmtpProtocol(wire := Wire())
     replies = protocol.exchange(chunks, count, math.inf)
+    if is_written:
+        await asyncio.sleep(0)
     for piece in pieces:
         protocol.data_received(piece)
     return [(reply.code, reply.message) for reply in await replies], wire.aborted
@@ -88,6 +90,10 @@ def test_replies_are_put_together_however_they_are_cut():
 )
 def test_a_reply_out_of_turn_ends_the_connection_and_is_never_taken_for_success(chunks, said, heard):
     assert asyncio.run(exchange(chunks, 1, said)) == (heard, True)
+
+
+def test_a_success_that_comes_before_the_body_is_written_is_not_taken():
+    assert asyncio.run(exchange([b"body"], 1, [b"250 ok\r\n"], is_written=False)) == ([], True)
 
 
 @pytest.mark.parametrize("size", [57 * 2048, 57 * 2048 + 1, 57 * 4096, 3_000_001])
