@@ -117,7 +117,7 @@ class Driver(Protocol):
     ) -> tuple[list[QueuedJob], int]:
         """Claim from the first of the partitions that `heads` has shown, and perhaps from those that follow.
 
-        Return the jobs, and how many partitions are now empty. That is at least one unless there are `limit` jobs.
+        Return the jobs, and how many partitions are now empty. A broker may have more although it gave fewer.
         """
 
     def renew(self, jobs: Sequence[QueuedJob], lease: float) -> Claims:

@@ -64,6 +64,8 @@ class Broker:
     """The secrets are redacted from errors and logs."""
     most_bytes: float = float("inf")
     """A body over this size stays in the store, and a small one that points to it is pushed."""
+    most_claimed: int | None = None
+    """One `claim` is asked for no more messages. Getting fewer than it asked for means that the partition is empty."""
     runs_jobs = False
     """A broker that runs jobs has workers of its own, so nothing is ever claimed from it."""
     redelivery_is_crash = True

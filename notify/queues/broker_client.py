@@ -150,13 +150,16 @@ class BrokerClient:
     ) -> list[tuple[QueuedJob, bool]]:
         """Claim jobs, and say of each whether the broker has delivered it before."""
         self._served_at[_bare(partition)] = now
-        claimed = []
+        claimed, limit = [], self.capped(limit)
         for received in self.call(self.broker.claim, _bare(partition), limit, lease, backoff=self.claiming):
             job = unpack(received.body, partition, token)
             job.receipt = (partition, received.receipt)
             job.crashes += received.redelivered and self.broker.redelivery_is_crash
             claimed.append((job, received.redelivered))
         return claimed
+
+    def capped(self, limit: int) -> int:
+        return min(limit, self.broker.most_claimed or limit)
 
     def renew(self, partition: Partition, receipts: Sequence[Any], lease: float) -> set[Any]:
         return set(self.call(self.broker.renew, _bare(partition), receipts, lease))

@@ -173,7 +173,7 @@ class QueueRouter:
         if stored := list(takewhile(lambda each: self._carrier_of(each) is None, partitions[:limit])):
             return self.database.claim_from(stored, limit, due_by, token, lease)
         jobs = self.claim(partitions[0], limit, due_by, token, lease)
-        return jobs, len(jobs) < limit
+        return jobs, len(jobs) < self._client_of[partitions[0].connection].capped(limit)
 
     def claim(self, partition: Partition, limit: int, due_by: float, token: str, lease: float) -> list[QueuedJob]:
         client = self._carrier_of(partition)

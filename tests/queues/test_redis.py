@@ -94,6 +94,15 @@ def test_an_empty_partition_is_forgotten_but_not_under_a_sender(make_app, redis,
     assert (driver.heads(), redis.ask("KEYS", f"{driver._prefix}:*")) == ({}, [])
 
 
+def test_a_partition_is_not_taken_for_empty_at_the_most_that_one_claim_gets(make_app, redis, monkeypatch):
+    monkeypatch.setattr(broker.RedisBroker, "most_claimed", 2)
+    app = make_app(queue_url=redis.url())
+    for number in range(3):
+        Writes("journal", str(number)).dispatch()
+    claims = [app.queue.claim_from([Partition("default", "jobs")], 10, 1e18, "worker", 30) for _ in range(2)]
+    assert [(len(jobs), emptied) for jobs, emptied in claims] == [(2, 0), (1, 1)]
+
+
 def test_leases_go_by_the_servers_clock(make_app, redis):
     app = make_app(queue_url=redis.url())
     Writes("journal", "a").dispatch()

@@ -17,7 +17,6 @@ from notify.queues.urls import parse
 
 _TIMEOUT = 3.0
 _LISTEN_EVERY = 0.05
-_MOST_AT_ONCE = 100
 # In the last second of a reservation the server hands its owner nothing more.
 _SAFETY_MARGIN = 2
 _inherited: list[object] = []
@@ -25,6 +24,8 @@ _inherited: list[object] = []
 
 class BeanstalkBroker(Broker):
     """This broker does all its work on one connection, since only the one that reserved a job can renew it."""
+
+    most_claimed = 100
 
     def __init__(self, url: str) -> None:
         parsed = parse(url, ())
@@ -140,7 +141,7 @@ class BeanstalkBroker(Broker):
                 client.ignore(self._watched)
                 self._watched = tube
             with suppress(greenstalk.TimedOutError, greenstalk.DeadlineSoonError):
-                while len(received) < min(limit, _MOST_AT_ONCE):
+                while len(received) < limit:
                     job = client.reserve(timeout=0)
                     received.append(
                         Received(job.body, (self._connections, job.id), client.stats_job(job)["reserves"] > 1)

@@ -26,6 +26,8 @@ _ANY = ""
 
 
 class RedisBroker(Broker):
+    most_claimed = redis_scripts.MOST_AT_ONCE
+
     def __init__(self, url: str) -> None:
         self._url = redis_clients.checked_url(url)
         self._prefix = self._url.prefix
@@ -221,7 +223,7 @@ class RedisBroker(Broker):
             subscription.close()
 
     def claim(self, line: Partition, limit: int, lease: float) -> list[Received]:
-        reply = self._run(redis_scripts.CLAIM, line, [min(limit, redis_scripts.MOST_AT_ONCE), lease])
+        reply = self._run(redis_scripts.CLAIM, line, [limit, lease])
         self._changed.add(line_of(line))
         if not reply:
             return []

@@ -83,6 +83,7 @@ _GONE = "ReceiptHandleIsInvalid"
 class SqsBroker(Broker):
     # Half a batch, which leaves room for the characters that have to be escaped.
     most_bytes = _BATCH_BYTES // 2
+    most_claimed = _BATCH * _CALLS_AT_ONCE
     # The long poll that wakes a worker leaves the message visible, but counts as a receive.
     redelivery_is_crash = False
 
@@ -246,7 +247,7 @@ class SqsBroker(Broker):
         self._expected.discard(line)
         received = receive(min(limit, _BATCH), int(is_expected))
         if len(received) == _BATCH:
-            sizes = [len(part) for part in chunks(range(_BATCH, min(limit, _BATCH * _CALLS_AT_ONCE)), _BATCH)]
+            sizes = [len(part) for part in chunks(range(_BATCH, limit), _BATCH)]
             received += [each for more in side_by_side(receive, sizes, _CALLS_AT_ONCE) for each in more]
         elif not received and (is_empty := self._watched.get(line)):
             is_empty.set()
