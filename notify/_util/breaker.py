@@ -42,6 +42,8 @@ class Breaker:
             self.take_probe()
 
     def note_success(self) -> None:
+        if not self._failures:
+            return
         if self.is_open:
             log.info("The provider of %s is back.", self.name)
         self._failures, self._interval, self._probe_at = 0, _FIRST_PROBE, 0.0

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any, TextIO
 
 from notify._util.text import redact
@@ -23,6 +24,7 @@ class LineFormatter(logging.Formatter):
     def __init__(self, *, colour: bool) -> None:
         super().__init__()
         self._colour = colour
+        self._label = cache(lambda state: self._paint(f"{state:<8}", _COLOURS.get(state)))
 
     def format(self, record: logging.LogRecord) -> str:
         if job := getattr(record, "job", None):
@@ -39,7 +41,7 @@ class LineFormatter(logging.Formatter):
         return self._paint(time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment)), 90)
 
     def _job(self, job: dict[str, Any]) -> str:
-        state, key = self._paint(f"{job['state']:<8}", _COLOURS.get(job["state"])), job["recipient"]
+        state, key = self._label(job["state"]), job["recipient"]
         to = f" to {key[:40]}" if key and not key.startswith("recipient:") else ""
         what = job["name"] if job["lane"] == "jobs" else f"{job['name']} by {job['lane']}{to}"
         why = f": {job['reason']}" if job["reason"] else ""

@@ -221,11 +221,11 @@ class Lane:
         self._advance()
 
     def note(self, outcome: Outcome) -> None:
-        if self._waits_for_provider and self._own_breaker in self._breakers:
-            if isinstance(outcome.error, ProviderDown):
-                self._own_breaker.note_failure()
-            elif outcome.state == "done":
+        if self._waits_for_provider and not self._limits:
+            if outcome.state == "done":
                 self._own_breaker.note_success()
+            elif isinstance(outcome.error, ProviderDown):
+                self._own_breaker.note_failure()
 
     def note_answer(self, slot: Slot) -> None:
         """An attempt in this slot has its outcome, and now waits only for the store."""
@@ -349,13 +349,14 @@ class Lane:
         finally:
             self._claiming = None
             self._worker.reserve(len(attempts) - limit)
-        claimed_at = time.monotonic()
+        claimed_at, self._most_ahead, self._has_perishables = time.monotonic(), _MOST_AHEAD, False
         for place, attempt in enumerate(attempts):
             attempt.waited, attempt.waiting_since = place >= free, claimed_at
             attempt.current.waits_for_provider = self._waits_for_provider
-        is_light = not any(attempt.handler.opens_ahead or attempt.cancellations for attempt in attempts)
-        self._most_ahead = _MOST_AHEAD if is_light else _MOST_AHEAD_IF_HEAVY
-        self._has_perishables = any(attempt.perishable for attempt in attempts)
+            if attempt.handler.opens_ahead or attempt.cancellations:
+                self._most_ahead = _MOST_AHEAD_IF_HEAVY
+            if attempt.perishable:
+                self._has_perishables = True
         add_by_priority(self._claimed, attempts)
         self._advance()
         # Behind a provider's limit, the next claim is to know of the single sends that have come since this one.

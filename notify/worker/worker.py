@@ -342,7 +342,8 @@ class Worker:
                 self._behind_since.pop(partition, None)
             self.runner.prepare(attempts)
             for attempt in attempts:
-                self._keep_own_rate(attempt)
+                if attempt.history.lane and attempt.problem is None:
+                    self._keep_own_rate(attempt, attempt.history.lane)
         except Exception as error:
             if not attempts:
                 raise
@@ -350,10 +351,9 @@ class Worker:
                 attempt.problem = Interrupted(str(error)) if isinstance(error, StoreError) else error
         return attempts, set(partitions[:emptied])
 
-    def _keep_own_rate(self, attempt: Attempt) -> None:
+    def _keep_own_rate(self, attempt: Attempt, lane: str) -> None:
         """A poison job runs outside its lane, but still counts against that lane's limit."""
-        lane = attempt.history.lane
-        if lane and attempt.problem is None and (rate := self._app.lane_limits(lane)[1]):
+        if rate := self._app.lane_limits(lane)[1]:
             shared = SharedRate(self._app, lane, rate)
             if not shared.take(1):
                 attempt.problem = Release("rate limited", after=max(shared.opens_in, 0))

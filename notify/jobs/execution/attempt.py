@@ -60,15 +60,15 @@ class Attempt(Struct, Generic[State], eq=False):
     handler: "Handler[State]"
     cls: type | None = None
     """The class of the job or notification, if this process has it."""
+    problem: Exception | None = None
+    """An error that was found before the start. The attempt ends with it in place of running."""
     body: dict[str, Any] = {}
     """The payload's parts, as parsed JSON. There are none once its recipient has been forgotten."""
     models: dict[tuple[type, tuple[object, ...]], object] = {}
-    hidden: set[tuple[type, tuple[object, ...]]] = set()
+    hidden: frozenset[tuple[type, tuple[object, ...]]] = frozenset()
     """The models that were not found, and are not known to be deleted."""
     classes: Classes | None = None
     shares_models: bool = False
-    problem: Exception | None = None
-    """An error that was found before the start. The attempt ends with it in place of running."""
     state: State | None = None
     """The handler's own data about this attempt."""
     secrets: list[str] = []

@@ -98,15 +98,18 @@ class Executor(ABC):
         if not (awaits or self.may_block):
             return await self.on_one_thread(lambda executor: executor.in_session(function, *args))
         try:
-            if awaits:
-                await self.with_session(session.detach)
-                result = await self.call(function, *args)
-            elif (result := await self.in_thread(function, *args)) is not None and inspect.isawaitable(result):
-                await self.with_session(session.detach)  # it is an async function behind a sync decorator
+            if awaits and session.is_open:
+                await self.in_thread(session.detach)
+            result = await (self.call if awaits else self.in_thread)(function, *args)
+            if not awaits and result is not None and inspect.isawaitable(result):
+                if session.is_open:  # it is an async function behind a sync decorator
+                    await self.in_thread(session.detach)
                 result = await self.wait_for(result)
-            await self.with_session(self._commit)
+            if session.is_open:
+                await self.in_thread(self._commit)
         except BaseException:
-            await self.with_session(session.rollback)
+            if session.is_open:
+                await self.in_thread(session.rollback)
             raise
         return result
 
@@ -119,12 +122,8 @@ class Executor(ABC):
                 await self.in_thread(self._commit)
             return result
         finally:
-            await self.with_session(session.close)
-
-    async def with_session(self, step: Callable[[], None]) -> None:
-        """Call a method of the job's session. One that was never opened is not worth a thread."""
-        if self.may_block or self.current.job_session.is_open:
-            await self.in_thread(step)
+            if session.is_open:
+                await self.in_thread(session.close)
 
     def _commit(self) -> None:
         self.current.job_session.commit()

@@ -127,9 +127,9 @@ def _load(app: Runtime, cls: type, users: _Users) -> None:
             is_another = key in deleted_at and attempt.envelope.created_at < deleted_at[key]
             attempt.models[name] = None if is_another else model
             if key in hidden:
-                attempt.hidden.add(name)
+                attempt.hidden |= {name}
             elif attempt.hidden:
-                attempt.hidden.discard(name)
+                attempt.hidden -= {name}
 
 
 def decode(attempt: Attempt, part: str, *, missing_as_none: bool = False) -> Any:

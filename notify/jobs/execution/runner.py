@@ -107,7 +107,7 @@ class Runner:
         current = CurrentJob(
             job.id, history.attempts + 1, timeout, app, app.orm.job_session(), batch, cause, job, history.progress
         )
-        attempt = Attempt(job, envelope, history, current, handler, self._classes.get(envelope.name), problem=problem)
+        attempt = Attempt(job, envelope, history, current, handler, self._classes.get(envelope.name), problem)
         if attempt.cls is None:
             with suppress(Exception):  # reported when the payload is read
                 attempt.cls = self._classes[envelope.name] = find(envelope.name)
@@ -122,7 +122,9 @@ class Runner:
                 self._stop_forgotten(of_tenants)
             by_handler: defaultdict[Handler, list[Attempt]] = defaultdict(list)
             for attempt in attempts:
-                attempt.problem = attempt.problem or self.overdue(attempt) or self._hindrance(attempt)
+                attempt.problem = attempt.problem or self.overdue(attempt)
+                if attempt.problem is None and (attempt.job.crashes or attempt.history.awaits_duplicate):
+                    attempt.problem = self._hindrance(attempt)
                 if attempt.problem is None:
                     by_handler[attempt.handler].append(attempt)
             for handler, own in by_handler.items():
