@@ -89,7 +89,7 @@ def of_jobs(connection: Connection, envelopes: Sequence[Envelope]) -> dict[str, 
 def in_forgotten_tenants(connection: Connection, envelopes: Sequence[Envelope]) -> list[bool]:
     """Say of each job whether its tenant was erased after its call. Jobs without a tenant cost no query."""
     gone = find(connection, _tenants_in(envelopes))
-    return [is_tenant_forgotten(gone, each) for each in envelopes]
+    return [is_tenant_forgotten(gone, each) for each in envelopes] if gone else [False] * len(envelopes)
 
 
 def _recipients_in(envelopes: Sequence[Envelope]) -> set[str]:

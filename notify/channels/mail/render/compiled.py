@@ -93,8 +93,10 @@ class UrlEncoded(str):
 class Places:
     """This swaps each placeholder inside a tag for one whose value is checked and escaped for that place."""
 
-    def __init__(self, derived: Derived, link_schemes: Collection[str]) -> None:
+    def __init__(self, derived: Derived, link_schemes: Collection[str], checked: Collection[str] = ()) -> None:
+        """The `checked` placeholders are web addresses, which need only the escaping that every value gets."""
         self._derived = derived
+        self._checked = checked
         self._schemes = link_schemes
         self._targets: dict[tuple[str, bool], str] = {}
         self._escaped: dict[str, str] = {}
@@ -157,6 +159,8 @@ class Places:
     def _secure_attribute(self, found: re.Match[str], tag: re.Match[str]) -> str:
         name, text = found[1].lower(), unescape(found[2] or found[3] or found[4] or "")
         is_address = name in ADDRESS_ATTRIBUTES
+        if is_address and text in self._checked:
+            return f'{name}="{text}"'
         if is_address:
             text = self.target(text, image=name in IMAGE_ATTRIBUTES, tag=tag)
         if MARK not in text:
@@ -206,15 +210,16 @@ class CompiledMail:
         required: set[int],
         link_schemes: Collection[str],
         colors: Mapping[str, str] | None = None,
+        addresses: Collection[str] = (),
     ) -> None:
-        """`colors` gives the placeholder of each CSS variable. Those values are checked already, and need no step."""
+        """`colors` gives the placeholder of each CSS variable. Those and `addresses` are checked, and need no step."""
         if self.TEXT_BODY not in text_frame or not required <= set(map(int, PLACEHOLDER.findall(html))):
             raise RenderError(
                 "Part of the mail was lost in rendering. Theme files must show all they are given, unfiltered, "
                 "a table's rows may have no more cells than its header, and a link reference must be used."
             )
         derived = Derived(value_count)
-        places = Places(derived, link_schemes)
+        places = Places(derived, link_schemes, addresses)
         secured = places.secure(html)
         for variable, color in (colors or {}).items():
             secured = secured.replace(variable, color)

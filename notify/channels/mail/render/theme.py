@@ -90,6 +90,8 @@ def compile_themed(
     if in_text.get("color"):
         css += _stylesheet(html_engine, "tenant")
         colors = {f"var(--tenant-{name})": value for name, value in zip(COLORS, own[-len(COLORS) :], strict=True)}
+    # The two links are the portal's, and `Tenant` has checked the logo.
+    addresses = [placeholder(count + 2), placeholder(count + 3), *([own[NAMES.index("logo")]] if brand else [])]
     frame = {
         "level": level,
         "subject": _Unfilled(placeholder(count)),
@@ -112,6 +114,7 @@ def compile_themed(
             text_frame=text.rstrip() + "\n",
             value_count=end + len(own),
             colors=colors,
+            addresses=addresses,
             required=conversion.required,
             link_schemes=link_schemes,
         )
