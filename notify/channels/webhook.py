@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
 
 import msgspec
+from yarl import URL
 
 from notify._util.clock import moment
 from notify._util.project import require
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from standardwebhooks import Webhook
 
 _HOST = re.compile(r"(?:[^.]{1,63}\.)*[^.]{1,63}\.?")
+_NOT_IN_URL = re.compile(r"[\x00-\x20\x7f\\]")
 _LISTED = re.compile(r"[^/#\s]+#[0-9a-f]{16}")
 _MAKE_ONE = "whsec_ and 24 to 64 random bytes in base64, such as from `openssl rand -base64 32`"
 
@@ -165,11 +166,11 @@ def _listed(secret: Any) -> list[Any]:
 @lru_cache(maxsize=1024)  # a delivery asks at each of its steps
 def _endpoint_at(url: str) -> _Endpoint:
     try:
-        parts = urlsplit(url := url.strip())
-        host = parts.scheme in ("http", "https") and parts.port != 0 and parts.hostname
+        parts = URL(url := url.strip())  # as aiohttp will read it
+        host = parts.scheme in ("http", "https") and parts.explicit_port != 0 and parts.raw_host
     except ValueError:
-        host = None
-    if not host or re.search(r"[\x00-\x20\x7f\\]", url):
+        raise InvalidRoute("The webhook's URL is invalid: its host or its port is malformed.") from None
+    if not host or _NOT_IN_URL.search(url):
         raise InvalidRoute("A webhook's route is an http or https URL, or a WebhookRoute(url, secret).")
     if not _HOST.fullmatch(host):
         raise InvalidRoute("The webhook's URL is invalid: a part of its host name is empty or over 63 characters.")
