@@ -168,7 +168,7 @@ def _endpoint_at(url: str) -> _Endpoint:
     try:
         parts = URL(url := url.strip())  # as aiohttp will read it
         host = parts.scheme in ("http", "https") and parts.explicit_port != 0 and parts.raw_host
-    except ValueError:
+    except (ValueError, IndexError):
         raise InvalidRoute("The webhook's URL is invalid: its host or its port is malformed.") from None
     if not host or _NOT_IN_URL.search(url):
         raise InvalidRoute("A webhook's route is an http or https URL, or a WebhookRoute(url, secret).")

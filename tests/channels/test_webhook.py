@@ -172,6 +172,7 @@ def test_what_is_public_or_allowed(address):
         "example.com/hook",
         "http://a b/",
         "http://[::1",
+        "http://[::1]@/x",
         5,
         WebhookRoute("http://a.example", "short"),
         WebhookRoute("http://a.example", [SECRET, "short"]),

@@ -1,6 +1,7 @@
 """Users' own middleware."""
 
 import asyncio
+import threading
 from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 
@@ -81,6 +82,17 @@ def test_layers_are_left_after_a_timeout(app, layer):
     AsyncTask().dispatch(timeout=1)
     app.drain()
     assert ran == ["enter x", "task", "AttemptTimeout", "leave x"]
+
+
+def test_a_layer_learns_that_its_job_was_given_up_on(app, eventually):
+    go_on = threading.Event()
+    layers["task"] = lambda _: [sync_layer("x")]
+    script["task"] = [lambda _: go_on.wait(30)]
+    Task().dispatch(timeout=1)
+    app.drain()
+    go_on.set()
+    eventually(lambda: "leave x" in ran)
+    assert ran == ["enter x", "task", "Interrupted", "leave x"]
 
 
 def test_layers_are_left_after_ctrl_c_in_dispatch_now(app, layer):

@@ -105,7 +105,7 @@ class Executor(ABC):
                 if session.is_open:  # it is an async function behind a sync decorator
                     await self.in_thread(session.detach)
                 result = await self.wait_for(result)
-            if session.is_open:
+            if session.is_open or self.may_block:  # middleware must learn if a thread was given up on
                 await self.in_thread(self._commit)
         except BaseException:
             if session.is_open:
