@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import groupby
+from math import inf
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -76,24 +77,15 @@ def subjects_of(key: str) -> list[str]:
     return [key] if (tenant := tenant_in(key)) is None else [key, of_tenant(tenant)]
 
 
-def of_recipients(connection: Connection, envelopes: Sequence[Envelope]) -> dict[str, Tombstone]:
-    """Read what `of_recipient` needs for these jobs."""
-    return find(connection, _recipients_in(envelopes))
-
-
 def of_jobs(connection: Connection, envelopes: Sequence[Envelope]) -> dict[str, Tombstone]:
     """Read what `of_recipient` and `is_tenant_forgotten` need for these jobs."""
-    return find(connection, _recipients_in(envelopes) | _tenants_in(envelopes))
+    return find(connection, {key for each in envelopes for key in _keys_in(each) if key} | _tenants_in(envelopes))
 
 
 def in_forgotten_tenants(connection: Connection, envelopes: Sequence[Envelope]) -> list[bool]:
     """Say of each job whether its tenant was erased after its call. Jobs without a tenant cost no query."""
     gone = find(connection, _tenants_in(envelopes))
-    return [is_tenant_forgotten(gone, each) for each in envelopes] if gone else [False] * len(envelopes)
-
-
-def _recipients_in(envelopes: Sequence[Envelope]) -> set[str]:
-    return {key for each in envelopes for key in _keys_in(each) if key}
+    return [is_tenant_forgotten(gone, each) for each in envelopes]
 
 
 def _tenants_in(envelopes: Sequence[Envelope]) -> set[str]:
@@ -104,6 +96,11 @@ def is_tenant_forgotten(gone: Mapping[str, Tombstone], envelope: Envelope) -> bo
     """Return whether the job's tenant was erased after its call."""
     tombstone = gone.get(of_tenant(envelope.tenant)) if gone and envelope.tenant is not None else None
     return tombstone is not None and envelope.created_at <= tombstone.erased_at
+
+
+def of_delivery(gone: Mapping[str, Tombstone], envelope: Envelope) -> Tombstone | None:
+    """Return the tombstone of a delivery's recipient, which is erased for good if its tenant has been forgotten."""
+    return Tombstone(inf, inf) if is_tenant_forgotten(gone, envelope) else of_recipient(gone, envelope)
 
 
 def of_recipient(gone: Mapping[str, Tombstone], envelope: Envelope) -> Tombstone | None:

@@ -40,7 +40,7 @@ _LARGEST_MESSAGE = 16 << 20
 
 
 class Throughput:
-    """A lane claims ahead only what it has lately finished in a tenth of a second, so a slow lane hoards nothing."""
+    """A lane claims ahead about what it has lately finished in a tenth of a second, so a slow lane hoards nothing."""
 
     def __init__(self) -> None:
         self._finished: deque[float] = deque(maxlen=_MOST_AHEAD)
@@ -132,7 +132,7 @@ class Lane:
         # A rate counts jobs as they are claimed, so under one they must start at once.
         self._claims_ahead = claims_ahead and rate is None
         self._has_perishables = False
-        self._most_ahead = _MOST_AHEAD
+        self._is_heavy = False
         self._throughput = Throughput()
         self._limits = worker.runner.app.lane_limits(name)[2] if waits_for_provider else []
         self._own_breaker = Breaker(repr(name))
@@ -326,12 +326,13 @@ class Lane:
         if self.provider_is_down:
             return int(self.is_idle and self._may_probe)
         ahead = self._throughput.ahead() if self._claims_ahead and not self._has_perishables else 0
+        if self._is_heavy:  # such a claim makes several reads, which more jobs should share
+            ahead = min(ahead * 3 // 2, _MOST_AHEAD_IF_HEAVY)
         free, waiting = self._free_slots(), self._waiting()
         if self._all_providers(lambda each: each.is_lowered):
             # More would go stale while the rate is used up, and would be ahead of a single send that comes next.
             most = min(self._concurrency, sum(limit.capacity for limit in self._limits) - len(self._running))
             ahead = min(ahead, int(max(most, 0)))
-        ahead = min(ahead, self._most_ahead)
         return max(free + ahead - waiting, 0) if waiting <= ahead // 2 or waiting < free else 0
 
     async def _claim(self, offered: list[Partition], limit: int) -> None:
@@ -349,12 +350,12 @@ class Lane:
         finally:
             self._claiming = None
             self._worker.reserve(len(attempts) - limit)
-        claimed_at, self._most_ahead, self._has_perishables = time.monotonic(), _MOST_AHEAD, False
+        claimed_at, self._is_heavy, self._has_perishables = time.monotonic(), False, False
         for place, attempt in enumerate(attempts):
             attempt.waited, attempt.waiting_since = place >= free, claimed_at
             attempt.current.waits_for_provider = self._waits_for_provider
             if attempt.handler.opens_ahead or attempt.cancellations:
-                self._most_ahead = _MOST_AHEAD_IF_HEAVY
+                self._is_heavy = True
             if attempt.perishable:
                 self._has_perishables = True
         add_by_priority(self._claimed, attempts)

@@ -118,7 +118,7 @@ class Runner:
         with context.activate(self.app), self.app.framework.around():
             if members := [a for a in attempts if a.envelope.groups and not a.history.retried]:
                 self._read_cancellations(members)
-            if of_tenants := [a for a in attempts if a.envelope.tenant is not None]:
+            if of_tenants := [a for a in attempts if a.envelope.tenant is not None and not a.handler.reads_tombstones]:
                 self._stop_forgotten(of_tenants)
             by_handler: defaultdict[Handler, list[Attempt]] = defaultdict(list)
             for attempt in attempts:

@@ -54,10 +54,10 @@ def _read_among(connection: Connection, items: Collection[tuple[str, str]], prun
 
 
 def _forgotten(app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Objections:
-    gone = tombstones.of_recipients(connection, [attempt.envelope for attempt in attempts])
+    gone = tombstones.of_jobs(connection, [attempt.envelope for attempt in attempts])
     for attempt in attempts if gone else ():
         envelope, details = attempt.envelope, details_of(attempt.envelope)
-        if (tombstone := tombstones.of_recipient(gone, envelope)) is None:
+        if (tombstone := tombstones.of_delivery(gone, envelope)) is None:
             continue
         channel = app.channels.get(details["channel"])
         outlives = "snapshot" in details and "to_devices" not in details and not (channel and channel.stored_in)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from math import inf
 from typing import Any
 
 from msgspec import Struct
@@ -174,7 +173,7 @@ class Recording:
             record.reason = outcome.reason
             result.fill(record)
             record.tenant = tenant_text(envelope.tenant)
-            tombstone = tombstones.Tombstone(inf, inf) if is_tenant_gone else tombstones.of_recipient(gone, envelope)
+            tombstone = tombstones.of_delivery(gone, envelope) if gone else None
             is_gone = False
             if tombstone and envelope.created_at <= tombstone.deleted_at:
                 is_gone = True

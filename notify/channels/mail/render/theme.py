@@ -90,8 +90,9 @@ def compile_themed(
     if in_text.get("color"):
         css += _stylesheet(html_engine, "tenant")
         colors = {f"var(--tenant-{name})": value for name, value in zip(COLORS, own[-len(COLORS) :], strict=True)}
-    # The two links are the portal's, and `Tenant` has checked the logo.
-    addresses = [placeholder(count + 2), placeholder(count + 3), *([own[NAMES.index("logo")]] if brand else [])]
+    # The links are the portal's, and a brand's addresses are the app's own or have been checked by `Tenant`.
+    addresses = [placeholder(count + 2), placeholder(count + 3)]
+    addresses += (own[NAMES.index(name)] for name in ("app_url", "logo") if brand)
     frame = {
         "level": level,
         "subject": _Unfilled(placeholder(count)),
