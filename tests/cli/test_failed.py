@@ -75,7 +75,7 @@ def test_show_gives_every_attempts_error_and_masks_the_payload(notify, app, push
 
     for text in (job.id, "Customer:1", "- first trouble", "- ValueError: second trouble", "Traceback", '"text": "***"'):
         assert text in masked
-    assert "4711" not in masked + notify("failed", "show", job.id, "--json").out
+    assert "is 4711" not in masked + notify("failed", "show", job.id, "--json").out
     assert '"text": "the code is 4711"' in revealed
     data = notify("failed", "show", job.id, "--json", "--reveal").json
     assert data["payload"]["notification"] == {"$class": "Note", "text": "the code is 4711"}

@@ -90,7 +90,7 @@ def test_a_queued_listener_of_an_encrypted_notification_is_encrypted(make_app, u
     app.drain()
     [line] = app.queue.heads()
     [job] = app.queue.claim(line, 1, 1e18, "look", 30)
-    assert "4711" not in job.envelope
+    assert "is 4711" not in job.envelope
     app.store.write_alone(lambda connection: app.queue.database.settle(connection, [], [job]))
     app.drain(advance=60)
     assert heard[0].notification.text == "the code is 4711"

@@ -132,7 +132,7 @@ def test_a_blind_copy_is_not_in_the_bytes():
     raw, parsed = built(cc=[Mailbox(BOB)], bcc=[Mailbox(EVE)], reply_to=[Mailbox("help@example.com", "Помощь")])
     assert (parsed["Cc"], parsed["Reply-To"]) == (BOB, "Помощь <help@example.com>")
     assert b"eve@" not in raw
-    assert b"bcc" not in raw.lower()
+    assert b"bcc:" not in raw.lower()
 
 
 @pytest.mark.parametrize("name", ["😀" * 900, "a" * 1500, '"' * 400])

@@ -361,7 +361,8 @@ def test_a_link_is_never_readable_in_the_store(app, smtp, size):
     [job] = app.failed.list()
     assert "is listed" in job.error
     assert app.failed.payload(job.id) is None
-    assert "c3k9" not in waiting + everything()
+    # The whole token: a megabyte of ciphertext spells four given letters in one run of forty.
+    assert "c3k9-0a1b2c3d4e5f" not in waiting + everything()
     app.failed.retry(job.id)
     app.drain()
     assert LINK in smtp.messages[-1].parsed.get_body().get_content()
