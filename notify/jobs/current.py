@@ -43,6 +43,8 @@ class CurrentJob(Struct, eq=False):
     waited: float = 0.0
     """These seconds were spent waiting for a provider's limit, and do not count towards the timeout."""
     waiting_since: float | None = None
+    left_behind: bool = False
+    """Whether the job has been failed while its code runs on. What that code still writes is rolled back."""
     provider_errors: list[tuple[str, str]] = []
     """These providers failed before another was asked. Each is named by its setting, and has its error."""
 

@@ -57,6 +57,10 @@ class Tombstone(NamedTuple):
     """Only `app.forget` sets this, and it stops snapshots too. A deleted model's "goodbye" must still go."""
 
 
+WITH_TENANT = Tombstone(inf, inf)
+"""A job from before its tenant was forgotten has this tombstone."""
+
+
 def find(connection: Connection, subjects: Collection[Subject]) -> dict[Subject, Tombstone]:
     by_digest = {_digest(subject): subject for subject in subjects}
     rows = _find_query.run(connection, ids=list(by_digest)) if by_digest else ()
@@ -78,29 +82,29 @@ def subjects_of(key: str) -> list[str]:
 
 
 def of_jobs(connection: Connection, envelopes: Sequence[Envelope]) -> dict[str, Tombstone]:
-    """Read what `of_recipient` and `is_tenant_forgotten` need for these jobs."""
+    """Read what `of_job` needs for these jobs."""
     return find(connection, {key for each in envelopes for key in _keys_in(each) if key} | _tenants_in(envelopes))
 
 
 def in_forgotten_tenants(connection: Connection, envelopes: Sequence[Envelope]) -> list[bool]:
     """Say of each job whether its tenant was erased after its call. Jobs without a tenant cost no query."""
     gone = find(connection, _tenants_in(envelopes))
-    return [is_tenant_forgotten(gone, each) for each in envelopes]
+    return [_is_tenant_forgotten(gone, each) for each in envelopes]
 
 
 def _tenants_in(envelopes: Sequence[Envelope]) -> set[str]:
     return {of_tenant(tenant) for tenant, _ in groupby(map(_tenant_of, envelopes)) if tenant is not None}
 
 
-def is_tenant_forgotten(gone: Mapping[str, Tombstone], envelope: Envelope) -> bool:
+def _is_tenant_forgotten(gone: Mapping[str, Tombstone], envelope: Envelope) -> bool:
     """Return whether the job's tenant was erased after its call."""
     tombstone = gone.get(of_tenant(envelope.tenant)) if gone and envelope.tenant is not None else None
     return tombstone is not None and envelope.created_at <= tombstone.erased_at
 
 
-def of_delivery(gone: Mapping[str, Tombstone], envelope: Envelope) -> Tombstone | None:
-    """Return the tombstone of a delivery's recipient, which is erased for good if its tenant has been forgotten."""
-    return Tombstone(inf, inf) if is_tenant_forgotten(gone, envelope) else of_recipient(gone, envelope)
+def of_job(gone: Mapping[str, Tombstone], envelope: Envelope) -> Tombstone | None:
+    """Return the tombstone of a job's tenant, or else of its recipient."""
+    return WITH_TENANT if _is_tenant_forgotten(gone, envelope) else of_recipient(gone, envelope)
 
 
 def of_recipient(gone: Mapping[str, Tombstone], envelope: Envelope) -> Tombstone | None:

@@ -222,10 +222,7 @@ class Lane:
 
     def note(self, outcome: Outcome) -> None:
         if self._waits_for_provider and not self._limits:
-            if outcome.state == "done":
-                self._own_breaker.note_success()
-            elif isinstance(outcome.error, ProviderDown):
-                self._own_breaker.note_failure()
+            follow_outcome(self._own_breaker, outcome)
 
     def note_answer(self, slot: Slot) -> None:
         """An attempt in this slot has its outcome, and now waits only for the store."""
@@ -375,6 +372,14 @@ class Lane:
         with suppress(StoreError):
             self._rate.refund(granted - len(attempts))
         return attempts, dry
+
+
+def follow_outcome(breaker: Breaker, outcome: Outcome) -> None:
+    """Move the breaker of a channel that has no providers to keep their own."""
+    if outcome.state == "done":
+        breaker.note_success()
+    elif isinstance(outcome.error, ProviderDown):
+        breaker.note_failure()
 
 
 def _added(slots: set[Slot], slot: Slot) -> Slot:

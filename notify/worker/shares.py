@@ -20,7 +20,7 @@ from notify.jobs.execution.attempt import Attempt
 from notify.jobs.execution.outcome import Outcome
 from notify.jobs.options import Rate
 from notify.queues.base import PUT_OFF, Partition
-from notify.worker.lane import Lane, Slot, add_by_priority
+from notify.worker.lane import Lane, Slot, add_by_priority, follow_outcome
 
 if TYPE_CHECKING:
     from notify.worker.worker import Worker
@@ -80,6 +80,11 @@ class Share:
         return int(min(self._slots, sum(limit.capacity for limit in self._limits))) if self._limits else self._slots
 
     @property
+    def has_room(self) -> bool:
+        """The bytes of the app's messages are bounded by the lane."""
+        return self.is_apps or self.bytes < _MOST_BYTES
+
+    @property
     def is_behind(self) -> bool:
         """The app's providers set the lane's pace, unless they have stopped."""
         if self.is_down or self.lacks_slot:
@@ -118,18 +123,14 @@ class Share:
             self._seconds_a_send += (now - began - self._seconds_a_send) * (0.2 if self._seconds_a_send else 1)
 
     def note_end(self, slot: Slot) -> None:
-        if slot in self._asked_at:  # an attempt that was dropped has had no outcome
-            self.note_answer(slot)
+        self.note_answer(slot)  # an attempt that was dropped has had no outcome
         self.running, self.bytes = self.running - 1, self.bytes - slot.size
 
     def note(self, outcome: Outcome) -> None:
         if outcome.state == "done":
             self._slots = min(self._slots + 1, self._most)
-        if not self._limits:  # or the providers keep their own breakers
-            if outcome.state == "done":
-                self._breakers[0].note_success()
-            elif isinstance(outcome.error, ProviderDown):
-                self._breakers[0].note_failure()
+        if not self._limits:
+            follow_outcome(self._breakers[0], outcome)
 
     def later(self, attempt: Attempt, now: float) -> Release | ProviderDown:
         """Return what puts a delivery back. The waits double, so that a backlog comes round ever more rarely."""
@@ -227,7 +228,7 @@ class SharedLane(Lane):
             super()._start_ready()
         for share in list(self._with_ready):
             usable, ready = 0 if self._closed else share.usable, share.ready
-            while ready and share.running < usable and self._has_room_for(share):
+            while ready and share.running < usable and self._has_slot_for(share) and share.has_room:
                 attempt = ready.popleft()
                 slot = Slot(self, 1, attempt.size)
                 self._sending[slot] = share
@@ -244,9 +245,6 @@ class SharedLane(Lane):
     def _has_slot_for(self, share: Share) -> bool:
         taken = len(self._sending) - self._apps.running
         return share.is_apps or taken < (MOST_SLOTS // 2 if share.running else MOST_SLOTS)
-
-    def _has_room_for(self, share: Share) -> bool:
-        return share.is_apps or (self._has_slot_for(share) and share.bytes < _MOST_BYTES)
 
     def _put_back(self, share: Share, attempt: Attempt, *, was_frozen: bool = False) -> None:
         if self._rate:

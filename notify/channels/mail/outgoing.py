@@ -304,7 +304,6 @@ def _is_read_by_machines(name: str) -> bool:
     return bool(_READ_BY_MACHINES.fullmatch(name))
 
 
-@lru_cache(maxsize=16)  # a bulk send repeats most of its headers
 def _checked_header(name: str, value: str) -> tuple[str, str]:
     must_stay_plain = _is_read_by_machines(name)
     value = _header_text(value, f"The header {name}")

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from notify._util.limit import Account
     from notify.jobs.batches.cancellations import Cancellations
     from notify.jobs.execution.handler import Handler
+    from notify.jobs.tombstones import Tombstone
 
     # Only a handler names these types. Code that serves every handler leaves them open, and does not use the values.
     State = typing_extensions.TypeVar("State", default=Any)
@@ -62,6 +63,8 @@ class Attempt(Struct, Generic[State], eq=False):
     """The class of the job or notification, if this process has it."""
     problem: Exception | None = None
     """An error that was found before the start. The attempt ends with it in place of running."""
+    tombstone: "Tombstone | None" = None
+    """Its recipient's key has this tombstone, which may be older than the job."""
     body: dict[str, Any] = {}
     """The payload's parts, as parsed JSON. There are none once its recipient has been forgotten."""
     models: dict[tuple[type, tuple[object, ...]], object] = {}
@@ -81,8 +84,6 @@ class Attempt(Struct, Generic[State], eq=False):
     stopped: Exception | None = None
     error: Exception | None = None
     """The error that it ended with, once it has."""
-    left_behind: bool = False
-    """Whether the job has been failed while its code runs on. What that code still writes is rolled back."""
     perishable: bool = False
     """Whether what its claim read would be out of date after a wait for a slot."""
     waited: bool = False

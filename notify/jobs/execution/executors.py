@@ -98,15 +98,13 @@ class Executor(ABC):
         if not (awaits or self.may_block):
             return await self.on_one_thread(lambda executor: executor.in_session(function, *args))
         try:
-            if awaits and session.is_open:
-                await self.in_thread(session.detach)
-            result = await (self.call if awaits else self.in_thread)(function, *args)
-            if not awaits and result is not None and inspect.isawaitable(result):
-                if session.is_open:  # it is an async function behind a sync decorator
+            result = None if awaits else await self.in_thread(function, *args)
+            # A sync decorator may hide an async function.
+            if awaits or (result is not None and inspect.isawaitable(result)):
+                if session.is_open:
                     await self.in_thread(session.detach)
-                result = await self.wait_for(result)
-            if session.is_open or self.may_block:  # middleware must learn if a thread was given up on
-                await self.in_thread(self._commit)
+                result = await (self.wait_for(result) if inspect.isawaitable(result) else self.call(function, *args))
+            await self._commit()
         except BaseException:
             if session.is_open:
                 await self.in_thread(session.rollback)
@@ -118,15 +116,17 @@ class Executor(ABC):
         session = self.current.job_session
         try:
             result = await work
-            if session.is_open:
-                await self.in_thread(self._commit)
+            await self._commit()
             return result
         finally:
             if session.is_open:
                 await self.in_thread(session.close)
 
-    def _commit(self) -> None:
-        self.current.job_session.commit()
+    async def _commit(self) -> None:
+        if self.current.left_behind:
+            raise Interrupted("it was given up on")
+        if (session := self.current.job_session).is_open:
+            await self.in_thread(session.commit)
 
 
 class WorkerExecutor(Executor):
@@ -263,11 +263,6 @@ class WorkerExecutor(Executor):
 
     def _reason_for(self, error: BaseException) -> Exception:
         return (self.stopped if isinstance(error, asyncio.CancelledError) else None) or as_failure(error)
-
-    def _commit(self) -> None:
-        if self._attempt.left_behind:
-            raise Interrupted("it was given up on")
-        self.current.job_session.commit()
 
     def _surroundings(self) -> AbstractContextManager[object]:
         app, tenant = self.current.app, load_tenant(self._attempt.envelope.tenant)

@@ -30,8 +30,6 @@ class Handler(Generic[State, Result]):
     """Whether a repeat reaches a person twice."""
     opens_ahead: ClassVar[bool] = False
     """Whether `run` starts without a slot. It must then await `take_slot` before any async code or effect."""
-    reads_tombstones: ClassVar[bool] = False
-    """Whether `prepare` stops the jobs of forgotten tenants itself, in a read that it makes anyway."""
     result_type: ClassVar[type] = NoneType
 
     def __init__(self, app: Runtime) -> None:

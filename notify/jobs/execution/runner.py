@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import compress
 
 import msgspec
 from msgspec import structs
@@ -118,13 +117,11 @@ class Runner:
         with context.activate(self.app), self.app.framework.around():
             if members := [a for a in attempts if a.envelope.groups and not a.history.retried]:
                 self._read_cancellations(members)
-            if of_tenants := [a for a in attempts if a.envelope.tenant is not None and not a.handler.reads_tombstones]:
-                self._stop_forgotten(of_tenants)
+            if owned := [a for a in attempts if a.handler.sends or a.envelope.tenant is not None]:
+                self._read_tombstones(owned)
             by_handler: defaultdict[Handler, list[Attempt]] = defaultdict(list)
             for attempt in attempts:
-                attempt.problem = attempt.problem or self.overdue(attempt)
-                if attempt.problem is None and (attempt.job.crashes or attempt.history.awaits_duplicate):
-                    attempt.problem = self._hindrance(attempt)
+                attempt.problem = attempt.problem or self.overdue(attempt) or self._hindrance(attempt)
                 if attempt.problem is None:
                     by_handler[attempt.handler].append(attempt)
             for handler, own in by_handler.items():
@@ -135,11 +132,14 @@ class Runner:
             if needs_worker or attempt.current.timeout < 1:
                 attempt.quick_place = None
 
-    def _stop_forgotten(self, attempts: Sequence[Attempt]) -> None:
+    def _read_tombstones(self, attempts: Sequence[Attempt]) -> None:
+        """Any job ends with its tenant. What a recipient's tombstone means is for the handler to say."""
         with self.app.store.read() as connection:
-            are_gone = tombstones.in_forgotten_tenants(connection, [attempt.envelope for attempt in attempts])
-        for attempt in compress(attempts, are_gone):
-            attempt.problem = Skip(tombstones.FORGOTTEN)
+            found = tombstones.of_jobs(connection, [attempt.envelope for attempt in attempts])
+        for attempt in attempts if found else ():
+            attempt.tombstone = tombstones.of_job(found, attempt.envelope)
+            if attempt.tombstone is tombstones.WITH_TENANT:
+                attempt.problem = Skip(tombstones.FORGOTTEN)
 
     def _read_cancellations(self, members: Sequence[Attempt]) -> None:
         groups = {id for attempt in members for id in attempt.envelope.groups}
@@ -171,12 +171,12 @@ class Runner:
 
     def _hindrance(self, attempt: Attempt) -> Exception | None:
         """A poison job that keeps crashing fails. A unique job that was retried waits until its duplicate has ended."""
-        app, job, name = self.app, attempt.job, attempt.envelope.unique
+        job = attempt.job
         if job.crashes >= CRASHES_TO_FAIL and job.partition.lane == QUARANTINE_LANE:
             return WorkerCrashed(f"Its process died {job.crashes} times while running this job alone.")
-        if name is None or not attempt.history.awaits_duplicate:
+        if not attempt.history.awaits_duplicate or (name := attempt.envelope.unique) is None:
             return None
-        now = app.clock.now()
+        app, now = self.app, self.app.clock.now()
         with app.store.write() as connection:
             key = Key(name, job.id, keys.UNTIL_RELEASED, attempt.envelope.unique_aliases)
             if app.queue.database.holds(connection, job.id, job.token) and keys.take(connection, key, now):
@@ -222,7 +222,7 @@ class Runner:
 
     def conclude(self, attempt: Attempt, error: Exception | None) -> Outcome:
         handler = attempt.handler
-        attempt.left_behind = isinstance(error, Fail) and attempt.place != "worker"
+        attempt.current.left_behind = isinstance(error, Fail) and attempt.place != "worker"
         if error is not None and isinstance(error, Retry | Release) and error.after is not None:
             try:
                 checked_value(seconds, error.after, "after", type(error).__name__)

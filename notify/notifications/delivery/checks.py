@@ -54,11 +54,10 @@ def _read_among(connection: Connection, items: Collection[tuple[str, str]], prun
 
 
 def _forgotten(app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Objections:
-    gone = tombstones.of_jobs(connection, [attempt.envelope for attempt in attempts])
-    for attempt in attempts if gone else ():
-        envelope, details = attempt.envelope, details_of(attempt.envelope)
-        if (tombstone := tombstones.of_delivery(gone, envelope)) is None:
+    for attempt in attempts:
+        if (tombstone := attempt.tombstone) is None:
             continue
+        envelope, details = attempt.envelope, details_of(attempt.envelope)
         channel = app.channels.get(details["channel"])
         outlives = "snapshot" in details and "to_devices" not in details and not (channel and channel.stored_in)
         if envelope.created_at <= tombstone.erased_at:

@@ -63,7 +63,6 @@ _HOOKS: dict[str, tuple[str, type[NotificationEvent]]] = {
 class DeliveryHandler(Handler[DeliveryState, Result]):
     sends = True
     opens_ahead = True
-    reads_tombstones = True
     result_type = Result
 
     def __init__(self, app: "App") -> None:

@@ -163,7 +163,6 @@ class Recording:
         gone = self._gone = tombstones.of_jobs(self._connection, [outcome.attempt.envelope for outcome in outcomes])
         for outcome in outcomes:
             envelope = outcome.attempt.envelope
-            is_tenant_gone = bool(gone) and tombstones.is_tenant_forgotten(gone, envelope)
             details, key, history = details_of(envelope), envelope.recipient, outcome.history
             state, result = _LOG_STATES.get(outcome.state, "retrying"), outcome.result or Result()
             record = DeliveryRecord(
@@ -173,7 +172,7 @@ class Recording:
             record.reason = outcome.reason
             result.fill(record)
             record.tenant = tenant_text(envelope.tenant)
-            tombstone = tombstones.of_delivery(gone, envelope) if gone else None
+            tombstone = tombstones.of_job(gone, envelope) if gone else None
             is_gone = False
             if tombstone and envelope.created_at <= tombstone.deleted_at:
                 is_gone = True
@@ -198,7 +197,7 @@ class Recording:
             if "fallback" in details and fallback.is_called_for(state, outcome.reason):
                 self._fallbacks.append(details["fallback"])
             logged_as = self._add_digest(outcome, record) if "sends_digest" in details else None
-            if is_tenant_gone:
+            if tombstone is tombstones.WITH_TENANT:
                 logged_as = []
             self.add(record, result, history.first_due or envelope.created_at, details.get("fallback"), logged_as)
 

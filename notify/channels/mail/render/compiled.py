@@ -170,8 +170,8 @@ class Places:
         elif not is_address and not _TEXT_ATTRIBUTE.fullmatch(name):
             raise RenderError(f"A value cannot go in the HTML attribute {name!r}.")
         if text not in self._escaped:
-            fill, escaped = filler(text), lru_cache(maxsize=1)(escape)  # a brand's values are the same in each mail
-            self._escaped[text] = self._derived.add(lambda values: escaped(fill(values)))
+            fill = filler(text)
+            self._escaped[text] = self._derived.add(lambda values: escape(fill(values)))
         return f'{name}="{self._escaped[text]}"'
 
     def _css_value(self, found: re.Match[str]) -> str:
