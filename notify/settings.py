@@ -301,6 +301,13 @@ class Settings(BaseSettings):
         except UsageError as error:
             raise ValueError(str(error).rstrip(".")) from None
 
+    @classmethod
+    def settings_customise_sources(cls, *_: Any, **sources: Any) -> tuple[Any, ...]:
+        """A source inspects the type of every setting, which takes milliseconds, so one with no value is left out."""
+        outside = sources["env_settings"], sources["dotenv_settings"]
+        used = [each for each in outside if any(name.startswith(each.env_prefix.lower()) for name in each.env_vars)]
+        return sources["init_settings"], *used
+
     @field_validator("link_schemes")
     @classmethod
     def _bare_schemes(cls, schemes: list[str]) -> list[str]:

@@ -1,4 +1,5 @@
 import pytest
+from jinja2 import Environment
 
 from notify.channels.mail.message import MailMessage
 from notify.channels.mail.render.fragments import Markdown
@@ -198,3 +199,22 @@ def test_an_imported_translation_does_not_stick_to_the_first_locale(project):
     assert project.show(source).text == "Hi\n"
     with use_locale("ru"):
         assert project.show(source).text == "Привет\n"
+
+
+def test_a_file_is_compiled_once_for_all_locales_and_again_when_it_changes(tmp_path, monkeypatch):
+    compiled, compile = [], Environment.compile
+    monkeypatch.setattr(Environment, "compile", lambda *given: compiled.append(given[2]) or compile(*given))
+    for word in ("One", "Two"):
+        project = Project(tmp_path)
+        project.write("own.txt", word + " {{ locale }}")
+        for locale in ("en", "ru"):
+            with use_locale(locale):
+                assert project.render(MailMessage().template("own.txt")).text.strip() == f"{word} {locale}"
+    assert compiled == ["own.txt", "own.txt"]
+
+
+def test_a_file_that_text_has_included_is_still_escaped_in_html(project):
+    project.write("shared.txt", "{{ name }}")
+    source = "<p>{% include 'shared.txt' %}</p>"
+    assert "<b>" in project.show(source, "txt", name="<b>").text
+    assert "&lt;b&gt;" in project.show(source, "html", name="<b>").html

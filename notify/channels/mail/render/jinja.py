@@ -5,9 +5,11 @@ import traceback
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from contextvars import ContextVar
 from textwrap import dedent
+from types import CodeType
 from typing import Any
 
 from jinja2 import Environment, StrictUndefined, TemplateNotFound, TemplateSyntaxError, UndefinedError, nodes
+from jinja2.bccache import Bucket, BytecodeCache
 from jinja2.compiler import CodeGenerator, Frame
 from jinja2.environment import Template, TemplateModule
 from jinja2.filters import do_indent, do_reverse, do_urlencode, make_attrgetter
@@ -133,6 +135,26 @@ class _Template(Template):
         return self.make_module(dict(brand)) if (brand := _brand.get()) else super()._get_default_module(ctx)
 
 
+class _CodeCache(BytecodeCache):
+    """The code of a file is the same in every locale and app, so engines of one kind compile it once."""
+
+    def __init__(self) -> None:
+        self._latest: dict[tuple[object, ...], tuple[str, CodeType | None]] = {}
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        checksum, code = self._latest.get(self._place_of(bucket), ("", None))
+        bucket.code = code if checksum == bucket.checksum else None
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        self._latest[self._place_of(bucket)] = bucket.checksum, bucket.code
+
+    def _place_of(self, bucket: Bucket) -> tuple[object, ...]:
+        return type(bucket.environment), bucket.environment.autoescape, bucket.key
+
+
+_code_cache = _CodeCache()
+
+
 class _Engine(Environment):
     """An engine serves one locale, since Jinja keeps the result of an imported file, translations and all."""
 
@@ -146,6 +168,7 @@ class _Engine(Environment):
             undefined=StrictUndefined,
             keep_trailing_newline=True,
             auto_reload=False,
+            bytecode_cache=_code_cache,
             extensions=["jinja2.ext.i18n", "jinja2.ext.loopcontrols", "jinja2.ext.do"],
             **options,
         )
