@@ -1,11 +1,12 @@
 import asyncio
 import threading
+from contextlib import contextmanager
 from functools import wraps
 
 import pytest
 from sqlalchemy import inspect, select
 
-from notify import AttemptTimeout, Fail, UsageError, current_job
+from notify import AttemptTimeout, Fail, Tenancy, UsageError, current_job
 from tests.jobs.samples import AsyncTask, Task, failures, ran, rows, script, seen, waits
 from tests.support.shop import Invoice, User
 
@@ -140,6 +141,31 @@ def test_a_sync_job_that_drain_gave_up_on_commits_nothing(app, user, session, ev
     go_on.set()
     eventually(lambda: not seen["job_session"].is_open)
     assert names(session) == ["Ada"]
+
+
+def test_an_async_job_that_was_given_up_on_just_before_its_commit_commits_nothing(
+    make_app, engine, session, eventually
+):
+    go_on = threading.Event()
+
+    @contextmanager
+    def enter(tenant):
+        if seen.pop("is_slow", False):
+            go_on.wait(60)
+        yield
+
+    def write(_):
+        seen.update(job_session=current_job().job_session, is_slow=True)
+        current_job().session.add(User(name="Late"))
+
+    app = make_app(database=engine, tenancy=Tenancy(enter=enter))
+    script["task"] = [write]
+    AsyncTask().dispatch(tenant="acme", timeout=1)
+    app.drain()
+    assert "cannot be stopped" in app.failed.list()[0].error
+    go_on.set()
+    eventually(lambda: not seen["job_session"].is_open)
+    assert names(session) == []
 
 
 def test_progress_is_kept_between_attempts(app):

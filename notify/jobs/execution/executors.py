@@ -123,10 +123,14 @@ class Executor(ABC):
                 await self.in_thread(session.close)
 
     async def _commit(self) -> None:
+        if self.current.job_session.is_open or self.current.left_behind:
+            await self.in_thread(self._commit_unless_left_behind)
+
+    def _commit_unless_left_behind(self) -> None:
+        """The check is made on the thread, since the timeout may come while the thread enters the job's tenant."""
         if self.current.left_behind:
             raise Interrupted("it was given up on")
-        if (session := self.current.job_session).is_open:
-            await self.in_thread(session.commit)
+        self.current.job_session.commit()
 
 
 class WorkerExecutor(Executor):
