@@ -305,8 +305,10 @@ class Settings(BaseSettings):
     def settings_customise_sources(cls, *_: Any, **sources: Any) -> tuple[Any, ...]:
         """A source inspects the type of every setting, which takes milliseconds, so one with no value is left out."""
         outside = sources["env_settings"], sources["dotenv_settings"]
-        used = [each for each in outside if any(name.startswith(each.env_prefix.lower()) for name in each.env_vars)]
-        return sources["init_settings"], *used
+        for each in outside:  # pydantic-settings 2.8 would take another program's SANDBOX in `.env` for ours
+            prefix = each.env_prefix.lower()
+            each.env_vars = {name: value for name, value in each.env_vars.items() if name.startswith(prefix)}
+        return sources["init_settings"], *(each for each in outside if each.env_vars)
 
     @field_validator("link_schemes")
     @classmethod

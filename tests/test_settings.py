@@ -39,6 +39,14 @@ def test_the_default_app_is_built_from_the_project_roots_file(tmp_path, monkeypa
     assert (tmp_path / "notify.db").exists()
 
 
+@pytest.mark.parametrize("own", ["", "notify_Lease=12"])
+def test_the_lines_of_other_programs_in_the_file_set_nothing(tmp_path, own):
+    (tmp_path / ".env").write_text(f"SANDBOX=true\nSECRET_KEY=short\nURL=https://other\n{own}")
+    settings = configure().settings
+    assert (settings.sandbox, settings.secret_key, settings.url) == (False, None, None)
+    assert settings.lease == (12 if own else 30)
+
+
 def test_a_file_that_is_not_utf8_is_named(tmp_path):
     (tmp_path / ".env").write_text(ENV, encoding="utf-16")
     with pytest.raises(ConfigurationError, match=r"\.env is not UTF-8"):
