@@ -36,7 +36,7 @@ from notify.orm.callbacks import InsideSend, Transaction
 from notify.payload.classes import key_names
 from notify.queues.base import BULK, SINGLE
 from notify.store.dialects import chunks
-from notify.tenancy import TenantId, without_tenant
+from notify.tenancy import TenantId, tenant_text, without_tenant
 
 if TYPE_CHECKING:
     from notify.app import App
@@ -239,7 +239,8 @@ class Notifier:
             orm.refuse_unawaited(models, "acancel")
             key = None if recipient is None else self._preference_key(recipient, "cancel()")
             tag, transaction = "".join(plain), orm.transaction(models, session, "acancel", tentative=True)
-            self._cancel_tag(tag, key, transaction)
+            tenant = self._app.tenants.current() if key is None else self._app.tenants.of_key(key)
+            self._cancel_tag(tenant_text(tenant), tag, key, transaction)
             if key is None:
                 self._app.jobs.tag_cancelled(tag, transaction)
 
@@ -283,10 +284,9 @@ class Notifier:
     def _cancel(self, id: str) -> None:
         self._app.store.transact(lambda connection: state.cancel_send(connection, id, self._app.clock.now()))
 
-    def _cancel_tag(self, tag: str, recipient: str | None, transaction: Transaction | None) -> None:
-        app, tenant = self._app, next(iter(self._app.tenants.key_parts()), None)
-        write = CancelTag(subject_of(tenant, tag, recipient), tenant, app.clock.exact())
-        app.enqueuer.follow(write, transaction, "the cancelling of a tag")
+    def _cancel_tag(self, tenant: str | None, tag: str, recipient: str | None, transaction: Transaction | None) -> None:
+        write = CancelTag(subject_of(tenant, tag, recipient), tenant, self._app.clock.exact())
+        self._app.enqueuer.follow(write, transaction, "the cancelling of a tag")
 
     def _preference_key(self, recipient: Any, what: str = "notification_preferences") -> str:
         return required_key(recipient, what)

@@ -62,10 +62,10 @@ class _FakeNotifier(Notifier):
     def _cancel(self, id: str) -> None:
         self._fake.cancel(id)
 
-    def _cancel_tag(self, tag: str, recipient: str | None, transaction: Transaction | None) -> None:
-        self._fake.cancel_tag(self._app.tenants.key_parts(), tag, recipient, transaction)
+    def _cancel_tag(self, tenant: str | None, tag: str, recipient: str | None, transaction: Transaction | None) -> None:
+        self._fake.cancel_tag(() if tenant is None else (tenant,), tag, recipient, transaction)
         if recipient is None and self._app.store.is_checked:  # jobs are not faked, and may have been queued
-            super()._cancel_tag(tag, recipient, transaction)
+            super()._cancel_tag(tenant, tag, recipient, transaction)
 
     def topic_call(self, subject: Any, session: Any, async_name: str) -> TopicCall:
         call = FakeTopicCall(self._app, self, subject, session, async_name)

@@ -158,6 +158,23 @@ def test_it_stays_within_its_tenant(make_app, push, shared_users, recipient):
     assert sorted(push.messages) == ["None", "acme"]
 
 
+@pytest.mark.parametrize("current", [None, "acme"])
+def test_a_whole_key_names_its_own_tenant(make_app, push, current):
+    app = make_app(tenancy=Tenancy(current=org.get))
+
+    def send_and_cancel():
+        for tenant in ("acme", 7, None):
+            send(str(tenant), tenant=tenant)
+        with app.tenants.entered(current):
+            app.cancel(tag="t", recipient="tenant:7/Customer:1")
+
+    send_and_cancel()
+    app.drain()
+    with Notification.fake() as fake:
+        send_and_cancel()
+    assert sorted(push.messages) == sorted(each.notification.text for each in fake.sent()) == ["None", "acme"]
+
+
 @pytest.mark.databases
 @pytest.mark.parametrize("waits_as", ["delayed", "digest item"])
 def test_a_mark_lasts_as_long_as_anything_older_waits(app, push, waits_as):
