@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from sqlalchemy import Column, ColumnElement, Connection, Table, select, update
@@ -22,6 +22,9 @@ from notify.store import tables
 from notify.store.dialects import PRUNE_STEP, delete_listed, delete_step, has_text, starts_with
 from notify.tenancy import TenantId, prefix_of, tenant_text
 
+if TYPE_CHECKING:
+    from notify.app import App
+
 _STEPS_TO_A_PAUSE, _PAUSE = 25, 0.12
 """Other processes ask for SQLite's lock only every 0.1 s, and would never find it free between two steps."""
 _WITH_TENANT = (
@@ -36,7 +39,7 @@ _WITH_TENANT = (
 _WITH_RECIPIENT = (tables.devices, tables.preferences, tables.digests, tables.feeds, tables.rates)
 
 
-def forget_tenant(app: Runtime, tenant: TenantId) -> None:
+def forget_tenant(app: "App", tenant: TenantId) -> None:
     now, text, prefix = app.clock.now(), str(tenant), prefix_of(tenant)
     tombstone = Tombstone(now, now)
     app.store.transact(lambda c: tombstones.add(c, [tombstones.of_tenant(tenant)], tombstone, sweep=True))
@@ -74,6 +77,7 @@ def forget_tenant(app: Runtime, tenant: TenantId) -> None:
     repeat(delete_step, tables.rates, starts_with(tables.rates.c.name, caps.key_prefix([text])))
     for start in keys.prefixes_of(tenant):
         repeat(delete_step, tables.keys, starts_with(tables.keys.c.name, start))
+    app.notifier.forgotten([tenant_key(tenant)], text)
 
 
 def _has_key_under(rows: Table, prefix: str) -> ColumnElement[bool]:

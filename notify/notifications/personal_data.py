@@ -58,6 +58,7 @@ class PersonalData:
 
     def erase(self) -> None:
         self._app.store.transact(self._erase)
+        self._app.notifier.forgotten({*self._keys, *self._preference_keys})
 
     def _erase(self, connection: Connection) -> None:
         now, records, parts = self._app.clock.now(), self._logged_by_address(connection), tables.parts.c

@@ -252,6 +252,9 @@ class Notifier:
             )
         self._cancel(id)
 
+    def forgotten(self, keys: Collection[str], tenant: str | None = None) -> None:
+        """The fake erases here what it holds of the recipients with these keys, and of the tenant."""
+
     def preferences_of(self, recipient: Any, tenant: TenantId | None = None) -> Preferences:
         """Return the preferences of a recipient or its key, by default in the key's tenant or the current one."""
         app, key = self._app, self._preference_key(recipient)

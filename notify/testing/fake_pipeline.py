@@ -3,14 +3,14 @@
 import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from msgspec import structs
-from sqlalchemy import Connection, Engine, StaticPool, create_engine
+from sqlalchemy import Connection, Engine, StaticPool, create_engine, delete, false
 
 from notify._util.clock import moment
 from notify.channels.mail.outgoing import OutgoingMail, checked_mailbox
@@ -32,6 +32,8 @@ from notify.notifications.subscriptions import TopicKey
 from notify.payload.classes import shown_name
 from notify.store import tables
 from notify.store.database import Store
+from notify.store.dialects import starts_with
+from notify.tenancy import prefix_of
 from notify.testing.fakes import Copies
 
 if TYPE_CHECKING:
@@ -184,6 +186,14 @@ class MemoryStore(Store):
     def query(self, work: Callable[[Connection], T]) -> T:
         """Making the tables costs several sends, so the stores that are still empty all read the same ones."""
         return (self if "_memory" in vars(self) else _EMPTY).transact(work)
+
+    def forget(self, keys: Collection[str], tenant: str | None) -> None:
+        def erase(connection: Connection) -> None:
+            for key in (tables.preferences.c.recipient, tables.devices.c.recipient):
+                in_tenant = false() if tenant is None else starts_with(key, prefix_of(tenant))
+                connection.execute(delete(key.table).where(key.in_(keys) | in_tenant))
+
+        self.transact(erase)
 
 
 _EMPTY = MemoryStore()

@@ -1,6 +1,6 @@
 """Under the fake, a topic's subscribers are kept in memory, and a send to it is fanned out at the call."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +28,13 @@ class _Change:
 
 class FakeSubscriptions(dict[TopicKey, list[_Change]]):
     """Each topic has its changes, oldest first, so that a rollback can take out its own."""
+
+    def forget(self, keys: Collection[str], tenant: str | None) -> None:
+        for topic in [*self]:
+            if topic.tenant == tenant:
+                del self[topic]
+            else:
+                self[topic].append(_Change(dict.fromkeys(keys), False, []))
 
 
 class FakeTopicCall(TopicCall):

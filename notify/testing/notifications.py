@@ -7,6 +7,7 @@ from notify._util.text import suggestion
 from notify.context import current_app
 from notify.errors import UsageError
 from notify.jobs.batches.handle import Batch
+from notify.jobs.tombstones import FORGOTTEN
 from notify.notifications.delivery.now import raise_failures
 from notify.notifications.fanout import idempotency_keys
 from notify.notifications.keying import key_of, unsaved_key
@@ -66,6 +67,9 @@ class _FakeNotifier(Notifier):
         self._fake.cancel_tag(() if tenant is None else (tenant,), tag, recipient, transaction)
         if recipient is None and self._app.store.is_checked:  # jobs are not faked, and may have been queued
             super()._cancel_tag(tenant, tag, recipient, transaction)
+
+    def forgotten(self, keys: Collection[str], tenant: str | None = None) -> None:
+        self._fake.forget(keys, tenant)
 
     def topic_call(self, subject: Any, session: Any, async_name: str) -> TopicCall:
         call = FakeTopicCall(self._app, self, subject, session, async_name)
@@ -146,8 +150,16 @@ class NotificationFake(Fake[FakeSend[Any]]):
         else:
             transaction.hold(CommitCallback(None, cancel, outermost=False))
 
-    def _cancel(self, send: FakeSend[Any], channels: Sequence[str]) -> None:
-        send.skipped += [Skipped(send.notification, send.recipient, name, "cancelled") for name in channels]
+    def forget(self, keys: Collection[str], tenant: str | None) -> None:
+        """What was queued for these recipients or in this tenant is skipped, as a cancelled send is."""
+        self.store.forget(keys, tenant)
+        self.subscriptions.forget(keys, tenant)
+        for send in (*self._committed, *self._uncommitted.values()):
+            if send.tenant == (tenant,) or (send.tenant is not None and send.key in keys):
+                self._cancel(send, send.channels, FORGOTTEN)
+
+    def _cancel(self, send: FakeSend[Any], channels: Sequence[str], reason: str = "cancelled") -> None:
+        send.skipped += [Skipped(send.notification, send.recipient, name, reason) for name in channels]
         send.channels[:] = [name for name in send.channels if name not in channels]
         if not send.channels:
             self._keys.difference_update(send.places)

@@ -9,7 +9,21 @@ from dataclasses import dataclass
 import pytest
 from sqlalchemy import select
 
-from notify import Channel, Fail, Job, Receipt, Recipient, Tenancy, Topic, UsageError, Via, batch, chain, send_to_many
+from notify import (
+    Channel,
+    Fail,
+    Job,
+    Notification,
+    Receipt,
+    Recipient,
+    Tenancy,
+    Topic,
+    UsageError,
+    Via,
+    batch,
+    chain,
+    send_to_many,
+)
 from notify._util.clock import moment
 from notify.notifications import feeds, forget_tenant
 from notify.store import tables
@@ -189,6 +203,52 @@ def test_what_runs_while_its_tenant_is_forgotten_leaves_no_row(tenants, push):
     Customer().notify(Note(), tenant="7")
     tenants.drain()
     assert (push.calls, tenants.deliveries(), tenants.failed.list()) == (1, [], [])
+
+
+@pytest.mark.parametrize("whom", ["recipient", "tenant"])
+def test_the_fake_forgets_as_the_store_does(tenants, push, whom):
+    app, people = tenants, [(tenant, Customer(id)) for tenant in ("acme", "globex") for id in (1, 2)]
+
+    def story():
+        for tenant, person in people:
+            with inside(tenant):
+                app.tenant_preferences(tenant).disable("offers")
+                person.notification_preferences.disable("news")
+                person.devices.add("fcm", f"{tenant} {person.id}".encode().hex() * 4)
+                Topic("news").subscribe(person)
+                person.notify(note(f"{tenant} {person.id}"))
+        with inside("acme"):
+            app.forget(Customer(1)) if whom == "recipient" else app.forget_tenant("acme")
+        for tenant, person in people:
+            with inside(tenant):
+                choices = [person.notification_preferences.allows(each, "mail") for each in ("news", "offers")]
+                yield choices, len(person.devices.all()), Topic("news").has(person)
+
+    stored = list(story())
+    app.drain()
+    with Notification.fake() as fake:
+        assert list(story()) == stored
+    assert [each.notification.text for each in fake.sent()] == sorted(push.messages)
+    assert {skip.reason for skip in fake.skipped} == {"forgotten"}
+
+
+def test_what_waits_in_a_broker_ends_with_its_tenant_even_if_overdue(make_app, redis, push):
+    app = make_app(queue_url=redis.url(), tenancy=Tenancy(current=org.get, enter=inside))
+    ran.clear()
+    with inside("acme"):
+        Topic("news").subscribe(Customer())
+        before = rows_of(app)
+        for options in ({}, {"retry_until": 60}, {"expires": 60}, {"snapshot": True}):
+            Customer().notify(note("secret", Via("push", fallback="database")), **options)
+            Topic("news").notify(note("secret"), **options)
+        Customer().notify(note("secret", Via("push", digest=60)))
+        Work("secret").dispatch()
+        Work("secret").dispatch(retry_until=60)
+    assert added(rows_of(app), before) == {}  # so only the tombstone can stop them
+    app.forget_tenant("acme")
+    assert app.drain(advance=120) == 11
+    assert (push.calls, ran, app.deliveries(), app.failed.list(), rows_of(app)["jobs"]) == (0, [], [], [], set())
+    assert "secret" not in str(rows_of(app))
 
 
 def test_forget_tenant_needs_a_tenant(app):
