@@ -251,6 +251,24 @@ def test_what_waits_in_a_broker_ends_with_its_tenant_even_if_overdue(make_app, r
     assert "secret" not in str(rows_of(app))
 
 
+@pytest.mark.parametrize("when", ["it runs", "it is overdue", "it is overdue in a broker"])
+def test_a_delivery_that_fails_after_its_recipient_is_forgotten_leaves_nothing(make_app, request, push, when):
+    app = make_app(**{"queue_url": request.getfixturevalue("redis").url()} if "broker" in when else {})
+
+    def forget_and_fail(_):
+        app.forget(Customer())
+        raise Fail("secret@example.com is unknown")
+
+    Customer().notify(note("secret", Via("push", fallback=Via("database", delay=600))), retry_until=60)
+    if when == "it runs":
+        push.script.append(forget_and_fail)
+    else:
+        app.forget(Customer())
+    app.drain(advance=0 if when == "it runs" else 120)
+    assert [(row.recipient, row.state, row.reason) for row in app.deliveries()] == [(None, "skipped", "forgotten")]
+    assert (app.failed.list(), "secret" in str(rows_of(app))) == ([], False)
+
+
 def test_forget_tenant_needs_a_tenant(app):
     with pytest.raises(UsageError, match="tenancy"):
         app.forget_tenant("acme")

@@ -36,6 +36,8 @@ from notify.notifications.inbox import InboxItem
 from notify.notifications.log import DeliveryRecord, State
 from notify.payload.classes import short_name
 from notify.queues.database import addressees_in
+from notify.store import tables
+from notify.store.dialects import delete_listed
 from notify.tenancy import tenant_text
 
 _LOG_STATES: dict[str, State] = {"done": "sent", "skipped": "skipped", "failed": "failed"}
@@ -179,10 +181,10 @@ class Recording:
                 record.recipient = record.route = None
                 result.further = {}
                 self._unaddressed.append(record.id)
-                if envelope.created_at <= tombstone.erased_at:
-                    self._erased.add(record.id)
                 if result.stored_in or outcome.reason == checks.IN_DIGEST:
                     record.state, record.reason = "skipped", DELETED
+                if envelope.created_at <= tombstone.erased_at:
+                    self._erase(record)
             elif outcome.reason == checks.IN_DIGEST and state == "skipped":
                 details["digest"] = result.digest or details["digest"]
                 self._for_digests.append((outcome, record))
@@ -194,12 +196,26 @@ class Recording:
                 self.places.append(_place_after(outcome, is_gone=is_gone))
             if outcome.state == "released" and outcome.reason == checks.QUIET_HOURS and "chooser" in details:
                 self._held.append(outcome)
-            if "fallback" in details and fallback.is_called_for(state, outcome.reason):
+            if (
+                "fallback" in details
+                and fallback.is_called_for(state, outcome.reason)
+                and record.id not in self._erased
+            ):
                 self._fallbacks.append(details["fallback"])
             logged_as = self._add_digest(outcome, record) if "sends_digest" in details else None
             if tombstone is tombstones.WITH_TENANT:
                 logged_as = []
             self.add(record, result, history.first_due or envelope.created_at, details.get("fallback"), logged_as)
+
+    def _erase(self, record: DeliveryRecord) -> None:
+        """A forgotten recipient's delivery keeps no error or note, which may name them, and is not to be retried."""
+        self._erased.add(record.id)
+        record.timeline = []
+        if record.state == "failed":
+            delete_listed(self._connection, tables.failed_jobs, [record.id])
+            record.state, record.reason = "skipped", tombstones.FORGOTTEN
+        elif record.state != "skipped":
+            record.reason = None
 
     def add(
         self,
