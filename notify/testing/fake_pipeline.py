@@ -95,6 +95,10 @@ class FakeSend(Generic[N]):
             self.messages[name], self.composed[name] = state.rendered, message
             self.routes[name], self.options[name] = state.route, options
 
+    def own_channels(self) -> list[str]:
+        """A `once` delivery is listed with its first recipient, but is not theirs."""
+        return [name for name in self.channels if not self.options[name].get("once")]
+
     def blank(self) -> "FakeSend[N]":
         """Return an entry for the same send that has no channels yet."""
         return FakeSend(self.notification, self.recipient, self.id, self.key, self.copies, self.locale)

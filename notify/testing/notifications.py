@@ -143,7 +143,8 @@ class NotificationFake(Fake[FakeSend[Any]]):
 
         def cancel() -> None:
             for send in own:
-                self._cancel(send, [name for name in send.channels if tag in send.options[name].get("tags", ())])
+                channels = send.channels if key is None else send.own_channels()
+                self._cancel(send, [name for name in channels if tag in send.options[name].get("tags", ())])
 
         if transaction is None or transaction.tentative_until is not None:
             cancel()
@@ -155,8 +156,10 @@ class NotificationFake(Fake[FakeSend[Any]]):
         self.store.forget(keys, tenant)
         self.subscriptions.forget(keys, tenant)
         for send in (*self._committed, *self._uncommitted.values()):
-            if send.tenant == (tenant,) or (send.tenant is not None and send.key in keys):
+            if send.tenant == (tenant,):
                 self._cancel(send, send.channels, FORGOTTEN)
+            elif send.tenant is not None and send.key in keys:
+                self._cancel(send, send.own_channels(), FORGOTTEN)
 
     def _cancel(self, send: FakeSend[Any], channels: Sequence[str], reason: str = "cancelled") -> None:
         send.skipped += [Skipped(send.notification, send.recipient, name, reason) for name in channels]

@@ -232,6 +232,19 @@ def test_the_fake_forgets_as_the_store_does(tenants, push, whom):
     assert {skip.reason for skip in fake.skipped} == {"forgotten"}
 
 
+@pytest.mark.parametrize("how", ["forget", "cancel"])
+def test_a_once_delivery_does_not_end_with_its_first_recipient_under_the_fake_either(app, push, how):
+    def story():
+        send_to_many([Customer()], note("hi", "database", Via("push", route="team", once=True)), tags=["t"])
+        app.forget(Customer()) if how == "forget" else app.cancel(tag="t", recipient=Customer())
+
+    story()
+    app.drain()
+    with Notification.fake() as fake:
+        story()
+    assert (push.messages, [each.channels for each in fake.sent()]) == (["hi"], [["push"]])
+
+
 def test_what_waits_in_a_broker_ends_with_its_tenant_even_if_overdue(make_app, redis, push):
     app = make_app(queue_url=redis.url(), tenancy=Tenancy(current=org.get, enter=inside))
     ran.clear()
