@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -15,9 +16,14 @@ from sqlalchemy.exc import DBAPIError
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port that stays free while its server starts or restarts, since the system hands out only higher ones."""
+    for port in range(20000, 32768):
+        with socket.socket(type=socket.SOCK_DGRAM) as claim, socket.socket() as probe, suppress(OSError):
+            claim.bind(("127.0.0.1", port))
+            probe.bind(("127.0.0.1", port))
+            claim.detach()  # the UDP port stays bound, which keeps other calls and test processes off the number
+            return port
+    raise RuntimeError("No port is free.")
 
 
 def require_program(name, package, *folders):
