@@ -22,7 +22,6 @@ from notify.jobs.envelope import Envelope, NewJob, dump, read_envelope
 from notify.jobs.execution.attempt import Attempt
 from notify.jobs.execution.handler import Handler
 from notify.jobs.execution.outcome import Outcome, first_and_latest, traceback_of
-from notify.jobs.execution.plain_jobs import skip_cancelled
 from notify.jobs.runtime import Runtime
 from notify.jobs.tombstones import FORGOTTEN
 from notify.jobs.writes import Enqueue
@@ -194,7 +193,7 @@ class ResultHandler(Handler[Result, Ending]):
         self._starts = GroupCommit[Result](lambda started: app.store.transact(partial(_store_starts, started=started)))
 
     def prepare(self, attempts: Sequence[Attempt[Result]]) -> None:
-        attempts = skip_cancelled(self._runtime, attempts)
+        attempts = self.skip_cancelled(attempts)
         with self._runtime.store.read() as connection:
             found = dict(_rows_of(_listed_attempts, connection, (attempt.job.id for attempt in attempts)))
         for attempt in attempts:

@@ -158,6 +158,16 @@ def test_it_stays_within_its_tenant(make_app, push, shared_users, recipient):
     assert sorted(push.messages) == ["None", "acme"]
 
 
+def test_what_is_cancelled_between_retries_does_not_fail_at_its_retry_until(app, push):
+    push.script.append(Retry("busy", after=900))
+    send("retried", retry_until=600)
+    app.drain()
+    Step("late").dispatch(tags=["t"], retry_until=600)
+    app.cancel(tag="t")
+    app.drain(advance=1000)
+    assert ([row.reason for row in app.deliveries()], app.failed.list(), ran) == (["cancelled"], [], [])
+
+
 @pytest.mark.parametrize("current", [None, "acme"])
 def test_a_whole_key_names_its_own_tenant(make_app, push, current):
     app = make_app(tenancy=Tenancy(current=org.get))

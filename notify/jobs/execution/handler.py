@@ -1,14 +1,17 @@
 """A handler runs one kind of envelope: a plain job, a delivery, a scheduled task or a held job."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from itertools import compress
 from types import NoneType
 from typing import ClassVar, Generic
 
 from sqlalchemy import Connection
 
+from notify.jobs import cancelling
+from notify.jobs.batches.state import CANCELLED
 from notify.jobs.envelope import NewJob
 from notify.jobs.execution import loading
-from notify.jobs.execution.attempt import Attempt, Result, State
+from notify.jobs.execution.attempt import Attempt, Result, Skip, State
 from notify.jobs.execution.executors import WorkerExecutor
 from notify.jobs.execution.outcome import Outcome
 from notify.jobs.runtime import Runtime
@@ -38,6 +41,15 @@ class Handler(Generic[State, Result]):
     def prepare(self, attempts: Sequence[Attempt[State]]) -> None:
         """Do the bulk reads for one claim, in a thread. It may set an attempt's `problem`."""
         loading.load_models(self._runtime, attempts)
+
+    def skip_cancelled(self, attempts: Sequence[Attempt[State]]) -> Sequence[Attempt[State]]:
+        """Skip the jobs with a cancelled tag, and return the others."""
+        if not (tagged := [attempt for attempt in attempts if attempt.envelope.policy.tags]):
+            return attempts
+        with self._runtime.store.read() as connection:
+            for attempt in compress(tagged, cancelling.stopped(connection, [each.envelope for each in tagged])):
+                attempt.problem = Skip(CANCELLED)
+        return [attempt for attempt in attempts if attempt.problem is None]
 
     async def run(self, attempt: Attempt[State], executor: WorkerExecutor) -> None:
         raise NotImplementedError

@@ -3,16 +3,14 @@
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import cache, partial
-from itertools import compress
 
 from notify._util.aio import finished, is_async
 from notify._util.clock import new_id
 from notify.errors import PayloadError, Release, StoreError
-from notify.jobs import cancelling, keys
-from notify.jobs.batches.state import CANCELLED
+from notify.jobs import keys
 from notify.jobs.envelope import Key
 from notify.jobs.execution import loading
-from notify.jobs.execution.attempt import Attempt, Place, Skip
+from notify.jobs.execution.attempt import Attempt, Place
 from notify.jobs.execution.executors import Executor, WorkerExecutor, checked_stack, is_sync
 from notify.jobs.execution.handler import Handler, Hook, class_overrides
 from notify.jobs.execution.inline import inline
@@ -27,7 +25,7 @@ from notify.payload.codec import Encoder
 
 class JobHandler(Handler[None, None]):
     def prepare(self, attempts: Sequence[Attempt[None]]) -> None:
-        super().prepare(skip_cancelled(self._runtime, attempts))
+        super().prepare(self.skip_cancelled(attempts))
         for attempt in attempts:
             attempt.perishable = bool(attempt.models)  # a job may change its models, so they must be fresh
             attempt.quick_place = None if attempt.envelope.policy.at_most_once else _quick_place(attempt.cls)
@@ -42,16 +40,6 @@ class JobHandler(Handler[None, None]):
     def after(self, outcome: Outcome[None, None]) -> Hook | None:
         has_hook = outcome.state == "failed" and class_overrides(outcome.attempt, Job, "on_failure")
         return partial(_on_failure, outcome) if has_hook else None
-
-
-def skip_cancelled(app: Runtime, attempts: Sequence[Attempt]) -> Sequence[Attempt]:
-    """Skip the jobs with a cancelled tag, and return the others."""
-    if not (tagged := [attempt for attempt in attempts if attempt.envelope.policy.tags]):
-        return attempts
-    with app.store.read() as connection:
-        for attempt in compress(tagged, cancelling.stopped(connection, [each.envelope for each in tagged])):
-            attempt.problem = Skip(CANCELLED)
-    return [attempt for attempt in attempts if attempt.problem is None]
 
 
 def run_now(app: Runtime, job: Job) -> object:

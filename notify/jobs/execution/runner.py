@@ -120,10 +120,16 @@ class Runner:
             if owned := [a for a in attempts if a.handler.sends or a.envelope.tenant is not None]:
                 self._read_tombstones(owned)
             by_handler: defaultdict[Handler, list[Attempt]] = defaultdict(list)
+            hindered: defaultdict[Handler, dict[Attempt, Exception]] = defaultdict(dict)
             for attempt in attempts:
-                attempt.problem = attempt.problem or self.overdue(attempt) or self._hindrance(attempt)
                 if attempt.problem is None:
-                    by_handler[attempt.handler].append(attempt)
+                    if problem := self.overdue(attempt) or self._hindrance(attempt):
+                        hindered[attempt.handler][attempt] = problem
+                    else:
+                        by_handler[attempt.handler].append(attempt)
+            for handler, problems in hindered.items():  # what is no longer wanted must not fail
+                for attempt in handler.skip_cancelled([*problems]):
+                    attempt.problem = problems[attempt]
             for handler, own in by_handler.items():
                 handler.prepare(own)
         announces_starts = self.app.events.hears(JobStarted)

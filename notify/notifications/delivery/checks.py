@@ -137,10 +137,11 @@ def _joins_unloaded(attempt: Attempt) -> bool:
 SEND_STEPS: tuple[Step, ...] = (_cancelled, _tag_cancelled)
 # Of what a send says of itself, these hold for each item of a digest too.
 ITEM_STEPS: tuple[Step, ...] = (*SEND_STEPS, _unfollowed, _read)
+STOP_STEPS: tuple[Step, ...] = (_forgotten, *ITEM_STEPS)
 
 
 def claim_steps(states: States, resolver: Resolver) -> tuple[Step, ...]:
-    return (_forgotten, *ITEM_STEPS, partial(_unwanted, states, resolver), _for_digest)
+    return (*STOP_STEPS, partial(_unwanted, states, resolver), _for_digest)
 
 
 def apply(app: "App", attempts: Sequence[Attempt], steps: Sequence[Step]) -> None:

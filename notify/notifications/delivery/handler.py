@@ -91,6 +91,10 @@ class DeliveryHandler(Handler[DeliveryState, Result]):
         if senders := [attempt for attempt in ready if attempt.state and "sends_digest" in attempt.state.details]:
             summary.load_ahead(app, senders)
 
+    def skip_cancelled(self, attempts: Sequence[Attempt[DeliveryState]]) -> Sequence[Attempt[DeliveryState]]:
+        checks.apply(self._app, attempts, checks.STOP_STEPS)
+        return [attempt for attempt in attempts if attempt.problem is None]
+
     def _read_devices(self, states: Sequence[DeliveryState]) -> None:
         if keys := {key for state in states if (key := state.delivery.recipient_key)}:
             now, found = time.monotonic(), self._app.store.read_alone(lambda c: devices.read_many(c, keys))
