@@ -276,24 +276,38 @@ class App(Runtime):
         await as_async(self.forget_tenant, tenant)
 
     def cancel(
-        self, id: str | Sent | None = None, *, tag: str | None = None, recipient: Any = None, session: Any = None
+        self,
+        id: str | Sent | None = None,
+        *,
+        tag: str | None = None,
+        recipient: Any = None,
+        session: Any = None,
+        tenant: TenantId | None = None,
     ) -> None:
         """Whatever has not gone yet of one send, or of all that have `tag` so far, never goes.
 
-        A tag is cancelled in the current tenant, with the caller's transaction, and with `recipient` only for that one.
+        A tag is cancelled with the caller's transaction, in `tenant` or the current one, and for `recipient` or all.
         """
-        if tag is None and recipient is None and session is None:
+        if tag is None and recipient is None and session is None and tenant is None:
             self.notifier.cancel(id)
         elif tag is None or id is not None:
-            raise UsageError("cancel() takes either a send's id, or tag= with recipient= and session= if you like.")
+            raise UsageError(
+                "cancel() takes either a send's id, or tag= and, if you like, recipient=, session= and tenant=."
+            )
         else:
-            with self.activate():
+            with self.activate(), self.tenants.if_given(tenant):
                 self.notifier.cancel_tag(tag, recipient, session)
 
     async def acancel(
-        self, id: str | Sent | None = None, *, tag: str | None = None, recipient: Any = None, session: Any = None
+        self,
+        id: str | Sent | None = None,
+        *,
+        tag: str | None = None,
+        recipient: Any = None,
+        session: Any = None,
+        tenant: TenantId | None = None,
     ) -> None:
-        await as_async(self.cancel, id, tag=tag, recipient=recipient, session=session)
+        await as_async(self.cancel, id, tag=tag, recipient=recipient, session=session, tenant=tenant)
 
     def report(self, channel: str, report: Report | Iterable[Report]) -> None:
         """Take a provider's word on messages or addresses, in one transaction. It may come early, and repeatedly."""

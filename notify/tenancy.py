@@ -161,6 +161,10 @@ class Tenants:
             raise OptionError("tenant= needs configure(tenancy=Tenancy(...)).")
         return self.entered(_checked(options["tenant"], "tenant= is"))
 
+    def if_given(self, tenant: TenantId | None) -> AbstractContextManager[object]:
+        """A block for a call whose `tenant` argument is None for the current one."""
+        return _NOTHING if tenant is None else self.of_call({"tenant": tenant})
+
     def key_parts(self) -> tuple[str, ...]:
         """What keeps the current tenant's keys, such as idempotency keys, apart from those of others."""
         return () if (tenant := self.current()) is None else (str(tenant),)

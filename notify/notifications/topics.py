@@ -26,6 +26,7 @@ from notify.orm.callbacks import CommitCallback, InsideSend, Transaction
 from notify.payload.codec import Encoder
 from notify.queues.base import BULK
 from notify.store.dialects import chunks
+from notify.tenancy import TenantId
 
 if TYPE_CHECKING:
     from notify.app import App
@@ -40,11 +41,11 @@ _OF_THE_FANOUT = ("connection", "queue", "encrypted", "tags", "delete_when_missi
 
 
 class Topic:
-    """A topic is named by text, such as `"issue:7"`, or by a model. Each call means the current tenant's."""
+    """A topic is named by text, such as `"issue:7"`, or by a model. Without `tenant`, it is the current tenant's."""
 
-    __slots__ = ("subject",)
+    __slots__ = ("subject", "tenant")
 
-    def __init__(self, subject: Any, /) -> None:
+    def __init__(self, subject: Any, /, *, tenant: TenantId | None = None) -> None:
         subject = resolved(subject)
         if isinstance(subject, str):
             subject = _checked("".join(subject))
@@ -52,34 +53,35 @@ class Topic:
             raise UsageError(
                 f'A topic is named by text, such as "issue:7", or a model; not a {type(subject).__name__}.'
             )
-        self.subject = subject
+        self.subject, self.tenant = subject, tenant
 
     def __repr__(self) -> str:
         return f"Topic({self.subject!r})" if isinstance(self.subject, str) else f"Topic({type(self.subject).__name__})"
 
     def subscribe(self, recipients: Any, *, session: Any = None) -> None:
         """Add one recipient, an iterable of them, or those of a query. Nobody is added twice."""
-        with InsideSend():
+        with InsideSend(), current_app().tenants.if_given(self.tenant):
             self._calls(session, "asubscribe").change(recipients, subscribes=True)
 
     def unsubscribe(self, recipients: Any, *, session: Any = None) -> None:
         """Remove one recipient, an iterable of them, or those of a query. They still get what was sent before."""
-        with InsideSend():
+        with InsideSend(), current_app().tenants.if_given(self.tenant):
             self._calls(session, "aunsubscribe").change(recipients, subscribes=False)
 
     def has(self, recipient: Notifiable, *, session: Any = None) -> bool:
-        with InsideSend():
+        with InsideSend(), current_app().tenants.if_given(self.tenant):
             return self._calls(session, "ahas").has(resolved(recipient))
 
     def count(self, *, session: Any = None) -> int:
-        with InsideSend():
+        with InsideSend(), current_app().tenants.if_given(self.tenant):
             return self._calls(session, "acount").count()
 
     def notify(
         self, notification: Notification, *, exclude: Any = None, session: Any = None, **options: Unpack[SendOptions]
     ) -> Sent:
         """Queue one job, from which a worker notifies those who are subscribed now, but for those in `exclude`."""
-        with InsideSend(), current_app().tenants.of_call(options):
+        tenants = current_app().tenants
+        with InsideSend(), tenants.of_call(options) if "tenant" in options else tenants.if_given(self.tenant):
             return self._calls(session, "anotify").notify(notification, () if exclude is None else exclude, options)
 
     async def asubscribe(self, recipients: Any, *, session: Any = None) -> None:

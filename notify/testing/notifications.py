@@ -180,7 +180,9 @@ class NotificationFake(Fake[FakeSend[Any]]):
         __tracebackhide__ = True
         if not (isinstance(topic, Topic) and isinstance(cls, type) and issubclass(cls, Notification)):
             raise UsageError("Pass a Topic and a Notification class; to look at its fields, use where=.")
-        key = FakeTopicCall(current_app(), current_app().notifier, topic.subject, None, "anotify").key
+        app = current_app()
+        with app.tenants.if_given(topic.tenant):
+            key = FakeTopicCall(app, app.notifier, topic.subject, None, "anotify").key
 
         def fits(send: FakeSend[Any]) -> bool:
             is_own = send.recipient is None and send.topic == key and isinstance(send.notification, cls)

@@ -168,6 +168,17 @@ def test_what_is_cancelled_between_retries_does_not_fail_at_its_retry_until(app,
     assert ([row.reason for row in app.deliveries()], app.failed.list(), ran) == (["cancelled"], [], [])
 
 
+@pytest.mark.parametrize("recipient", [None, Customer(1)])
+def test_it_may_name_its_tenant(make_app, push, recipient):
+    app = make_app(tenancy=Tenancy())
+    for tenant in ("acme", 7, None):
+        send(str(tenant), tenant=tenant)
+        Step(str(tenant)).dispatch(tags=["t"], tenant=tenant)
+    asyncio.run(app.acancel(tag="t", recipient=recipient, tenant=7))
+    app.drain()
+    assert (sorted(push.messages), "7" in ran, len(ran)) == (["None", "acme"], bool(recipient), 2 + bool(recipient))
+
+
 @pytest.mark.parametrize("current", [None, "acme"])
 def test_a_whole_key_names_its_own_tenant(make_app, push, current):
     app = make_app(tenancy=Tenancy(current=org.get))

@@ -291,6 +291,25 @@ def test_each_tenant_has_its_own(make_app, push, shared_users):
     )
 
 
+def test_a_topic_may_name_its_tenant(make_app, push):
+    app, acmes = make_app(tenancy=Tenancy()), Topic("issue:7", tenant="acme")
+
+    def use():
+        acmes.subscribe(map(Customer, (1, 2)))
+        acmes.unsubscribe(Customer(2))
+        Topic("issue:7", tenant=7).subscribe(Customer(3))
+        assert (acmes.count(), acmes.has(Customer(1)), Topic("issue:7").count()) == (1, True, 0)
+        acmes.notify(Note())
+        acmes.notify(Note(), tenant=7)
+
+    with Notification.fake() as fake:
+        use()
+    fake.assert_sent_to_topic(acmes, Note, times=1)
+    use()
+    app.drain()
+    assert sorted(row.recipient for row in app.deliveries()) == ["tenant:7/Customer:3", "tenant:acme/Customer:1"]
+
+
 @pytest.mark.databases
 @pytest.mark.parametrize("how", ["delete", "query", "forget"])
 def test_deleting_or_forgetting_a_recipient_ends_its_subscriptions(app, users, session, save, push, how):
