@@ -76,11 +76,13 @@ def test_reload_follows_the_code_and_survives_a_mistake_in_it(workers):
     command = workers.start("--reload").wait_for("SyntaxError")
     deploy("VERSION = 'first'")
     TellsVersion().dispatch()
-    assert seen("version").name == "first"
+    first = seen("version")
+    assert first.name == "first"
     reloads = command.output.count("reloading")
     deploy("VERSION = 'the second'")
     command.wait_for("reloading", times=reloads + 1)
-    TellsVersion().dispatch(delay=0.5)
+    wait_until(lambda: not is_running(first.pid))
+    TellsVersion().dispatch()
     assert seen("version", times=2).name == "the second"
 
 
