@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from jinja2 import Environment
 
@@ -205,7 +207,7 @@ def test_a_file_is_compiled_once_for_all_locales_and_again_when_it_changes(tmp_p
     compiled, compile = [], Environment.compile
     monkeypatch.setattr(Environment, "compile", lambda *given: compiled.append(given[2]) or compile(*given))
     for word in ("One", "Two"):
-        project = Project(tmp_path)
+        project = Project(tmp_path / os.fsdecode(b"caf\xe9"))
         project.write("own.txt", word + " {{ locale }}")
         for locale in ("en", "ru"):
             with use_locale(locale):

@@ -193,7 +193,7 @@ def test_a_lock_that_is_set_while_a_digest_waits_stops_its_items(app, user):
 
 
 def test_quiet_hours_hold_what_is_locked_but_nothing_required(app, user):
-    set_clock(app, "2030-06-01 23:30")
+    set_clock(app, "2099-06-01 23:30")
     user.notification_preferences.quiet_hours("22:00", "07:00", timezone="Europe/Berlin")
     app.tenant_preferences("acme").enable("news", locked=True)
     assert [end_of(app, user, category) for category in ("news", "security")] == ["quiet_hours", "sent"]

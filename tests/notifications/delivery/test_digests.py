@@ -227,7 +227,7 @@ def test_a_full_digest_gives_way_to_another(app, user, push, monkeypatch, limit,
 
 
 def test_it_gathers_all_night_and_heeds_an_opt_out(app, user):
-    set_clock(app, "2030-06-01 23:00")
+    set_clock(app, "2099-06-01 23:00")
     user.notification_preferences.quiet_hours("22:00", "07:00", "Europe/Berlin")
     for text in "abc":
         user.notify(Commented(text), category="comments")

@@ -82,7 +82,7 @@ def test_mistakes(user, mistake, words):
 
 
 def test_quiet_hours_hold_what_would_wake_and_use_no_try(app, user):
-    set_clock(app, "2030-06-01 23:30")
+    set_clock(app, "2099-06-01 23:30")
     user.notification_preferences.quiet_hours("22:00", "07:00", timezone="Europe/Berlin")
     held = user.notify(News("a", "mail", "sms", "slack", "database"), tries=1, retry_until=60).id
     urgent = user.notify(Note("b", "sms")).id

@@ -141,6 +141,9 @@ class _CodeCache(BytecodeCache):
     def __init__(self) -> None:
         self._latest: dict[tuple[object, ...], tuple[str, CodeType | None]] = {}
 
+    def get_cache_key(self, name: str, filename: str | None = None) -> str:
+        return f"{name}|{filename}"  # Jinja's own would raise for a path that is not UTF-8
+
     def load_bytecode(self, bucket: Bucket) -> None:
         checksum, code = self._latest.get(self._place_of(bucket), ("", None))
         bucket.code = code if checksum == bucket.checksum else None

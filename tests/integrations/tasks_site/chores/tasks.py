@@ -43,7 +43,7 @@ def unstorable(kind):
     return {"set": {1}, "nan": float("nan"), "large": "x" * 2**20}[kind]
 
 
-@tasks.task(timeout=0.05)
+@tasks.task(timeout=0.5)
 async def hang():
     await asyncio.Event().wait()
 
