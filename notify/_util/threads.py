@@ -104,7 +104,7 @@ class CallBatch(Generic[Item, T]):
                     context.run(self.start_tasks, function, 1 if self._has_waited else _TASKS_AT_ONCE)
 
         self._unstarted_tasks, self._has_waited = min(count, len(self._waiting)), False
-        self._tasks = [loop.create_task(run(), context=context.copy()) for _ in range(self._unstarted_tasks)]
+        self._tasks = [_new_task(loop, run(), name="job", context=context.copy()) for _ in range(self._unstarted_tasks)]
 
     def halt(self) -> "tuple[list[Item], tuple[Item, asyncio.Future[T]] | None]":
         """Start no more. Return the items that have not started, and the running one with its result to come."""

@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from contextvars import Context, copy_context
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from notify._util.aio import finished, is_async, suspend
 from notify._util.threads import as_failure, resolve
@@ -57,9 +57,12 @@ class Executor(ABC):
 
     async def call(self, function: Callable[..., object], /, *args: object) -> object:
         """Call a function of the user's, sync or async."""
-        if self.stopped is not None:
-            raise self.stopped
+        self._raise_if_stopped()
         return await self._call(function, *args)
+
+    def _raise_if_stopped(self) -> None:
+        if (reason := self.stopped) is not None:
+            raise reason
 
     async def _call(self, function: Callable[..., object], /, *args: object) -> object:
         result = function(*args) if is_async(function) else await self.in_thread(function, *args)
@@ -98,12 +101,15 @@ class Executor(ABC):
         if not (awaits or self.may_block):
             return await self.on_one_thread(lambda executor: executor.in_session(function, *args))
         try:
-            result = None if awaits else await self.in_thread(function, *args)
+            result: Any = None if awaits else await self.in_thread(function, *args)
             # A sync decorator may hide an async function.
             if awaits or (result is not None and inspect.isawaitable(result)):
                 if session.is_open:
                     await self.in_thread(session.detach)
-                result = await (self.wait_for(result) if inspect.isawaitable(result) else self.call(function, *args))
+                if awaits:
+                    self._raise_if_stopped()
+                    result = function(*args)
+                result = await self.wait_for(result)
             await self._commit()
         except BaseException:
             if session.is_open:
