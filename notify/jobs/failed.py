@@ -85,7 +85,7 @@ class Filters(TypedDict, total=False):
 
 
 def add(connection: Connection, outcomes: Sequence[Outcome], now: float) -> None:
-    rows, are_gone = [], tombstones.in_forgotten_tenants(connection, [each.attempt.envelope for each in outcomes])
+    rows, are_gone = [], tombstones.are_forgotten(connection, [each.attempt.envelope for each in outcomes])
     for outcome in (each for each, is_gone in zip(outcomes, are_gone, strict=True) if not is_gone):
         job, envelope = outcome.attempt.job, outcome.attempt.envelope
         rows.append(

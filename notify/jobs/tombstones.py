@@ -86,25 +86,20 @@ def of_jobs(connection: Connection, envelopes: Sequence[Envelope]) -> dict[str, 
     return find(connection, {key for each in envelopes for key in _keys_in(each) if key} | _tenants_in(envelopes))
 
 
-def in_forgotten_tenants(connection: Connection, envelopes: Sequence[Envelope]) -> list[bool]:
-    """Say of each job whether its tenant was erased after its call. Jobs without a tenant cost no query."""
-    gone = find(connection, _tenants_in(envelopes))
-    return [_is_tenant_forgotten(gone, each) for each in envelopes]
+def are_forgotten(connection: Connection, envelopes: Sequence[Envelope]) -> list[bool]:
+    """Say of each job whether its tenant or recipient was erased after its call. One with neither costs no query."""
+    gone = of_jobs(connection, envelopes)
+    return [(found := of_job(gone, each)) is not None and each.created_at <= found.erased_at for each in envelopes]
 
 
 def _tenants_in(envelopes: Sequence[Envelope]) -> set[str]:
     return {of_tenant(tenant) for tenant, _ in groupby(map(_tenant_of, envelopes)) if tenant is not None}
 
 
-def _is_tenant_forgotten(gone: Mapping[str, Tombstone], envelope: Envelope) -> bool:
-    """Return whether the job's tenant was erased after its call."""
-    tombstone = gone.get(of_tenant(envelope.tenant)) if gone and envelope.tenant is not None else None
-    return tombstone is not None and envelope.created_at <= tombstone.erased_at
-
-
 def of_job(gone: Mapping[str, Tombstone], envelope: Envelope) -> Tombstone | None:
     """Return the tombstone of a job's tenant, or else of its recipient."""
-    return WITH_TENANT if _is_tenant_forgotten(gone, envelope) else of_recipient(gone, envelope)
+    tenants = gone.get(of_tenant(envelope.tenant)) if envelope.tenant is not None else None
+    return WITH_TENANT if tenants and envelope.created_at <= tenants.erased_at else of_recipient(gone, envelope)
 
 
 def of_recipient(gone: Mapping[str, Tombstone], envelope: Envelope) -> Tombstone | None:

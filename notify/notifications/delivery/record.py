@@ -36,8 +36,6 @@ from notify.notifications.inbox import InboxItem
 from notify.notifications.log import DeliveryRecord, State
 from notify.payload.classes import short_name
 from notify.queues.database import addressees_in
-from notify.store import tables
-from notify.store.dialects import delete_listed
 from notify.tenancy import tenant_text
 
 _LOG_STATES: dict[str, State] = {"done": "sent", "skipped": "skipped", "failed": "failed"}
@@ -211,8 +209,7 @@ class Recording:
         """A forgotten recipient's delivery keeps no error or note, which may name them, and is not to be retried."""
         self._erased.add(record.id)
         record.timeline = []
-        if record.state == "failed":
-            delete_listed(self._connection, tables.failed_jobs, [record.id])
+        if record.state == "failed":  # the failed list has not taken it
             record.state, record.reason = "skipped", tombstones.FORGOTTEN
         elif record.state != "skipped":
             record.reason = None
