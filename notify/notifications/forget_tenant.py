@@ -65,14 +65,14 @@ def forget_tenant(app: "App", tenant: TenantId) -> None:
         write(partial(_erase_callbacks, page, text, now))
     # Django's mail is in no tenant, but its recipient's key names one.
     repeat(failed.discard, tables.failed_jobs.c.tenant == text)
-    repeat(failed.discard, _has_key_under(tables.failed_jobs, prefix))
+    repeat(failed.discard, has_key_under(tables.failed_jobs, prefix))
     repeat(_erase_deliveries, tables.deliveries.c.tenant == text, now)
-    repeat(_erase_deliveries, _has_key_under(tables.deliveries, prefix), now)
+    repeat(_erase_deliveries, has_key_under(tables.deliveries, prefix), now)
     repeat(inbox.erase_some, tables.inbox.c.tenant == text)
     for rows in _WITH_TENANT:
         repeat(delete_step, rows, rows.c.tenant == text)
     for rows in _WITH_RECIPIENT:
-        repeat(delete_step, rows, _has_key_under(rows, prefix))
+        repeat(delete_step, rows, has_key_under(rows, prefix))
     repeat(delete_step, tables.preferences, tables.preferences.c.recipient == tenant_key(tenant))
     repeat(delete_step, tables.rates, starts_with(tables.rates.c.name, caps.key_prefix([text])))
     for start in keys.prefixes_of(tenant):
@@ -80,7 +80,7 @@ def forget_tenant(app: "App", tenant: TenantId) -> None:
     app.notifier.forgotten([tenant_key(tenant)], text)
 
 
-def _has_key_under(rows: Table, prefix: str) -> ColumnElement[bool]:
+def has_key_under(rows: Table, prefix: str) -> ColumnElement[bool]:
     """The rest of a key may be any text, and "0" follows the prefix's last character."""
     return (rows.c.recipient >= prefix) & (rows.c.recipient < f"{prefix[:-1]}0")
 

@@ -24,6 +24,7 @@ from notify.notifications.delivery.details import follow_frequency, joins_digest
 from notify.notifications.delivery.now import Failure, deliver_each
 from notify.notifications.delivery.pipeline import DeliveryState, Pipeline, quiet_until
 from notify.notifications.delivery.summary import NoSummary, merged
+from notify.notifications.forget_tenant import has_key_under
 from notify.notifications.keying import key_of
 from notify.notifications.notification import Notification
 from notify.notifications.plan import Plan, Planner
@@ -32,7 +33,6 @@ from notify.notifications.subscriptions import TopicKey
 from notify.payload.classes import shown_name
 from notify.store import tables
 from notify.store.database import Store
-from notify.store.dialects import starts_with
 from notify.tenancy import prefix_of
 from notify.testing.fakes import Copies
 
@@ -193,9 +193,9 @@ class MemoryStore(Store):
 
     def forget(self, keys: Collection[str], tenant: str | None) -> None:
         def erase(connection: Connection) -> None:
-            for key in (tables.preferences.c.recipient, tables.devices.c.recipient):
-                in_tenant = false() if tenant is None else starts_with(key, prefix_of(tenant))
-                connection.execute(delete(key.table).where(key.in_(keys) | in_tenant))
+            for rows in (tables.preferences, tables.devices):
+                in_tenant = false() if tenant is None else has_key_under(rows, prefix_of(tenant))
+                connection.execute(delete(rows).where(rows.c.recipient.in_(keys) | in_tenant))
 
         self.transact(erase)
 
