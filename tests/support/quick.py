@@ -4,18 +4,12 @@ A fixture that starts one requests `starts_processes`, which leaves out every te
 itself is marked `processes`. Under `--quick`, any other test that starts one fails.
 """
 
-import os
-import subprocess
+import sys
 from multiprocessing.process import BaseProcess
 
 import pytest
 
-# Not an audit hook, which would be called for each id() as well.
-_STARTERS = [
-    (subprocess.Popen, "__init__"),
-    (BaseProcess, "start"),
-    *((os, name) for name in ("fork", "forkpty", "posix_spawn", "posix_spawnp", "system")),
-]
+_AUDIT_EVENTS = {"subprocess.Popen", "os.fork", "os.forkpty", "os.posix_spawn", "os.system"}
 _ADVICE = "Mark the test with @pytest.mark.processes, or have its fixture request `starts_processes`."
 
 
@@ -46,6 +40,11 @@ class Guard:
 
     def __init__(self):
         self._refused = None  # a list while a test runs
+        sys.addaudithook(self._audit)
+
+    def _audit(self, event, arguments):
+        if event in _AUDIT_EVENTS and self._refused is not None:
+            self._refuse(f"{event} {arguments[:2]}")
 
     def _refuse(self, what):
         self._refused.append(f"--quick allows no process ({what}). {_ADVICE}")
@@ -60,8 +59,8 @@ class Guard:
         self._refused = []
         try:
             with pytest.MonkeyPatch.context() as patch:
-                for owner, name in _STARTERS:
-                    patch.setattr(owner, name, lambda *given, name=name, **_: self._refuse(f"{name} {given[-1:]}"))
+                # Its spawn method raises no audit event.
+                patch.setattr(BaseProcess, "start", lambda process: self._refuse(process.name))
                 return (yield)
         finally:
             self._refused = None
