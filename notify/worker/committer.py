@@ -17,7 +17,7 @@ OnWritten = Callable[[Sequence[Outcome], Sequence[Outcome], Sequence[NewJob]], N
 
 _MOST_AT_ONCE = 2000
 _LONGEST_WAIT = 2.0
-_LONGEST_LINGER = 0.003
+_LONGEST_LINGER = 0.005
 
 
 class Committer:
@@ -80,4 +80,8 @@ class Committer:
                 job = outcome.attempt.job
                 (written if held.get(job.id) == job.token else lost).append(outcome)
             self._on_written(written, lost, followers)
+            # Or the freed slots and those that wait would go on taking turns, with a commit for each half.
+            if self._waiting and not self._is_called and self._waiting[-1].seconds < _LONGEST_LINGER:
+                self._is_due = False
+                self._timer.fire_by(time.monotonic() + _LONGEST_LINGER)
         self._task = None
