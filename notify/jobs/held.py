@@ -371,6 +371,9 @@ def _row_of(write: Write, packed: str, now: float) -> QueuedJob:
 class HeldHandler(Handler[None, None]):
     """The handler runs a held job whose sender has vanished or has handed it over."""
 
+    def skip_cancelled(self, connection: Connection, attempts: Sequence[Attempt[None]]) -> None:
+        """A held job has the tags of its first job, but each of its jobs answers for itself."""
+
     async def run(self, attempt: Attempt[None], executor: WorkerExecutor) -> None:
         await executor.in_thread(self._perform, attempt)
 

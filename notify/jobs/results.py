@@ -193,7 +193,6 @@ class ResultHandler(Handler[Result, Ending]):
         self._starts = GroupCommit[Result](lambda started: app.store.transact(partial(_store_starts, started=started)))
 
     def prepare(self, attempts: Sequence[Attempt[Result]]) -> None:
-        attempts = self.skip_cancelled(attempts)
         with self._runtime.store.read() as connection:
             found = dict(_rows_of(_listed_attempts, connection, (attempt.job.id for attempt in attempts)))
         for attempt in attempts:

@@ -55,7 +55,8 @@ class TopicHandler(Handler[Enqueue, Enqueue]):
         self._app = app
 
     def prepare(self, attempts: Sequence[Attempt[Enqueue]]) -> None:
-        checks.apply(self._app, attempts, checks.SEND_STEPS)
+        with self._app.store.read() as connection:
+            checks.apply(self._app, connection, attempts, [checks.cancelled])
         super().prepare([attempt for attempt in attempts if attempt.problem is None])
 
     async def run(self, attempt: Attempt[Enqueue], executor: WorkerExecutor) -> None:

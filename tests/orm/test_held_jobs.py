@@ -11,7 +11,7 @@ from sqlalchemy import create_engine, event, func, select, text, update
 from sqlalchemy.exc import DBAPIError, IntegrityError
 from sqlalchemy.orm import Session, sessionmaker
 
-from notify import App, Notification, SchemaError, StoreError, batch, chain, configure, send_to_many
+from notify import App, Notification, SchemaError, StoreError, Via, batch, chain, configure, send_to_many
 from notify.jobs import held
 from notify.jobs.deferred import DeferredWSGIMiddleware
 from notify.jobs.envelope import read_history
@@ -28,6 +28,14 @@ POSTGRES = ("postgresql+psycopg", "postgresql+asyncpg")
 class ByName(Note):
     def to_push(self, user):
         return f"Hello {user.name}"
+
+
+class Twice(Note):
+    def via(self, user):
+        return [Via("push", tags=["first"]), "database"]
+
+    def to_database(self, user):
+        return {}
 
 
 def stored(world):
@@ -512,6 +520,15 @@ def test_what_a_vanished_sender_had_only_read_for_is_sent(app, user, session, pu
     vanish(app)
     app.drain()
     assert (push.messages, app.failed.list()) == (["hello"], [])
+
+
+def test_a_cancelled_tag_of_a_held_sends_first_job_spares_its_others(app, user, session, push):
+    session.scalar(select(User))
+    user.notify(Twice())
+    vanish(app)
+    app.cancel(tag="first")
+    app.drain()
+    assert (push.messages, user.inbox.unread_count()) == ([], 1)
 
 
 def test_a_send_that_a_worker_has_taken_over_is_not_repeated_by_its_sender(app, user, session, push):

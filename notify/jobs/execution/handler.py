@@ -38,18 +38,14 @@ class Handler(Generic[State, Result]):
     def __init__(self, app: Runtime) -> None:
         self._runtime = app
 
+    def skip_cancelled(self, connection: Connection, attempts: Sequence[Attempt[State]]) -> None:
+        """Set the `problem` of the jobs that are no longer wanted. It comes before `prepare`, which gets the others."""
+        for attempt in compress(attempts, cancelling.stopped(connection, [each.envelope for each in attempts])):
+            attempt.problem = Skip(CANCELLED)
+
     def prepare(self, attempts: Sequence[Attempt[State]]) -> None:
         """Do the bulk reads for one claim, in a thread. It may set an attempt's `problem`."""
         loading.load_models(self._runtime, attempts)
-
-    def skip_cancelled(self, attempts: Sequence[Attempt[State]]) -> Sequence[Attempt[State]]:
-        """Skip the jobs with a cancelled tag, and return the others."""
-        if not (tagged := [attempt for attempt in attempts if attempt.envelope.policy.tags]):
-            return attempts
-        with self._runtime.store.read() as connection:
-            for attempt in compress(tagged, cancelling.stopped(connection, [each.envelope for each in tagged])):
-                attempt.problem = Skip(CANCELLED)
-        return [attempt for attempt in attempts if attempt.problem is None]
 
     async def run(self, attempt: Attempt[State], executor: WorkerExecutor) -> None:
         raise NotImplementedError

@@ -68,20 +68,17 @@ def deadline(attempt: Attempt) -> float | None:
     return None if span is None else (history.first_due or 0.0) + span
 
 
-def judge(attempt: Attempt, error: Exception | None, now: float, default_tries: int, *, sends: bool) -> Outcome:
+def judge(attempt: Attempt, error: Exception | None, default_tries: int, *, sends: bool) -> Outcome:
     """Decide the outcome. `sends` says that the job talks to a provider, where a repeat reaches a person twice."""
-    policy = attempt.envelope.policy
-    history = structs.replace(attempt.history)
-    if attempt.current.provider_errors:
-        _keep(history, provider_notes(attempt.current, now, attempt.all_secrets()))
+    job, history = attempt.current, structs.replace(attempt.history)
+    if job.provider_errors:
+        _keep(history, provider_notes(job, job.app.clock.now(), attempt.all_secrets()))
     if error is None:
         history.attempts += 1
         return Outcome(attempt, "done", history)
     if isinstance(error, Skip):
-        return Outcome(
-            attempt, "skipped", history, redact(str(error), [*attempt.current.app.secrets, *attempt.secrets])
-        )
-    secrets = attempt.all_secrets()
+        return Outcome(attempt, "skipped", history, redact(str(error), [*job.app.secrets, *attempt.secrets]))
+    policy, secrets, now = attempt.envelope.policy, attempt.all_secrets(), job.app.clock.now()
     if isinstance(error, MissingModel) and policy.delete_when_missing:
         return Outcome(attempt, "skipped", history, "missing_model")
     if isinstance(error, Release):
@@ -91,7 +88,7 @@ def judge(attempt: Attempt, error: Exception | None, now: float, default_tries: 
             "released",
             history,
             redact(str(error), secrets, error=error) or "released",
-            min(attempt.job.due_at, now) if attempt.current.keeps_place else _capped(attempt, now + wait),
+            min(attempt.job.due_at, now) if job.keeps_place else _capped(attempt, now + wait),
         )
     unknown = _counts_as_unknown(attempt, error, sends)
     if isinstance(error, Interrupted) and not (unknown and policy.at_most_once):

@@ -25,7 +25,7 @@ from notify.payload.codec import Encoder
 
 class JobHandler(Handler[None, None]):
     def prepare(self, attempts: Sequence[Attempt[None]]) -> None:
-        super().prepare(self.skip_cancelled(attempts))
+        super().prepare(attempts)
         for attempt in attempts:
             attempt.perishable = bool(attempt.models)  # a job may change its models, so they must be fresh
             attempt.quick_place = None if attempt.envelope.policy.at_most_once else _quick_place(attempt.cls)

@@ -11,6 +11,7 @@ from functools import partial
 
 import msgspec
 from msgspec import structs
+from sqlalchemy import Connection
 
 from notify import context, errors
 from notify.errors import (
@@ -117,35 +118,20 @@ class Runner:
         with context.activate(self.app), self.app.framework.around():
             if members := [a for a in attempts if a.envelope.groups and not a.history.retried]:
                 self._read_cancellations(members)
-            if owned := [a for a in attempts if a.handler.sends or a.envelope.tenant is not None]:
-                self._read_tombstones(owned)
-            by_handler: defaultdict[Handler, list[Attempt]] = defaultdict(list)
-            hindered: defaultdict[Handler, dict[Attempt, Exception]] = defaultdict(dict)
-            for attempt in attempts:
-                if attempt.problem is None:
-                    if problem := self.overdue(attempt) or self._hindrance(attempt):
-                        hindered[attempt.handler][attempt] = problem
-                    else:
-                        by_handler[attempt.handler].append(attempt)
-            for handler, problems in hindered.items():  # what is no longer wanted must not fail
-                for attempt in handler.skip_cancelled([*problems]):
-                    attempt.problem = problems[attempt]
-            for handler, own in by_handler.items():
+            if stoppable := [a for a in attempts if _may_be_stopped(a)]:
+                with self.app.store.read() as connection:
+                    _read_tombstones(connection, stoppable)
+                    for handler, own in _going_by_handler(stoppable).items():
+                        handler.skip_cancelled(connection, own)
+            for attempt in attempts:  # only now, since what is no longer wanted must not fail
+                attempt.problem = attempt.problem or self.overdue(attempt) or self._hindrance(attempt)
+            for handler, own in _going_by_handler(attempts).items():
                 handler.prepare(own)
         announces_starts = self.app.events.hears(JobStarted)
         for attempt in attempts:
             needs_worker = attempt.perishable or attempt.problem or attempt.job.crashes or announces_starts
             if needs_worker or attempt.current.timeout < 1:
                 attempt.quick_place = None
-
-    def _read_tombstones(self, attempts: Sequence[Attempt]) -> None:
-        """Any job ends with its tenant. What a recipient's tombstone means is for the handler to say."""
-        with self.app.store.read() as connection:
-            found = tombstones.of_jobs(connection, [attempt.envelope for attempt in attempts])
-        for attempt in attempts if found else ():
-            attempt.tombstone = tombstones.of_job(found, attempt.envelope)
-            if attempt.tombstone is tombstones.WITH_TENANT:
-                attempt.problem = Skip(tombstones.FORGOTTEN)
 
     def _read_cancellations(self, members: Sequence[Attempt]) -> None:
         groups = {id for attempt in members for id in attempt.envelope.groups}
@@ -243,7 +229,7 @@ class Runner:
             except Exception as problem:
                 attempt.history.progress.clear()
                 error = error and Fail(f"`progress` must hold only JSON: {problem}.")
-        outcome = judge(attempt, error, self.app.clock.now(), self._tries, sends=handler.sends)
+        outcome = judge(attempt, error, self._tries, sends=handler.sends)
         # A thread that hangs never leaves its throttles, so the commit counts its timeout for it.
         throttles, attempt.current.throttles = attempt.current.throttles, []
         if isinstance(attempt.stopped, AttemptTimeout):
@@ -292,6 +278,28 @@ class Runner:
             log.error("A hook of %s (%s) raised: %s", short_name(attempt.envelope.name), attempt.job.id, problem)
         if event is not None:
             await executor.closing(executor.in_session(self.app.events.announce, event))
+
+
+def _may_be_stopped(attempt: Attempt) -> bool:
+    """No tombstone or cancelled tag concerns any other job, which so runs from a broker while the store is away."""
+    return attempt.handler.sends or attempt.envelope.tenant is not None or bool(attempt.envelope.policy.tags)
+
+
+def _read_tombstones(connection: Connection, attempts: Sequence[Attempt]) -> None:
+    """Any job ends with its tenant. What a recipient's tombstone means is for the handler to say."""
+    found = tombstones.of_jobs(connection, [attempt.envelope for attempt in attempts])
+    for attempt in attempts if found else ():
+        attempt.tombstone = tombstones.of_job(found, attempt.envelope)
+        if attempt.tombstone is tombstones.WITH_TENANT:
+            attempt.problem = Skip(tombstones.FORGOTTEN)
+
+
+def _going_by_handler(attempts: Sequence[Attempt]) -> Mapping[Handler, list[Attempt]]:
+    by_handler: defaultdict[Handler, list[Attempt]] = defaultdict(list)
+    for attempt in attempts:
+        if attempt.problem is None:
+            by_handler[attempt.handler].append(attempt)
+    return by_handler
 
 
 def _event_after(outcome: Outcome) -> JobEvent | None:

@@ -66,7 +66,7 @@ def _forgotten(app: "App", connection: Connection, attempts: Sequence[Attempt]) 
             yield attempt, Skip(DELETED)
 
 
-def _cancelled(app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Objections:
+def cancelled(app: "App", connection: Connection, attempts: Sequence[Attempt]) -> Objections:
     """Cancelling a whole `send_to_many` covers each of its recipients, whose ids start with its id."""
     ids = [notification_id_of(attempt.job.id) for attempt in attempts]
     marks = list(map(keys.cancel_mark, {*ids, *(id[:26] for id in ids)}))
@@ -134,25 +134,24 @@ def _joins_unloaded(attempt: Attempt) -> bool:
     return joins_digest(details) and "at" not in details["digest"]
 
 
-SEND_STEPS: tuple[Step, ...] = (_cancelled, _tag_cancelled)
 # Of what a send says of itself, these hold for each item of a digest too.
-ITEM_STEPS: tuple[Step, ...] = (*SEND_STEPS, _unfollowed, _read)
+ITEM_STEPS: tuple[Step, ...] = (cancelled, _tag_cancelled, _unfollowed, _read)
 STOP_STEPS: tuple[Step, ...] = (_forgotten, *ITEM_STEPS)
 
 
-def claim_steps(states: States, resolver: Resolver) -> tuple[Step, ...]:
-    return (*STOP_STEPS, partial(_unwanted, states, resolver), _for_digest)
+def choice_steps(states: States, resolver: Resolver) -> tuple[Step, ...]:
+    """These follow `STOP_STEPS`, and say whether and when the recipient wants a delivery."""
+    return partial(_unwanted, states, resolver), _for_digest
 
 
-def apply(app: "App", attempts: Sequence[Attempt], steps: Sequence[Step]) -> None:
+def apply(app: "App", connection: Connection, attempts: Sequence[Attempt], steps: Sequence[Step]) -> None:
     """Set the `problem` of each attempt that is not to go now."""
     going = [attempt for attempt in attempts if attempt.problem is None]
-    with app.store.read() as connection:
-        for step in steps:
-            if objections := dict(step(app, connection, going)):
-                for attempt, objection in objections.items():
-                    attempt.problem = objection
-                going = [attempt for attempt in going if attempt not in objections]
+    for step in steps:
+        if objections := dict(step(app, connection, going)):
+            for attempt, objection in objections.items():
+                attempt.problem = objection
+            going = [attempt for attempt in going if attempt not in objections]
 
 
 def take_places(app: "App", states: States) -> None:

@@ -70,10 +70,14 @@ class DeliveryHandler(Handler[DeliveryState, Result]):
         self._app = app
         self._pacer = Pacer(app)
 
+    def skip_cancelled(self, connection: Connection, attempts: Sequence[Attempt[DeliveryState]]) -> None:
+        checks.apply(self._app, connection, attempts, checks.STOP_STEPS)
+
     def prepare(self, attempts: Sequence[Attempt[DeliveryState]]) -> None:
         app, resolver = self._app, Resolver(self._app.categories)
         states = {attempt: self._state_of(attempt) for attempt in attempts}
-        checks.apply(app, attempts, checks.claim_steps(states, resolver))
+        with app.store.read() as connection:
+            checks.apply(app, connection, attempts, checks.choice_steps(states, resolver))
         checks.take_places(app, states)
         refused = checks.refused_among(states)
         super().prepare([attempt for attempt in attempts if attempt.problem is None or attempt in refused])
@@ -90,10 +94,6 @@ class DeliveryHandler(Handler[DeliveryState, Result]):
         self._read_devices([a.state for a in ready if a.state and a.state.channel.uses_devices])
         if senders := [attempt for attempt in ready if attempt.state and "sends_digest" in attempt.state.details]:
             summary.load_ahead(app, senders)
-
-    def skip_cancelled(self, attempts: Sequence[Attempt[DeliveryState]]) -> Sequence[Attempt[DeliveryState]]:
-        checks.apply(self._app, attempts, checks.STOP_STEPS)
-        return [attempt for attempt in attempts if attempt.problem is None]
 
     def _read_devices(self, states: Sequence[DeliveryState]) -> None:
         if keys := {key for state in states if (key := state.delivery.recipient_key)}:

@@ -120,8 +120,8 @@ def _load(app: "App", senders: Sequence[Attempt]) -> dict[Attempt, list[Attempt]
             loaded[sender] = [_item_attempt(sender, *item) for item in digests.items_of(connection, sender.job.id)]
             if (weight := weight + sum(map(digests.weight_of, loaded[sender]))) >= digests.MOST_BYTES:
                 break
-    items = [item for own in loaded.values() for item in own]
-    checks.apply(app, items, checks.ITEM_STEPS)
+        items = [item for own in loaded.values() for item in own]
+        checks.apply(app, connection, items, checks.ITEM_STEPS)
     loading.load_models(app, [item for item in items if item.problem is None])
     return loaded
 
