@@ -22,7 +22,7 @@ from notify.jobs import keys
 from notify.jobs.envelope import Envelope, NewJob
 from notify.jobs.runtime import Runtime
 from notify.jobs.writes import Write
-from notify.orm.base import Key
+from notify.orm.base import Deletion, Key
 from notify.orm.callbacks import CommitCallback, Transaction
 from notify.orm.sqlalchemy import bulk_inserts  # noqa: F401  (its hook reports to the listeners of `on_delete`)
 from notify.orm.sqlalchemy.model_hooks import on_delete
@@ -182,7 +182,7 @@ def note_use(app: Runtime, enqueuer: "Enqueuer", models: Iterable[Any], transact
     samples = {type(model): model for model in models if type(model) not in known}
     if not (new := [cls for cls, model in samples.items() if app.orm.may_reuse_key(model)]):
         return
-    write = TablesInUse([_use_name(app.orm.table_of(cls)) for cls in new])
+    write = TablesInUse([use_keys(app.orm.table_of(cls)).in_jobs for cls in new])
     enqueuer.refuse_if_closed()
     if transaction is not None and (transaction.is_busy or transaction.connection_to(app.store)):
         enqueuer.follow(write, transaction, None)
@@ -191,18 +191,29 @@ def note_use(app: Runtime, enqueuer: "Enqueuer", models: Iterable[Any], transact
         known.update(new)
 
 
-@lru_cache(maxsize=1024)
-def _use_name(table: str) -> str:
-    return f"in_jobs:{keys.digest(table)}"
+class UseKeys(NamedTuple):
+    """Each of these keys is held once something names one of a table's rows."""
+
+    in_jobs: str
+    in_lists: str
+    """While this one is held, the table's rows get tombstones even if no job waits."""
+    in_topics: str
 
 
 @lru_cache(maxsize=1024)
-def lasting_use_name(table: str) -> str:
-    """While this key is held, the table's rows get tombstones even if no job waits."""
-    return f"in_lists:{keys.digest(table)}"
+def use_keys(table: str) -> UseKeys:
+    return UseKeys(*(f"{use}:{keys.digest(table)}" for use in ("in_jobs", "in_lists", "in_topics")))
 
 
-def tables_in_use(app: Runtime, names: Sequence[str], at_hand: Connection | None = None) -> dict[str, str]:
+def uses_of(app: Runtime, table: str, deletion: Deletion | None = None) -> dict[str, str]:
+    """Return the owners of those of the table's `use_keys` that are held, and that of `ANY_TABLE`."""
+    at_hand, known = deletion or (None, {})
+    if table not in known:
+        known[table] = _held(app, (*use_keys(table), ANY_TABLE), at_hand)
+    return known[table]
+
+
+def _held(app: Runtime, names: Sequence[str], at_hand: Connection | None = None) -> dict[str, str]:
     """Each delete and insert of the user's asks this, and SQLAlchemy would take several times as long as SQLite."""
 
     def read(connection: Connection) -> dict[str, str]:
@@ -237,13 +248,14 @@ class ReusedIdListener:
 
     reads_row = False
 
-    def cares(self, cls: type, reuses_keys: bool, connection: Connection | None = None) -> bool:
+    def cares(self, cls: type, reuses_keys: bool, deletion: Deletion | None = None) -> bool:
         try:
             if not reuses_keys or not (app := current_app()).orm.is_model_class(cls):
                 return False
-            name, lasting = _use_name(own := app.orm.table_of(cls)), lasting_use_name(own)
-            uses = tables_in_use(app, [name, lasting, ANY_TABLE], connection)
-            return lasting in uses or (bool(uses) and _has_jobs(app, "~" if name in uses else uses[ANY_TABLE]))
+            name, lasting, _ = use_keys(own := app.orm.table_of(cls))
+            uses = uses_of(app, own, deletion)
+            below_id = "~" if name in uses else uses.get(ANY_TABLE)
+            return lasting in uses or (below_id is not None and _has_jobs(app, below_id))
         except StoreError:
             return bool(current_app().queue.clients)  # a broker's jobs go on, and the tombstones are retried
         except NotifyError:
@@ -264,12 +276,14 @@ class ReusedIdListener:
     def inserted(self, models: Sequence[Any], transaction: Transaction | None) -> None:
         try:
             app = current_app()
-            uses = {type(m): _use_name(app.orm.table_of(m)) for m in models if app.orm.is_model_class(type(m))}
-            lasting = {lasting_use_name(app.orm.table_of(cls)) for cls in uses}
-            asked = [*set(uses.values()), *lasting]
-            in_use = tables_in_use(app, asked) if uses and app.orm.reusing_database(models[0]) else ()
-            names = [name for model in models if uses.get(type(model)) in in_use and (name := self.name_of(model))]
-            if not (names and (lasting.intersection(in_use) or _has_jobs(app))):
+            uses = {
+                cls: use_keys(app.orm.table_of(cls)) for cls in set(map(type, models)) if app.orm.is_model_class(cls)
+            }
+            asked = [name for own in uses.values() for name in own]
+            held = _held(app, asked) if uses and app.orm.reusing_database(models[0]) else ()
+            in_use = {cls for cls, own in uses.items() if own.in_jobs in held}
+            names = [name for model in models if type(model) in in_use and (name := self.name_of(model))]
+            if not (names and (any(own.in_lists in held for own in uses.values()) or _has_jobs(app))):
                 return
         except NotifyError:
             return

@@ -19,6 +19,7 @@ from notify.jobs.tombstones import Tombstone
 from notify.jobs.writes import Write
 from notify.notifications import addresses, devices
 from notify.notifications.keying import key_of
+from notify.orm.base import Deletion
 from notify.orm.callbacks import Transaction
 from notify.queues.database import addressees_in
 from notify.store import tables
@@ -142,7 +143,7 @@ class _Listener:
 
     reads_row = True
 
-    def cares(self, cls: type, reuses_keys: bool, connection: Connection | None = None) -> bool:
+    def cares(self, cls: type, reuses_keys: bool, deletion: Deletion | None = None) -> bool:
         try:
             app = current_app()
             return app.notifier.uses_store and bool(app.queue.clients or app.store.may_exist())

@@ -19,6 +19,7 @@ from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import Key, NewJob
 from notify.jobs.writes import Write
 from notify.notifications.keying import model_name
+from notify.orm.base import Deletion
 from notify.orm.callbacks import Transaction
 from notify.orm.sqlalchemy.model_hooks import on_delete
 from notify.store import tables
@@ -86,9 +87,9 @@ class Subscribe(Write, tag="subscribe"):
 
     def apply(self, connection: Connection, enqueuer: Enqueuer, now: float) -> Sequence[NewJob]:
         if self.model_table is not None:
-            keys.take(connection, Key(_use_name(self.model_table), "", keys.UNTIL_RELEASED), now)
+            keys.take(connection, Key(tombstones.use_keys(self.model_table).in_topics, "", keys.UNTIL_RELEASED), now)
         for each in self.recipient_tables:
-            keys.take(connection, Key(tombstones.lasting_use_name(each), "", keys.UNTIL_RELEASED), now)
+            keys.take(connection, Key(tombstones.use_keys(each).in_lists, "", keys.UNTIL_RELEASED), now)
         tenant, name = self.topic
         same = {"tenant": tenant, "topic": name, "ended_at": 0.0, "started_at": self.at, "saved_at": self.saved_at}
         if self.row and not connection.scalar(select(exists().where(self.topic.rows, _c.recipient == self.row))):
@@ -206,10 +207,6 @@ def prune(connection: Connection, now: float) -> int:
     return len(spent)
 
 
-def _use_name(model_table: str) -> str:
-    return f"in_topics:{keys.digest(model_table)}"
-
-
 class _TopicListener:
     """A topic ends with its model, so that it cannot pass to the next row with that key. It never fails a write."""
 
@@ -225,7 +222,7 @@ class _TopicListener:
         self._known.setdefault(app.store, {})[model_table := app.orm.table_of(cls)] = float("inf")
         return model_table
 
-    def cares(self, cls: type, reuses_keys: bool, connection: Connection | None = None) -> bool:
+    def cares(self, cls: type, reuses_keys: bool, deletion: Deletion | None = None) -> bool:
         with suppress(NotifyError):
             if not (app := current_app()).notifier.uses_store or not app.orm.is_model_class(cls):
                 return False
@@ -233,7 +230,7 @@ class _TopicListener:
             # A server is not asked at each delete. SQLite answers at once, and hands out the key again as soon.
             if name not in known or known[name] < now - (0 if app.store.is_sqlite else _ASK_AGAIN_AFTER):
                 known[name] = now
-                if tombstones.tables_in_use(app, [_use_name(name)], connection):
+                if tombstones.use_keys(name).in_topics in tombstones.uses_of(app, name, deletion):
                     known[name] = float("inf")
             return known[name] > now
         return False

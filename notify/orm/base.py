@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from sqlalchemy import Connection
 
@@ -120,15 +120,20 @@ class Orm(Protocol):
     def after_fork(self) -> None: ...
 
 
+class Deletion(NamedTuple):
+    """A deletion is one flush or statement of SQLAlchemy's. Its listeners share its connection, and what they read."""
+
+    connection: Connection
+    uses: dict[str, dict[str, str]]
+    """These are the held keys that say who names a table's rows, by table."""
+
+
 class DeletionListener(Protocol):
     reads_row: bool
     """A listener that reads the row must name a model before it goes. Another need only do so if it cares."""
 
-    def cares(self, cls: type, reuses_keys: bool, connection: Connection | None = None) -> bool:
-        """A listener may skip a class's deletes. `reuses_keys` says that the database hands out keys again.
-
-        `connection` is the one that deletes, if it is SQLAlchemy's.
-        """
+    def cares(self, cls: type, reuses_keys: bool, deletion: Deletion | None = None) -> bool:
+        """A listener may skip a class's deletes. `reuses_keys` says that the database hands out keys again."""
 
     def name_of(self, model: Any) -> Any:
         """The name is None for a model that is to be left out."""

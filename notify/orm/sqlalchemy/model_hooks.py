@@ -8,7 +8,7 @@ from sqlalchemy import Connection, event, select
 from sqlalchemy.orm import InstanceState, Mapper, Session, object_mapper, object_session
 from sqlalchemy.orm.attributes import instance_state
 
-from notify.orm.base import ChangeListener, Columns, DeletionListener, Key, Kind
+from notify.orm.base import ChangeListener, Columns, Deletion, DeletionListener, Key, Kind
 from notify.orm.sqlalchemy import compat
 from notify.orm.sqlalchemy.connection_hooks import Effect, autocommits
 from notify.orm.sqlalchemy.queries import among
@@ -88,15 +88,12 @@ def on_delete(base: type, listener: DeletionListener) -> None:
 def listeners_of(mapper: Mapper[Any], connection: Connection) -> list[tuple[type, DeletionListener]]:
     """These care about the rows of a mapper's class or of a subclass."""
     classes, reuses_keys = [each.class_ for each in mapper.self_and_descendants], connection.dialect.name == "sqlite"
+    deletion = Deletion(connection, {})
     return [
         (base, listener)
         for base, listener in _listeners
-        if any(issubclass(cls, base) and listener.cares(cls, reuses_keys, connection) for cls in classes)
+        if any(issubclass(cls, base) and listener.cares(cls, reuses_keys, deletion) for cls in classes)
     ]
-
-
-def _names_of(model: Any, listeners: Iterable[tuple[type, DeletionListener]]) -> _Names:
-    return {listener: listener.name_of(model) for base, listener in listeners if isinstance(model, base)}
 
 
 def _report(session: Session, connection: Connection, listener: DeletionListener, names: Iterable[Any]) -> None:
@@ -107,8 +104,9 @@ def _report(session: Session, connection: Connection, listener: DeletionListener
 @event.listens_for(Mapper, "before_delete", raw=True)
 def _before_delete(_mapper: object, connection: Connection, state: InstanceState[Any]) -> None:
     if (session := state.session) is not None:
-        model, readers = state.obj(), [pair for pair in _listeners if pair[1].reads_row]
-        session.info.setdefault(_DELETED, {})[state] = connection, model, _names_of(model, readers)
+        model = state.obj()
+        names = {each: each.name_of(model) for base, each in _listeners if isinstance(model, base) and each.reads_row}
+        session.info.setdefault(_DELETED, {})[state] = connection, model, names
 
 
 @event.listens_for(Session, "after_flush")
@@ -124,8 +122,9 @@ def _report_deletes(session: Session, flush: Any) -> None:
     for connection, model, names in noted.values():
         groups.setdefault((connection, type(model)), []).append((model, names))
     for (connection, cls), gone in groups.items():
+        reuses_keys, deletion = connection.dialect.name == "sqlite", Deletion(connection, {})
         for base, listener in _listeners:
-            if issubclass(cls, base) and listener.cares(cls, connection.dialect.name == "sqlite", connection):
+            if issubclass(cls, base) and listener.cares(cls, reuses_keys, deletion):
                 own = (names[listener] if listener in names else listener.name_of(model) for model, names in gone)
                 _report(session, connection, listener, own)
 
@@ -142,7 +141,8 @@ def _around_delete(execute: Callable[[], T], session: Session, connection: Conne
         # From a plain statement, so that no filter for soft deletes hides the rows that are being purged.
         models = select(root).from_statement(rows.where(among(root.primary_key, keys)))
         for model in session.scalars(models, bind_arguments={"bind": connection}).unique():
-            gone[instance_state(model).identity or ()] = _names_of(model, listeners)
+            names = {listener: listener.name_of(model) for base, listener in listeners if isinstance(model, base)}
+            gone[instance_state(model).identity or ()] = names
     result = execute()
     # A limit, a trigger or added criteria may have spared some.
     for keys in chunks(list(gone)):
