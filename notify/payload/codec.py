@@ -450,7 +450,7 @@ def _rebuild(cls: type, fields: dict[str, Any], tree: dict[str, Any]) -> Any:
         shape.parameters.fit(fields, tree.get("names"))
     instance: Any = object.__new__(cls)
     if not has_slots(cls):
-        vars(instance).update(fields)
+        object.__setattr__(instance, "__dict__", fields)
         return instance
     # Straight to where each was read from, so that no setter runs twice. A removed field may have no place left.
     for name, value in fields.items():

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -49,10 +50,7 @@ class Throughput:
         self._finished.extend([time.monotonic()] * jobs)
 
     def ahead(self) -> int:
-        oldest = time.monotonic() - _LOOK_AHEAD
-        while self._finished and self._finished[0] < oldest:
-            self._finished.popleft()
-        return len(self._finished)
+        return len(self._finished) - bisect_left(self._finished, time.monotonic() - _LOOK_AHEAD)
 
 
 class SharedRate:

@@ -303,14 +303,14 @@ class Worker:
         self._wake.set()
 
     def _on_written(self, outcomes: Sequence[Outcome], followers: Sequence[NewJob]) -> None:
-        returned = sum(outcome.state == "returned" for outcome in outcomes)
+        requeued = [outcome for outcome in outcomes if not outcome.is_final]
+        returned = sum(outcome.state == "returned" for outcome in requeued)
         self.handled += len(outcomes) - returned
         self.reserve(-returned)
         self.runner.count(outcomes)
         self._watcher.on_written(outcomes, followers)
-        for outcome in outcomes:
-            if not outcome.is_final:
-                self._queue.expect(outcome.attempt.job.partition, outcome.due_at, outcome.attempt.job.id)
+        for outcome in requeued:
+            self._queue.expect(outcome.attempt.job.partition, outcome.due_at, outcome.attempt.job.id)
         for job in followers:
             self._queue.expect(job.partition, job.due_at(self._app.clock.now() - RECENT), job.id)
         if followers:

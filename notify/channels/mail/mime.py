@@ -21,6 +21,8 @@ _BASE64_LINE = 76
 _CHUNK = 57 * 2048
 """So many bytes of a large file are encoded at once. They make whole lines."""
 _PLAIN_ID = re.compile(r"[A-Za-z0-9_-]++(?:\.[A-Za-z0-9_-]++)*+")
+# With DOTALL, each step jumps to the last line break within reach.
+_SHORT_LINES = re.compile(rb"(?>.{,%d}\n)*.{,%d}" % (MAX_LINE, MAX_LINE), re.DOTALL)
 _WORDS = re.compile(" *[^ ]+")
 # At four bytes a character, this many still fit a line once encoded.
 _NAME_PIECES = re.compile(".{1,160}")
@@ -181,18 +183,10 @@ def _text(head: bytes, text: str, *, ends_mail: bool = False) -> Part:
     if not text.isascii():
         return [_ENCODED % (head, b"base64", b""), _content(content.replace(b"\n", b"\r\n")), b"\r\n"]
     encoding, lacks_end = b"7bit", ends_mail and content[-1:] not in (b"\n", b"")
-    if lacks_end or b"\0" in content or content.rfind(b"--=_") >= 0 or _has_long_line(content):
+    if lacks_end or b"\0" in content or content.rfind(b"--=_") >= 0 or not _SHORT_LINES.fullmatch(content):
         encoding, content = b"quoted-printable", b2a_qp(content) + (b"=\n" if lacks_end else b"")
     # One piece, so that a dot at the start of the text is seen to start a line.
     return [_ENCODED % (head, encoding, content.replace(b"\n", b"\r\n"))]
-
-
-def _has_long_line(content: bytes) -> bool:
-    start = 0
-    while len(content) - start > MAX_LINE:
-        if not (start := content.rfind(b"\n", start, start + MAX_LINE + 1) + 1):
-            return True
-    return False
 
 
 def _content(data: bytes) -> bytes | memoryview:

@@ -1,7 +1,7 @@
 """A commit writes the outcomes of many attempts, and all that follows from them, in one transaction."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from msgspec import structs
 from sqlalchemy import Connection
@@ -21,9 +21,8 @@ CRASHES_TO_QUARANTINE = 2
 
 
 class Commit:
-    def __init__(self, app: Runtime, handlers: Mapping[str, Handler]) -> None:
+    def __init__(self, app: Runtime) -> None:
         self._app = app
-        self._handlers = handlers
 
     def settle(self, outcomes: Sequence[Outcome]) -> tuple[Claims, list[NewJob]]:
         """Write the outcomes. Return the claims that were still valid, and the jobs that followed from them."""
@@ -59,11 +58,11 @@ class Commit:
                 self._release_and_fail(connection, involved, now)
             for throttle in sorted(throttle for outcome in outcomes for throttle in outcome.timed_out):
                 rate_limits.count_error(connection, throttle, now)
-            by_kind: defaultdict[str, list[Outcome]] = defaultdict(list)
+            by_handler: defaultdict[Handler, list[Outcome]] = defaultdict(list)
             for outcome in kept:
-                if outcome.state != "returned" and outcome.attempt.envelope.kind in self._handlers:
-                    by_kind[outcome.attempt.envelope.kind].append(outcome)
-            followers = [job for name, own in by_kind.items() for job in self._handlers[name].record(connection, own)]
+                if outcome.state != "returned":
+                    by_handler[outcome.attempt.handler].append(outcome)
+            followers = [job for handler, own in by_handler.items() for job in handler.record(connection, own)]
             if not involved:
                 return held, followers
             progress = GroupProgress(connection, app.enqueuer, now, reserve=False)

@@ -1,6 +1,6 @@
 """A plain job runs its `handle` inside its middleware and session, in a worker or inline."""
 
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from contextlib import ExitStack, suppress
 from functools import cache, partial
 
@@ -70,7 +70,9 @@ def run_now(app: Runtime, job: Job) -> object:
             raise
 
 
-async def _run(job: Job, stack: list[Middleware], executor: Executor, attempt: Attempt[None] | None = None) -> object:
+def _run(
+    job: Job, stack: list[Middleware], executor: Executor, attempt: Attempt[None] | None = None
+) -> Coroutine[object, None, object]:
     """Run `handle` inside its middleware and its session. Every job goes through here."""
 
     async def handle() -> object:
@@ -80,7 +82,7 @@ async def _run(job: Job, stack: list[Middleware], executor: Executor, attempt: A
             attempt.begin()
         return await executor.in_session(job.handle)
 
-    return await executor.closing(executor.through(stack, handle) if stack else handle())
+    return executor.closing(executor.through(stack, handle) if stack else handle())
 
 
 def _open(attempt: Attempt[None]) -> tuple[Job, list[Middleware]]:

@@ -79,7 +79,7 @@ class Runner:
         """
         self.app = app
         self.count = count
-        self._commit = Commit(app, handlers)
+        self._commit = Commit(app)
         self._failures = Failures()
         self._handlers = handlers
         self._unknown: Handler = Handler(app)
