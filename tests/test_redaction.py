@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from notify._util.text import redact
+from notify._util.text import _SECRET_SHAPES, redact
 
 
 @pytest.mark.parametrize(
@@ -36,6 +36,17 @@ def test_credentials_are_known_by_their_shape(text, shown):
 )
 def test_ordinary_text_stays(text):
     assert redact(text) == text
+
+
+PIECES = (
+    "://|ada|:|@|/| |\n|=|hooks.slack.com/|hooks.slack-gov.com/|/api/webhooks/|xoxb-|xapp-|Bearer |Basic |A1b2c3d4e5f6"
+    "|Token|SECRET|password|api_key|apikey|signature|[parameters: |]"
+)
+
+
+@given(st.lists(st.sampled_from(PIECES.split("|")), max_size=8).map("".join))
+def test_the_quick_search_misses_no_shape(text):
+    assert redact(text) == _SECRET_SHAPES.sub("***", text)
 
 
 def test_known_secrets_go_however_they_are_quoted():

@@ -3,11 +3,12 @@
 import random
 import traceback
 from collections.abc import Sequence
+from types import TracebackType
 from typing import Generic, Literal, TypeVar
 
 from msgspec import UNSET, Struct, structs
 
-from notify._util.text import redact
+from notify._util.text import is_ours, redact
 from notify.errors import (
     AttemptTimeout,
     Fail,
@@ -153,7 +154,17 @@ def describe(error: Exception, secrets: Sequence[str]) -> str:
 
 
 def traceback_of(error: Exception, secrets: Sequence[str]) -> str:
-    return redact("".join(traceback.format_exception(error)), secrets, limit=20_000, error=error)
+    """The traceback leaves out the worker's frames that lead to the job, unless the fault is in the library itself."""
+    start = error.__traceback__
+    while start and start.tb_next and _is_in_library(start) and _is_in_library(start.tb_next):
+        start = start.tb_next
+    if start and not (start.tb_next or isinstance(error, NotifyError)):
+        start = error.__traceback__
+    return redact("".join(traceback.format_exception(None, error, start)), secrets, limit=20_000, error=error)
+
+
+def _is_in_library(entry: TracebackType) -> bool:
+    return is_ours(entry.tb_frame.f_globals.get("__name__", ""))
 
 
 def is_unknown(error: Exception, *, in_doubt: bool) -> bool:
