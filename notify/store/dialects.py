@@ -234,15 +234,13 @@ def is_listed(column: ColumnElement[str], dialect: str) -> ColumnElement[bool]:
     return column.in_(listed_keys(dialect) if dialect == "sqlite" else bindparam("ids", expanding=True))
 
 
-def is_among_numbers(column: ColumnElement[int], numbers: Sequence[int], dialect: str) -> ColumnElement[bool]:
-    """Match the numbers. Where they can be one parameter, neither SQLAlchemy nor the driver handles each in Python."""
-    listed = bindparam(None, numbers, type_=_JsonList)
+def is_among_numbers(column: ColumnElement[int], name: str, dialect: str) -> ColumnElement[bool]:
+    """Match the numbers bound as `name`. Where they can be one parameter, no Python code handles each."""
     if dialect == "postgresql":
-        items = func.json_array_elements_text(sql_cast(sql_cast(listed, Text), JSON))
-        return column == any_(func.array(select(sql_cast(items, BigInteger)).scalar_subquery()))
-    return column.in_(
-        select(literal_column("value")).select_from(func.json_each(listed)) if dialect == "sqlite" else numbers
-    )
+        return column == any_(func.array(select(sql_cast(json_items(name), BigInteger)).scalar_subquery()))
+    if dialect == "sqlite":
+        return column.in_(select(literal_column("value")).select_from(func.json_each(bindparam(name, type_=_JsonList))))
+    return column.in_(bindparam(name, expanding=True))
 
 
 def starts_with(column: ColumnElement[str], prefix: str) -> ColumnElement[bool]:
@@ -292,6 +290,8 @@ def delete_step(connection: Connection, rows: Table, condition: ColumnElement[bo
 
 def delete_listed(connection: Connection, table: Table, keys: Iterable[Any], *conditions: ColumnElement[bool]) -> int:
     [key] = table.primary_key.columns
+    if not (keys := list(keys)):
+        return 0
     listed: Executable
     if is_mysql(connection):
         listed = _DeleteByJoin(table, and_(key == literal_column("listed.doomed"), *conditions))

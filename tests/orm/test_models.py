@@ -9,10 +9,10 @@ import pytest
 from sqlalchemy import NullPool, create_engine, event, select, text
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session, async_sessionmaker, create_async_engine
-from sqlalchemy.orm import Session, scoped_session, sessionmaker
+from sqlalchemy.orm import Session, joinedload, scoped_session, selectinload, sessionmaker, subqueryload
 
 from notify import ConfigurationError, Fail, Job, PayloadError, configure
-from tests.orm.zoo import Device, Guest, Handle, Manager, Person, Seat, WhoAmI
+from tests.orm.zoo import Device, Guest, Handle, Manager, Person, Seat, Team, WhoAmI
 from tests.support.shop import Base, Invoice, InvoicePaid, Note, User
 
 SHOW = uuid.UUID(int=7)
@@ -39,6 +39,22 @@ def test_keys_of_every_shape_and_inheritance(app, zoo, save, push):
         "Guest people:2",
         "Manager people:3 boss",
     }
+
+
+@pytest.mark.databases
+@pytest.mark.parametrize("eagerly", [joinedload, selectinload, subqueryload])
+def test_an_eager_load_follows_the_numbers_of_each_claim(make_app, engine, zoo, save, eagerly):
+    save(*(Team(id=id, people=[Person(id=id * 10)]) for id in (1, 2, 3)))
+
+    @event.listens_for(sessions := sessionmaker(engine), "do_orm_execute")
+    def with_people(state):
+        if not state.is_relationship_load:
+            state.statement = state.statement.options(eagerly(Team.people))
+
+    app = make_app(session_factory=sessions)
+    for ids in ([1, 2], [3]):
+        teams = app.orm.load(Team, [(id,) for id in ids]).values()
+        assert {team.id: [person.id for person in team.people] for team in teams} == {id: [id * 10] for id in ids}
 
 
 @pytest.mark.databases

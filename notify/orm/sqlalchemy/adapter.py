@@ -187,8 +187,7 @@ class SqlAlchemyOrm:
         found: dict[Key, Any] = {}
         with self.open_session() if into is None else queries.borrowing(into) as session:
             for chunk in list(chunks(keys, _MOST_VALUES // len(mapper.primary_key))) or [[]]:
-                rows: Any = select(cls).where(queries.among_many(session, mapper, chunk))
-                models: Sequence[Any] = session.scalars(rows).unique().all()
+                models = queries.models_among(session, mapper, chunk)
                 found.update(zip(map(_identity_of, map(instance_state, models)), models, strict=True))
             # A key given as "5" comes back as 5, and must not pass for a deleted row.
             for key in set(keys).difference(found):

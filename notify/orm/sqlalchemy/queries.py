@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import ColumnElement, Integer, Table, inspect, select, tuple_
@@ -20,20 +21,29 @@ from notify.orm.sqlalchemy.transactions import is_open, refuse_unawaited, sessio
 from notify.store.dialects import chunks, is_among_numbers
 
 _GROWTH = 4
+_NUMBERS = "notify_keys"
 
 
 def among(columns: Sequence[Any], keys: Sequence[Key]) -> ColumnElement[bool]:
     return columns[0].in_([key[0] for key in keys]) if len(columns) == 1 else tuple_(*columns).in_(keys)
 
 
-def among_many(session: Session, mapper: Mapper[Any], keys: Sequence[Key]) -> ColumnElement[bool]:
-    """Match as `among` does, but the usual keys faster. A session that picks its database may read them from an IN."""
-    [column, *others], numbers = mapper.primary_key, [key[0] for key in keys]
+def models_among(session: Session, mapper: Mapper[Any], keys: Sequence[Key]) -> Sequence[Any]:
+    """Load the models with these keys, the usual ones faster. A session that picks its database may need an IN."""
+    [column, *others], numbers, dialect = mapper.primary_key, [key[0] for key in keys], None
     is_usual = not others and isinstance(column.type, Integer) and set(map(type, numbers)) == {int}
     if is_usual and type(session).get_bind is Session.get_bind and max(map(int.bit_length, numbers)) < 64:
         with suppress(UnboundExecutionError):  # a `do_orm_execute` listener may name the database
-            return is_among_numbers(column, numbers, session.get_bind(mapper).dialect.name)
-    return among(mapper.primary_key, keys)
+            dialect = session.get_bind(mapper).dialect.name
+    if dialect is None:
+        return _models(session, select(mapper.class_).where(among(mapper.primary_key, keys)))
+    return session.scalars(_by_numbers(mapper, dialect), {_NUMBERS: numbers}).unique().all()
+
+
+@lru_cache(maxsize=256)
+def _by_numbers(mapper: Mapper[Any], dialect: str) -> Any:
+    """Building the statement costs as much as running it for a few keys."""
+    return select(mapper.class_).where(is_among_numbers(mapper.primary_key[0], _NUMBERS, dialect))
 
 
 @contextmanager
