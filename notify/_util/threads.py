@@ -130,17 +130,17 @@ class CallBatch(Generic[Item, T]):
                 resolve(self._late, result, None)
 
 
-class GroupCommit(Generic[Item]):
+class GroupCommit(Generic[Item, T]):
     """A group commit writes the items of all threads that came during the last write, since each write is costly."""
 
-    def __init__(self, write: Callable[[list[Item]], object]) -> None:
+    def __init__(self, write: Callable[[list[Item]], T]) -> None:
         self._write = write
         self._items: list[Item] = []
-        self._written = Future[None]()
+        self._written = Future[T]()
         self._lock, self._turn = threading.Lock(), threading.Lock()
 
-    def write(self, item: Item) -> None:
-        """Return once the item has been written, or raise its group's error."""
+    def write(self, item: Item) -> T:
+        """Return the result of the write that has taken the item, or raise its error."""
         with self._lock:
             items, written = self._items, self._written
             items.append(item)
@@ -150,11 +150,10 @@ class GroupCommit(Generic[Item]):
                 with self._lock:
                     self._items, self._written = [], Future()
                 try:
-                    self._write(items)
-                    written.set_result(None)
+                    written.set_result(self._write(items))
                 except BaseException as error:
                     written.set_exception(error)
-        written.result()
+        return written.result()
 
 
 def side_by_side(function: Callable[[Any], T], items: Sequence[Any], at_once: int) -> list[T]:

@@ -15,7 +15,6 @@ from notify.store.dialects import (
     delete_listed,
     delete_some,
     is_listed,
-    is_mysql,
     starts_with,
     upsert,
 )
@@ -99,11 +98,12 @@ def _acquire(
     owners: dict[str, str] = {}
     # In name order, so that two senders cannot deadlock. Reading first leaves a held key's row unlocked for its owner.
     for names in chunks(sorted(first)):
-        rows = connection.execute(select(table).where(table.c.name.in_(names))).all()
-        if live := {row.name: row.owner for row in rows if row.expires_at > now}:
+        rows = _listed.run(connection, ids=names)
+        if live := {name: owner for name, owner, expires_at in rows if expires_at > now}:
             held = {name: live[name] for name in confirm(list(live))}
             owners.update(_without_stale_aliases(connection, held, now, confirm))
-        delete_listed(connection, table, [row.name for row in rows if row.expires_at <= now], table.c.expires_at <= now)
+        if expired := [name for name, _, expires_at in rows if expires_at <= now]:
+            delete_listed(connection, table, expired, table.c.expires_at <= now)
         if free := [first[name] for name in names if name not in owners]:
             owners.update(_insert(connection, free, now))
     return {name: owner.partition(_ALIAS_OF)[0] for name, owner in owners.items()}
@@ -122,12 +122,22 @@ def _without_stale_aliases(
 
 def _insert(connection: Connection, free: Sequence[Key], now: float) -> dict[str, str]:
     upsert(connection, table, [{"name": k.name, "owner": k.owner, "expires_at": now + k.lifetime} for k in free], ())
-    query = select(table.c.name, table.c.owner).where(table.c.name.in_([key.name for key in free]))
-    if is_mysql(connection):  # only a locking read looks past the snapshot; the rows are locked already
-        query = by_primary_key(query, table).with_for_update()
+    rows = _inserted.run(connection, ids=[key.name for key in free])
     # PostgreSQL's snapshot can show a key's former row beside the new one.
     asked = {(key.name, key.owner) for key in free}
-    return dict(sorted(((name, owner) for name, owner in connection.execute(query)), key=asked.__contains__))
+    return dict(sorted(map(tuple, rows), key=asked.__contains__))
+
+
+@Statement
+def _listed(dialect: str) -> Executable:
+    return select(table.c.name, table.c.owner, table.c.expires_at).where(is_listed(table.c.name, dialect))
+
+
+@Statement
+def _inserted(dialect: str) -> Executable:
+    query = select(table.c.name, table.c.owner).where(is_listed(table.c.name, dialect))
+    # On MySQL only a locking read looks past the snapshot. The rows are locked already.
+    return by_primary_key(query, table).with_for_update() if dialect in ("mysql", "mariadb") else query
 
 
 def holders(connection: Connection, names: Sequence[str], now: float) -> dict[str, str]:

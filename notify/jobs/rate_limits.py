@@ -190,8 +190,8 @@ def give_back_turns(connection: Connection, progresses: Iterable[Mapping[str, An
 
 
 def peek(connection: Connection, key: str) -> Window:
-    stored = connection.scalar(select(table.c.state).where(table.c.name == digest(key)))
-    return _decode(stored or "{}")
+    [(_, stored, *_)] = _states.run(connection, ids=[digest(key)]) or [_NO_ROW]
+    return _decode(stored)
 
 
 @contextmanager

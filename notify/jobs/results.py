@@ -190,7 +190,9 @@ class ResultHandler(Handler[Result, Ending]):
 
     def __init__(self, app: Runtime) -> None:
         super().__init__(app)
-        self._starts = GroupCommit[Result](lambda started: app.store.transact(partial(_store_starts, started=started)))
+        self._starts = GroupCommit[Result, None](
+            lambda started: app.store.transact(partial(_store_starts, started=started))
+        )
 
     def prepare(self, attempts: Sequence[Attempt[Result]]) -> None:
         with self._runtime.store.read() as connection:

@@ -1,10 +1,13 @@
 import asyncio
+import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from sqlalchemy import event, select
 
 from notify import Fail, MissingModel, Release, Retry, UnknownOutcome, current_job
 from notify.jobs.envelope import Key
+from notify.jobs.execution.attempt import Attempt
 from notify.jobs.keys import take
 from notify.store import tables
 from tests.jobs.samples import AsyncTask, Task, everything_stored, failures, ran, rows, script, seen, waits
@@ -162,6 +165,43 @@ def test_at_most_once_commits_its_mark_first_and_heeds_a_dead_workers(app, task)
     app.failed.retry(id)
     app.drain()
     assert ran == ["first", "cut off"]
+
+
+@pytest.mark.databases
+def test_a_dead_workers_mark_fails_only_its_own_job_among_those_that_start_together(app):
+    ids = [Task(str(number)).dispatch(at_most_once=True).id for number in range(20)]
+    app.store.transact(lambda connection: take(connection, Key(f"started:{ids[3]}", "dead", 1e9), app.clock.now()))
+    app.drain()
+    assert sorted(map(int, ran)) == [number for number in range(20) if number != 3]
+    assert ([job.id for job in app.failed.list()], rows(app, tables.keys)) == ([ids[3]], [])
+
+
+def test_a_traceback_starts_at_the_jobs_caller_unless_the_library_is_at_fault(app, monkeypatch):
+    def functions_in(id):
+        return re.findall(r", in (\w+)", app.failed.get(id).traceback)
+
+    script["task"] = [ValueError()]
+    own = Task().dispatch(tries=1).id
+    app.drain()
+    assert functions_in(own) == ["in_thread", "handle"]
+
+    monkeypatch.setattr(Attempt, "begin", None)
+    ours = Task().dispatch(tries=1).id
+    app.drain()
+    assert {"run", "closing"} < set(functions_in(ours))
+
+
+def test_a_jobs_session_is_committed_once(app):
+    commits = []
+
+    def use_session(_job):
+        event.listen(session := current_job().session, "after_commit", commits.append)
+        session.execute(select(1))
+
+    script["task"] = [use_session]
+    Task().dispatch()
+    app.drain()
+    assert len(commits) == 1
 
 
 class Unprintable(Exception):

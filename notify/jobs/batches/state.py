@@ -6,13 +6,22 @@ from typing import Any, Literal, Union
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Connection, bindparam, delete, or_, select, update
+from sqlalchemy import Connection, Executable, bindparam, delete, or_, select, update
 
 from notify._util.clock import new_id
 from notify.jobs import keys
 from notify.jobs.envelope import Key, NewJob, dump, read_envelope
 from notify.store import tables
-from notify.store.dialects import PRUNE_STEP, by_primary_key, chunks, delete_listed, has_text, starts_with
+from notify.store.dialects import (
+    PRUNE_STEP,
+    Statement,
+    by_primary_key,
+    chunks,
+    delete_listed,
+    has_text,
+    is_listed,
+    starts_with,
+)
 from notify.store.tables import groups as table
 from notify.tenancy import tenant_text
 
@@ -103,10 +112,16 @@ class Group(Struct):
     finished_at: float | None = None
 
 
+_GROUP = select(table.c.is_batch, table.c.state, table.c.cancelled_at, table.c.finished_at).where(
+    table.c.id == bindparam("id")
+)
+_read_group, _lock_group = Statement(lambda _: _GROUP), Statement(lambda _: _GROUP.with_for_update())
+
+
 def read(connection: Connection, id: str, *, lock: bool = False) -> Group | None:
-    query = select(table.c.is_batch, table.c.state, table.c.cancelled_at, table.c.finished_at).where(table.c.id == id)
-    row = connection.execute(query.with_for_update() if lock else query).first()
-    return row and Group(id, bool(row[0]), msgspec.json.decode(row[1], type=GroupState), row[2], row[3])
+    for is_batch, stored, *times in (_lock_group if lock else _read_group).run(connection, id=id):
+        return Group(id, bool(is_batch), msgspec.json.decode(stored, type=GroupState), *times)
+    return None
 
 
 def starting_jobs(step: Step, *, in_chain: bool = False, followed: bool = False) -> Iterator[tuple[NewJob, bool]]:
@@ -174,15 +189,23 @@ def hasten(connection: Connection, path: Sequence[str], now: float, ids: Sequenc
 
 
 def cancelled_among(connection: Connection, ids: Collection[str]) -> set[str]:
-    query = select(table.c.id).where(table.c.cancelled_at.is_not(None))
-    return {id for chunk in chunks(ids) for id in connection.scalars(query.where(table.c.id.in_(chunk)))}
+    return {id for chunk in chunks(ids) for (id,) in _cancelled.run(connection, ids=chunk)}
+
+
+@Statement
+def _cancelled(dialect: str) -> Executable:
+    return select(table.c.id).where(table.c.cancelled_at.is_not(None), is_listed(table.c.id, dialect))
+
+
+# Not by a range, with which MySQL also waits for the row after it: perhaps of an uncommitted chain.
+_DELETE_STEP = delete(tables.steps).where(
+    tables.steps.c.chain_id == bindparam("chain"), tables.steps.c.position == bindparam("at")
+)
 
 
 def delete_steps(connection: Connection, chain_id: str, positions: Sequence[int]) -> None:
-    # Not by a range, with which MySQL also waits for the row after it: perhaps of an uncommitted chain.
-    one = delete(tables.steps).where(tables.steps.c.chain_id == chain_id, tables.steps.c.position == bindparam("at"))
     if positions:
-        connection.execute(one, [{"at": position} for position in positions])
+        connection.execute(_DELETE_STEP, [{"chain": chain_id, "at": position} for position in positions])
 
 
 def prune(connection: Connection, before: float) -> int:

@@ -1,20 +1,27 @@
 """This module locks, reads and saves the rows of chains and batches."""
 
+import sys
 from collections.abc import Sequence
 
 import msgspec
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import BigInteger, Connection, Executable, bindparam, insert, select
 
 from notify.jobs.batches import state
 from notify.jobs.batches.state import Group, GroupPlan, Step
 from notify.jobs.envelope import NewJob, dump
 from notify.store import tables
-from notify.store.dialects import delete_listed, upsert
+from notify.store.dialects import Statement, delete_listed, upsert
 
 Path = list[Group]
 """A path is a group with those around it, outermost first."""
 _steps = tables.steps
 _step_decoder = msgspec.json.Decoder(Step)
+
+
+@Statement
+def _first_steps(_dialect: str) -> Executable:
+    own = select(_steps.c.position, _steps.c.plan).where(_steps.c.chain_id == bindparam("chain"))
+    return own.order_by(_steps.c.position).limit(bindparam("limit", type_=BigInteger))
 
 
 class Tree:
@@ -39,13 +46,11 @@ class Tree:
             rows = [{"chain_id": plan.id, "position": place, "plan": dump(step)} for place, step in enumerate(later)]
             self._connection.execute(insert(_steps), rows)
 
-    def later_steps(self, chain: Group, limit: int | None = None, *, remove: bool) -> list[Step]:
-        own = _steps.c.chain_id == chain.id
-        query = select(_steps.c.position, _steps.c.plan).where(own).order_by(_steps.c.position).limit(limit)
-        rows = self._connection.execute(query).all()
+    def later_steps(self, chain: Group, limit: int = sys.maxsize, *, remove: bool) -> list[Step]:
+        rows = _first_steps.run(self._connection, chain=chain.id, limit=limit)
         if remove:
-            state.delete_steps(self._connection, chain.id, [row.position for row in rows])
-        return [_step_decoder.decode(row.plan) for row in rows]
+            state.delete_steps(self._connection, chain.id, [position for position, _ in rows])
+        return [_step_decoder.decode(plan) for _, plan in rows]
 
     def callback(self, group: Group, name: str) -> NewJob | None:
         callbacks = self._new_callbacks.get(group.id)

@@ -149,14 +149,13 @@ class Attempt(Struct, Generic[State], eq=False):
         self.checkpoint()
         if not self.envelope.policy.at_most_once:
             return
-        app, key = self.current.app, Key(self.start_mark, self.job.token, keys.UNTIL_RELEASED)
+        key = Key(self.start_mark, self.job.token, keys.UNTIL_RELEASED)
         self.current.job_session.commit()  # on SQLite, what a middleware has written would block the mark
         self.current.held_keys.append((self.start_mark, self.job.token))
         try:
-            with app.store.write() as connection:
-                first = keys.take(connection, key, app.clock.now())
+            owners = self.handler.start_marks.write(key)
         except StoreError as error:
             raise Release(str(error)) from None
-        if not first:
+        if owners.get(key.name) != key.owner:
             raise Fail("An earlier attempt was cut off with an unknown outcome, and at_most_once forbids a repeat.")
         self.checkpoint()
