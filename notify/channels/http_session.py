@@ -18,17 +18,34 @@ from notify.channels.http import IDLE_SECONDS, MALFORMED, HttpReply, NoReply, Se
 _CONNECT_SECONDS = 10.0
 _LONGEST_REPLY = 1024 * 1024
 _CHUNK = 256 * 1024
+_MOST_KEPT_HOSTS = 100
 _before_write: ContextVar[Callable[[], None]] = ContextVar("notify_before_write")
 
 
 class _Connector(aiohttp.TCPConnector):
     """The connector hands out no connection that the server has closed, and tells when a request is to be written."""
 
-    async def connect(self, *args: Any, **options: Any) -> Connection:
-        while _was_dropped(connection := await super().connect(*args, **options)):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._last_used: dict[object, float] = {}
+
+    async def connect(self, req: aiohttp.ClientRequest, *args: Any, **options: Any) -> Connection:
+        while _was_dropped(connection := await super().connect(req, *args, **options)):
             connection.close()
+        if not self._keeps(req.connection_key) and connection.protocol is not None:
+            connection.protocol.force_close()
         _before_write.get()()
         return connection
+
+    def _keeps(self, host: object) -> bool:
+        """aiohttp has no limit on idle connections, so webhooks to many hosts would use up the process's files."""
+        now = time.monotonic()
+        if host not in self._last_used:
+            self._last_used = {other: at for other, at in self._last_used.items() if now - at < IDLE_SECONDS}
+            if len(self._last_used) >= _MOST_KEPT_HOSTS:
+                return False
+        self._last_used[host] = now
+        return True
 
 
 def _was_dropped(connection: Connection) -> bool:

@@ -5,6 +5,7 @@ from ipaddress import ip_network
 import pytest
 import trustme
 
+from notify.channels import http_session
 from notify.channels.base import Delivery
 from notify.channels.http import HttpClient, HttpReply, NoReply, deadline_in
 from tests.support.http_stand_in import HttpStandIn, Reply
@@ -55,6 +56,25 @@ def test_a_connection_dropped_while_the_loop_was_busy_gets_no_request(scheme, tm
         assert run(client, scenario()) == (HttpReply(200, b"hello"), True)
     assert (len(server.requests), server.connections) == (3, 2)
     assert not any("Cookie" in request.headers for request in server.requests)
+
+
+def test_connections_are_kept_for_only_so_many_hosts(monkeypatch):
+    monkeypatch.setattr(http_session, "_MOST_KEPT_HOSTS", 1)
+    monkeypatch.setattr(http_session, "IDLE_SECONDS", 600)
+    client = HttpClient()
+
+    async def connections_after(*servers):
+        for server in servers:
+            assert await post(client, f"http://127.0.0.1:{server.port}/") == (HttpReply(200, b"hello"), True)
+        return first.connections, second.connections
+
+    async def scenario():
+        assert await connections_after(first, second, first, second) == (1, 2)
+        monkeypatch.setattr(http_session, "IDLE_SECONDS", 0)  # the first host gives up its place
+        assert await connections_after(second, second) == (1, 3)
+
+    with Echo() as first, Echo() as second:
+        run(client, scenario())
 
 
 @pytest.mark.parametrize(("reads", "size", "read"), [(True, 300_000, 300_000), (True, 2**21, 2**20), (False, 5, 0)])
