@@ -115,6 +115,10 @@ def checked_link(url: object, extra_schemes: Collection[str] = ()) -> str:
 
 
 def json_data(message: Any, delivery: Delivery) -> Any:
+    return msgspec.json.decode(json_bytes(message, delivery))
+
+
+def json_bytes(message: Any, delivery: Delivery) -> bytes:
     source = f"{delivery.class_name or delivery.notification}.to_{delivery.channel}"
     if not (isinstance(message, Mapping | BaseModel) or is_dataclass(message)):
         raise RenderError(f"{source} must return a dict, not a {type(message).__name__}.")
@@ -124,7 +128,7 @@ def json_data(message: Any, delivery: Delivery) -> Any:
         raise RenderError(f"{source} must return JSON values: {error}.") from None
     if len(data) > MAX_BYTES:
         raise RenderError(f"{source} returned over 1 MiB. Send ids, and keep the data elsewhere.")
-    return msgspec.json.decode(data)
+    return data
 
 
 def _plain(value: object) -> object:

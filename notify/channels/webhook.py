@@ -28,7 +28,7 @@ from notify.channels.http import (
     time_allowed,
     unconfirmed,
 )
-from notify.channels.text import json_data
+from notify.channels.text import json_bytes
 from notify.errors import ConfigurationError, Fail, InvalidRoute, NotConfigured, Retry
 
 if TYPE_CHECKING:
@@ -72,10 +72,8 @@ class WebhookChannel(Channel):
 
     def compose(self, route: object, message: object, delivery: Delivery, /) -> str:
         _checked(route)
-        sent_at = moment(delivery.created_at)
-        return msgspec.json.encode(
-            {"type": delivery.notification, "timestamp": sent_at, "data": json_data(message, delivery)}
-        ).decode()
+        sent_at, data = moment(delivery.created_at), msgspec.Raw(json_bytes(message, delivery))
+        return msgspec.json.encode({"type": delivery.notification, "timestamp": sent_at, "data": data}).decode()
 
     async def send(self, route: object, body: str, delivery: Delivery, /) -> Receipt:
         delivery.may_have_sent = False

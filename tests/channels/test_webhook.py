@@ -3,10 +3,12 @@ import socket
 from base64 import b64encode
 from ipaddress import ip_network
 
+import msgspec
 import pytest
 from standardwebhooks import Webhook
 
 from notify import ConfigurationError, Recipient, WebhookRoute
+from notify.channels.base import Delivery
 from notify.channels.http import is_permitted
 from notify.channels.webhook import WebhookChannel
 from notify.jobs.keys import digest
@@ -194,3 +196,10 @@ def test_without_a_secret_nothing_goes_unsigned(make_app, receiver):
 def test_the_sandbox_keeps_it(make_app, receiver):
     send(app := make_app(), receiver.url)
     assert json.loads(app.sandbox.messages("webhook")[0].text)["data"] == {"text": "héllo"}
+
+
+def test_the_data_is_encoded_once_and_not_read_back(monkeypatch):
+    monkeypatch.delattr(msgspec.json, "decode")
+    channel, data = WebhookChannel(secret=SECRET, allowed=()), {"rows": [{"é": 1.5}, None]}
+    body = channel.compose("https://example.com/hook", data, Delivery("d1", "n1", "Note", "webhook"))
+    assert json.loads(body)["data"] == data
