@@ -156,6 +156,8 @@ def _filled(source: str, values: list[str]) -> str:
 
 
 _WHOLE = re.compile(r"<[^<>]*>|&(?:amp|lt|gt);")
+_INSIDE = "\ud800"
+"""This masks a character of a link or an entity after which no cut may fall. No text that is sent holds it."""
 _FENCE = "```"
 _JOINERS = "\u200d\u00ad"
 
@@ -208,13 +210,14 @@ def _cut(text: str, limit: int) -> int:
     end = len(text[:limit].encode("utf-16-le")[: 2 * limit].decode("utf-16-le", errors="ignore"))
     if end == len(text):
         return end
-    inside = {index for found in _WHOLE.finditer(text, 0, 2 * limit) for index in range(found.start() + 1, found.end())}
-    places = [index for index in range(end, 0, -1) if index not in inside]
-    late = [index for index in places if index > end // 2]
+    masked = _WHOLE.sub(lambda found: _INSIDE * (len(found[0]) - 1) + ">", text[: 2 * limit])
     for separator in "\n ":
-        if place := next((index for index in late if text[index - 1] == separator), None):
+        if place := masked.rfind(separator, end // 2, end) + 1:
             return place
-    return next((index for index in late if not _clings(text[index - 1], text[index])), places[0])
+    for place in range(end, end // 2, -1):
+        if masked[place - 1] != _INSIDE and not _clings(text[place - 1], text[place]):
+            return place
+    return len(masked[:end].rstrip(_INSIDE)) or end
 
 
 def _clings(before: str, after: str) -> bool:

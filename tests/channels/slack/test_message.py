@@ -213,6 +213,19 @@ def test_cuts_fall_between_whole_things(text, limit):
         assert re.fullmatch(f"({'|'.join(map(re.escape, ATOMS))})*", piece)
 
 
+@pytest.mark.parametrize(
+    ("text", "first"),
+    [
+        ("aaaaaaaaaaa\nbb cc dddddddd", "aaaaaaaaaaa\n"),
+        ("aa\nbbbbbbbb <a:b|c d\ne>ff", "aa\nbbbbbbbb "),
+        ("aa<a:bbbbbbbbbbb|c d>e", "aa"),
+        ("a" * 19 + "<bbb", "a" * 19 + "<"),
+    ],
+)
+def test_a_cut_prefers_a_late_line_then_a_word_and_spares_links(text, first):
+    assert split(text, 20)[0] == first
+
+
 def test_the_overall_limit():
     assert len(compose("a" * 100_000).posts) == 25
     for too_much in (
