@@ -6,10 +6,9 @@ import time
 from binascii import b2a_base64, b2a_qp
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from email.base64mime import header_encode
-from email.header import Header
+from email import base64mime, quoprimime
 from email.utils import formatdate
-from functools import lru_cache
+from functools import cache, lru_cache
 from hashlib import sha256
 from urllib.parse import quote
 
@@ -239,7 +238,7 @@ def _mailbox(mailbox: Mailbox) -> str:
         phrase = '"' + name.replace("\\", "\\\\").replace('"', '\\"') + '"'
     else:
         # One word however long, as `formataddr` writes it: some readers put a space between a name's words.
-        phrase = "\r\n ".join(header_encode(piece.encode(), "utf-8") for piece in _NAME_PIECES.findall(name))
+        phrase = "\r\n ".join(base64mime.header_encode(piece.encode(), "utf-8") for piece in _NAME_PIECES.findall(name))
     gap = " " if len(phrase) + len(mailbox.address) < _LINE - len("Reply-To:  <>") else "\r\n "
     return f"{phrase}{gap}<{mailbox.address}>"
 
@@ -261,9 +260,25 @@ def _text_header(name: str, value: str) -> str:
     return "\r\n".join(lines)
 
 
-@lru_cache(maxsize=256)
 def _encoded_words(name: str, value: str) -> str:
-    return Header(value, "utf-8", header_name=name[:40]).encode(linesep="\r\n", maxlinelen=76)
+    """The words are those of `email.header.Header`, which measures a whole line again for each character."""
+    data, empty = value.encode(), len("=?utf-8?q??=")
+    quoted = quoprimime.header_encode(data, "utf-8")[empty - 2 : -2].encode()
+    is_quoted = len(quoted) <= base64mime.header_length(data)
+    rest, words = quoted if is_quoted else data, []
+    room = _BASE64_LINE - empty - len(f"{name[:40]}: ")
+    while rest:
+        piece = _whole_characters(room, is_quoted).findall(rest[: room + 2])[0]
+        words.append(f"=?utf-8?q?{piece.decode()}?=" if is_quoted else base64mime.header_encode(piece, "utf-8"))
+        rest, room = rest[len(piece) :], _BASE64_LINE - empty - len(" ")
+    return "\r\n ".join(words)
+
+
+@cache
+def _whole_characters(room: int, is_quoted: bool) -> re.Pattern[bytes]:
+    if is_quoted:
+        return re.compile(rb"\A.{1,%d}(?<!=)(?<!=.)(?!=[89AB])" % room)
+    return re.compile(rb"(?s)\A.{1,%d}(?![\x80-\xbf])" % (room // 4 * 3))
 
 
 @lru_cache(maxsize=1)

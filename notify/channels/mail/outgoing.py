@@ -136,6 +136,7 @@ def _validated(text: str) -> str:
     return _validated_fully(local, domain)
 
 
+@lru_cache(maxsize=1024)  # a delivery asks at each of its steps
 def _validated_fully(local: str, domain: str) -> str:
     from email_validator import EmailNotValidError, validate_email
 

@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import email_validator
 import pytest
 from hypothesis import given
@@ -108,3 +110,11 @@ def test_whatever_passes_is_safe_in_a_command(before, inside, after):
         return
     assert mailbox.address.count("@") == 1
     assert not set(mailbox.address) & set('<>" ,\\\r\n\0\u2028')
+
+
+def test_an_international_address_is_validated_once_for_all_steps(monkeypatch):
+    outgoing._validated_fully.cache_clear()
+    monkeypatch.setattr(email_validator, "validate_email", validate := Mock(wraps=email_validator.validate_email))
+    for _ in range(3):
+        assert mailboxes_in(("ada@müller.de", "Ada")) == [Mailbox("ada@xn--mller-kva.de", "Ada")]
+    assert validate.call_count == 1

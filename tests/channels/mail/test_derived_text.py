@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from notify.channels.mail.render import css, plain_text
 from notify.channels.mail.render.compiled import CompiledCache
 from notify.channels.mail.render.plain_text import TextWriter
 from notify.channels.mail.render.shapes import finish
@@ -92,3 +93,14 @@ LINK = '<a href="https://example.com/a">Ada<br>Leeds</a>'
 )
 def test_each_line_of_a_table_or_link_is_indented_in_a_quote_or_list(html, text):
     assert text_of(html, CompiledCache()) == text
+
+
+def test_new_shapes_of_one_design_share_the_work_on_its_css():
+    cache, caches = CompiledCache(), (css._kept_rules, plain_text._hides)
+
+    def misses_after(rows):
+        finish("<style>p{color:red} a:hover{color:blue}</style>" + "<p>Tea</p>" * rows, cache)
+        return [each.cache_info().misses for each in caches]
+
+    assert misses_after(1) == misses_after(2)
+    assert cache.info().misses == 2

@@ -1,7 +1,7 @@
 import email
 import email.policy
 import re
-from email.header import decode_header, make_header
+from email.header import Header, decode_header, make_header
 
 import pytest
 from hypothesis import example, given
@@ -148,6 +148,13 @@ def test_a_long_token_stays_whole_and_unencoded(name):
     token = f"<{'a' * 700}@example.com>"
     raw, _ = built(headers=[(name, f"{token} {token}")])
     assert f"\r\n{name}: {token}\r\n {token}\r\n".encode() in raw
+
+
+@given(st.text("a =?_8ü請😀", max_size=80), st.sampled_from(["", "a" * 300]), st.integers(1, 50))
+def test_encoded_words_are_those_of_the_standard_library(text, padding, name_length):
+    name, value = "X" * name_length, f"é{text}{padding}é"
+    expected = Header(value, "utf-8", header_name=name[:40]).encode(linesep="\r\n", maxlinelen=76)
+    assert mime._encoded_words(name, value) == expected
 
 
 def test_long_subjects_are_folded():

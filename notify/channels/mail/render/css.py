@@ -1,6 +1,7 @@
 """This module inlines a mail's CSS, and keeps in `<style>` the rules that cannot be inlined."""
 
 import re
+from functools import lru_cache
 
 import css_inline
 
@@ -58,6 +59,7 @@ def inline_css(html: str, *, keep_unused: bool) -> str:
     return _DOCTYPE.sub(lambda _: doctype[0], inlined, count=1) if doctype else inlined
 
 
+@lru_cache(maxsize=32)  # the shapes of one theme or design mostly leave the same rules
 def _kept_rules(css: str, is_conditional: bool, keep_unused: bool) -> str:
     """Make the rules for a state or a screen `!important`, without which the inlined ones would always win."""
     pieces: list[str] = []

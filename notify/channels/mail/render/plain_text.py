@@ -76,6 +76,7 @@ _HIDDEN = re.compile(
     r"|^(?=.*overflow(?:-y)?\s*:\s*hidden).*(?<![\w-])(?:max-)?(?:height|width)\s*:\s*0(?![.\d]*[1-9])",
     re.IGNORECASE | re.DOTALL,
 )
+_hides = lru_cache(maxsize=256)(_HIDDEN.search)  # a design repeats its long styles in every row
 _BLANK = re.compile(r"[\s\xad\u034f\u200b-\u200d\u2060\ufeff]*")
 _COLUMN = re.compile(r"display\s*:\s*(?:inline-block|table-cell)", re.IGNORECASE)
 _RIGHT = re.compile(r"\b(right|end)\b")
@@ -113,7 +114,7 @@ class _Tree(HTMLParser):
         if len(self._open) > _MAX_DEPTH and self._open[-1].is_seen and tag not in VOID:
             self._open.pop()
         element = _Element(tag, {name: value or "" for name, value in attrs})
-        is_hidden = "hidden" in element.attributes or _HIDDEN.search(element.attributes.get("style", ""))
+        is_hidden = "hidden" in element.attributes or _hides(element.attributes.get("style", ""))
         element.is_seen = tag not in _UNSEEN and not is_hidden
         if element.is_seen:
             self._open[-1].children.append(element)
@@ -161,7 +162,8 @@ class TextWriter:
         run: list[str] = []
 
         def end_run() -> None:
-            paragraphs.append(_tidied("".join(run)))
+            if (text := "".join(run)).strip():
+                paragraphs.append(_tidied(text))
             run.clear()
 
         for child in parent.children:
