@@ -18,7 +18,7 @@ from notify._util.clock import Clock, Reading
 from notify._util.text import redact
 from notify.errors import StoreError, UsageError
 from notify.store import schema
-from notify.store.dialects import ServerNow, Statement, in_sqlite_transaction
+from notify.store.dialects import ServerNow, Statement, in_sqlite_transaction, skip_transaction
 from notify.store.engines import LOCK_WAIT, database_identity, engine_identity, plain_engine, store_engine, sync_url
 
 T = TypeVar("T")
@@ -87,8 +87,10 @@ class Store:
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
+        """Open a connection of the store's own. Its reads take no locks, and need not share a snapshot."""
         self.check_schema()
         with self._errors(), self.engine.connect() as connection:
+            skip_transaction(connection)
             yield connection
 
     def write_alone(self, work: Callable[[Connection], T]) -> T:

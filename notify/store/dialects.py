@@ -47,6 +47,7 @@ T = TypeVar("T")
 S = TypeVar("S", bound=Select[*tuple[Any, ...]] | Update)
 AnyRow = Row[*tuple[Any, ...]]
 PRUNE_STEP = 500
+_OWN_OPTIONS = {"isolation_level"}
 _MOST_SQLITE_VALUES = 999
 """SQLite before 3.32 takes no more values in one statement."""
 
@@ -146,7 +147,7 @@ class _Compiled:
 
 
 def _execute(connection: Connection, text: str, parameters: list[Any]) -> Sequence[Any]:
-    if connection.get_execution_options() or connection.dispatch.before_cursor_execute:
+    if connection.get_execution_options().keys() - _OWN_OPTIONS or connection.dispatch.before_cursor_execute:
         # A user's connection has hooks that must see each statement.
         result = connection.exec_driver_sql(text, parameters)
         return result.all() if result.returns_rows else ()
@@ -181,6 +182,14 @@ def is_mysql(connection: Connection) -> bool:
 
 def in_sqlite_transaction(connection: Connection) -> bool:
     return bool(connection.connection.driver_connection.in_transaction)  # type: ignore[union-attr]
+
+
+def skip_transaction(connection: Connection) -> None:
+    """Spare reads the round trips of BEGIN and ROLLBACK. Other drivers would spend as many on the switch."""
+    driver: Any = connection.connection.driver_connection
+    # A pool's hook of the user's may have begun one already, to set the search path.
+    if connection.dialect.driver == "psycopg" and not driver.pgconn.transaction_status:
+        connection.execution_options(isolation_level="AUTOCOMMIT")
 
 
 def by_primary_key(statement: S, table: Table) -> S:

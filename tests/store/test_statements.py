@@ -2,12 +2,16 @@
 
 import math
 import sqlite3
+from contextlib import closing
 from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
-from sqlalchemy import Column, Integer, MetaData, NullPool, Table, bindparam, create_engine, exists, select, text
+from sqlalchemy import Column, Integer, MetaData, NullPool, Table, bindparam, create_engine, event, exists, select, text
 
 from notify import StoreError
+from notify.jobs.envelope import Key
+from notify.jobs.keys import holders, take
+from notify.store.database import Store
 from notify.store.dialects import Statement, delete_listed, insert_rows, is_listed, upsert
 from notify.store.tables import controls, keys, workers
 from notify.worker.maintenance import limit_idle_transactions
@@ -121,3 +125,20 @@ def test_many_rows_fit_the_999_values_of_sqlite_before_3_32():
         connection.connection.driver_connection.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
         insert_rows(connection, wide, [dict.fromkeys(wide.c.keys(), number) for number in range(250)])
         assert connection.scalars(select(wide.c.m)).all() == list(range(250))
+
+
+@pytest.mark.databases("postgres")
+@pytest.mark.parametrize("has_hook", [False, True])
+def test_a_read_begins_no_transaction_and_a_write_after_it_does(app, database_url, has_hook):
+    engine = create_engine(database_url, pool_size=1, max_overflow=0)
+    if has_hook:
+        event.listen(engine, "checkout", lambda driver, *_: driver.execute("SET LOCAL search_path = public"))
+    with closing(Store(engine)) as store:
+        with store.read() as connection:
+            assert holders(connection, ["lock"], 0) == {}
+            assert connection.connection.driver_connection.info.transaction_status.name == (
+                "INTRANS" if has_hook else "IDLE"
+            )
+        with pytest.raises(ZeroDivisionError):
+            store.write_alone(lambda connection: take(connection, Key("lock", "me", 60), 0) / 0)
+        assert store.read_alone(lambda connection: holders(connection, ["lock"], 0)) == {}
