@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import NullPool, create_engine, event, select, text
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session, async_sessionmaker, create_async_engine
-from sqlalchemy.orm import Session, joinedload, scoped_session, selectinload, sessionmaker, subqueryload
+from sqlalchemy.orm import Session, registry, relationship, scoped_session, sessionmaker
 
 from notify import ConfigurationError, Fail, Job, PayloadError, configure
 from tests.orm.zoo import Device, Guest, Handle, Manager, Person, Seat, Team, WhoAmI
@@ -42,19 +42,31 @@ def test_keys_of_every_shape_and_inheritance(app, zoo, save, push):
 
 
 @pytest.mark.databases
-@pytest.mark.parametrize("eagerly", [joinedload, selectinload, subqueryload])
-def test_an_eager_load_follows_the_numbers_of_each_claim(make_app, engine, zoo, save, eagerly):
+@pytest.mark.parametrize("lazy", ["joined", "selectin", "subquery"])
+def test_an_eager_relationship_follows_the_numbers_of_each_claim(app, zoo, save, lazy):
+    class Squad:
+        pass
+
+    people = relationship(Person, lazy=lazy, viewonly=True)
+    (mappings := registry()).map_imperatively(Squad, Team.__table__, properties={"people": people})
     save(*(Team(id=id, people=[Person(id=id * 10)]) for id in (1, 2, 3)))
+    try:
+        for ids in ([1, 2], [3]):
+            found = app.orm.load(Squad, [(id,) for id in ids]).values()
+            assert {each.id: [person.id for person in each.people] for each in found} == {id: [id * 10] for id in ids}
+    finally:
+        mappings.dispose()
 
-    @event.listens_for(sessions := sessionmaker(engine), "do_orm_execute")
-    def with_people(state):
-        if not state.is_relationship_load:
-            state.statement = state.statement.options(eagerly(Team.people))
 
-    app = make_app(session_factory=sessions)
-    for ids in ([1, 2], [3]):
-        teams = app.orm.load(Team, [(id,) for id in ids]).values()
-        assert {team.id: [person.id for person in team.people] for team in teams} == {id: [id * 10] for id in ids}
+@pytest.mark.databases("postgres")
+def test_a_listener_may_send_the_load_to_another_kind_of_database(make_app, engine, save):
+    save(User(id=1))
+
+    @event.listens_for(sessions := sessionmaker(create_engine("sqlite://")), "do_orm_execute")
+    def reroute(state):
+        state.bind_arguments["bind"] = engine
+
+    assert list(make_app(session_factory=sessions).orm.load(User, [(1,)])) == [(1,)]
 
 
 @pytest.mark.databases

@@ -29,15 +29,15 @@ def among(columns: Sequence[Any], keys: Sequence[Key]) -> ColumnElement[bool]:
 
 
 def models_among(session: Session, mapper: Mapper[Any], keys: Sequence[Key]) -> Sequence[Any]:
-    """Load the models with these keys, the usual ones faster. A session that picks its database may need an IN."""
-    [column, *others], numbers, dialect = mapper.primary_key, [key[0] for key in keys], None
+    """Load the models with these keys, the usual ones faster."""
+    [column, *others], numbers = mapper.primary_key, [key[0] for key in keys]
     is_usual = not others and isinstance(column.type, Integer) and set(map(type, numbers)) == {int}
-    if is_usual and type(session).get_bind is Session.get_bind and max(map(int.bit_length, numbers)) < 64:
-        with suppress(UnboundExecutionError):  # a `do_orm_execute` listener may name the database
-            dialect = session.get_bind(mapper).dialect.name
-    if dialect is None:
+    # Such a session may read the keys from an IN, or send the statement to another kind of database.
+    picks_database = type(session).get_bind is not Session.get_bind or session.dispatch.do_orm_execute
+    if picks_database or not is_usual or max(map(int.bit_length, numbers)) >= 64:
         return _models(session, select(mapper.class_).where(among(mapper.primary_key, keys)))
-    return session.scalars(_by_numbers(mapper, dialect), {_NUMBERS: numbers}).unique().all()
+    statement = _by_numbers(mapper, session.get_bind(mapper).dialect.name)
+    return session.scalars(statement, {_NUMBERS: numbers}).unique().all()
 
 
 @lru_cache(maxsize=256)
