@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import Connection, Executable, Table, delete, literal_column, select, union, update
+from sqlalchemy import Connection, Executable, Table, bindparam, delete, literal_column, select, union, update
 
 from notify._util.clock import id_floor
 from notify.context import current_app
@@ -103,6 +103,7 @@ def empty_jobs(connection: Connection, listed: Iterable[str], tombstone: Tombsto
         found = stored.where(job.id.in_(ids))
         if not tombstone.erased_at:  # the user's transaction may be long, and must not hold up a worker's leases
             found = found.where(job.leased_until == 0)
+        emptied, indexed = [], []
         for row in connection.execute(found.with_for_update(skip_locked=True)).all():
             with suppress(NotifyError):  # one that cannot be read is stopped when its turn comes
                 envelope, history = read_envelope(row.envelope), read_history(row.history)
@@ -112,11 +113,14 @@ def empty_jobs(connection: Connection, listed: Iterable[str], tombstone: Tombsto
                     envelope.body, envelope.blobs, history.errors = NO_BODY, None, []
                     envelope.details.pop("fallback", None)
                     history.progress = {k: v for k, v in history.progress.items() if k.startswith(OWN_NOTES)}
-                    emptied = {"envelope": dump(envelope), "history": dump(history), "recipient": None}
+                    texts = {"envelope": dump(envelope), "history": dump(history)}
                     due_at = min(row.due_at, tombstone.deleted_at)
-                    connection.execute(update(tables.jobs).where(job.id == row.id).values(due_at=due_at, **emptied))
+                    emptied.append({"job_id": row.id, "due_at": due_at, "recipient": None, **texts})
                     if addressees_in(envelope.details):
-                        addresses.erase(connection, [row.id])
+                        indexed.append(row.id)
+        if emptied:
+            connection.execute(update(tables.jobs).where(job.id == bindparam("job_id")), emptied)
+        addresses.erase(connection, indexed)
 
 
 class ForgetDeleted(Write, tag="forget_deleted"):

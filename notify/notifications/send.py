@@ -122,11 +122,11 @@ class SendCall(Fanout):
         queued, numbers = 0, count()
         try:
             for recipients in chunks:
-                self.planner.models_among(recipients, self._async_name)
+                models = self.planner.models_among(recipients, self._async_name)
                 if len(recipients) > 1:  # what one alone is sent is their own data, which `forget` must find
                     self.blob_owner = self.id
                 chunk, self.size = [], 0
-                for recipient in recipients:
+                for recipient in self._app.orm.refreshing(recipients, models):
                     if (plan := self.try_to_prepare(recipient, f"{self.id}-{next(numbers):08x}")) is not None:
                         chunk.append(plan)
                     if self.size > MOST_BYTES_A_WRITE:

@@ -94,6 +94,9 @@ class Orm(Protocol):
     def reading(self, model: Any) -> AbstractContextManager[object]:
         """The block may load the model's attributes, and leaves its session as it was."""
 
+    def refreshing(self, items: Sequence[T], models: Sequence[Any]) -> Iterable[T]:
+        """The items are yielded. Once the caller has read an expired one of `models`, the rest are loaded together."""
+
     def is_query(self, value: object) -> bool: ...
 
     def pages(

@@ -51,6 +51,17 @@ def test_forget_erases_one_recipient_and_stops_what_waits(app, push):
     assert push.messages == ["to 2", "afterwards"]
 
 
+def test_waiting_jobs_are_emptied_together(app):
+    for _ in range(5):
+        Customer(1).notify(Note("private"), delay=60)
+    statements = []
+    event.listen(app.store.engine, "before_cursor_execute", lambda *args: statements.append(args[2]))
+    app.forget(Customer(1))
+    assert sum(statement.startswith("UPDATE notify_jobs") for statement in statements) == 1
+    with app.store.read() as connection:
+        assert ["private" in each for each in connection.scalars(select(tables.jobs.c.envelope))] == [False] * 5
+
+
 def test_forget_takes_a_key_or_someone_who_is_not_stored(app, push):
     for recipient in (Customer(1), Recipient(push="pager")):
         recipient.notify(Note())

@@ -2,7 +2,8 @@ import asyncio
 import gc
 
 import pytest
-from sqlalchemy import insert, select
+from sqlalchemy import event, insert, select, text
+from sqlalchemy.orm import Session
 
 from notify import Notification, PartialSend, Recipient, UsageError, Via, asend_to_many, send_to_many
 from notify.context import current_app
@@ -36,6 +37,40 @@ def test_a_long_query_reaches_everyone_once_as_its_pages_grow(app, engine):
     with engine.connect() as connection:
         keys = connection.exec_driver_sql("SELECT recipient FROM notify_jobs").scalars().all()
     assert sorted(keys) == sorted(f"users:{id}" for id in range(1, 4502))
+
+
+class ByName(Note):
+    def via(self, user):
+        return [Via("push", route=user.name)]
+
+
+@pytest.fixture
+def expired(engine):
+    """Users as a commit leaves them, and the queries that then read their columns."""
+    with Session(engine) as session:
+        session.add_all(users := [User(id=id, name=f"user {id}") for id in range(1, 21)])
+        session.commit()
+        reads = []
+        event.listen(engine, "before_cursor_execute", lambda *call: "users.name" in call[2] and reads.append(call[2]))
+        yield session, users, reads
+
+
+@pytest.mark.parametrize(("note", "queries"), [(ByName(), 2), (Note(), 0)])
+def test_expired_recipients_are_loaded_together_if_they_are_read(app, expired, note, queries):
+    _, users, reads = expired
+    assert send_to_many(users, note).queued == 20
+    assert len(reads) == queries
+
+
+def test_loading_expired_recipients_keeps_their_changes_and_leaves_out_the_deleted(app, expired, push):
+    session, users, _ = expired
+    session.autoflush, users[5].name = False, "renamed"
+    session.execute(text("DELETE FROM users WHERE id = 20"))
+    with pytest.raises(PartialSend, match="left out users:20"):
+        send_to_many(users, ByName())
+    session.commit()
+    app.drain()
+    assert {route for route, _ in push.sent} == {"renamed", *(f"user {id}" for id in range(1, 20) if id != 6)}
 
 
 class Counting(Note):

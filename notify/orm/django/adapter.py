@@ -12,7 +12,7 @@ from django.db.models import Manager, Model, QuerySet
 from django.db.transaction import atomic
 
 from notify.errors import NotFound, PayloadError, StoreError, UsageError
-from notify.orm.base import DeletionListener, Key
+from notify.orm.base import DeletionListener, Key, T
 from notify.orm.callbacks import CommitCallback, Transaction, forwarded
 from notify.orm.django import async_queries, compat, homes, signals, transactions
 from notify.orm.django.databases import ask, split_table
@@ -115,6 +115,9 @@ class DjangoOrm:
 
     def reading(self, model: Any) -> AbstractContextManager[object]:
         return nullcontext()
+
+    def refreshing(self, items: Sequence[T], models: Sequence[Any]) -> Iterable[T]:
+        return items
 
     def is_query(self, value: object) -> bool:
         return isinstance(value, QuerySet | Manager)

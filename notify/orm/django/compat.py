@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import Context
+from contextvars import Context, ContextVar
 from functools import partial, wraps
 from gettext import NullTranslations
 from itertools import chain
@@ -15,8 +15,11 @@ from asgiref.sync import SyncToAsync, ThreadSensitiveContext, _restore_context
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Model, QuerySet
+from django.db.models.deletion import Collector
 from django.db.models.query import ModelIterable, RawModelIterable
 from django.utils.translation import trans_real
+
+_collector: ContextVar[Any] = ContextVar("notify_collector", default=None)
 
 
 def is_under_test() -> bool:
@@ -128,6 +131,28 @@ def after_bulk_create(listener: Callable[[list[Any], list[Any]], object]) -> Non
         return created
 
     QuerySet.bulk_create = bulk_create  # type: ignore[method-assign]
+
+
+def follow_deletes() -> None:
+    """Each delete is noted while it runs, for `deleted_with`."""
+    run = Collector.delete
+
+    @wraps(run)
+    def delete(self: Any) -> Any:
+        token = _collector.set(self)
+        try:
+            return run(self)
+        finally:
+            _collector.reset(token)
+
+    Collector.delete = delete  # type: ignore[method-assign]
+
+
+def deleted_with(model: Any) -> list[Any]:
+    """All of a class's rows are gone by its first `post_delete`, so that model stands for them. Any other is alone."""
+    collector = _collector.get()
+    models: list[Any] = collector and collector.data.get(type(model))
+    return models if isinstance(models, list) and models and models[0] is model else [model]
 
 
 def connect_first(signal: Any, receiver: Callable[..., object]) -> None:

@@ -42,6 +42,7 @@ def follow_models() -> None:
     compat.on_read(reading)
     compat.after_refresh(lambda model: _written([model], []))
     compat.after_bulk_create(_written)
+    compat.follow_deletes()
     signals.pre_save.connect(before_save, weak=False)
     compat.connect_first(signals.post_save, after_save)  # the user's receivers may send to the new model
 
@@ -74,17 +75,19 @@ def on_delete(cls: Any, listener: DeletionListener) -> None:
         if listener.cares(cls, connections[using].vendor == "sqlite"):
             vars(instance)[slot] = listener.name_of(instance)
 
-    def after(instance: Any, using: str, **_: Any) -> None:
-        if slot not in vars(instance):
-            return
+    def take_name(instance: Any, using: str) -> Any:
         name = vars(instance).pop(slot)
         if (origin := homes.last_used(using)) != homes.origin_of(instance):  # it was read somewhere else
             deleted = copy(instance)
             deleted._state.db, deleted._state.adding = using, False
             homes.note(deleted, origin)
             name = listener.name_of(deleted)
-        if name:
-            listener([name], JoinedAtomic(connections[using]) if is_open(connections[using]) else None)
+        return name
+
+    def after(instance: Any, using: str, **_: Any) -> None:
+        noted = [each for each in compat.deleted_with(instance) if slot in vars(each)]
+        if names := [name for each in noted if (name := take_name(each, using))]:
+            listener(names, JoinedAtomic(connections[using]) if is_open(connections[using]) else None)
 
     signals.pre_delete.connect(before, cls, weak=False)
     signals.post_delete.connect(after, cls, weak=False)

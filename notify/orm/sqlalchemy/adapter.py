@@ -14,7 +14,7 @@ from sqlalchemy.orm.attributes import instance_state
 
 from notify._util.aio import off_loop
 from notify.errors import NotFound, PayloadError, StoreError, UsageError
-from notify.orm.base import DeletionListener, JobSession, Key
+from notify.orm.base import DeletionListener, JobSession, Key, T
 from notify.orm.callbacks import Transaction, forwarded
 from notify.orm.homes import Place, shows_every_row
 from notify.orm.sqlalchemy import compat, homes, queries, transactions
@@ -221,6 +221,10 @@ class SqlAlchemyOrm:
     def reading(self, model: Any) -> AbstractContextManager[object]:
         session = instance_state(model).session
         return nullcontext() if session is None else queries.WithoutFlush(session)
+
+    def refreshing(self, items: Sequence[T], models: Sequence[Any]) -> Iterable[T]:
+        expired = {id(model): state for model in models if (state := instance_state(model)).expired}
+        return queries.refreshing(items, expired) if expired else items
 
     def is_query(self, value: object) -> bool:
         return isinstance(value, Select | Query)

@@ -1,17 +1,18 @@
 """A query for models is read a page at a time, through the session whose filters the caller would get."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import ColumnElement, Integer, Table, inspect, select, tuple_
 from sqlalchemy.exc import DBAPIError, UnboundExecutionError
-from sqlalchemy.orm import Mapper, Query, Session, aliased
+from sqlalchemy.orm import InstanceState, Mapper, Query, Session, aliased
 from sqlalchemy.orm.attributes import instance_state
 
 from notify.errors import TransactionError, UsageError
-from notify.orm.base import JobSession, Key
+from notify.orm.base import JobSession, Key, T
 from notify.orm.sqlalchemy import compat, homes
 from notify.orm.sqlalchemy.connection_hooks import Effect
 from notify.orm.sqlalchemy.open_transactions import idle_here, is_closed, open_here
@@ -59,6 +60,26 @@ def borrowing(job_session: JobSession) -> Iterator[Session]:
         raise
     if not had_connection:
         session.commit()
+
+
+def refreshing(items: Sequence[T], expired: dict[int, InstanceState[Any]]) -> Iterator[T]:
+    """`expired` lists states by their models' `id()`. Nothing is read for a caller that needs only the keys."""
+    for item in items:
+        yield item
+        if (state := expired.pop(id(item), None)) is not None and not state.expired:
+            _refresh(expired.values())
+            expired.clear()
+
+
+def _refresh(states: Iterable[InstanceState[Any]]) -> None:
+    """A query fills in the expired models that it finds. Any other loads itself when read, and raises its own error."""
+    groups: defaultdict[tuple[Session, Mapper[Any]], list[Key]] = defaultdict(list)
+    for state in states:
+        if state.key and state.identity_token is None and not state.modified and (session := state.session):
+            groups[session, state.mapper].append(state.key[1])
+    for (session, mapper), keys in groups.items():
+        with suppress(Exception), WithoutFlush(session):
+            _models(session, select(mapper).where(among_many(session, mapper, keys)))
 
 
 class Pager:

@@ -17,7 +17,7 @@ django.setup()
 from django.contrib.auth.models import User
 from django.core.management import call_command
 from django.db import Error, IntegrityError, connection, transaction
-from django.db.models.signals import post_save
+from django.db.models.signals import post_delete, post_save, pre_delete
 from django.test import override_settings
 from django.utils.functional import SimpleLazyObject
 from django.utils.safestring import mark_safe
@@ -58,6 +58,8 @@ from notify import (
 from notify.app import App
 from notify.context import current_app
 from notify.integrations.django.framework import Django
+from notify.notifications.forget import ForgetDeleted
+from notify.orm.django import compat
 from notify.orm.django.adapter import DjangoOrm
 from notify.store import tables
 
@@ -223,6 +225,37 @@ def test_deleting_a_recipient_forgets_it_unless_that_is_undone(ada):
     assert len(app.deliveries(recipient=key)) == 1
     ada.delete()
     assert app.deliveries(recipient=key) == []
+
+
+def test_recipients_that_are_deleted_together_are_forgotten_in_one_write(ada, monkeypatch):
+    gone = [Client.objects.create() for _ in range(3)]
+    send_to_many([ada, *gone], Told())
+    app.drain()
+    writes, record = [], app.enqueuer.record
+    monkeypatch.setattr(app.enqueuer, "record", lambda write, *others: writes.append(write) or record(write, *others))
+    Client.objects.filter(pk__gt=ada.pk).delete()
+    assert [len(write.recipients) for write in writes if isinstance(write, ForgetDeleted)] == [3]
+    assert [len(app.deliveries(recipient=each)) for each in (ada, *gone)] == [1, 0, 0, 0]
+
+
+def test_the_first_deleted_model_stands_for_the_others_of_its_own_delete():
+    inner, *outer = [Client.objects.create().pk for _ in range(3)]
+    seen = []
+
+    def before(instance, **_):
+        if instance.pk == outer[1]:
+            Client.objects.filter(pk=inner).delete()
+
+    def after(instance, **_):
+        ids = sorted(each.pk for each in compat.deleted_with(instance))
+        seen.append((ids, Client.objects.filter(pk__in=ids).exists()))
+
+    pre_delete.connect(before, Client)
+    post_delete.connect(after, Client)
+    Client.objects.filter(pk__in=outer).delete()
+    pre_delete.disconnect(before, Client)
+    post_delete.disconnect(after, Client)
+    assert seen == [([inner], False), (outer, False), (outer[:1], False)]
 
 
 def test_a_topic_follows_the_transaction_and_ends_with_its_model(ada):
