@@ -37,6 +37,9 @@ class JobService:
     def tag_cancelled(self, tag: str, transaction: Transaction | None) -> None:
         """The fake drops its jobs here. A queued job is checked by its worker."""
 
+    def tenant_forgotten(self, tenant: str) -> None:
+        """The fake drops the tenant's jobs here."""
+
     def dispatch(self, item: Job | Flow, session: Any, given: Mapping[str, Any]) -> Dispatched:
         with self._app.tenants.of_call(given):
             return self._dispatch(item, session, without_tenant(given))

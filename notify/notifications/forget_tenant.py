@@ -78,6 +78,7 @@ def forget_tenant(app: "App", tenant: TenantId) -> None:
     for start in keys.prefixes_of(tenant):
         repeat(delete_step, tables.keys, starts_with(tables.keys.c.name, start))
     app.notifier.forgotten([tenant_key(tenant)], text)
+    app.jobs.tenant_forgotten(text)
 
 
 def has_key_under(rows: Table, prefix: str) -> ColumnElement[bool]:

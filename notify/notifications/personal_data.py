@@ -7,7 +7,7 @@ import msgspec
 from sqlalchemy import ColumnElement, Connection, Table, and_, delete, select
 
 from notify.jobs import failed
-from notify.notifications import addresses, devices, forget, log, preferences, subscriptions
+from notify.notifications import addresses, devices, forget, log, preferences
 from notify.notifications.inbox import Inbox
 from notify.notifications.keying import required_key
 from notify.notifications.log import DeliveryRecord
@@ -88,7 +88,7 @@ class PersonalData:
         connection.execute(delete(tables.rates).where(tables.rates.c.recipient.in_(counted)))
 
     def export(self) -> dict[str, Any]:
-        def read(connection: Connection) -> dict[str, Any]:
+        def read_log(connection: Connection) -> list[dict[str, Any]]:
             records = log.newest(connection, [_log.recipient.in_(self._keys)], None)
             by_id = {record.id: record for record in (*records, *self._logged_by_address(connection))}
             copies = [
@@ -97,7 +97,9 @@ class PersonalData:
                 for record in log.indexed_under(connection, key, self._in_tenant(tables.deliveries), None)
                 if record.id not in by_id
             ]
-            deliveries = sorted([*map(_delivery, by_id.values()), *copies], key=itemgetter("id"), reverse=True)
+            return sorted([*map(_delivery, by_id.values()), *copies], key=itemgetter("id"), reverse=True)
+
+        def read_settings(connection: Connection) -> dict[str, Any]:
             choices = preferences.read_many(connection, [self._key, *self._address_keys])
             by_address = [
                 {"channel": channel, "address": address, **_choices(choices[key])}
@@ -106,8 +108,6 @@ class PersonalData:
             ]
             return {
                 "preferences": {**_choices(choices.get(self._key, preferences.NO_RULES)), "by_address": by_address},
-                "deliveries": deliveries,
-                "topics": [each for key in self._keys for each in subscriptions.topics_of(connection, key)],
                 # A token is left out, since whoever has it can register it as theirs.
                 "devices": [
                     {"id": each.id, "platform": each.platform, "registered_at": each.registered_at}
@@ -115,8 +115,14 @@ class PersonalData:
                 ],
             }
 
-        inbox = Inbox(self._app, self._key).all(limit=None, archived=None)
-        whole = {"recipient": self._key, "inbox": inbox, **self._app.store.query(read)}
+        app = self._app
+        whole = {
+            "recipient": self._key,
+            "inbox": Inbox(app, self._key).all(limit=None, archived=None),
+            "deliveries": app.store.query(read_log),
+            "topics": [each for key in self._keys for each in app.notifier.topics_of(key)],
+            **app.notifier.store.query(read_settings),
+        }
         return msgspec.json.decode(msgspec.json.encode(whole), type=dict[str, Any])
 
 

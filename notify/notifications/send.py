@@ -21,6 +21,7 @@ from notify.jobs.cancelling import CancelTag, subject_of
 from notify.jobs.enqueue import Enqueuer
 from notify.jobs.execution.outcome import describe
 from notify.jobs.options import Options, checked
+from notify.notifications import subscriptions
 from notify.notifications.delivery.now import deliver_now, refuse_queue_options
 from notify.notifications.devices import Devices
 from notify.notifications.fanout import Fanout
@@ -229,6 +230,9 @@ class Notifier:
 
     def topic_call(self, subject: Any, session: Any, async_name: str) -> TopicCall:
         return TopicCall(self._app, self, subject, session, async_name)
+
+    def topics_of(self, key: str) -> list[subscriptions.FollowedTopic]:
+        return self._app.store.query(lambda connection: subscriptions.topics_of(connection, key))
 
     def cancel_tag(self, tag: object, recipient: Any, session: Any) -> None:
         if not isinstance(tag, str):

@@ -3,10 +3,11 @@
 import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
+from itertools import count
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from msgspec import structs
@@ -15,6 +16,7 @@ from sqlalchemy import Connection, Engine, StaticPool, create_engine, delete, fa
 from notify._util.clock import moment
 from notify.channels.mail.outgoing import OutgoingMail, checked_mailbox
 from notify.context import current_app
+from notify.errors import UsageError
 from notify.i18n.locales import use_locale
 from notify.jobs.envelope import policy_of
 from notify.jobs.execution.attempt import Skip
@@ -28,7 +30,7 @@ from notify.notifications.forget_tenant import has_key_under
 from notify.notifications.keying import key_of
 from notify.notifications.notification import Notification
 from notify.notifications.plan import Plan, Planner
-from notify.notifications.recipients import Recipient
+from notify.notifications.recipients import Notifiable, Recipient
 from notify.notifications.subscriptions import TopicKey
 from notify.payload.classes import shown_name
 from notify.store import tables
@@ -132,35 +134,58 @@ class FakeSend(Generic[N]):
 
 
 class SendIndex:
-    """An index finds sends by their recipients, so that an assertion about many reads each send once."""
+    """An index finds sends by their recipients, so that an assertion reads only those that it is about."""
 
-    def __init__(self, sends: Iterable[FakeSend[Any]]) -> None:
-        self._sends = list(sends)
-        for send in self._sends:
-            send.copies.revive()
+    def __init__(self) -> None:
+        self._places: dict[FakeSend[Any], int] = {}
+        self._count = count()
+        self._named: defaultdict[tuple[str, object], list[FakeSend[Any]]] = defaultdict(list)
 
-    @cached_property
-    def _places(self) -> dict[tuple[str, object], list[int]]:
-        places: defaultdict[tuple[str, object], list[int]] = defaultdict(list)
-        for place, send in enumerate(self._sends):
-            places["object", id(send.recipient)].append(place)
-            # A model that was unsaved at the send may have a key by now.
-            if send.channels and (key := send.key or key_of(send.recipient)):
-                places["key", key].append(place)
-            for address in send.addresses:
-                places["address", address].append(place)
-        return places
+    def add(self, send: FakeSend[Any]) -> None:
+        self._places[send] = next(self._count)
+        for name in [("object", id(send.recipient)), ("key", send.key), *(("address", a) for a in send.addresses)]:
+            self._named[name].append(send)
 
-    def to(self, recipient: Any) -> list[FakeSend[Any]]:
-        """Return the sends to a recipient or a mail address, oldest first. None stands for anyone."""
-        if recipient is None or not self._sends:
-            return self._sends
-        names: list[tuple[str, object]]
-        if isinstance(recipient, str):
-            names = [("address", checked_mailbox(recipient).address.lower())]
-        else:
-            names = [("object", id(recipient)), ("key", key_of(recipient))]
-        return [self._sends[place] for place in sorted({n for name in names for n in self._places.get(name, ())})]
+    def remove(self, send: FakeSend[Any]) -> None:
+        self._places.pop(send, None)
+
+    def to(self, recipients: Sequence[Any]) -> Iterator[list[FakeSend[Any]]]:
+        """Yield the sends to each recipient or mail address, oldest first. None stands for anyone."""
+        saved_since: dict[str | None, list[FakeSend[Any]]] | None = None
+        for recipient in recipients:
+            if not (recipient is None or isinstance(recipient, Notifiable) or _is_address(recipient)):
+                raise UsageError(f"Pass a recipient or a mail address, not a {type(recipient).__name__}.")
+            if recipient is None or not self._places:
+                found = _revived(self._places)
+            elif isinstance(recipient, str):
+                found = self._under("address", checked_mailbox(recipient).address.lower())
+            else:
+                found = self._under("object", id(recipient))
+                if (key := key_of(recipient)) is not None:
+                    saved_since = self._keyless_by_key() if saved_since is None else saved_since
+                    found += [*self._under("key", key), *saved_since.get(key, ())]
+            yield sorted(set(found), key=self._places.__getitem__)
+
+    def _under(self, kind: str, name: object) -> list[FakeSend[Any]]:
+        return _revived(send for send in self._named.get((kind, name), ()) if send in self._places)
+
+    def _keyless_by_key(self) -> dict[str | None, list[FakeSend[Any]]]:
+        """A model that was unsaved at the send may have a key by now."""
+        by_key: defaultdict[str | None, list[FakeSend[Any]]] = defaultdict(list)
+        for send in self._under("key", None):
+            if send.channels:
+                by_key[key_of(send.recipient)].append(send)
+        return by_key
+
+
+def _is_address(given: object) -> bool:
+    return isinstance(given, str) and "@" in given
+
+
+def _revived(sends: Iterable[FakeSend[Any]]) -> list[FakeSend[Any]]:
+    for send in (listed := list(sends)):
+        send.copies.revive()
+    return listed
 
 
 def label_of(recipient: Any, key: str | None) -> str:

@@ -75,8 +75,11 @@ class Fake(Generic[T]):
             transaction.hold(CommitCallback(label, commit, discard, outermost=False))
 
     def _drop(self, record: T) -> None:
-        self._uncommitted.pop(id(record), None)
-        self._committed[:] = [each for each in self._committed if each is not record]
+        if self._uncommitted.pop(id(record), None) is None and record in self._committed:
+            self._committed.remove(record)
+
+    def _free_keys(self, prefixes: Sequence[str]) -> None:
+        self._keys -= {key for key in self._keys if key.startswith((*prefixes,))}
 
     def _sections(self) -> dict[str, Sequence[object]]:
         raise NotImplementedError

@@ -13,6 +13,7 @@ from notify.jobs.batches.state import Step, starting_jobs
 from notify.jobs.dispatch import JobService
 from notify.jobs.envelope import Key, NewJob, read_envelope
 from notify.jobs.job import Dispatched, Job
+from notify.jobs.keys import prefixes_of
 from notify.jobs.options import DEFAULT_TIMEOUT, DEFAULT_TRIES, JobOptions, checked
 from notify.jobs.planning import JobPlanner, check_job
 from notify.jobs.runtime import Runtime
@@ -135,6 +136,9 @@ class _FakeJobService(JobService):
     def tag_cancelled(self, tag: str, transaction: Transaction | None) -> None:
         self._fake.cancel_tag(self._app.tenants.key_parts(), tag, transaction)
 
+    def tenant_forgotten(self, tenant: str) -> None:
+        self._fake.forget_tenant(tenant)
+
     def dispatch_now(self, job: Job) -> Any:
         if self.uses_store(job):
             return super().dispatch_now(job)
@@ -175,7 +179,7 @@ class JobFake(Fake[_Dispatch]):
 
     def cancel_tag(self, tenant: tuple[str, ...], tag: str, transaction: Transaction | None) -> None:
         """What was dispatched before the call is dropped once its transaction has committed."""
-        own = [d for d in (*self._committed, *self._uncommitted.values()) if d.tenant == tenant and not d.immediate]
+        own = self._queued_in(tenant)
         # At once, since a later dispatch in the same transaction may take them.
         self._keys -= {key for dispatch in own for key, tags in dispatch.unique_keys if tag in tags}
 
@@ -193,6 +197,14 @@ class JobFake(Fake[_Dispatch]):
             cancel()
         else:
             transaction.hold(CommitCallback(None, cancel, restore, outermost=False))
+
+    def forget_tenant(self, tenant: str) -> None:
+        for dispatch in self._queued_in((tenant,)):
+            self._drop(dispatch)
+        self._free_keys(prefixes_of(tenant))
+
+    def _queued_in(self, tenant: tuple[str, ...]) -> list[_Dispatch]:
+        return [d for d in (*self._committed, *self._uncommitted.values()) if d.tenant == tenant and not d.immediate]
 
     def record_now(self, job: Job) -> None:
         self._keep(replace(_as_it_is_now(job, {}), immediate=True), [], None, describe(job))

@@ -7,6 +7,7 @@ from notify._util.text import suggestion
 from notify.context import current_app
 from notify.errors import UsageError
 from notify.jobs.batches.handle import Batch
+from notify.jobs.keys import idempotency_key, prefixes_of
 from notify.jobs.tombstones import FORGOTTEN
 from notify.notifications.delivery.now import raise_failures
 from notify.notifications.fanout import idempotency_keys
@@ -14,9 +15,8 @@ from notify.notifications.keying import key_of, unsaved_key
 from notify.notifications.mailable import Mailable
 from notify.notifications.notification import Notification
 from notify.notifications.plan import DryRunPlanner, Plan, PlannedDelivery, Planner
-from notify.notifications.recipients import Notifiable
 from notify.notifications.send import Notifier, SendCall
-from notify.notifications.subscriptions import TopicKey
+from notify.notifications.subscriptions import FollowedTopic, TopicKey
 from notify.notifications.topics import Topic, TopicCall
 from notify.orm.callbacks import CommitCallback, Transaction
 from notify.payload.classes import path_of
@@ -71,6 +71,9 @@ class _FakeNotifier(Notifier):
     def forgotten(self, keys: Collection[str], tenant: str | None = None) -> None:
         self._fake.forget(keys, tenant)
 
+    def topics_of(self, key: str) -> list[FollowedTopic]:
+        return self._fake.subscriptions.topics_of(self._app.orm, key)
+
     def topic_call(self, subject: Any, session: Any, async_name: str) -> TopicCall:
         call = FakeTopicCall(self._app, self, subject, session, async_name)
         call.fake = self._fake
@@ -103,8 +106,17 @@ class NotificationFake(Fake[FakeSend[Any]]):
     def __init__(self) -> None:
         self.store = MemoryStore()
         self.subscriptions = FakeSubscriptions()
+        self._index = SendIndex()
         super().__init__(Notifier, lambda app: _FakeNotifier(app, self))
         self._caps = FakeCaps(self._keys)
+
+    def _keep(self, record: FakeSend[Any], keys: Sequence[str], transaction: Transaction | None, label: str) -> None:
+        self._index.add(record)
+        super()._keep(record, keys, transaction, label)
+
+    def _drop(self, record: FakeSend[Any]) -> None:
+        self._index.remove(record)
+        super()._drop(record)
 
     def record(self, app: "App", planner: Planner, plan: Plan, transaction: Transaction | None) -> list[str]:
         """Record a queued send, and return the ids of its deliveries that are no duplicates."""
@@ -155,6 +167,8 @@ class NotificationFake(Fake[FakeSend[Any]]):
         """What was queued for these recipients or in this tenant is skipped, as a cancelled send is."""
         self.store.forget(keys, tenant)
         self.subscriptions.forget(keys, tenant)
+        own = [idempotency_key(key, "").name.rpartition(":")[0] for key in keys]
+        self._free_keys([*own, *(() if tenant is None else prefixes_of(tenant))])
         for send in (*self._committed, *self._uncommitted.values()):
             if send.tenant == (tenant,):
                 self._cancel(send, send.channels, FORGOTTEN)
@@ -193,7 +207,7 @@ class NotificationFake(Fake[FakeSend[Any]]):
 
     def digests(self, *, to: Any = None) -> list[FakeSend[Any]]:
         """Return what would go if every open digest fell due now. Each has its `items`."""
-        return digests_of(_matching(SendIndex(self._committed), Notification, to, None))
+        return digests_of(self.sent(to=to))
 
     @property
     def skipped(self) -> list[Skipped]:
@@ -207,7 +221,8 @@ class NotificationFake(Fake[FakeSend[Any]]):
     ) -> list[FakeSend[N]]: ...
     def sent(self, cls: Any = Notification, *, to: Any = None, where: Any = None) -> list[FakeSend[Any]]:
         """Return the sends, oldest first. A `Mailable` class also finds those whose `to_mail` returned one."""
-        return _matching(SendIndex(self._committed), cls, to, where)
+        [sends] = self._index.to([to])
+        return _matching([send for send in sends if id(send) not in self._uncommitted], cls, where)
 
     def assert_sent_to(
         self,
@@ -220,9 +235,9 @@ class NotificationFake(Fake[FakeSend[Any]]):
     ) -> None:
         """`recipient` may be a list of them. `channels` is the exact set."""
         __tracebackhide__ = True
-        indexes = self._indexes()
-        for one in _each(recipient):
-            self._assert(indexes, cls, one, channels, where, times)
+        each = _each(recipient)
+        for one, sends in zip(each, self._index.to(each), strict=True):
+            self._assert(sends, cls, one, channels, where, times)
 
     def assert_not_sent_to(
         self,
@@ -246,18 +261,16 @@ class NotificationFake(Fake[FakeSend[Any]]):
 
     def assert_sent_times(self, cls: type[Notification], times: int) -> None:
         __tracebackhide__ = True
-        self._assert(self._indexes(), cls, None, None, None, times)
+        [sends] = self._index.to([None])
+        self._assert(sends, cls, None, None, None, times)
 
     def assert_count(self, count: int) -> None:
         __tracebackhide__ = True
         self.assert_sent_times(Notification, count)
 
-    def _indexes(self) -> list[SendIndex]:
-        return [SendIndex(self._committed), SendIndex(self._uncommitted.values())]
-
     def _assert(
         self,
-        indexes: list[SendIndex],
+        sends: list[FakeSend[Any]],
         cls: type[N],
         to: Any,
         channels: Collection[str] | None,
@@ -274,13 +287,13 @@ class NotificationFake(Fake[FakeSend[Any]]):
                 return True
             return not set(channels).isdisjoint(send.channels) if times == 0 else set(channels) == set(send.channels)
 
-        found, undecided = ([*filter(fits, _matching(sends, cls, to, where))] for sends in indexes)
+        waits = [id(send) in self._uncommitted for send in _matching(sends, cls, where) if fits(send)]
         what = f"{'a notification' if cls is Notification else cls.__name__} to be sent {how_often(times)}"
         if to is not None:
             what += f" to {to if isinstance(to, str) else label_of(to, key_of(to))}"
         if channels is not None:
             what += f" by {'any of' if times == 0 else 'exactly'} {', '.join(channels)}"
-        self._expect(len(found), len(undecided), times, what + (" matching `where`" if where else ""))
+        self._expect(waits.count(False), waits.count(True), times, what + (" matching `where`" if where else ""))
 
     def _sections(self) -> dict[str, Any]:
         skipped = [
@@ -297,14 +310,12 @@ def _keys_of(planner: Planner, plan: Plan) -> dict[str, str]:
     return {id: key.name for id, planned in plan.deliveries.items() for key in idempotency_keys(plan, planned, path)}
 
 
-def _matching(sends: SendIndex, cls: Any, to: Any, where: Any) -> list[Any]:
+def _matching(sends: Sequence[FakeSend[Any]], cls: Any, where: Any) -> list[Any]:
     # A mistaken argument must not let a negative assertion pass.
     if not (isinstance(cls, type) and issubclass(cls, Notification)):
         raise UsageError(f"Pass a Notification class, not a {type(cls).__name__}; to look at its fields, use where=.")
-    if not (to is None or isinstance(to, Notifiable) or (isinstance(to, str) and "@" in to)):
-        raise UsageError(f"Pass a recipient or a mail address, not a {type(to).__name__}.")
     found = []
-    for send in sends.to(to):
+    for send in sends:
         mail = send.messages.get("mail")
         subject = mail if isinstance(mail, cls) and issubclass(cls, Mailable) else send.notification
         if send.channels and isinstance(subject, cls) and (not where or where(subject)):

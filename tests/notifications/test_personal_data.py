@@ -232,6 +232,47 @@ def test_the_fake_forgets_as_the_store_does(tenants, push, whom):
     assert {skip.reason for skip in fake.skipped} == {"forgotten"}
 
 
+def test_an_export_under_the_fake_has_what_the_test_has_set(app):
+    def story():
+        customer = Customer()
+        customer.notification_preferences.disable(channel="mail")
+        customer.devices.add("apns", "a" * 64)
+        for name in ("left", "kept", "kept"):
+            Topic(name).subscribe([customer, Customer(2)])
+        Topic("left").unsubscribe(customer)
+        data = app.export(customer)
+        return data["preferences"], [each["id"] for each in data["devices"]], [each["name"] for each in data["topics"]]
+
+    with Notification.fake():
+        faked = story()
+    assert faked == story()
+    assert faked[2] == ["kept"]
+    with Notification.fake():
+        data = app.export(Customer())
+    assert (data["preferences"]["rules"], data["devices"], data["topics"]) == ([], [], [])
+
+
+@pytest.mark.parametrize(("how", "queued_again"), [("forget", [1, 0, 0, 0]), ("forget_tenant", [1, 1, 1, 1])])
+def test_forgetting_frees_the_same_keys_under_the_fakes(make_app, how, queued_again):
+    app = make_app(tenancy=Tenancy(current=org.get, enter=inside))
+
+    def send(tenant):
+        with inside(tenant):
+            calls = [each.notify(Note(), idempotency_key="a") for each in (Customer(1), Customer(2), Topic("news"))]
+            return [call.queued for call in (*calls, Work(tenant).dispatch(idempotency_key="a"))]
+
+    def story():
+        assert send("acme") == send("globex") == [1] * 4
+        with inside("acme"):
+            app.forget(Customer(1)) if how == "forget" else app.forget_tenant("acme")
+        return send("acme"), send("globex")
+
+    with Notification.fake(), Job.fake() as jobs:
+        assert story() == (queued_again, [0] * 4)
+    jobs.assert_dispatched(Work, times=2)
+    assert story() == (queued_again, [0] * 4)
+
+
 @pytest.mark.parametrize("how", ["forget", "cancel"])
 def test_a_once_delivery_does_not_end_with_its_first_recipient_under_the_fake_either(app, push, how):
     def story():

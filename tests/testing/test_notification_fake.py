@@ -6,6 +6,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from notify import DeliveryError, InvalidRoute, Notification, PayloadError, Recipient, UsageError, send_to_many
+from notify.testing.fakes import Copies
 from tests.notifications.test_mailables import OrderShipped, Shipped
 from tests.support.shop import Customer, Invoice, InvoicePaid, Note, User
 
@@ -189,6 +190,15 @@ def test_models_can_be_read_after_their_session_has_committed_and_closed(app, no
     notify_fake.assert_sent_to(user, InvoicePaid, where=lambda n: n.invoice.id == 7)
     later.notify(InvoicePaid(invoice))
     assert "Hello Later," in notify_fake.sent(to=later)[0].mail.text
+
+
+def test_an_assertion_about_one_reads_no_other_recipients_sends(notify_fake, monkeypatch):
+    send_to_many([Customer(id, email=f"{id}@example.com") for id in range(20)], Note("hi", "mail"))
+    read = []
+    monkeypatch.setattr(Copies, "revive", lambda self: read.append(self))
+    notify_fake.assert_sent_to(Customer(7), Note, times=1)
+    notify_fake.assert_sent_to("7@example.com", Note, times=1)
+    assert len(set(read)) == 1
 
 
 def test_an_assertion_about_many_asks_each_recipient_for_its_key_once(app, monkeypatch):

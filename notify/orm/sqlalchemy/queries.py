@@ -79,7 +79,7 @@ def _refresh(states: Iterable[InstanceState[Any]]) -> None:
             groups[session, state.mapper].append(state.key[1])
     for (session, mapper), keys in groups.items():
         with suppress(Exception), WithoutFlush(session):
-            _models(session, select(mapper).where(among_many(session, mapper, keys)))
+            models_among(session, mapper, keys)
 
 
 class Pager:
