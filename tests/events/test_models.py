@@ -70,6 +70,32 @@ def test_never_for_work_that_is_rolled_back(app, session, heard, queued):
     assert {type(event) for event in heard} == {ModelCreated}
 
 
+@pytest.mark.databases
+def test_a_flush_reads_the_old_values_of_its_models_together(engine, session, heard):
+    session.add_all(orders := [Order(id=id, state=f"was {id}", extras=[id]) for id in range(1, 21)])
+    session.commit()
+    listen(ModelUpdated, ModelDeleted)(keep)
+    assert len(session.query(Order).all()) == 20
+    for order in orders[:5]:
+        order.state = "paid"
+    for order in orders[5:10]:
+        order.extras = []
+    for order in orders[10:]:
+        session.delete(order)
+    statements = []
+    event.listen(session.connection(), "before_cursor_execute", lambda *call: statements.append(call[2]))
+    session.flush()
+    assert sum(each.startswith("SELECT orders.") for each in statements) == 5
+    session.commit()
+    assert [each.changes for each in heard[:10]] == [
+        *({"state": (f"was {id}", "paid")} for id in range(1, 6)),
+        *({"extras": ([id], [])} for id in range(6, 11)),
+    ]
+    assert [each.values for each in heard[10:]] == [
+        {"id": id, "state": f"was {id}", "extras": [id]} for id in range(11, 21)
+    ]
+
+
 def test_with_an_async_session(app, database_url, heard):
     @listen
     async def created(event: ModelCreated[Order | Parcel]):

@@ -1,7 +1,7 @@
 """Hooks on the user's models report inserts, updates and deletes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection, event, select
@@ -14,9 +14,10 @@ from notify.orm.sqlalchemy.connection_hooks import Effect, autocommits
 from notify.orm.sqlalchemy.queries import among
 from notify.orm.sqlalchemy.session_hooks import state_of_session
 from notify.orm.sqlalchemy.transactions import JoinedSession
-from notify.store.dialects import chunks
+from notify.store.dialects import Names, chunks
 
 T = TypeVar("T")
+_STORED = "notify.stored"
 
 
 def on_change(base: type, listener: ChangeListener) -> None:
@@ -36,25 +37,23 @@ def on_change(base: type, listener: ChangeListener) -> None:
             event.listen(mapper, "before_update", before_update)
 
     def before_update(_mapper: object, connection: Connection, model: Any) -> None:
-        if listener.cares("updated"):
-            state = instance_state(model)
-            names = [name for name in _column_names(state) if state.attrs[name].history.has_changes()]
-            if names and (old := _stored(connection, state, names)):
-                note("updated", model, [(name, old[name], None) for name in names])
+        if listener.cares("updated") and (old := _stored(connection, instance_state(model), "updated")):
+            note("updated", model, [(name, value, None) for name, value in old.items()])
 
     @event.listens_for(Mapper, "before_delete")
     def before_delete(_mapper: object, connection: Connection, model: Any) -> None:
         if isinstance(model, base) and listener.cares("deleted"):
-            state = instance_state(model)
-            old = _stored(connection, state, _column_names(state))
+            old = _stored(connection, instance_state(model), "deleted")
             note("deleted", model, [(name, value, None) for name, value in old.items()])
 
     @event.listens_for(Session, "before_flush")
     def before_flush(session: Session, *_: object) -> None:
         session.info.pop(listener, None)  # what a failed flush has left
+        session.info.pop(_STORED, None)
 
     @event.listens_for(Session, "after_flush_postexec")
     def after_flush(session: Session, _flush: object) -> None:
+        session.info.pop(_STORED, None)
         for kind, model, columns in session.info.pop(listener, ()):
             if kind != "updated":
                 listener(kind, model, columns, session)
@@ -62,17 +61,42 @@ def on_change(base: type, listener: ChangeListener) -> None:
                 listener(kind, model, changed, session)
 
 
-def _column_names(state: InstanceState[Any]) -> list[str]:
-    return [attribute.key for attribute in state.mapper.column_attrs]
+def _column_names(state: InstanceState[Any]) -> Names:
+    return tuple(attribute.key for attribute in state.mapper.column_attrs)
 
 
-def _stored(connection: Connection, state: InstanceState[Any], names: Sequence[str]) -> dict[str, Any]:
-    """The values come from the row, since the model may have expired its old ones or changed them in place."""
-    mapper = state.mapper
-    columns = [mapper.column_attrs[name].expression for name in names]
-    own = among(mapper.primary_key, [state.identity or ()])
-    row = connection.execute(select(*columns).select_from(mapper.persist_selectable).where(own)).first()
-    return dict(zip(names, row, strict=True)) if row else {}
+def _changed_names(state: InstanceState[Any]) -> Names:
+    return tuple(name for name in _column_names(state) if state.attrs[name].history.has_changes())
+
+
+def _stored(connection: Connection, state: InstanceState[Any], kind: Kind) -> dict[str, Any]:
+    """The values come from the row, since the model may have expired its old ones or changed them in place.
+
+    A flush's first model of a class reads for the others too.
+    """
+    names_of, session, mapper = _changed_names if kind == "updated" else _column_names, state.session, state.mapper
+    if session is None or not (names := names_of(state)):
+        return {}
+    read, key = session.info.setdefault(_STORED, {}), state.identity or ()
+    if (rows := read.get((connection, mapper, kind))) is None:
+        rows = read[connection, mapper, kind] = dict[tuple[Key, Names], dict[str, Any]]()
+        by_names: defaultdict[Names, list[Key]] = defaultdict(list)
+        for each in map(instance_state, session.dirty if kind == "updated" else session.deleted):
+            if each.mapper is mapper and each is not state and (own := names_of(each)):
+                by_names[own].append(each.identity or ())
+        for own, keys in by_names.items():
+            rows.update(((each, own), values) for each, values in _rows(connection, mapper, keys, own))
+    return rows.pop((key, names), None) or next((values for _, values in _rows(connection, mapper, [key], names)), {})
+
+
+def _rows(
+    connection: Connection, mapper: Mapper[Any], keys: Sequence[Key], names: Names
+) -> Iterator[tuple[Key, dict[str, Any]]]:
+    key, columns = mapper.primary_key, [mapper.column_attrs[name].expression for name in names]
+    query = select(*key, *columns).select_from(mapper.persist_selectable)
+    for chunk in chunks(keys):
+        for row in connection.execute(query.where(among(key, chunk))).all():
+            yield row[: len(key)], dict(zip(names, row[len(key) :], strict=True))
 
 
 _INSERTED, _DELETED = "notify.inserted", "notify.deleted"

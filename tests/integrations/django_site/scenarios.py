@@ -58,7 +58,7 @@ from notify import (
 from notify.app import App
 from notify.context import current_app
 from notify.integrations.django.framework import Django
-from notify.notifications.forget import ForgetDeleted
+from notify.notifications import forget
 from notify.orm.django import compat
 from notify.orm.django.adapter import DjangoOrm
 from notify.store import tables
@@ -231,10 +231,10 @@ def test_recipients_that_are_deleted_together_are_forgotten_in_one_write(ada, mo
     gone = [Client.objects.create() for _ in range(3)]
     send_to_many([ada, *gone], Told())
     app.drain()
-    writes, record = [], app.enqueuer.record
-    monkeypatch.setattr(app.enqueuer, "record", lambda write, *others: writes.append(write) or record(write, *others))
+    sizes, erase = [], forget._forget
+    monkeypatch.setattr(forget, "_forget", lambda c, keys, now: sizes.append(len(keys)) or erase(c, keys, now))
     Client.objects.filter(pk__gt=ada.pk).delete()
-    assert [len(write.recipients) for write in writes if isinstance(write, ForgetDeleted)] == [3]
+    assert sizes == [3]
     assert [len(app.deliveries(recipient=each)) for each in (ada, *gone)] == [1, 0, 0, 0]
 
 
