@@ -1,4 +1,4 @@
-"""notify sends to many in several ways, and delivers in this process to a channel that only counts."""
+"""notify sends to many in several ways, and runs deliveries and jobs that only count, in this process."""
 
 import os
 import time
@@ -9,7 +9,8 @@ from sqlalchemy import create_engine, select
 from sqlalchemy.orm import DeclarativeBase, Session
 
 from benchmarks.speed.shop import UserColumns
-from notify import Channel, Notifiable, Notification, Recipient, Via, configure, send_to_many
+from notify import Channel, Notifiable, Notification, Recipient, Via, chain, configure, job, send_to_many
+from notify.store.dialects import chunks
 
 _HOUR = 3600
 received = []
@@ -63,6 +64,13 @@ class DigestedNews(News):
     @classmethod
     def summarize(cls, items):
         return News("".join(item.text for item in items))
+
+
+@job
+def count(_argument, fails=False):
+    received.append(1)
+    if fails:
+        raise ValueError("It was asked to fail.")
 
 
 def _users():
@@ -121,3 +129,12 @@ def time_digests(items, recipients):
     users = _users()[:recipients]
     send_to_many((users[number % len(users)] for number in range(items)), DigestedNews())
     return _cpu_of_draining() + _cpu_of_draining(_HOUR), sum(received)
+
+
+def time_jobs(kind):
+    """CPU seconds to run one job for each user, and the jobs that ran."""
+    _warm_up()
+    jobs = [count.job(user if kind == "model" else user.id, kind == "failing") for user in _users()]
+    for step in map(chain, chunks(jobs, 5)) if kind == "chains" else jobs:
+        step.dispatch(**({} if kind == "chains" else {"tries": 1, "at_most_once": kind == "at_most_once"}))
+    return _cpu_of_draining(), sum(received)

@@ -1,4 +1,4 @@
-"""These rows hold each way to send, and each feature of a delivery, against its plain neighbour."""
+"""These rows hold each way to send, and each feature of a delivery or job, against its plain neighbour."""
 
 from functools import partial
 
@@ -37,6 +37,10 @@ def _deliveries(trial, count, has_rules=False, **options):
 
 def _digests(trial, count, size):
     return _cpu(trial, count, "time_digests", count, max(count // size, 1))
+
+
+def _jobs(trial, count, kind):
+    return _cpu(trial, count, "time_jobs", kind)
 
 
 def _beside_first(title, count, trials, goals, **how):
@@ -81,10 +85,18 @@ ROWS = {
             "encrypted": partial(_deliveries, encrypted=True),
             "a category": partial(_deliveries, category="news"),
             "stored preferences": partial(_deliveries, category="news", has_rules=True),
+            "at_most_once": partial(_deliveries, at_most_once=True),
             "one digest": partial(_digests, size=3000),
             "digests of three": partial(_digests, size=3),
         },
         {"encrypted": ("at most", 1.3), "a category": ("at most", 1.3), "stored preferences": ("at most", 1.3)},
+        figure="cpu_us",
+    ),
+    "job-kinds": _beside_first(
+        "CPU to run one job, SQLite",
+        3000,
+        {kind: partial(_jobs, kind=kind) for kind in ("plain", "model", "at_most_once", "failing", "chains")},
+        {},
         figure="cpu_us",
     ),
 }
