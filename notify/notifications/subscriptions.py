@@ -117,7 +117,7 @@ class Unsubscribe(Write, tag="unsubscribe"):
     at: float
 
     def apply(self, connection: Connection, enqueuer: Enqueuer, now: float) -> Sequence[NewJob]:
-        _end(connection, self.at, self.topic.rows, _c.recipient.in_(self.recipients))
+        connection.execute(_ending(self.at, self.topic.rows, _c.recipient.in_(self.recipients)))
         return ()
 
     def __str__(self) -> str:
@@ -141,19 +141,23 @@ class EndTopics(Write, tag="end_topics"):
         for tenant in sorted({topic.tenant for topic in topics}):
             for names in chunks(topic.name for topic in topics if topic.tenant == tenant):
                 having = select(_c.topic).where(_c.tenant == tenant, _c.topic.in_(names)).distinct()
-                for topic in [TopicKey(tenant, name) for name in sorted(connection.scalars(having))]:
-                    _end(connection, self.at, topic.rows)
-                    connection.execute(delete(table).where(topic.rows, _c.ended_at < 0, _c.started_at < self.at))
-                    tombstones.add(connection, [topic.subject], tombstones.Tombstone(self.deleted_at))
+                if found := sorted(connection.scalars(having)):
+                    self._end(connection, tenant, found)
         return ()
+
+    def _end(self, connection: Connection, tenant: str, names: Sequence[str]) -> None:
+        own, each = (_c.tenant == tenant, _c.topic == bindparam("name")), [{"name": name} for name in names]
+        connection.execute(_ending(self.at, *own), each)
+        connection.execute(delete(table).where(*own, _c.ended_at < 0, _c.started_at < self.at), each)
+        subjects = [TopicKey(tenant, name).subject for name in names]
+        tombstones.add(connection, subjects, tombstones.Tombstone(self.deleted_at))
 
     def __str__(self) -> str:
         return f"ending the topics of deleted models: {', '.join(topic.name for topic in self.topics)}"
 
 
-def _end(connection: Connection, at: float, *conditions: ColumnElement[bool]) -> None:
-    lasting = by_primary_key(update(table), table).where(*conditions, _LASTS, _c.started_at < at)
-    connection.execute(lasting.values(ended_at=at))
+def _ending(at: float, *conditions: ColumnElement[bool]) -> Executable:
+    return by_primary_key(update(table), table).where(*conditions, _LASTS, _c.started_at < at).values(ended_at=at)
 
 
 def among(connection: Connection, topic: TopicKey, recipients: Sequence[str]) -> set[str]:

@@ -535,6 +535,21 @@ def test_a_model_that_is_deleted_outside_any_tenant_ends_its_topics_in_all(make_
             assert (Topic(kept).count(), Topic(new).count()) == (1, 0)
 
 
+@pytest.mark.databases
+def test_the_topics_of_many_deleted_models_end_together(app, engine, session, save):
+    save(*(invoices := [Invoice(id=id) for id in range(1, 7)]))
+    for invoice in invoices:
+        Topic(invoice).subscribe(Customer())
+    session.commit()
+    statements = []
+    for each in {engine, app.store.engine}:
+        event.listen(each, "before_cursor_execute", lambda *call: statements.append(call[2]))
+    session.execute(delete(Invoice).where(Invoice.id > 1))
+    session.commit()
+    assert sum(each.startswith("UPDATE") and "notify_subscriptions" in each for each in statements) == 1
+    assert [Topic(f"invoices:{id}").count() for id in range(1, 7)] == [1, 0, 0, 0, 0, 0]
+
+
 def test_a_delete_leaves_the_topic_of_a_row_in_another_database(make_app, session, save, tmp_path):
     app = make_app(tenancy=Tenancy(current=org.get))
     Invoice.__table__.create(engine := create_engine(f"sqlite:///{tmp_path}/acme.db"))
