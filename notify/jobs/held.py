@@ -308,7 +308,12 @@ class HeldJobs:
             if queue.settle(connection, [], [row]) or row.history:
                 return ()
         elif not is_stored or queue.settle(connection, [row], []):
-            return writes.unpack(held.packed).apply(connection, self._enqueuer, now) if step == "release" else ()
+            # With no row to delete, only a key can tell a later try that this one has committed.
+            if step == "release" and (
+                is_stored or _is_first_release(connection, row.id, keys.IDEMPOTENCY_SECONDS, now)
+            ):
+                return writes.unpack(held.packed).apply(connection, self._enqueuer, now)
+            return ()
         if step == "withdraw":
             return None
         return () if self._store_outcome(connection, row.id, step != "delete", now) else None
@@ -333,6 +338,10 @@ class HeldJobs:
 def _outcome_key(id: str) -> str:
     """The parts of a held job share its key, since their ids begin with its own."""
     return f"outcome:{id.partition('.')[0]}"
+
+
+def _is_first_release(connection: Connection, id: str, lifetime: float, now: float) -> bool:
+    return keys.take(connection, Key(f"released:{id}", os.urandom(8).hex(), lifetime), now)
 
 
 def _was_stored(connection: Connection, id: str, now: float) -> bool:
@@ -393,7 +402,7 @@ class HeldHandler(Handler[None, None]):
             raise Fail(UNKNOWN_COMMIT)
 
         def once(connection: Connection) -> None:
-            if not keys.take(connection, Key(f"released:{job.id}", job.token, _REMEMBERED), now):
+            if not _is_first_release(connection, job.id, _REMEMBERED, now):
                 return
             if not parts:
                 write.apply(connection, self._runtime.enqueuer, now)

@@ -4,7 +4,7 @@ import gc
 import subprocess
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 from sqlalchemy import create_engine, event, func, select, text, update
@@ -274,6 +274,24 @@ def test_a_deferred_send_follows_it_and_stores_nothing_before_the_response(app, 
 
     DeferredWSGIMiddleware(view)({}, None).close()
     assert push.messages == ([] if end == "rollback" else ["hello"])
+
+
+@pytest.mark.databases
+@pytest.mark.parametrize("error", [KeyboardInterrupt(), StoreError("The reply was lost.")], ids=repr)
+def test_a_late_write_that_is_cut_off_after_its_commit_is_not_repeated(app, push, error):
+    write_alone = app.store.write_alone
+
+    def cut_off(work):
+        del app.store.write_alone
+        app.run_here(write_alone(work)[0])
+        raise error
+
+    app.store.write_alone = cut_off
+    with suppress(KeyboardInterrupt):
+        STRANGER.notify(Note(), connection="deferred")
+    assert push.messages == ["hello"]
+    app.drain(advance=app.lease + 1)
+    assert (push.messages, rows(app), app.failed.list()) == (["hello"], [], [])
 
 
 @pytest.fixture
