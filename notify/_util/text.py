@@ -26,7 +26,7 @@ _SECRET_SHAPES = re.compile(
     r"|(?<=\[parameters: ).*(?=\])"  # SQLAlchemy's, from an engine that is not ours
 )
 _MAY_HAVE_SHAPE = re.compile(rf"://|\.slack|/webhooks/|xox|xapp|Bearer |Basic |={_AFTER_NAME}|\[parameters: ")
-"""Each of the shapes has one of these, which are found twenty times as fast."""
+"""Each of the shapes has one of these, which are far quicker to search for."""
 # Blanking anything shorter would shred the message, and show what the secret is.
 _SHORTEST_SECRET = 4
 

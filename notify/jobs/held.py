@@ -309,9 +309,7 @@ class HeldJobs:
                 return ()
         elif not is_stored or queue.settle(connection, [row], []):
             # With no row to delete, only a key can tell a later try that this one has committed.
-            if step == "release" and (
-                is_stored or _is_first_release(connection, row.id, keys.IDEMPOTENCY_SECONDS, now)
-            ):
+            if step == "release" and (is_stored or _is_first_release(connection, row.id, now)):
                 return writes.unpack(held.packed).apply(connection, self._enqueuer, now)
             return ()
         if step == "withdraw":
@@ -340,7 +338,7 @@ def _outcome_key(id: str) -> str:
     return f"outcome:{id.partition('.')[0]}"
 
 
-def _is_first_release(connection: Connection, id: str, lifetime: float, now: float) -> bool:
+def _is_first_release(connection: Connection, id: str, now: float, lifetime: float = keys.IDEMPOTENCY_SECONDS) -> bool:
     return keys.take(connection, Key(f"released:{id}", os.urandom(8).hex(), lifetime), now)
 
 
@@ -402,7 +400,7 @@ class HeldHandler(Handler[None, None]):
             raise Fail(UNKNOWN_COMMIT)
 
         def once(connection: Connection) -> None:
-            if not _is_first_release(connection, job.id, _REMEMBERED, now):
+            if not _is_first_release(connection, job.id, now, _REMEMBERED):
                 return
             if not parts:
                 write.apply(connection, self._runtime.enqueuer, now)

@@ -25,7 +25,7 @@ Hook = Callable[[WorkerExecutor], Awaitable[object]]
 
 
 class Handler(Generic[State, Result]):
-    """A worker calls `prepare` for a claim, `run` for each job, `record` for a commit, and `after` for each outcome.
+    """A handler has steps for a claim (`skip_cancelled`, `prepare`), a job (`run`) and a commit (`record`, `after`).
 
     `State` is what the handler keeps in `attempt.state`, and `Result` what it passes from `run` to `record`.
     """
