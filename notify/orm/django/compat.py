@@ -144,26 +144,15 @@ def follow_deletes() -> None:
             return run(self)
         finally:
             _collector.reset(token)
-            vars(self).pop("notify_notes", None)
 
     Collector.delete = delete  # type: ignore[method-assign]
 
 
 def deleted_with(model: Any) -> list[Any]:
-    """The first model of a class that a delete signals stands for all of them, and any other for itself.
-
-    None of their rows is gone at its `pre_delete`, and all are at its `post_delete`.
-    """
+    """All of a class's rows are gone by its first `post_delete`, so that model stands for them. Any other is alone."""
     collector = _collector.get()
     models: list[Any] = collector and collector.data.get(type(model))
     return models if isinstance(models, list) and models and models[0] is model else [model]
-
-
-def notes_of_delete() -> dict[Any, Any]:
-    """The notes last as long as the delete that is running."""
-    collector = _collector.get()
-    notes: dict[Any, Any] = vars(collector).setdefault("notify_notes", {}) if collector else {}
-    return notes
 
 
 def connect_first(signal: Any, receiver: Callable[..., object]) -> None:

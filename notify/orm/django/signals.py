@@ -12,7 +12,6 @@ from django.db.models import signals
 from notify.orm.base import ChangeListener, DeletionListener
 from notify.orm.django import compat, homes
 from notify.orm.django.transactions import JoinedAtomic, is_open
-from notify.store.dialects import chunks
 
 _listeners: defaultdict[type, list[DeletionListener]] = defaultdict(list)
 _of_given_keys: dict[type, DeletionListener] = {}
@@ -95,13 +94,9 @@ def on_delete(cls: Any, listener: DeletionListener) -> None:
 
 
 def on_change(cls: Any, listener: ChangeListener) -> None:
-    def rows(using: str, **conditions: Any) -> dict[Any, dict[str, Any]]:
-        names = [field.attname for field in cls._meta.concrete_fields]
-        found = cls._base_manager.using(using).filter(**conditions).order_by().values_list("pk", *names)
-        return {pk: dict(zip(names, values, strict=True)) for pk, *values in found}
-
     def stored(instance: Any, using: str) -> dict[str, Any]:
-        return next(iter(rows(using, pk=instance.pk).values()), {})
+        names = [field.attname for field in cls._meta.concrete_fields]
+        return cls._base_manager.using(using).filter(pk=instance.pk).values(*names).first() or {}
 
     def before_save(instance: Any, using: str, raw: bool, **_: Any) -> None:
         if not raw and instance.pk is not None and listener.cares("updated"):
@@ -118,11 +113,7 @@ def on_change(cls: Any, listener: ChangeListener) -> None:
 
     def before_delete(instance: Any, using: str, **_: Any) -> None:
         if listener.cares("deleted"):
-            read = compat.notes_of_delete().setdefault(cls, {})
-            for others in chunks(compat.deleted_with(instance)[1:]):
-                read.update(rows(using, pk__in=[each.pk for each in others]))
-            old = read.pop(instance.pk, None) or stored(instance, using)
-            listener("deleted", instance, [(name, value, None) for name, value in old.items()], using)
+            listener("deleted", instance, [(name, old, None) for name, old in stored(instance, using).items()], using)
 
     signals.pre_save.connect(before_save, cls, weak=False, dispatch_uid="notify.changed")
     signals.post_save.connect(after_save, cls, weak=False, dispatch_uid="notify.changed")

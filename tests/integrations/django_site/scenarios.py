@@ -19,7 +19,6 @@ from django.core.management import call_command
 from django.db import Error, IntegrityError, connection, transaction
 from django.db.models.signals import post_delete, post_save, pre_delete
 from django.test import override_settings
-from django.test.utils import CaptureQueriesContext
 from django.utils.functional import SimpleLazyObject
 from django.utils.safestring import mark_safe
 from django.utils.translation import gettext_lazy
@@ -321,16 +320,6 @@ def test_model_events(ada):
     parcel.delete()
     assert [type(event) for event in heard] == [ModelCreated, ModelUpdated, ModelDeleted]
     assert (heard[1].changes, heard[2].values["place"]) == ({"place": ("depot", "van")}, "van")
-
-
-def test_the_rows_of_a_delete_are_read_together_for_its_events(ada):
-    places = {Parcel.objects.create(client=ada, place=f"shelf {n}").pk: f"shelf {n}" for n in range(10)}
-    heard = []
-    listen(ModelDeleted)(lambda event: heard.append(event.values))
-    with CaptureQueriesContext(connection) as queries:
-        Parcel.objects.filter(client=ada).delete()
-    assert sum(each["sql"].startswith("SELECT") and "store_parcel" in each["sql"] for each in queries) == 3
-    assert {values["id"]: values["place"] for values in heard} == places
 
 
 @pytest.mark.parametrize("job", [Enrol, AsyncEnrol])
