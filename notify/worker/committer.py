@@ -1,4 +1,4 @@
-"""The committer writes outcomes as soon as the last write ends. A write that fails is retried; the job never is."""
+"""The committer writes outcomes in groups, one write at a time. A write that fails is retried; the job never is."""
 
 import asyncio
 import time

@@ -1,7 +1,7 @@
 import asyncio
 
 import pytest
-from sqlalchemy import event
+from sqlalchemy import event, update
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
@@ -94,6 +94,23 @@ def test_a_flush_reads_the_old_values_of_its_models_together(engine, session, he
     assert [each.values for each in heard[10:]] == [
         {"id": id, "state": f"was {id}", "extras": [id]} for id in range(11, 21)
     ]
+
+
+def test_a_deleted_rows_values_include_what_a_listener_wrote_in_the_same_flush(session, heard):
+    def mark_later_rows(_mapper, connection, order):
+        connection.execute(update(Order).where(Order.id > order.id).values(state=Order.state + "x"))
+
+    session.add_all(orders := [Order(id=id, state="") for id in (1, 2, 3)])
+    session.commit()
+    listen(ModelDeleted)(keep)
+    event.listen(Order, "before_delete", mark_later_rows)
+    try:
+        for order in orders:
+            session.delete(order)
+        session.commit()
+    finally:
+        event.remove(Order, "before_delete", mark_later_rows)
+    assert [each.values["state"] for each in heard] == ["", "x", "xx"]
 
 
 def test_with_an_async_session(app, database_url, heard):

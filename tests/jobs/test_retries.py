@@ -3,7 +3,7 @@ import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from sqlalchemy import event, select
+from sqlalchemy import event
 
 from notify import Fail, MissingModel, Release, Retry, UnknownOutcome, current_job
 from notify.jobs.envelope import Key
@@ -191,17 +191,12 @@ def test_a_traceback_starts_at_the_jobs_caller_unless_the_library_is_at_fault(ap
     assert {"run", "closing"} < set(functions_in(ours))
 
 
-def test_a_jobs_session_is_committed_once(app):
+def test_a_jobs_session_is_committed_even_if_it_ran_no_statement(app):
     commits = []
-
-    def use_session(_job):
-        event.listen(session := current_job().session, "after_commit", commits.append)
-        session.execute(select(1))
-
-    script["task"] = [use_session]
+    script["task"] = [lambda _: event.listen(current_job().session, "after_commit", commits.append)]
     Task().dispatch()
     app.drain()
-    assert len(commits) == 1
+    assert commits
 
 
 class Unprintable(Exception):

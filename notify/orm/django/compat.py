@@ -8,7 +8,7 @@ from contextvars import Context, ContextVar
 from functools import partial, wraps
 from gettext import NullTranslations
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 from asgiref.local import Local
 from asgiref.sync import SyncToAsync, ThreadSensitiveContext, _restore_context
@@ -17,7 +17,10 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Model, QuerySet
 from django.db.models.deletion import Collector
 from django.db.models.query import ModelIterable, RawModelIterable
+from django.db.models.signals import post_delete
 from django.utils.translation import trans_real
+
+from notify._util.text import is_ours
 
 _collector: ContextVar[Any] = ContextVar("notify_collector", default=None)
 
@@ -149,10 +152,16 @@ def follow_deletes() -> None:
 
 
 def deleted_with(model: Any) -> list[Any]:
-    """All of a class's rows are gone by its first `post_delete`, so that model stands for them. Any other is alone."""
+    """The first model of a class stands for all at its `post_delete`, when their rows are gone. Any other is alone.
+
+    So is each if the user's receivers get that signal too, since they may still send to it or to its topic.
+    """
     collector = _collector.get()
     models: list[Any] = collector and collector.data.get(type(model))
-    return models if isinstance(models, list) and models and models[0] is model else [model]
+    if not (isinstance(models, list) and models and models[0] is model):
+        return [model]
+    receivers = chain(*cast(Any, post_delete)._live_receivers(type(model)))
+    return models if all(is_ours(str(getattr(each, "__module__", ""))) for each in receivers) else [model]
 
 
 def connect_first(signal: Any, receiver: Callable[..., object]) -> None:

@@ -72,20 +72,24 @@ def _changed_names(state: InstanceState[Any]) -> Names:
 def _stored(connection: Connection, state: InstanceState[Any], kind: Kind) -> dict[str, Any]:
     """The values come from the row, since the model may have expired its old ones or changed them in place.
 
-    A flush's first model of a class reads for the others too.
+    A flush's first model of a class reads for the others too, which holds until the next write.
     """
     names_of, session, mapper = _changed_names if kind == "updated" else _column_names, state.session, state.mapper
     if session is None or not (names := names_of(state)):
         return {}
     read, key = session.info.setdefault(_STORED, {}), state.identity or ()
-    if (rows := read.get((connection, mapper, kind))) is None:
-        rows = read[connection, mapper, kind] = dict[tuple[Key, Names], dict[str, Any]]()
+    changes = state_of_session(session).changes
+    read_at, rows = read.setdefault((connection, mapper, kind), (None, {}))
+    if read_at is None:
+        read[connection, mapper, kind] = changes, rows
         by_names: defaultdict[Names, list[Key]] = defaultdict(list)
         for each in map(instance_state, session.dirty if kind == "updated" else session.deleted):
             if each.mapper is mapper and each is not state and (own := names_of(each)):
                 by_names[own].append(each.identity or ())
         for own, keys in by_names.items():
             rows.update(((each, own), values) for each, values in _rows(connection, mapper, keys, own))
+    elif read_at != changes:
+        rows.clear()
     return rows.pop((key, names), None) or next((values for _, values in _rows(connection, mapper, [key], names)), {})
 
 

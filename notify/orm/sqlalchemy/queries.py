@@ -78,8 +78,13 @@ def _refresh(states: Iterable[InstanceState[Any]]) -> None:
         if state.key and state.identity_token is None and not state.modified and (session := state.session):
             groups[session, state.mapper].append(state.key[1])
     for (session, mapper), keys in groups.items():
-        with suppress(Exception), WithoutFlush(session):
-            models_among(session, mapper, keys)
+        try:
+            with WithoutFlush(session):
+                models_among(session, mapper, keys)
+        except DBAPIError:
+            raise  # it may have ended the transaction, whose later errors would hide the cause
+        except Exception:
+            continue
 
 
 class Pager:

@@ -50,6 +50,8 @@ class SessionState:
         """It is used once the user's code has run a statement, other than to reload what it has just committed."""
         self._follows_save = vars(session).get(_HAS_SAVED)
         self.last_used: Connection | None = None
+        self.changes = 0
+        """So many of its statements may have changed something."""
         self.is_committing = False
         self._may_be_tentative = False
         self._unmarked: list[CommitCallback] = []
@@ -87,6 +89,7 @@ class SessionState:
                 # A send after a commit is about what was committed, although reading its models opens a transaction.
                 self.is_used = not (self._follows_save and compat.loads_attributes(context))
             self.last_used = connection
+            self.changes += effect is not Effect.NONE
             if effect is not (known := self.effects[connection]):
                 self.effects[connection] = effect if known is Effect.NONE else known | effect
 

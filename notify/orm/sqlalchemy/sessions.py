@@ -137,8 +137,8 @@ class SqlAlchemyJobSession:
         return own
 
     def commit(self) -> None:
-        if (session := self._session) is not None and (session.in_transaction() or not compat.is_clean(session)):
-            session.commit()
+        if self._session is not None:
+            self._session.commit()
 
     def rollback(self) -> None:
         if self._session is not None:

@@ -17,7 +17,7 @@ django.setup()
 from django.contrib.auth.models import User
 from django.core.management import call_command
 from django.db import Error, IntegrityError, connection, transaction
-from django.db.models.signals import post_delete, post_save, pre_delete
+from django.db.models.signals import post_delete, post_save
 from django.test import override_settings
 from django.utils.functional import SimpleLazyObject
 from django.utils.safestring import mark_safe
@@ -238,24 +238,22 @@ def test_recipients_that_are_deleted_together_are_forgotten_in_one_write(ada, mo
     assert [len(app.deliveries(recipient=each)) for each in (ada, *gone)] == [1, 0, 0, 0]
 
 
-def test_the_first_deleted_model_stands_for_the_others_of_its_own_delete():
-    inner, *outer = [Client.objects.create().pk for _ in range(3)]
-    seen = []
+def test_a_receiver_may_send_about_each_model_of_one_delete_before_it_is_forgotten(ada):
+    topics = [Topic(Parcel.objects.create(client=ada)) for _ in range(3)]
+    for topic in topics:
+        topic.subscribe(ada)
 
-    def before(instance, **_):
-        if instance.pk == outer[1]:
-            Client.objects.filter(pk=inner).delete()
+    def tell(instance, **_):
+        Topic(instance).notify(Told())
 
-    def after(instance, **_):
-        ids = sorted(each.pk for each in compat.deleted_with(instance))
-        seen.append((ids, Client.objects.filter(pk__in=ids).exists()))
-
-    pre_delete.connect(before, Client)
-    post_delete.connect(after, Client)
-    Client.objects.filter(pk__in=outer).delete()
-    pre_delete.disconnect(before, Client)
-    post_delete.disconnect(after, Client)
-    assert seen == [([inner], False), (outer, False), (outer[:1], False)]
+    compat.connect_first(post_delete, tell)  # as one in a models.py is
+    try:
+        Parcel.objects.all().delete()
+    finally:
+        post_delete.disconnect(tell)
+    app.drain()
+    assert [record.state for record in app.deliveries(recipient=ada)] == ["sent"] * 3
+    assert [topic.count() for topic in topics] == [0] * 3
 
 
 def test_a_topic_follows_the_transaction_and_ends_with_its_model(ada):
