@@ -154,7 +154,7 @@ def test_a_savepoint_that_is_rolled_back_does_not_take_an_earlier_send(world):
 
 @on(*SYNC, places=["same"])
 def test_it_waits_only_so_long_for_a_transaction_that_just_reads(world, monkeypatch, eventually):
-    monkeypatch.setattr(callbacks, "READ_ONLY_SECONDS", 0.01)
+    monkeypatch.setattr(callbacks, "READ_ONLY_SECONDS", 0.5)  # longer than the two sends take
     changing, reading = world.session(), world.session()
     user, other = ada(changing), ada(reading)
     world.send(user, "changed", idempotency_key=1)
