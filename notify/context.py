@@ -74,6 +74,5 @@ def activate(app: "Runtime") -> Iterator[None]:
         _active.reset(token)
 
 
-def enter(app: "Runtime") -> None:
-    """Activate `app` for the rest of this task."""
-    _active.set(cast("App", app))
+enter = cast("Callable[[Runtime], object]", _active.set)
+"""This activates an app for the rest of the task."""

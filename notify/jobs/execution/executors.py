@@ -110,7 +110,8 @@ class Executor(ABC):
                     self._raise_if_stopped()
                     result = function(*args)
                 result = await self.wait_for(result)
-            await self._commit()
+            if session.is_open or self.current.left_behind:
+                await self.in_thread(self._commit)
         except BaseException:
             if session.is_open:
                 await self.in_thread(session.rollback)
@@ -122,17 +123,14 @@ class Executor(ABC):
         session = self.current.job_session
         try:
             result = await work
-            await self._commit()
+            if session.is_open or self.current.left_behind:
+                await self.in_thread(self._commit)
             return result
         finally:
             if session.is_open:
                 await self.in_thread(session.close)
 
-    async def _commit(self) -> None:
-        if self.current.job_session.is_open or self.current.left_behind:
-            await self.in_thread(self._commit_unless_left_behind)
-
-    def _commit_unless_left_behind(self) -> None:
+    def _commit(self) -> None:
         """The check is made on the thread, since the timeout may come while the thread enters the job's tenant."""
         if self.current.left_behind:
             raise Interrupted("it was given up on")
@@ -206,7 +204,7 @@ class WorkerExecutor(Executor):
         attempt, ready_at = self._attempt, time.monotonic()
         attempt.size, attempt.waiting_since, attempt.place = size, ready_at, "worker"
         await suspend()
-        self.is_ahead, attempt.task = False, asyncio.current_task()
+        self.is_ahead, attempt.task = False, asyncio.current_task(self._worker_loop)
         attempt.checkpoint()
         if attempt.cancellations is not None:
             await self.check_cancellations(attempt.cancellations)
