@@ -18,7 +18,8 @@ from notify.jobs.envelope import ErrorNote, History, dump
 from notify.monitoring import totals
 from notify.notifications.addresses import addressee
 from notify.store import tables
-from notify.store.dialects import chunks, insert_rows
+from notify.store.dialects import chunks
+from notify.store.rows import insert_rows
 from notify.web import dashboard
 from tests.support.databases import Postgres
 from tests.support.forum import CATEGORIES

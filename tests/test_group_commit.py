@@ -16,6 +16,7 @@ def test_items_that_come_during_a_write_share_the_next_and_its_error():
         groups.append(sorted(items))
         if 1 in items:
             raise OSError
+        return [item * 10 for item in items]
 
     commit = GroupCommit(write)
     with ThreadPoolExecutor(4) as pool:
@@ -25,9 +26,9 @@ def test_items_that_come_during_a_write_share_the_next_and_its_error():
         while len(commit._items) < 3:
             time.sleep(0.001)
         may_end.set()
-    first.result()
+    assert first.result() == 0
     for other in others:
         with pytest.raises(OSError, match=r"^$"):
             other.result()
-    commit.write(4)
+    assert commit.write(4) == 40
     assert groups == [[0], [1, 2, 3], [4]]

@@ -19,6 +19,14 @@ _TASKS_AT_ONCE = 25
 _IDLE_SECONDS = 30
 
 
+class _PoolThread(threading.Thread):
+    pass
+
+
+def is_pool_thread() -> bool:
+    return isinstance(threading.current_thread(), _PoolThread)
+
+
 class ThreadPool:
     """The pool grows on demand. The lanes bound how much runs at once."""
 
@@ -39,7 +47,7 @@ class ThreadPool:
             if self._idle:
                 self._idle -= 1
             else:
-                threading.Thread(target=self._serve, name="notify-thread", daemon=True).start()
+                _PoolThread(target=self._serve, name="notify-thread", daemon=True).start()
             self._calls.put(call)
 
     def _serve(self) -> None:
@@ -133,19 +141,19 @@ class CallBatch(Generic[Item, T]):
 class GroupCommit(Generic[Item, T]):
     """A group commit writes the items of all threads that came during the last write, since each write is costly."""
 
-    def __init__(self, write: Callable[[list[Item]], T]) -> None:
+    def __init__(self, write: Callable[[list[Item]], Sequence[T]]) -> None:
+        """`write` returns a result for each item."""
         self._write = write
         self._items: list[Item] = []
-        self._written = Future[T]()
+        self._written = Future[Sequence[T]]()
         self._lock, self._turn = threading.Lock(), threading.Lock()
 
     def write(self, item: Item) -> T:
-        """Return the result of the write that has taken the item, or raise its error."""
+        """Return the item's result, or raise the error of the write that has taken it."""
         with self._lock:
-            items, written = self._items, self._written
+            items, written, place = self._items, self._written, len(self._items)
             items.append(item)
-            is_first = len(items) == 1
-        if is_first:
+        if place == 0:
             with self._turn:
                 with self._lock:
                     self._items, self._written = [], Future()
@@ -153,7 +161,7 @@ class GroupCommit(Generic[Item, T]):
                     written.set_result(self._write(items))
                 except BaseException as error:
                     written.set_exception(error)
-        return written.result()
+        return written.result()[place]
 
 
 def side_by_side(function: Callable[[Any], T], items: Sequence[Any], at_once: int) -> list[T]:

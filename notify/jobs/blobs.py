@@ -22,7 +22,8 @@ from notify.payload.codec import MAX_BYTES
 from notify.payload.encryption import Cipher
 from notify.store import tables
 from notify.store.database import Store
-from notify.store.dialects import PRUNE_STEP, by_primary_key, delete_listed, upsert
+from notify.store.dialects import by_primary_key
+from notify.store.rows import PRUNE_STEP, delete_listed, upsert
 from notify.store.tables import blobs as table
 
 _CHECK_EVERY = 300.0

@@ -18,7 +18,8 @@ from notify.jobs.envelope import Envelope, NewJob, read_envelope
 from notify.jobs.runtime import Runtime
 from notify.jobs.writes import Write
 from notify.store import tables
-from notify.store.dialects import PRUNE_STEP, Statement, by_primary_key, chunks, delete_listed, insert_rows, is_listed
+from notify.store.dialects import Statement, by_primary_key, chunks, is_listed
+from notify.store.rows import PRUNE_STEP, delete_listed, insert_rows
 from notify.store.tables import cancellations as table
 from notify.tenancy import load_tenant
 

@@ -26,17 +26,8 @@ from notify.jobs.options import checked_value, count
 from notify.jobs.runtime import Runtime
 from notify.payload.classes import short_name
 from notify.queues.base import Partition
-from notify.store.dialects import (
-    PRUNE_STEP,
-    AnyRow,
-    by_primary_key,
-    chunks,
-    delete_listed,
-    has_item,
-    has_text,
-    starts_with,
-    upsert,
-)
+from notify.store.dialects import AnyRow, by_primary_key, chunks, has_item, has_text, starts_with
+from notify.store.rows import PRUNE_STEP, delete_listed, upsert
 from notify.store.tables import deliveries, digest_items, results
 from notify.store.tables import failed_jobs as table
 from notify.tenancy import TenantId, tenant_filter, tenant_text

@@ -37,7 +37,8 @@ from notify.orm.callbacks import CommitCallback, Transaction
 from notify.queues.base import Partition, QueuedJob
 from notify.queues.database import HELD_TOKEN
 from notify.store import tables
-from notify.store.dialects import by_primary_key, chunks, delete_listed, starts_with
+from notify.store.dialects import by_primary_key, chunks, starts_with
+from notify.store.rows import delete_listed
 
 if TYPE_CHECKING:
     from notify.jobs.enqueue import Enqueuer

@@ -4,27 +4,18 @@ import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
-from sqlalchemy import Connection, Executable, bindparam, delete, or_, select, update
+from sqlalchemy import Connection, Executable, bindparam, or_, select, update
 
 from notify.context import current_app
 from notify.jobs.envelope import Key
-from notify.store.dialects import (
-    Statement,
-    by_primary_key,
-    chunks,
-    delete_listed,
-    delete_some,
-    is_listed,
-    starts_with,
-    upsert,
-)
+from notify.store.dialects import Statement, by_primary_key, chunks, is_listed, starts_with
+from notify.store.rows import delete_listed, delete_rows, delete_some, upsert
 from notify.store.tables import keys as table
 from notify.tenancy import TenantId, prefix_in, prefix_of
 
 IDEMPOTENCY_SECONDS = 7 * 86400
 UNTIL_RELEASED = 1e12
 _ALIAS_OF = " alias of "
-_RELEASE = delete(table).where(table.c.name == bindparam("key"), table.c.owner == bindparam("holder"))
 
 
 def digest(*parts: object) -> str:
@@ -168,8 +159,7 @@ def extend(connection: Connection, key: Key, now: float) -> None:
 
 def release(connection: Connection, held: Iterable[tuple[str, str]]) -> None:
     """Free keys, given as (name, owner). One that has passed to another owner stays."""
-    if rows := [{"key": name, "holder": owner} for name, owner in sorted(held)]:
-        connection.execute(_RELEASE, rows)
+    delete_rows(connection, table, [{"name": name, "owner": owner} for name, owner in held])
 
 
 def remove(connection: Connection, names: Iterable[str]) -> None:

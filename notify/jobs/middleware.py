@@ -2,9 +2,8 @@
 
 import random
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from types import TracebackType
 
 from sqlalchemy import Connection
@@ -19,6 +18,8 @@ from notify.jobs.options import Duration, Rate, checked_value, count, positive_s
 from notify.jobs.rate_limits import Request, Throttle
 from notify.jobs.renewing import holding
 from notify.payload.codec import Encoder
+from notify.queues.database import DatabaseQueue
+from notify.store.database import Store
 
 _LONGEST_SLEEP = 1.0
 _LOCK_ROW_SECONDS = 86400
@@ -43,7 +44,7 @@ def _window_name(job: CurrentJob, kind: type, key: object, per: float) -> str:
     name, *former = _names(job, kind, key, per)
     with suppress(StoreError):  # the caller's own query reports it
         for each in former:
-            if job.app.store.query(partial(rate_limits.peek, key=each)) != rate_limits.Window():
+            if job.app.store.together(rate_limits.peek, each) != rate_limits.Window():
                 return each
     return name
 
@@ -67,7 +68,7 @@ class RateLimited:
         job = current_job()
         request = self.request(job)
         give_up_at = time.monotonic() + request.patience
-        while answer := rate_limits.admit(job.app.store, [request])[0]:
+        while answer := job.app.store.together(rate_limits.admit, request):
             if isinstance(answer, Release):
                 raise answer
             off_loop(time.sleep, answer)
@@ -90,23 +91,11 @@ class WithoutOverlapping:
         # A queued job's lock stands as long as its claim does. One taken by dispatch_now is renewed while the job runs.
         name, *aliases = (f"lock:{each}" for each in _names(job, WithoutOverlapping, self._key))
         key = Key(name, f"{job.id} {job.token}", job.timeout + (_LOCK_ROW_SECONDS if job.token else 0), aliases)
-
-        def take(connection: Connection) -> bool:
-            now = job.app.clock.now()
-            holder = keys.acquire(connection, [key], now).get(key.name)
-            if holder is None or holder == key.owner:
-                return holder is not None
-            id, _, token = holder.partition(" ")
-            if not token or job.app.queue.database.holds(connection, id, token):
-                return False
-            keys.release(connection, [(each, holder) for each in (name, *aliases)])
-            return keys.take(connection, key, now)
-
         with _waiting_out_outages():
             if job.claim is not None and job.claim.receipt is not None:  # others ask the store whether it lives
                 job.job_session.commit()
                 off_loop(job.app.queue.secure, [job.claim])
-            if not job.app.store.transact(take):
+            if not job.app.store.together(_take_locks, key):
                 raise Release("another job holds its lock", after=self._release_after * random.uniform(0.5, 1))
         job.held_keys += keys.held_as(key)
         # Its models were loaded before it had the lock, and the last holder may have changed them since.
@@ -117,6 +106,25 @@ class WithoutOverlapping:
     def __exit__(self, *_: object) -> None:
         if renewal := self._renewals.pop(current_job().id, None):
             renewal.close()
+
+
+def _take_locks(store: Store, wanted: Sequence[Key]) -> list[bool]:
+    def take(connection: Connection) -> list[bool]:
+        now = store.clock.now()
+        holders = keys.acquire(connection, wanted, now)
+        own = {key.owner for key in wanted}
+        gone = {holder for holder in set(holders.values()) - own if not _is_running(connection, holder)}
+        if stale := [key for key in wanted if holders.get(key.name) in gone]:
+            keys.release(connection, {(name, holders[key.name]) for key in stale for name in (key.name, *key.aliases)})
+            holders |= keys.acquire(connection, stale, now)
+        return [holders.get(key.name) == key.owner for key in wanted]
+
+    return store.transact(take)
+
+
+def _is_running(connection: Connection, holder: str) -> bool:
+    id, _, token = holder.partition(" ")
+    return not token or DatabaseQueue.holds(connection, id, token)
 
 
 class ThrottleExceptions:
@@ -149,7 +157,7 @@ class ThrottleExceptions:
     def __enter__(self) -> None:
         job, throttle = current_job(), self._throttle()
         with _waiting_out_outages():
-            wait = job.app.store.query(lambda c: rate_limits.peek(c, throttle.key)).closed_until - job.app.clock.now()
+            wait = job.app.store.together(rate_limits.peek, throttle.key).closed_until - job.app.clock.now()
         if wait > 0:
             raise Release("throttled after repeated errors", after=wait)
         if job.token and issubclass(AttemptTimeout, self._on):

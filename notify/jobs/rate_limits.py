@@ -14,7 +14,8 @@ from notify.errors import Release, StoreError
 from notify.jobs.envelope import dump
 from notify.jobs.keys import digest
 from notify.jobs.options import Rate
-from notify.store.dialects import Statement, delete_some, is_listed, is_mysql, json_items, upsert
+from notify.store.dialects import Statement, is_listed, is_mysql, json_items
+from notify.store.rows import delete_some, upsert
 from notify.store.tables import rates as table
 
 if TYPE_CHECKING:
@@ -189,9 +190,10 @@ def give_back_turns(connection: Connection, progresses: Iterable[Mapping[str, An
             connection.execute(update(table).where(table.c.name == name).values(state=dump(state)))
 
 
-def peek(connection: Connection, key: str) -> Window:
-    [(_, stored, *_)] = _states.run(connection, ids=[digest(key)]) or [_NO_ROW]
-    return _decode(stored)
+def peek(store: "Store", keys: Sequence[str]) -> list[Window]:
+    names = list(map(digest, keys))
+    stored = {row[0]: row[1] for row in store.query(lambda connection: _states.run(connection, ids=list(set(names))))}
+    return [_decode(stored.get(name, "{}")) for name in names]
 
 
 @contextmanager

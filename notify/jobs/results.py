@@ -6,14 +6,12 @@ read from its lease, so a worker that dies leaves no result running for ever.
 
 import re
 from collections.abc import Iterable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct, structs
 from sqlalchemy import Connection, Executable, bindparam, case, exists, select
 
-from notify._util.threads import GroupCommit
 from notify.errors import Fail, Release, StoreError
 from notify.jobs import cancelling
 from notify.jobs.batches.state import CANCELLED
@@ -25,17 +23,9 @@ from notify.jobs.execution.outcome import Outcome, first_and_latest, traceback_o
 from notify.jobs.runtime import Runtime
 from notify.jobs.tombstones import FORGOTTEN
 from notify.jobs.writes import Enqueue
-from notify.store.dialects import (
-    ServerNow,
-    Statement,
-    by_primary_key,
-    chunks,
-    delete_listed,
-    delete_some,
-    insert_rows,
-    is_listed,
-    upsert,
-)
+from notify.store.database import Store
+from notify.store.dialects import ServerNow, Statement, by_primary_key, chunks, is_listed
+from notify.store.rows import delete_listed, delete_some, insert_rows, upsert
 from notify.store.tables import failed_jobs, jobs
 from notify.store.tables import results as table
 from notify.tenancy import tenant_text
@@ -164,10 +154,15 @@ def _update(connection: Connection, results: Iterable[Result]) -> None:
     upsert(connection, table, [_row(result, envelope="") for result in results], replace=("attempts", "finished_at"))
 
 
-def _store_starts(connection: Connection, started: Sequence[Result]) -> None:
+def _store_starts(store: Store, started: Sequence[Result]) -> Sequence[Result]:
     """A worker that has lost its claim must not overwrite a later attempt."""
-    tokens = {id: token for id, _, token in _rows_of(_locked_attempts, connection, {each.id for each in started})}
-    _update(connection, (each for each in started if tokens.get(each.id) == each.attempts.token))
+
+    def write(connection: Connection) -> None:
+        tokens = {id: token for id, _, token in _rows_of(_locked_attempts, connection, {each.id for each in started})}
+        _update(connection, (each for each in started if tokens.get(each.id) == each.attempts.token))
+
+    store.transact(write)
+    return started
 
 
 def _path_of(cls: type) -> str:
@@ -188,12 +183,6 @@ class ResultHandler(Handler[Result, Ending]):
 
     result_type = Ending
 
-    def __init__(self, app: Runtime) -> None:
-        super().__init__(app)
-        self._starts = GroupCommit[Result, None](
-            lambda started: app.store.transact(partial(_store_starts, started=started))
-        )
-
     def prepare(self, attempts: Sequence[Attempt[Result]]) -> None:
         with self._runtime.store.read() as connection:
             found = dict(_rows_of(_listed_attempts, connection, (attempt.job.id for attempt in attempts)))
@@ -208,10 +197,9 @@ class ResultHandler(Handler[Result, Ending]):
         result.attempts = Attempts([*before.workers, worker], before.started_at or now, now, job.token, before.errors)
         result.is_running = True
         try:
-            self._starts.write(result)
+            return self._runtime.store.together(_store_starts, result)
         except StoreError as error:
             raise Release(str(error)) from None
-        return result
 
     def result(self, attempt: Attempt[Result]) -> Ending:
         if (error := attempt.error) is not None:

@@ -28,7 +28,8 @@ from notify.orm.sqlalchemy import bulk_inserts  # noqa: F401  (its hook reports 
 from notify.orm.sqlalchemy.model_hooks import on_delete
 from notify.store import tables
 from notify.store.database import Store
-from notify.store.dialects import PRUNE_STEP, Statement, delete_some, is_listed, upsert
+from notify.store.dialects import Statement, is_listed
+from notify.store.rows import PRUNE_STEP, delete_some, upsert
 from notify.store.tables import forgotten as table
 from notify.tenancy import StoredTenant, TenantId, tenant_in, tenant_text
 

@@ -10,7 +10,8 @@ from sqlalchemy import Connection, select, update
 
 from notify.jobs import keys
 from notify.store import tables
-from notify.store.dialects import by_primary_key, chunks, upsert
+from notify.store.dialects import by_primary_key, chunks
+from notify.store.rows import upsert
 
 _jobs = tables.jobs.c
 

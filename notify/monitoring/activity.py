@@ -15,7 +15,8 @@ from sqlalchemy import Connection, select
 from notify._util.limit import PATIENT_FOR
 from notify._util.text import redact
 from notify.jobs.keys import digest
-from notify.store.dialects import by_primary_key, chunks, delete_listed, delete_some, upsert
+from notify.store.dialects import by_primary_key, chunks
+from notify.store.rows import delete_listed, delete_some, upsert
 from notify.store.tables import providers as table
 
 FAULTS, VICTIMS = 3, 5

@@ -12,7 +12,8 @@ from sqlalchemy import Connection, Table, select
 
 from notify.monitoring import activity
 from notify.store import tables
-from notify.store.dialects import delete_some, is_listed, upsert
+from notify.store.dialects import is_listed
+from notify.store.rows import delete_some, upsert
 
 EVER, MINUTE, HOUR = 0, 60, 3600
 _MINUTES_KEPT = 2 * 86400

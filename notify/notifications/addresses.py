@@ -8,12 +8,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, exists, select
+from sqlalchemy import Connection, exists, select
 
 from notify._util.clock import id_floor
 from notify.jobs.keys import digest
 from notify.store import tables
-from notify.store.dialects import chunks, delete_step, has_text, upsert
+from notify.store.dialects import chunks, has_text
+from notify.store.rows import delete_rows, delete_step, upsert
 from notify.store.tables import addresses as table
 
 IS_OWN_ROUTE = has_text(tables.deliveries.c.recipient, "recipient:") | ~exists().where(
@@ -53,10 +54,9 @@ def of_deliveries(connection: Connection, ids: Collection[str]) -> dict[str, lis
 def erase(connection: Connection, delivery_ids: Iterable[str], *, only_shown: bool = False) -> None:
     """The rows go by their primary keys, which locks no others."""
     keys = select(table.c.addressee, table.c.delivery_id).where(*([table.c.address.is_not(None)] if only_shown else []))
-    one = delete(table).where(table.c.addressee == bindparam("key"), table.c.delivery_id == bindparam("id"))
     for chunk in chunks(delivery_ids):
-        if rows := connection.execute(keys.where(table.c.delivery_id.in_(chunk))).all():
-            connection.execute(one, [{"key": key, "id": id} for key, id in rows])
+        found = connection.execute(keys.where(table.c.delivery_id.in_(chunk)))
+        delete_rows(connection, table, [row._asdict() for row in found])
 
 
 def prune(connection: Connection, before: float) -> int:

@@ -11,7 +11,8 @@ from notify._util.aio import as_async
 from notify._util.clock import moment
 from notify.channels.push.device import Device, StoredDevices, checked_device, devices_in, id_of, origin_of, token_in
 from notify.errors import InvalidRoute
-from notify.store.dialects import Statement, chunks, delete_listed, is_listed, upsert
+from notify.store.dialects import Statement, chunks, is_listed
+from notify.store.rows import delete_listed, upsert
 from notify.store.tables import devices as table
 
 if TYPE_CHECKING:

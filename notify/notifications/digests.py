@@ -27,16 +27,8 @@ from notify.jobs.tombstones import Tombstone, of_recipient
 from notify.notifications.delivery.details import details_of
 from notify.queues.base import Partition
 from notify.store import tables
-from notify.store.dialects import (
-    PRUNE_STEP,
-    Statement,
-    chunks,
-    delete_listed,
-    delete_some,
-    is_listed,
-    starts_with,
-    upsert,
-)
+from notify.store.dialects import Statement, chunks, is_listed, starts_with
+from notify.store.rows import PRUNE_STEP, delete_listed, delete_some, upsert
 
 MOST_ITEMS = 5000
 MOST_BYTES = 5_000_000

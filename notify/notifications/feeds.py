@@ -14,7 +14,8 @@ from sqlalchemy import Connection, Executable, select
 
 from notify.jobs.envelope import dump
 from notify.jobs.keys import digest
-from notify.store.dialects import ServerNow, chunks, delete_some, is_listed, upsert
+from notify.store.dialects import ServerNow, chunks, is_listed
+from notify.store.rows import delete_some, upsert
 from notify.store.tables import broadcasts
 from notify.store.tables import feeds as table
 

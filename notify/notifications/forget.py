@@ -23,7 +23,8 @@ from notify.orm.base import Deletion
 from notify.orm.callbacks import Transaction
 from notify.queues.database import addressees_in
 from notify.store import tables
-from notify.store.dialects import Statement, by_primary_key, chunks, delete_listed, is_listed, is_mysql, upsert
+from notify.store.dialects import Statement, by_primary_key, chunks, is_listed, is_mysql
+from notify.store.rows import delete_listed, upsert
 from notify.store.tables import deliveries, inbox
 
 log = logging.getLogger("notify")

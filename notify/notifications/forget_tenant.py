@@ -19,7 +19,8 @@ from notify.jobs.tombstones import Tombstone
 from notify.notifications import addresses, caps, forget, inbox
 from notify.notifications.preferences import tenant_key
 from notify.store import tables
-from notify.store.dialects import PRUNE_STEP, delete_listed, delete_step, has_text, starts_with
+from notify.store.dialects import has_text, starts_with
+from notify.store.rows import PRUNE_STEP, delete_listed, delete_step
 from notify.tenancy import TenantId, prefix_of, tenant_text
 
 if TYPE_CHECKING:

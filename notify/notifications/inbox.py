@@ -36,7 +36,8 @@ from notify.jobs.options import checked_value, count
 from notify.jobs.runtime import Runtime
 from notify.notifications import feeds
 from notify.notifications.log import NOTIFICATION_ID
-from notify.store.dialects import Statement, delete_step, upsert
+from notify.store.dialects import Statement
+from notify.store.rows import delete_step, upsert
 from notify.store.tables import FOR_PRUNING
 from notify.store.tables import inbox as table
 from notify.tenancy import TenantId, tenant_filter

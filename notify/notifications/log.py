@@ -15,7 +15,8 @@ from notify.errors import UsageError
 from notify.jobs.envelope import ErrorNote, dump
 from notify.notifications import addresses
 from notify.store import tables
-from notify.store.dialects import AnyRow, Statement, chunks, delete_some, has_item, is_listed, starts_with, upsert
+from notify.store.dialects import AnyRow, Statement, chunks, has_item, is_listed, starts_with
+from notify.store.rows import delete_some, upsert
 from notify.store.tables import deliveries as table
 
 State = Literal["retrying", "sent", "delivered", "skipped", "failed"]

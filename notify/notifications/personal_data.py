@@ -15,7 +15,8 @@ from notify.notifications.own_addresses import addresses_of
 from notify.notifications.preferences import PreferenceRules, address_keys
 from notify.notifications.recipients import preference_keys_of
 from notify.store import tables
-from notify.store.dialects import chunks, delete_listed, delete_step, has_text, starts_with
+from notify.store.dialects import chunks, has_text, starts_with
+from notify.store.rows import delete_listed, delete_step
 from notify.tenancy import prefix_in, tenant_in
 
 if TYPE_CHECKING:

@@ -23,7 +23,8 @@ from notify.jobs.keys import digest
 from notify.jobs.options import category_name, checked_value
 from notify.notifications.categories import ALLOWED, UNLISTED, Category, Decision, check_listed, decide
 from notify.store.database import Store
-from notify.store.dialects import Statement, by_primary_key, chunks, is_listed, upsert
+from notify.store.dialects import Statement, by_primary_key, chunks, is_listed
+from notify.store.rows import upsert
 from notify.store.tables import preferences as table
 from notify.tenancy import TenantId, prefix_in, prefix_of
 

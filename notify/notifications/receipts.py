@@ -24,7 +24,8 @@ from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import Key, NewJob, dump
 from notify.notifications import fallback, forget, suppressions
 from notify.notifications.events import NotificationFailed
-from notify.store.dialects import PRUNE_STEP, AnyRow, by_primary_key, chunks, delete_some, upsert
+from notify.store.dialects import AnyRow, by_primary_key, chunks
+from notify.store.rows import PRUNE_STEP, delete_some, upsert
 from notify.store.tables import deliveries
 from notify.store.tables import parts as table
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from notify._util.clock import id_floor
 from notify.channels.base import Channel, Delivery, Receipt
-from notify.store.dialects import PRUNE_STEP
+from notify.store.rows import PRUNE_STEP
 
 _ID = re.compile(r"0[0-9a-f-]+\.[\w.-]+")
 _BEST_FIRST = ("html", "txt", "json")

@@ -24,7 +24,8 @@ from notify.orm.callbacks import Transaction
 from notify.orm.sqlalchemy.model_hooks import on_delete
 from notify.store import tables
 from notify.store.database import Store
-from notify.store.dialects import PRUNE_STEP, Statement, by_primary_key, chunks, has_text, is_mysql, upsert
+from notify.store.dialects import Statement, by_primary_key, chunks, has_text, is_mysql
+from notify.store.rows import PRUNE_STEP, upsert
 from notify.store.tables import subscriptions as table
 
 if TYPE_CHECKING:

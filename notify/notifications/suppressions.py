@@ -19,7 +19,8 @@ from notify.jobs.envelope import Key
 from notify.jobs.options import checked_value, count
 from notify.store import tables
 from notify.store.database import Store
-from notify.store.dialects import Statement, is_listed, upsert
+from notify.store.dialects import Statement, is_listed
+from notify.store.rows import upsert
 from notify.store.tables import suppressions as table
 from notify.tenancy import TenantId
 

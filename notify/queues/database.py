@@ -41,13 +41,11 @@ from notify.store.dialects import (
     Statement,
     by_primary_key,
     chunks,
-    delete_listed,
-    insert_rows,
     is_listed,
     json_items,
     starts_with,
-    upsert,
 )
+from notify.store.rows import delete_listed, insert_rows, update_rows, upsert
 from notify.store.tables import addresses
 from notify.store.tables import jobs as table
 from notify.tenancy import StoredTenant, prefix_in, tenant_text
@@ -80,7 +78,6 @@ _FIRST_LAPSED = (
     .order_by(_c.leased_until)
     .limit(5000)
 )
-_PUT_BACK = update(table).where(_c.id == bindparam("job_id"))
 
 # Where the database has RETURNING, each is one statement.
 _CLAIM = (
@@ -241,8 +238,7 @@ class DatabaseQueue:
             return _remove(connection, ended)
         held = _still_held(connection, [*ended, *again])
         delete_listed(connection, table, [job.id for job in ended if held.get(job.id) == job.token])
-        if rows := [{"job_id": job.id, **_waiting(job)} for job in again if held.get(job.id) == job.token]:
-            connection.execute(_PUT_BACK, rows)
+        update_rows(connection, table, [{"id": j.id, **_waiting(j)} for j in again if held.get(j.id) == j.token])
         return held
 
     def lapsed(self) -> list[str]:
@@ -287,7 +283,8 @@ class DatabaseQueue:
             for row in connection.execute(select(*_FIELDS).where(*conditions).order_by(_c.due_at).limit(limit))
         ]
 
-    def holds(self, connection: Connection, id: str, token: str) -> bool:
+    @staticmethod
+    def holds(connection: Connection, id: str, token: str) -> bool:
         return bool(connection.scalar(select(_c.token).where(_c.id == id)) == token)
 
     def stats(self, now: float) -> list[PartitionStats]:

@@ -14,7 +14,8 @@ from notify.queues.broker import PartlyPushed
 from notify.queues.broker_client import IN_STORE, BrokerClient, pack
 from notify.queues.database import RELAY_TOKEN, DatabaseQueue
 from notify.store.database import Store
-from notify.store.dialects import ServerNow, delete_some, is_listed, upsert
+from notify.store.dialects import ServerNow, is_listed
+from notify.store.rows import delete_some, upsert
 from notify.store.tables import tickets as table
 
 _STEP = 200

@@ -12,7 +12,8 @@ from notify._util.clock import moment
 from notify.jobs import keys
 from notify.jobs.envelope import Key
 from notify.scheduler.tasks import Task
-from notify.store.dialects import AnyRow, ServerNow, delete_listed, delete_some, starts_with, upsert
+from notify.store.dialects import AnyRow, ServerNow, starts_with
+from notify.store.rows import delete_listed, delete_some, upsert
 from notify.store.tables import ticks as table
 
 State = Literal["queued", "running", "done", "failed", "skipped", "interrupted"]

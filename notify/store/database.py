@@ -4,11 +4,11 @@ import random
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from sqlalchemy import Connection, Engine, select, text
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
@@ -16,12 +16,14 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from notify._util.aio import can_await, off_loop
 from notify._util.clock import Clock, Reading
 from notify._util.text import redact
+from notify._util.threads import GroupCommit, is_pool_thread
 from notify.errors import StoreError, UsageError
 from notify.store import schema
 from notify.store.dialects import ServerNow, Statement, in_sqlite_transaction, skip_transaction
 from notify.store.engines import LOCK_WAIT, database_identity, engine_identity, plain_engine, store_engine, sync_url
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 OWN_STATEMENTS = "notify_own"
 """This execution option marks the statements that the store runs on a user's connection."""
 _DEADLOCK_TRIES = 8
@@ -64,6 +66,7 @@ class Store:
         self._write_lock = threading.Lock()
         self._writer: Connection | None = None
         """On SQLite the holder of the lock uses this connection, whose page cache so stays valid."""
+        self._groups: dict[object, GroupCommit[Any, Any]] = {}
 
     @cached_property
     def engine(self) -> Engine:
@@ -113,6 +116,14 @@ class Store:
     def query(self, work: Callable[[Connection], T]) -> T:
         """Read for the user's code."""
         return self._for_caller(work, self.read_alone)
+
+    def together(self, work: "Callable[[Store, Sequence[Item]], Sequence[T]]", item: Item) -> T:
+        """Call `work` once for the items of jobs that ask at the same time, and return its result for this item."""
+        # Others must not wait on a thread that Ctrl-C can stop, nor join the transaction of one that holds the lock.
+        if not is_pool_thread() or can_await() or self._held_by_caller() is not None:
+            return work(self, [item])[0]
+        group = self._groups.get(work) or self._groups.setdefault(work, GroupCommit(partial(work, self)))
+        return cast(T, group.write(item))
 
     def _for_caller(self, work: Callable[[Connection], T], own: Callable[[Callable[[Connection], T]], T]) -> T:
         callers = self._held_by_caller()
@@ -291,6 +302,6 @@ class Store:
 
     def after_fork(self) -> None:
         self.clock.after_fork()
-        self._write_lock, self._writer = threading.Lock(), None
+        self._write_lock, self._writer, self._groups = threading.Lock(), None, {}
         if "engine" in self.__dict__:
             self.engine.dispose(close=False)

@@ -1,9 +1,8 @@
 """This module holds the statements that each database spells differently, and the cheapest way to run them."""
 
 import json
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import chain, islice
 from operator import itemgetter
 from typing import Any, TypeVar, cast
@@ -12,16 +11,13 @@ import msgspec
 from sqlalchemy import (
     JSON,
     BigInteger,
-    ClauseElement,
     ColumnElement,
     Connection,
     Dialect,
     Double,
     Executable,
-    Insert,
     Row,
     Select,
-    String,
     Table,
     Text,
     TypeDecorator,
@@ -29,24 +25,20 @@ from sqlalchemy import (
     and_,
     any_,
     bindparam,
-    delete,
     func,
     literal,
     literal_column,
     select,
 )
 from sqlalchemy import cast as sql_cast
-from sqlalchemy import column as sql_column
-from sqlalchemy.dialects import mysql, postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
-from notify.store.column_types import Moment, key_text
+from notify.store.column_types import Moment
 
 T = TypeVar("T")
 S = TypeVar("S", bound=Select[*tuple[Any, ...]] | Update)
 AnyRow = Row[*tuple[Any, ...]]
-PRUNE_STEP = 500
 _OWN_OPTIONS = {"isolation_level"}
 _MOST_SQLITE_VALUES = 999
 """SQLite before 3.32 takes no more values in one statement."""
@@ -106,6 +98,8 @@ class Statement:
 
 class _Compiled:
     def __init__(self, statement: Any, dialect: Dialect, schemas: object, names: list[str]) -> None:
+        if statement.is_update:  # it finds its rows by their key, and sets the other names
+            names = [name for name in names if name not in statement.table.primary_key.columns]
         compiled = statement.compile(
             dialect=dialect, column_keys=names, schema_translate_map=schemas, render_schema_translate=bool(schemas)
         )
@@ -147,7 +141,7 @@ class _Compiled:
 
 
 def _execute(connection: Connection, text: str, parameters: list[Any]) -> Sequence[Any]:
-    if connection.get_execution_options().keys() - _OWN_OPTIONS or connection.dispatch.before_cursor_execute:
+    if not connection.get_execution_options().keys() <= _OWN_OPTIONS or connection.dispatch.before_cursor_execute:
         # A user's connection has hooks that must see each statement.
         result = connection.exec_driver_sql(text, parameters)
         return result.all() if result.returns_rows else ()
@@ -200,7 +194,7 @@ def by_primary_key(statement: S, table: Table) -> S:
     return cast(S, hinted)
 
 
-class _JsonList(TypeDecorator[Sequence[Any]]):
+class JsonList(TypeDecorator[Sequence[Any]]):
     """A JSON list is one parameter of text. psycopg would adapt an array item by item, in Python."""
 
     impl = Text
@@ -220,20 +214,21 @@ def _plain_text(value: object) -> str:
     return "".join(value)
 
 
-def _json(name: str) -> ColumnElement[Any]:
-    return sql_cast(sql_cast(bindparam(name, type_=_JsonList), Text), JSON)
+def json_list(name: str) -> ColumnElement[Any]:
+    """Return the list bound as `name`, as PostgreSQL's JSON."""
+    return sql_cast(sql_cast(bindparam(name, type_=JsonList), Text), JSON)
 
 
 def json_items(name: str) -> ColumnElement[str]:
     """Return the items of the list bound as `name`, as PostgreSQL's rows of text."""
-    return func.json_array_elements_text(_json(name))
+    return func.json_array_elements_text(json_list(name))
 
 
 def listed_keys(dialect: str) -> Select[*tuple[Any, ...]]:
     """Select the list bound as `ids` as a column called `value`, on PostgreSQL or SQLite."""
     if dialect == "postgresql":
         return select(json_items("ids").label("value"))
-    return select(literal_column("value")).select_from(func.json_each(bindparam("ids", type_=_JsonList)))
+    return select(literal_column("value")).select_from(func.json_each(bindparam("ids", type_=JsonList)))
 
 
 def is_listed(column: ColumnElement[str], dialect: str) -> ColumnElement[bool]:
@@ -248,7 +243,7 @@ def is_among_numbers(column: ColumnElement[int], name: str, dialect: str) -> Col
     if dialect == "postgresql":
         return column == any_(func.array(select(sql_cast(json_items(name), BigInteger)).scalar_subquery()))
     if dialect == "sqlite":
-        return column.in_(select(literal_column("value")).select_from(func.json_each(bindparam(name, type_=_JsonList))))
+        return column.in_(select(literal_column("value")).select_from(func.json_each(bindparam(name, type_=JsonList))))
     return column.in_(bindparam(name, expanding=True))
 
 
@@ -278,129 +273,7 @@ def _compile_has_item(element: _HasItem, compiler: Any, **options: Any) -> str:
     return _HAS_ITEM[compiler.dialect.name].format(*(compiler.process(part, **options) for part in element.clauses))
 
 
-def delete_some(connection: Connection, table: Table, *conditions: ColumnElement[bool]) -> int:
-    """Delete one small step of the matching rows, so that no writer waits long."""
-    [key] = table.primary_key.columns
-    found = connection.scalars(select(key).where(*conditions).limit(PRUNE_STEP)).all()
-    return delete_listed(connection, table, found, *conditions)
-
-
-def delete_step(connection: Connection, rows: Table, condition: ColumnElement[bool]) -> Sequence[Any]:
-    """Delete one step of the matching rows by their primary keys, which locks no others, and return those keys."""
-    key = list(rows.primary_key)
-    found = connection.execute(select(*key).where(condition).limit(PRUNE_STEP)).all()
-    if len(key) == 1:
-        delete_listed(connection, rows, [id for (id,) in found])
-    elif found:
-        one = delete(rows).where(*(column == bindparam(f"own_{column.name}") for column in key))
-        connection.execute(one, [{f"own_{name}": value for name, value in row._asdict().items()} for row in found])
-    return found
-
-
-def delete_listed(connection: Connection, table: Table, keys: Iterable[Any], *conditions: ColumnElement[bool]) -> int:
-    [key] = table.primary_key.columns
-    if not (keys := list(keys)):
-        return 0
-    listed: Executable
-    if is_mysql(connection):
-        listed = _DeleteByJoin(table, and_(key == literal_column("listed.doomed"), *conditions))
-    else:
-        listed = delete(table).where(key.in_(bindparam("keys", expanding=True)), *conditions)
-    return sum(connection.execute(listed, {"keys": chunk}).rowcount for chunk in chunks(keys))
-
-
-class _DeleteByJoin(Executable, ClauseElement):
-    """This locks only its own rows. With IN, MySQL locks their neighbours too, and so waits for users' transactions."""
-
-    inherit_cache = False
-
-    def __init__(self, table: Table, condition: ColumnElement[bool]) -> None:
-        self.table, self.condition = table, condition
-
-
-@compiles(_DeleteByJoin)
-def _compile_delete(element: _DeleteByJoin, compiler: Any, **options: Any) -> str:
-    table, key_type = compiler.preparer.format_table(element.table), key_text(1000).compile(compiler.dialect)
-    keys = compiler.process(bindparam("keys", type_=_JsonList), **options)
-    listed = f"JSON_TABLE({keys}, '$[*]' COLUMNS (doomed {key_type} PATH '$')) AS listed"
-    # As in any DELETE, a subquery that names the table means the row at hand.
-    compiler.stack.append({"correlate_froms": {element.table}, "asfrom_froms": {element.table}, "selectable": element})
-    condition = compiler.process(element.condition, **options)
-    compiler.stack.pop()
-    return f"DELETE {table} FROM {listed} STRAIGHT_JOIN {table} FORCE INDEX (PRIMARY) WHERE {condition}"
-
-
 def chunks(items: Iterable[T], size: int = 500) -> Iterator[list[T]]:
     iterator = iter(items)
     while chunk := list(islice(iterator, size)):
         yield chunk
-
-
-def insert_rows(connection: Connection, table: Table, rows: Rows) -> None:
-    _write(connection, table, rows, None)
-
-
-def upsert(connection: Connection, table: Table, rows: Rows, replace: Sequence[str] | None = None) -> None:
-    """Insert rows. Where the key exists, overwrite the columns in `replace`, by default all."""
-    columns = _names_of(table) if replace is None else tuple(replace)
-    if columns and len(rows) > 1 and connection.dialect.name == "postgresql":
-        key = itemgetter(*table.primary_key.columns.keys())
-        rows = list({key(row): row for row in rows}.values())  # one statement cannot change a row twice
-    _write(connection, table, rows, columns)
-
-
-@cache
-def _names_of(table: Table) -> Names:
-    return tuple(table.columns.keys())
-
-
-def _write(connection: Connection, table: Table, rows: Rows, replace: Names | None) -> None:
-    if not rows:
-        return
-    statement = _insert(table, tuple(rows[0]), replace)
-    if connection.dialect.name == "postgresql":
-        statement.run(connection, rows=_for_json(table, rows, connection.dialect))
-    else:
-        statement.run_many(connection, rows)
-
-
-@cache
-def _insert(table: Table, names: Names, replace: Names | None) -> Statement:
-    def build(dialect: str) -> Insert:
-        insert = _plain_insert(dialect, table, replace)
-        if dialect != "postgresql":
-            return insert
-        # One round trip, however many rows. Strings are read as text: VARCHAR(n) might cut what the column refuses.
-        types = {name: Text() if isinstance(table.c[name].type, String) else table.c[name].type for name in names}
-        rows = func.json_to_recordset(_json("rows")).table_valued(*(sql_column(*each) for each in types.items()))
-        return insert.from_select(names, select(rows.render_derived(with_types=True)))
-
-    return Statement(build)
-
-
-def _plain_insert(dialect: str, table: Table, replace: Names | None) -> Insert:
-    if dialect in ("mysql", "mariadb"):
-        row = mysql.insert(table)
-        if replace is None:
-            return row
-        # With nothing to replace, the key is set to itself; INSERT IGNORE would swallow other errors too.
-        names = replace or table.primary_key.columns.keys()
-        return row.on_duplicate_key_update({name: row.inserted[name] for name in names})
-    insert: Any = {"sqlite": sqlite, "postgresql": postgresql}[dialect].insert(table)
-    if changes := {name: insert.excluded[name] for name in replace or () if not table.c[name].primary_key}:
-        insert = insert.on_conflict_do_update(index_elements=table.primary_key.columns, set_=changes)
-    elif replace is not None:
-        insert = insert.on_conflict_do_nothing()
-    statement: Insert = insert
-    return statement
-
-
-def _for_json(table: Table, rows: Rows, dialect: Dialect) -> Rows:
-    """Return the rows with their values in a form that PostgreSQL reads from JSON."""
-    for name in rows[0]:
-        type_ = table.c[name].type
-        if isinstance(type_, TypeDecorator):
-            rows = [{**row, name: type_.process_bind_param(row[name], dialect)} for row in rows]
-        elif isinstance(type_, Double) and not math.isfinite(sum(filter(None, map(itemgetter(name), rows)))):
-            rows = [{**row, name: row[name] and str(row[name])} for row in rows]  # JSON has no infinity
-    return rows

@@ -9,7 +9,8 @@ from datetime import UTC, datetime
 from sqlalchemy import Connection, delete, insert, select, update
 
 from notify.jobs.keys import digest
-from notify.store.dialects import ServerNow, Statement, delete_some, upsert
+from notify.store.dialects import ServerNow, Statement
+from notify.store.rows import delete_some, upsert
 from notify.store.tables import controls, workers
 from notify.worker.options import WorkerOptions
 

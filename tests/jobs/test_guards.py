@@ -2,13 +2,15 @@
 
 import threading
 import time
+from contextlib import contextmanager
 
 import pytest
 from sqlalchemy import select
 
-from notify import Fail, OptionError, Release, Retry
+from notify import Fail, OptionError, Release, Retry, current_job
 from notify.jobs import keys
 from notify.jobs.envelope import Key
+from notify.jobs.middleware import _take_locks
 from notify.middleware import RateLimited, ThrottleExceptions, WithoutOverlapping
 from notify.store import tables
 from tests.jobs.samples import AsyncTask, Task, drain_together, layers, ran, rows, script, seen, waits
@@ -157,3 +159,54 @@ def test_a_sync_job_that_hangs_counts_for_the_throttle(app, on, expected):
     app.drain()
     hang.set()
     assert ran == expected
+
+
+@pytest.mark.databases
+def test_of_jobs_that_ask_together_one_gets_each_lock_that_is_free_or_abandoned(app):
+    held = [Key("abandoned", "job lost-claim", 600), Key("inline", "job ", 600)]
+    app.store.transact(lambda connection: keys.acquire(connection, held, app.clock.now()))
+    names = ["free", "abandoned", "inline"] * 2
+    wanted = [Key(name, f"job{number} claim", 600) for number, name in enumerate(names)]
+    assert _take_locks(app.store, wanted) == [True, True, False, False, False, False]
+    owners = {row.name: row.owner for row in rows(app, tables.keys)}
+    assert owners == {"free": "job0 claim", "abandoned": "job1 claim", "inline": "job "}
+
+
+@pytest.mark.databases
+def test_jobs_that_start_together_each_get_their_own_answer(app):
+    script["broken"] = [ValueError()]
+    layers["broken"] = lambda _: [ThrottleExceptions("broken", limit=1)]
+    Task("broken").dispatch(tries=1)
+    app.drain()
+    start = threading.Barrier(9)
+
+    def middleware(job):
+        start.wait(10)
+        limit = 3 if job.value == "free" else 1
+        return [ThrottleExceptions(job.value), RateLimited(job.value, limit, 600)]
+
+    for key in ("broken", "limited", "free"):
+        layers[key] = middleware
+        for _ in range(3):
+            Task(key, key).dispatch()
+    app.drain()
+    assert sorted(ran[1:]) == ["free", "free", "free", "limited"]
+
+
+def test_a_job_that_holds_the_write_lock_does_not_wait_behind_one_that_waits_for_it(app, session, eventually):
+    has_lock = threading.Event()
+
+    @contextmanager
+    def writing():
+        current_job().session.add(Invoice())
+        current_job().session.flush()
+        has_lock.set()
+        eventually(lambda: any(group._turn.locked() for group in app.store._groups.values()))
+        yield
+
+    layers["writer"] = lambda _: [writing(), RateLimited("api", 10, 1)]
+    layers["waiter"] = lambda _: has_lock.wait(10) and [RateLimited("api", 10, 1)]
+    Task("writer").dispatch()
+    Task("waiter").dispatch()
+    app.drain()
+    assert ran == ["writer", "waiter"]

@@ -12,7 +12,8 @@ from notify import StoreError
 from notify.jobs.envelope import Key
 from notify.jobs.keys import holders, take
 from notify.store.database import Store
-from notify.store.dialects import Statement, delete_listed, insert_rows, is_listed, upsert
+from notify.store.dialects import Statement, is_listed
+from notify.store.rows import delete_listed, delete_rows, insert_rows, update_rows, upsert
 from notify.store.tables import controls, keys, workers
 from notify.worker.maintenance import limit_idle_transactions
 
@@ -45,6 +46,17 @@ def test_many_rows_are_each_stored_once(write, count):
     rows = {f"name {number}": f"value {number}" for number in range(count)}
     write(lambda c: insert_rows(c, controls, [{"name": name, "value": value} for name, value in rows.items()]))
     assert dict(write(lambda c: _values.run(c, ids=list(rows)))) == rows
+
+
+def test_only_the_given_rows_are_updated_and_deleted(write):
+    write(lambda c: insert_rows(c, controls, [{"name": each, "value": "old"} for each in [*TEXTS, "other", "kept"]]))
+    write(lambda c: update_rows(c, controls, [{"name": each, "value": each} for each in [*TEXTS, "unknown"]]))
+    assert dict(write(lambda c: _values.run(c, ids=[*TEXTS, "unknown"]))) == {each: each for each in TEXTS}
+    # "other" has the value that is given for "kept", and "kept" the one that is given for "other".
+    write(lambda c: update_rows(c, controls, [{"name": "other", "value": "new"}]))
+    crossed = [{"name": "other", "value": "old"}, {"name": "kept", "value": "new"}]
+    write(lambda c: delete_rows(c, controls, [*crossed, *({"name": each, "value": each} for each in TEXTS)]))
+    assert dict(write(lambda c: _values.run(c, ids=[*TEXTS, "other", "kept"]))) == {"other": "new", "kept": "old"}
 
 
 def test_a_subclass_of_str_is_stored_and_found_as_its_text(write):

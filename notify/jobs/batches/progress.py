@@ -32,7 +32,7 @@ from notify.jobs.enqueue import Enqueuer
 from notify.jobs.envelope import History, NewJob, dump, read_envelope
 from notify.jobs.execution.outcome import Outcome
 from notify.store import tables
-from notify.store.dialects import upsert
+from notify.store.rows import upsert
 
 
 class GroupProgress:
@@ -114,8 +114,8 @@ class GroupProgress:
                 cancel(self._connection, ids, self._now)
         members = [o for o in outcomes if o.attempt.envelope.groups and not o.history.retried]
         endings = [outcome for outcome in members if outcome.is_final]
-        # In the order of their outermost groups, so that two workers cannot deadlock.
-        for outcome in sorted(endings, key=lambda outcome: outcome.attempt.envelope.groups[0]):
+        self._tree.read_ahead({tuple(outcome.attempt.envelope.groups) for outcome in endings})
+        for outcome in endings:
             if not (path := self._tree.path(outcome.attempt.envelope.groups)):
                 continue
             ending = _ending_of(outcome)

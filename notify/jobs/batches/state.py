@@ -1,27 +1,19 @@
 """This module holds the stored form of chains and batches. Both are groups: trees whose leaves are jobs."""
 
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, Literal, Union
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Connection, Executable, bindparam, delete, or_, select, update
+from sqlalchemy import Connection, Executable, Select, or_, select, update
 
 from notify._util.clock import new_id
 from notify.jobs import keys
 from notify.jobs.envelope import Key, NewJob, dump, read_envelope
 from notify.store import tables
-from notify.store.dialects import (
-    PRUNE_STEP,
-    Statement,
-    by_primary_key,
-    chunks,
-    delete_listed,
-    has_text,
-    is_listed,
-    starts_with,
-)
+from notify.store.dialects import Statement, by_primary_key, chunks, has_text, is_listed, starts_with
+from notify.store.rows import PRUNE_STEP, delete_listed, delete_rows
 from notify.store.tables import groups as table
 from notify.tenancy import tenant_text
 
@@ -112,16 +104,25 @@ class Group(Struct):
     finished_at: float | None = None
 
 
-_GROUP = select(table.c.is_batch, table.c.state, table.c.cancelled_at, table.c.finished_at).where(
-    table.c.id == bindparam("id")
-)
-_read_group, _lock_group = Statement(lambda _: _GROUP), Statement(lambda _: _GROUP.with_for_update())
+def _listed(dialect: str) -> Select[*tuple[Any, ...]]:
+    columns = select(table.c.id, table.c.is_batch, table.c.state, table.c.cancelled_at, table.c.finished_at)
+    return by_primary_key(columns, table).where(is_listed(table.c.id, dialect)).order_by(table.c.id)
+
+
+_read_listed, _lock_listed = Statement(_listed), Statement(lambda dialect: _listed(dialect).with_for_update())
 
 
 def read(connection: Connection, id: str, *, lock: bool = False) -> Group | None:
-    for is_batch, stored, *times in (_lock_group if lock else _read_group).run(connection, id=id):
-        return Group(id, bool(is_batch), msgspec.json.decode(stored, type=GroupState), *times)
-    return None
+    return read_many(connection, [id], lock=lock).get(id)
+
+
+def read_many(connection: Connection, ids: Collection[str], *, lock: bool) -> dict[str, Group]:
+    """Groups are locked in the order of their ids, so that two workers cannot deadlock."""
+    return {
+        id: Group(id, bool(is_batch), msgspec.json.decode(stored, type=GroupState), *times)
+        for chunk in chunks(sorted(ids))
+        for id, is_batch, stored, *times in (_lock_listed if lock else _read_listed).run(connection, ids=chunk)
+    }
 
 
 def starting_jobs(step: Step, *, in_chain: bool = False, followed: bool = False) -> Iterator[tuple[NewJob, bool]]:
@@ -197,15 +198,9 @@ def _cancelled(dialect: str) -> Executable:
     return select(table.c.id).where(table.c.cancelled_at.is_not(None), is_listed(table.c.id, dialect))
 
 
-# Not by a range, with which MySQL also waits for the row after it: perhaps of an uncommitted chain.
-_DELETE_STEP = delete(tables.steps).where(
-    tables.steps.c.chain_id == bindparam("chain"), tables.steps.c.position == bindparam("at")
-)
-
-
-def delete_steps(connection: Connection, chain_id: str, positions: Sequence[int]) -> None:
-    if positions:
-        connection.execute(_DELETE_STEP, [{"chain": chain_id, "at": position} for position in positions])
+def delete_steps(connection: Connection, steps: Iterable[tuple[str, int]]) -> None:
+    """Not by a range, with which MySQL also waits for the row after it: perhaps of an uncommitted chain."""
+    delete_rows(connection, tables.steps, [{"chain_id": id, "position": position} for id, position in steps])
 
 
 def prune(connection: Connection, before: float) -> int:
@@ -220,9 +215,8 @@ def prune(connection: Connection, before: float) -> int:
     kept = {row.id for row in rows if _has_failed_job(connection, row.state)}
     for id in sorted(kept):
         connection.execute(update(table).where(table.c.id == id).values(finished_at=before + _LOOK_AGAIN_SECONDS))
-    for id in (row.id for row in rows if not row.is_batch and row.id not in kept):
-        positions = select(tables.steps.c.position).where(tables.steps.c.chain_id == id)
-        delete_steps(connection, id, connection.scalars(positions).all())
+    of_chains = tables.steps.c.chain_id.in_([row.id for row in rows if not row.is_batch and row.id not in kept])
+    delete_steps(connection, map(tuple, connection.execute(select(*tables.steps.primary_key).where(of_chains))))
     delete_listed(connection, table, [row.id for row in rows if row.id not in kept])
     return len(rows)
 

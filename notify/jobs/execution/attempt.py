@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from msgspec import Struct
@@ -14,6 +14,7 @@ from notify.jobs.envelope import Envelope, History, Key
 from notify.payload.codec import Classes
 from notify.payload.texts import texts_in
 from notify.queues.base import QueuedJob
+from notify.store.database import Store
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -153,9 +154,14 @@ class Attempt(Struct, Generic[State], eq=False):
         self.current.job_session.commit()  # on SQLite, what a middleware has written would block the mark
         self.current.held_keys.append((self.start_mark, self.job.token))
         try:
-            owners = self.handler.start_marks.write(key)
+            is_first = self.current.app.store.together(_commit_marks, key)
         except StoreError as error:
             raise Release(str(error)) from None
-        if owners.get(key.name) != key.owner:
+        if not is_first:
             raise Fail("An earlier attempt was cut off with an unknown outcome, and at_most_once forbids a repeat.")
         self.checkpoint()
+
+
+def _commit_marks(store: Store, marks: Sequence[Key]) -> list[bool]:
+    owners = store.write_alone(lambda connection: keys.acquire(connection, marks, store.clock.now()))
+    return [owners.get(mark.name) == mark.owner for mark in marks]

@@ -7,10 +7,9 @@ from typing import ClassVar, Generic
 
 from sqlalchemy import Connection
 
-from notify._util.threads import GroupCommit
-from notify.jobs import cancelling, keys
+from notify.jobs import cancelling
 from notify.jobs.batches.state import CANCELLED
-from notify.jobs.envelope import Key, NewJob
+from notify.jobs.envelope import NewJob
 from notify.jobs.execution import loading
 from notify.jobs.execution.attempt import Attempt, Result, Skip, State
 from notify.jobs.execution.executors import WorkerExecutor
@@ -38,10 +37,6 @@ class Handler(Generic[State, Result]):
 
     def __init__(self, app: Runtime) -> None:
         self._runtime = app
-        self.start_marks = GroupCommit[Key, dict[str, str]](
-            lambda marks: app.store.write_alone(lambda connection: keys.acquire(connection, marks, app.clock.now()))
-        )
-        """The `at_most_once` jobs that start together share the commit of their marks."""
 
     def skip_cancelled(self, connection: Connection, attempts: Sequence[Attempt[State]]) -> None:
         """Set the `problem` of the jobs that are no longer wanted. It comes before `prepare`, which gets the others."""

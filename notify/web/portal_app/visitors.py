@@ -29,7 +29,7 @@ from notify.notifications.keying import required_key
 from notify.notifications.notification import declared_categories
 from notify.notifications.preferences import Preferences
 from notify.notifications.recipients import Notifiable
-from notify.store.dialects import upsert
+from notify.store.rows import upsert
 from notify.store.tables import controls
 from notify.tenancy import Tenant, TenantId
 from notify.web.portal_app.language import render

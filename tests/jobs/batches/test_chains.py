@@ -1,6 +1,7 @@
 import asyncio
 
 import pytest
+from sqlalchemy import event
 
 from notify import Fail, UsageError, batch, chain
 from notify.store import tables
@@ -111,3 +112,28 @@ def test_clearing_the_queue_stops_a_chain_even_at_a_batch_that_allows_failures(a
 
 class Doomed(Task, queue="doomed"):
     pass
+
+
+@pytest.mark.databases
+def test_many_chains_move_on_with_as_many_statements_as_a_few(app):
+    def statements_for(count):
+        chains = [chain([Task(f"{number} a"), Task(f"{number} b"), Task(f"{number} c")]) for number in range(count)]
+        for flow in (*chains[::2], batch(chains[1::2])):
+            flow.dispatch()
+        runner, statements = app.runner(1, 60), []
+        jobs, _ = app.queue.claim_from(list(app.queue.heads()), count, app.clock.now(), "token", 60)
+
+        def note(*arguments):
+            statements.append(arguments[2])
+
+        event.listen(app.store.engine, "before_cursor_execute", note)
+        _, followers = runner.settle([runner.conclude(runner.open(job), None) for job in jobs])
+        event.remove(app.store.engine, "before_cursor_execute", note)
+        assert len(followers) == count
+        ran.clear()
+        app.drain()
+        assert sorted(ran, key=lambda name: int(name.split()[0])) == [f"{n} {s}" for n in range(count) for s in "bc"]
+        return len(statements)
+
+    assert statements_for(4) == statements_for(40)
+    assert rows(app, tables.steps) == []
