@@ -8,12 +8,13 @@ the key of the open row. So items that were queued by code from before a rename 
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 
 import msgspec
 from msgspec.structs import asdict, replace
-from sqlalchemy import Connection, Executable, bindparam, delete, exists, or_, select, update
+from sqlalchemy import Connection, Executable, bindparam, exists, func, or_, select, true, update
 
 from notify._util.clock import moment, new_id
 from notify.errors import NotifyError
@@ -27,8 +28,8 @@ from notify.jobs.tombstones import Tombstone, of_recipient
 from notify.notifications.delivery.details import details_of
 from notify.queues.base import Partition
 from notify.store import tables
-from notify.store.dialects import Statement, chunks, is_listed, starts_with
-from notify.store.rows import PRUNE_STEP, delete_listed, delete_some, upsert
+from notify.store.dialects import Statement, chunks, is_listed, listed_keys, starts_with
+from notify.store.rows import PRUNE_STEP, delete_listed, delete_rows, delete_some, upsert
 
 MOST_ITEMS = 5000
 MOST_BYTES = 5_000_000
@@ -161,31 +162,55 @@ def split_off(connection: Connection, sender: Attempt, envelope: str, items: Seq
     return NewJob(id, partition, envelope)
 
 
-def close(connection: Connection, key: str, id: str) -> None:
-    _close.run(connection, key=key, job=id)
+def close(connection: Connection, senders: Iterable[Attempt]) -> None:
+    rows = [{"id": details_of(sender.envelope)["sends_digest"], "job_id": sender.job.id} for sender in senders]
+    delete_rows(connection, _open, rows)
+
+
+def item_sizes(connection: Connection, ids: Sequence[str]) -> dict[str, dict[str, int]]:
+    """Return for each digest the delivery ids of its items, oldest first, with the lengths of their envelopes."""
+    if connection.dialect.name == "postgresql":
+        rows = _sizes.run(connection, ids=ids) if ids else ()
+    else:
+        rows = [row for id in ids for row in _sizes.run(connection, first=f"{id}/", past=f"{id}/~")]
+    found: dict[str, dict[str, int]] = {id: {} for id in ids}
+    for own, size in sorted(map(tuple, rows)):
+        id, _, item = own.partition("/")
+        found[id][item] = size
+    return found
 
 
 @Statement
-def _close(_dialect: str) -> Executable:
-    return delete(_open).where(_open.c.id == bindparam("key"), _open.c.job_id == bindparam("job"))
+def _sizes(dialect: str) -> Executable:
+    if dialect != "postgresql":
+        own = _items.c.id >= bindparam("first"), _items.c.id < bindparam("past")
+        return select(_items.c.id, func.length(_items.c.envelope)).where(*own)
+    listed = listed_keys(dialect).subquery()
+    own = _items.c.id >= listed.c.value.concat("/"), _items.c.id < listed.c.value.concat("/~")
+    # The offset keeps this a query of its own, for which the planner takes the index.
+    sizes = select(_items.c.id, func.octet_length(_items.c.envelope)).where(*own).offset(0).lateral()
+    return select(sizes).select_from(listed.join(sizes, true()))
 
 
-def items_of(connection: Connection, id: str) -> list[tuple[str, str]]:
-    """Return each item's delivery id and envelope, oldest first."""
-    return [(own.partition("/")[2], text) for own, text in _whole_items.run(connection, first=f"{id}/", past=f"{id}/~")]
+def items_of(connection: Connection, ids: Sequence[str]) -> dict[str, list[tuple[str, str]]]:
+    """Return the delivery ids and envelopes of the first digests' items, until they make about one full digest."""
+    wanted, size = dict[str, list[str]](), 0
+    for id, sizes in item_sizes(connection, ids).items():
+        wanted[id] = [f"{id}/{item}" for item in sizes]
+        if (size := size + sum(sizes.values())) >= MOST_BYTES:
+            break
+    texts = {own: text for some in chunks(chain(*wanted.values())) for own, text in _texts.run(connection, ids=some)}
+    return {id: [(own.partition("/")[2], texts[own]) for own in items if own in texts] for id, items in wanted.items()}
 
 
-def item_ids(connection: Connection, id: str) -> list[str]:
-    return [own.partition("/")[2] for (own,) in _item_ids.run(connection, first=f"{id}/", past=f"{id}/~")]
+@Statement
+def _texts(dialect: str) -> Executable:
+    return select(_items.c.id, _items.c.envelope).where(is_listed(_items.c.id, dialect))
 
 
-_IDS = select(_items.c.id).where(_items.c.id >= bindparam("first"), _items.c.id < bindparam("past"))
-_item_ids = Statement(lambda _dialect: _IDS)
-_whole_items = Statement(lambda _dialect: _IDS.add_columns(_items.c.envelope).order_by(_items.c.id))
-
-
-def remove(connection: Connection, id: str, items: Sequence[str]) -> None:
-    delete_listed(connection, _items, [f"{id}/{item}" for item in items])
+def remove(connection: Connection, items: Mapping[str, Iterable[str]]) -> None:
+    """Delete items, which are given by their digest."""
+    delete_listed(connection, _items, [f"{id}/{item}" for id, own in items.items() for item in own])
 
 
 def keep_as_failed(connection: Connection, id: str) -> None:

@@ -16,7 +16,7 @@ from notify.jobs.envelope import ErrorNote, dump
 from notify.notifications import addresses
 from notify.store import tables
 from notify.store.dialects import AnyRow, Statement, chunks, has_item, is_listed, starts_with
-from notify.store.rows import delete_some, upsert
+from notify.store.rows import delete_some, update_rows, upsert
 from notify.store.tables import deliveries as table
 
 State = Literal["retrying", "sent", "delivered", "skipped", "failed"]
@@ -103,11 +103,18 @@ def has_no_stored_recipient(tenant_prefix: str) -> ColumnElement[bool]:
     return table.c.recipient.is_(None) | starts_with(table.c.recipient, f"{tenant_prefix}recipient:")
 
 
-def copy_to(connection: Connection, ids: Sequence[str], record: DeliveryRecord) -> None:
-    """Give these rows the ending of the digest that holds them."""
-    ending = {**_ending(record), "reason": record.reason or (f"in a digest of {len(ids)}" if len(ids) > 1 else None)}
-    for chunk in chunks(ids):
-        _update_listed.run(connection, ids=chunk, **ending)
+def copy_to(connection: Connection, digests: Sequence[tuple[DeliveryRecord, Sequence[str]]]) -> None:
+    """Give the rows of each digest's items its ending."""
+    endings = [
+        (ids, {**_ending(record), "reason": record.reason or (f"in a digest of {len(ids)}" if len(ids) > 1 else None)})
+        for record, ids in digests
+    ]
+    if connection.dialect.name == "postgresql":
+        update_rows(connection, table, [{"id": id, **ending} for ids, ending in endings for id in ids])
+        return
+    for ids, ending in endings:  # since MySQL would take a round trip for each item
+        for chunk in chunks(ids):
+            _update_listed.run(connection, ids=chunk, **ending)
 
 
 @Statement

@@ -95,7 +95,7 @@ def insert_rows(connection: Connection, table: Table, rows: Rows) -> None:
 
 
 def update_rows(connection: Connection, table: Table, rows: Rows) -> None:
-    """Give these values to the rows with their primary key, which is one column of text. Lock them first."""
+    """Give these values to the rows with their primary key, which is one column. They are locked in no order."""
     _write(connection, table, rows, _update)
 
 

@@ -1,6 +1,6 @@
 """The commit that records deliveries writes the log, inbox items, digests, suppressions and fallbacks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -158,9 +158,13 @@ class Recording:
         self._held: list[Outcome] = []
         self.places: list[caps.Place] = []
         self._for_digests: list[tuple[Outcome, DeliveryRecord]] = []
+        self._digests: list[tuple[DeliveryRecord, Sequence[str]]] = []
+        self._dropped: dict[str, str] = {}
+        self._ended_items: dict[str, Collection[str]] = {}
 
     def add_outcomes(self, outcomes: Sequence[Outcome]) -> None:
         gone = self._gone = tombstones.of_jobs(self._connection, [outcome.attempt.envelope for outcome in outcomes])
+        items = self._items_of_digests(outcomes)
         for outcome in outcomes:
             envelope = outcome.attempt.envelope
             details, key, history = details_of(envelope), envelope.recipient, outcome.history
@@ -200,7 +204,7 @@ class Recording:
                 and record.id not in self._erased
             ):
                 self._fallbacks.append(details["fallback"])
-            logged_as = self._add_digest(outcome, record) if "sends_digest" in details else None
+            logged_as = self._add_digest(record, items[record.id], result.dropped) if record.id in items else None
             if tombstone is tombstones.WITH_TENANT:
                 logged_as = []
             self.add(record, result, history.first_due or envelope.created_at, details.get("fallback"), logged_as)
@@ -254,19 +258,26 @@ class Recording:
         if result.reports:
             suppressions.follow(self._connection, record.channel, result.reports, self._now, record.id, result.account)
 
-    def _add_digest(self, outcome: Outcome, record: DeliveryRecord) -> list[str]:
+    def _items_of_digests(self, outcomes: Sequence[Outcome]) -> Mapping[str, Collection[str]]:
+        senders = [outcome for outcome in outcomes if "sends_digest" in outcome.attempt.envelope.details]
+        digests.close(self._connection, [outcome.attempt for outcome in senders if outcome.is_final])
+        return digests.item_sizes(self._connection, [outcome.attempt.job.id for outcome in senders])
+
+    def _add_digest(self, record: DeliveryRecord, items: Collection[str], dropped: Mapping[str, str]) -> list[str]:
         """Record a digest in its items' rows, since it has none of its own. Return the items that it holds."""
-        connection, id, dropped = self._connection, record.id, (outcome.result or Result()).dropped
-        if outcome.is_final:
-            digests.close(connection, details_of(outcome.attempt.envelope)["sends_digest"], id)
-        items = digests.item_ids(connection, id)
         held = [item for item in items if item not in dropped]
-        log.copy_to(connection, held, record)
-        log.skip(connection, {item: dropped[item] for item in items if item in dropped}, self._at)
-        digests.remove(connection, id, items if record.state in ("sent", "skipped") else list(dropped))
-        if record.state == "failed":
-            digests.keep_as_failed(connection, id)
+        self._digests.append((record, held))
+        self._dropped |= {item: dropped[item] for item in items if item in dropped}
+        self._ended_items[record.id] = items if record.state in ("sent", "skipped") else dropped
         return held
+
+    def _save_digests(self) -> None:
+        log.copy_to(self._connection, self._digests)
+        log.skip(self._connection, self._dropped, self._at)
+        digests.remove(self._connection, self._ended_items)
+        for record, _ in self._digests:
+            if record.state == "failed":
+                digests.keep_as_failed(self._connection, record.id)
 
     def _note_held(self) -> None:
         """Note what quiet hours hold. Those that were changed since the claim found no note, so they wake it now."""
@@ -280,6 +291,8 @@ class Recording:
     def save(self) -> list[NewJob]:
         """Write the rows, and return the jobs that this has queued."""
         connection, queued = self._connection, list[NewJob]()
+        if self._digests:
+            self._save_digests()
         if self._held:
             self._note_held()
         devices.drop_gone(connection, self._gone_devices)

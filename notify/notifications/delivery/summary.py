@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection
@@ -108,16 +109,12 @@ def load_ahead(app: "App", senders: Sequence[Attempt[DeliveryState]]) -> None:
 
 def _load(app: "App", senders: Sequence[Attempt]) -> dict[Attempt, list[Attempt]]:
     """Close the digests, and load the items of as many as make about one full digest."""
-
-    def close(connection: Connection) -> None:
-        for key, id in sorted((details_of(sender.envelope)["sends_digest"], sender.job.id) for sender in senders):
-            digests.close(connection, key, id)
-
-    app.store.write_alone(close)
+    app.store.write_alone(lambda connection: digests.close(connection, senders))
     loaded, weight = dict[Attempt, list[Attempt]](), 0
     with app.store.read() as connection:
-        for sender in senders:
-            loaded[sender] = [_item_attempt(sender, *item) for item in digests.items_of(connection, sender.job.id)]
+        found = digests.items_of(connection, [sender.job.id for sender in senders])
+        for sender in takewhile(lambda sender: sender.job.id in found, senders):
+            loaded[sender] = [_item_attempt(sender, *item) for item in found[sender.job.id]]
             if (weight := weight + sum(map(digests.weight_of, loaded[sender]))) >= digests.MOST_BYTES:
                 break
         items = [item for own in loaded.values() for item in own]
