@@ -48,7 +48,7 @@ class Cancellations:
     def read(self) -> None:
         asked_at = time.monotonic()
         try:
-            cancelled = self._store.read_alone(lambda connection: state.cancelled_among(connection, self._groups))
+            cancelled = self._store.together(_cancelled_among, self._groups)
         except StoreError as error:
             raise Interrupted(str(error)) from None
         if asked_at > self._read_at:  # another thread may have read since
@@ -62,3 +62,9 @@ class Cancellations:
             raise Skip(state.CANCELLED)
         if self._failures.any_in(groups) or self._read_at <= self._failures.committed_at:
             raise Interrupted("a failure in its batch is being recorded")
+
+
+def _cancelled_among(store: Store, asked: Sequence[Collection[str]]) -> list[set[str]]:
+    """All slots find a reading stale at the same moment."""
+    groups = {id for own in asked for id in own}
+    return [store.read_alone(lambda connection: state.cancelled_among(connection, groups))] * len(asked)
