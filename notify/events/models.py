@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 from notify.context import current_app
 from notify.events.bus import Event
 from notify.orm.base import Kind
-from notify.orm.sqlalchemy.model_hooks import on_change
+from notify.orm.sqlalchemy.model_events import on_change
 
 M = TypeVar("M")
 

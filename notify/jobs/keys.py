@@ -23,7 +23,7 @@ def digest(*parts: object) -> str:
 
 
 def idempotency_key(recipient: str | None, owner: str, *parts: object) -> Key:
-    prefix = _recipients_prefix(recipient) if recipient else f"once:{_current_scope()}{digest(None)}:"
+    prefix = recipients_prefix(recipient) if recipient else f"once:{_current_scope()}{digest(None)}:"
     return Key(f"{prefix}{digest(*parts)}", owner, IDEMPOTENCY_SECONDS)
 
 
@@ -44,7 +44,8 @@ def _scope(tenant_prefix: str) -> str:
     return tenant_prefix and f"tenant-{digest(tenant_prefix)}:"
 
 
-def _recipients_prefix(recipient: str) -> str:
+def recipients_prefix(recipient: str) -> str:
+    """Return what the names of a recipient's idempotency keys start with."""
     return f"once:{_scope(prefix_in(recipient))}{digest(recipient)}:"
 
 
@@ -168,7 +169,7 @@ def remove(connection: Connection, names: Iterable[str]) -> None:
 
 def release_recipients(connection: Connection, recipients: Iterable[str]) -> None:
     for chunk in chunks(recipients, 100):
-        prefixes = {f"prefix_{number}": _recipients_prefix(recipient) for number, recipient in enumerate(chunk)}
+        prefixes = {f"prefix_{number}": recipients_prefix(recipient) for number, recipient in enumerate(chunk)}
         ends = {f"{name}_end": f"{prefix}~" for name, prefix in prefixes.items()}
         if theirs := _prefixed_query(len(chunk)).run(connection, **prefixes, **ends):
             remove(connection, [name for (name,) in theirs])

@@ -7,7 +7,7 @@ from notify._util.text import suggestion
 from notify.context import current_app
 from notify.errors import UsageError
 from notify.jobs.batches.handle import Batch
-from notify.jobs.keys import idempotency_key, prefixes_of
+from notify.jobs.keys import prefixes_of, recipients_prefix
 from notify.jobs.tombstones import FORGOTTEN
 from notify.notifications.delivery.now import raise_failures
 from notify.notifications.fanout import idempotency_keys
@@ -167,8 +167,7 @@ class NotificationFake(Fake[FakeSend[Any]]):
         """What was queued for these recipients or in this tenant is skipped, as a cancelled send is."""
         self.store.forget(keys, tenant)
         self.subscriptions.forget(keys, tenant)
-        own = [idempotency_key(key, "").name.rpartition(":")[0] for key in keys]
-        self._free_keys([*own, *(() if tenant is None else prefixes_of(tenant))])
+        self._free_keys([*map(recipients_prefix, keys), *(() if tenant is None else prefixes_of(tenant))])
         for send in (*self._committed, *self._uncommitted.values()):
             if send.tenant == (tenant,):
                 self._cancel(send, send.channels, FORGOTTEN)
