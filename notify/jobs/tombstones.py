@@ -28,7 +28,7 @@ from notify.orm.sqlalchemy import bulk_inserts  # noqa: F401  (its hook reports 
 from notify.orm.sqlalchemy.model_hooks import on_delete
 from notify.store import tables
 from notify.store.database import Store
-from notify.store.dialects import Statement, is_listed
+from notify.store.dialects import Statement, by_primary_key, is_listed
 from notify.store.rows import PRUNE_STEP, delete_some, upsert
 from notify.store.tables import forgotten as table
 from notify.tenancy import StoredTenant, TenantId, tenant_in, tenant_text
@@ -132,9 +132,10 @@ def to_sweep(connection: Connection, before: float) -> dict[str, Tombstone]:
     """Some recipients that were deleted before then are returned, each once. Only their digests stay."""
     due = select(table).where(table.c.recipient.is_not(None), table.c.deleted_at < before)
     rows = connection.execute(due.limit(PRUNE_STEP // 5)).all()
-    for row in rows:
-        unchanged = (table.c.digest == row.digest, table.c.deleted_at == row.deleted_at)
-        connection.execute(update(table).where(*unchanged).values(recipient=None))
+    time_of_delete = attrgetter("deleted_at")
+    for deleted_at, own in groupby(sorted(rows, key=time_of_delete), time_of_delete):
+        unchanged = table.c.digest.in_([row.digest for row in own]), table.c.deleted_at == deleted_at
+        connection.execute(by_primary_key(update(table), table).where(*unchanged).values(recipient=None))
     return {row.recipient: Tombstone(row.deleted_at, row.erased_at) for row in rows}
 
 

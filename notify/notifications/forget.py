@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import Connection, Executable, Table, bindparam, delete, literal_column, select, union, update
+from sqlalchemy import Connection, Executable, Table, delete, literal_column, select, union
 
 from notify._util.clock import id_floor
 from notify.context import current_app
@@ -24,7 +24,7 @@ from notify.orm.callbacks import Transaction
 from notify.queues.database import addressees_in
 from notify.store import tables
 from notify.store.dialects import Statement, by_primary_key, chunks, is_listed, is_mysql
-from notify.store.rows import delete_listed, upsert
+from notify.store.rows import delete_listed, update_rows, upsert
 from notify.store.tables import deliveries, inbox
 
 log = logging.getLogger("notify")
@@ -116,11 +116,10 @@ def empty_jobs(connection: Connection, listed: Iterable[str], tombstone: Tombsto
                     history.progress = {k: v for k, v in history.progress.items() if k.startswith(OWN_NOTES)}
                     texts = {"envelope": dump(envelope), "history": dump(history)}
                     due_at = min(row.due_at, tombstone.deleted_at)
-                    emptied.append({"job_id": row.id, "due_at": due_at, "recipient": None, **texts})
+                    emptied.append({"id": row.id, "due_at": due_at, "recipient": None, **texts})
                     if addressees_in(envelope.details):
                         indexed.append(row.id)
-        if emptied:
-            connection.execute(update(tables.jobs).where(job.id == bindparam("job_id")), emptied)
+        update_rows(connection, tables.jobs, emptied)
         addresses.erase(connection, indexed)
 
 
@@ -220,6 +219,7 @@ def _having_rows_query(dialect: str) -> Executable:
 def sweep(connection: Connection, now: float) -> int:
     """A second pass erases what a worker wrote while the deleting transaction was still open."""
     due = tombstones.to_sweep(connection, now - _SECOND_PASS_AFTER)
+    have_rows = set[str]().union(*_having_rows(connection, list(due)).values())
     for recipient, tombstone in due.items():
         if (tenant := recipient.removeprefix(tombstones.TENANT)) != recipient:
             for rows in (inbox, deliveries, tables.failed_jobs):
@@ -231,11 +231,11 @@ def sweep(connection: Connection, now: float) -> int:
                 index.tenant == tenant, index.delivery_id < id_floor(tombstone.deleted_at)
             )
             addresses.erase(connection, connection.scalars(late).all())
-            continue
-        _erase(connection, [recipient], id_floor(tombstone.deleted_at), now)
-        _erase_jobs(connection, [recipient], tombstone)
-        devices.erase(connection, [recipient], tombstone.deleted_at)
-        followed = tables.subscriptions.c
-        stale = followed.recipient == recipient, followed.saved_at <= tombstone.deleted_at
-        connection.execute(delete(tables.subscriptions).where(*stale))
+        elif recipient in have_rows:
+            _erase(connection, [recipient], id_floor(tombstone.deleted_at), now)
+            _erase_jobs(connection, [recipient], tombstone)
+            devices.erase(connection, [recipient], tombstone.deleted_at)
+            followed = tables.subscriptions.c
+            stale = followed.recipient == recipient, followed.saved_at <= tombstone.deleted_at
+            connection.execute(delete(tables.subscriptions).where(*stale))
     return len(due)
