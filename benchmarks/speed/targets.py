@@ -8,6 +8,8 @@ _RELATIONS = {"at least": operator.ge, "over": operator.gt, "at most": operator.
 _FORMATS = {"times": "{:.2f}×", "share": "{:.1%}", "ms": "{:.1f} ms", "percent": "{:.1f}%", "MB": "{:.0f} MB"}
 _GOALS = {"times": "{:g}×", "share": "{:.0%}", "ms": "{:g} ms", "percent": "{:g}%", "MB": "{:g} MB"}
 
+DATABASES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
+
 
 @dataclass(frozen=True)
 class Contestant:

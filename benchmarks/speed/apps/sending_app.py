@@ -3,13 +3,15 @@
 import os
 import time
 from dataclasses import dataclass
+from functools import partial
 
 import psutil
 from sqlalchemy import create_engine, select
 from sqlalchemy.orm import DeclarativeBase, Session
 
 from benchmarks.speed.shop import UserColumns
-from notify import Channel, Notifiable, Notification, Recipient, Via, chain, configure, job, send_to_many
+from notify import Channel, Job, Notifiable, Notification, Recipient, Via, chain, configure, job, send_to_many
+from notify.middleware import RateLimited, ThrottleExceptions, WithoutOverlapping
 from notify.store.dialects import chunks
 
 _HOUR = 3600
@@ -73,6 +75,25 @@ def count(_argument, fails=False):
         raise ValueError("It was asked to fail.")
 
 
+@dataclass
+class Guarded(Job):
+    number: int
+    kind: str
+
+    def middleware(self):
+        return [_GUARDS[self.kind](self.number)]
+
+    def handle(self):
+        received.append(1)
+
+
+_GUARDS = {
+    "rate_limit": partial(RateLimited, limit=5, per=60),
+    "lock": WithoutOverlapping,
+    "throttle": ThrottleExceptions,
+}
+
+
 def _users():
     with Session(engine) as session:
         return session.scalars(select(User)).all()
@@ -134,7 +155,11 @@ def time_digests(items, recipients):
 def time_jobs(kind):
     """CPU seconds to run one job for each user, and the jobs that ran."""
     _warm_up()
-    jobs = [count.job(user if kind == "model" else user.id, kind == "failing") for user in _users()]
+    if kind in _GUARDS:
+        jobs = [Guarded(user.id, kind) for user in _users()]
+    else:
+        jobs = [count.job(user if kind == "model" else user.id, kind in ("failing", "retrying")) for user in _users()]
+    options = {"tries": 2 if kind == "retrying" else 1, "backoff": _HOUR, "at_most_once": kind == "at_most_once"}
     for step in map(chain, chunks(jobs, 5)) if kind == "chains" else jobs:
-        step.dispatch(**({} if kind == "chains" else {"tries": 1, "at_most_once": kind == "at_most_once"}))
+        step.dispatch(**({} if kind == "chains" else options))
     return _cpu_of_draining(), sum(received)

@@ -3,10 +3,9 @@
 import sys
 from functools import partial
 
-from benchmarks.speed.targets import Comparison, Contestant, Row
+from benchmarks.speed.targets import DATABASES, Comparison, Contestant, Row
 from benchmarks.speed.trials import start_notify, stop_notify
 
-_DATABASES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
 _WITH, _WITHOUT = "notify set up", "no notify"
 _SYNC, _ASYNC, _DJANGO = "notify Session", "notify AsyncSession", "notify Django"
 _KINDS = {"writing": "in a transaction that writes", "reading": "in one that only reads", "alone": "in none"}
@@ -36,7 +35,7 @@ def _overhead(label, figure, most=None):
 
 def _sessions(database):
     return Row(
-        f"CPU of the app's own short SQLAlchemy sessions, while a job waits, {_DATABASES[database]}",
+        f"CPU of the app's own short SQLAlchemy sessions, while a job waits, {DATABASES[database]}",
         _with_and_without(600, "sessions_app", "time_sessions", database, jobs=lambda _: 1, left=1),
         [
             _overhead("get", "get_us", 1.15),
@@ -55,7 +54,7 @@ def _sends(database):
         return Contestant(name, 100, step)
 
     return Row(
-        f"CPU that one send adds to a request, {_DATABASES[database]}",
+        f"CPU that one send adds to a request, {DATABASES[database]}",
         [
             sender(_SYNC, "sends_app", "time_sends", 3),
             sender(_ASYNC, "sends_app", "time_async_sends", 3),
@@ -108,7 +107,7 @@ def _queue_tasks(trial, count, database, backend):
 def _tasks(database):
     ours, peer = "notify TaskBackend", "django-tasks-db"
     return Row(
-        f"Django's tasks that do nothing, with their results, {_DATABASES[database]}",
+        f"Django's tasks that do nothing, with their results, {DATABASES[database]}",
         [
             Contestant(ours, 5000, partial(_our_tasks, database=database)),
             Contestant(peer, 500, partial(_peers_tasks, database=database)),

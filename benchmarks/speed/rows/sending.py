@@ -3,7 +3,7 @@
 from functools import partial
 
 from benchmarks.speed.stage import require
-from benchmarks.speed.targets import Comparison, Contestant, Row
+from benchmarks.speed.targets import DATABASES, Comparison, Contestant, Row
 
 _APP = "sending_app"
 
@@ -24,23 +24,23 @@ def _written(trial, count, size):
     return {"written_mb": written / 1e6, "count": count}
 
 
-def _cpu(trial, count, *step):
-    trial.new_database("sqlite", count)
+def _cpu(trial, count, *step, database):
+    trial.new_database(database, count)
     seconds, arrived = trial.step(_APP, *step, prefix=trial.stage.profiler)
     require(arrived, count, "notifications delivered")
     return {"cpu_us": seconds / count * 1e6, "count": count}
 
 
-def _deliveries(trial, count, has_rules=False, **options):
-    return _cpu(trial, count, "time_deliveries", options, has_rules)
+def _deliveries(trial, count, database, has_rules=False, **options):
+    return _cpu(trial, count, "time_deliveries", options, has_rules, database=database)
 
 
-def _digests(trial, count, size):
-    return _cpu(trial, count, "time_digests", count, max(count // size, 1))
+def _digests(trial, count, database, size):
+    return _cpu(trial, count, "time_digests", count, max(count // size, 1), database=database)
 
 
-def _jobs(trial, count, kind):
-    return _cpu(trial, count, "time_jobs", kind)
+def _jobs(trial, count, database, kind):
+    return _cpu(trial, count, "time_jobs", kind, database=database)
 
 
 def _beside_first(title, count, trials, goals, **how):
@@ -54,6 +54,32 @@ def _beside_first(title, count, trials, goals, **how):
             for label in others
         ],
     )
+
+
+def _features(database):
+    deliveries, digests = partial(_deliveries, database=database), partial(_digests, database=database)
+    return _beside_first(
+        f"CPU to deliver one notification, {DATABASES[database]}",
+        3000,
+        {
+            "plain": deliveries,
+            "encrypted": partial(deliveries, encrypted=True),
+            "a category": partial(deliveries, category="news"),
+            "stored preferences": partial(deliveries, category="news", has_rules=True),
+            "at_most_once": partial(deliveries, at_most_once=True),
+            "a batch": partial(deliveries, batch=True),
+            "one digest": partial(digests, size=3000),
+            "digests of three": partial(digests, size=3),
+        },
+        {"encrypted": ("at most", 1.3), "a category": ("at most", 1.3), "stored preferences": ("at most", 1.3)},
+        figure="cpu_us",
+    )
+
+
+def _job_kinds(database):
+    kinds = ("plain", "model", "at_most_once", "failing", "retrying", "chains", "rate_limit", "lock", "throttle")
+    trials = {kind: partial(_jobs, database=database, kind=kind) for kind in kinds}
+    return _beside_first(f"CPU to run one job, {DATABASES[database]}", 3000, trials, {}, figure="cpu_us")
 
 
 ROWS = {
@@ -77,26 +103,8 @@ ROWS = {
         {"100 kB": ("at most", 1.5)},
         figure="written_mb",
     ),
-    "features": _beside_first(
-        "CPU to deliver one notification, SQLite",
-        3000,
-        {
-            "plain": _deliveries,
-            "encrypted": partial(_deliveries, encrypted=True),
-            "a category": partial(_deliveries, category="news"),
-            "stored preferences": partial(_deliveries, category="news", has_rules=True),
-            "at_most_once": partial(_deliveries, at_most_once=True),
-            "one digest": partial(_digests, size=3000),
-            "digests of three": partial(_digests, size=3),
-        },
-        {"encrypted": ("at most", 1.3), "a category": ("at most", 1.3), "stored preferences": ("at most", 1.3)},
-        figure="cpu_us",
-    ),
-    "job-kinds": _beside_first(
-        "CPU to run one job, SQLite",
-        3000,
-        {kind: partial(_jobs, kind=kind) for kind in ("plain", "model", "at_most_once", "failing", "chains")},
-        {},
-        figure="cpu_us",
-    ),
+    "features": _features("sqlite"),
+    "features-postgres": _features("postgres"),
+    "job-kinds": _job_kinds("sqlite"),
+    "job-kinds-postgres": _job_kinds("postgres"),
 }

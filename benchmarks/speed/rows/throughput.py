@@ -3,12 +3,11 @@
 from functools import partial
 
 from benchmarks.speed import peers, trials
-from benchmarks.speed.targets import Comparison, Contestant, Row
+from benchmarks.speed.targets import DATABASES, Comparison, Contestant, Row
 
 _QUEUES = {"Celery": peers.CELERY, "Dramatiq": peers.DRAMATIQ, "Taskiq": peers.TASKIQ}
 _BORROWING = {f"{name} with notify's renderer and MIME": setups for name, setups in _QUEUES.items()}
 _ON_POSTGRES, _ON_REDIS = "notify on PostgreSQL", "notify on PostgreSQL and Redis"
-_DATABASES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
 _SMALL, _LARGE = 100_000, 1_000_000
 
 
@@ -72,7 +71,7 @@ def _noops(database, others, comparisons, *, on_redis=False):
     ours = partial(trials.notify_noops, database=database, on_redis=on_redis)
     theirs = partial(trials.peer_noops, database=database, on_redis=on_redis)
     return Row(
-        f"No-op jobs drained, {'Redis' if on_redis else _DATABASES[database]}",
+        f"No-op jobs drained, {'Redis' if on_redis else DATABASES[database]}",
         [
             *(Contestant(f"notify {style}", 40_000, partial(ours, style=style)) for style in ("sync", "async")),
             *(Contestant(f"{name} {style}", n, partial(theirs, style=style), s) for name, style, n, s in others),
@@ -88,7 +87,7 @@ def _queueing(title, trial, counts, goal, label):
 
 def _idle():
     contestants, comparisons = [], []
-    for database, label in _DATABASES.items():
+    for database, label in DATABASES.items():
         name = f"notify {label}"
         contestants.append(Contestant(name, 7, partial(trials.idle, database=database)))
         comparisons += [
@@ -103,7 +102,7 @@ def _growth(title, trial, database, *, claims=False):
     trial = partial(trial, database=database)
     claim = Comparison("time per job of the claim alone", large, small, ("at most", 1.3), "claim_us")
     return Row(
-        f"{title}, {_DATABASES[database]}",
+        f"{title}, {DATABASES[database]}",
         [Contestant(*small, _SMALL, trial), Contestant(*large, _LARGE, trial)],
         [
             *([claim] if claims else []),
