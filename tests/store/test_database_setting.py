@@ -1,14 +1,16 @@
 """`database` as a URL, an engine or an async engine."""
 
 import sys
+import threading
 
 import pytest
 from sqlalchemy import create_engine, make_url, text
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from notify import ConfigurationError
+from notify import ConfigurationError, current_job
 from notify.store.database import Store
 from notify.store.engines import database_identity, sync_url
+from tests.jobs.samples import Task, script
 from tests.support.shop import Note, User
 
 ASYNC_DRIVERS = {"sqlite": "aiosqlite", "postgresql": "asyncpg"}
@@ -105,3 +107,19 @@ def test_which_urls_name_one_database():
     assert same("sqlite:///a/../shop.db", "sqlite+aiosqlite:///shop.db")
     assert not same("postgresql://a@db/shop", "postgresql://a@db:6432/shop")
     assert not same("postgresql://a@db/shop", "postgresql://a@db/other")
+
+
+@pytest.mark.databases
+def test_ten_jobs_at_a_time_keep_their_connections(make_app, database_url):
+    app, all_connected, connections = make_app(database=database_url), threading.Barrier(10), set()
+
+    def connect(_job):
+        connections.add(current_job().session.connection().connection.dbapi_connection)
+        all_connected.wait(10)
+
+    for _ in range(2):
+        script["task"] = [connect] * 10
+        for _ in range(10):
+            Task().dispatch(tries=1)
+        assert app.drain() == 10
+    assert (len(connections), app.failed.list()) == (10, [])

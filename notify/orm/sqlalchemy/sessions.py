@@ -17,6 +17,8 @@ from notify.orm.sqlalchemy.session_hooks import state_of_session
 from notify.store.engines import plain_engine, sync_url
 
 _OWN = "notify_own"
+_KEPT_CONNECTIONS = 12
+"""A worker runs ten jobs at once. With the usual five, it would close and open connections between each ten."""
 
 
 def is_own(session: Session) -> bool:
@@ -66,7 +68,8 @@ class Sessions:
             return database
         # By pool, since `execution_options` makes a new engine for each tenant's session.
         key = getattr(database, "pool", database)
-        engine = self._own_engines.get(key) or self._own_engines.setdefault(key, plain_engine(sync_url(database)))
+        if (engine := self._own_engines.get(key)) is None:
+            engine = self._own_engines.setdefault(key, plain_engine(sync_url(database), pool_size=_KEPT_CONNECTIONS))
         options = database.get_execution_options() if key is not database else None
         return engine.execution_options(**options) if options else engine
 
