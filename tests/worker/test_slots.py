@@ -4,12 +4,14 @@ import asyncio
 import logging
 import threading
 import time
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
 import pytest
+from sqlalchemy import event
 
-from notify import Fail, Job, Retry, batch, current_job, job
+from notify import Fail, Job, Retry, Tenancy, batch, current_job, job
 from notify.worker.lane import Throughput
 from notify.worker.slots import Slots
 from tests.support.shop import Invoice, User
@@ -86,6 +88,30 @@ async def bind(number):
 @job
 def look(number):
     ran.append(leak.get())
+
+
+def test_an_async_job_commits_inside_a_tenant_that_is_bound_to_a_thread(make_app, session, batches):
+    local, committed_in = threading.local(), []
+
+    @contextmanager
+    def enter(tenant):
+        before, local.tenant = getattr(local, "tenant", None), tenant
+        yield
+        local.tenant = before
+
+    def note(*_):
+        committed_in.append(getattr(local, "tenant", None))
+
+    app = make_app(tenancy=Tenancy(enter=enter))
+    for _ in range(60):
+        AsyncQuick(10).dispatch(tenant="acme")
+    event.listen(User, "before_insert", note)
+    try:
+        app.drain()
+    finally:
+        event.remove(User, "before_insert", note)
+    assert batches
+    assert committed_in == ["acme"] * 60
 
 
 def test_what_an_async_job_binds_reaches_no_job_that_starts_later(app, batches, monkeypatch):

@@ -193,11 +193,10 @@ class WorkerExecutor(Executor):
                 if (failure := as_failure(error)) is error:
                     raise
                 raise failure from error
-        threads = self.current.app.threads
         if self.home == "user_loop":
             self._attempt.user_task = None  # a thread cannot be cancelled, so the task must wait for it
-            return await self._at("thread", threads.run(copy_context().run, function, *args))
-        return await self._at("thread", threads.run(self._shared_context().run, self._surrounded, function, args))
+        context = copy_context() if self.home == "user_loop" else self._shared_context()
+        return await self._at("thread", self.current.app.threads.run(context.run, self._surrounded, function, args))
 
     async def take_slot(self, size: int) -> None:
         """Wait for a slot, with a message of `size` bytes. The job goes on as a task of the worker's loop."""
