@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 import time
 from bisect import bisect_left
 from collections import deque
@@ -42,25 +41,16 @@ _LARGEST_MESSAGE = 16 << 20
 
 
 class Throughput:
-    """A lane claims ahead about what it finishes in a tenth of a second, so a slow lane hoards nothing."""
+    """A lane claims ahead about what it has lately finished in a tenth of a second, so a slow lane hoards nothing."""
 
     def __init__(self) -> None:
         self._finished: deque[float] = deque(maxlen=_MOST_AHEAD)
-        self._busy_since = -math.inf
 
     def note(self, jobs: int) -> None:
         self._finished.extend([time.monotonic()] * jobs)
 
-    def note_start(self) -> None:
-        """The first jobs after a pause set the rate, or a burst of quick jobs would start with many small claims."""
-        if not self.ahead():
-            self._busy_since = time.monotonic()
-
     def ahead(self) -> int:
-        now = time.monotonic()
-        finished = len(self._finished) - bisect_left(self._finished, now - _LOOK_AHEAD)
-        seconds = min(max(now - self._busy_since, _LOOK_AHEAD / 10), _LOOK_AHEAD)
-        return min(round(finished * _LOOK_AHEAD / seconds), _MOST_AHEAD)
+        return len(self._finished) - bisect_left(self._finished, time.monotonic() - _LOOK_AHEAD)
 
 
 class SharedRate:
@@ -363,8 +353,6 @@ class Lane:
                 self._is_heavy = True
             if attempt.perishable:
                 self._has_perishables = True
-        if self.is_idle:
-            self._throughput.note_start()
         add_by_priority(self._claimed, attempts)
         self._advance()
         # Behind a provider's limit, the next claim is to know of the single sends that have come since this one.

@@ -91,10 +91,10 @@ class Slots:
         return self.active == len(self._unwritten)
 
     def begin(self, attempts: Sequence[Attempt], slot: Slot) -> None:
-        """Start one attempt in a slot, or several that have the same `quick_place`."""
+        """Start attempts in one slot. Several must have the same `quick_place`."""
         self._admit(attempts, slot)
         perform, loop, app = self._runner.perform, self._loop, self._runner.app
-        if attempts[0].quick_place is None:
+        if len(attempts) == 1:
             self._run(attempts[0], perform(attempts[0], loop, "worker"))
             return
         batch, context = self._new_batch(attempts, lambda: self._halt(batch, slot)), copy_context()
