@@ -2,13 +2,12 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
 
-from sqlalchemy import Connection, Executable, bindparam, or_, select, update
+from sqlalchemy import Connection, Executable, bindparam, select, update
 
 from notify.context import current_app
 from notify.jobs.envelope import Key
-from notify.store.dialects import Statement, by_primary_key, chunks, is_listed, starts_with
+from notify.store.dialects import Statement, by_primary_key, chunks, is_listed, starts_with, with_prefixes
 from notify.store.rows import delete_listed, delete_rows, delete_some, upsert
 from notify.store.tables import keys as table
 from notify.tenancy import TenantId, prefix_in, prefix_of
@@ -16,6 +15,7 @@ from notify.tenancy import TenantId, prefix_in, prefix_of
 IDEMPOTENCY_SECONDS = 7 * 86400
 UNTIL_RELEASED = 1e12
 _ALIAS_OF = " alias of "
+_NAMES = select(table.c.name)
 
 
 def digest(*parts: object) -> str:
@@ -168,19 +168,7 @@ def remove(connection: Connection, names: Iterable[str]) -> None:
 
 
 def release_recipients(connection: Connection, recipients: Iterable[str]) -> None:
-    for chunk in chunks(recipients, 100):
-        prefixes = {f"prefix_{number}": recipients_prefix(recipient) for number, recipient in enumerate(chunk)}
-        ends = {f"{name}_end": f"{prefix}~" for name, prefix in prefixes.items()}
-        if theirs := _prefixed_query(len(chunk)).run(connection, **prefixes, **ends):
-            remove(connection, [name for (name,) in theirs])
-
-
-@cache
-def _prefixed_query(count: int) -> Statement:
-    name, prefixes = table.c.name, [f"prefix_{number}" for number in range(count)]
-    ranges = ((name >= bindparam(prefix)) & (name < bindparam(f"{prefix}_end")) for prefix in prefixes)
-    query = select(name).where(or_(*ranges))
-    return Statement(lambda _dialect: query)
+    remove(connection, [name for (name,) in with_prefixes(connection, _NAMES, map(recipients_prefix, recipients))])
 
 
 def prune(connection: Connection, now: float) -> int:

@@ -14,7 +14,7 @@ from itertools import chain
 
 import msgspec
 from msgspec.structs import asdict, replace
-from sqlalchemy import Connection, Executable, bindparam, exists, func, or_, select, true, update
+from sqlalchemy import Connection, Executable, bindparam, exists, func, or_, select, update
 
 from notify._util.clock import moment, new_id
 from notify.errors import NotifyError
@@ -28,7 +28,7 @@ from notify.jobs.tombstones import Tombstone, of_recipient
 from notify.notifications.delivery.details import details_of
 from notify.queues.base import Partition
 from notify.store import tables
-from notify.store.dialects import Statement, chunks, is_listed, listed_keys, starts_with
+from notify.store.dialects import Statement, chunks, is_listed, starts_with, with_prefixes
 from notify.store.rows import PRUNE_STEP, delete_listed, delete_rows, delete_some, upsert
 
 MOST_ITEMS = 5000
@@ -38,6 +38,7 @@ _OVERDUE = 86400
 """A broker may have lost the job of a digest that is so late, and what joined it would be lost too."""
 _ORPHANS_KEPT = 14 * 86400  # the longest that SQS holds a job
 _open, _items, _log = tables.digests, tables.digest_items, tables.deliveries
+_SIZES = select(_items.c.id, func.length(_items.c.envelope))
 _OF_THE_ITEM_ALONE = ("digest", "unless_read", "topic")
 
 
@@ -169,27 +170,11 @@ def close(connection: Connection, senders: Iterable[Attempt]) -> None:
 
 def item_sizes(connection: Connection, ids: Sequence[str]) -> dict[str, dict[str, int]]:
     """Return for each digest the delivery ids of its items, oldest first, with the lengths of their envelopes."""
-    if connection.dialect.name == "postgresql":
-        rows = _sizes.run(connection, ids=ids) if ids else ()
-    else:
-        rows = [row for id in ids for row in _sizes.run(connection, first=f"{id}/", past=f"{id}/~")]
     found: dict[str, dict[str, int]] = {id: {} for id in ids}
-    for own, size in sorted(map(tuple, rows)):
+    for own, size in sorted(map(tuple, with_prefixes(connection, _SIZES, (f"{id}/" for id in ids)))):
         id, _, item = own.partition("/")
         found[id][item] = size
     return found
-
-
-@Statement
-def _sizes(dialect: str) -> Executable:
-    if dialect != "postgresql":
-        own = _items.c.id >= bindparam("first"), _items.c.id < bindparam("past")
-        return select(_items.c.id, func.length(_items.c.envelope)).where(*own)
-    listed = listed_keys(dialect).subquery()
-    own = _items.c.id >= listed.c.value.concat("/"), _items.c.id < listed.c.value.concat("/~")
-    # The offset keeps this a query of its own, for which the planner takes the index.
-    sizes = select(_items.c.id, func.octet_length(_items.c.envelope)).where(*own).offset(0).lateral()
-    return select(sizes).select_from(listed.join(sizes, true()))
 
 
 def items_of(connection: Connection, ids: Sequence[str]) -> dict[str, list[tuple[str, str]]]:

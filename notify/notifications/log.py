@@ -21,6 +21,7 @@ from notify.store.tables import deliveries as table
 
 State = Literal["retrying", "sent", "delivered", "skipped", "failed"]
 NOTIFICATION_ID = re.compile(r"[0-9a-f]{26}(-[0-9a-f]{8})?")
+_SMALL_DIGEST = 20
 
 
 def notification_id_of(delivery_id: str) -> str:
@@ -105,16 +106,17 @@ def has_no_stored_recipient(tenant_prefix: str) -> ColumnElement[bool]:
 
 def copy_to(connection: Connection, digests: Sequence[tuple[DeliveryRecord, Sequence[str]]]) -> None:
     """Give the rows of each digest's items its ending."""
-    endings = [
-        (ids, {**_ending(record), "reason": record.reason or (f"in a digest of {len(ids)}" if len(ids) > 1 else None)})
-        for record, ids in digests
-    ]
-    if connection.dialect.name == "postgresql":
-        update_rows(connection, table, [{"id": id, **ending} for ids, ending in endings for id in ids])
-        return
-    for ids, ending in endings:  # since MySQL would take a round trip for each item
-        for chunk in chunks(ids):
-            _update_listed.run(connection, ids=chunk, **ending)
+    rows = []
+    for record, ids in digests:
+        reason = record.reason or (f"in a digest of {len(ids)}" if len(ids) > 1 else None)
+        ending = {**_ending(record), "reason": reason}
+        # Only PostgreSQL updates rows that differ in one round trip, for which each repeats its ending.
+        if connection.dialect.name == "postgresql" and len(ids) <= _SMALL_DIGEST:
+            rows += [{"id": id, **ending} for id in ids]
+        else:
+            for chunk in chunks(ids):
+                _update_listed.run(connection, ids=chunk, **ending)
+    update_rows(connection, table, rows)
 
 
 @Statement

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import chain, islice
 from operator import itemgetter
 from typing import Any, TypeVar, cast
@@ -28,6 +28,7 @@ from sqlalchemy import (
     func,
     literal,
     literal_column,
+    or_,
     select,
 )
 from sqlalchemy import cast as sql_cast
@@ -250,6 +251,22 @@ def is_among_numbers(column: ColumnElement[int], name: str, dialect: str) -> Col
 def starts_with(column: ColumnElement[str], prefix: str) -> ColumnElement[bool]:
     """Match a prefix of ASCII keys. It is written as a range, so that every database uses the index."""
     return and_(column >= prefix, column < prefix + "~")
+
+
+def with_prefixes(connection: Connection, query: Select[*tuple[Any, ...]], prefixes: Iterable[str]) -> Iterator[Any]:
+    """Yield the rows of a constant query whose first column starts with one of the prefixes, as in `starts_with`."""
+    # With many more ranges, PostgreSQL scans a table that it has no statistics of.
+    for chunk in chunks(prefixes, 20 if connection.dialect.name == "postgresql" else 100):
+        starts = {f"prefix_{number}": prefix for number, prefix in enumerate(chunk)}
+        ends = {f"{name}_end": f"{prefix}~" for name, prefix in starts.items()}
+        yield from _prefixed(query, tuple(starts)).run(connection, **starts, **ends)
+
+
+@cache
+def _prefixed(query: Select[*tuple[Any, ...]], names: Names) -> Statement:
+    column = query.selected_columns[0]
+    ranges = [(column >= bindparam(name)) & (column < bindparam(f"{name}_end")) for name in names]
+    return Statement(lambda _dialect: query.where(or_(*ranges)))
 
 
 def has_text(column: ColumnElement[str], text: str) -> ColumnElement[bool]:

@@ -1,6 +1,7 @@
 """These functions insert, update and delete many rows, in as few round trips as each database allows."""
 
 import math
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from operator import itemgetter
@@ -15,12 +16,12 @@ from sqlalchemy import (
     Executable,
     Insert,
     String,
+    Subquery,
     Table,
     TableValuedAlias,
     Text,
     TypeDecorator,
     and_,
-    any_,
     bindparam,
     delete,
     func,
@@ -140,10 +141,9 @@ def _records(table: Table, names: Names) -> TableValuedAlias:
     return rows.render_derived(with_types=True)
 
 
-def _by_index(table: Table) -> ColumnElement[bool]:
-    """PostgreSQL would rather join the records to a scan of the table, since it takes them for a hundred."""
-    first, *_ = table.primary_key
-    return first == any_(func.array(select(_records(table, (first.name,))).scalar_subquery()))
+def _few_records(table: Table, names: Names) -> Subquery:
+    """A limit that PostgreSQL cannot see makes it expect a few, and so find each one's row by the index."""
+    return select(_records(table, names)).limit(select(literal_column(str(sys.maxsize))).scalar_subquery()).subquery()
 
 
 def _insert(table: Table, names: Names, replace: Names | None, dialect: str) -> Executable:
@@ -155,17 +155,17 @@ def _update(table: Table, names: Names, dialect: str) -> Executable:
     [key] = table.primary_key
     if dialect != "postgresql":
         return update(table).where(key == bindparam(key.name))
-    given = _records(table, names).c
+    given = _few_records(table, names).c
     changes = {name: given[name] for name in names if name != key.name}
-    return update(table).where(_by_index(table), key == given[key.name]).values(changes)
+    return update(table).where(key == given[key.name]).values(changes)
 
 
 def _delete(table: Table, names: Names, dialect: str) -> Executable:
     if dialect != "postgresql":
         return delete(table).where(*(table.c[name] == bindparam(name) for name in names))
-    is_given = tuple_(*table.c[names]).in_(select(_records(table, names)))
-    locked = select(*table.primary_key).where(_by_index(table), is_given).order_by(*table.primary_key).with_for_update()
-    return delete(table).where(_by_index(table), tuple_(*table.primary_key).in_(locked.correlate(None)))
+    key, given = table.primary_key, _few_records(table, names).c
+    locked = select(*key).where(*(table.c[name] == given[name] for name in names)).order_by(*key)
+    return delete(table).where(tuple_(*key).in_(locked.with_for_update(of=table).correlate(None)))
 
 
 def _plain_insert(dialect: str, table: Table, replace: Names | None) -> Insert:

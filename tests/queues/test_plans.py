@@ -5,6 +5,8 @@ import re
 import pytest
 from sqlalchemy import event, text
 
+from notify.store import tables
+from notify.store.rows import delete_rows
 from tests.queues.sql_contract import LAPSED, MAIL, ids, job
 
 NUMBERS = {
@@ -98,3 +100,16 @@ def test_when_postgres_last_saw_a_quiet_queue(store, driver, seen):
     assert_indexed(store, driver)
     with store.read() as connection:
         assert connection.scalar(text("SELECT count(*) FROM pg_prepared_statements")) == 0
+
+
+@pytest.mark.parametrize("module_store", ["postgres"], indirect=True)
+def test_postgres_changes_many_rows_by_their_whole_key_without_statistics(store):
+    run(store, "ALTER TABLE notify_steps SET (autovacuum_enabled = false)")
+    run(store, "INSERT INTO notify_steps SELECT 'one chain', n, '' FROM generate_series(1, 50000) n")
+    statements = []
+    with store.write() as connection:
+        event.listen(connection, "before_cursor_execute", lambda *args: statements.append(args[2:4]))
+        delete_rows(connection, tables.steps, [{"chain_id": "one chain", "position": n} for n in range(2000)])
+        statement, parameters = statements.pop()
+        plan = "\n".join(connection.exec_driver_sql(f"EXPLAIN {statement}", parameters).scalars())
+    assert len(re.findall(r"Index Cond: .*chain_id.*position", plan)) == 2, plan
