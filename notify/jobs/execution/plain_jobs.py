@@ -28,8 +28,7 @@ class JobHandler(Handler[None, None]):
         super().prepare(attempts)
         for attempt in attempts:
             attempt.perishable = bool(attempt.models)  # a job may change its models, so they must be fresh
-            needs_store = attempt.envelope.policy.at_most_once or attempt.envelope.blobs
-            attempt.quick_place = None if needs_store else _quick_place(attempt.cls)
+            attempt.quick_place = None if attempt.envelope.policy.at_most_once else _quick_place(attempt.cls)
 
     async def run(self, attempt: Attempt[None], executor: WorkerExecutor) -> None:
         # A quick job has no middleware or models, so it can be opened wherever it is.
