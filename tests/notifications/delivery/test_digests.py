@@ -368,3 +368,21 @@ def test_a_claims_digests_load_together_unless_they_are_large(app, save, push, m
     app.drain(advance=901)
     assert sorted(push.sent) == sorted((f"device-{id}", ["a", "b"]) for id in range(1, 11))
     assert len(loads) > 10 if are_large else len(loads) < 10
+
+
+@pytest.mark.databases
+def test_digests_that_end_together_each_record_their_own_items(app, push):
+    """They are more than one query's ranges, and one is too large to repeat its ending for each item."""
+    sizes = {number: number % 3 + 1 for number in range(1, 120)} | {120: 25}
+    for number, size in sizes.items():
+        for place in range(size):
+            comment(Customer(number), f"{number}-{place}")
+    app.drain()
+    app.drain(advance=901)
+    expected = [[f"{n}-{place}" for place in range(size)] if size > 1 else f"{n}-0" for n, size in sizes.items()]
+    assert sorted(push.messages, key=str) == sorted(expected, key=str)
+    for number in (1, 2, 3, 119, 120):
+        reason = f"in a digest of {sizes[number]}" if sizes[number] > 1 else None
+        rows = app.deliveries(recipient=Customer(number))
+        assert [(row.state, row.reason) for row in rows] == [("sent", reason)] * sizes[number]
+    assert left(app) == [0, 0]
