@@ -26,7 +26,7 @@ from notify.jobs.options import checked_value, count
 from notify.jobs.runtime import Runtime
 from notify.payload.classes import short_name
 from notify.queues.base import Partition
-from notify.store.dialects import AnyRow, by_primary_key, chunks, has_item, has_text, starts_with
+from notify.store.dialects import AnyRow, by_primary_key, chunks, has_item, has_text, with_prefixes
 from notify.store.rows import PRUNE_STEP, delete_listed, upsert
 from notify.store.tables import deliveries, digest_items, results
 from notify.store.tables import failed_jobs as table
@@ -36,6 +36,7 @@ from notify.tenancy import TenantId, tenant_filter, tenant_text
 _PARTICULARS = re.compile(r"[^\s@]{0,100}@\S+|'[^']{0,200}'|\b(?![45]\d\d\b|[45]\.\d+\.\d)(?<!\.)[\w-]*\d[\w-]*")
 RETRIED = "retried"
 """This is the log's reason from a retry by hand until the next attempt."""
+_ITEM_IDS = select(digest_items.c.id)
 _LEFT_TO_NEWER_RELEASE = 3600
 _LISTED = select(*(c for c in table.c if c.name != "envelope")).order_by(table.c.failed_at.desc(), table.c.id.desc())
 _fields = msgspec.json.Decoder(dict[str, msgspec.Raw])
@@ -278,9 +279,8 @@ def _reopen(connection: Connection, jobs: Sequence[NewJob], now: float) -> None:
     """The results and the log rows of retried jobs stop saying that they have failed."""
     ids = [job.id for job in jobs]
     connection.execute(by_primary_key(update(results), results).where(results.c.id.in_(ids)).values(finished_at=None))
-    for digest in (job for job in jobs if '"sends_digest":' in job.envelope):  # it is logged in its items' rows
-        items = connection.scalars(select(digest_items.c.id).where(starts_with(digest_items.c.id, f"{digest.id}/")))
-        ids += [item.partition("/")[2] for item in items]
+    digests = (f"{job.id}/" for job in jobs if '"sends_digest":' in job.envelope)  # logged in their items' rows
+    ids += [item.partition("/")[2] for (item,) in with_prefixes(connection, _ITEM_IDS, digests)]
     waiting = by_primary_key(update(deliveries), deliveries).values(
         state="retrying", reason=RETRIED, updated_at=moment(now)
     )
